@@ -1,0 +1,226 @@
+//! Runs git's plumbing. A failure is always an error, never an empty list.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use crate::error::{Error, Result};
+use crate::files::path;
+
+pub struct Repository {
+    pub root: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File { executable: bool },
+    Symlink,
+    Submodule,
+}
+
+/// One entry of a commit.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub kind: Kind,
+    pub id: String,
+}
+
+pub type Tree = BTreeMap<PathBuf, Entry>;
+
+/// git in `root`, with none of the caller's `GIT_DIR`, `GIT_INDEX_FILE` and their like.
+pub fn command(root: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.env_clear().current_dir(root);
+    let kept = [
+        "PATH",
+        "HOME",
+        "XDG_CONFIG_HOME",
+        "GIT_CONFIG_GLOBAL",
+        "GIT_CONFIG_SYSTEM",
+        "GIT_CONFIG_NOSYSTEM",
+    ];
+    git.envs(kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    git.envs([
+        ("GIT_NO_REPLACE_OBJECTS", "1"),
+        ("GIT_OPTIONAL_LOCKS", "0"),
+        ("GIT_NO_LAZY_FETCH", "1"),
+    ]);
+    git
+}
+
+fn execute(git: &mut Command, input: &[u8]) -> Result<Output> {
+    let failed = |error| {
+        Error::host(format!("cannot run git: {error}")).cure("install git and put it on PATH")
+    };
+    let mut child = git
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(failed)?;
+    let stdin = child.stdin.take();
+    std::thread::scope(|scope| {
+        // A git that stops reading has failed, and its status says so.
+        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+        child.wait_with_output().map_err(failed)
+    })
+}
+
+fn failure(git: &Command, output: &Output) -> Error {
+    let folder = git.get_current_dir().unwrap_or(Path::new("."));
+    let said = String::from_utf8_lossy(&output.stderr);
+    Error::refused(format!("git failed in {}: {}", folder.display(), said.trim()))
+        .cure("repair the repository so that `git status` works there")
+}
+
+pub fn output(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
+    let output = execute(git, input)?;
+    if output.status.success() { Ok(output.stdout) } else { Err(failure(git, &output)) }
+}
+
+/// The answer to a query for which git's status 1 means "there is none".
+fn optional(git: &mut Command) -> Result<Option<String>> {
+    let output = execute(git, &[])?;
+    match output.status.code() {
+        Some(0) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())),
+        Some(1) => Ok(None),
+        _ => Err(failure(git, &output)),
+    }
+}
+
+fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|record| !record.is_empty())
+}
+
+impl Repository {
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
+    /// Naming both folders overrules `core.worktree`, and lets root read a checkout that another
+    /// user owns. That is safe because no query here runs a hook, monitor or filter.
+    fn git(&self, arguments: &[&str]) -> Command {
+        let mut git = command(&self.root);
+        git.args([
+            "--git-dir=.git",
+            "--work-tree=.",
+            "-c",
+            "core.fsmonitor=",
+            "-c",
+            "core.untrackedCache=false",
+        ]);
+        git.args(arguments);
+        git
+    }
+
+    /// None before the first commit.
+    pub fn head(&self) -> Result<Option<String>> {
+        optional(&mut self.git(&["rev-parse", "--quiet", "--verify", "HEAD^{commit}"]))
+    }
+
+    pub fn setting(&self, key: &str) -> Result<Option<String>> {
+        optional(&mut self.git(&["config", "--type=bool-or-str", "--get", key]))
+    }
+
+    pub fn tree(&self, commit: &str) -> Result<Tree> {
+        let listing = output(&mut self.git(&["ls-tree", "-r", "-z", "--full-tree", commit]), &[])?;
+        let parse = |record: &[u8]| {
+            let tab = record.iter().position(|&byte| byte == b'\t')?;
+            let mut fields = std::str::from_utf8(&record[..tab]).ok()?.split(' ');
+            let kind = match fields.next()? {
+                "120000" => Kind::Symlink,
+                "160000" => Kind::Submodule,
+                mode => Kind::File { executable: mode == "100755" },
+            };
+            Some((
+                path::from_bytes(&record[tab + 1..]),
+                Entry { kind, id: fields.nth(1)?.to_owned() },
+            ))
+        };
+        let tree: Option<Tree> = records(&listing).map(parse).collect();
+        tree.ok_or_else(|| {
+            Error::refused(format!("cannot understand git's listing of commit {commit}"))
+        })
+    }
+
+    /// Every path that no ignore rule covers: those in the index, and untracked ones.
+    pub fn unignored(&self) -> Result<Vec<PathBuf>> {
+        let listing = output(
+            &mut self.git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"]),
+            &[],
+        )?;
+        Ok(records(&listing)
+            .map(|record| path::from_bytes(record).components().collect())
+            .collect())
+    }
+
+    /// The blob and ctime that the index has for each path.
+    pub fn index(&self) -> Result<BTreeMap<PathBuf, Indexed>> {
+        let listing = output(&mut self.git(&["ls-files", "-z", "--stage", "--debug"]), &[])?;
+        Ok(parse_index(&listing))
+    }
+
+    /// The content of those of `ids` that are at most `limit` bytes long.
+    pub fn small_blobs(&self, ids: &[&str], limit: usize) -> Result<BTreeMap<String, Vec<u8>>> {
+        let lines = |ids: &[&str]| ids.iter().flat_map(|id| [id, "\n"]).collect::<String>();
+        let header = |line: &[u8]| {
+            let mut fields = std::str::from_utf8(line).ok()?.split(' ');
+            Some((fields.next()?.to_owned(), fields.nth(1)?.parse::<usize>().ok()?))
+        };
+        let sizes = output(&mut self.git(&["cat-file", "--batch-check"]), lines(ids).as_bytes())?;
+        let small: Vec<_> = sizes
+            .split(|&byte| byte == b'\n')
+            .filter_map(header)
+            .filter(|(_, size)| *size <= limit)
+            .collect();
+        let wanted = lines(&small.iter().map(|(id, _)| id.as_str()).collect::<Vec<_>>());
+        let contents = output(&mut self.git(&["cat-file", "--batch="]), wanted.as_bytes())?;
+        // With an empty header format, each blob stands between two newlines.
+        let mut offset = 0;
+        let blobs = small.into_iter().filter_map(|(id, size)| {
+            offset += size + 2;
+            Some((id, contents.get(offset - size - 1..offset - 1)?.to_vec()))
+        });
+        Ok(blobs.collect())
+    }
+}
+
+/// What git last saw of a file.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Indexed {
+    pub id: String,
+    /// Seconds and nanoseconds.
+    pub ctime: (i64, i64),
+}
+
+/// Reads `ls-files -z --stage --debug`: each entry is `MODE ID STAGE\tPATH\0`, then five indented
+/// lines. git does not promise this format, so an entry that does not parse is left out, and its
+/// file is then read in full.
+fn parse_index(mut listing: &[u8]) -> BTreeMap<PathBuf, Indexed> {
+    let mut index = BTreeMap::new();
+    while let Some(end) = listing.iter().position(|&byte| byte == 0) {
+        let (entry, rest) = (&listing[..end], &listing[end + 1..]);
+        let details =
+            rest.split_inclusive(|&byte| byte == b'\n').take_while(|line| line.starts_with(b"  "));
+        let (details, next) = rest.split_at(details.map(<[u8]>::len).sum());
+        listing = next;
+        let parse = || {
+            let tab = entry.iter().position(|&byte| byte == b'\t')?;
+            let id = std::str::from_utf8(&entry[..tab]).ok()?.split(' ').nth(1)?.to_owned();
+            let ctime = std::str::from_utf8(details)
+                .ok()?
+                .lines()
+                .next()?
+                .trim()
+                .strip_prefix("ctime: ")?;
+            let (seconds, nanos) = ctime.split_once(':')?;
+            Some((
+                path::from_bytes(&entry[tab + 1..]),
+                Indexed { id, ctime: (seconds.parse().ok()?, nanos.parse().ok()?) },
+            ))
+        };
+        index.extend(parse());
+    }
+    index
+}

@@ -1,0 +1,46 @@
+//! Parses arguments, calls one command, renders errors.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{golden, run, take};
+use crate::record::Mode;
+use crate::{report, sandbox};
+
+/// Runs a test suite so that it cannot damage anything, and so that green means what it says.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in the sandbox, on the work tree as it is
+    Run(run::Arguments),
+    /// Run the suite on exactly the commit, and judge whether the run is complete
+    Verify(run::Arguments),
+    /// Copy what a recent run wrote into the checkout
+    Take(take::Arguments),
+    /// Keep trained artifacts safe
+    #[command(subcommand)]
+    Golden(golden::Verb),
+}
+
+pub fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
+        return sandbox::keeper_main();
+    }
+    let result = match Cli::parse().command {
+        Command::Run(arguments) => run::run(Mode::Run, arguments),
+        Command::Verify(arguments) => run::run(Mode::Verify, arguments),
+        Command::Take(arguments) => take::run(&arguments),
+        Command::Golden(verb) => golden::run(verb),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        report::error(&error);
+        error.status
+    }))
+}

@@ -1,0 +1,5 @@
+//! One file a verb. Each returns the exit status.
+
+pub mod golden;
+pub mod run;
+pub mod take;

@@ -1,0 +1,71 @@
+//! `sealrun run` and `sealrun verify`.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use crate::config;
+use crate::error::Result;
+use crate::pipeline::{self, Request};
+use crate::record::{Capture, Engine, Level, Mode, Workspace};
+use crate::suite::environment::Flag;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// cpu, gpu, t4, stub-gpu, or a profile of sealrun.toml
+    #[arg(long, value_name = "NAME", default_value = "cpu")]
+    profile: String,
+    /// Copy the record, log, report and checksums to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Stop the suite after this long, such as 90s or 30m
+    #[arg(long, value_name = "TIME", value_parser = config::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Pass a variable in, or set it
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(parse_variable))]
+    env: Vec<Flag>,
+    /// The least isolation to accept; every sandbox has `full`
+    #[arg(long, value_name = "LEVEL")]
+    isolation: Option<Level>,
+    /// How the checkout is made copy-on-write [default: overlay, where it works]
+    #[arg(long)]
+    workspace: Option<Workspace>,
+    /// What builds the sandbox
+    #[arg(long)]
+    engine: Option<Engine>,
+    /// How loaded libraries are observed [default: the first that the host allows]
+    #[arg(long, value_name = "SOURCE")]
+    capture: Option<Capture>,
+    /// The test command [default: `command` in sealrun.toml]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    let name = parts
+        .next()
+        .and_then(|name| std::str::from_utf8(name).ok())
+        .filter(|name| !name.is_empty());
+    let name = name.ok_or("give a variable's name, as NAME or NAME=VALUE")?.to_owned();
+    Ok(Flag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
+}
+
+pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
+    // There is one engine, and its level meets every minimum.
+    let Arguments {
+        profile,
+        out,
+        timeout,
+        env,
+        workspace,
+        capture,
+        command,
+        isolation: _,
+        engine: _,
+    } = arguments;
+    pipeline::run(&Request { mode, profile, command, out, timeout, env, workspace, capture })
+}

@@ -1,0 +1,198 @@
+//! `sealrun take`: copies what a run wrote into the checkout.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::checkout::Caches;
+use crate::error::{Context as _, Error, Result, status};
+use crate::evidence::{RunFolder, Runs};
+use crate::files::{self, Stamp, path, tree};
+use crate::pipeline::Context;
+use crate::record::count;
+use crate::report;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The run's id, as in its record [default: the latest run that wrote the path]
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Also replace files that were edited since the run, and golden artifacts
+    #[arg(long)]
+    force: bool,
+    /// Files or folders of the checkout
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+/// The run to take each file from, by its path in the checkout.
+type Choice<'a> = BTreeMap<PathBuf, &'a RunFolder>;
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let context = Context::here()?;
+    let runs = candidates(&context, arguments.run.as_deref())?;
+    let mut choice = Choice::new();
+    for wanted in &arguments.paths {
+        choice.extend(choose(&context, &runs, wanted)?);
+    }
+    let root = &context.checkout.root;
+    let is_there = |relative: &Path, run: &RunFolder| {
+        let (from, to) = (run.files().join(relative), root.join(relative));
+        files::is_real_dir(&from) && to.is_dir() || tree::same_entry(&from, &to).unwrap_or(false)
+    };
+    choice.retain(|relative, run| !is_there(relative, run));
+    check(&context, &choice, arguments.force)?;
+
+    let mut backup = None;
+    for (relative, run) in &choice {
+        let destination = root.join(relative);
+        if files::present(&destination) {
+            let folder = match &backup {
+                Some(folder) => folder,
+                None => backup.insert(
+                    backup_folder(&context, run)
+                        .cannot_at("write in", &context.locations.replaced)?,
+                ),
+            };
+            copy(&destination, &folder.join(relative)).cannot_at("set aside", &destination)?;
+        }
+        copy(&run.files().join(relative), &destination).cannot_at("write", &destination)?;
+        report::say(&format!("took {} from run {}", path::text(relative), run.id()));
+    }
+    match backup {
+        Some(folder) => report::say(&format!("what that replaced is in {}", folder.display())),
+        None if choice.is_empty() => report::say("the checkout has all of that already"),
+        None => {}
+    }
+    Ok(status::DONE)
+}
+
+/// Newest first.
+fn candidates(context: &Context, id: Option<&str>) -> Result<Vec<RunFolder>> {
+    let mut runs = Runs::of(&context.checkout.root, &context.locations.runs).finished();
+    let known = runs.iter().map(RunFolder::id).collect::<Vec<_>>().join(", ");
+    runs.retain(|run| id.is_none_or(|id| run.id() == id));
+    match id {
+        _ if known.is_empty() => Err(Error::refused("this checkout has no runs to take from")
+            .cure("start one with `sealrun run`")),
+        Some(id) if runs.is_empty() => {
+            Err(Error::usage(format!("this checkout has no run `{id}`"))
+                .cure(format!("choose one of: {known}")))
+        }
+        _ => Ok(runs),
+    }
+}
+
+/// The files at or below `wanted`, from the latest run that wrote any.
+fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result<Choice<'a>> {
+    let root = &context.checkout.root;
+    let location = path::locate(wanted);
+    let is_gits = |relative: &Path| relative.iter().any(|part| part == ".git");
+    let Some(relative) = context.checkout.relative(&location).filter(|relative| !is_gits(relative))
+    else {
+        return Err(Error::usage(format!("{} is not in the work tree of {}", wanted.display(), root.display()))
+            .cure("only what a run wrote in the work tree can be taken; a suite can leave other files in $SEALRUN_OUT"));
+    };
+    for run in runs {
+        let kept = run.files();
+        let source = path::join(&kept, relative);
+        // A link that the suite made leads out of the run's files.
+        if path::locate(&source) != source || !files::present(&source) {
+            continue;
+        }
+        let mut caches = Caches::new([root, &kept]);
+        let wants_caches = caches.hold(&relative.join("*"));
+        let leaves = tree::leaves(&source).cannot_at("list", &source)?;
+        let inside = leaves
+            .iter()
+            .filter_map(|leaf| leaf.strip_prefix(&kept).ok())
+            .filter(|leaf| !leaf.as_os_str().is_empty());
+        let chosen: Choice = inside
+            .filter(|leaf| !is_gits(leaf) && (wants_caches || !caches.hold(leaf)))
+            .map(|leaf| (leaf.to_owned(), run))
+            .collect();
+        if !chosen.is_empty() {
+            return Ok(chosen);
+        }
+    }
+    let which = if let [only] = runs {
+        format!("run {} did not write", only.id())
+    } else {
+        format!("none of the last {} runs wrote", runs.len())
+    };
+    Err(Error::refused(format!("{which} {}", context.name(&location)))
+        .cure("`changes` in a run's record.json lists what it wrote; deletions are never taken"))
+}
+
+/// Refuses, before anything is written, what would cost the user something.
+fn check(context: &Context, choice: &Choice, force: bool) -> Result<()> {
+    let root = &context.checkout.root;
+    let artifacts = context.project().artifacts(&context.store()?)?;
+    let mut objections = Vec::new();
+    for (relative, run) in choice {
+        let destination = root.join(relative);
+        let in_the_way = path::upward(path::parent(&destination), root)
+            .find(|folder| files::present(folder) && !files::is_real_dir(folder));
+        if let Some(obstacle) =
+            in_the_way.or_else(|| files::is_real_dir(&destination).then_some(destination.as_path()))
+        {
+            return Err(Error::refused(format!(
+                "cannot take {}: {} is in the way",
+                path::text(relative),
+                context.name(obstacle)
+            ))
+            .cure(format!(
+                "move it aside, or copy the file yourself from {}",
+                run.files().display()
+            )));
+        }
+        let is_golden = artifacts.iter().any(|artifact| {
+            let within = destination.strip_prefix(&artifact.location);
+            within.is_ok_and(|within| !artifact.allows(within, crate::record::ChangeKind::Modified))
+        });
+        match Stamp::at(&destination) {
+            Some(_) if is_golden => {
+                objections.push(format!("{} (a golden artifact)", path::text(relative)))
+            }
+            Some(stamp) if stamp.changed() > run.started() => objections.push(format!(
+                "{} (changed since run {})",
+                path::text(relative),
+                run.id()
+            )),
+            _ => {}
+        }
+    }
+    if objections.is_empty() || force {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "nothing was taken, because it would replace {}\n  {}",
+        count(objections.len(), "file"),
+        objections.join("\n  ")
+    ))
+    .cure("add `--force` to take it anyway; what it replaces is set aside first"))
+}
+
+fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {
+    fs::create_dir_all(&context.locations.replaced)?;
+    Ok(tempfile::Builder::new()
+        .prefix(&format!("{}-", run.id()))
+        .tempdir_in(&context.locations.replaced)?
+        .keep())
+}
+
+/// Copies a file, link or empty folder so that `to` is never seen half-written.
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(from)?;
+    fs::create_dir_all(if metadata.is_dir() { to } else { path::parent(to) })?;
+    let staging = tempfile::Builder::new().prefix(".sealrun-").tempdir_in(path::parent(to))?;
+    let staged = staging.path().join("copy");
+    if !metadata.is_dir() && tree::copy_entry(from, &metadata, &staged)? {
+        if metadata.is_file() {
+            fs::File::open(&staged)?.sync_all()?;
+        }
+        fs::rename(staged, to)?;
+    }
+    Ok(())
+}

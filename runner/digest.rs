@@ -1,0 +1,61 @@
+//! Hashes of streams, as lower-case hex.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+/// Hashes `prefix` followed by everything in `reader`, which is also written to `copy`.
+/// Returns the digest and the number of bytes read.
+pub fn stream<D: Digest>(
+    prefix: &[u8],
+    mut reader: impl Read,
+    mut copy: impl Write,
+) -> io::Result<(String, u64)> {
+    let mut hasher = D::new_with_prefix(prefix);
+    let mut buffer = [0; 64 * 1024];
+    let mut size = 0;
+    loop {
+        let count = match reader.read(&mut buffer) {
+            Ok(0) => return Ok((hex::encode(hasher.finalize()), size)),
+            Ok(count) => count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error),
+        };
+        hasher.update(&buffer[..count]);
+        copy.write_all(&buffer[..count])?;
+        size += count as u64;
+    }
+}
+
+pub fn sha256_copy(reader: impl Read, copy: impl Write) -> io::Result<(String, u64)> {
+    stream::<Sha256>(&[], reader, copy)
+}
+
+pub fn sha256(reader: impl Read) -> io::Result<String> {
+    Ok(sha256_copy(reader, io::sink())?.0)
+}
+
+pub fn sha256_file(path: &Path) -> io::Result<String> {
+    sha256(File::open(path)?)
+}
+
+pub fn sha256_bytes(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// SHA-256 in URL-safe base 64 without padding, as Python's packaging tools write it.
+pub fn sha256_base64(bytes: &[u8]) -> String {
+    use base64::Engine;
+    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(Sha256::digest(bytes))
+}
+
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The first characters of a digest or commit, for people.
+pub fn short(digest: &str) -> &str {
+    digest.get(..12).unwrap_or(digest)
+}

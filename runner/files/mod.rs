@@ -1,0 +1,111 @@
+//! Small file-system helpers that every part shares.
+
+pub mod mounts;
+pub mod path;
+pub mod tree;
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use tempfile::NamedTempFile;
+
+/// What `stat` says of a file. Nobody can set a ctime, so an equal stamp means an untouched file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    mtime: (i64, i64),
+    ctime: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            mtime: (metadata.mtime(), metadata.mtime_nsec()),
+            ctime: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::symlink_metadata(path).ok().as_ref().map(Self::of)
+    }
+
+    /// When the file last changed in any way.
+    pub fn changed(&self) -> std::time::SystemTime {
+        let (seconds, nanos) = self.ctime;
+        let since_epoch = std::time::Duration::new(
+            seconds.try_into().unwrap_or(0),
+            nanos.try_into().unwrap_or(0),
+        );
+        std::time::UNIX_EPOCH + since_epoch
+    }
+}
+
+/// Whether anything is at `path`, a dangling link included.
+pub fn present(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+/// A folder, and not a link to one.
+pub fn is_real_dir(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o7777))
+}
+
+/// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
+pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
+    let mode = fs::Permissions::from_mode(0o666);
+    tempfile::Builder::new().prefix(".sealrun-").permissions(mode).tempfile_in(folder)
+}
+
+/// Replaces `path` in one step, so that a reader sees the old content or the new.
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    stage(path, content)?.persist(path)?;
+    Ok(())
+}
+
+/// Like [`write_atomically`], and the new content survives a power cut.
+pub fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
+    persist_durably(stage(path, content)?, path)
+}
+
+fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let folder = path::parent(path);
+    fs::create_dir_all(folder)?;
+    let mut file = temporary_in(folder)?;
+    file.write_all(content)?;
+    Ok(file)
+}
+
+pub fn persist_durably(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    // Some FUSE file systems, such as a mounted Drive, cannot sync a folder.
+    let _ = File::open(path::parent(path)).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+/// Opens a regular file as a process whose root is `root` would find it.
+pub fn open_in_root(root: impl AsFd, path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let open = || rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
+    // The kernel answers EAGAIN when any rename on the system races a `..` in a link.
+    let opened =
+        (0..16).map(|_| open()).find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)));
+    let file = File::from(opened.unwrap_or_else(open)?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Text as editors save it, without the byte-order mark that some add.
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}

@@ -1,0 +1,92 @@
+//! Path arithmetic.
+
+use std::fmt::Write;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+/// Where a path really leads, and the symbolic links on the way there.
+pub struct Resolved {
+    pub real: PathBuf,
+    /// Each link's own real location, and its text.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// Like `realpath -m`: the end of the path need not exist.
+pub fn resolve(path: &Path) -> Resolved {
+    let mut resolved = Resolved { real: PathBuf::from("/"), links: Vec::new() };
+    follow(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), &mut resolved);
+    resolved
+}
+
+fn follow(path: &Path, state: &mut Resolved) {
+    const KERNEL_LINK_LIMIT: usize = 40;
+    for component in path.components() {
+        match component {
+            Component::RootDir => state.real = PathBuf::from("/"),
+            Component::ParentDir => drop(state.real.pop()),
+            Component::Normal(name) => {
+                let next = state.real.join(name);
+                match fs::read_link(&next) {
+                    Ok(text) if state.links.len() < KERNEL_LINK_LIMIT => {
+                        state.links.push((next, text.clone()));
+                        follow(&text, state);
+                    }
+                    _ => state.real = next,
+                }
+            }
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+    }
+}
+
+/// The real location of `path` itself: links above it are followed, one at its end is not.
+pub fn locate(path: &Path) -> PathBuf {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => resolve(&Path::new(".").join(folder)).real.join(name),
+        _ => resolve(path).real,
+    }
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// `base.join(relative)`, without the trailing slash that an empty `relative` would add.
+pub fn join(base: &Path, relative: &Path) -> PathBuf {
+    if relative.as_os_str().is_empty() { base.to_owned() } else { base.join(relative) }
+}
+
+/// The last component, or "" where there is none or it is not UTF-8.
+pub fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or("")
+}
+
+/// The path as text, with `\xNN` for each byte that is not UTF-8.
+pub fn text(path: impl AsRef<std::ffi::OsStr>) -> String {
+    let mut text = String::new();
+    for chunk in path.as_ref().as_bytes().utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+pub fn from_bytes(bytes: &[u8]) -> PathBuf {
+    PathBuf::from(std::ffi::OsStr::from_bytes(bytes))
+}
+
+/// `folder` and the folders above it, up to and including `root`.
+pub fn upward<'a>(folder: &'a Path, root: &'a Path) -> impl Iterator<Item = &'a Path> {
+    folder.ancestors().take_while(move |folder| folder.starts_with(root))
+}
+
+/// Expands a leading `~`.
+pub fn expand_home(path: &str, home: Option<&Path>) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => join(home, rest),
+        _ => PathBuf::from(path),
+    }
+}

@@ -1,0 +1,64 @@
+//! A declared artifact: its manifest, its place, and how the two compare.
+
+use std::path::{Path, PathBuf};
+
+use super::listing::{self, Difference};
+use super::manifest::Manifest;
+use super::scan::Scan;
+use crate::error::Result;
+use crate::pattern::PathPatterns;
+use crate::record::ChangeKind;
+
+pub struct Artifact {
+    pub name: String,
+    pub manifest: Manifest,
+    pub location: PathBuf,
+    pub manifest_file: PathBuf,
+    mutable: PathPatterns,
+}
+
+/// The work tree's copy, against the manifest.
+pub struct Condition {
+    pub scan: Scan,
+    /// Without what is mutable.
+    pub differences: Vec<Difference>,
+}
+
+impl Artifact {
+    pub fn new(
+        name: &str,
+        manifest: Manifest,
+        location: PathBuf,
+        manifest_file: PathBuf,
+    ) -> std::result::Result<Self, String> {
+        let mutable = PathPatterns::new(&manifest.mutable)?;
+        Ok(Self { name: name.to_owned(), manifest, location, manifest_file, mutable })
+    }
+
+    pub fn place(&self, entry: &str) -> PathBuf {
+        listing::place(&self.location, entry)
+    }
+
+    /// Whether a change to `entry`, a path within the artifact, is no damage. A pattern may be
+    /// written from the artifact or from the project.
+    pub fn allows(&self, entry: &Path, kind: ChangeKind) -> bool {
+        let matches = |entry: &Path| {
+            self.mutable.matches(entry)
+                || self.mutable.matches_below(Path::new(&self.manifest.path), entry)
+        };
+        // A model that ships code gets compiled when it is imported.
+        let is_bytecode = entry.iter().any(|part| part == "__pycache__");
+        // `cache/*` also lets the folder `cache` come and go.
+        let is_whole = entry.as_os_str().is_empty() || entry == Path::new(listing::ROOT);
+        let holds_only_mutable =
+            kind != ChangeKind::Modified && matches(&entry.join("*")) && !matches(Path::new("*"));
+        !is_whole && (matches(entry) || is_bytecode || holds_only_mutable)
+    }
+
+    pub fn condition(&self) -> Result<Condition> {
+        let scan = Scan::of(&self.location)?;
+        let mut differences = self.manifest.entries.differences(&scan.listing);
+        differences.retain(|difference| !self.allows(Path::new(&difference.name), difference.kind));
+        Ok(Condition { scan, differences })
+    }
+}

@@ -1,0 +1,126 @@
+//! `golden/NAME.json`: the committed statement of what an artifact holds.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::artifact::Artifact;
+use super::listing::{self, Listing};
+use super::store::Store;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path, tree};
+
+const SCHEMA: u32 = 1;
+/// Tells a manifest from the other JSON that projects keep in a folder called `golden`.
+const KIND: &str = "sealrun-golden";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    kind: String,
+    schema: u32,
+    /// Relative to the folder that holds `golden/`.
+    pub path: String,
+    /// Patterns for what healthy tests may change.
+    #[serde(default)]
+    pub mutable: Vec<String>,
+    pub entries: Listing,
+}
+
+impl Manifest {
+    pub fn new(path: String, mutable: Vec<String>, entries: Listing) -> Self {
+        Self { kind: KIND.into(), schema: SCHEMA, path, mutable, entries }
+    }
+}
+
+/// The folder that holds `golden/`, and the checkout around it.
+pub struct Project<'a> {
+    pub folder: &'a Path,
+    pub checkout: &'a Path,
+}
+
+impl Project<'_> {
+    pub fn manifest_path(&self, name: &str) -> PathBuf {
+        self.folder.join("golden").join(format!("{name}.json"))
+    }
+
+    pub fn check_name(name: &str) -> Result<()> {
+        let is_allowed = |letter: char| letter.is_alphanumeric() || "._-+ ,".contains(letter);
+        if name.is_empty()
+            || name.len() > 200
+            || name.starts_with(['.', '-'])
+            || !name.chars().all(is_allowed)
+        {
+            return Err(Error::usage(format!("`{name}` cannot name a golden artifact"))
+                .cure("give `--name` a word of letters, digits, `.`, `_` and `-`"));
+        }
+        Ok(())
+    }
+
+    /// Every declared artifact, by name.
+    pub fn artifacts(&self, store: &Store) -> Result<Vec<Artifact>> {
+        let folder = self.folder.join("golden");
+        let files = if folder.is_dir() {
+            tree::children(&folder).cannot_at("list", &folder)?
+        } else {
+            Vec::new()
+        };
+        let names = files
+            .iter()
+            .filter(|file| file.is_file())
+            .filter_map(|file| path::name(file).strip_suffix(".json"));
+        names.filter_map(|name| self.artifact(name, store).transpose()).collect()
+    }
+
+    /// None if there is no such file, or it is some other JSON.
+    pub fn artifact(&self, name: &str, store: &Store) -> Result<Option<Artifact>> {
+        let file = self.manifest_path(name);
+        if !file.is_file() {
+            return Ok(None);
+        }
+        let bytes = fs::read(&file).cannot_at("read", &file)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let text = files::without_bom(&text);
+        // A manifest that is mangled past its mark is still known by the store's record of it.
+        let is_mangled =
+            || store.knows(name) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err();
+        if !text.contains(KIND) && !is_mangled() {
+            return Ok(None);
+        }
+        super::check_schema(text.as_bytes(), SCHEMA, &file)?;
+        let broken = |cause: String| {
+            Error::usage(format!("{} is not a valid manifest: {cause}", file.display())).cure(
+                "get it back with `git checkout`, or delete it and run `sealrun golden add` again",
+            )
+        };
+        let manifest: Manifest =
+            serde_json::from_str(text).map_err(|error| broken(error.to_string()))?;
+        Self::check_name(name).map_err(|error| broken(error.message))?;
+        manifest.entries.check().map_err(broken)?;
+        let location = self.locate(&manifest.path).map_err(broken)?;
+        Artifact::new(name, manifest, location, file.clone()).map(Some).map_err(broken)
+    }
+
+    /// Where the artifact at the relative `path` really is. It may itself be a link to anywhere,
+    /// but the folder that holds it is the checkout's, because `restore` writes there.
+    pub fn locate(&self, relative: &str) -> std::result::Result<PathBuf, String> {
+        let location = path::locate(&self.folder.join(relative));
+        let is_git = |inside: &Path| {
+            inside.as_os_str().is_empty() || inside.iter().any(|part| part == ".git")
+        };
+        if !listing::is_plain(relative) || location.strip_prefix(self.checkout).map_or(true, is_git)
+        {
+            return Err(format!("`{relative}` does not lead to a place in the work tree"));
+        }
+        if self.folder.join("golden").starts_with(&location) {
+            return Err(format!("`{relative}` holds the manifests themselves"));
+        }
+        Ok(location)
+    }
+
+    pub fn write(&self, name: &str, manifest: &Manifest) -> Result<()> {
+        let file = self.manifest_path(name);
+        files::write_durably(&file, &super::to_json(manifest)).cannot_at("write", &file)
+    }
+}

@@ -1,0 +1,41 @@
+//! Golden artifacts: committed manifests, and the content-addressed store that holds their bytes.
+
+mod artifact;
+mod listing;
+mod manifest;
+mod restore;
+mod scan;
+mod store;
+
+pub use artifact::{Artifact, Condition};
+pub use listing::Difference;
+pub use manifest::{Manifest, Project};
+pub use restore::restore;
+pub use scan::{Link, Scan};
+pub use store::{Reason, Store};
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+
+/// Refuses a stored format that only a later sealrun can read whole.
+fn check_schema(json: &[u8], known: u32, file: &std::path::Path) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        schema: u64,
+    }
+    match serde_json::from_slice(json) {
+        Ok(Versioned { schema }) if schema > known.into() => Err(Error::usage(format!(
+            "{} has format version {schema}, which is newer than this sealrun's {known}",
+            file.display()
+        ))
+        .cure("upgrade sealrun")),
+        _ => Ok(()),
+    }
+}
+
+fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
+    let mut json = serde_json::to_vec_pretty(value).expect("plain data with text keys serialises");
+    json.push(b'\n');
+    json
+}

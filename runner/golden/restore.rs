@@ -1,0 +1,223 @@
+//! Puts a saved version back into the work tree.
+//!
+//! Nothing is touched until what is there has been saved, and every needed object has been copied
+//! out and checked. Nothing is ever written through a link: what lies behind one may be shared
+//! with other projects, so a link with damage behind it is replaced by the content itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::artifact::Artifact;
+use super::listing::{Entry, Listing, is_within};
+use super::scan::{Attributes, Scan};
+use super::store::{Reason, Store};
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path, tree};
+use crate::record::{ChangeKind, count};
+
+#[derive(Default)]
+pub struct Restored {
+    pub written: usize,
+    pub removed: usize,
+    /// The digest under which the overwritten state was saved.
+    pub rescued: Option<String>,
+}
+
+/// Makes the artifact hold `wanted`. Mutable files are left as they are, unless they are missing.
+pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<Restored> {
+    let attributes = store
+        .version(&artifact.name, &wanted.digest())
+        .ok()
+        .flatten()
+        .map(|version| version.attributes);
+    let attributes = attributes.unwrap_or_default();
+    reset_modes(artifact, wanted, &attributes);
+    let scan = Scan::of(&artifact.location)?;
+    let work = Work::plan(artifact, wanted, &scan);
+    if work.write.is_empty() && work.remove.is_empty() {
+        return Ok(Restored::default());
+    }
+
+    let beside = path::parent(&artifact.location);
+    let staging = fs::create_dir_all(beside)
+        .and_then(|()| tempfile::Builder::new().prefix(".sealrun-").tempdir_in(beside))
+        .cannot_at("write in", beside)?;
+    let staged = stage(artifact, wanted, &work.write, store, staging.path())?;
+    let loses = |name: &str| scan.listing.0.get(name).is_some_and(|entry| *entry != Entry::Folder);
+    let at_risk = work.write.iter().chain(&work.remove).any(|name| loses(name));
+    let rescued =
+        at_risk.then(|| store.save(&artifact.name, &scan, Reason::Rescued)).transpose()?;
+    apply(artifact, wanted, &work, &staged, &attributes)
+        .cannot_at("restore", &artifact.location)?;
+    let files = |names: &BTreeSet<&str>, listing: &Listing| {
+        names.iter().filter(|name| listing.0.get(**name) != Some(&Entry::Folder)).count()
+    };
+    Ok(Restored {
+        written: files(&work.write, wanted),
+        removed: files(&work.remove, &scan.listing),
+        rescued,
+    })
+}
+
+/// A `chmod` is damage too, and one that would keep the rest from being read.
+fn reset_modes(artifact: &Artifact, wanted: &Listing, attributes: &BTreeMap<String, Attributes>) {
+    for (name, saved) in attributes {
+        let place = artifact.place(name);
+        let same_type = place.is_dir() == (wanted.0.get(name) == Some(&Entry::Folder));
+        if same_type
+            && path::resolve(&place).real == place
+            && !artifact.allows(Path::new(name), ChangeKind::Modified)
+        {
+            // A missing file gets its mode when it is written, and a Drive has no modes.
+            let _ = files::set_mode(&place, saved.mode);
+        }
+    }
+}
+
+/// Entry names.
+struct Work<'a> {
+    write: BTreeSet<&'a str>,
+    remove: BTreeSet<&'a str>,
+}
+
+impl<'a> Work<'a> {
+    fn plan(artifact: &Artifact, wanted: &'a Listing, scan: &'a Scan) -> Self {
+        let now = &scan.listing.0;
+        let is_mutable = |name: &str, kind| artifact.allows(Path::new(name), kind);
+        let is_wrong = |name: &str, entry: &Entry| match now.get(name) {
+            None => true,
+            Some(found) => {
+                found != entry
+                    && (*entry == Entry::Folder || !is_mutable(name, ChangeKind::Modified))
+            }
+        };
+        let mut write: BTreeSet<_> = wanted
+            .0
+            .iter()
+            .filter(|(name, entry)| is_wrong(name, entry))
+            .map(|(name, _)| name.as_str())
+            .collect();
+        let (kept, mut remove): (BTreeSet<_>, BTreeSet<_>) = now
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !wanted.0.contains_key(*name))
+            .partition(|name| is_mutable(name, ChangeKind::Added));
+        remove.retain(|name| !kept.iter().any(|kept| is_within(kept, name)));
+        for link in &scan.links {
+            let behind = |name: &&str| is_within(name, &link.entry);
+            if write.iter().chain(&remove).any(behind) {
+                remove.retain(|name| !behind(name));
+                write.extend(wanted.0.keys().map(String::as_str).filter(behind));
+                if !wanted.0.contains_key(&link.entry) {
+                    remove.insert(&link.entry);
+                }
+            }
+        }
+        Self { write, remove }
+    }
+}
+
+/// Copies each needed file out of the store, checking its hash.
+fn stage<'a>(
+    artifact: &Artifact,
+    wanted: &'a Listing,
+    names: &BTreeSet<&str>,
+    store: &Store,
+    folder: &Path,
+) -> Result<BTreeMap<&'a str, PathBuf>> {
+    let mut staged = BTreeMap::new();
+    let mut bad = Vec::new();
+    for (number, (name, _, sha256)) in
+        wanted.files().filter(|(name, ..)| names.contains(name)).enumerate()
+    {
+        let copy = folder.join(number.to_string());
+        let fetch = || -> io::Result<bool> {
+            let mut file = File::create_new(&copy)?;
+            Ok(store.fetch(sha256, &mut file)? && file.sync_all().map(|()| true)?)
+        };
+        if fetch().cannot_at("restore", &artifact.place(name))? {
+            staged.insert(name, copy);
+        } else {
+            bad.push(name);
+        }
+    }
+    if bad.is_empty() {
+        return Ok(staged);
+    }
+    Err(Error::refused(format!(
+        "nothing of `{}` was restored: {} missing or corrupt in the store {}\n  {}",
+        artifact.name,
+        count(bad.len(), "file"),
+        store.root.display(),
+        bad.join("\n  ")
+    ))
+    .cure("point SEALRUN_STORE at a store that has it, or run `sealrun golden add` where the artifact is whole"))
+}
+
+fn apply(
+    artifact: &Artifact,
+    wanted: &Listing,
+    work: &Work,
+    staged: &BTreeMap<&str, PathBuf>,
+    attributes: &BTreeMap<String, Attributes>,
+) -> io::Result<()> {
+    // Paths order a folder before its content, which names as text do not always do.
+    let by_place = |names: &BTreeSet<&'_ str>| -> BTreeMap<PathBuf, String> {
+        names.iter().map(|name| (artifact.place(name), (*name).to_owned())).collect()
+    };
+    let mut touched = BTreeSet::new();
+    let mut open_parent = |place: &Path| -> io::Result<()> {
+        let folder = path::parent(place);
+        if folder.starts_with(&artifact.location) && touched.insert(folder.to_owned()) {
+            tree::unlock(folder, &fs::symlink_metadata(folder)?)?;
+        }
+        Ok(())
+    };
+    // Writes come first: they replace the links through which a removal would otherwise reach.
+    for (place, name) in by_place(&work.write) {
+        open_parent(&place)?;
+        let entry = &wanted.0[&name];
+        // A rename replaces a file or link in one step.
+        if files::is_real_dir(&place) || !matches!(entry, Entry::File { .. }) {
+            tree::remove(&place)?;
+        }
+        match entry {
+            Entry::Folder => fs::create_dir(&place)?,
+            Entry::Symlink { target } => symlink(target, &place)?,
+            Entry::File { .. } => move_file(&staged[name.as_str()], &place)?,
+        }
+    }
+    for place in by_place(&work.remove)
+        .into_keys()
+        .filter(|place| path::locate(place) == *place && files::present(place))
+    {
+        open_parent(&place)?;
+        tree::remove(&place)?;
+    }
+    for (name, saved) in attributes.iter().rev() {
+        let place = artifact.place(name);
+        if work.write.contains(name.as_str()) || touched.contains(&place) {
+            // A Drive keeps neither, and the content is what matters.
+            let _ = tree::set_mtime(&place, saved.mtime.0, saved.mtime.1);
+            if !place.is_symlink() {
+                let _ = files::set_mode(&place, saved.mode);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn move_file(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        // The artifact is a mount point.
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            let mut copy = files::temporary_in(path::parent(to))?;
+            io::copy(&mut File::open(from)?, copy.as_file_mut())?;
+            files::persist_durably(copy, to)
+        }
+        other => other,
+    }
+}

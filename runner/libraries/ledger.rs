@@ -1,0 +1,177 @@
+//! Finds the file behind each mapping, and hashes it once.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::SystemTime;
+
+use super::maps::{self, Mapping};
+use crate::digest;
+use crate::files::{self, Stamp, path, tree};
+use crate::record::Library;
+
+/// A library that the suite itself wrote may be rewritten at any moment, so up to this size it is
+/// hashed on the spot. Everything else waits for a background thread.
+const AT_ONCE: u64 = 16 << 20;
+
+pub struct Ledger {
+    root: Mutex<Option<OwnedFd>>,
+    layers: Vec<PathBuf>,
+    opened: SystemTime,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    seen: HashSet<(PathBuf, Stamp)>,
+    done: BTreeSet<Library>,
+    worker: Option<(Sender<Job>, JoinHandle<Vec<Library>>)>,
+}
+
+struct Job {
+    path: PathBuf,
+    file: File,
+    before: std::fs::Metadata,
+}
+
+impl Job {
+    fn hash(self) -> Library {
+        let written = |metadata: &std::fs::Metadata| (metadata.len(), metadata.modified().ok());
+        let unchanged =
+            || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
+        let sha256 = digest::sha256(&self.file).ok().filter(|_| unchanged());
+        Library { path: path::text(&self.path), sha256 }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Opens a regular file through one of `/proc`'s links, which reach deleted files too.
+pub fn open_link(link: &Path) -> Option<File> {
+    link.is_file()
+        .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link).ok())?
+}
+
+impl Ledger {
+    pub fn new(root: OwnedFd, layers: Vec<PathBuf>) -> Self {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let worker = std::thread::spawn(move || queue.into_iter().map(Job::hash).collect());
+        let state = Mutex::new(State { worker: Some((jobs, worker)), ..State::default() });
+        // A file's ctime comes from a clock that may be a tick behind.
+        let opened = SystemTime::now() - std::time::Duration::from_millis(20);
+        Self { root: Mutex::new(Some(root)), layers, opened, state }
+    }
+
+    /// The sandbox's own `/proc`.
+    pub fn processes(&self) -> PathBuf {
+        let root = lock(&self.root).as_ref().map_or(-1, AsRawFd::as_raw_fd);
+        PathBuf::from(format!("/proc/self/fd/{root}/proc"))
+    }
+
+    /// Enters a file that is in hand, under the name that the kernel has for it.
+    pub fn enter(&self, name: &Path, file: File) {
+        let Ok(before) = file.metadata() else { return };
+        let is_deleted = || {
+            self.open(name)
+                .and_then(|named| named.metadata().ok())
+                .is_none_or(|named| named.ino() != before.ino())
+        };
+        let path =
+            maps::without_deleted(name).filter(|_| is_deleted()).unwrap_or_else(|| name.to_owned());
+        let stamp = Stamp::of(&before);
+        let mut state = lock(&self.state);
+        if !state.seen.insert((path.clone(), stamp)) {
+            return;
+        }
+        let at_once = stamp.changed() >= self.opened && before.len() <= AT_ONCE;
+        let job = Job { path, file, before };
+        match &state.worker {
+            Some((jobs, _)) if !at_once => drop(jobs.send(job)),
+            _ => drop(state.done.insert(job.hash())),
+        }
+    }
+
+    fn open(&self, path: &Path) -> Option<File> {
+        files::open_in_root(lock(&self.root).as_ref()?, path).ok()
+    }
+
+    /// Enters a mapping that `process`, a folder of `/proc`, had at the time `when`.
+    pub fn enter_mapping(&self, process: &Path, mapping: &Mapping, when: SystemTime) {
+        if mapping.is_anonymous() {
+            return;
+        }
+        match self.find(process, mapping, when) {
+            Some((name, file)) => self.enter(&name, file),
+            None => {
+                let path =
+                    maps::without_deleted(&mapping.path).unwrap_or_else(|| mapping.path.clone());
+                self.enter_unread(&path);
+            }
+        }
+    }
+
+    /// Enters a file that was mapped but cannot be read.
+    pub fn enter_unread(&self, path: &Path) {
+        lock(&self.state).done.insert(Library { path: path::text(path), sha256: None });
+    }
+
+    fn find(&self, process: &Path, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File)> {
+        // Devices are not compared: overlayfs and btrfs give `stat` another one than the mapping has.
+        let is_it =
+            |file: &File| file.metadata().is_ok_and(|metadata| metadata.ino() == mapping.inode);
+        // File systems hand out an inode number again at once, so a newer file may be another.
+        let older_than = |file: &File, time| {
+            file.metadata().is_ok_and(|metadata| Stamp::of(&metadata).changed() <= time)
+        };
+        // Some kernels name a file in an overlay by its path within the layer.
+        let relative = mapping.path.strip_prefix("/").unwrap_or(&mapping.path);
+        let mut names = std::iter::once(mapping.path.clone())
+            .chain(self.layers.iter().map(|layer| layer.join(relative)));
+        let by_name = names.find_map(|name| {
+            self.open(&name)
+                .filter(|file| is_it(file) && older_than(file, when))
+                .map(|file| (name, file))
+        });
+        let through_process = || {
+            // `map_files` opens for root only. The rest finds a program, a file under another
+            // root, and a deleted file or memfd that is still open.
+            let links = [mapping.link(process), process.join("exe")].into_iter();
+            let mut links = links.chain(
+                std::iter::once(process.join("fd")).flat_map(|fds| tree::children_if_any(&fds)),
+            );
+            let elsewhere = || {
+                open_link(&process.join("root").join(relative))
+                    .filter(|file| is_it(file) && older_than(file, when))
+            };
+            let not_rewritten = |file: &File| {
+                file.metadata()
+                    .and_then(|metadata| metadata.modified())
+                    .is_ok_and(|time| time <= when)
+            };
+            links
+                .find_map(|link| open_link(&link).filter(|file| is_it(file) && not_rewritten(file)))
+                .or_else(elsewhere)
+        };
+        // FUSE and stacked overlays may disagree on the inode too; a file from before the run is still the one.
+        let untouched = || self.open(&mapping.path).filter(|file| older_than(file, self.opened));
+        by_name.or_else(|| Some((mapping.path.clone(), through_process().or_else(untouched)?)))
+    }
+
+    /// Waits for the hashes, and lets go of the sandbox's mounts.
+    pub fn close(&self) -> Vec<Library> {
+        lock(&self.root).take();
+        let mut state = lock(&self.state);
+        if let Some((jobs, worker)) = state.worker.take() {
+            drop(jobs);
+            state.done.extend(worker.join().expect("hashing does not panic"));
+        }
+        std::mem::take(&mut state.done).into_iter().collect()
+    }
+}

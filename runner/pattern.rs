@@ -1,0 +1,100 @@
+//! The two kinds of pattern in the configuration.
+
+use std::path::Path;
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+/// Path patterns that read like lines of a `.gitignore`: one without a slash matches at any
+/// depth, one with a slash is anchored, and a match on a folder covers what is in it.
+#[derive(Debug, Default)]
+pub struct PathPatterns {
+    set: GlobSet,
+    /// The fixed folders that each pattern starts with; empty for one that floats.
+    roots: Vec<String>,
+}
+
+impl PathPatterns {
+    pub fn new(patterns: &[String]) -> Result<Self, String> {
+        let mut set = GlobSetBuilder::new();
+        let mut roots = Vec::new();
+        for pattern in patterns {
+            let trimmed = pattern.trim_end_matches('/');
+            if trimmed.is_empty()
+                || trimmed.starts_with('!')
+                || trimmed.split('/').any(|part| part == "..")
+            {
+                return Err(format!("`{pattern}` is empty, negated or leads upwards"));
+            }
+            let glob = if trimmed.contains('/') {
+                trimmed.trim_start_matches("./").trim_start_matches('/').to_owned()
+            } else {
+                format!("**/{trimmed}")
+            };
+            let fixed =
+                glob.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
+            roots.push(fixed.collect::<Vec<_>>().join("/"));
+            let glob = GlobBuilder::new(&glob).literal_separator(true).build();
+            set.add(glob.map_err(|error| format!("`{pattern}`: {}", error.kind()))?);
+        }
+        Ok(Self { set: set.build().map_err(|error| error.to_string())?, roots })
+    }
+
+    /// Whether the relative `path`, or a folder above it, matches.
+    pub fn matches(&self, path: &Path) -> bool {
+        path.ancestors().any(|part| !part.as_os_str().is_empty() && self.set.is_match(part))
+    }
+
+    /// Like [`Self::matches`] for `base.join(path)`, but a match on `base` itself does not count.
+    pub fn matches_below(&self, base: &Path, path: &Path) -> bool {
+        path.ancestors()
+            .any(|part| !part.as_os_str().is_empty() && self.set.is_match(base.join(part)))
+    }
+
+    /// Whether anything below the relative `folder` could match.
+    pub fn reaches_into(&self, folder: &Path) -> bool {
+        self.roots
+            .iter()
+            .any(|root| folder.starts_with(root) || Path::new(root).starts_with(folder))
+    }
+}
+
+/// Matches test ids and variable names. Only `*` is special, since ids are full of brackets.
+pub fn wildcard(pattern: &str, text: &str) -> bool {
+    let Some((first, others)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    let (middle, last) = others.rsplit_once('*').unwrap_or(("", others));
+    let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))
+        })
+        .is_some()
+}
+
+pub fn any_wildcard(patterns: &[String], text: &str) -> bool {
+    patterns.iter().any(|pattern| wildcard(pattern, text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_in_a_test_id_are_plain_text() {
+        assert!(wildcard("t.py::test[a-b]", "t.py::test[a-b]"));
+        assert!(!wildcard("t.py::test[a-b]", "t.py::testa"));
+        assert!(wildcard("*::test[*]", "dir/t.py::test[1]"));
+        assert!(!wildcard("ab*ba", "aba"));
+        assert!(!wildcard("a*b*c*d", "acbd"));
+    }
+
+    #[test]
+    fn a_slash_anchors_a_path_pattern() {
+        let patterns = PathPatterns::new(&["*.egg-info".into(), "pkg/*.so".into()]).expect("valid");
+        assert!(patterns.matches(Path::new("src/a.egg-info/PKG-INFO")));
+        assert!(patterns.matches(Path::new("pkg/a.so")));
+        assert!(!patterns.matches(Path::new("pkg/sub/a.so")));
+        assert!(!patterns.matches(Path::new("build/pkg/a.so")));
+    }
+}

@@ -1,0 +1,200 @@
+//! Holds the work tree against the commit: what `verify` refuses, and what it hides.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::Job;
+use super::artifacts::Artifacts;
+use super::planning::Suite;
+use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
+use crate::error::{Error, Result};
+use crate::evidence;
+use crate::files::path;
+use crate::pattern::PathPatterns;
+use crate::record::{Code, Problem, Record, count};
+use crate::suite::python;
+
+const OR_RUN: &str = "or use `sealrun run` to test work in progress";
+
+#[derive(Default)]
+pub struct Tree {
+    /// The ignored files that the suite does not see.
+    pub hidden: BTreeSet<PathBuf>,
+    pub watch: Watch,
+    commit: Option<String>,
+}
+
+impl Tree {
+    pub fn gather(
+        job: &Job,
+        artifacts: &Artifacts,
+        suite: &mut Suite,
+        record: &mut Record,
+    ) -> Result<Self> {
+        let Some(mut audit) = audit(job, record) else {
+            return Ok(Self::default());
+        };
+        if let Some(out) = job.out {
+            audit.exempt(&out.path);
+        }
+        let mut whole = artifacts.places_in(&job.context.checkout.root);
+        audit.untracked.retain(|file| !whole.iter().any(|artifact| file.starts_with(artifact)));
+        // These decide what is tested, so an ignore rule does not excuse them from being committed.
+        let rules = job
+            .context
+            .config
+            .iter()
+            .chain(artifacts.manifests())
+            .flat_map(|file| [file.clone(), path::resolve(file).real]);
+        audit
+            .untracked
+            .extend(rules.filter(|file| !audit.committed.contains(file)).collect::<Vec<_>>());
+        record.commit.clone_from(&audit.commit);
+        record.checkout.edited = job.names(&audit.edited);
+        record.checkout.untracked = job.names(&audit.untracked);
+        suite.add_environments(
+            job,
+            audit.extra.iter().filter(|extra| python::is_environment(extra)),
+        );
+        if !job.is_verify() {
+            return Ok(Self::default());
+        }
+
+        refuse(&audit, job, record);
+        whole.extend(
+            audit
+                .extra
+                .iter()
+                .filter(|extra| python::is_environment(extra) || extra.ends_with("node_modules"))
+                .cloned(),
+        );
+        // An environment may also lie deep in an ignored folder, such as `.pixi` or `.direnv`.
+        whole.extend(
+            suite
+                .environments()
+                .filter(|prefix| {
+                    prefix.starts_with(&job.context.checkout.root)
+                        && **prefix != job.context.checkout.root
+                })
+                .cloned(),
+        );
+        let keep = PathPatterns::new(&job.settings.keep).map_err(Error::usage)?;
+        let selection = Selection {
+            whole: &whole,
+            keep: &keep,
+            base: &job.context.project,
+            never: job.out.map(|out| out.path.as_path()),
+        };
+        let Visibility { mut hidden, kept } = Visibility::of(&mut audit, &selection)?;
+        hidden.extend(artifacts.undeclared().filter(|path| !audit.committed.contains(path)));
+        if record.problems.is_empty() && job.cwd.ancestors().any(|folder| hidden.contains(folder)) {
+            return Err(Error::usage(format!(
+                "the current folder {} is not in the commit, so `verify` hides it",
+                job.context.name(&job.cwd)
+            ))
+            .cure("run it from a committed folder"));
+        }
+        for site in suite.pythons.iter().flat_map(|python| &python.sites) {
+            // One that cannot be listed has nothing that the suite could import.
+            let _ = audit.watch.folder(site);
+        }
+        record.checkout.hidden = job.names(&hidden);
+        record.checkout.kept =
+            kept.into_iter().map(|(file, sha256)| (job.context.name(&file), sha256)).collect();
+        Ok(Self { hidden, watch: audit.watch, commit: audit.commit })
+    }
+
+    pub fn changed_meanwhile(&self, job: &Job) -> Option<Problem> {
+        let is_editors = |name: &str| {
+            name.starts_with('.') && name.ends_with(".swp")
+                || name.starts_with(".#")
+                || name.ends_with('~')
+        };
+        let is_harmless = |path: &Path| {
+            Caches::is_named(path) || is_editors(path::name(path)) || evidence::holds_evidence(path)
+        };
+        let changed = self.watch.changed(is_harmless);
+        let head = job
+            .context
+            .checkout
+            .repository
+            .as_ref()
+            .and_then(|repository| repository.head().ok())
+            .flatten();
+        let message = match changed.len() {
+            0 if head == self.commit => return None,
+            0 => "HEAD moved during the run".to_owned(),
+            number => format!(
+                "{} changed during the run, so what it tested is not the commit",
+                count(number, "path")
+            ),
+        };
+        Some(
+            Problem::new(Code::CheckoutChanged, message)
+                .paths(job.names(&changed))
+                .cure("run it again, and leave the checkout alone meanwhile"),
+        )
+    }
+}
+
+/// None where there is nothing to audit against. Only `verify` minds.
+fn audit(job: &Job, record: &mut Record) -> Option<Audit> {
+    let thoroughness =
+        if job.is_verify() { Thoroughness::Content } else { Thoroughness::TrustIndex };
+    match job
+        .context
+        .checkout
+        .repository
+        .as_ref()
+        .map(|repository| Audit::of(repository, thoroughness))
+    {
+        Some(Ok(audit)) => return Some(audit),
+        Some(Err(error)) if job.is_verify() => {
+            record.problems.push(Problem::from_error(Code::CollectionError, &error))
+        }
+        Some(Err(error)) => {
+            record.notices.push(format!("the commit and edits are not recorded: {error}"))
+        }
+        None if job.is_verify() => record.problems.push(
+            Problem::new(
+                Code::Untracked,
+                "this is not a git checkout, so there is no commit to verify",
+            )
+            .cure(format!("run `git init` and commit, {OR_RUN}")),
+        ),
+        None => {}
+    }
+    None
+}
+
+fn refuse(audit: &Audit, job: &Job, record: &mut Record) {
+    if audit.commit.is_none() && audit.untracked.is_empty() {
+        record.problems.push(
+            Problem::new(Code::Untracked, "there is no commit to verify yet")
+                .cure(format!("commit, {OR_RUN}")),
+        );
+    }
+    if !audit.untracked.is_empty() {
+        let them = if audit.untracked.len() == 1 { "it" } else { "them" };
+        record.problems.push(
+            Problem::new(
+                Code::Untracked,
+                format!("{} could change this run", count(audit.untracked.len(), "untracked file")),
+            )
+            .paths(&record.checkout.untracked)
+            .cure(format!("commit or remove {them}, {OR_RUN}")),
+        );
+    }
+    if !audit.edited.is_empty() {
+        record.problems.push(
+            Problem::new(Code::Dirty, format!("the work tree differs from the commit in {}", count(audit.edited.len(), "file")))
+                .paths(&record.checkout.edited)
+                .cure(format!(
+                    "commit or undo the edits, {OR_RUN}; where `git status` shows none, look for assume-unchanged, a sparse checkout or a clean filter"
+                )),
+        );
+    }
+    for submodule in job.names(&audit.absent_submodules) {
+        record.notices.push(format!("the submodule {submodule} is not checked out"));
+    }
+}

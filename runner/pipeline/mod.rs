@@ -1,0 +1,208 @@
+//! The straight line of a run: gather facts, make a plan, run it, judge the facts.
+
+mod artifacts;
+mod context;
+mod denial;
+mod execute;
+mod planning;
+mod startup;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use self::artifacts::Artifacts;
+use self::denial::Tree;
+use crate::config::{self, Settings};
+use crate::error::{Error, Result};
+use crate::evidence::{self, OutFolder, RunFolder, Runs};
+use crate::files::{path, tree};
+use crate::plan::Environment;
+use crate::record::{self, Capture, Code, Mode, Problem, Record, Workspace};
+use crate::suite::environment::Flag;
+use crate::{gpu, report, verdict};
+
+pub use context::Context;
+
+/// What the command line asks for.
+pub struct Request {
+    pub mode: Mode,
+    pub profile: String,
+    pub command: Vec<OsString>,
+    pub out: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    pub env: Vec<Flag>,
+    pub workspace: Option<Workspace>,
+    pub capture: Option<Capture>,
+}
+
+/// What every stage of one run may read.
+struct Job<'a> {
+    request: &'a Request,
+    context: &'a Context,
+    settings: &'a Settings,
+    caller: Environment,
+    command: Vec<OsString>,
+    cwd: PathBuf,
+    folder: &'a RunFolder,
+    out: Option<&'a OutFolder>,
+}
+
+impl Job<'_> {
+    fn is_verify(&self) -> bool {
+        self.request.mode == Mode::Verify
+    }
+
+    /// Paths as the record has them: relative to the checkout's root where they lie inside it.
+    fn names<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
+        paths.into_iter().map(|path| self.context.name(path)).collect()
+    }
+}
+
+/// Returns the exit status.
+pub fn run(request: &Request) -> Result<u8> {
+    let context = Context::here()?;
+    let out = request.out.as_deref().map(|folder| claim_out(folder, &context)).transpose()?;
+    let settings = config::load(context.config.as_deref(), &request.profile)?;
+    let (command, cwd) = match &settings.command {
+        _ if !request.command.is_empty() => (request.command.clone(), context.checkout.cwd.clone()),
+        Some(command) => (command.iter().map(OsString::from).collect(), context.project.clone()),
+        None => {
+            return Err(Error::usage("there is no command to run").cure(format!(
+                "name one, as in `sealrun {} -- pytest`, or set `command` in sealrun.toml",
+                request.mode
+            )));
+        }
+    };
+    let runs = Runs::of(&context.checkout.root, &context.locations.runs);
+    let folder = runs.begin()?;
+    let caller = std::env::vars_os().collect();
+    let job = Job {
+        request,
+        context: &context,
+        settings: &settings,
+        caller,
+        command,
+        cwd,
+        folder: &folder,
+        out: out.as_ref(),
+    };
+
+    let mut record = blank_record(&job);
+    let stopped = carry_out(&job, &mut record).err();
+    if let Some(error) = stopped
+        .as_ref()
+        .filter(|error| record.problems.iter().all(|it| it.message != error.message))
+    {
+        record.problems.push(Problem::from_error(Code::CollectionError, error));
+    }
+    record.complete = job.is_verify() && record.problems.is_empty() && !record.runs.is_empty();
+    let kept = keep_evidence(&job, &record);
+    runs.prune();
+    // What stopped the run matters more than a record of it that could not be written either.
+    stopped.map_or(kept, Err)?;
+    let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
+    report::summary(&record, &evidence, &|changed| context.as_typed_from_here(changed));
+    Ok(verdict::exit_status(&record))
+}
+
+fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
+    let artifacts = Artifacts::gather(job, record)?;
+    let mut suite = planning::Suite::gather(job, record)?;
+    let mut tree = Tree::gather(job, &artifacts, &mut suite, record)?;
+    artifacts.watch(&mut tree.watch);
+    if job.is_verify() {
+        startup::audit(job, &mut suite, record);
+    }
+    if !record.problems.is_empty() {
+        return Ok(());
+    }
+    let mut gpu = gpu::discover(&job.settings.gpu, &job.folder.scratch())
+        .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
+    let plan = planning::plan(job, &suite, &tree, &artifacts, &gpu);
+    record.gpu = std::mem::take(&mut gpu.facts);
+    artifacts.snapshot(record)?;
+
+    let executed = execute::execute(job, &plan, record)?;
+    let expectations = verdict::Expectations {
+        mode: job.request.mode,
+        skips: &job.settings.skips,
+        gpu: record.gpu.mode,
+    };
+    record.problems.extend(verdict::judge(&expectations, &executed.run));
+    if record
+        .problems
+        .iter()
+        .any(|problem| !matches!(problem.code, Code::Interrupted | Code::CaptureDisturbed))
+    {
+        record.hints = execute::hints(job, &plan, &suite, &tree, &executed, record);
+    }
+    record.problems.extend(artifacts.damage(job, &executed.touched));
+    if job.is_verify() {
+        record.problems.extend(tree.changed_meanwhile(job));
+        record.problems.extend(startup::audit_unforeseen(job, &suite, &plan, &executed.pythons));
+    }
+    record.runs.push(executed.run);
+    Ok(())
+}
+
+fn claim_out(folder: &std::path::Path, context: &Context) -> Result<OutFolder> {
+    let real = path::resolve(folder).real;
+    // A manifest that cannot be read is reported a moment later.
+    let artifacts =
+        context.store().and_then(|store| context.project().artifacts(&store)).unwrap_or_default();
+    let reserved = artifacts
+        .iter()
+        .map(|artifact| artifact.location.clone())
+        .chain(context.locations.all().map(PathBuf::from));
+    match reserved
+        .chain([context.checkout.root.join(".git")])
+        .find(|reserved| real.starts_with(reserved))
+    {
+        Some(reserved) => {
+            Err(Error::usage(format!("`--out` must not lie in {}", reserved.display()))
+                .cure("name another folder"))
+        }
+        None => OutFolder::claim(folder),
+    }
+}
+
+fn blank_record(job: &Job) -> Record {
+    Record {
+        schema: record::SCHEMA,
+        sealrun: env!("CARGO_PKG_VERSION"),
+        id: job.folder.id().to_owned(),
+        mode: job.request.mode,
+        complete: false,
+        started: humantime::format_rfc3339_seconds(job.folder.started()).to_string(),
+        commit: None,
+        profile: job.request.profile.clone(),
+        command: job.command.iter().map(path::text).collect(),
+        cwd: job.context.name(&job.cwd),
+        problems: Vec::new(),
+        notices: Vec::new(),
+        hints: Vec::new(),
+        isolation: record::Isolation::default(),
+        gpu: record::Gpu::default(),
+        checkout: record::Checkout {
+            root: path::text(&job.context.checkout.root),
+            ..Default::default()
+        },
+        golden: Vec::new(),
+        variables: Vec::new(),
+        injected: Vec::new(),
+        runs: Vec::new(),
+    }
+}
+
+fn keep_evidence(job: &Job, record: &Record) -> Result<()> {
+    // Clearing up first makes room on a disk that the suite filled. What is left goes with the
+    // run, when that is pruned. If the run's files could not be collected, they are still in there.
+    if record.problems.iter().all(|problem| problem.code != Code::CollectionError)
+        || record.runs.is_empty()
+    {
+        let _ = tree::remove(&job.folder.scratch());
+    }
+    evidence::seal(&job.folder.evidence(), record)?;
+    job.out.map_or(Ok(()), |out| out.fill(&job.folder.evidence()))
+}

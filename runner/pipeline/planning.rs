@@ -1,0 +1,259 @@
+//! Works the gathered facts into the plan.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Job;
+use super::artifacts::Artifacts;
+use super::denial::Tree;
+use crate::error::{Error, Result};
+use crate::files::path;
+use crate::gpu::Passthrough;
+use crate::image::{self, Identity, View};
+use crate::pattern::any_wildcard;
+use crate::plan::{self, Access, Environment, Layer, Mount, MountKind, Need, Plan, Seed};
+use crate::record::{Code, Problem, Record, count};
+use crate::suite::python::{self, Installation};
+use crate::suite::toolchain::{self, Surroundings};
+use crate::suite::{environment, pytest};
+use crate::{evidence, state};
+
+/// What the command needs of the host.
+pub struct Suite {
+    pub identity: Identity,
+    env: Environment,
+    needs: BTreeSet<Need>,
+    pub pythons: Vec<Installation>,
+    /// The real paths of `host.share`.
+    pub shared: Vec<PathBuf>,
+    /// Hidden wherever they lie.
+    pub concealed: Vec<PathBuf>,
+}
+
+fn surroundings<'a>(job: &'a Job, home: &'a Path) -> Surroundings<'a> {
+    let checkout = &job.context.checkout.root;
+    Surroundings {
+        checkout,
+        cwd: &job.cwd,
+        home,
+        caller: &job.caller,
+        command: &job.command,
+        network: job.settings.network,
+    }
+}
+
+impl Suite {
+    pub fn gather(job: &Job, record: &mut Record) -> Result<Self> {
+        let identity = Identity::of_caller(image::home(state::home()));
+        let environment::Built { mut env, overrides } = environment::build(
+            &job.caller,
+            job.settings,
+            &job.request.env,
+            job.request.mode,
+            (&identity.name, &identity.home),
+        );
+        note_overrides(job, &overrides, record);
+        let found = toolchain::discover(&surroundings(job, &identity.home), &mut env);
+        for (name, value) in found
+            .variables
+            .into_iter()
+            .filter(|(name, _)| !any_wildcard(&job.settings.env_drop, &path::text(name)))
+        {
+            env.entry(name).or_insert(value);
+        }
+
+        let mut needs = found.needs;
+        let mut shared = Vec::new();
+        for text in &job.settings.share {
+            let folder =
+                job.context.project.join(path::expand_home(text, state::home().as_deref()));
+            let real = path::resolve(&folder).real;
+            if ["/proc", "/sys", "/dev/pts"].iter().any(|kernel| real.starts_with(kernel))
+                || ["/", "/dev", "/run"].iter().any(|own| real == Path::new(own))
+            {
+                return Err(Error::usage(format!(
+                    "`host.share` cannot hold {text}, which the sandbox provides itself"
+                ))
+                .cure("share what is needed inside it"));
+            }
+            if !folder.exists() {
+                record
+                    .notices
+                    .push(format!("{text}, in `host.share`, does not exist on this host"));
+            }
+            needs.insert(Need { path: folder, access: Access::CopyOnWrite });
+            shared.push(real);
+        }
+        if let Some(moved) = job.caller.get(OsStr::new("HF_HOME")) {
+            let real = path::resolve(Path::new(moved)).real;
+            if shared.iter().any(|folder| folder.starts_with(&real) || real.starts_with(folder)) {
+                env.entry("HF_HOME".into()).or_insert_with(|| moved.clone());
+            }
+        }
+        needs.extend(
+            job.context
+                .checkout
+                .git_folders()
+                .into_iter()
+                .map(|path| Need { path, access: Access::CopyOnWrite }),
+        );
+
+        let mut concealed = toolchain::credentials(&job.caller, &identity.home, &shared);
+        concealed.extend(job.context.locations.all().map(PathBuf::from));
+        Ok(Self { identity, env, needs, pythons: found.pythons, shared, concealed })
+    }
+
+    /// Takes in Python environments of the checkout, which a wrapper may choose over the usual one.
+    pub fn add_environments<'a>(&mut self, job: &Job, prefixes: impl Iterator<Item = &'a PathBuf>) {
+        for prefix in prefixes {
+            self.needs.extend(toolchain::needs_of_environment(
+                &surroundings(job, &self.identity.home),
+                prefix,
+            ));
+            let python = Installation::of(&prefix.join("bin/python"));
+            if let Some(python) = python
+                .filter(|python| self.pythons.iter().all(|known| known.prefix != python.prefix))
+            {
+                self.needs
+                    .insert(Need { path: python.prefix.clone(), access: Access::CopyOnWrite });
+                self.pythons.push(python);
+            }
+        }
+    }
+
+    pub fn environments(&self) -> impl Iterator<Item = &PathBuf> {
+        self.pythons.iter().filter(|python| python.is_environment).map(|python| &python.prefix)
+    }
+
+    pub fn user_sites(&self) -> Vec<PathBuf> {
+        self.pythons.iter().flat_map(|python| python.user_sites(&self.identity.home)).collect()
+    }
+
+    /// Code that a bare run imports from beyond the checkout and the interpreter: the user's site
+    /// folder, and editable installs. `run` shows it and `verify` does not.
+    pub fn outside_code(&self, checkout: &Path) -> Vec<PathBuf> {
+        let user_sites = self.user_sites();
+        let sites = self
+            .pythons
+            .iter()
+            .flat_map(|python| python.sites.iter().chain(&python.base_sites))
+            .chain(&user_sites);
+        let sources =
+            sites.flat_map(|site| python::editable_sources(site)).map(|(source, _)| source);
+        let is_apart = |source: &PathBuf| {
+            !source.starts_with(checkout)
+                && !checkout.starts_with(source)
+                && !self.identity.home.starts_with(source)
+        };
+        sources.filter(is_apart).chain(user_sites.iter().cloned()).collect()
+    }
+}
+
+fn note_overrides(job: &Job, overrides: &BTreeSet<String>, record: &mut Record) {
+    let names = Vec::from_iter(overrides.iter().map(String::as_str)).join(", ");
+    if overrides.is_empty() {
+    } else if job.is_verify() {
+        record.problems.push(
+            Problem::new(Code::Override, format!("{} could change this run: {names}", count(overrides.len(), "variable")))
+                .cure("unset it or list it in `env.drop`; what the suite needs belongs in `env.set` in the committed sealrun.toml"),
+        );
+    } else {
+        record.notices.push(format!(
+            "dropped {names}, which could change the run; `--env NAME` passes one in"
+        ));
+    }
+}
+
+/// The report that `junit` names.
+pub fn junit_path(job: &Job) -> Option<PathBuf> {
+    job.settings.junit.as_ref().map(|junit| path::locate(&job.context.project.join(junit)))
+}
+
+pub fn journals(job: &Job) -> PathBuf {
+    job.folder.scratch().join("pytest")
+}
+
+pub fn plan(
+    job: &Job,
+    suite: &Suite,
+    tree: &Tree,
+    artifacts: &Artifacts,
+    gpu: &Passthrough,
+) -> Plan {
+    let root = &job.context.checkout.root;
+    let mut view = View::new(&suite.identity, job.settings.network);
+    view.need(suite.needs.iter().cloned());
+    if !job.is_verify() {
+        view.need(
+            suite
+                .outside_code(root)
+                .into_iter()
+                .map(|path| Need { path, access: Access::CopyOnWrite }),
+        );
+    }
+    view.add(gpu.mounts.iter().cloned());
+    view.add(pytest::mounts(&journals(job)));
+    view.add([Mount::new(
+        plan::OUT,
+        MountKind::Output(job.folder.evidence().join(evidence::SUITE_FILES)),
+    )]);
+    // Scripts in a venv hold the path by which it was made, links and all.
+    if let Some(typed) = job
+        .caller
+        .get(OsStr::new("PWD"))
+        .filter(|typed| path::resolve(Path::new(typed)).real == job.context.checkout.cwd)
+    {
+        view.follow(Path::new(typed));
+    }
+    for (link, place) in artifacts.links() {
+        let target = view.follow(&link.at);
+        let reported_as = job.context.checkout.relative(&place).map(PathBuf::from);
+        if !target.starts_with(root) {
+            view.layer(&target, Layer { hidden: tree.hidden.clone(), reported_as });
+        }
+    }
+    view.conceal(suite.concealed.iter().cloned());
+    // An old report must not pass for this run's.
+    view.conceal(
+        junit_path(job)
+            .filter(|junit| junit.is_file())
+            .into_iter()
+            .chain(job.out.map(|out| out.path.clone())),
+    );
+    let mounts =
+        view.finish(root, Layer { hidden: tree.hidden.clone(), reported_as: Some(PathBuf::new()) });
+
+    let mut env = suite.env.clone();
+    gpu.add_variables(&mut env);
+    pytest::add_variables(&mut env, &job.command);
+    env.insert("SEALRUN_OUT".into(), plan::OUT.into());
+    let sites = |python: &Installation| {
+        if python.is_environment {
+            python.sites.clone()
+        } else {
+            python.user_sites(&suite.identity.home)
+        }
+    };
+    let mut seeds = pytest::seeds(&suite.pythons.iter().flat_map(sites).collect::<Vec<_>>());
+    seeds.extend(git_trust(root, &suite.identity.home, &mounts));
+    Plan {
+        command: job.command.clone(),
+        cwd: job.cwd.clone(),
+        env,
+        mounts,
+        seeds,
+        network: job.settings.network,
+        timeout: job.request.timeout.or(job.settings.timeout),
+    }
+}
+
+/// git refuses a checkout that another user owns, and the user's exception for it is in the real home.
+fn git_trust(root: &Path, home: &Path, mounts: &[Mount]) -> Option<Seed> {
+    let is_foreign =
+        root.metadata().is_ok_and(|metadata| metadata.uid() != uzers::get_effective_uid());
+    let path = home.join(".gitconfig");
+    (is_foreign && !plan::shows(mounts, &path))
+        .then(|| Seed { path, content: "[safe]\n\tdirectory = *\n".into() })
+}

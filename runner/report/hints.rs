@@ -1,0 +1,255 @@
+//! Reads a failed run's output for signs of something that the sandbox withheld, and names the
+//! setting that grants it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::files::path;
+use crate::plan::{self, MountKind, Plan};
+
+/// What the suite did not get.
+pub struct Withheld<'a> {
+    pub plan: &'a Plan,
+    /// The folder that `checkout.keep` is relative to.
+    pub project: &'a Path,
+    pub home: &'a Path,
+    /// Ignored files that `verify` hid.
+    pub hidden: &'a BTreeSet<PathBuf>,
+    /// The store and credentials, which no hint should lead to.
+    pub concealed: &'a [PathBuf],
+    /// The caller's variables that were not passed.
+    pub variables: Vec<String>,
+    /// Folders of importable code that were not shown.
+    pub python_folders: &'a [PathBuf],
+    pub has_gpu: bool,
+    pub uses_overlay: bool,
+    /// The kernel counted a packet with no route.
+    pub missed_the_network: bool,
+}
+
+/// All in lower case.
+const NETWORK: [&str; 12] = [
+    "network is unreachable",
+    "enetunreach",
+    "temporary failure in name resolution",
+    "eai_again",
+    "could not resolve host",
+    "couldn't resolve host",
+    "name or service not known",
+    "failed to resolve",
+    "dns error",
+    "network connectivity is disabled",
+    "network was disabled",
+    "couldn't connect to 'https://huggingface.co'",
+];
+const HOST_SERVICE: [&str; 2] = ["connection refused", "econnrefused"];
+const OVERLAY: [&str; 5] = [
+    "invalid cross-device link",
+    "exdev",
+    "cross-device link not permitted",
+    "value too large for defined data type",
+    "eoverflow",
+];
+const GPU: [&str; 7] = [
+    "no cuda",
+    "cuda is not available",
+    "cuda not available",
+    "no nvidia driver",
+    "libcuda.so",
+    "libnvidia-ml",
+    "nvmlerror",
+];
+const MISSING: [&str; 12] = [
+    "no such file",
+    "not found",
+    "notfound",
+    "enoent",
+    "does not exist",
+    "cannot find",
+    "can't open",
+    "cannot open",
+    "could not open",
+    "missing",
+    "exists",
+    "unable to",
+];
+const UNSET: [&str; 9] = [
+    "keyerror",
+    "not set",
+    "unset",
+    "missing",
+    "environ",
+    "required",
+    "undefined",
+    "unbound",
+    "no ",
+];
+
+pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
+    let lower = output.to_lowercase();
+    let has = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+    let mut hints = Vec::new();
+    if !withheld.plan.network && (has(&NETWORK) || withheld.missed_the_network) {
+        hints.push("the suite tried to use the network, which is off; `network = true` in sealrun.toml turns it on".into());
+    } else if !withheld.plan.network && has(&HOST_SERVICE) {
+        hints.push("a server on the host's localhost is out of reach; `network = true` in sealrun.toml reaches it".into());
+    }
+    if withheld.uses_overlay && has(&OVERLAY) {
+        hints.push("an overlay cannot always rename a folder or change another owner's file; `--workspace copy` can".into());
+    }
+    if !withheld.has_gpu && has(&GPU) {
+        hints.push("this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough".into());
+    }
+    if lower.contains("huggingface")
+        && withheld.is_outside(&withheld.home.join(".cache/huggingface"))
+    {
+        hints.push(withheld.share(&withheld.home.join(".cache/huggingface"), "is hidden"));
+    }
+    if lower.contains("please tell me who you are")
+        && withheld.is_outside(&withheld.home.join(".gitconfig"))
+    {
+        hints.push(withheld.share(&withheld.home.join(".gitconfig"), "is hidden"));
+    }
+    let mut specific = Vec::new();
+    for line in output.lines().collect::<BTreeSet<_>>().into_iter().filter(|line| line.len() < 4096)
+    {
+        specific.extend(withheld.in_line(line));
+    }
+    for hint in specific {
+        if hints.len() < 6 && !hints.contains(&hint) {
+            hints.push(hint);
+        }
+    }
+    hints
+}
+
+/// The pieces of `line` that could be a name: quoted ones whole, and every word.
+fn names(line: &str) -> impl Iterator<Item = &str> {
+    let quoted = line.split(['\'', '"', '`', '‘', '’']).chain(line.split(": "));
+    let words =
+        line.split(|letter: char| letter.is_whitespace() || "'\"`‘’()[]<>,;=".contains(letter));
+    quoted
+        .chain(words)
+        .map(|name| name.trim().trim_end_matches([':', '.']))
+        .filter(|name| name.len() > 1)
+}
+
+fn toml_list(item: &str) -> String {
+    format!("[{}]", serde_json::Value::from(item))
+}
+
+impl Withheld<'_> {
+    fn in_line(&self, line: &str) -> Vec<String> {
+        let lower = line.to_lowercase();
+        let has = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+        let mut hints = Vec::new();
+        if let Some((_, rest)) = line.split_once("No module named ") {
+            hints.extend(names(rest).next().and_then(|module| self.module(module)));
+        } else if lower.contains("cannot import name ") {
+            hints.extend(line.split('\'').nth(1).and_then(|module| self.module(module)));
+        } else if line.contains("No package metadata was found") {
+            hints.extend(
+                self.hidden
+                    .iter()
+                    .find(|path| path::name(path).ends_with(".egg-info"))
+                    .map(|path| self.keep(path)),
+            );
+        } else if lower.contains("read-only file system") {
+            let is_read_only = |path: &PathBuf| {
+                plan::covering(&self.plan.mounts, path)
+                    .is_some_and(|it| matches!(it.kind, MountKind::ReadOnly(_)))
+            };
+            let written = names(line)
+                .filter(|name| name.starts_with('/'))
+                .map(PathBuf::from)
+                .filter(is_read_only)
+                .last();
+            hints.extend(written.map(|path| self.share(path::parent(&path), "is read-only")));
+        } else if has(&MISSING) || lower.contains("skip") {
+            hints.extend(names(line).filter_map(|name| self.file(name)));
+        }
+        if has(&UNSET) {
+            let named = self
+                .variables
+                .iter()
+                .filter(|variable| variable.len() > 3 && names(line).any(|name| name == *variable));
+            hints.extend(named.map(|name| {
+                format!(
+                    "{name} is not passed in; `env.pass = {}` or `--env {name}` passes it",
+                    toml_list(name)
+                )
+            }));
+        }
+        hints
+    }
+
+    fn is_outside(&self, path: &Path) -> bool {
+        let real = path::resolve(path).real;
+        // A folder on the way to something that is shown exists in the sandbox too.
+        let leads_somewhere = self.plan.mounts.iter().any(|mount| mount.target.starts_with(&real));
+        let is_off_limits = self.concealed.iter().any(|secret| real.starts_with(secret))
+            || real.starts_with("/proc")
+            || real.starts_with("/dev");
+        real.exists()
+            && !plan::shows(&self.plan.mounts, &real)
+            && !leads_somewhere
+            && !is_off_limits
+            && !real.starts_with(self.project)
+    }
+
+    fn file(&self, name: &str) -> Option<String> {
+        let wanted = path::resolve(&self.plan.cwd.join(path::expand_home(name, Some(self.home))));
+        let hidden = wanted
+            .links
+            .iter()
+            .map(|(link, _)| link)
+            .chain([&wanted.real])
+            .find_map(|hop| hop.ancestors().find(|it| self.hidden.contains(*it)));
+        // A bare word such as "build" or "data" is too likely to be prose.
+        let looks_like_path = name.contains(['/', '.']);
+        match hidden {
+            Some(hidden) if wanted.real.exists() && !path::name(hidden).contains("cache") => {
+                Some(self.keep(hidden))
+            }
+            None if looks_like_path && self.is_outside(&wanted.real) => {
+                Some(self.share(&wanted.real, "is hidden"))
+            }
+            _ => None,
+        }
+    }
+
+    fn module(&self, module: &str) -> Option<String> {
+        let (first, last) = (module.split('.').next()?, module.rsplit('.').next()?);
+        let is_module = |path: &Path, name: &str| path::name(path).split('.').next() == Some(name);
+        let kept =
+            self.hidden.iter().find(|path| is_module(path, last)).map(|path| self.keep(path));
+        let holds_it = |folder: &&PathBuf| {
+            crate::files::tree::children_if_any(folder).iter().any(|path| is_module(path, first))
+        };
+        kept.or_else(|| {
+            self.python_folders
+                .iter()
+                .find(holds_it)
+                .map(|folder| self.share(folder, &format!("holds `{first}` and is hidden")))
+        })
+    }
+
+    fn keep(&self, hidden: &Path) -> String {
+        let relative = path::text(hidden.strip_prefix(self.project).unwrap_or(hidden));
+        format!(
+            "{relative} is ignored by git, so `verify` hides it; `checkout.keep = {}` shows it, or `sealrun golden add` if it is a trained artifact",
+            toml_list(&globset::escape(&relative))
+        )
+    }
+
+    fn share(&self, path: &Path, state: &str) -> String {
+        let short = path
+            .strip_prefix(self.home)
+            .map_or_else(|_| path.to_owned(), |rest| Path::new("~").join(rest));
+        let short = path::text(short);
+        format!(
+            "{short} {state} in the sandbox; `host.share = {}` in sealrun.toml shares it, copy-on-write",
+            toml_list(&short)
+        )
+    }
+}

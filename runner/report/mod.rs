@@ -1,0 +1,81 @@
+//! sealrun's own words. They go to stderr; stdout is the suite's, or a command's listing.
+
+pub mod hints;
+mod summary;
+
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+
+use crate::error::{Error, status};
+
+pub use summary::summary;
+
+const BAD: Style = AnsiColor::Red.on_default().bold();
+const GOOD: Style = AnsiColor::Green.on_default().bold();
+const WARN: Style = AnsiColor::Yellow.on_default().bold();
+const QUIET: Style = Style::new().dimmed();
+
+/// Makes users' text safe for a terminal: a file name cannot move the cursor or fake a line.
+pub fn plain(text: &str) -> String {
+    let is_unsafe = |letter: char| {
+        letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars()
+        .map(
+            |letter| {
+                if is_unsafe(letter) {
+                    letter.escape_default().collect()
+                } else {
+                    letter.to_string()
+                }
+            },
+        )
+        .collect()
+}
+
+fn plain_lines(text: &str) -> String {
+    text.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
+/// `word` as a shell would take it back.
+pub fn shell_word(word: &str) -> String {
+    let is_safe = |letter: char| letter.is_alphanumeric() || "_-./+,:@=".contains(letter);
+    if !word.is_empty() && word.chars().all(is_safe) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    match units.into_iter().find(|(_, shift)| bytes >> shift > 0) {
+        Some((unit, shift)) => {
+            format!("{}.{} {unit}", bytes >> shift, (bytes % (1 << shift) * 10) >> shift)
+        }
+        None => format!("{bytes} B"),
+    }
+}
+
+/// A closed stderr is no reason to stop.
+fn emit(styled: &str) {
+    let _ = writeln!(anstream::stderr(), "{styled}");
+}
+
+pub fn say(text: &str) {
+    emit(&plain(text));
+}
+
+/// One line of a command's result, on stdout.
+pub fn list(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{}", plain(text));
+}
+
+pub fn error(error: &Error) {
+    let label = if error.status == status::REFUSED { "refused" } else { "error" };
+    emit(&format!("sealrun: {BAD}{label}{BAD:#}: {}", plain_lines(&error.message)));
+    if let Some(cure) = &error.cure {
+        emit(&plain(cure));
+    }
+}

@@ -1,0 +1,173 @@
+//! The lines at the end of a run: details first, and the verdict last, where the eye lands.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::{BAD, GOOD, QUIET, WARN, emit, plain, shell_word};
+use crate::digest;
+use crate::record::{
+    Capture, ChangeKind, Code, GpuMode, Mode, Outcome, Problem, Record, Run, count,
+};
+
+/// `take_from` leads from the current folder to the checkout's root.
+pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> String) {
+    let mut lines = Vec::new();
+    let run = record.runs.last();
+    if let Some(run) = run {
+        lines.push(String::new());
+        changes(run, record, take_from, &mut lines);
+    }
+    lines.extend(
+        record.notices.iter().map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
+    );
+    for problem in &record.problems {
+        describe(problem, run, &mut lines);
+    }
+    lines.extend(record.hints.iter().map(|hint| format!("{WARN}hint:{WARN:#} {}", plain(hint))));
+    lines.push(verdict(record, run));
+    lines.push(format!("{QUIET}  {}{QUIET:#}", plain(&setting(record, run))));
+    lines.push(format!("{QUIET}  evidence: {}{QUIET:#}", plain(&evidence.display().to_string())));
+    emit(&lines.join("\n"));
+}
+
+fn list(items: impl ExactSizeIterator<Item = String>, most: usize, lines: &mut Vec<String>) {
+    let total = items.len();
+    let shown = if total <= most + 1 { total } else { most };
+    lines.extend(items.take(shown).map(|item| format!("  {}", plain(&item))));
+    if shown < total {
+        lines.push(format!("  and {} more, listed in record.json", total - shown));
+    }
+}
+
+fn changes(
+    run: &Run,
+    record: &Record,
+    take_from: &dyn Fn(&str) -> String,
+    lines: &mut Vec<String>,
+) {
+    if run.changes.is_empty() {
+        return;
+    }
+    lines.push(format!(
+        "the run tried to change {}; your checkout is untouched",
+        count(run.changes.len(), "file")
+    ));
+    // A thousand files under one folder must not crowd out the one beside it.
+    let mut groups: Vec<(ChangeKind, &str, Vec<&str>)> = Vec::new();
+    for change in &run.changes {
+        let top = change.path.split('/').next().unwrap_or_default();
+        match groups
+            .iter_mut()
+            .rev()
+            .take(3)
+            .find(|(kind, folder, _)| (*kind, *folder) == (change.kind, top))
+        {
+            Some((_, _, paths)) => paths.push(&change.path),
+            None => groups.push((change.kind, top, vec![&change.path])),
+        }
+    }
+    let is_long = run.changes.len() > 12;
+    let rows = groups.iter().flat_map(|(kind, top, paths)| match paths.len() {
+        many @ 5.. if is_long => vec![format!("{:<9}{top}/ ({many} files)", kind.to_string())],
+        _ => paths.iter().map(|path| format!("{:<9}{path}", kind.to_string())).collect(),
+    });
+    list(rows.collect::<Vec<_>>().into_iter(), 15, lines);
+    let is_golden =
+        |path: &str| record.golden.iter().any(|golden| Path::new(path).starts_with(&golden.path));
+    let is_takeable = |path: &str| !is_golden(path) && !Path::new(path).starts_with(".git");
+    if let Some(first) = run
+        .changes
+        .iter()
+        .find(|change| change.kind != ChangeKind::Deleted && is_takeable(&change.path))
+    {
+        lines.push(format!(
+            "{QUIET}to keep one: sealrun take {}{QUIET:#}",
+            plain(&shell_word(&take_from(&first.path)))
+        ));
+    }
+}
+
+fn describe(problem: &Problem, run: Option<&Run>, lines: &mut Vec<String>) {
+    let label = if run.is_none() {
+        format!("refused ({})", problem.code)
+    } else {
+        problem.code.to_string()
+    };
+    lines.push(format!("{BAD}{label}:{BAD:#} {}", plain(&problem.message)));
+    let most = if run.is_none() { 50 } else { 10 };
+    list(problem.paths.iter().cloned(), most, lines);
+    // The suite has printed its failures itself, but seldom the reasons for its skips.
+    let skipped = run
+        .iter()
+        .flat_map(|run| &run.tests)
+        .filter(|test| problem.code == Code::UnexpectedSkip && test.outcome.is_skip());
+    let reasons: HashMap<_, _> = skipped
+        .filter_map(|test| Some((&test.id, test.message.as_ref()?.lines().next()?)))
+        .collect();
+    let with_reason = |id: &String| {
+        reasons.get(id).map_or_else(|| id.clone(), |reason| format!("{id} ({reason})"))
+    };
+    list(problem.tests.iter().map(with_reason), most, lines);
+    lines.extend(problem.cure.as_deref().map(plain));
+}
+
+fn verdict(record: &Record, run: Option<&Run>) -> String {
+    let Some(run) = run else {
+        return format!("sealrun: {BAD}refused{BAD:#}, nothing ran");
+    };
+    let has = |code| record.problems.iter().any(|problem| problem.code == code);
+    let (style, word) = match record.mode {
+        _ if run.timed_out => (BAD, "timed out"),
+        _ if run.interrupted_by.is_some() => (BAD, "interrupted"),
+        _ if has(Code::TestsFailed) => (BAD, "failed"),
+        Mode::Verify if record.complete => (GOOD, "complete"),
+        Mode::Verify => (BAD, "incomplete"),
+        Mode::Run if record.problems.is_empty() => (GOOD, "done"),
+        Mode::Run => (WARN, "done, with problems"),
+    };
+    let outcomes =
+        [Outcome::Passed, Outcome::Failed, Outcome::Error, Outcome::Skipped, Outcome::Xfailed];
+    let tally = outcomes.map(|outcome| {
+        (run.tests.iter().filter(|test| test.outcome == outcome).count(), outcome.to_string())
+    });
+    let tally = tally.into_iter().chain([(run.unfinished.len(), "not run".to_owned())]);
+    let mut parts: Vec<_> = tally
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, word)| format!("{number} {word}"))
+        .collect();
+    if run.exit_code != 0 || parts.is_empty() {
+        parts.push(format!("exit status {}", run.exit_code));
+    }
+    let stub = if record.gpu.mode == GpuMode::Stub {
+        format!(" {WARN}on a stub GPU{WARN:#}")
+    } else {
+        String::new()
+    };
+    format!("sealrun: {style}{word}{style:#}{stub}: {} in {:.1} s", parts.join(", "), run.seconds)
+}
+
+/// What was tested, and on what.
+fn setting(record: &Record, run: Option<&Run>) -> String {
+    let mut parts = Vec::new();
+    if let Some(commit) = &record.commit {
+        let uncommitted = record.checkout.edited.len() + record.checkout.untracked.len();
+        let more = if uncommitted > 0 {
+            format!(" + {}", count(uncommitted, "uncommitted file"))
+        } else {
+            String::new()
+        };
+        parts.push(format!("commit {}{more}", digest::short(commit)));
+    }
+    parts.push(format!("profile {}", record.profile));
+    let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };
+    parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
+    if let Some(run) = run {
+        parts.extend((record.isolation.network == Some(true)).then(|| "network on".to_owned()));
+        parts.extend(
+            (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),
+        );
+        let caveat = if run.capture == Capture::Sample { ", which may miss some" } else { "" };
+        parts.push(format!("{} libraries ({}{caveat})", run.libraries.len(), run.capture));
+    }
+    parts.join(", ")
+}

@@ -1,0 +1,209 @@
+//! Typed messages between the supervisor and the sandbox's own processes.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::plan::Instruction;
+
+/// A path that survives JSON even when it is not UTF-8.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RawPath(OsString);
+
+impl<P: Into<PathBuf>> From<P> for RawPath {
+    fn from(path: P) -> Self {
+        Self(path.into().into_os_string())
+    }
+}
+
+impl std::ops::Deref for RawPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// Whether the caller can make namespaces without a user namespace.
+    pub privileged: bool,
+    pub network: bool,
+    /// An empty folder to build the root on.
+    pub anchor: RawPath,
+    pub steps: Vec<(RawPath, Step)>,
+    pub seeds: Vec<(RawPath, String)>,
+}
+
+/// What to put at a path of the new root. Sources are real paths on the host.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    Bind { source: RawPath, writable: bool, devices: bool },
+    Overlay(Overlay),
+    Memory,
+    Mask,
+    Symlink(RawPath),
+    Proc,
+    Terminals,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    /// Topmost first; the last is the host's own folder.
+    pub lower: Vec<RawPath>,
+    pub upper: RawPath,
+    pub work: RawPath,
+    /// For a folder that may be shown read-only instead, the paths to cover in that case.
+    pub or_read_only: Option<Vec<RawPath>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub command: Vec<OsString>,
+    pub cwd: RawPath,
+    pub env: Vec<(OsString, OsString)>,
+    /// Whether standard input is to be the controlling terminal.
+    pub interactive: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Setup(Setup),
+    Proceed,
+    Filter(Vec<Instruction>),
+    /// Comes with standard input, output and error.
+    Launch(Launch),
+    /// Signal the command's process group, as a terminal would.
+    SignalGroup(i32),
+    SignalAll(i32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Unshared,
+    /// Init's process id on the host.
+    Forked(i32),
+    /// Comes with the root folder.
+    Ready {
+        notices: Vec<String>,
+    },
+    OverlayRefused(String),
+    /// Comes with the seccomp listener.
+    Filtering,
+    Started,
+    NotStarted(String),
+    Ended {
+        status: u8,
+        survivors: Vec<String>,
+    },
+    Failed {
+        message: String,
+        cure: Option<String>,
+    },
+}
+
+impl Report {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Failed { message, cure } => Error { cure, ..Error::host(message) },
+            other => Error::host(format!("the sandbox reported {other:?} out of turn")),
+        }
+    }
+}
+
+impl From<Error> for Report {
+    fn from(error: Error) -> Self {
+        Self::Failed { message: error.message, cure: error.cure }
+    }
+}
+
+pub struct Channel(UnixStream);
+
+impl Channel {
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (near, far) = UnixStream::pair()?;
+        Ok((Self(near), far.into()))
+    }
+
+    pub fn over(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+
+    pub fn duplicate(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// Ends the conversation for every copy of either end.
+    pub fn close(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+
+    pub fn tell(&self, message: &impl Serialize) -> Result<()> {
+        self.hand(message, &[])
+    }
+
+    /// Sends a message with up to three descriptors.
+    pub fn hand(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> Result<()> {
+        let send = || -> io::Result<()> {
+            let body = serde_json::to_vec(message)?;
+            let frame = [&body.len().to_ne_bytes()[..], &body].concat();
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if !fds.is_empty() {
+                control.push(SendAncillaryMessage::ScmRights(fds));
+            }
+            // One call for the whole frame keeps the short reports of two processes apart.
+            let sent = rustix::io::retry_on_intr(|| {
+                rustix::net::sendmsg(
+                    &self.0,
+                    &[IoSlice::new(&frame)],
+                    &mut control,
+                    SendFlags::NOSIGNAL,
+                )
+            })?;
+            (&self.0).write_all(&frame[sent..])
+        };
+        send().cannot("reach the sandbox")
+    }
+
+    pub fn hear<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>)> {
+        let receive = || -> io::Result<_> {
+            let mut length = 0usize.to_ne_bytes();
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let received = rustix::io::retry_on_intr(|| {
+                rustix::net::recvmsg(
+                    &self.0,
+                    &mut [IoSliceMut::new(&mut length)],
+                    &mut control,
+                    RecvFlags::CMSG_CLOEXEC,
+                )
+            })?;
+            let mut fds = Vec::new();
+            for message in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(rights) = message {
+                    fds.extend(rights);
+                }
+            }
+            (&self.0).read_exact(&mut length[received.bytes..])?;
+            let mut body = vec![0; usize::from_ne_bytes(length)];
+            (&self.0).read_exact(&mut body)?;
+            Ok((serde_json::from_slice(&body)?, fds))
+        };
+        receive().map_err(|cause| {
+            Error::host(format!("the sandbox's own process went away: {cause}"))
+                .cure("something killed it; `dmesg` tells whether the kernel ran out of memory")
+        })
+    }
+}

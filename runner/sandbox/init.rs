@@ -1,0 +1,143 @@
+//! PID 1 of the sandbox. When it exits, the kernel ends every other process in there.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+
+use super::channel::{Channel, Launch, Order, Report, Setup};
+use super::{Failure, keeper, leader, privileges, rootfs};
+use crate::error::{Context, Error, Result};
+use crate::files::{path, tree};
+use crate::plan::HOSTNAME;
+
+/// Helpers such as `tee` and Python's resource tracker leave by themselves just after the command.
+const LINGER: Duration = Duration::from_millis(250);
+
+pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
+    // Outside a PID namespace of our own, `kill(-1)` would reach the whole host.
+    if !rustix::process::getpid().is_init() {
+        return Err(Error::host("the sandbox has no PID namespace of its own"));
+    }
+    let notices = match rootfs::build(setup) {
+        Ok(notices) => notices,
+        Err(Failure::Overlay(cause)) => return channel.tell(&Report::OverlayRefused(cause)),
+        Err(Failure::Other(error)) => return Err(error),
+    };
+    rustix::system::sethostname(HOSTNAME.as_bytes()).cannot("set the hostname")?;
+    if !setup.network {
+        raise_loopback().cannot("bring the loopback interface up")?;
+    }
+    privileges::drop_all()?;
+    let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .cannot("open the new root")?;
+    channel.hand(&Report::Ready { notices }, &[root.as_fd()])?;
+    loop {
+        match channel.hear()? {
+            (Order::Filter(program), _) => {
+                match privileges::install_filter(&program).cannot("install a seccomp filter") {
+                    Ok(listener) => channel.hand(&Report::Filtering, &[listener.as_fd()])?,
+                    Err(error) => channel.tell(&Report::from(error))?,
+                }
+            }
+            (Order::Launch(launch), stdio) => return serve(channel, &launch, stdio),
+            (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),
+        }
+    }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let mut name = [0; libc::IFNAMSIZ];
+    for (slot, byte) in name.iter_mut().zip(*b"lo") {
+        *slot = libc::c_char::from_ne_bytes([byte]);
+    }
+    let flags = i16::try_from(libc::IFF_UP | libc::IFF_RUNNING).map_err(io::Error::other)?;
+    let request = libc::ifreq {
+        ifr_name: name,
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags },
+    };
+    // SAFETY: SIOCSIFFLAGS only reads one `ifreq`, and of it the name and the flags, both set above.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> {
+    let stdio: [OwnedFd; 3] =
+        stdio.try_into().map_err(|_| Error::host("the suite's streams did not arrive"))?;
+    // The suite has our uid. This keeps it from our descriptors, and so from the channel.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield init")?;
+    rustix::process::setsid().cannot("start a session")?;
+    if launch.interactive {
+        rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
+    }
+    let Some(leader) = keeper::fork()? else {
+        std::process::exit(leader::run(channel, launch, &stdio)?.into());
+    };
+    // Both sides set the group, so that it exists before either goes on.
+    let _ = rustix::process::setpgid(Some(leader), Some(leader));
+    std::thread::scope(|scope| {
+        scope.spawn(|| obey(channel, leader));
+        let status = reap_until(leader);
+        let survivors = end_survivors();
+        drop(stdio);
+        // The mounts must last until the supervisor has read from them, so `obey` ends this process.
+        channel.tell(&Report::Ended { status, survivors })
+    })
+}
+
+fn obey(channel: &Channel, leader: Pid) {
+    loop {
+        match channel.hear() {
+            Ok((Order::SignalGroup(signal), _)) => kill(-leader.as_raw_pid(), signal),
+            Ok((Order::SignalAll(signal), _)) => kill(-1, signal),
+            _ => std::process::exit(0),
+        }
+    }
+}
+
+fn kill(whom: i32, signal: i32) {
+    // SAFETY: `kill` touches no memory, and `run` has checked that only the sandbox is in reach.
+    unsafe { libc::kill(whom, signal) };
+}
+
+/// Reaps orphans, as every init must, until `leader` ends.
+fn reap_until(leader: Pid) -> u8 {
+    loop {
+        match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
+            Ok(Some((pid, status))) if pid == leader => {
+                return leader::shell_status(status.exit_status(), status.terminating_signal());
+            }
+            Ok(_) => {}
+            Err(_) => return crate::error::status::HOST,
+        }
+    }
+}
+
+/// Kills what is left, and returns the names of those processes.
+fn end_survivors() -> Vec<String> {
+    let deadline = Instant::now() + LINGER;
+    while Instant::now() < deadline {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => std::thread::sleep(Duration::from_millis(2)),
+            Err(_) => return Vec::new(),
+        }
+    }
+    let processes = tree::children_if_any("/proc".as_ref());
+    let others = processes
+        .iter()
+        .filter(|folder| path::name(folder).parse::<u32>().is_ok_and(|pid| pid != 1));
+    let names = others.filter_map(|folder| fs::read(folder.join("comm")).ok());
+    let names =
+        names.map(|name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned()).collect();
+    kill(-1, libc::SIGKILL);
+    while rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())).is_ok() {}
+    names
+}

@@ -1,0 +1,88 @@
+//! The first process: a fresh, single-threaded sealrun that makes the namespaces and forks init.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+use super::channel::{Channel, Order, Report};
+use super::{init, privileges};
+use crate::error::{Context, Error, Result, status};
+
+/// The only argument of a sealrun that is to be the keeper. Its standard input is the channel.
+pub const ARGUMENT: &str = "__sandbox";
+
+pub fn main() -> ExitCode {
+    close_inherited();
+    let Ok(socket) = io::stdin().as_fd().try_clone_to_owned() else {
+        return ExitCode::from(status::HOST);
+    };
+    let channel = Channel::over(socket);
+    match run(&channel) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = channel.tell(&Report::from(error));
+            ExitCode::from(status::HOST)
+        }
+    }
+}
+
+/// A descriptor that the caller left open would be a way out of the sandbox.
+fn close_inherited() {
+    let listing = crate::files::tree::children_if_any("/proc/self/fd".as_ref());
+    for fd in listing
+        .iter()
+        .filter_map(|path| crate::files::path::name(path).parse().ok())
+        .filter(|&fd| fd > 2)
+    {
+        // SAFETY: nothing in this new process owns a descriptor above 2 yet. The listing's own
+        // is closed already, and closing it again only gives EBADF.
+        unsafe { libc::close(fd) };
+    }
+}
+
+fn run(channel: &Channel) -> Result<()> {
+    // The terminal's signals go to the supervisor alone, which forwards each of them once.
+    rustix::process::setsid().cannot("leave the caller's session")?;
+    let (Order::Setup(setup), _) = channel.hear()? else {
+        return Err(Error::host("the sandbox was not told what to set up"));
+    };
+    let mut flags =
+        UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC;
+    flags.set(UnshareFlags::NEWNET, !setup.network);
+    flags.set(UnshareFlags::NEWUSER, !setup.privileged);
+    // SAFETY: only unsharing the descriptor table can invalidate what other threads own; these
+    // flags do not ask for that, and there is no other thread.
+    let unshared = unsafe { rustix::thread::unshare_unsafe(flags) };
+    unshared.cannot("create namespaces").map_err(|error| error.cure(privileges::cure()))?;
+    channel.tell(&Report::Unshared)?;
+    channel.hear::<Order>()?;
+
+    die_with_parent()?;
+    let Some(init) = fork()? else {
+        die_with_parent()?;
+        return init::run(channel, &setup);
+    };
+    channel.tell(&Report::Forked(init.as_raw_pid()))?;
+    rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
+        .cannot("wait for init")?;
+    Ok(())
+}
+
+/// A parent that died before this call is noticed too, as a closed channel.
+fn die_with_parent() -> Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .cannot("tie the sandbox to sealrun")
+}
+
+/// Returns the child's id in the parent, and None in the child.
+pub fn fork() -> Result<Option<Pid>> {
+    // SAFETY: the keeper and init call this before they start any thread, so the child inherits
+    // no lock that someone else holds and may do all that its parent can.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()).cannot("fork"),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}

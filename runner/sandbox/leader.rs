@@ -1,0 +1,71 @@
+//! The command's parent.
+//!
+//! Started straight from init, the command would take itself for an orphan (`getppid() == 1`), and
+//! as the head of its group it could not call `setsid`. Under this process it is as under a script.
+
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command};
+
+use super::channel::{Channel, Launch, Report};
+use crate::error::{Context, Result, status};
+
+/// Runs the command and returns its status.
+pub fn run(channel: &Channel, launch: &Launch, stdio: &[OwnedFd; 3]) -> Result<u8> {
+    // Signals to the group are for the command. We must stay to collect its status.
+    mask_signals(libc::SIG_BLOCK);
+    rustix::process::setpgid(None, None).cannot("start a process group")?;
+    if launch.interactive {
+        rustix::termios::tcsetpgrp(&stdio[0], rustix::process::getpid())
+            .cannot("move to the foreground")?;
+    }
+    std::env::set_current_dir(&*launch.cwd).cannot_at("enter", &launch.cwd)?;
+    match spawn(launch, stdio) {
+        Ok(mut child) => {
+            channel.tell(&Report::Started)?;
+            let ended = child.wait().cannot("wait for the command")?;
+            Ok(shell_status(ended.code(), ended.signal()))
+        }
+        Err(cause) => {
+            let program = Path::new(&launch.command[0]).display();
+            let (status, message) = match cause.kind() {
+                ErrorKind::NotFound => {
+                    (status::NOT_FOUND, format!("`{program}`, or its interpreter, was not found"))
+                }
+                _ => (status::CANNOT_EXECUTE, format!("cannot execute `{program}`: {cause}")),
+            };
+            channel.tell(&Report::NotStarted(message))?;
+            Ok(status)
+        }
+    }
+}
+
+fn spawn(launch: &Launch, [input, output, error]: &[OwnedFd; 3]) -> io::Result<Child> {
+    let mut command = Command::new(&launch.command[0]);
+    command.args(&launch.command[1..]).env_clear().envs(launch.env.iter().cloned());
+    command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(error.try_clone()?);
+    // SAFETY: the hook calls only `sigfillset` and `sigprocmask`, which are async-signal-safe.
+    unsafe {
+        command.pre_exec(|| {
+            mask_signals(libc::SIG_UNBLOCK);
+            Ok(())
+        })
+    };
+    command.spawn()
+}
+
+fn mask_signals(how: i32) {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set before `sigprocmask` reads it.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::sigprocmask(how, all.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+pub fn shell_status(code: Option<i32>, signal: Option<i32>) -> u8 {
+    signal.map(status::of_signal).or_else(|| code?.try_into().ok()).unwrap_or(status::HOST)
+}

@@ -1,0 +1,119 @@
+//! Getting the right to build a sandbox, and giving it up again.
+
+use std::fs;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use caps::{CapSet, Capability, CapsHashSet};
+use rustix::process::{getegid, geteuid};
+
+use crate::error::{Context, Error, Result};
+use crate::plan::Instruction;
+
+/// What root needs to work in a checkout that another user owns. `CAP_DAC_READ_SEARCH` is not
+/// among them: it opens any file of the host by handle.
+const FILE_ACCESS: [Capability; 4] = [
+    Capability::CAP_CHOWN,
+    Capability::CAP_DAC_OVERRIDE,
+    Capability::CAP_FOWNER,
+    Capability::CAP_FSETID,
+];
+
+/// Whether namespaces can be made without a user namespace, in which other users' files have no owner.
+pub fn can_mount() -> bool {
+    caps::has_cap(None, CapSet::Effective, Capability::CAP_SYS_ADMIN).unwrap_or(false)
+}
+
+/// Whether this is the initial user namespace, the only one with `trusted.*` attributes.
+pub fn in_initial_namespace() -> bool {
+    fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
+/// Maps ids into the user namespace of `pid` as themselves: all for root, else the caller's own.
+pub fn map_ids(pid: u32) -> Result<()> {
+    let write = |file: &str, text: &str| fs::write(format!("/proc/{pid}/{file}"), text);
+    let map = |file: &str, own: u32| {
+        let ranges = fs::read_to_string(format!("/proc/self/{file}"))?;
+        let identity = ranges.lines().filter_map(|line| {
+            let mut fields = line.split_whitespace();
+            let (first, count) = (fields.next()?, fields.nth(1)?);
+            Some(format!("{first} {first} {count}\n"))
+        });
+        write(file, &identity.collect::<String>())
+            .or_else(|_| write(file, &format!("{own} {own} 1\n")))
+    };
+    // Denying `setgroups` is the kernel's price for a gid map. Supplementary groups still count.
+    write("setgroups", "deny")
+        .and_then(|()| map("uid_map", geteuid().as_raw()))
+        .and_then(|()| map("gid_map", getegid().as_raw()))
+        .cannot("map the caller's ids into a user namespace")
+        .map_err(|error| error.cure(cure()))
+}
+
+/// Why this host is likely to refuse namespaces or mounts in them, and what to do about it.
+pub fn cure() -> &'static str {
+    let is =
+        |file: &str, value: &str| fs::read_to_string(file).is_ok_and(|text| text.trim() == value);
+    if is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor denies mounts in user namespaces: run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, \
+         or give sealrun an AppArmor profile that allows `userns`"
+    } else if is("/proc/sys/user/max_user_namespaces", "0") {
+        "user namespaces are turned off: run `sudo sysctl user.max_user_namespaces=15000`"
+    } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
+        "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+    } else {
+        "this host denies namespaces; start a Docker container with `--security-opt seccomp=unconfined \
+         --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+    }
+}
+
+/// Leaves this process and all that it starts without privileges, but for root's access to files.
+pub fn drop_all() -> Result<()> {
+    let drop = || -> std::result::Result<(), caps::errors::CapsError> {
+        let permitted = caps::read(None, CapSet::Permitted)?;
+        let kept: CapsHashSet = FILE_ACCESS
+            .into_iter()
+            .filter(|cap| geteuid().is_root() && permitted.contains(cap))
+            .collect();
+        for capability in caps::read(None, CapSet::Bounding)?.difference(&kept) {
+            caps::drop(None, CapSet::Bounding, *capability)?;
+        }
+        caps::clear(None, CapSet::Ambient)?;
+        caps::clear(None, CapSet::Inheritable)?;
+        caps::set(None, CapSet::Effective, &kept)?;
+        caps::set(None, CapSet::Permitted, &kept)
+    };
+    drop().map_err(|cause| Error::host(format!("cannot drop capabilities: {cause}")))?;
+    rustix::thread::set_no_new_privs(true).cannot("set no_new_privs")
+}
+
+/// Installs a seccomp program on this process and its future children; returns its listener.
+pub fn install_filter(program: &[Instruction]) -> io::Result<OwnedFd> {
+    let mut filter: Vec<_> =
+        program.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k }).collect();
+    let program = libc::sock_fprog {
+        len: filter.len().try_into().map_err(io::Error::other)?,
+        filter: filter.as_mut_ptr(),
+    };
+    let install = |flags: libc::c_ulong| {
+        // SAFETY: `program` points at `filter`, with its true length, and both outlive the call.
+        let fd = unsafe {
+            libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            )
+        };
+        match i32::try_from(fd) {
+            // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
+            Ok(fd) if fd >= 0 => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
+            _ => Err(io::Error::last_os_error()),
+        }
+    };
+    // SPEC_ALLOW keeps older kernels from slowing the suite down with Spectre mitigations.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // From Linux 5.19, a call that the listener has received can be shielded from signals.
+    install(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(flags))
+}

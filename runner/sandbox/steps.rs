@@ -1,0 +1,64 @@
+//! Turns the plan's mounts into steps, making the folders and files that they need.
+
+use std::fs;
+use std::path::Path;
+
+use super::channel::{Setup, Step};
+use super::privileges;
+use super::workspace::Layers;
+use crate::error::{Context, Result};
+use crate::files;
+use crate::plan::{MountKind, Plan};
+use crate::record::Workspace;
+
+pub struct Prepared {
+    pub setup: Setup,
+    pub layers: Layers,
+}
+
+pub fn prepare(plan: &Plan, scratch: &Path, workspace: Option<Workspace>) -> Result<Prepared> {
+    let anchor = scratch.join("root");
+    fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
+    let privileged = privileges::can_mount();
+    let mut layers = Layers::new(plan, scratch, workspace, privileged)?;
+    let mut steps = Vec::new();
+    for (number, mount) in plan.mounts.iter().enumerate() {
+        let own = scratch.join(number.to_string());
+        let bind = |source: &Path, writable, devices| Step::Bind {
+            source: source.into(),
+            writable,
+            devices,
+        };
+        let step = match &mount.kind {
+            MountKind::ReadOnly(source) => bind(source, false, false),
+            MountKind::Output(source) => bind(source, true, false),
+            // A device on a read-only mount can be written to, but not renamed or chmodded.
+            MountKind::Device(source) => bind(source, false, true),
+            MountKind::Layer(layer) => {
+                steps.extend(layers.add(&mount.target, layer)?);
+                continue;
+            }
+            MountKind::Private(mode) => {
+                fs::create_dir(&own)
+                    .and_then(|()| files::set_mode(&own, *mode))
+                    .cannot_at("create", &own)?;
+                bind(&own, true, false)
+            }
+            MountKind::File(content) => {
+                fs::write(&own, content).cannot_at("write", &own)?;
+                bind(&own, false, false)
+            }
+            MountKind::Memory => Step::Memory,
+            MountKind::Mask => Step::Mask,
+            MountKind::Symlink(text) => Step::Symlink(text.into()),
+            MountKind::Proc => Step::Proc,
+            MountKind::Terminals => Step::Terminals,
+        };
+        steps.push(((&mount.target).into(), step));
+    }
+    // A layer adds a step for each mount point inside it, and those may lie deeper than later mounts.
+    steps.sort_by_key(|(target, _)| target.components().count());
+    let seeds = plan.seeds.iter().map(|seed| ((&seed.path).into(), seed.content.clone())).collect();
+    let setup = Setup { privileged, network: plan.network, anchor: anchor.into(), steps, seeds };
+    Ok(Prepared { setup, layers })
+}

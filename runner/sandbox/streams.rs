@@ -1,0 +1,129 @@
+//! Passes the suite's output through untouched, and keeps a copy in the log.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdin, stdout};
+
+use super::terminal::Terminal;
+
+/// The log, or why it stopped.
+type Log = Arc<Mutex<io::Result<File>>>;
+
+pub struct Streams {
+    log: Log,
+    relays: Vec<JoinHandle<()>>,
+    terminal: Option<Terminal>,
+}
+
+impl Streams {
+    /// Returns the suite's standard input, output and error too.
+    pub fn connect(root: BorrowedFd, log: File) -> io::Result<(Self, [OwnedFd; 3])> {
+        let mut streams =
+            Self { log: Arc::new(Mutex::new(Ok(log))), relays: Vec::new(), terminal: None };
+        let output = streams.outlet(root, stdout())?;
+        // Two streams with one destination share one pipe, which keeps their order.
+        let error = if same_file(stdout(), stderr()) {
+            output.try_clone()?
+        } else {
+            streams.outlet(root, stderr())?
+        };
+        let input = if streams.is_interactive() {
+            output.try_clone()?
+        } else {
+            stdin().try_clone_to_owned()?
+        };
+        Ok((streams, [input, output, error]))
+    }
+
+    /// A descriptor whose writes reach `destination`, and which is a terminal if that is one.
+    fn outlet(
+        &mut self,
+        root: BorrowedFd,
+        destination: BorrowedFd<'static>,
+    ) -> io::Result<OwnedFd> {
+        let (ours, theirs) = if destination.is_terminal() && self.terminal.is_none() {
+            let (terminal, theirs) = Terminal::open(root, destination)?;
+            (self.terminal.insert(terminal).reader()?, theirs)
+        } else {
+            let (ours, theirs) = io::pipe()?;
+            (ours.into(), theirs.into())
+        };
+        let log = Arc::clone(&self.log);
+        self.relays.push(std::thread::spawn(move || relay(ours.into(), destination, &log)));
+        Ok(theirs)
+    }
+
+    pub fn is_interactive(&self) -> bool {
+        self.terminal.as_ref().is_some_and(Terminal::is_interactive)
+    }
+
+    pub fn resize(&self) {
+        self.terminal.iter().for_each(Terminal::resize);
+    }
+
+    /// Gives the terminal back to the shell for as long as `suspend` takes.
+    pub fn while_suspended(&mut self, suspend: impl FnOnce()) {
+        self.terminal.iter().for_each(Terminal::restore);
+        suspend();
+        self.terminal.iter().for_each(Terminal::take_over);
+    }
+
+    /// Waits for the last output. Every writer is dead by now, so each stream ends.
+    pub fn finish(self) -> io::Result<()> {
+        for relay in self.relays {
+            let _ = relay.join();
+        }
+        let log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        log.as_ref().map(drop).map_err(|error| io::Error::new(error.kind(), error.to_string()))
+    }
+}
+
+fn same_file(a: BorrowedFd, b: BorrowedFd) -> bool {
+    let identity = |fd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
+    identity(a).is_some() && identity(a) == identity(b)
+}
+
+fn relay(mut source: File, destination: BorrowedFd, log: &Log) {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let chunk = match source.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            // A terminal ends with EIO.
+            Ok(0) | Err(_) => return,
+            Ok(count) => &buffer[..count],
+        };
+        {
+            let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Ok(file) = &mut *log
+                && let Err(error) = file.write_all(chunk)
+            {
+                *log = Err(error);
+            }
+        }
+        // When our reader has gone, closing `source` gives the suite the SIGPIPE that it would get bare.
+        if write_fully(destination, chunk) == Err(Errno::PIPE) {
+            return;
+        }
+    }
+}
+
+/// Writes all of `bytes`, also where the caller left the descriptor non-blocking.
+fn write_fully(fd: BorrowedFd, mut bytes: &[u8]) -> rustix::io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(fd, bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::OUT)], None);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

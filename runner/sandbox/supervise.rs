@@ -1,0 +1,167 @@
+//! Waits for the suite, forwarding signals and keeping the time.
+
+use std::fs::{self, File};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{
+    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
+    SIGWINCH,
+};
+use signal_hook::iterator::Signals;
+
+use super::Sandbox;
+use super::channel::{Channel, Launch, Order, Report};
+use super::streams::Streams;
+use crate::error::{Context, Error, Result};
+use crate::plan::Plan;
+
+/// How long a suite that was told to stop may take over it.
+const GRACE: Duration = Duration::from_secs(3);
+/// `timeout`, `just` and `uv` pass on a signal that we also get directly. That is one signal.
+const ECHO: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Ending {
+    pub status: u8,
+    pub elapsed: Duration,
+    pub timed_out: bool,
+    pub interrupted_by: Option<i32>,
+    pub start_error: Option<String>,
+    pub survivors: Vec<String>,
+    /// Why the log lacks some of the output.
+    pub log_error: Option<String>,
+}
+
+enum Event {
+    Signal(i32),
+    Report(Result<Report>),
+}
+
+pub fn run(sandbox: &Sandbox, plan: &Plan, log: File, started: impl FnOnce()) -> Result<Ending> {
+    let (sender, events) = mpsc::channel();
+    relay_signals(sender.clone())?;
+    relay_reports(sandbox.channel.duplicate().cannot("copy a socket")?, sender);
+    let (mut streams, stdio) =
+        Streams::connect(sandbox.root(), log).cannot("connect the suite's streams")?;
+    let launch = Launch {
+        command: plan.command.clone(),
+        cwd: (&plan.cwd).into(),
+        env: plan.env.clone().into_iter().collect(),
+        interactive: streams.is_interactive(),
+    };
+    sandbox
+        .channel
+        .hand(&Order::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
+    drop(stdio);
+    let mut ending = wait(&sandbox.channel, &events, &mut streams, plan.timeout, started)?;
+    // Once nobody listens, a signal has its usual effect. After Ctrl-C, more of the same is
+    // impatience with the suite, and must not cost the record.
+    if ending.interrupted_by.is_some() {
+        std::mem::forget(events);
+    } else {
+        drop(events);
+    }
+    ending.log_error = streams.finish().err().map(|error| error.to_string());
+    Ok(ending)
+}
+
+fn wait(
+    channel: &Channel,
+    events: &Receiver<Event>,
+    streams: &mut Streams,
+    timeout: Option<Duration>,
+    started: impl FnOnce(),
+) -> Result<Ending> {
+    let begun = Instant::now();
+    let mut deadline = timeout.and_then(|timeout| begun.checked_add(timeout));
+    let mut stopping_since = None;
+    let mut started = Some(started);
+    let mut ending = Ending::default();
+    loop {
+        let patience = deadline
+            .map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let mut stop = |order| {
+            let now = Instant::now();
+            match stopping_since {
+                None => {
+                    (stopping_since, deadline) = (Some(now), Some(now + GRACE));
+                    channel.tell(&order)
+                }
+                Some(since) if now - since < ECHO => Ok(()),
+                Some(_) => {
+                    deadline = None;
+                    channel.tell(&Order::SignalAll(SIGKILL))
+                }
+            }
+        };
+        match events.recv_timeout(patience) {
+            Err(RecvTimeoutError::Timeout) => {
+                ending.timed_out |= ending.interrupted_by.is_none();
+                stop(Order::SignalAll(SIGTERM))?;
+            }
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Error::host("lost track of the sandbox"));
+            }
+            Ok(Event::Signal(SIGWINCH)) => streams.resize(),
+            Ok(Event::Signal(SIGTSTP)) => {
+                channel.tell(&Order::SignalAll(SIGSTOP))?;
+                streams.while_suspended(|| drop(signal_hook::low_level::raise(SIGSTOP)));
+                channel.tell(&Order::SignalAll(SIGCONT))?;
+            }
+            // Schedulers warn a job with these.
+            Ok(Event::Signal(signal @ (SIGUSR1 | SIGUSR2))) => {
+                channel.tell(&Order::SignalGroup(signal))?
+            }
+            Ok(Event::Signal(signal)) => {
+                ending.interrupted_by.get_or_insert(signal);
+                stop(Order::SignalGroup(signal))?;
+            }
+            Ok(Event::Report(report)) => match report? {
+                Report::Started => started.take().map_or((), |started| started()),
+                Report::NotStarted(cause) => ending.start_error = Some(cause),
+                Report::Ended { status, survivors } => {
+                    return Ok(Ending { status, survivors, elapsed: begun.elapsed(), ..ending });
+                }
+                other => return Err(other.into_error()),
+            },
+        }
+    }
+}
+
+fn relay_signals(sender: Sender<Event>) -> Result<()> {
+    let mut wanted = vec![SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGWINCH, SIGUSR1, SIGUSR2];
+    if !hangup_is_ignored() {
+        wanted.push(SIGHUP);
+    }
+    let mut signals = Signals::new(wanted).cannot("handle signals")?;
+    std::thread::spawn(move || {
+        for signal in signals.forever() {
+            if sender.send(Event::Signal(signal)).is_err() {
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Under `nohup`, a closed terminal must not end the run.
+fn hangup_is_ignored() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
+}
+
+fn relay_reports(channel: Channel, sender: Sender<Event>) {
+    std::thread::spawn(move || {
+        loop {
+            let report = channel.hear().map(|(report, _)| report);
+            let is_last = !matches!(report, Ok(Report::Started | Report::NotStarted(_)));
+            if sender.send(Event::Report(report)).is_err() || is_last {
+                return;
+            }
+        }
+    });
+}

@@ -1,0 +1,184 @@
+//! Reads what a run changed from an overlay's upper folder or from a copy, and reduces that
+//! folder to exactly what the run wrote.
+
+use std::collections::BTreeSet;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::{Touched, Watched};
+use crate::error::{Context, Result};
+use crate::files::{self, Stamp, path, tree};
+use crate::record::ChangeKind;
+
+pub fn reduce(watched: &Watched, seeds: &BTreeSet<PathBuf>, trusted: bool) -> Result<Vec<Touched>> {
+    let namespace = if trusted { "trusted" } else { "user" };
+    let mut walk = Walk { watched, seeds, namespace, touched: Vec::new() };
+    let lower = watched.copied.is_none().then_some(watched.source.as_path());
+    walk.entry(&watched.written, &watched.source, true, lower)
+        .cannot_at("list the run's changes to", &watched.source)?;
+    Ok(walk.touched)
+}
+
+struct Walk<'a> {
+    watched: &'a Watched,
+    seeds: &'a BTreeSet<PathBuf>,
+    namespace: &'static str,
+    touched: Vec<Touched>,
+}
+
+impl Walk<'_> {
+    fn note(&mut self, host: &Path, kind: ChangeKind) {
+        let below = host.strip_prefix(&self.watched.source).unwrap_or(host);
+        self.touched.push(Touched { path: path::join(&self.watched.reported_as, below), kind });
+    }
+
+    /// What the suite found at `host` when it started.
+    fn original(&self, host: &Path) -> Option<Metadata> {
+        let copied = self.watched.copied.as_ref().is_none_or(|stamps| stamps.contains_key(host));
+        fs::symlink_metadata(host).ok().filter(|_| copied && !self.watched.layer.hides(host))
+    }
+
+    fn original_children(&self, host: &Path) -> Vec<PathBuf> {
+        let mut children = tree::children_if_any(host);
+        children.retain(|child| {
+            self.original(child).is_some() && !self.watched.covered.contains(child)
+        });
+        children
+    }
+
+    /// One whiteout or opaque folder stands for many files.
+    fn deleted(&mut self, host: &Path) {
+        let children =
+            if files::is_real_dir(host) { self.original_children(host) } else { Vec::new() };
+        if children.is_empty() {
+            self.note(host, ChangeKind::Deleted);
+        }
+        children.iter().for_each(|child| self.deleted(child));
+    }
+
+    /// Compares `written` with `host`. `reachable` is false below what was not a folder on the
+    /// host; `lower` is the host's folder that shows through, unless `written` says otherwise.
+    fn entry(
+        &mut self,
+        written: &Path,
+        host: &Path,
+        reachable: bool,
+        lower: Option<&Path>,
+    ) -> io::Result<()> {
+        let now = fs::symlink_metadata(written)?;
+        let before = self.original(host).filter(|_| reachable);
+        if self.seeds.contains(host) || self.watched.covered.contains(host) {
+            return tree::remove(written);
+        }
+        if now.is_dir() {
+            return self.folder(written, host, (&now, before.as_ref()), lower);
+        }
+        if now.file_type().is_char_device() && now.rdev() == 0 {
+            before.inspect(|_| self.deleted(host));
+            return fs::remove_file(written);
+        }
+        let untouched = || {
+            self.watched
+                .copied
+                .as_ref()
+                .is_some_and(|stamps| stamps.get(host) == Some(&Stamp::of(&now)))
+        };
+        match before {
+            None => self.note(host, ChangeKind::Added),
+            Some(before) if before.is_dir() => {
+                self.original_children(host).iter().for_each(|child| self.deleted(child));
+                self.note(host, ChangeKind::Modified);
+            }
+            // Opening a file for writing copies it up, whether or not anything is written.
+            Some(_) if untouched() || tree::same_entry(written, host).unwrap_or(false) => {
+                fs::remove_file(written)?
+            }
+            Some(_) => self.note(host, ChangeKind::Modified),
+        }
+        Ok(())
+    }
+
+    fn folder(
+        &mut self,
+        written: &Path,
+        host: &Path,
+        (now, before): (&Metadata, Option<&Metadata>),
+        lower: Option<&Path>,
+    ) -> io::Result<()> {
+        tree::unlock(written, now)?;
+        let was_folder = before.is_some_and(Metadata::is_dir);
+        let lower = self.showing_through(written, lower);
+        let merged = lower.as_deref() == Some(host);
+        if let Some(moved) = lower.as_deref().filter(|_| !merged) {
+            self.fill_in(written, moved)?;
+        }
+        let children = tree::children(written)?;
+        let twin = |folder: &Path, child: &Path| folder.join(child.file_name().unwrap_or_default());
+        if was_folder && !merged {
+            for gone in self
+                .original_children(host)
+                .iter()
+                .filter(|child| !files::present(&twin(written, child)))
+            {
+                self.deleted(gone);
+            }
+        }
+        for child in &children {
+            let below = lower.as_deref().map(|lower| twin(lower, child));
+            self.entry(child, &twin(host, child), was_folder, below.as_deref())?;
+        }
+        let is_empty = fs::read_dir(written)?.next().is_none();
+        match before {
+            Some(before) if before.mode() != now.mode() => self.note(host, ChangeKind::Modified),
+            None if is_empty && !self.seeds.iter().any(|seed| seed.starts_with(host)) => {
+                self.note(host, ChangeKind::Added)
+            }
+            _ if is_empty => fs::remove_dir(written)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The host's folder whose entries were merged into `written`: none for an opaque folder,
+    /// and the old place for one that was renamed.
+    fn showing_through(&self, written: &Path, usual: Option<&Path>) -> Option<PathBuf> {
+        let attribute = |name: &str| {
+            let mut value = [0; 4096];
+            let length = rustix::fs::lgetxattr(
+                written,
+                format!("{}.overlay.{name}", self.namespace),
+                &mut value[..],
+            )
+            .ok()?;
+            Some(value[..length].to_vec()).filter(|_| self.watched.copied.is_none())
+        };
+        let folder = match attribute("redirect") {
+            _ if attribute("opaque").is_some_and(|value| value == b"y") => return None,
+            Some(old) => match old.strip_prefix(b"/") {
+                Some(from_root) => self.watched.source.join(path::from_bytes(from_root)),
+                None => usual?.with_file_name(path::from_bytes(&old)),
+            },
+            None => usual?.to_owned(),
+        };
+        self.original(&folder).is_some_and(|metadata| metadata.is_dir()).then_some(folder)
+    }
+
+    /// Copies in the entries of a renamed folder that still live only at its old place.
+    fn fill_in(&self, written: &Path, old: &Path) -> io::Result<()> {
+        for child in self.original_children(old) {
+            let new = written.join(child.file_name().unwrap_or_default());
+            let metadata = fs::symlink_metadata(&child)?;
+            if files::present(&new) {
+                continue;
+            } else if metadata.is_dir() {
+                fs::create_dir(&new)?;
+                tree::copy_attributes(&metadata, &new)?;
+            } else {
+                tree::copy_entry(&child, &metadata, &new)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! Copy-on-write views of the host's files: an overlay where that works, otherwise a copy.
+
+mod changes;
+mod copy;
+mod overlay;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::channel::{Overlay, RawPath, Step};
+use super::privileges;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, Stamp, path};
+use crate::plan::{Layer, Plan};
+use crate::record::{ChangeKind, Workspace};
+
+/// One change, by its path relative to the checkout.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Touched {
+    pub path: PathBuf,
+    pub kind: ChangeKind,
+}
+
+/// The layers of one sandbox.
+pub struct Layers {
+    scratch: PathBuf,
+    asked: Option<Workspace>,
+    privileged: bool,
+    mount_points: Vec<PathBuf>,
+    seeds: BTreeSet<PathBuf>,
+    made: usize,
+    watched: Vec<Watched>,
+    notices: Vec<String>,
+}
+
+/// A layer whose changes are reported.
+struct Watched {
+    /// The host's file or folder.
+    source: PathBuf,
+    layer: Layer,
+    reported_as: PathBuf,
+    /// Mount points inside it, which are layers of their own.
+    covered: BTreeSet<PathBuf>,
+    /// The overlay's upper folder, or the copy.
+    written: PathBuf,
+    /// For a copy, what each host path's twin was like at the start.
+    copied: Option<HashMap<PathBuf, Stamp>>,
+}
+
+/// Real root keeps an overlay's bookkeeping in `trusted.*` attributes; others use `user.*`.
+pub fn has_trusted_attributes(privileged: bool) -> bool {
+    privileged && privileges::in_initial_namespace()
+}
+
+impl Layers {
+    pub(super) fn new(
+        plan: &Plan,
+        scratch: &Path,
+        asked: Option<Workspace>,
+        privileged: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            scratch: scratch.to_owned(),
+            asked,
+            privileged,
+            mount_points: files::mounts::points().cannot("read the mount table")?,
+            seeds: plan.seeds.iter().map(|seed| seed.path.clone()).collect(),
+            made: 0,
+            watched: Vec::new(),
+            notices: Vec::new(),
+        })
+    }
+
+    pub(super) fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// `Copy` if any folder of the checkout had to be copied.
+    pub fn workspace(&self) -> Workspace {
+        let copied =
+            self.watched.iter().any(|layer| layer.copied.is_some() && layer.source.is_dir());
+        if copied { Workspace::Copy } else { Workspace::Overlay }
+    }
+
+    /// Prepares `source`, and each mount inside it, and returns their steps.
+    pub(super) fn add(&mut self, source: &Path, layer: &Layer) -> Result<Vec<(RawPath, Step)>> {
+        let folder = self.scratch.join(format!("layer-{}", self.made));
+        self.made += 1;
+        fs::create_dir(&folder).cannot_at("create", &folder)?;
+        let inner = self.mounts_inside(source);
+        let hidden =
+            || layer.hidden.iter().filter(|hidden| hidden.starts_with(source)).map(RawPath::from);
+        let is_watched = layer.reported_as.is_some();
+        let use_overlay = source.is_dir() && !(is_watched && self.asked == Some(Workspace::Copy));
+        let obstacle = if use_overlay {
+            overlay::obstacle(source, &inner, self.privileged, is_watched)
+        } else {
+            None
+        };
+        match &obstacle {
+            Some(cause) if !is_watched => {
+                self.notices.push(format!("{} was read-only: {cause}", source.display()));
+                let bind = Step::Bind { source: source.into(), writable: false, devices: false };
+                return Ok([(source.into(), bind)]
+                    .into_iter()
+                    .chain(hidden().map(|path| (path, Step::Mask)))
+                    .collect());
+            }
+            Some(cause) if self.asked.is_some() => {
+                return Err(Error::host(format!("cannot use an overlay: {cause}"))
+                    .cure("use `--workspace copy`"));
+            }
+            Some(cause) => {
+                self.notices.push(format!("the run used a copy of {}: {cause}", source.display()))
+            }
+            None => {}
+        }
+
+        let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
+        let written = folder.join("written");
+        let (step, copied) = if use_overlay && obstacle.is_none() {
+            let folders = overlay::prepare(source, layer, &folder, &written)?;
+            (
+                Step::Overlay(Overlay {
+                    or_read_only: (!is_watched).then(|| hidden().collect()),
+                    ..folders
+                }),
+                None,
+            )
+        } else {
+            let stamps = copy::make(source, layer, &covered, &written)?;
+            (Step::Bind { source: (&written).into(), writable: true, devices: false }, Some(stamps))
+        };
+        let mut steps = vec![(source.into(), step)];
+        if let Some(reported_as) = layer.reported_as.clone() {
+            let (source, layer, covered) = (source.to_owned(), layer.clone(), covered.clone());
+            self.watched.push(Watched { source, layer, reported_as, covered, written, copied });
+        }
+        for point in covered {
+            let below = point.strip_prefix(source).unwrap_or(&point);
+            let reported_as = layer.reported_as.as_ref().map(|outer| outer.join(below));
+            if point.is_dir() || point.is_file() {
+                steps.extend(self.add(&point, &Layer { reported_as, ..layer.clone() })?);
+            } else {
+                steps.push((point.into(), Step::Mask));
+            }
+        }
+        Ok(steps)
+    }
+
+    /// The outermost mount points below `source`.
+    fn mounts_inside(&self, source: &Path) -> Vec<PathBuf> {
+        let mut outermost: Vec<PathBuf> = Vec::new();
+        for point in
+            self.mount_points.iter().filter(|point| point.starts_with(source) && *point != source)
+        {
+            if !outermost.last().is_some_and(|outer| point.starts_with(outer))
+                && files::present(point)
+            {
+                outermost.push(point.clone());
+            }
+        }
+        outermost
+    }
+
+    /// Lists what the run changed, and moves the files that it wrote to the folder `kept`.
+    /// The sandbox must be gone.
+    pub fn collect(mut self, kept: &Path) -> Result<Vec<Touched>> {
+        let trusted = has_trusted_attributes(self.privileged);
+        self.watched.sort_by(|a, b| a.reported_as.cmp(&b.reported_as));
+        let mut touched = Vec::new();
+        for layer in &self.watched {
+            touched.extend(changes::reduce(layer, &self.seeds, trusted)?);
+            let destination = path::join(kept, &layer.reported_as);
+            // Where the suite replaced a link to this layer, its replacement is what counts.
+            let blocked = |folder: &Path| files::present(folder) && !files::is_real_dir(folder);
+            if files::present(&layer.written) && !path::upward(&destination, kept).any(blocked) {
+                move_into(&layer.written, &destination)
+                    .cannot_at("keep the run's files in", &destination)?;
+            }
+        }
+        touched.sort();
+        touched.dedup_by(|a, b| a.path == b.path);
+        Ok(touched)
+    }
+}
+
+fn move_into(from: &Path, to: &Path) -> std::io::Result<()> {
+    if !files::present(to) {
+        fs::create_dir_all(path::parent(to))?;
+        fs::rename(from, to)?;
+    }
+    Ok(())
+}

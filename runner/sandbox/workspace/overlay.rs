@@ -1,0 +1,95 @@
+//! The folders of an overlay, and the cases in which one would misbehave.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, CWD, FileType, Mode};
+use rustix::process::{getegid, geteuid};
+
+use crate::error::{Context, Result};
+use crate::files::{self, path, tree};
+use crate::plan::Layer;
+use crate::sandbox::channel::Overlay;
+
+/// Why `source`, with the mount points `inner`, cannot be the lower layer of an overlay.
+pub fn obstacle(
+    source: &Path,
+    inner: &[PathBuf],
+    privileged: bool,
+    check_owners: bool,
+) -> Option<String> {
+    // In a user namespace the kernel will not reveal what a mount covers.
+    if let Some(point) = inner.first().filter(|_| !super::has_trusted_attributes(privileged)) {
+        return Some(format!(
+            "{} is a mount point, and only root can lay an overlay under one",
+            point.display()
+        ));
+    }
+    let foreign =
+        if check_owners && !geteuid().is_root() { writable_but_unmapped(source) } else { None };
+    foreign.map(|path| {
+        format!(
+            "{} has another owner or group, so only root could change it in an overlay",
+            path.display()
+        )
+    })
+}
+
+/// A user namespace maps one user and one group, and copying up any other file gives EOVERFLOW.
+/// A project group shows near the top of a tree, so the search is breadth-first and short.
+fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
+    const ENTRIES: usize = 2000;
+    let mut pending = VecDeque::from([source.to_owned()]);
+    for _ in 0..ENTRIES {
+        let next = pending.pop_front()?;
+        let Ok(metadata) = fs::symlink_metadata(&next) else { continue };
+        let is_ours = (metadata.uid(), metadata.gid()) == (geteuid().as_raw(), getegid().as_raw());
+        if !is_ours && !metadata.is_symlink() && rustix::fs::access(&next, Access::WRITE_OK).is_ok()
+        {
+            return Some(next);
+        }
+        if metadata.is_dir() && pending.len() < ENTRIES {
+            pending.extend(tree::children_if_any(&next));
+        }
+    }
+    None
+}
+
+/// Makes the upper and work folders, and a middle layer whose whiteouts hide what `layer` hides.
+pub fn prepare(source: &Path, layer: &Layer, folder: &Path, upper: &Path) -> Result<Overlay> {
+    let (middle, work) = (folder.join("middle"), folder.join("work"));
+    let make = || -> io::Result<()> {
+        [&middle, &work, upper].iter().try_for_each(fs::create_dir)?;
+        tree::copy_attributes(&fs::metadata(source)?, upper)?;
+        white_out(source, layer, &middle)
+    };
+    make().cannot_at("prepare an overlay of", source)?;
+    Ok(Overlay {
+        lower: vec![middle.into(), source.into()],
+        upper: upper.into(),
+        work: work.into(),
+        or_read_only: None,
+    })
+}
+
+fn white_out(source: &Path, layer: &Layer, middle: &Path) -> io::Result<()> {
+    let mut folders = BTreeSet::new();
+    for hidden in &layer.hidden {
+        let Ok(relative) = hidden.strip_prefix(source) else { continue };
+        if !files::present(hidden) || layer.hides(path::parent(hidden)) {
+            continue;
+        }
+        folders.extend(relative.ancestors().skip(1));
+        let whiteout = middle.join(relative);
+        fs::create_dir_all(path::parent(&whiteout))?;
+        rustix::fs::mknodat(CWD, &whiteout, FileType::CharacterDevice, Mode::empty(), 0)?;
+    }
+    // The suite sees the mode, owner and mtime of the topmost layer that has a folder.
+    for relative in folders.iter().rev() {
+        tree::copy_attributes(&fs::metadata(source.join(relative))?, &middle.join(relative))?;
+    }
+    Ok(())
+}

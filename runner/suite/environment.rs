@@ -1,0 +1,78 @@
+//! Builds the suite's environment from an allowlist.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::overrides;
+use crate::config::Settings;
+use crate::pattern::any_wildcard;
+use crate::plan::Environment;
+use crate::record::Mode;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// One `--env NAME[=VALUE]`.
+#[derive(Clone, Debug)]
+pub struct Flag {
+    pub name: String,
+    pub value: Option<OsString>,
+}
+
+pub struct Built {
+    pub env: Environment,
+    /// Override variables that `verify` refuses, or that `run` dropped.
+    pub overrides: BTreeSet<String>,
+}
+
+pub fn build(
+    caller: &Environment,
+    settings: &Settings,
+    flags: &[Flag],
+    mode: Mode,
+    (user, home): (&str, &Path),
+) -> Built {
+    let callers = |name: &str| {
+        caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
+    };
+    let mut env = Environment::new();
+    env.insert("PATH".into(), callers("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
+    env.insert("HOME".into(), home.into());
+    env.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.into())));
+    // `LC_ALL` outranks `LANG`, so it is what the caller's locale really is.
+    let locale = callers("LC_ALL").filter(|value| !value.is_empty()).or_else(|| callers("LANG"));
+    env.extend(locale.map(|value| ("LANG".into(), value)));
+    env.extend(["TZ", "TERM"].into_iter().filter_map(|name| Some((name.into(), callers(name)?))));
+
+    let mut found = BTreeSet::new();
+    for (name, value) in caller {
+        let Some(text) = name.to_str().filter(|name| !any_wildcard(&settings.env_drop, name))
+        else {
+            continue;
+        };
+        let is_passed = any_wildcard(&settings.env_pass, text) && text != "HOME";
+        let is_named = settings.env_pass.iter().any(|pass| pass == text)
+            || flags.iter().any(|flag| flag.name == text);
+        let is_override =
+            overrides::is_alarming(text, value) || is_passed && overrides::injects(text, value);
+        // `run` hands an override on when it is asked for by name, though not by a pattern.
+        if is_override && !(mode == Mode::Run && is_named) {
+            found.insert(text.to_owned());
+        } else if is_passed {
+            env.insert(name.clone(), value.clone());
+        }
+    }
+    env.extend(settings.env_set.iter().map(|(name, value)| (name.into(), value.into())));
+    for flag in flags {
+        let Some(value) =
+            flag.value.clone().or_else(|| caller.get(OsStr::new(&flag.name)).cloned())
+        else {
+            continue;
+        };
+        if mode == Mode::Verify && overrides::injects(&flag.name, &value) {
+            found.insert(flag.name.clone());
+        }
+        env.insert((&flag.name).into(), value);
+    }
+    Built { env, overrides: found }
+}

@@ -1,0 +1,32 @@
+//! What a suite needs to run and to be read: toolchains, environment, pytest and JUnit.
+
+pub mod environment;
+pub mod junit;
+mod overrides;
+pub mod pytest;
+pub mod python;
+pub mod toolchain;
+
+use crate::record::Test;
+
+/// What a test report says.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub tests: Vec<Test>,
+    /// Selected tests that have no outcome.
+    pub unfinished: Vec<String>,
+    /// Why the report is missing, or is not the whole story.
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn missing(why: impl Into<String>) -> Self {
+        Self { error: Some(why.into()), ..Self::default() }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.tests.extend(other.tests);
+        self.unfinished.extend(other.unfinished);
+        self.error = self.error.take().or(other.error);
+    }
+}

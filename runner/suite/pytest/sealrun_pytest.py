@@ -1,0 +1,159 @@
+"""sealrun's pytest plugin: writes a journal of what was selected and how each test ended.
+
+It only listens. Each event is appended at once, so the journal is true even when the process
+dies, and sealrun can tell half a suite from a whole one.
+
+This runs in the suite's own interpreter, so it keeps to the standard library and to the syntax of
+Python 3.6.
+"""
+
+import json
+import os
+import posix
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    import pytest
+
+JOURNALS = "/run/sealrun/pytest"
+MESSAGE_LIMIT = 500
+
+
+def _ancestry() -> "Iterator[str]":
+    """Names this process and each one above it, by id and start time."""
+    pid = str(os.getpid())
+    while pid != "0":
+        try:
+            with open("/proc/" + pid + "/stat", "rb") as stat:
+                fields = stat.read().rpartition(b")")[2].decode().split()
+        except OSError:
+            return
+        yield pid + "-" + fields[19]
+        pid = fields[1]
+
+
+def _restore_environment() -> None:
+    """Takes out what sealrun added to load this plugin, so that tests see their own values."""
+    for name, separator, ours in (
+        ("PYTHONPATH", ":", "/run/sealrun/python"),
+        ("PYTEST_PLUGINS", ",", __name__),
+    ):
+        parts = os.environ.get(name, "").split(separator)
+        if ours in parts:
+            parts.remove(ours)
+            if any(parts):
+                os.environ[name] = separator.join(parts)
+            else:
+                del os.environ[name]
+
+
+def _gist(report: "pytest.TestReport | pytest.CollectReport") -> str:
+    detail = report.longrepr
+    if hasattr(report, "wasxfail") and report.skipped:
+        text = str(report.wasxfail)
+    elif isinstance(detail, (tuple, list)):
+        text = str(detail[2])
+        text = text[len("Skipped: ") :] if text.startswith("Skipped: ") else text
+    else:
+        crash = getattr(detail, "reprcrash", None)
+        text = crash.message if crash else str(detail).rstrip().rpartition("\n")[2]
+    return text[:MESSAGE_LIMIT]
+
+
+class Journal:
+    """Listens to one pytest session."""
+
+    def __init__(self, config: "pytest.Config", process: str) -> None:
+        self.config = config
+        # Its presence tells a pytest that this session starts that it is not the suite.
+        self.marker = os.path.join(JOURNALS, process + ".active")
+        self.path = os.path.join(JOURNALS, "%020d-%s.jsonl" % (time.time() * 1e6, process))
+        # Tests patch `os` and `json`, and pyfakefs replaces them in every module.
+        self.open, self.write, self.close = posix.open, posix.write, posix.close
+        self.getpid, self.pid = posix.getpid, posix.getpid()
+        self.encode = json.JSONEncoder().encode
+        self.flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        self.close(self.open(self.marker, self.flags, 0o600))
+        self.note(event="start", python=sys.executable)
+
+    def note(self, **event: object) -> None:
+        # A test that forks must not speak for the session twice.
+        if self.getpid() != self.pid:
+            return
+        line = (self.encode(event) + "\n").encode()
+        # The file is opened for each event, since tests count and close descriptors.
+        try:
+            descriptor = self.open(self.path, self.flags, 0o600)
+            try:
+                while line:
+                    line = line[self.write(descriptor, line) :]
+            finally:
+                self.close(descriptor)
+        except OSError:
+            # The suite goes on. The gap makes its report incomplete.
+            self.pid = 0
+
+    def pytest_collection_finish(self, session: "pytest.Session") -> None:
+        if not self.config.getoption("collectonly"):
+            self.note(event="selected", ids=[item.nodeid for item in session.items])
+
+    def pytest_xdist_node_collection_finished(self, ids: "Sequence[str]") -> None:
+        self.note(event="selected", ids=list(ids))
+
+    def pytest_collectreport(self, report: "pytest.CollectReport") -> None:
+        if not report.passed:
+            outcome = "error" if report.failed else "skipped"
+            self.note(event="collected", id=report.nodeid, outcome=outcome, message=_gist(report))
+
+    def pytest_runtest_logreport(self, report: "pytest.TestReport") -> None:
+        if report.failed:
+            outcome = "error" if report.when in ("setup", "teardown") else "failed"
+        elif report.skipped:
+            outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
+        else:
+            # Also "rerun", from pytest-rerunfailures.
+            outcome = report.outcome
+        self.note(
+            event="phase",
+            id=report.nodeid,
+            when=report.when,
+            outcome=outcome,
+            seconds=getattr(report, "duration", 0),
+            message=_gist(report) if report.failed or report.skipped else None,
+            properties={str(name): str(value) for name, value in report.user_properties},
+        )
+
+    def pytest_keyboard_interrupt(self) -> None:
+        # `pytest.exit` arrives here too.
+        self.note(event="stopped")
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        junit = getattr(self.config.option, "xmlpath", None)
+        start = str(self.config.invocation_params.dir)
+        junit = junit and os.path.join(start, os.path.expanduser(os.path.expandvars(junit)))
+        self.note(event="finish", status=int(exitstatus), junit=junit)
+
+    def pytest_unconfigure(self) -> None:
+        if self.getpid() == self.pid:
+            os.unlink(self.marker)
+
+
+# pluggy refuses a hook that no installed plugin declares, unless it is marked as optional. This
+# is the mark that `pytest.hookimpl` leaves.
+Journal.pytest_xdist_node_collection_finished.__dict__["pytest_impl"] = {"optionalhook": True}
+
+
+def pytest_sessionstart(session: "pytest.Session") -> None:
+    ancestry = list(_ancestry())
+    is_nested = any(os.path.exists(os.path.join(JOURNALS, it + ".active")) for it in ancestry)
+    is_worker = hasattr(session.config, "workerinput")
+    if ancestry and not is_nested and not is_worker and os.access(JOURNALS, os.W_OK):
+        session.config.pluginmanager.register(Journal(session.config, ancestry[0]))
+
+
+def pytest_load_initial_conftests() -> None:
+    _restore_environment()

@@ -1,0 +1,126 @@
+//! The layout of Python installations, read from disk without starting them.
+
+mod editable;
+mod owners;
+mod startup;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::files::{path, tree};
+
+pub use editable::editable_sources;
+pub use startup::strays;
+
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub prefix: PathBuf,
+    /// A virtual or conda environment, as opposed to the machine's own interpreter.
+    pub is_environment: bool,
+    /// Its own `site-packages` and `dist-packages`.
+    pub sites: Vec<PathBuf>,
+    /// The site folders of the base interpreter that it sees too.
+    pub base_sites: Vec<PathBuf>,
+    /// The standard library, where `sitecustomize` is looked for first.
+    pub library: Vec<PathBuf>,
+    /// Whether it reads the user's site folder.
+    pub reads_user_site: bool,
+}
+
+pub fn is_venv(folder: &Path) -> bool {
+    folder.join("pyvenv.cfg").is_file() && folder.join("bin").is_dir()
+}
+
+pub fn is_environment(folder: &Path) -> bool {
+    is_venv(folder) || folder.join("conda-meta").is_dir()
+}
+
+fn venv_setting(venv: &Path, key: &str) -> Option<String> {
+    let text = fs::read_to_string(venv.join("pyvenv.cfg")).ok()?;
+    let mut settings = text.lines().filter_map(|line| line.split_once('='));
+    settings.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().to_owned())
+}
+
+/// The folder that holds the interpreter which a venv was made from.
+pub fn base_folder(venv: &Path) -> Option<PathBuf> {
+    venv_setting(venv, "home").map(PathBuf::from)
+}
+
+/// The folders such as `lib/python3.12` under `prefix`, for the interpreter called `name`.
+fn library_folders(prefix: &Path, name: &str) -> Vec<PathBuf> {
+    let all = ["lib", "lib64"].into_iter().flat_map(|lib| tree::children_if_any(&prefix.join(lib)));
+    let is_pythons = |folder: &PathBuf| {
+        ["python", "pypy"].iter().any(|stem| path::name(folder).starts_with(stem))
+            && folder.is_dir()
+    };
+    // Debian shares `python3` between versions.
+    let is_this_version =
+        |folder: &PathBuf| !name.contains('.') || [name, "python3"].contains(&path::name(folder));
+    let mut folders: Vec<_> = all
+        .filter(is_pythons)
+        .filter(is_this_version)
+        .map(|folder| path::resolve(&folder).real)
+        .collect();
+    folders.sort();
+    folders.dedup();
+    folders
+}
+
+fn site_folders(prefix: &Path, name: &str) -> Vec<PathBuf> {
+    // Distributions send pip to /usr/local.
+    let local =
+        (prefix == Path::new("/usr")).then(|| library_folders(Path::new("/usr/local"), name));
+    let folders = library_folders(prefix, name).into_iter().chain(local.into_iter().flatten());
+    folders
+        .flat_map(|folder| ["site-packages", "dist-packages"].map(|site| folder.join(site)))
+        .filter(|site| site.is_dir())
+        .collect()
+}
+
+impl Installation {
+    /// The installation that the interpreter at `python` starts.
+    pub fn of(python: &Path) -> Option<Self> {
+        let real = path::resolve(python).real;
+        let name = path::name(&real);
+        let prefix_of = |program: &Path| path::resolve(path::parent(path::parent(program))).real;
+        let (near, far) = (prefix_of(python), prefix_of(&real));
+        if !is_venv(&near) {
+            let library = library_folders(&far, name);
+            return (!library.is_empty()).then(|| Self {
+                is_environment: is_environment(&far),
+                sites: site_folders(&far, name),
+                base_sites: Vec::new(),
+                library,
+                reads_user_site: true,
+                prefix: far,
+            });
+        }
+        let base = if far == near {
+            base_folder(&near).map_or(far, |folder| prefix_of(&folder.join(name)))
+        } else {
+            far
+        };
+        let sees_base = venv_setting(&near, "include-system-site-packages")
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        Some(Self {
+            is_environment: true,
+            sites: site_folders(&near, ""),
+            base_sites: if sees_base { site_folders(&base, name) } else { Vec::new() },
+            library: library_folders(&base, name),
+            reads_user_site: sees_base,
+            prefix: near,
+        })
+    }
+
+    /// Where `pip install --user` puts packages for this interpreter.
+    pub fn user_sites(&self, home: &Path) -> Vec<PathBuf> {
+        let versions = self
+            .library
+            .iter()
+            .map(|folder| path::name(folder))
+            .filter(|name| self.reads_user_site && name.contains('.'));
+        versions
+            .map(|version| home.join(".local/lib").join(version).join("site-packages"))
+            .collect()
+    }
+}
