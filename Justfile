@@ -1,0 +1,26 @@
+set positional-arguments
+
+# Verify the reference suite on the CPU
+verify *args:
+    scripts/verify "$@"
+
+# Verify it on a real NVIDIA GPU, CUDA kernel included
+verify-gpu *args:
+    scripts/verify --profile gpu "$@"
+
+# Verify it against the stub GPU
+verify-stub-gpu *args:
+    scripts/verify --profile stub-gpu "$@"
+
+# Run the unit and end-to-end tests
+test *args:
+    scripts/test "$@"
+
+# Run rustfmt, clippy, ruff and mypy
+lint:
+    scripts/lint
+
+# Hold real suites, bare and under sealrun, against each other; downloads them
+corpus *names:
+    cargo build --quiet --locked --release
+    python3 tests/corpus/compare.py "$@"

@@ -1,0 +1,72 @@
+"""NVML and the CUDA driver API, through ctypes."""
+
+import ctypes
+import struct
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from pathlib import Path
+
+
+class Library:
+    """Raises for any status but success."""
+
+    def __init__(self, name):
+        self._library = ctypes.CDLL(name)
+
+    def __getattr__(self, function):
+        def call(*arguments):
+            status = getattr(self._library, function)(*arguments)
+            if status != 0:
+                raise OSError(f"{function} returned {status}")
+
+        return call
+
+
+def gpus():
+    """The name, UUID and memory of each GPU that NVML lists."""
+    nvml = Library("libnvidia-ml.so.1")
+    nvml.nvmlInit_v2()
+    count = c_uint()
+    nvml.nvmlDeviceGetCount_v2(byref(count))
+    found = []
+    for index in range(count.value):
+        device, memory = c_void_p(), (c_uint64 * 3)()
+        name, uuid = ctypes.create_string_buffer(96), ctypes.create_string_buffer(96)
+        nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device))
+        nvml.nvmlDeviceGetName(device, name, len(name))
+        nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
+        nvml.nvmlDeviceGetMemoryInfo(device, memory)
+        found.append((name.value.decode(), uuid.value.decode(), memory[0]))
+    nvml.nvmlShutdown()
+    return found
+
+
+def score_on_gpu(model, points):
+    cuda = Library("libcuda.so.1")
+    device, context, module, kernel = c_int(), c_void_p(), c_void_p(), c_void_p()
+    cuda.cuInit(0)
+    cuda.cuDeviceGet(byref(device), 0)
+    cuda.cuDevicePrimaryCtxRetain(byref(context), device)
+    cuda.cuCtxSetCurrent(context)
+    cuda.cuModuleLoadData(byref(module), (Path(__file__).parent / "score.ptx").read_bytes())
+    cuda.cuModuleGetFunction(byref(kernel), module, b"score")
+
+    def upload(data):
+        pointer = c_uint64()
+        cuda.cuMemAlloc_v2(byref(pointer), c_size_t(len(data)))
+        cuda.cuMemcpyHtoD_v2(pointer, data, c_size_t(len(data)))
+        return pointer
+
+    count, threads = len(points), 128
+    # A score that the kernel never wrote stays NaN.
+    scores = upload(struct.pack("<f", float("nan")) * count)
+    coordinates = upload(b"".join(struct.pack("<2f", x, y) for x, y, _ in points))
+    values = [upload(model.packed()), c_uint(len(model.units)), coordinates, c_uint(count), scores]
+    parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
+    blocks = (count + threads - 1) // threads
+    cuda.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, None, parameters, None)
+    cuda.cuCtxSynchronize()
+    result = (ctypes.c_float * count)()
+    cuda.cuMemcpyDtoH_v2(result, scores, c_size_t(ctypes.sizeof(result)))
+    # The last release frees the context's memory and modules.
+    cuda.cuDevicePrimaryCtxRelease_v2(device)
+    return list(result)
