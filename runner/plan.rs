@@ -8,6 +8,8 @@ use std::time::Duration;
 /// `SEALRUN_OUT`: the folder whose files are kept with the evidence.
 pub const OUT: &str = "/run/sealrun/out";
 pub const HOSTNAME: &str = "sealrun";
+/// The sandbox's first processes are sealrun's own: init, a bystander and the command's parent.
+pub const OWN_PROCESSES: u32 = 3;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 

@@ -9,9 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::ledger::Ledger;
 use super::{Disturbance, Source, maps};
 use crate::files::{path, tree};
-
-/// Init and the command's parent, which are sealrun's own, are the first two processes.
-const OWN_PROCESSES: u32 = 2;
+use crate::plan::OWN_PROCESSES;
 
 pub struct Sampler {
     ledger: Arc<Ledger>,

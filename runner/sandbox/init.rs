@@ -77,6 +77,7 @@ fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> 
     if launch.interactive {
         rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
     }
+    let bystander = start_bystander()?;
     let Some(leader) = keeper::fork()? else {
         std::process::exit(leader::run(channel, launch, &stdio)?.into());
     };
@@ -85,11 +86,24 @@ fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> 
     std::thread::scope(|scope| {
         scope.spawn(|| obey(channel, leader));
         let status = reap_until(leader);
+        drop(bystander);
         let survivors = end_survivors();
         drop(stdio);
         // The mounts must last until the supervisor has read from them, so `obey` ends this process.
         channel.tell(&Report::Ended { status, survivors })
     })
+}
+
+/// Starts a process that idles until the returned pipe closes. No real machine's processes form a
+/// single chain, and code that walks the process table, as psutil's suite does, relies on that.
+fn start_bystander() -> Result<io::PipeWriter> {
+    let (mut dismissed, dismiss) = io::pipe().cannot("make a pipe")?;
+    if keeper::fork()?.is_none() {
+        drop(dismiss);
+        let _ = io::copy(&mut dismissed, &mut io::sink());
+        std::process::exit(0);
+    }
+    Ok(dismiss)
 }
 
 fn obey(channel: &Channel, leader: Pid) {

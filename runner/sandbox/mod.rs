@@ -4,6 +4,7 @@
 //! sealrun (supervisor)   outside; relays output, forwards signals, keeps the time
 //!   keeper               sealrun again; makes the namespaces
 //!     init               PID 1; builds the root, reaps, and takes every process with it
+//!       bystander        idles, so that the process table is not a single chain
 //!       leader           heads the suite's process group, as a shell would
 //!         the command
 //! ```
