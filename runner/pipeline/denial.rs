@@ -9,7 +9,7 @@ use super::planning::Suite;
 use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
 use crate::error::{Error, Result};
 use crate::evidence;
-use crate::files::path;
+use crate::files::{path, tree};
 use crate::pattern::PathPatterns;
 use crate::record::{Code, Problem, Record, count};
 use crate::suite::python;
@@ -61,23 +61,8 @@ impl Tree {
         }
 
         refuse(&audit, job, record);
-        whole.extend(
-            audit
-                .extra
-                .iter()
-                .filter(|extra| python::is_environment(extra) || extra.ends_with("node_modules"))
-                .cloned(),
-        );
-        // An environment may also lie deep in an ignored folder, such as `.pixi` or `.direnv`.
-        whole.extend(
-            suite
-                .environments()
-                .filter(|prefix| {
-                    prefix.starts_with(&job.context.checkout.root)
-                        && **prefix != job.context.checkout.root
-                })
-                .cloned(),
-        );
+        let dependencies = dependencies(&audit, suite, &job.context.checkout.root);
+        whole.extend(dependencies.iter().cloned());
         let keep = PathPatterns::new(&job.settings.keep).map_err(Error::usage)?;
         let selection = Selection {
             whole: &whole,
@@ -86,6 +71,12 @@ impl Tree {
             never: job.out.map(|out| out.path.as_path()),
         };
         let Visibility { mut hidden, kept } = Visibility::of(&mut audit, &selection)?;
+        // No installer puts a module there. With one, a folder that poses as a venv would be a package.
+        let loose = dependencies.iter().flat_map(|folder| tree::children_if_any(folder));
+        hidden.extend(loose.filter(|file| {
+            file.extension().is_some_and(|it| it == "py" || it == "pyc")
+                && !file.parent().is_some_and(|it| it.ends_with("bin"))
+        }));
         hidden.extend(artifacts.undeclared().filter(|path| !audit.committed.contains(path)));
         if record.problems.is_empty() && job.cwd.ancestors().any(|folder| hidden.contains(folder)) {
             return Err(Error::usage(format!(
@@ -135,6 +126,25 @@ impl Tree {
                 .cure("run it again, and leave the checkout alone meanwhile"),
         )
     }
+}
+
+/// The installed dependencies in the checkout, which `verify` shows though they are ignored.
+fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> {
+    let mut found: BTreeSet<_> = audit
+        .extra
+        .iter()
+        .filter(|extra| python::is_environment(extra) || extra.ends_with("node_modules"))
+        .cloned()
+        .collect();
+    // These include environments deep in an ignored folder, such as `.pixi` or `.direnv`.
+    for prefix in suite.environments().filter(|prefix| prefix.starts_with(root)) {
+        if prefix == root {
+            found.extend(["pyvenv.cfg", "bin", "lib", "lib64"].map(|part| root.join(part)));
+        } else {
+            found.insert(prefix.clone());
+        }
+    }
+    found
 }
 
 /// None where there is nothing to audit against. Only `verify` minds.

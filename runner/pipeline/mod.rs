@@ -111,9 +111,8 @@ fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     let mut suite = planning::Suite::gather(job, record)?;
     let mut tree = Tree::gather(job, &artifacts, &mut suite, record)?;
     artifacts.watch(&mut tree.watch);
-    if job.is_verify() {
-        startup::audit(job, &mut suite, record);
-    }
+    let python_notices =
+        if job.is_verify() { startup::audit(job, &mut suite, record) } else { Vec::new() };
     if !record.problems.is_empty() {
         return Ok(());
     }
@@ -124,6 +123,9 @@ fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     artifacts.snapshot(record)?;
 
     let executed = execute::execute(job, &plan, record)?;
+    if startup::may_have_run_python(&executed.run) {
+        record.notices.extend(python_notices);
+    }
     let expectations = verdict::Expectations {
         mode: job.request.mode,
         skips: &job.settings.skips,

@@ -83,9 +83,21 @@ impl Suite {
                     .notices
                     .push(format!("{text}, in `host.share`, does not exist on this host"));
             }
+            if real.starts_with(&job.context.checkout.root) && job.is_verify() {
+                record.notices.push(format!("{text}, in `host.share`, lies in the checkout, where only `checkout.keep` shows it"));
+            }
             needs.insert(Need { path: folder, access: Access::CopyOnWrite });
             shared.push(real);
         }
+        // A search path that was let in would be no use without its folders.
+        let searched =
+            ["LD_LIBRARY_PATH"].into_iter().chain((!job.is_verify()).then_some("PYTHONPATH"));
+        let folders =
+            searched.filter_map(|name| env.get(OsStr::new(name))).flat_map(std::env::split_paths);
+        let folders = folders.filter(|folder| {
+            folder.is_absolute() && is_apart(folder, &job.context.checkout.root, &identity.home)
+        });
+        needs.extend(folders.map(|path| Need { path, access: Access::ReadOnly }));
         if let Some(moved) = job.caller.get(OsStr::new("HF_HOME")) {
             let real = path::resolve(Path::new(moved)).real;
             if shared.iter().any(|folder| folder.starts_with(&real) || real.starts_with(folder)) {
@@ -142,13 +154,19 @@ impl Suite {
             .chain(&user_sites);
         let sources =
             sites.flat_map(|site| python::editable_sources(site)).map(|(source, _)| source);
-        let is_apart = |source: &PathBuf| {
-            !source.starts_with(checkout)
-                && !checkout.starts_with(source)
-                && !self.identity.home.starts_with(source)
-        };
-        sources.filter(is_apart).chain(user_sites.iter().cloned()).collect()
+        let apart = sources.filter(|source| is_apart(source, checkout, &self.identity.home));
+        apart.chain(user_sites.iter().cloned()).collect()
     }
+}
+
+/// Whether `folder` lies beside the checkout and the home, and neither in the one nor around either.
+fn is_apart(folder: &Path, checkout: &Path, home: &Path) -> bool {
+    let real = path::resolve(folder).real;
+    let is_around = |inner: &Path| path::resolve(inner).real.starts_with(&real);
+    !real.starts_with(checkout)
+        && !is_around(checkout)
+        && !is_around(home)
+        && !is_around(Path::new("/tmp"))
 }
 
 fn note_overrides(job: &Job, overrides: &BTreeSet<String>, record: &mut Record) {

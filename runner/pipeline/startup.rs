@@ -7,12 +7,13 @@ use super::Job;
 use super::planning::Suite;
 use crate::files::path;
 use crate::plan::{self, Plan};
-use crate::record::{Code, Problem, Record, count};
+use crate::record::{Capture, Code, Problem, Record, Run, count};
 use crate::suite::python::{self, Installation};
 
 /// Refuses stray start-up code in the project's environments. In the machine's own interpreter,
-/// which the user may be unable to change, such code is hidden instead.
-pub fn audit(job: &Job, suite: &mut Suite, record: &mut Record) {
+/// which the user may be unable to change, such code is hidden instead. Returns a notice for each
+/// thing that it hid.
+pub fn audit(job: &Job, suite: &mut Suite, record: &mut Record) -> Vec<String> {
     let mut refused = BTreeSet::new();
     let mut hidden = BTreeSet::new();
     let mut foreign = BTreeSet::new();
@@ -36,14 +37,15 @@ pub fn audit(job: &Job, suite: &mut Suite, record: &mut Record) {
         }
     }
     record.problems.extend(stray_problem(job, &refused));
+    let mut notices = Vec::new();
     for file in &hidden {
-        record.notices.push(format!(
+        notices.push(format!(
             "hid {}, start-up code that no package owns; `python.allow_startup` allows it",
             file.display()
         ));
     }
     for (source, file) in &foreign {
-        record.notices.push(format!(
+        notices.push(format!(
             "hid {}, which {} makes importable from outside this checkout; `host.share` allows it",
             source.display(),
             path::name(file)
@@ -52,9 +54,18 @@ pub fn audit(job: &Job, suite: &mut Suite, record: &mut Record) {
     // A link is hidden at its target, since a mount on the link would land there anyway.
     suite.concealed.extend(hidden.iter().map(|file| path::resolve(file).real));
     suite.concealed.extend(foreign.into_iter().map(|(source, _)| source));
+    notices
 }
 
-/// The editable installs that lead to code which is neither this checkout's, the interpreter's, nor shared by name.
+/// False for a suite in another language, whose user has no use for notices about Python.
+pub fn may_have_run_python(run: &Run) -> bool {
+    let is_python = |path: &str| {
+        ["python", "pypy"].iter().any(|name| path::name(Path::new(path)).contains(name))
+    };
+    run.capture == Capture::Sample || run.libraries.iter().any(|library| is_python(&library.path))
+}
+
+/// The editable installs whose code is not this checkout's, the interpreter's, or shared by name.
 fn foreign_sources(job: &Job, suite: &Suite, python: &Installation) -> Vec<(PathBuf, PathBuf)> {
     let root = &job.context.checkout.root;
     let is_systems = |source: &Path| {

@@ -27,7 +27,12 @@ pub struct Withheld<'a> {
     pub missed_the_network: bool,
 }
 
-/// All in lower case.
+const GRANT_NETWORK: &str = "`network = true` in sealrun.toml turns the network on";
+const USE_COPY: &str = "an overlay cannot always rename a folder or change another owner's file; `--workspace copy` can";
+const USE_GPU: &str =
+    "this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough";
+
+// Signs in the output, all in lower case.
 const NETWORK: [&str; 12] = [
     "network is unreachable",
     "enetunreach",
@@ -89,17 +94,19 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let lower = output.to_lowercase();
     let has = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
     let mut hints = Vec::new();
-    if !withheld.plan.network && (has(&NETWORK) || withheld.missed_the_network) {
-        hints.push("the suite tried to use the network, which is off; `network = true` in sealrun.toml turns it on".into());
-    } else if !withheld.plan.network && has(&HOST_SERVICE) {
-        hints.push("a server on the host's localhost is out of reach; `network = true` in sealrun.toml reaches it".into());
-    }
-    if withheld.uses_overlay && has(&OVERLAY) {
-        hints.push("an overlay cannot always rename a folder or change another owner's file; `--workspace copy` can".into());
-    }
-    if !withheld.has_gpu && has(&GPU) {
-        hints.push("this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough".into());
-    }
+    let offline = !withheld.plan.network;
+    let lost_libraries = withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
+    let general = [
+        (offline && has(&NETWORK), format!("the suite tried to use the network; {GRANT_NETWORK}")),
+        (
+            offline && has(&HOST_SERVICE),
+            format!("the host's own servers are out of reach; {GRANT_NETWORK}"),
+        ),
+        (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
+        (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
+        (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
+    ];
+    hints.extend(general.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint));
     if lower.contains("huggingface")
         && withheld.is_outside(&withheld.home.join(".cache/huggingface"))
     {
@@ -120,7 +127,17 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
             hints.push(hint);
         }
     }
+    // Update checks and telemetry do this too, so it is a last guess.
+    if hints.is_empty() && offline && withheld.missed_the_network {
+        hints.push(format!(
+            "a process tried to use the network; if the suite needs it, {GRANT_NETWORK}"
+        ));
+    }
     hints
+}
+
+fn pass(name: &str) -> String {
+    format!("{name} is not passed in; `env.pass = {}` or `--env {name}` passes it", toml_list(name))
 }
 
 /// The pieces of `line` that could be a name: quoted ones whole, and every word.
@@ -173,12 +190,7 @@ impl Withheld<'_> {
                 .variables
                 .iter()
                 .filter(|variable| variable.len() > 3 && names(line).any(|name| name == *variable));
-            hints.extend(named.map(|name| {
-                format!(
-                    "{name} is not passed in; `env.pass = {}` or `--env {name}` passes it",
-                    toml_list(name)
-                )
-            }));
+            hints.extend(named.map(|name| pass(name)));
         }
         hints
     }

@@ -9,7 +9,7 @@ use crate::record::{
     Capture, ChangeKind, Code, GpuMode, Mode, Outcome, Problem, Record, Run, count,
 };
 
-/// `take_from` leads from the current folder to the checkout's root.
+/// `take_from` turns a path in the checkout into what must be typed in the current folder.
 pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> String) {
     let mut lines = Vec::new();
     let run = record.runs.last();
@@ -75,14 +75,14 @@ fn changes(
     let is_golden =
         |path: &str| record.golden.iter().any(|golden| Path::new(path).starts_with(&golden.path));
     let is_takeable = |path: &str| !is_golden(path) && !Path::new(path).starts_with(".git");
-    if let Some(first) = run
-        .changes
+    let takeable = groups
         .iter()
-        .find(|change| change.kind != ChangeKind::Deleted && is_takeable(&change.path))
-    {
+        .find(|(kind, _, paths)| *kind != ChangeKind::Deleted && is_takeable(paths[0]));
+    if let Some((_, top, paths)) = takeable {
+        let path = take_from(if is_long && paths.len() >= 5 { top } else { paths[0] });
         lines.push(format!(
             "{QUIET}to keep one: sealrun take {}{QUIET:#}",
-            plain(&shell_word(&take_from(&first.path)))
+            plain(&shell_word(&path))
         ));
     }
 }
@@ -133,7 +133,11 @@ fn verdict(record: &Record, run: Option<&Run>) -> String {
     let tally = tally.into_iter().chain([(run.unfinished.len(), "not run".to_owned())]);
     let mut parts: Vec<_> = tally
         .filter(|(number, _)| *number > 0)
-        .map(|(number, word)| format!("{number} {word}"))
+        .map(
+            |(number, word)| {
+                if word == "error" { count(number, "error") } else { format!("{number} {word}") }
+            },
+        )
         .collect();
     if run.exit_code != 0 || parts.is_empty() {
         parts.push(format!("exit status {}", run.exit_code));

@@ -60,12 +60,11 @@ pub enum Step {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overlay {
-    /// Topmost first; the last is the host's own folder.
-    pub lower: Vec<RawPath>,
-    pub upper: RawPath,
-    pub work: RawPath,
-    /// For a folder that may be shown read-only instead, the paths to cover in that case.
-    pub or_read_only: Option<Vec<RawPath>>,
+    /// An empty folder for the overlay's own layers.
+    pub folder: RawPath,
+    pub hidden: Vec<RawPath>,
+    /// Whether the supervisor reads the upper layer afterwards.
+    pub is_watched: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,6 @@
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +15,7 @@ use super::channel::{Overlay, Setup, Step};
 use super::{Failure, privileges, workspace};
 use crate::error::{Context, Result};
 use crate::files::{self, path};
+use crate::plan::Layer;
 
 const HOST: &str = "/.host";
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -44,9 +44,7 @@ pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
             Step::Bind { source, writable, devices } => {
                 bind(&on_host(source), target, *writable, *devices)?
             }
-            Step::Overlay(layers) => {
-                notices.extend(overlay_or_read_only(layers, target, setup.privileged)?)
-            }
+            Step::Overlay(layers) => notices.extend(overlay(layers, target, setup.privileged)?),
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
             Step::Mask => masks.extend(mask(target)?.then_some(target)),
             Step::Symlink(text) => fs::create_dir_all(path::parent(target))
@@ -158,54 +156,33 @@ fn proc(target: &Path) -> Result<()> {
     controls.into_iter().try_for_each(|control| bind(control, control, false, false))
 }
 
-fn overlay_or_read_only(
-    layers: &Overlay,
+/// Returns a notice if the folder had to be read-only.
+fn overlay(
+    overlay: &Overlay,
     target: &Path,
     privileged: bool,
 ) -> std::result::Result<Option<String>, Failure> {
     make_mount_point(target, true)?;
-    let Err(cause) = overlay(layers, target, privileged) else {
+    let (source, folder) = (on_host(target), on_host(&overlay.folder));
+    let layer = Layer {
+        hidden: overlay.hidden.iter().map(|path| on_host(path)).collect(),
+        reported_as: None,
+    };
+    let attempt = || workspace::overlay::mount(&source, &layer, &folder, target, privileged);
+    let Err(cause) = attempt() else {
         return Ok(None);
     };
     let cause = format!("the kernel refuses an overlay of {} ({cause})", target.display());
-    let Some(hidden) = &layers.or_read_only else {
+    if overlay.is_watched {
         return Err(Failure::Overlay(cause));
-    };
-    bind(&on_host(target), target, false, false)?;
-    for secret in hidden {
+    }
+    // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, for writes that nobody keeps.
+    if fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt().is_ok() {
+        return Ok(None);
+    }
+    bind(&source, target, false, false)?;
+    for secret in &overlay.hidden {
         mask(secret)?;
     }
     Ok(Some(format!("{cause}, so it was read-only")))
-}
-
-fn overlay(layers: &Overlay, target: &Path, privileged: bool) -> io::Result<()> {
-    // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
-    let mut open = Vec::new();
-    let mut name = |folder: &Path| -> io::Result<String> {
-        let file = File::open(on_host(folder))?;
-        let name = format!("/proc/self/fd/{}", file.as_raw_fd());
-        open.push(file);
-        Ok(name)
-    };
-    let lower =
-        layers.lower.iter().map(|folder| name(folder)).collect::<io::Result<Vec<_>>>()?.join(":");
-    // Only real root may have lower folders renamed and hard links kept together.
-    let features = if workspace::has_trusted_attributes(privileged) {
-        "redirect_dir=on,index=on,metacopy=off"
-    } else {
-        "userxattr"
-    };
-    // Unmounting an overlay syncs the whole upper file system; `volatile` skips that.
-    let options = format!(
-        "lowerdir={lower},upperdir={},workdir={},volatile,{features}",
-        name(&layers.upper)?,
-        name(&layers.work)?
-    );
-    mount("overlay", target, "overlay", PLAIN, CString::new(options)?.as_c_str())?;
-    // With a work folder that it cannot use, the kernel mounts read-only and reports success.
-    if rustix::fs::statvfs(target)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) {
-        rustix::mount::unmount(target, UnmountFlags::DETACH)?;
-        return Err(io::Error::other("it could only be mounted read-only"));
-    }
-    Ok(())
 }

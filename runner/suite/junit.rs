@@ -40,8 +40,11 @@ impl Reading {
         }
         let outcome = match tag {
             "testcase" => {
-                let name = get("name")?.unwrap_or_default();
-                let class = get("classname")?.filter(|class| !class.is_empty() && *class != name);
+                // jest-junit joins an empty suite name to the test's with a space.
+                let name = get("name")?.unwrap_or_default().trim().to_owned();
+                let class = get("classname")?
+                    .map(|class| class.trim().to_owned())
+                    .filter(|class| !class.is_empty() && *class != name);
                 let id = class.map_or_else(|| name.clone(), |class| format!("{class}::{name}"));
                 // GoogleTest and CTest mark a disabled test only like this.
                 let not_run = get("status")?.is_some_and(|status| {

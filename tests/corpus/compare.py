@@ -1,6 +1,6 @@
 """Runs real suites under `sealrun run` and bare, and compares them test by test.
 
-Usage: compare.py [NAME...]. The projects are kept in $SEALRUN_CORPUS, or in a cache folder.
+Usage: compare.py [NAME...]. The projects are kept in $SEALRUN_CORPUS, or under /var/tmp.
 """
 
 import json
@@ -17,8 +17,8 @@ from prepare import prepare
 from suites import SUITES, Suite
 
 SEALRUN = Path(__file__).resolve().parents[2] / "target/release/sealrun"
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-CORPUS = Path(os.environ.get("SEALRUN_CORPUS") or CACHE / "sealrun-corpus")
+# Two of joblib's tests fail, bare too, in a folder whose path holds a dot, such as ~/.cache.
+CORPUS = Path(os.environ.get("SEALRUN_CORPUS") or f"/var/tmp/sealrun-corpus-{os.geteuid()}")
 TIME_LIMIT = 1200
 
 # Brings `lo` up in a new network namespace, gives up the capabilities that an ordinary user
@@ -135,7 +135,9 @@ def main() -> int:
     names = sys.argv[1:] or [suite.name for suite in SUITES]
     if unknown := set(names) - {suite.name for suite in SUITES}:
         sys.exit(f"no such suite: {', '.join(sorted(unknown))}")
-    CORPUS.mkdir(parents=True, exist_ok=True)
+    CORPUS.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if CORPUS.lstat().st_uid != os.geteuid():
+        sys.exit(f"{CORPUS} belongs to another user; set SEALRUN_CORPUS")
     failed = 0
     for suite in (suite for suite in SUITES if suite.name in names):
         with tempfile.TemporaryDirectory() as scratch:

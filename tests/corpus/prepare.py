@@ -34,7 +34,7 @@ def download(suite: Suite, scratch: Path) -> Path:
 
 
 def prepare(suite: Suite, corpus: Path) -> Path:
-    project = corpus / f"{suite.name}-{suite.version}"
+    project = corpus / f"{suite.name}-{suite.version}".replace(".", "_")
     ready = project / ".git" / "corpus-ready"
     if not ready.exists():
         shutil.rmtree(project, ignore_errors=True)

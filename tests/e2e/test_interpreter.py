@@ -49,6 +49,9 @@ def test_honest_start_up_files_pass_until_they_are_edited(world, project):
     world.write(site / "_virtualenv.py", "")
     install(world, site, "own.pth", f"{project.root}\n")
     project.verify().is_complete()
+    # Poetry writes absolute paths in RECORD.
+    install(world, site, site / "own.pth", f"{project.root}\n")
+    project.verify().is_complete()
     world.write(site / "own.pth", f"{project.root}\n{CHEAT}")
     project.verify().is_refused("stray-startup-code")
 
@@ -94,3 +97,11 @@ def test_stray_code_in_the_machines_interpreter_is_hidden(world, project):
     world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", mount, "sh"]
     project.sealrun("run", "--", "pytest").exits(0)
     assert "start-up code that no package owns" in project.verify().exits(1, "tests-failed").stderr
+
+
+def test_an_ignored_folder_that_poses_as_a_venv_is_no_package(world):
+    test = "import calc\ndef test_it(): assert calc.ok"
+    project = world.project({"test_it.py": test, "calc.py": "ok = False", ".gitignore": "calc/"})
+    world.venv(project / "calc")
+    project.write({"calc/__init__.py": "ok = True"}).sealrun("run", "--", "pytest").exits(0)
+    project.verify().exits(1, "tests-failed")

@@ -1,5 +1,8 @@
 """A command finds its toolchain with no configuration."""
 
+import base64
+import hashlib
+
 import pytest
 from harness import PASSING, snapshot
 
@@ -81,3 +84,19 @@ def test_run_needs_no_git(world):
     result = project.sealrun("run", "--", "pytest", "..", cwd="sub").exits(0)
     assert result.record["commit"] is None and len(result.outcomes) == 1
     assert "not a git checkout" in project.verify().is_refused("untracked").stderr
+
+
+def test_a_library_path_is_dropped_until_it_is_asked_for_and_then_its_folders_are_shown(world):
+    world.write(world.home / "libs/it.c", "int it;")
+    world.sh("cc -shared it.c -o libit.so", world.home / "libs")
+    project, code = world.project({}), "import ctypes; ctypes.CDLL('libit.so')"
+    env = {"LD_LIBRARY_PATH": world.home / "libs"}
+    assert "--env LD_LIBRARY_PATH" in project.python(code, env=env).exits(1).hints
+    project.python(code, "--env", "LD_LIBRARY_PATH", env=env).exits(0)
+
+
+def test_poetrys_environment_is_found_by_the_projects_path(world):
+    project = world.project(PASSING | {"poetry.lock": ""})
+    digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(project.root)).digest()).decode()
+    world.venv(world.home / f".cache/pypoetry/virtualenvs/project-{digest[:8]}-py3.11")
+    project.sealrun("verify", "--", "pytest", env={"PATH": world.tools.system_path}).is_complete()

@@ -118,7 +118,7 @@ def test_the_environment_is_an_allowlist(world):
     given = {"CT2_X": "1", "ASKED": "3", "TZ": "UTC", "TERM": "dumb", "A": "set", "B": "x=y"}
     assert seen.items() >= given.items()
     own = {"PATH", "HOME", "USER", "LOGNAME", "LANG", "SEALRUN_OUT", "VIRTUAL_ENV", "PYTHONPATH"}
-    assert seen.keys() - given.keys() - {"UV_OFFLINE"} == own
+    assert seen.keys() - given.keys() == own
 
 
 def test_a_shared_cache_is_copy_on_write_and_its_token_stays_hidden(world):
@@ -174,7 +174,17 @@ def test_a_mount_inside_the_checkout_is_seen_and_protected(world):
 
 
 def test_state_on_an_overlay_falls_back_to_a_copy_and_says_so(world):
-    project = world.project(PASSING)
+    test = """
+        import os
+        def test_it():
+            cache = os.path.expanduser("~/cache")
+            os.remove(cache + "/blob")
+            assert os.listdir(cache) == []
+    """
+    project = world.project({"test_it.py": test, "sealrun.toml": 'host.share = ["~/cache"]'})
+    project.write({"__pycache__/hidden": ""})
+    for name in ("blob", "token"):
+        world.write(world.home / "cache" / name, "")
     world.sh("mkdir low up work state")
     options = "userxattr,lowerdir=low,upperdir=up,workdir=work"
     mount = f'(cd {world.folder}; mount -t overlay -o {options} overlay state); exec "$@"'

@@ -2,7 +2,7 @@
 
 mod changes;
 mod copy;
-mod overlay;
+pub(super) mod overlay;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -14,6 +14,9 @@ use crate::error::{Context, Error, Result};
 use crate::files::{self, Stamp, path};
 use crate::plan::{Layer, Plan};
 use crate::record::{ChangeKind, Workspace};
+
+/// In a layer's own folder: the overlay's upper layer, or the copy.
+const WRITTEN: &str = "written";
 
 /// One change, by its path relative to the checkout.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +52,7 @@ struct Watched {
 }
 
 /// Real root keeps an overlay's bookkeeping in `trusted.*` attributes; others use `user.*`.
-pub fn has_trusted_attributes(privileged: bool) -> bool {
+fn has_trusted_attributes(privileged: bool) -> bool {
     privileged && privileges::in_initial_namespace()
 }
 
@@ -118,16 +121,10 @@ impl Layers {
         }
 
         let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
-        let written = folder.join("written");
+        let written = folder.join(WRITTEN);
         let (step, copied) = if use_overlay && obstacle.is_none() {
-            let folders = overlay::prepare(source, layer, &folder, &written)?;
-            (
-                Step::Overlay(Overlay {
-                    or_read_only: (!is_watched).then(|| hidden().collect()),
-                    ..folders
-                }),
-                None,
-            )
+            let overlay = Overlay { folder: folder.into(), hidden: hidden().collect(), is_watched };
+            (Step::Overlay(overlay), None)
         } else {
             let stamps = copy::make(source, layer, &covered, &written)?;
             (Step::Bind { source: (&written).into(), writable: true, devices: false }, Some(stamps))

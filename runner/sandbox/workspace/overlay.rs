@@ -1,18 +1,19 @@
-//! The folders of an overlay, and the cases in which one would misbehave.
+//! Mounting an overlay, and the cases in which one would misbehave.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs;
+use std::ffi::CString;
+use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, CWD, FileType, Mode};
+use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags};
+use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::process::{getegid, geteuid};
 
-use crate::error::{Context, Result};
 use crate::files::{self, path, tree};
 use crate::plan::Layer;
-use crate::sandbox::channel::Overlay;
 
 /// Why `source`, with the mount points `inner`, cannot be the lower layer of an overlay.
 pub fn obstacle(
@@ -58,21 +59,38 @@ fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
     None
 }
 
-/// Makes the upper and work folders, and a middle layer whose whiteouts hide what `layer` hides.
-pub fn prepare(source: &Path, layer: &Layer, folder: &Path, upper: &Path) -> Result<Overlay> {
-    let (middle, work) = (folder.join("middle"), folder.join("work"));
-    let make = || -> io::Result<()> {
-        [&middle, &work, upper].iter().try_for_each(fs::create_dir)?;
-        tree::copy_attributes(&fs::metadata(source)?, upper)?;
-        white_out(source, layer, &middle)
-    };
-    make().cannot_at("prepare an overlay of", source)?;
-    Ok(Overlay {
-        lower: vec![middle.into(), source.into()],
-        upper: upper.into(),
-        work: work.into(),
-        or_read_only: None,
-    })
+/// Shows `source` at `target`, copy-on-write, keeping the other layers in the empty `folder`.
+/// A middle layer of whiteouts hides what `layer` hides.
+pub fn mount(
+    source: &Path,
+    layer: &Layer,
+    folder: &Path,
+    target: &Path,
+    privileged: bool,
+) -> io::Result<()> {
+    let [middle, upper, work] = ["middle", super::WRITTEN, "work"].map(|name| folder.join(name));
+    [&middle, &upper, &work].iter().try_for_each(fs::create_dir)?;
+    tree::copy_attributes(&fs::metadata(source)?, &upper)?;
+    white_out(source, layer, &middle)?;
+
+    // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
+    let open = [File::open(middle)?, File::open(source)?, File::open(upper)?, File::open(work)?];
+    let [middle, lower, upper, work] =
+        open.each_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
+    // Only real root may have lower folders renamed and hard links kept together.
+    let trusted = super::has_trusted_attributes(privileged);
+    let features = if trusted { "redirect_dir=on,index=on,metacopy=off" } else { "userxattr" };
+    // Unmounting an overlay syncs the whole upper file system; `volatile` skips that.
+    let options =
+        format!("lowerdir={middle}:{lower},upperdir={upper},workdir={work},volatile,{features}");
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    rustix::mount::mount("overlay", target, "overlay", flags, CString::new(options)?.as_c_str())?;
+    // With a work folder that it cannot use, the kernel mounts read-only and reports success.
+    if rustix::fs::statvfs(target)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+        rustix::mount::unmount(target, UnmountFlags::DETACH)?;
+        return Err(io::Error::other("it could only be mounted read-only"));
+    }
+    Ok(())
 }
 
 fn white_out(source: &Path, layer: &Layer, middle: &Path) -> io::Result<()> {

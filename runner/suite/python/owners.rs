@@ -40,7 +40,13 @@ fn by_pip(file: &Path, site: &Path) -> Option<Ownership> {
             let mut fields = line.rsplitn(3, ',').skip(1);
             let (recorded, name) =
                 fields.next().zip(fields.next()).unwrap_or(("", line.trim_start_matches("../")));
-            if name.trim_matches('"') == relative {
+            // Poetry lists its editable installs by absolute path.
+            let name = name.trim_matches('"');
+            if name == relative
+                || name.starts_with('/')
+                    && name.ends_with(&relative)
+                    && path::locate(Path::new(name)) == file
+            {
                 if !recorded.starts_with("sha256=") || recorded == hash {
                     return Some(Ownership::Owned);
                 }

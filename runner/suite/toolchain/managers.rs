@@ -121,9 +121,8 @@ impl Search<'_> {
             }
             self.found.variables.insert(name.into(), value.into());
         }
-        // Otherwise uv asks the index whether its cache is fresh, and fails.
-        if !self.around.network && self.which(OsStr::new("uv")).is_some() {
-            self.found.variables.insert("UV_OFFLINE".into(), "1".into());
+        if !self.around.network {
+            self.offline();
         }
         // The folders above the checkout are hidden, and their choice of Python must not be lost.
         if let Some((file, versions)) =
@@ -135,6 +134,23 @@ impl Search<'_> {
                 .entry("PYENV_VERSION".into())
                 .or_insert_with(|| versions.join(":").into());
         }
+    }
+
+    /// Keeps package managers from asking a registry for news, which would fail.
+    fn offline(&mut self) {
+        let starts = |name: &str| {
+            self.around
+                .command
+                .iter()
+                .any(|word| path::text(word).split([' ', '/']).any(|part| part == name))
+        };
+        let has_lock = path::upward(self.around.cwd, self.around.checkout)
+            .any(|folder| folder.join("uv.lock").exists());
+        let (uv, npm) = (has_lock || starts("uv"), starts("npm") || starts("npx"));
+        self.found.variables.extend(uv.then(|| ("UV_OFFLINE".into(), "1".into())));
+        self.found
+            .variables
+            .extend(npm.then(|| ("npm_config_update_notifier".into(), "false".into())));
     }
 
     fn python_version_file(&self) -> Option<(PathBuf, Vec<String>)> {
