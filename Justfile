@@ -12,6 +12,10 @@ verify-gpu *args:
 verify-stub-gpu *args:
     scripts/verify --profile stub-gpu "$@"
 
+# Run the reference suite twice, the second time on what the first run left
+idempotence *args:
+    scripts/verify --twice "$@"
+
 # Run the unit and end-to-end tests
 test *args:
     scripts/test "$@"

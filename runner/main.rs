@@ -29,6 +29,7 @@ mod error;
 mod files;
 mod pattern;
 mod plan;
+mod progress;
 mod record;
 mod state;
 

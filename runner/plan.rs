@@ -56,6 +56,8 @@ pub enum MountKind {
 pub struct Layer {
     /// Absolute paths that are absent in the sandbox.
     pub hidden: BTreeSet<PathBuf>,
+    /// A tree that mirrors the host's root, and whose entries replace the host's.
+    pub supplied: Option<PathBuf>,
     /// The path in the checkout under which changes are reported. Without one they are dropped.
     pub reported_as: Option<PathBuf>,
 }

@@ -26,6 +26,7 @@ macro_rules! spelled {
 }
 
 spelled!(Mode { Run, Verify });
+spelled!(Series { Once, Twice, Repeat });
 spelled!(
     #[expect(clippy::enum_variant_names, reason = "the spellings are a contract")]
     Code {
@@ -42,6 +43,8 @@ spelled!(
         CollectionError,
         GoldenMismatch,
         GoldenDamaged,
+        NotIdempotent,
+        Flaky,
         Gpu,
         Timeout,
         Interrupted,
@@ -102,10 +105,23 @@ pub struct Record {
     pub variables: Vec<String>,
     /// What sealrun itself added to the suite.
     pub injected: Vec<String>,
+    /// How the runs after the first were made.
+    pub series: Series,
     pub runs: Vec<Run>,
+    /// Under `--repeat`, how often each test passed.
+    pub pass_rates: Vec<PassRate>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Debug, Serialize)]
+pub struct PassRate {
+    pub id: String,
+    pub passes: usize,
+    pub runs: usize,
+    /// The 95% Clopper-Pearson interval for the chance of passing.
+    pub interval: (f64, f64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Problem {
     pub code: Code,
     pub message: String,
@@ -181,6 +197,10 @@ pub struct Golden {
     pub path: String,
     /// The version that the manifest names.
     pub digest: String,
+    /// Whether the store stood in for a work tree that lacked it.
+    pub supplied: bool,
+    /// The version that the run left, if it rewrote the artifact.
+    pub rewritten: Option<String>,
 }
 
 #[derive(Debug, Serialize)]

@@ -33,7 +33,7 @@ pub fn xdg(name: &str, default: &str) -> Option<PathBuf> {
 }
 
 impl Locations {
-    pub fn outside(checkout: &Path) -> Result<Self> {
+    pub fn find() -> Result<Self> {
         let base = |name, default| {
             variable("SEALRUN_HOME")
                 .or_else(|| Some(xdg(name, default)?.join("sealrun")))
@@ -43,11 +43,15 @@ impl Locations {
                 })
         };
         let data = base("XDG_DATA_HOME", ".local/share")?;
-        let locations = Self {
+        Ok(Self {
             store: resolve(&variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store"))).real,
             replaced: resolve(&data.join("replaced")).real,
             runs: resolve(&base("XDG_STATE_HOME", ".local/state")?.join("runs")).real,
-        };
+        })
+    }
+
+    pub fn outside(checkout: &Path) -> Result<Self> {
+        let locations = Self::find()?;
         if let Some(inside) = locations.all().into_iter().find(|path| path.starts_with(checkout)) {
             return Err(Error::usage(format!(
                 "{} lies inside the checkout {}, where a clean-up would delete it",

@@ -1,6 +1,6 @@
 //! Recognises the changes that every run makes and nobody wants listed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 const FOLDERS: [&str; 8] = [
@@ -21,15 +21,21 @@ const PATHS: [&str; 5] = [
     ".git/index",
 ];
 
+const TAG: &str = "CACHEDIR.TAG";
+const VENV: &str = "pyvenv.cfg";
+
 pub struct Caches<'a> {
-    /// The trees to look for a `CACHEDIR.TAG` in: the checkout, and what the run wrote.
-    trees: [&'a Path; 2],
+    root: &'a Path,
+    /// The marker files that the run itself wrote.
+    written: HashSet<&'a Path>,
     known: HashMap<PathBuf, bool>,
 }
 
 impl<'a> Caches<'a> {
-    pub fn new(trees: [&'a Path; 2]) -> Self {
-        Self { trees, known: HashMap::new() }
+    /// `changed` are a run's changes, relative to the checkout at `root`.
+    pub fn new(root: &'a Path, changed: impl Iterator<Item = &'a Path>) -> Self {
+        let written = changed.filter(|path| path.ends_with(TAG) || path.ends_with(VENV)).collect();
+        Self { root, written, known: HashMap::new() }
     }
 
     /// Whether the last part of `path` is a well-known cache.
@@ -44,9 +50,11 @@ impl<'a> Caches<'a> {
     }
 
     fn is_tagged(&mut self, folder: &Path) -> bool {
-        let has = |name| self.trees.iter().any(|tree| tree.join(folder).join(name).exists());
+        let has = |name| {
+            self.written.contains(&*folder.join(name)) || self.root.join(folder).join(name).exists()
+        };
         // Virtual environments carry the tag too, but a test that installs a package is news.
-        let tagged = || !folder.as_os_str().is_empty() && has("CACHEDIR.TAG") && !has("pyvenv.cfg");
+        let tagged = || !folder.as_os_str().is_empty() && has(TAG) && !has(VENV);
         *self.known.entry(folder.to_owned()).or_insert_with(tagged)
     }
 }

@@ -10,7 +10,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::config;
 use crate::error::Result;
 use crate::pipeline::{self, Request};
-use crate::record::{Capture, Engine, Level, Mode, Workspace};
+use crate::record::{Capture, Engine, Level, Mode, Series, Workspace};
 use crate::suite::environment::Flag;
 
 #[derive(clap::Args)]
@@ -27,6 +27,12 @@ pub struct Arguments {
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     env: Vec<Flag>,
+    /// Run the suite again on what the first run left behind
+    #[arg(long, conflicts_with = "repeat")]
+    twice: bool,
+    /// Run it in K fresh sandboxes, and report how often each test passes
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: Option<u16>,
     /// The least isolation to accept; every sandbox has `full`
     #[arg(long, value_name = "LEVEL")]
     isolation: Option<Level>,
@@ -56,16 +62,23 @@ fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
 
 pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
     // There is one engine, and its level meets every minimum.
-    let Arguments {
+    let Arguments { isolation: _, engine: _, .. } = arguments;
+    let Arguments { profile, out, timeout, env, workspace, capture, command, .. } = arguments;
+    let (series, times) = match arguments.repeat {
+        Some(times) => (Series::Repeat, times.into()),
+        None if arguments.twice => (Series::Twice, 2),
+        None => (Series::Once, 1),
+    };
+    pipeline::run(&Request {
+        mode,
         profile,
+        command,
         out,
         timeout,
         env,
         workspace,
         capture,
-        command,
-        isolation: _,
-        engine: _,
-    } = arguments;
-    pipeline::run(&Request { mode, profile, command, out, timeout, env, workspace, capture })
+        series,
+        times,
+    })
 }

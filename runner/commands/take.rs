@@ -101,15 +101,16 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
         if path::locate(&source) != source || !files::present(&source) {
             continue;
         }
-        let mut caches = Caches::new([root, &kept]);
-        let wants_caches = caches.hold(&relative.join("*"));
         let leaves = tree::leaves(&source).cannot_at("list", &source)?;
-        let inside = leaves
-            .iter()
-            .filter_map(|leaf| leaf.strip_prefix(&kept).ok())
-            .filter(|leaf| !leaf.as_os_str().is_empty());
-        let chosen: Choice = inside
-            .filter(|leaf| !is_gits(leaf) && (wants_caches || !caches.hold(leaf)))
+        let inside = || leaves.iter().filter_map(|leaf| leaf.strip_prefix(&kept).ok());
+        let mut caches = Caches::new(root, inside());
+        let wants_caches = caches.hold(&relative.join("*"));
+        let chosen: Choice = inside()
+            .filter(|leaf| {
+                !leaf.as_os_str().is_empty()
+                    && !is_gits(leaf)
+                    && (wants_caches || !caches.hold(leaf))
+            })
             .map(|leaf| (leaf.to_owned(), run))
             .collect();
         if !chosen.is_empty() {
@@ -171,7 +172,7 @@ fn check(context: &Context, choice: &Choice, force: bool) -> Result<()> {
         count(objections.len(), "file"),
         objections.join("\n  ")
     ))
-    .cure("add `--force` to take it anyway; what it replaces is set aside first"))
+    .cure("`sealrun golden promote` adopts a retrained artifact; `--force` takes anything, and sets aside what it replaces"))
 }
 
 fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {
@@ -186,7 +187,7 @@ fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(from)?;
     fs::create_dir_all(if metadata.is_dir() { to } else { path::parent(to) })?;
-    let staging = tempfile::Builder::new().prefix(".sealrun-").tempdir_in(path::parent(to))?;
+    let staging = tempfile::Builder::new().prefix(files::TEMPORARY).tempdir_in(path::parent(to))?;
     let staged = staging.path().join("copy");
     if !metadata.is_dir() && tree::copy_entry(from, &metadata, &staged)? {
         if metadata.is_file() {

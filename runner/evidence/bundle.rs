@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::digest;
@@ -25,7 +26,7 @@ pub fn seal(evidence: &Path, record: &Record) -> Result<()> {
         File::options().append(true).create(true).open(evidence.join(LOG))?;
         let json = [serde_json::to_vec_pretty(record)?, b"\n".to_vec()].concat();
         let mut sums = checksum_line(&digest::sha256_bytes(&json), Path::new(RECORD));
-        keep_plain_files(&evidence.join(SUITE_FILES))?;
+        tree::children(evidence)?.iter().try_for_each(|child| keep_plain_files(child))?;
         for file in tree::leaves(evidence)? {
             sums.extend(checksum_line(
                 &digest::sha256_file(&file)?,
@@ -42,7 +43,7 @@ pub fn seal(evidence: &Path, record: &Record) -> Result<()> {
 fn keep_plain_files(path: &Path) -> io::Result<()> {
     let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
     if metadata.is_file() {
-        return files::set_mode(path, 0o644);
+        return if metadata.mode() & 0o400 == 0 { files::set_mode(path, 0o644) } else { Ok(()) };
     }
     if metadata.is_dir() {
         tree::unlock(path, &metadata)?;

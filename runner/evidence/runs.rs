@@ -150,6 +150,11 @@ impl RunFolder {
         self.path.join("evidence")
     }
 
+    /// Where run `number` of a series, counted from 1, keeps its log and report.
+    pub fn evidence_of(&self, number: usize) -> PathBuf {
+        if number == 1 { self.evidence() } else { self.evidence().join(format!("run-{number}")) }
+    }
+
     pub fn files(&self) -> PathBuf {
         self.path.join("files")
     }

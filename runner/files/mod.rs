@@ -13,6 +13,9 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use tempfile::NamedTempFile;
 
+/// How the name of each of our temporary files and folders starts.
+pub const TEMPORARY: &str = ".sealrun-";
+
 /// What `stat` says of a file. Nobody can set a ctime, so an equal stamp means an untouched file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
@@ -64,7 +67,7 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
 pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
     let mode = fs::Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(".sealrun-").permissions(mode).tempfile_in(folder)
+    tempfile::Builder::new().prefix(TEMPORARY).permissions(mode).tempfile_in(folder)
 }
 
 /// Replaces `path` in one step, so that a reader sees the old content or the new.

@@ -14,12 +14,22 @@ pub struct Resolved {
 
 /// Like `realpath -m`: the end of the path need not exist.
 pub fn resolve(path: &Path) -> Resolved {
+    resolve_under(Path::new("/"), &std::path::absolute(path).unwrap_or_else(|_| path.to_owned()))
+}
+
+/// Resolves the absolute `path` as a process whose root is `root` would, and in its terms.
+pub fn resolve_under(root: &Path, path: &Path) -> Resolved {
     let mut resolved = Resolved { real: PathBuf::from("/"), links: Vec::new() };
-    follow(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), &mut resolved);
+    follow(root, path, &mut resolved);
     resolved
 }
 
-fn follow(path: &Path, state: &mut Resolved) {
+/// The absolute `path`, in a tree whose root is at `root`.
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    join(root, path.strip_prefix("/").unwrap_or(path))
+}
+
+fn follow(root: &Path, path: &Path, state: &mut Resolved) {
     const KERNEL_LINK_LIMIT: usize = 40;
     for component in path.components() {
         match component {
@@ -27,10 +37,10 @@ fn follow(path: &Path, state: &mut Resolved) {
             Component::ParentDir => drop(state.real.pop()),
             Component::Normal(name) => {
                 let next = state.real.join(name);
-                match fs::read_link(&next) {
+                match fs::read_link(under(root, &next)) {
                     Ok(text) if state.links.len() < KERNEL_LINK_LIMIT => {
                         state.links.push((next, text.clone()));
-                        follow(&text, state);
+                        follow(root, &text, state);
                     }
                     _ => state.real = next,
                 }

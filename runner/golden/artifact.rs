@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::listing::{self, Difference};
+use super::listing::{self, Difference, Listing};
 use super::manifest::Manifest;
 use super::scan::Scan;
+use super::store::{Reason, Store};
 use crate::error::Result;
 use crate::pattern::PathPatterns;
 use crate::record::ChangeKind;
@@ -47,7 +48,7 @@ impl Artifact {
                 || self.mutable.matches_below(Path::new(&self.manifest.path), entry)
         };
         // A model that ships code gets compiled when it is imported.
-        let is_bytecode = entry.iter().any(|part| part == "__pycache__");
+        let is_bytecode = listing::is_bytecode(entry);
         // `cache/*` also lets the folder `cache` come and go.
         let is_whole = entry.as_os_str().is_empty() || entry == Path::new(listing::ROOT);
         let holds_only_mutable =
@@ -60,5 +61,31 @@ impl Artifact {
         let mut differences = self.manifest.entries.differences(&scan.listing);
         differences.retain(|difference| !self.allows(Path::new(&difference.name), difference.kind));
         Ok(Condition { scan, differences })
+    }
+
+    /// Makes sure that the store keeps the manifest's version, saving it from the work tree where
+    /// that has it. Returns whether anything had to be saved.
+    pub fn secure(&self, condition: &Condition, store: &Store) -> Result<bool> {
+        let (wanted, found) = (&self.manifest.entries, &condition.scan.listing);
+        let can_save = |name: &&str| found.0.get(*name) == wanted.0.get(*name);
+        let saves = condition.differences.is_empty() && store.lacks(wanted).iter().any(can_save);
+        if saves {
+            store.save(&self.name, &condition.scan, Reason::Added)?;
+        }
+        if store.lacks(wanted).is_empty() {
+            // A store that is only lent for reading still supplies what it has.
+            let _ = store.protect(&self.name, wanted, Reason::Added);
+        }
+        Ok(saves)
+    }
+
+    /// Whether `after` holds new content that is worth keeping, as opposed to being what the suite
+    /// `started` with, less what it deleted or emptied.
+    pub fn is_rewritten(&self, started: &Listing, after: &Listing) -> bool {
+        after.files().any(|(name, size, _)| {
+            size > 0
+                && started.0.get(name) != after.0.get(name)
+                && !self.allows(Path::new(name), ChangeKind::Modified)
+        })
     }
 }

@@ -49,6 +49,10 @@ pub fn is_within(name: &str, folder: &str) -> bool {
     folder == ROOT || Path::new(name).starts_with(folder)
 }
 
+pub fn is_bytecode(entry: &Path) -> bool {
+    entry.iter().any(|part| part == "__pycache__")
+}
+
 /// Whether `path` is relative, tidy and leads only downwards.
 pub fn is_plain(path: &str) -> bool {
     !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))

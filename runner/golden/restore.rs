@@ -14,9 +14,9 @@ use super::artifact::Artifact;
 use super::listing::{Entry, Listing, is_within};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::files::{self, path, tree};
-use crate::record::{ChangeKind, count};
+use crate::record::ChangeKind;
 
 #[derive(Default)]
 pub struct Restored {
@@ -28,12 +28,14 @@ pub struct Restored {
 
 /// Makes the artifact hold `wanted`. Mutable files are left as they are, unless they are missing.
 pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<Restored> {
-    let attributes = store
-        .version(&artifact.name, &wanted.digest())
-        .ok()
-        .flatten()
-        .map(|version| version.attributes);
-    let attributes = attributes.unwrap_or_default();
+    let beside = path::parent(&artifact.location);
+    fs::create_dir_all(beside).cannot_at("create", beside)?;
+    // Two restores take turns, where the file system has locks.
+    let _turn = File::open(beside).inspect(|folder| drop(folder.lock()));
+    let _hold = store.hold();
+    let staging =
+        Staging::clear(beside.join(format!("{}restoring-{}", files::TEMPORARY, artifact.name)))?;
+    let attributes = store.attributes(&artifact.name, wanted);
     reset_modes(artifact, wanted, &attributes);
     let scan = Scan::of(&artifact.location)?;
     let work = Work::plan(artifact, wanted, &scan);
@@ -41,13 +43,11 @@ pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<R
         return Ok(Restored::default());
     }
 
-    let beside = path::parent(&artifact.location);
-    let staging = fs::create_dir_all(beside)
-        .and_then(|()| tempfile::Builder::new().prefix(".sealrun-").tempdir_in(beside))
-        .cannot_at("write in", beside)?;
-    let staged = stage(artifact, wanted, &work.write, store, staging.path())?;
-    let loses = |name: &str| scan.listing.0.get(name).is_some_and(|entry| *entry != Entry::Folder);
-    let at_risk = work.write.iter().chain(&work.remove).any(|name| loses(name));
+    let staged = stage(artifact, wanted, &work.write, store, &staging.0)?;
+    let holds_content =
+        |name: &&str| scan.listing.0.get(*name).is_some_and(|it| *it != Entry::Folder);
+    let at_risk = work.write.iter().any(|name| scan.listing.0.contains_key(*name))
+        || work.remove.iter().any(holds_content);
     let rescued =
         at_risk.then(|| store.save(&artifact.name, &scan, Reason::Rescued)).transpose()?;
     apply(artifact, wanted, &work, &staged, &attributes)
@@ -60,6 +60,22 @@ pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<R
         removed: files(&work.remove, &scan.listing),
         rescued,
     })
+}
+
+/// A folder for the files on their way back. A restore that was killed leaves one behind.
+struct Staging(PathBuf);
+
+impl Staging {
+    fn clear(folder: PathBuf) -> Result<Self> {
+        tree::remove(&folder).cannot_at("remove", &folder)?;
+        Ok(Self(folder))
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let _ = tree::remove(&self.0);
+    }
 }
 
 /// A `chmod` is damage too, and one that would keep the rest from being read.
@@ -128,6 +144,8 @@ fn stage<'a>(
     store: &Store,
     folder: &Path,
 ) -> Result<BTreeMap<&'a str, PathBuf>> {
+    let hide_from_git = || fs::write(folder.join(".gitignore"), "*\n");
+    fs::create_dir(folder).and_then(|()| hide_from_git()).cannot_at("create", folder)?;
     let mut staged = BTreeMap::new();
     let mut bad = Vec::new();
     for (number, (name, _, sha256)) in
@@ -135,8 +153,7 @@ fn stage<'a>(
     {
         let copy = folder.join(number.to_string());
         let fetch = || -> io::Result<bool> {
-            let mut file = File::create_new(&copy)?;
-            Ok(store.fetch(sha256, &mut file)? && file.sync_all().map(|()| true)?)
+            Ok(store.fetch(sha256, &copy)? && File::open(&copy)?.sync_all().map(|()| true)?)
         };
         if fetch().cannot_at("restore", &artifact.place(name))? {
             staged.insert(name, copy);
@@ -144,17 +161,7 @@ fn stage<'a>(
             bad.push(name);
         }
     }
-    if bad.is_empty() {
-        return Ok(staged);
-    }
-    Err(Error::refused(format!(
-        "nothing of `{}` was restored: {} missing or corrupt in the store {}\n  {}",
-        artifact.name,
-        count(bad.len(), "file"),
-        store.root.display(),
-        bad.join("\n  ")
-    ))
-    .cure("point SEALRUN_STORE at a store that has it, or run `sealrun golden add` where the artifact is whole"))
+    if bad.is_empty() { Ok(staged) } else { Err(store.lacking(&artifact.name, &bad)) }
 }
 
 fn apply(
@@ -200,11 +207,7 @@ fn apply(
     for (name, saved) in attributes.iter().rev() {
         let place = artifact.place(name);
         if work.write.contains(name.as_str()) || touched.contains(&place) {
-            // A Drive keeps neither, and the content is what matters.
-            let _ = tree::set_mtime(&place, saved.mtime.0, saved.mtime.1);
-            if !place.is_symlink() {
-                let _ = files::set_mode(&place, saved.mode);
-            }
+            saved.apply(&place);
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Reads an artifact from the work tree.
+//! Reads an artifact from the work tree, or from a sandbox.
 //!
 //! A link that leaves the artifact is followed: saving the link would save nothing.
 
@@ -11,15 +11,25 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::listing::{self, Entry, Listing, ROOT};
-use crate::digest;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, path, tree};
+use crate::{digest, progress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: u32,
     /// Seconds and nanoseconds.
     pub mtime: (i64, i64),
+}
+
+impl Attributes {
+    /// A Drive keeps neither, and the content is what matters, so this cannot fail.
+    pub fn apply(&self, path: &Path) {
+        let _ = tree::set_mtime(path, self.mtime.0, self.mtime.1);
+        if !path.is_symlink() {
+            let _ = files::set_mode(path, self.mode);
+        }
+    }
 }
 
 /// A link that was followed.
@@ -29,8 +39,13 @@ pub struct Link {
     pub at: PathBuf,
 }
 
+/// Files whose hash is known for as long as `stat` says the same, by entry.
+pub type Known = BTreeMap<String, (Metadata, Entry)>;
+
 #[derive(Default)]
 pub struct Scan {
+    /// The root that every path here is in terms of.
+    root: PathBuf,
     /// Empty when nothing is there.
     pub listing: Listing,
     pub attributes: BTreeMap<String, Attributes>,
@@ -43,53 +58,81 @@ pub struct Scan {
 
 impl Scan {
     pub fn of(location: &Path) -> Result<Self> {
-        let mut scan = Self::default();
-        if files::present(location) {
-            scan.visit(location, ROOT.into(), &[location])?;
+        Self::under(Path::new("/"), location, &Known::new())
+    }
+
+    /// Reads `location` as a process whose root is `root` finds it.
+    pub fn under(root: &Path, location: &Path, known: &Known) -> Result<Self> {
+        let mut scan = Self { root: root.to_owned(), ..Self::default() };
+        let folder = path::resolve_under(root, path::parent(location)).real;
+        let location = folder.join(location.file_name().unwrap_or_default());
+        if files::present(&path::under(root, &location)) {
+            scan.visit(&location, ROOT.into(), &[&location], known)?;
         }
         Ok(scan)
     }
 
+    /// The path by which this process can open `entry`.
+    pub fn readable(&self, entry: &str) -> PathBuf {
+        path::under(&self.root, &self.sources[entry].0)
+    }
+
+    /// Leaves out compiled Python. In a manifest it could stand in for the code beside it.
+    pub fn without_bytecode(mut self) -> Self {
+        self.listing.0.retain(|name, _| !listing::is_bytecode(Path::new(name)));
+        self.attributes.retain(|name, _| self.listing.0.contains_key(name));
+        self
+    }
+
     /// `trees` are the artifact and each folder that a link led to on the way to `real`.
-    fn visit(&mut self, real: &Path, name: String, trees: &[&Path]) -> Result<()> {
-        let metadata = fs::symlink_metadata(real).cannot_at("read", real)?;
+    fn visit(&mut self, real: &Path, name: String, trees: &[&Path], known: &Known) -> Result<()> {
+        let here = path::under(&self.root, real);
+        let metadata = fs::symlink_metadata(&here).cannot_at("read", real)?;
         let entry = if metadata.is_symlink() {
-            let text = fs::read_link(real).cannot_at("read", real)?;
-            let target = path::resolve(real).real;
+            let text = fs::read_link(&here).cannot_at("read", real)?;
+            let target = path::resolve_under(&self.root, real).real;
             let is_inner = listing::link_stays_inside(&name, &text)
                 && trees.last().is_some_and(|tree| target.starts_with(tree));
             if !is_inner {
-                return self.follow(Link { entry: name, at: real.to_owned() }, &target, trees);
+                return self.follow(
+                    Link { entry: name, at: real.to_owned() },
+                    &target,
+                    trees,
+                    known,
+                );
             }
             Entry::Symlink { target: utf8(text.as_os_str(), real)?.to_owned() }
         } else if metadata.is_dir() {
-            for child in tree::children(real).cannot_at("list", real)? {
+            for child in tree::children(&here).cannot_at("list", real)? {
+                let child = real.join(child.file_name().unwrap_or_default());
                 let child_name =
                     listing::child(&name, utf8(child.file_name().unwrap_or_default(), &child)?);
-                self.visit(&child, child_name, trees)?;
+                self.visit(&child, child_name, trees, known)?;
             }
             Entry::Folder
-        } else if metadata.is_file() {
-            let (sha256, size) = File::open(real)
-                .and_then(|file| digest::sha256_copy(file, io::sink()))
-                .cannot_at("read", real)?;
-            Entry::File { size, sha256 }
-        } else {
+        } else if !metadata.is_file() {
             // A socket or FIFO holds nothing that could be lost.
             return Ok(());
+        } else if let Some((_, entry)) =
+            known.get(&name).filter(|(before, _)| is_untouched(before, &metadata))
+        {
+            entry.clone()
+        } else {
+            let hash =
+                |file| digest::sha256_copy(progress::reading(file, "reading", real), io::sink());
+            let (sha256, size) = File::open(&here).and_then(hash).cannot_at("read", real)?;
+            Entry::File { size, sha256 }
         };
-        let attributes = Attributes {
-            mode: metadata.mode() & 0o777,
-            mtime: (metadata.mtime(), metadata.mtime_nsec()),
-        };
-        self.attributes.insert(name.clone(), attributes);
+        let mtime = (metadata.mtime(), metadata.mtime_nsec());
+        self.attributes.insert(name.clone(), Attributes { mode: metadata.mode() & 0o777, mtime });
         self.sources.insert(name.clone(), (real.to_owned(), metadata));
         self.listing.0.insert(name, entry);
         Ok(())
     }
 
-    fn follow(&mut self, link: Link, target: &Path, trees: &[&Path]) -> Result<()> {
-        if !link.at.exists() {
+    fn follow(&mut self, link: Link, target: &Path, trees: &[&Path], known: &Known) -> Result<()> {
+        // A target that is still a link is part of a loop.
+        if !fs::symlink_metadata(path::under(&self.root, target)).is_ok_and(|it| !it.is_symlink()) {
             self.broken.push(link);
             return Ok(());
         }
@@ -102,8 +145,15 @@ impl Scan {
         }
         let name = link.entry.clone();
         self.links.push(link);
-        self.visit(target, name, &[trees, &[target]].concat())
+        self.visit(target, name, &[trees, &[target]].concat(), known)
     }
+}
+
+/// Inodes are not compared, since an overlay may number them anew.
+fn is_untouched(before: &Metadata, now: &Metadata) -> bool {
+    let stamp =
+        |it: &Metadata| (it.mode(), it.len(), it.modified().ok(), it.ctime(), it.ctime_nsec());
+    stamp(before) == stamp(now)
 }
 
 fn utf8<'a>(name: &'a std::ffi::OsStr, of: &Path) -> Result<&'a str> {

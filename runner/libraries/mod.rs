@@ -46,15 +46,19 @@ pub struct Observer {
     pub capture: Capture,
     source: Box<dyn Source>,
     ledger: Arc<Ledger>,
+    /// The caller's limit on open files, which the next sandbox must inherit.
+    limit: Rlimit,
 }
 
 impl Observer {
     /// Uses the source asked for, or else the first that the host allows.
     pub fn attach(target: &Target, asked: Option<Capture>) -> Result<Self> {
         // Files wait open for their turn to be hashed. The sandbox has its own limit by now.
-        let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ =
-            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+        let limit = rustix::process::getrlimit(Resource::Nofile);
+        let _ = rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: limit.maximum, ..limit },
+        );
         let root = target.root.try_clone_to_owned().cannot("copy a descriptor")?;
         let ledger = Arc::new(Ledger::new(root, target.layers.clone()));
         let open = |capture| -> Result<Self> {
@@ -64,7 +68,7 @@ impl Observer {
                 Capture::Seccomp => Box::new(seccomp::Seccomp::open(target, Arc::clone(&ledger))?),
                 Capture::Sample => Box::new(sample::Sampler::new(Arc::clone(&ledger))),
             };
-            Ok(Self { capture, source, ledger })
+            Ok(Self { capture, source, ledger, limit })
         };
         match asked {
             Some(capture) => open(capture).map_err(|error| {
@@ -85,6 +89,8 @@ impl Observer {
     /// Call this after the suite has ended, and before its sandbox goes.
     pub fn finish(self) -> (Vec<Library>, Disturbance) {
         let disturbance = self.source.finish();
-        (self.ledger.close(), disturbance)
+        let libraries = self.ledger.close();
+        let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);
+        (libraries, disturbance)
     }
 }

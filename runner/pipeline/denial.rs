@@ -27,11 +27,12 @@ pub struct Tree {
 impl Tree {
     pub fn gather(
         job: &Job,
+        audit: Option<Audit>,
         artifacts: &Artifacts,
         suite: &mut Suite,
         record: &mut Record,
     ) -> Result<Self> {
-        let Some(mut audit) = audit(job, record) else {
+        let Some(mut audit) = audit else {
             return Ok(Self::default());
         };
         if let Some(out) = job.out {
@@ -148,7 +149,7 @@ fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> 
 }
 
 /// None where there is nothing to audit against. Only `verify` minds.
-fn audit(job: &Job, record: &mut Record) -> Option<Audit> {
+pub fn audit(job: &Job, record: &mut Record) -> Option<Audit> {
     let thoroughness =
         if job.is_verify() { Thoroughness::Content } else { Thoroughness::TrustIndex };
     match job

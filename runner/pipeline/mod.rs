@@ -4,7 +4,10 @@ mod artifacts;
 mod context;
 mod denial;
 mod execute;
+mod explain;
 mod planning;
+mod reports;
+mod series;
 mod startup;
 
 use std::ffi::OsString;
@@ -17,8 +20,8 @@ use crate::config::{self, Settings};
 use crate::error::{Error, Result};
 use crate::evidence::{self, OutFolder, RunFolder, Runs};
 use crate::files::{path, tree};
-use crate::plan::Environment;
-use crate::record::{self, Capture, Code, Mode, Problem, Record, Workspace};
+use crate::plan::{Environment, Plan};
+use crate::record::{self, Capture, Code, Mode, Problem, Record, Series, Workspace};
 use crate::suite::environment::Flag;
 use crate::{gpu, report, verdict};
 
@@ -34,6 +37,9 @@ pub struct Request {
     pub env: Vec<Flag>,
     pub workspace: Option<Workspace>,
     pub capture: Option<Capture>,
+    pub series: Series,
+    /// How many runs the series has.
+    pub times: usize,
 }
 
 /// What every stage of one run may read.
@@ -90,6 +96,8 @@ pub fn run(request: &Request) -> Result<u8> {
 
     let mut record = blank_record(&job);
     let stopped = carry_out(&job, &mut record).err();
+    let mut seen = std::collections::BTreeSet::new();
+    record.notices.retain(|notice| seen.insert(notice.clone()));
     if let Some(error) = stopped
         .as_ref()
         .filter(|error| record.problems.iter().all(|it| it.message != error.message))
@@ -106,10 +114,19 @@ pub fn run(request: &Request) -> Result<u8> {
     Ok(verdict::exit_status(&record))
 }
 
+/// What is settled before the first sandbox starts.
+struct Facts {
+    suite: planning::Suite,
+    tree: Tree,
+    artifacts: Artifacts,
+    plan: Plan,
+}
+
 fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
-    let artifacts = Artifacts::gather(job, record)?;
+    let audit = denial::audit(job, record);
+    let mut artifacts = Artifacts::gather(job, audit.as_ref(), record)?;
     let mut suite = planning::Suite::gather(job, record)?;
-    let mut tree = Tree::gather(job, &artifacts, &mut suite, record)?;
+    let mut tree = Tree::gather(job, audit, &artifacts, &mut suite, record)?;
     artifacts.watch(&mut tree.watch);
     let python_notices =
         if job.is_verify() { startup::audit(job, &mut suite, record) } else { Vec::new() };
@@ -118,33 +135,18 @@ fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     }
     let mut gpu = gpu::discover(&job.settings.gpu, &job.folder.scratch())
         .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
+    artifacts.prepare(job, record)?;
     let plan = planning::plan(job, &suite, &tree, &artifacts, &gpu);
     record.gpu = std::mem::take(&mut gpu.facts);
-    artifacts.snapshot(record)?;
+    let facts = Facts { suite, tree, artifacts, plan };
 
-    let executed = execute::execute(job, &plan, record)?;
-    if startup::may_have_run_python(&executed.run) {
+    series::run(job, &facts, record)?;
+    if record.runs.iter().any(startup::may_have_run_python) {
         record.notices.extend(python_notices);
     }
-    let expectations = verdict::Expectations {
-        mode: job.request.mode,
-        skips: &job.settings.skips,
-        gpu: record.gpu.mode,
-    };
-    record.problems.extend(verdict::judge(&expectations, &executed.run));
-    if record
-        .problems
-        .iter()
-        .any(|problem| !matches!(problem.code, Code::Interrupted | Code::CaptureDisturbed))
-    {
-        record.hints = execute::hints(job, &plan, &suite, &tree, &executed, record);
-    }
-    record.problems.extend(artifacts.damage(job, &executed.touched));
     if job.is_verify() {
-        record.problems.extend(tree.changed_meanwhile(job));
-        record.problems.extend(startup::audit_unforeseen(job, &suite, &plan, &executed.pythons));
+        record.problems.extend(facts.tree.changed_meanwhile(job));
     }
-    record.runs.push(executed.run);
     Ok(())
 }
 
@@ -193,7 +195,9 @@ fn blank_record(job: &Job) -> Record {
         golden: Vec::new(),
         variables: Vec::new(),
         injected: Vec::new(),
+        series: job.request.series,
         runs: Vec::new(),
+        pass_rates: Vec::new(),
     }
 }
 

@@ -193,6 +193,11 @@ pub fn journals(job: &Job) -> PathBuf {
     job.folder.scratch().join("pytest")
 }
 
+/// What the suite knows as `SEALRUN_OUT`.
+pub fn suite_files(job: &Job) -> PathBuf {
+    job.folder.scratch().join(evidence::SUITE_FILES)
+}
+
 pub fn plan(
     job: &Job,
     suite: &Suite,
@@ -201,6 +206,11 @@ pub fn plan(
     gpu: &Passthrough,
 ) -> Plan {
     let root = &job.context.checkout.root;
+    let layer = |reported_as| Layer {
+        hidden: tree.hidden.clone(),
+        supplied: artifacts.supplied(),
+        reported_as,
+    };
     let mut view = View::new(&suite.identity, job.settings.network);
     view.need(suite.needs.iter().cloned());
     if !job.is_verify() {
@@ -212,11 +222,8 @@ pub fn plan(
         );
     }
     view.add(gpu.mounts.iter().cloned());
-    view.add(pytest::mounts(&journals(job)));
-    view.add([Mount::new(
-        plan::OUT,
-        MountKind::Output(job.folder.evidence().join(evidence::SUITE_FILES)),
-    )]);
+    view.add(pytest::mounts(&journals(job), &artifacts.locations()));
+    view.add([Mount::new(plan::OUT, MountKind::Output(suite_files(job)))]);
     // Scripts in a venv hold the path by which it was made, links and all.
     if let Some(typed) = job
         .caller
@@ -229,7 +236,7 @@ pub fn plan(
         let target = view.follow(&link.at);
         let reported_as = job.context.checkout.relative(&place).map(PathBuf::from);
         if !target.starts_with(root) {
-            view.layer(&target, Layer { hidden: tree.hidden.clone(), reported_as });
+            view.layer(&target, layer(reported_as));
         }
     }
     view.conceal(suite.concealed.iter().cloned());
@@ -240,8 +247,7 @@ pub fn plan(
             .into_iter()
             .chain(job.out.map(|out| out.path.clone())),
     );
-    let mounts =
-        view.finish(root, Layer { hidden: tree.hidden.clone(), reported_as: Some(PathBuf::new()) });
+    let mounts = view.finish(root, layer(Some(PathBuf::new())));
 
     let mut env = suite.env.clone();
     gpu.add_variables(&mut env);

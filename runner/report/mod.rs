@@ -67,6 +67,10 @@ pub fn say(text: &str) {
     emit(&plain(text));
 }
 
+pub fn warn(text: &str) {
+    emit(&format!("{WARN}warning:{WARN:#} {}", plain(text)));
+}
+
 /// One line of a command's result, on stdout.
 pub fn list(text: &str) {
     let _ = writeln!(std::io::stdout(), "{}", plain(text));

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{BAD, GOOD, QUIET, WARN, emit, plain, shell_word};
 use crate::digest;
 use crate::record::{
-    Capture, ChangeKind, Code, GpuMode, Mode, Outcome, Problem, Record, Run, count,
+    Capture, ChangeKind, Code, GpuMode, Mode, Outcome, PassRate, Problem, Record, Run, count,
 };
 
 /// `take_from` turns a path in the checkout into what must be typed in the current folder.
@@ -21,10 +21,16 @@ pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> Str
         record.notices.iter().map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
     );
     for problem in &record.problems {
-        describe(problem, run, &mut lines);
+        describe(problem, record, &mut lines);
     }
+    let steady: Vec<_> = record.pass_rates.iter().filter(|rate| rate.passes == rate.runs).collect();
+    lines.extend(
+        steady
+            .first()
+            .map(|rate| format!("{} each {}", count(steady.len(), "test"), pass_rate(rate))),
+    );
     lines.extend(record.hints.iter().map(|hint| format!("{WARN}hint:{WARN:#} {}", plain(hint))));
-    lines.push(verdict(record, run));
+    lines.push(verdict(record));
     lines.push(format!("{QUIET}  {}{QUIET:#}", plain(&setting(record, run))));
     lines.push(format!("{QUIET}  evidence: {}{QUIET:#}", plain(&evidence.display().to_string())));
     emit(&lines.join("\n"));
@@ -87,67 +93,119 @@ fn changes(
     }
 }
 
-fn describe(problem: &Problem, run: Option<&Run>, lines: &mut Vec<String>) {
-    let label = if run.is_none() {
-        format!("refused ({})", problem.code)
-    } else {
-        problem.code.to_string()
-    };
+fn describe(problem: &Problem, record: &Record, lines: &mut Vec<String>) {
+    let refused = record.runs.is_empty();
+    let label =
+        if refused { format!("refused ({})", problem.code) } else { problem.code.to_string() };
     lines.push(format!("{BAD}{label}:{BAD:#} {}", plain(&problem.message)));
-    let most = if run.is_none() { 50 } else { 10 };
-    list(problem.paths.iter().cloned(), most, lines);
-    // The suite has printed its failures itself, but seldom the reasons for its skips.
-    let skipped = run
-        .iter()
-        .flat_map(|run| &run.tests)
-        .filter(|test| problem.code == Code::UnexpectedSkip && test.outcome.is_skip());
-    let reasons: HashMap<_, _> = skipped
-        .filter_map(|test| Some((&test.id, test.message.as_ref()?.lines().next()?)))
-        .collect();
-    let with_reason = |id: &String| {
-        reasons.get(id).map_or_else(|| id.clone(), |reason| format!("{id} ({reason})"))
+    let most = if refused { 50 } else { 10 };
+    let details = details(problem, record);
+    let by = if problem.code == Code::GoldenDamaged { "by " } else { "" };
+    let with_detail = |id: &String| {
+        format!("{by}{id}{}", details.get(id).map_or(String::new(), |it| format!(" ({it})")))
     };
-    list(problem.tests.iter().map(with_reason), most, lines);
+    list(problem.tests.iter().map(with_detail), most, lines);
+    list(problem.paths.iter().cloned(), most, lines);
     lines.extend(problem.cure.as_deref().map(plain));
 }
 
-fn verdict(record: &Record, run: Option<&Run>) -> String {
-    let Some(run) = run else {
+/// What to say beside each test of `problem`. The suite has printed its failures itself.
+fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a String, String> {
+    let tests = record.runs.iter().flat_map(|run| &run.tests);
+    match problem.code {
+        Code::UnexpectedSkip => {
+            let skipped = tests.filter(|test| test.outcome.is_skip());
+            skipped
+                .filter_map(|test| {
+                    Some((&test.id, test.message.as_ref()?.lines().next()?.to_owned()))
+                })
+                .collect()
+        }
+        Code::NotIdempotent => {
+            let by_run: Vec<HashMap<_, _>> = record
+                .runs
+                .iter()
+                .map(|run| run.tests.iter().map(|it| (&it.id, it.outcome)).collect())
+                .collect();
+            let word = |run: &HashMap<&String, Outcome>, id| {
+                run.get(id).map_or("not run".into(), Outcome::to_string)
+            };
+            tests
+                .map(|test| {
+                    (
+                        &test.id,
+                        by_run
+                            .iter()
+                            .map(|run| word(run, &test.id))
+                            .collect::<Vec<_>>()
+                            .join(", then "),
+                    )
+                })
+                .collect()
+        }
+        Code::Flaky => record.pass_rates.iter().map(|rate| (&rate.id, pass_rate(rate))).collect(),
+        _ => HashMap::new(),
+    }
+}
+
+fn pass_rate(PassRate { passes, runs, interval: (low, high), .. }: &PassRate) -> String {
+    format!("passed {passes}/{runs}, 95% interval {low:.3} to {high:.3}")
+}
+
+fn verdict(record: &Record) -> String {
+    if record.runs.is_empty() {
         return format!("sealrun: {BAD}refused{BAD:#}, nothing ran");
-    };
+    }
     let has = |code| record.problems.iter().any(|problem| problem.code == code);
     let (style, word) = match record.mode {
-        _ if run.timed_out => (BAD, "timed out"),
-        _ if run.interrupted_by.is_some() => (BAD, "interrupted"),
+        _ if has(Code::Timeout) => (BAD, "timed out"),
+        _ if has(Code::Interrupted) => (BAD, "interrupted"),
         _ if has(Code::TestsFailed) => (BAD, "failed"),
         Mode::Verify if record.complete => (GOOD, "complete"),
         Mode::Verify => (BAD, "incomplete"),
         Mode::Run if record.problems.is_empty() => (GOOD, "done"),
         Mode::Run => (WARN, "done, with problems"),
     };
-    let outcomes =
-        [Outcome::Passed, Outcome::Failed, Outcome::Error, Outcome::Skipped, Outcome::Xfailed];
-    let tally = outcomes.map(|outcome| {
-        (run.tests.iter().filter(|test| test.outcome == outcome).count(), outcome.to_string())
-    });
-    let tally = tally.into_iter().chain([(run.unfinished.len(), "not run".to_owned())]);
-    let mut parts: Vec<_> = tally
-        .filter(|(number, _)| *number > 0)
-        .map(
-            |(number, word)| {
-                if word == "error" { count(number, "error") } else { format!("{number} {word}") }
-            },
-        )
-        .collect();
-    if run.exit_code != 0 || parts.is_empty() {
-        parts.push(format!("exit status {}", run.exit_code));
-    }
+    let tallies: Vec<_> = record.runs.iter().map(tally).collect();
+    let outcome = match &tallies[..] {
+        [only] => only.clone(),
+        [first, rest @ ..] if rest.iter().all(|it| it == first) => {
+            format!("{first} in each of {} runs,", tallies.len())
+        }
+        [first, second] => format!("{first}; then {second},"),
+        _ => format!(
+            "{} of {} runs passed",
+            record.runs.iter().filter(|run| run.exit_code == 0).count(),
+            tallies.len()
+        ),
+    };
     let stub = if record.gpu.mode == GpuMode::Stub {
         format!(" {WARN}on a stub GPU{WARN:#}")
     } else {
         String::new()
     };
-    format!("sealrun: {style}{word}{style:#}{stub}: {} in {:.1} s", parts.join(", "), run.seconds)
+    let seconds: f64 = record.runs.iter().map(|run| run.seconds).sum();
+    format!("sealrun: {style}{word}{style:#}{stub}: {outcome} in {seconds:.1} s")
+}
+
+fn tally(run: &Run) -> String {
+    let mut parts = Vec::new();
+    for outcome in
+        [Outcome::Passed, Outcome::Failed, Outcome::Error, Outcome::Skipped, Outcome::Xfailed]
+    {
+        match run.tests.iter().filter(|test| test.outcome == outcome).count() {
+            0 => {}
+            number if outcome == Outcome::Error => parts.push(count(number, "error")),
+            number => parts.push(format!("{number} {outcome}")),
+        }
+    }
+    if !run.unfinished.is_empty() {
+        parts.push(format!("{} not run", run.unfinished.len()));
+    }
+    if run.exit_code != 0 || parts.is_empty() {
+        parts.push(format!("exit status {}", run.exit_code));
+    }
+    parts.join(", ")
 }
 
 /// What was tested, and on what.

@@ -35,7 +35,7 @@ impl std::ops::Deref for RawPath {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     /// Whether the caller can make namespaces without a user namespace.
     pub privileged: bool,
@@ -47,7 +47,7 @@ pub struct Setup {
 }
 
 /// What to put at a path of the new root. Sources are real paths on the host.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     Bind { source: RawPath, writable: bool, devices: bool },
     Overlay(Overlay),
@@ -58,11 +58,12 @@ pub enum Step {
     Terminals,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlay {
     /// An empty folder for the overlay's own layers.
     pub folder: RawPath,
     pub hidden: Vec<RawPath>,
+    pub supplied: Option<RawPath>,
     /// Whether the supervisor reads the upper layer afterwards.
     pub is_watched: bool,
 }

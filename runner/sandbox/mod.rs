@@ -28,14 +28,14 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use self::channel::{Channel, Order, Report, Setup};
-use self::steps::Prepared;
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::record::Workspace;
 
 pub use keeper::{ARGUMENT, main as keeper_main};
+pub use steps::Prepared;
 pub use supervise::Ending;
-pub use workspace::{Layers, Touched};
+pub use workspace::Touched;
 
 /// A sandbox that is set up. Dropping it ends everything inside.
 pub struct Sandbox {
@@ -61,6 +61,15 @@ enum Failure {
     Other(Error),
 }
 
+impl Failure {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Overlay(cause) => Error::host(cause).cure("use `--workspace copy`"),
+            Self::Other(error) => error,
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Other(error)
@@ -75,13 +84,12 @@ impl Sandbox {
         scratch: &Path,
         workspace: Option<Workspace>,
         notices: &mut Vec<String>,
-    ) -> Result<(Self, Layers)> {
+    ) -> Result<(Self, Prepared)> {
         let mut attempt = |workspace, folder: &str| -> std::result::Result<_, Failure> {
-            let Prepared { setup, layers } =
-                steps::prepare(plan, &scratch.join(folder), workspace)?;
-            let (sandbox, fallbacks) = Self::set_up(setup)?;
-            notices.extend(layers.notices().iter().cloned().chain(fallbacks));
-            Ok((sandbox, layers))
+            let prepared = steps::prepare(plan, &scratch.join(folder), workspace)?;
+            let (sandbox, fallbacks) = Self::set_up(prepared.setup.clone())?;
+            notices.extend(prepared.layers.notices().iter().cloned().chain(fallbacks));
+            Ok((sandbox, prepared))
         };
         let mut result = attempt(workspace, "sandbox");
         if let (Err(Failure::Overlay(cause)), None) = (&result, workspace) {
@@ -89,10 +97,14 @@ impl Sandbox {
             result = attempt(Some(Workspace::Copy), "sandbox-copy");
             notices.push(notice);
         }
-        result.map_err(|failure| match failure {
-            Failure::Overlay(cause) => Error::host(cause).cure("use `--workspace copy`"),
-            Failure::Other(error) => error,
-        })
+        result.map_err(Failure::into_error)
+    }
+
+    /// A new sandbox on the checkout, home and `/tmp` that the last one left.
+    pub fn resume(prepared: &Prepared) -> Result<Self> {
+        Self::set_up(prepared.setup.clone())
+            .map(|(sandbox, _)| sandbox)
+            .map_err(Failure::into_error)
     }
 
     fn set_up(setup: Setup) -> std::result::Result<(Self, Vec<String>), Failure> {

@@ -83,7 +83,7 @@ fn enter_empty_root(anchor: &Path) -> io::Result<()> {
 }
 
 fn on_host(path: &Path) -> PathBuf {
-    Path::new(HOST).join(path.strip_prefix("/").unwrap_or(path))
+    path::under(Path::new(HOST), path)
 }
 
 fn make_mount_point(target: &Path, is_folder: bool) -> Result<()> {
@@ -166,9 +166,12 @@ fn overlay(
     let (source, folder) = (on_host(target), on_host(&overlay.folder));
     let layer = Layer {
         hidden: overlay.hidden.iter().map(|path| on_host(path)).collect(),
-        reported_as: None,
+        ..Layer::default()
     };
-    let attempt = || workspace::overlay::mount(&source, &layer, &folder, target, privileged);
+    let supplied = overlay.supplied.as_ref().map(|mirror| path::under(&on_host(mirror), target));
+    let attempt = || {
+        workspace::overlay::mount(&source, &layer, supplied.clone(), &folder, target, privileged)
+    };
     let Err(cause) = attempt() else {
         return Ok(None);
     };

@@ -11,8 +11,9 @@ use crate::files;
 use crate::plan::{MountKind, Plan};
 use crate::record::Workspace;
 
+/// A sandbox's folders, which outlast its processes.
 pub struct Prepared {
-    pub setup: Setup,
+    pub(super) setup: Setup,
     pub layers: Layers,
 }
 

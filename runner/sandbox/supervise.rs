@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{
@@ -60,6 +61,11 @@ pub fn run(sandbox: &Sandbox, plan: &Plan, log: File, started: impl FnOnce()) ->
     if ending.interrupted_by.is_some() {
         std::mem::forget(events);
     } else {
+        // A signal that came with the end of the run is meant for sealrun, and for any further run.
+        ending.interrupted_by = events.try_iter().find_map(|event| match event {
+            Event::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT)) => Some(signal),
+            _ => None,
+        });
         drop(events);
     }
     ending.log_error = streams.finish().err().map(|error| error.to_string());
@@ -129,7 +135,13 @@ fn wait(
     }
 }
 
+/// Sends signals to `sender` from now on. Handlers cannot be taken back, so one thread serves every run.
 fn relay_signals(sender: Sender<Event>) -> Result<()> {
+    static LISTENER: Mutex<Option<Sender<Event>>> = Mutex::new(None);
+    let listener = || LISTENER.lock().unwrap_or_else(PoisonError::into_inner);
+    if listener().replace(sender).is_some() {
+        return Ok(());
+    }
     let mut wanted = vec![SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGWINCH, SIGUSR1, SIGUSR2];
     if !hangup_is_ignored() {
         wanted.push(SIGHUP);
@@ -137,7 +149,8 @@ fn relay_signals(sender: Sender<Event>) -> Result<()> {
     let mut signals = Signals::new(wanted).cannot("handle signals")?;
     std::thread::spawn(move || {
         for signal in signals.forever() {
-            if sender.send(Event::Signal(signal)).is_err() {
+            if listener().as_ref().is_none_or(|sender| sender.send(Event::Signal(signal)).is_err())
+            {
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
             }
         }

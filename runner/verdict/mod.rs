@@ -1,5 +1,7 @@
 //! A pure function from expectations and facts to problems, and from those to the exit status.
 
+pub mod series;
+
 use std::path::Path;
 
 use crate::error::status;
@@ -136,7 +138,10 @@ fn gpu(mode: GpuMode, run: &Run) -> Option<Problem> {
 
 pub fn exit_status(record: &Record) -> u8 {
     let has = |code| record.problems.iter().any(|problem| problem.code == code);
-    match (record.mode, record.runs.last()) {
+    // Of several runs, the one that was cut short speaks, or else the first that failed.
+    let stopped = record.runs.last().filter(|run| run.interrupted_by.is_some());
+    let failed = record.runs.iter().find(|run| run.exit_code != 0 || run.timed_out);
+    match (record.mode, stopped.or(failed).or(record.runs.last())) {
         (Mode::Run, Some(run)) if run.timed_out => status::TIMEOUT,
         (Mode::Run, Some(run)) => match run.interrupted_by {
             // A run that was cut short is no success, and our own SIGKILL is not the command's status.

@@ -1,39 +1,17 @@
 """Golden artifacts."""
 
-import hashlib
 import json
 import os
 import shutil
 
 import pytest
 from harness import PASSING, Project, snapshot
-
-MODEL = {"model/weights.bin": "trained", "model/sub/vocab.txt": "words"}
-IGNORE = {".gitignore": "/model\n/runs\n__pycache__\n.pytest_cache"}
-
-
-def add(project, *arguments):
-    project.sealrun("golden", "add", "model", *arguments).exits(0)
-    return project.commit()
-
-
-def doing(project, body):
-    return project.commit({"test_ok.py": f"import os, shutil\ndef test_it():\n    {body}"})
-
-
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder.parent)): path.read_text() for path in files}
-
-
-def stored(world, text):
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    return world.state / "store/objects" / digest[:2] / digest[2:]
+from models import IGNORE, MODEL, add, contents, doing, stored, with_model
 
 
 @pytest.fixture
 def project(world):
-    return add(world.project(PASSING | IGNORE).write(MODEL), "--mutable", "cache/*")
+    return with_model(world)
 
 
 @pytest.mark.parametrize("workspace", ["overlay", "copy"])

@@ -1,5 +1,4 @@
-//! Reads what a run changed from an overlay's upper folder or from a copy, and reduces that
-//! folder to exactly what the run wrote.
+//! Reads what a run changed from an overlay's upper folder or from a copy.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
@@ -7,14 +6,20 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Touched, Watched};
+use super::{Touched, Watched, baseline};
 use crate::error::{Context, Result};
 use crate::files::{self, Stamp, path, tree};
 use crate::record::ChangeKind;
 
-pub fn reduce(watched: &Watched, seeds: &BTreeSet<PathBuf>, trusted: bool) -> Result<Vec<Touched>> {
+/// With `reduce`, the folder is left holding exactly what the run wrote, and no run can use it again.
+pub fn list(
+    watched: &Watched,
+    seeds: &BTreeSet<PathBuf>,
+    trusted: bool,
+    reduce: bool,
+) -> Result<Vec<Touched>> {
     let namespace = if trusted { "trusted" } else { "user" };
-    let mut walk = Walk { watched, seeds, namespace, touched: Vec::new() };
+    let mut walk = Walk { watched, seeds, namespace, reduce, touched: Vec::new() };
     let lower = watched.copied.is_none().then_some(watched.source.as_path());
     walk.entry(&watched.written, &watched.source, true, lower)
         .cannot_at("list the run's changes to", &watched.source)?;
@@ -25,6 +30,7 @@ struct Walk<'a> {
     watched: &'a Watched,
     seeds: &'a BTreeSet<PathBuf>,
     namespace: &'static str,
+    reduce: bool,
     touched: Vec<Touched>,
 }
 
@@ -34,24 +40,34 @@ impl Walk<'_> {
         self.touched.push(Touched { path: path::join(&self.watched.reported_as, below), kind });
     }
 
-    /// What the suite found at `host` when it started.
-    fn original(&self, host: &Path) -> Option<Metadata> {
+    fn discard(&self, written: &Path) -> io::Result<()> {
+        if self.reduce { tree::remove(written) } else { Ok(()) }
+    }
+
+    /// Where the entry that the suite found at `host` came from.
+    fn origin(&self, host: &Path) -> Option<PathBuf> {
         let copied = self.watched.copied.as_ref().is_none_or(|stamps| stamps.contains_key(host));
-        fs::symlink_metadata(host).ok().filter(|_| copied && !self.watched.layer.hides(host))
+        baseline::origin(&self.watched.layer, host).filter(|_| copied)
+    }
+
+    fn original(&self, host: &Path) -> Option<Metadata> {
+        fs::symlink_metadata(self.origin(host)?).ok()
     }
 
     fn original_children(&self, host: &Path) -> Vec<PathBuf> {
-        let mut children = tree::children_if_any(host);
-        children.retain(|child| {
-            self.original(child).is_some() && !self.watched.covered.contains(child)
-        });
+        let is_folder = self.original(host).is_some_and(|metadata| metadata.is_dir());
+        let mut children = is_folder
+            .then(|| baseline::children(&self.watched.layer, host).ok())
+            .flatten()
+            .unwrap_or_default();
+        children
+            .retain(|child| self.origin(child).is_some() && !self.watched.covered.contains(child));
         children
     }
 
     /// One whiteout or opaque folder stands for many files.
     fn deleted(&mut self, host: &Path) {
-        let children =
-            if files::is_real_dir(host) { self.original_children(host) } else { Vec::new() };
+        let children = self.original_children(host);
         if children.is_empty() {
             self.note(host, ChangeKind::Deleted);
         }
@@ -70,14 +86,14 @@ impl Walk<'_> {
         let now = fs::symlink_metadata(written)?;
         let before = self.original(host).filter(|_| reachable);
         if self.seeds.contains(host) || self.watched.covered.contains(host) {
-            return tree::remove(written);
+            return self.discard(written);
         }
         if now.is_dir() {
             return self.folder(written, host, (&now, before.as_ref()), lower);
         }
         if now.file_type().is_char_device() && now.rdev() == 0 {
             before.inspect(|_| self.deleted(host));
-            return fs::remove_file(written);
+            return self.discard(written);
         }
         let untouched = || {
             self.watched
@@ -85,6 +101,7 @@ impl Walk<'_> {
                 .as_ref()
                 .is_some_and(|stamps| stamps.get(host) == Some(&Stamp::of(&now)))
         };
+        let is_same = |origin: &Path| tree::same_entry(written, origin).unwrap_or(false);
         match before {
             None => self.note(host, ChangeKind::Added),
             Some(before) if before.is_dir() => {
@@ -92,8 +109,8 @@ impl Walk<'_> {
                 self.note(host, ChangeKind::Modified);
             }
             // Opening a file for writing copies it up, whether or not anything is written.
-            Some(_) if untouched() || tree::same_entry(written, host).unwrap_or(false) => {
-                fs::remove_file(written)?
+            Some(_) if untouched() || self.origin(host).is_some_and(|origin| is_same(&origin)) => {
+                self.discard(written)?
             }
             Some(_) => self.note(host, ChangeKind::Modified),
         }
@@ -135,8 +152,11 @@ impl Walk<'_> {
             None if is_empty && !self.seeds.iter().any(|seed| seed.starts_with(host)) => {
                 self.note(host, ChangeKind::Added)
             }
-            _ if is_empty => fs::remove_dir(written)?,
+            _ if is_empty => self.discard(written)?,
             _ => {}
+        }
+        if !self.reduce {
+            files::set_mode(written, now.mode())?;
         }
         Ok(())
     }
@@ -169,6 +189,7 @@ impl Walk<'_> {
     fn fill_in(&self, written: &Path, old: &Path) -> io::Result<()> {
         for child in self.original_children(old) {
             let new = written.join(child.file_name().unwrap_or_default());
+            let child = self.origin(&child).unwrap_or(child);
             let metadata = fs::symlink_metadata(&child)?;
             if files::present(&new) {
                 continue;

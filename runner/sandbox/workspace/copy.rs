@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::baseline;
 use crate::error::{Context, Result};
 use crate::files::{Stamp, tree};
 use crate::plan::Layer;
@@ -34,10 +35,10 @@ pub fn make(
 
 impl Copier<'_> {
     fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
-        if self.layer.hidden.contains(from) {
+        let Some(origin) = baseline::origin(self.layer, from) else {
             return Ok(());
-        }
-        let metadata = fs::symlink_metadata(from).cannot_at("copy", from)?;
+        };
+        let metadata = fs::symlink_metadata(&origin).cannot_at("copy", from)?;
         if self.covered.contains(from) {
             let place =
                 if metadata.is_dir() { fs::create_dir(to) } else { File::create_new(to).map(drop) };
@@ -45,14 +46,14 @@ impl Copier<'_> {
         }
         let copied = if metadata.is_dir() {
             fs::create_dir(to).cannot_at("copy", from)?;
-            for child in readable(tree::children(from)).cannot_at("list", from)? {
+            for child in readable(baseline::children(self.layer, from)).cannot_at("list", from)? {
                 self.copy(&child, &to.join(child.file_name().unwrap_or_default()))?;
             }
             tree::copy_attributes(&metadata, to).map(|()| true)
         } else if let Some(twin) = self.linked.get(&(metadata.dev(), metadata.ino())) {
             fs::hard_link(twin, to).map(|()| true)
         } else {
-            readable(tree::copy_entry(from, &metadata, to))
+            readable(tree::copy_entry(&origin, &metadata, to))
         };
         if copied.cannot_at("copy", from)? {
             if metadata.is_file() && metadata.nlink() > 1 {

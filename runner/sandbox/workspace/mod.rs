@@ -1,5 +1,6 @@
 //! Copy-on-write views of the host's files: an overlay where that works, otherwise a copy.
 
+mod baseline;
 mod changes;
 mod copy;
 pub(super) mod overlay;
@@ -19,7 +20,7 @@ use crate::record::{ChangeKind, Workspace};
 const WRITTEN: &str = "written";
 
 /// One change, by its path relative to the checkout.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Touched {
     pub path: PathBuf,
     pub kind: ChangeKind,
@@ -123,7 +124,12 @@ impl Layers {
         let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
         let written = folder.join(WRITTEN);
         let (step, copied) = if use_overlay && obstacle.is_none() {
-            let overlay = Overlay { folder: folder.into(), hidden: hidden().collect(), is_watched };
+            let overlay = Overlay {
+                folder: folder.into(),
+                hidden: hidden().collect(),
+                supplied: layer.supplied.as_ref().map(RawPath::from),
+                is_watched,
+            };
             (Step::Overlay(overlay), None)
         } else {
             let stamps = copy::make(source, layer, &covered, &written)?;
@@ -161,14 +167,28 @@ impl Layers {
         outermost
     }
 
+    /// Lists what has changed so far, and leaves the layers fit for another run. The sandbox must be gone.
+    pub fn changes(&self) -> Result<Vec<Touched>> {
+        self.list(false)
+    }
+
+    fn list(&self, reduce: bool) -> Result<Vec<Touched>> {
+        let trusted = has_trusted_attributes(self.privileged);
+        let mut touched = Vec::new();
+        for layer in &self.watched {
+            touched.extend(changes::list(layer, &self.seeds, trusted, reduce)?);
+        }
+        touched.sort();
+        touched.dedup_by(|a, b| a.path == b.path);
+        Ok(touched)
+    }
+
     /// Lists what the run changed, and moves the files that it wrote to the folder `kept`.
     /// The sandbox must be gone.
     pub fn collect(mut self, kept: &Path) -> Result<Vec<Touched>> {
-        let trusted = has_trusted_attributes(self.privileged);
+        let touched = self.list(true)?;
         self.watched.sort_by(|a, b| a.reported_as.cmp(&b.reported_as));
-        let mut touched = Vec::new();
         for layer in &self.watched {
-            touched.extend(changes::reduce(layer, &self.seeds, trusted)?);
             let destination = path::join(kept, &layer.reported_as);
             // Where the suite replaced a link to this layer, its replacement is what counts.
             let blocked = |folder: &Path| files::present(folder) && !files::is_real_dir(folder);
@@ -177,8 +197,6 @@ impl Layers {
                     .cannot_at("keep the run's files in", &destination)?;
             }
         }
-        touched.sort();
-        touched.dedup_by(|a, b| a.path == b.path);
         Ok(touched)
     }
 }

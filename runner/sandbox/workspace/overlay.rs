@@ -60,29 +60,40 @@ fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
 }
 
 /// Shows `source` at `target`, copy-on-write, keeping the other layers in the empty `folder`.
-/// A middle layer of whiteouts hides what `layer` hides.
+/// A middle layer of whiteouts hides what `layer` hides, and `supplied` lies over that.
 pub fn mount(
     source: &Path,
     layer: &Layer,
+    supplied: Option<PathBuf>,
     folder: &Path,
     target: &Path,
     privileged: bool,
 ) -> io::Result<()> {
     let [middle, upper, work] = ["middle", super::WRITTEN, "work"].map(|name| folder.join(name));
-    [&middle, &upper, &work].iter().try_for_each(fs::create_dir)?;
-    tree::copy_attributes(&fs::metadata(source)?, &upper)?;
-    white_out(source, layer, &middle)?;
+    if work.join("work").exists() {
+        // This is a second run. The kernel marks a volatile overlay against reuse after a crash,
+        // and there has been none.
+        tree::remove(&work.join("work/incompat"))?;
+    } else {
+        [&middle, &upper, &work].iter().try_for_each(fs::create_dir)?;
+        tree::copy_attributes(&fs::metadata(source)?, &upper)?;
+        white_out(source, layer, &middle)?;
+    }
 
     // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
-    let open = [File::open(middle)?, File::open(source)?, File::open(upper)?, File::open(work)?];
-    let [middle, lower, upper, work] =
-        open.each_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let folders = [upper, work]
+        .into_iter()
+        .chain(supplied.filter(|it| it.is_dir()))
+        .chain([middle, source.to_owned()]);
+    let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
+    let names: Vec<_> =
+        open.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())).collect();
+    let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
     // Only real root may have lower folders renamed and hard links kept together.
     let trusted = super::has_trusted_attributes(privileged);
     let features = if trusted { "redirect_dir=on,index=on,metacopy=off" } else { "userxattr" };
     // Unmounting an overlay syncs the whole upper file system; `volatile` skips that.
-    let options =
-        format!("lowerdir={middle}:{lower},upperdir={upper},workdir={work},volatile,{features}");
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile,{features}");
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     rustix::mount::mount("overlay", target, "overlay", flags, CString::new(options)?.as_c_str())?;
     // With a work folder that it cannot use, the kernel mounts read-only and reports success.

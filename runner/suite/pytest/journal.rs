@@ -168,7 +168,7 @@ fn read_one(journal: impl BufRead, sessions: &mut Sessions) {
 }
 
 /// Python writes an undecodable byte of a name or message as `\udcXX`, which is not Unicode.
-fn without_lone_surrogates(line: &str) -> String {
+pub(super) fn without_lone_surrogates(line: &str) -> String {
     let mut clean = String::with_capacity(line.len());
     let mut rest = line;
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();

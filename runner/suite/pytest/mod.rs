@@ -4,6 +4,7 @@
 //! runs unchanged where it cannot. It lies on `PYTHONPATH` for any interpreter, and in the site
 //! folders of the known ones for wrappers that set `PYTHONPATH` themselves.
 
+mod culprits;
 mod journal;
 
 use std::ffi::{OsStr, OsString};
@@ -12,18 +13,23 @@ use std::path::{Path, PathBuf};
 use crate::files::path;
 use crate::plan::{Environment, Mount, MountKind, Seed};
 
+pub use culprits::{Sighting, blame, sightings};
 pub use journal::{Sessions, read};
 
-/// What the record calls this addition.
-pub const DESCRIPTION: &str = "the pytest plugin sealrun_pytest, which writes the test report";
+/// What the record calls these additions.
+pub const REPORTER: &str = "the pytest plugin sealrun_pytest, which writes the test report";
+pub const WATCHER: &str =
+    "the pytest plugin sealrun_golden, which looks at golden artifacts between tests";
 
 const MODULE: &str = "sealrun_pytest";
-/// The plugin has these two paths too.
+/// The plugin has these paths too.
 const PACKAGE: &str = "/run/sealrun/python";
 const JOURNALS: &str = "/run/sealrun/pytest";
+const GOLDEN: &str = "/run/sealrun/golden.json";
 
-fn package() -> [(&'static str, String); 3] {
+fn package() -> [(&'static str, String); 4] {
     [
+        ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
         ("sealrun_pytest.py", include_str!("sealrun_pytest.py").into()),
         (
             "sealrun_pytest-1.dist-info/METADATA",
@@ -36,13 +42,17 @@ fn package() -> [(&'static str, String); 3] {
     ]
 }
 
-pub fn mounts(journals: &Path) -> Vec<Mount> {
+/// `golden` are the places of the artifacts to watch.
+pub fn mounts(journals: &Path, golden: &[&Path]) -> Vec<Mount> {
     let files = package()
         .map(|(name, content)| Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content)));
-    files
-        .into_iter()
-        .chain([Mount::new(JOURNALS, MountKind::Output(journals.to_owned()))])
-        .collect()
+    let mut mounts = Vec::from(files);
+    mounts.push(Mount::new(JOURNALS, MountKind::Output(journals.to_owned())));
+    if !golden.is_empty() {
+        let list = serde_json::Value::from_iter(golden.iter().map(path::text));
+        mounts.push(Mount::new(GOLDEN, MountKind::File(list.to_string())));
+    }
+    mounts
 }
 
 pub fn seeds(sites: &[PathBuf]) -> Vec<Seed> {

@@ -3,7 +3,7 @@
 It only listens. Each event is appended at once, so the journal is true even when the process
 dies, and sealrun can tell half a suite from a whole one.
 
-This runs in the suite's own interpreter, so it keeps to the standard library and to the syntax of
+This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
 Python 3.6.
 """
 
@@ -12,14 +12,16 @@ import os
 import posix
 import sys
 import time
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
+import pytest
+from sealrun_golden import Watcher
+
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    import pytest
-
 JOURNALS = "/run/sealrun/pytest"
+GOLDEN = "/run/sealrun/golden.json"
 MESSAGE_LIMIT = 500
 
 
@@ -34,6 +36,10 @@ def _ancestry() -> "Iterator[str]":
             return
         yield pid + "-" + fields[19]
         pid = fields[1]
+
+
+def _marker(process: str) -> str:
+    return os.path.join(JOURNALS, process + ".active")
 
 
 def _restore_environment() -> None:
@@ -64,21 +70,16 @@ def _gist(report: "pytest.TestReport | pytest.CollectReport") -> str:
     return text[:MESSAGE_LIMIT]
 
 
-class Journal:
-    """Listens to one pytest session."""
+class Writer:
+    """Appends events to one file."""
 
-    def __init__(self, config: "pytest.Config", process: str) -> None:
-        self.config = config
-        # Its presence tells a pytest that this session starts that it is not the suite.
-        self.marker = os.path.join(JOURNALS, process + ".active")
-        self.path = os.path.join(JOURNALS, "%020d-%s.jsonl" % (time.time() * 1e6, process))
+    def __init__(self, name: str) -> None:
+        self.path = os.path.join(JOURNALS, name)
         # Tests patch `os` and `json`, and pyfakefs replaces them in every module.
         self.open, self.write, self.close = posix.open, posix.write, posix.close
         self.getpid, self.pid = posix.getpid, posix.getpid()
         self.encode = json.JSONEncoder().encode
         self.flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        self.close(self.open(self.marker, self.flags, 0o600))
-        self.note(event="start", python=sys.executable)
 
     def note(self, **event: object) -> None:
         # A test that forks must not speak for the session twice.
@@ -97,10 +98,23 @@ class Journal:
             # The suite goes on. The gap makes its report incomplete.
             self.pid = 0
 
+
+class Journal(Writer):
+    """Listens to one pytest session."""
+
+    def __init__(self, config: "pytest.Config", process: str) -> None:
+        super().__init__("%020d-%s.jsonl" % (time.time() * 1e6, process))
+        self.config = config
+        # Its presence tells a pytest that this session starts that it is not the suite.
+        self.marker = _marker(process)
+        self.close(self.open(self.marker, self.flags, 0o600))
+        self.note(event="start", python=sys.executable)
+
     def pytest_collection_finish(self, session: "pytest.Session") -> None:
         if not self.config.getoption("collectonly"):
             self.note(event="selected", ids=[item.nodeid for item in session.items])
 
+    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: "Sequence[str]") -> None:
         self.note(event="selected", ids=list(ids))
 
@@ -142,17 +156,22 @@ class Journal:
             os.unlink(self.marker)
 
 
-# pluggy refuses a hook that no installed plugin declares, unless it is marked as optional. This
-# is the mark that `pytest.hookimpl` leaves.
-Journal.pytest_xdist_node_collection_finished.__dict__["pytest_impl"] = {"optionalhook": True}
-
-
 def pytest_sessionstart(session: "pytest.Session") -> None:
-    ancestry = list(_ancestry())
-    is_nested = any(os.path.exists(os.path.join(JOURNALS, it + ".active")) for it in ancestry)
-    is_worker = hasattr(session.config, "workerinput")
-    if ancestry and not is_nested and not is_worker and os.access(JOURNALS, os.W_OK):
-        session.config.pluginmanager.register(Journal(session.config, ancestry[0]))
+    config, ancestry = session.config, list(_ancestry())
+    if not ancestry or not os.access(JOURNALS, os.W_OK):
+        return
+    sessions_above = [os.path.exists(_marker(process)) for process in ancestry]
+    is_worker = hasattr(config, "workerinput")
+    if not any(sessions_above) and not is_worker:
+        config.pluginmanager.register(Journal(config, ancestry[0]))
+    elif not (is_worker and sessions_above[:2] == [False, True]):
+        return
+    # Under xdist the workers run the tests, and the controller only hears of them.
+    if os.path.exists(GOLDEN) and not config.pluginmanager.has_plugin("dsession"):
+        with open(GOLDEN, "rb") as roots:
+            paths = json.load(roots)
+        note = Writer(ancestry[0] + ".golden").note
+        config.pluginmanager.register(Watcher(paths, note, parallel=is_worker))
 
 
 def pytest_load_initial_conftests() -> None:

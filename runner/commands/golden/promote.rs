@@ -1,0 +1,59 @@
+//! `sealrun golden promote`: how a retrained model leaves the sandbox on purpose.
+
+use super::restore::tell_of_rescue;
+use super::{declared, extent, warn_if_vanishing};
+use crate::error::{Error, Result, status};
+use crate::files::path;
+use crate::golden::{self, Difference, Manifest, Reason, Store};
+use crate::pipeline::Context;
+use crate::{digest, report};
+
+pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> Result<u8> {
+    let artifact = declared(context, store, Some(name))?.remove(0);
+    let _hold = store.hold();
+    let here = path::text(&artifact.location);
+    let rewrites = store.rewrites(name)?;
+    let rewrite = rewrites.iter().rfind(|it| run.map_or(it.location == here, |run| it.run == run));
+    let version = rewrite.map(|it| store.version(name, &it.digest)).transpose()?.flatten();
+    let Some((rewrite, version)) = rewrite.zip(version) else {
+        let which = run.map_or("no run of this checkout has rewritten".into(), |run| {
+            format!("run {run} did not rewrite")
+        });
+        return Err(Error::refused(format!(
+            "{which} `{name}`; deleting or emptying it does not count"
+        ))
+        .cure("`sealrun golden log` lists the versions that runs left"));
+    };
+
+    let had_links = artifact.location.is_symlink();
+    // The manifest comes last. Cut short before it, this leaves a mismatch that a second try mends.
+    let restored = golden::restore(&artifact, &version.entries, store)?;
+    store.protect(name, &version.entries, Reason::Promoted)?;
+    let old = &artifact.manifest;
+    context.project().write(
+        name,
+        &Manifest::new(old.path.clone(), old.mutable.clone(), version.entries.clone()),
+    )?;
+
+    tell_of_rescue(name, &restored);
+    let (short, size) = (digest::short(&rewrite.digest), extent(&version.entries));
+    report::say(&format!("promoted `{name}` from run {} as version {short} ({size})", rewrite.run));
+    for Difference { name, kind } in old.entries.differences(&version.entries) {
+        report::say(&format!("  {:<9}{}", kind.to_string(), context.name(&artifact.place(&name))));
+    }
+    if rewrite.exit_code != 0 {
+        report::warn(&format!(
+            "that run ended with status {}; check that its training finished",
+            rewrite.exit_code
+        ));
+    }
+    if had_links && !artifact.location.is_symlink() {
+        report::say(&format!(
+            "{} was a link and now holds the content; what it led to is untouched",
+            old.path
+        ));
+    }
+    report::say(&format!("wrote {}; commit it", context.name(&artifact.manifest_file)));
+    warn_if_vanishing(store);
+    Ok(status::DONE)
+}

@@ -1,0 +1,57 @@
+//! `sealrun golden export` and `import`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{declared, extent, warn_if_vanishing};
+use crate::error::{Error, Result, status};
+use crate::files::path;
+use crate::golden::{Store, Version};
+use crate::pipeline::Context;
+use crate::state::Locations;
+use crate::{digest, report};
+
+pub fn export(context: &Context, store: &Store, file: &Path, names: &[String]) -> Result<u8> {
+    let mut artifacts = if names.is_empty() { declared(context, store, None)? } else { Vec::new() };
+    for name in names {
+        artifacts.extend(declared(context, store, Some(name))?);
+    }
+    if artifacts.is_empty() {
+        return Err(Error::refused("there is nothing to export"));
+    }
+    let mut versions = BTreeMap::new();
+    for artifact in &artifacts {
+        let (name, entries) = (&artifact.name, &artifact.manifest.entries);
+        if path::locate(file).starts_with(&artifact.location) {
+            return Err(Error::usage(format!("{} lies in the artifact `{name}`", file.display()))
+                .cure("name another file"));
+        }
+        artifact.secure(&artifact.condition()?, store)?;
+        let lacking = store.lacks(entries);
+        let version = store.version(name, &entries.digest())?.filter(|_| lacking.is_empty());
+        versions.insert(name.clone(), version.ok_or_else(|| store.lacking(name, &lacking))?);
+    }
+    store.export(versions.clone(), file)?;
+    tell("exported", &versions);
+    Ok(status::DONE)
+}
+
+pub fn import(file: &Path) -> Result<u8> {
+    let store = Store::open(&Locations::find()?.store)?;
+    tell("imported", &store.import(file)?);
+    report::say(
+        "runs now get these from the store; `sealrun golden restore` puts them in the work tree",
+    );
+    warn_if_vanishing(&store);
+    Ok(status::DONE)
+}
+
+fn tell(done: &str, versions: &BTreeMap<String, Version>) {
+    for (name, Version { entries, .. }) in versions {
+        report::say(&format!(
+            "{done} `{name}`, version {} ({})",
+            digest::short(&entries.digest()),
+            extent(entries)
+        ));
+    }
+}

@@ -1,0 +1,145 @@
+//! Frees space, without ever deciding for the user that a model is not worth keeping.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Reason, Store, Version};
+use crate::digest;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path, tree};
+use crate::golden::listing::Listing;
+
+/// Without locks, a newer file may belong to a command that is still running.
+const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A version's artifact and digest.
+type Key = (String, String);
+
+/// What goes, or would go.
+#[derive(Default)]
+pub struct Sweep {
+    pub versions: Vec<(Key, Reason)>,
+    pub files: usize,
+    pub bytes: u64,
+}
+
+impl Store {
+    /// Removes the versions that `named` names, each run's version that a later one of the same
+    /// clone has superseded, and all that no version needs. The listings in `in_use` stay whole.
+    pub fn gc(&self, named: &[String], in_use: &[&Listing], dry_run: bool) -> Result<Sweep> {
+        let digests_in_use = in_use.iter().map(|listing| listing.digest()).collect();
+        let lock = self.lock_file().filter(|lock| lock.lock().is_ok());
+        let is_settled = |file: &Path| {
+            lock.is_some()
+                || files::Stamp::at(file)
+                    .and_then(|stamp| stamp.changed().elapsed().ok())
+                    .is_some_and(|age| age > SETTLED)
+        };
+        // A version that cannot be read stops everything here, since it may need any object.
+        let mut versions = BTreeMap::new();
+        let mut rewrites = Vec::new();
+        for name in self.names()? {
+            for digest in self.digests(&name)? {
+                versions.extend(
+                    self.version(&name, &digest)?.map(|version| ((name.clone(), digest), version)),
+                );
+            }
+            rewrites
+                .extend(self.rewrites(&name)?.into_iter().map(|rewrite| (name.clone(), rewrite)));
+        }
+        let latest: BTreeMap<_, _> =
+            rewrites.iter().map(|(name, it)| ((name, &it.location), &it.digest)).collect();
+        let mut doomed = named
+            .iter()
+            .map(|text| choose(text, &versions, &digests_in_use))
+            .collect::<Result<BTreeSet<_>>>()?;
+        for (key @ (name, digest), version) in &versions {
+            let is_latest = latest.iter().any(|((of, _), newest)| *of == name && *newest == digest);
+            if version.reason == Reason::Rewritten
+                && !is_latest
+                && !digests_in_use.contains(digest)
+                && is_settled(&self.version_file(name, digest))
+            {
+                doomed.insert(key);
+            }
+        }
+
+        let kept = versions.iter().filter(|(key, _)| !doomed.contains(key));
+        let needed: BTreeSet<_> = kept
+            .map(|(_, version)| &version.entries)
+            .chain(in_use.iter().copied())
+            .flat_map(Listing::files)
+            .map(|(_, _, sha256)| self.object(sha256))
+            .collect();
+        let mut unused = self.own_files()?;
+        unused.retain(|file| !needed.contains(file) && is_settled(file));
+        let sweep = Sweep {
+            versions: doomed.iter().map(|key| ((*key).clone(), versions[*key].reason)).collect(),
+            files: unused.len(),
+            bytes: unused
+                .iter()
+                .filter_map(|file| fs::metadata(file).ok())
+                .map(|metadata| metadata.len())
+                .sum(),
+        };
+        if !dry_run {
+            // Whatever names a file goes before it, so a `gc` that dies leaves no version with holes.
+            let orphaned = rewrites
+                .iter()
+                .filter(|(name, it)| doomed.contains(&(name.clone(), it.digest.clone())));
+            let notes = orphaned.map(|(name, rewrite)| self.rewrite_file(name, &rewrite.run));
+            for file in notes
+                .chain(doomed.iter().map(|(name, digest)| self.version_file(name, digest)))
+                .chain(unused)
+            {
+                tree::remove(&file).cannot_at("remove", &file)?;
+            }
+        }
+        Ok(sweep)
+    }
+
+    /// Objects, and the temporary files of commands that died. Anything else is not ours to remove.
+    fn own_files(&self) -> Result<Vec<PathBuf>> {
+        let is_ours = |file: &PathBuf| {
+            let sha256 = format!("{}{}", path::name(path::parent(file)), path::name(file));
+            path::name(file).starts_with(files::TEMPORARY)
+                || digest::is_sha256(&sha256) && self.object(&sha256) == *file
+        };
+        let mut found = Vec::new();
+        for folder in
+            ["objects", "versions"].map(|name| self.root.join(name)).iter().filter(|it| it.is_dir())
+        {
+            found.extend(
+                tree::leaves(folder).cannot_at("list", folder)?.into_iter().filter(is_ours),
+            );
+        }
+        Ok(found)
+    }
+}
+
+/// The one version that `DIGEST` or `NAME@DIGEST` names.
+fn choose<'a>(
+    text: &str,
+    versions: &'a BTreeMap<Key, Version>,
+    in_use: &BTreeSet<String>,
+) -> Result<&'a Key> {
+    let (wanted, prefix) =
+        text.rsplit_once('@').map_or((None, text), |(name, prefix)| (Some(name), prefix));
+    let matches = |(name, digest): &&Key| {
+        prefix.len() >= 6
+            && digest.starts_with(prefix)
+            && wanted.is_none_or(|wanted| wanted == name)
+    };
+    match versions.keys().filter(matches).collect::<Vec<_>>()[..] {
+        [(name, digest)] if in_use.contains(digest) => Err(Error::refused(format!(
+            "the manifest of `{name}` names {text}, so nothing was removed"
+        ))
+        .cure("add or promote another version first, or delete the manifest")),
+        [key] => Ok(key),
+        _ => Err(Error::usage(format!("`{text}` does not name exactly one saved version")).cure(
+            "give NAME@DIGEST, with at least 6 digits of a digest from `sealrun golden log`",
+        )),
+    }
+}

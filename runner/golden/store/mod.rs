@@ -1,0 +1,104 @@
+//! The content-addressed store, shared by every clone.
+//!
+//! ```text
+//! store.json                    the format's version
+//! objects/ab/cdef...            file contents, by SHA-256
+//! versions/NAME/DIGEST.json     one saved state of an artifact
+//! versions/NAME/runs/ID.json    which version a run left
+//! ```
+//!
+//! It needs no links or extended attributes, so it works on a mounted Drive. Every file arrives
+//! whole by a rename, and objects before the version that names them, so a command that dies
+//! leaves at most some unused files for `gc`.
+
+mod archive;
+mod gc;
+mod objects;
+mod versions;
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::scan::Scan;
+use crate::error::{Context, Result};
+use crate::files;
+
+pub use gc::Sweep;
+pub use versions::{Reason, Rewrite, Version};
+
+const SCHEMA: u32 = 1;
+
+pub struct Store {
+    pub root: PathBuf,
+}
+
+/// Keeps `gc` away while it lives.
+pub struct Hold {
+    _lock: Option<File>,
+}
+
+impl Store {
+    /// Nothing is created until something is saved.
+    pub fn open(root: &Path) -> Result<Self> {
+        let marker = root.join("store.json");
+        match fs::read(&marker) {
+            Ok(json) => super::check_schema(&json, SCHEMA, &marker)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error).cannot_at("read", &marker),
+        }
+        Ok(Self { root: root.to_owned() })
+    }
+
+    fn lock_file(&self) -> Option<File> {
+        File::options().read(true).append(true).create(true).open(self.root.join("lock")).ok()
+    }
+
+    /// A store that is absent, read-only or without locks is not held; `gc` allows for the last.
+    pub fn hold(&self) -> Hold {
+        Hold { _lock: self.lock_file().filter(|lock| lock.lock_shared().is_ok()) }
+    }
+
+    /// Makes the store if need be, and holds it.
+    fn prepare(&self) -> Result<Hold> {
+        fs::create_dir_all(&self.root).cannot_at("create the store", &self.root)?;
+        let hold = self.hold();
+        let marker = self.root.join("store.json");
+        if !marker.exists() {
+            let json = super::to_json(&serde_json::json!({ "schema": SCHEMA }));
+            files::write_durably(&marker, &json).cannot_at("create the store", &self.root)?;
+        }
+        Ok(hold)
+    }
+
+    /// Saves what `scan` found as a version of `name`, and returns its digest.
+    pub fn save(&self, name: &str, scan: &Scan, reason: Reason) -> Result<String> {
+        let _hold = self.prepare()?;
+        for (entry, _, sha256) in scan.listing.files() {
+            if !self.is_intact(sha256) {
+                self.put_file(&scan.readable(entry), sha256)?;
+            }
+        }
+        self.record(name, Version::of(scan, reason))
+    }
+
+    /// Why the store's disk will not outlast this machine, if it will not.
+    pub fn will_vanish(&self) -> Option<&'static str> {
+        const TMPFS: u32 = 0x0102_1994;
+        const OVERLAYFS: u32 = 0x794c_7630;
+        const FUSE: u32 = 0x6573_5546;
+        let is_notebook = ["COLAB_RELEASE_TAG", "COLAB_GPU", "KAGGLE_KERNEL_RUN_TYPE"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some());
+        match u32::try_from(rustix::fs::statfs(&self.root).ok()?.f_type).ok()? {
+            // A mounted Drive.
+            FUSE => None,
+            _ if is_notebook => {
+                Some("is on a disk that vanishes when this notebook's runtime ends")
+            }
+            TMPFS => Some("is in memory, and vanishes when this machine stops"),
+            OVERLAYFS => Some("is on a container's own disk, which vanishes with the container"),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! File contents, by SHA-256. Each is checked on its way in and on its way out.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use super::Store;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path};
+use crate::golden::listing::Listing;
+use crate::{digest, progress};
+
+/// Copies `source` to the empty file `copy`, and returns the SHA-256 of what arrived.
+fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Result<String> {
+    // A reflink shares blocks until either side is written to, so it is as safe as a copy.
+    if rustix::fs::ioctl_ficlone(&*copy, &source).is_ok() {
+        return digest::sha256(progress::reading(copy.try_clone()?, doing, name));
+    }
+    Ok(digest::sha256_copy(progress::reading(source, doing, name), copy)?.0)
+}
+
+impl Store {
+    pub(super) fn object(&self, sha256: &str) -> PathBuf {
+        self.root.join("objects").join(&sha256[..2]).join(&sha256[2..])
+    }
+
+    /// The files of `listing` that have no object of the right size. This does not read them.
+    pub fn lacks<'a>(&self, listing: &'a Listing) -> Vec<&'a str> {
+        let is_there = |size, sha256| {
+            fs::metadata(self.object(sha256)).is_ok_and(|object| object.len() == size)
+        };
+        listing
+            .files()
+            .filter(|(_, size, sha256)| !is_there(*size, sha256))
+            .map(|(name, ..)| name)
+            .collect()
+    }
+
+    pub fn is_intact(&self, sha256: &str) -> bool {
+        let object = self.object(sha256);
+        let found = File::open(&object)
+            .and_then(|file| digest::sha256(progress::reading(file, "checking", &object)));
+        found.is_ok_and(|found| found == sha256)
+    }
+
+    /// Keeps what `write` writes, if that has the hash `sha256`, in place of any corrupt object.
+    fn put(
+        &self,
+        sha256: &str,
+        write: impl FnOnce(&mut File) -> io::Result<String>,
+    ) -> io::Result<bool> {
+        let object = self.object(sha256);
+        fs::create_dir_all(path::parent(&object))?;
+        let mut staged = files::temporary_in(path::parent(&object))?;
+        if write(staged.as_file_mut())? != sha256 {
+            return Ok(false);
+        }
+        // A Drive has no modes.
+        let _ = files::set_mode(staged.path(), 0o444);
+        files::persist_durably(staged, &object).map(|()| true)
+    }
+
+    pub(super) fn put_stream(&self, content: impl Read, sha256: &str) -> io::Result<bool> {
+        self.put(sha256, |staged| Ok(digest::sha256_copy(content, staged)?.0))
+    }
+
+    pub(super) fn put_file(&self, source: &Path, sha256: &str) -> Result<()> {
+        let name = path::name(source);
+        let saved =
+            self.put(sha256, |staged| transfer(File::open(source)?, staged, "saving", source));
+        if saved.cannot(format_args!("save {name} in the store {}", self.root.display()))? {
+            return Ok(());
+        }
+        Err(Error::refused(format!("{name} changed while it was being saved"))
+            .cure("wait until it has been written, and try again"))
+    }
+
+    /// Copies an object to the new file `to`. False if it is missing or corrupt; `to` is then useless.
+    pub fn fetch(&self, sha256: &str, to: &Path) -> io::Result<bool> {
+        match File::open(self.object(sha256)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            object => Ok(transfer(object?, &mut File::create_new(to)?, "fetching", to)? == sha256),
+        }
+    }
+
+    /// The error for files of the artifact `name` that could not be fetched.
+    pub fn lacking(&self, name: &str, files: &[&str]) -> Error {
+        let (number, store) = (crate::record::count(files.len(), "file"), self.root.display());
+        Error::refused(format!(
+            "the store {store} has {number} of `{name}` missing or corrupt\n  {}",
+            files.join("\n  ")
+        ))
+        .cure(crate::golden::HOW_TO_GET)
+    }
+}

@@ -1,0 +1,224 @@
+//! The saved states of each artifact, and the runs that left them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{SCHEMA, Store};
+use crate::digest;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path, tree};
+use crate::golden::listing::{Listing, ROOT};
+use crate::golden::scan::{Attributes, Scan};
+
+/// Why a version was saved. It may move down this list, and never up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    /// A run left it. Only these go without being named.
+    Rewritten,
+    /// `restore` or `promote` was about to overwrite it.
+    Rescued,
+    /// By `golden add` or `import`, or because a manifest names it.
+    Added,
+    Promoted,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Version {
+    schema: u32,
+    pub saved: String,
+    pub reason: Reason,
+    /// Where the artifact was.
+    pub from: String,
+    pub entries: Listing,
+    pub attributes: BTreeMap<String, Attributes>,
+}
+
+/// A run's rewriting of an artifact. It outlives the run's own folder.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rewrite {
+    schema: u32,
+    pub run: String,
+    /// The artifact's place, which tells one clone's runs from another's.
+    pub location: String,
+    pub digest: String,
+    pub exit_code: u8,
+}
+
+impl Rewrite {
+    pub fn new(run: &str, location: &Path, digest: String, exit_code: u8) -> Self {
+        Self {
+            schema: SCHEMA,
+            run: run.to_owned(),
+            location: path::text(location),
+            digest,
+            exit_code,
+        }
+    }
+}
+
+impl Version {
+    pub(super) fn of(scan: &Scan, reason: Reason) -> Self {
+        Self {
+            schema: SCHEMA,
+            saved: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+            reason,
+            from: scan.sources.get(ROOT).map(|(real, _)| path::text(real)).unwrap_or_default(),
+            entries: scan.listing.clone(),
+            attributes: scan.attributes.clone(),
+        }
+    }
+
+    /// Whether restoring this stays inside the artifact, and sets no special mode bits.
+    pub(super) fn is_sound(&self) -> bool {
+        let is_known = |(name, saved): (&String, &Attributes)| {
+            self.entries.0.contains_key(name) && saved.mode <= 0o777
+        };
+        self.schema == SCHEMA
+            && self.entries.check().is_ok()
+            && self.attributes.iter().all(is_known)
+    }
+}
+
+fn read<T: DeserializeOwned>(file: &Path, is_sound: impl Fn(&T) -> bool) -> Result<Option<T>> {
+    let json = match fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        json => json.cannot_at("read", file)?,
+    };
+    crate::golden::check_schema(&json, SCHEMA, file)?;
+    serde_json::from_slice(&json).ok().filter(is_sound).map(Some).ok_or_else(|| {
+        Error::refused(format!("{} is corrupt", file.display()))
+            .cure("delete it; a manifest that names this version can still be restored")
+    })
+}
+
+fn write(file: &Path, value: &impl Serialize) -> Result<()> {
+    files::write_durably(file, &crate::golden::to_json(value)).cannot_at("write", file)
+}
+
+/// The names of the JSON files in `folder`, without their ending.
+fn stems(folder: &Path) -> Result<Vec<String>> {
+    let files = if files::present(folder) {
+        tree::children(folder).cannot_at("list", folder)?
+    } else {
+        Vec::new()
+    };
+    Ok(files
+        .iter()
+        .filter_map(|file| Some(path::name(file).strip_suffix(".json")?.to_owned()))
+        .collect())
+}
+
+impl Store {
+    fn versions_of(&self, name: &str) -> PathBuf {
+        self.root.join("versions").join(name)
+    }
+
+    pub(super) fn version_file(&self, name: &str, digest: &str) -> PathBuf {
+        self.versions_of(name).join(format!("{digest}.json"))
+    }
+
+    pub(super) fn rewrite_file(&self, name: &str, run: &str) -> PathBuf {
+        self.versions_of(name).join(format!("runs/{run}.json"))
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.versions_of(name).is_dir()
+    }
+
+    /// The artifacts of every project that uses this store.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let folder = self.root.join("versions");
+        let all = if files::present(&folder) {
+            tree::children(&folder).cannot_at("list", &folder)?
+        } else {
+            Vec::new()
+        };
+        Ok(all.iter().filter(|it| it.is_dir()).map(|it| path::name(it).to_owned()).collect())
+    }
+
+    /// The digests of every saved version of `name`.
+    pub fn digests(&self, name: &str) -> Result<Vec<String>> {
+        Ok(stems(&self.versions_of(name))?
+            .into_iter()
+            .filter(|digest| digest::is_sha256(digest))
+            .collect())
+    }
+
+    pub fn version(&self, name: &str, digest: &str) -> Result<Option<Version>> {
+        read(&self.version_file(name, digest), |version: &Version| {
+            version.is_sound() && version.entries.digest() == digest
+        })
+    }
+
+    /// The modes and mtimes that `listing` was saved with. The content can do without them.
+    pub fn attributes(&self, name: &str, listing: &Listing) -> BTreeMap<String, Attributes> {
+        self.version(name, &listing.digest())
+            .ok()
+            .flatten()
+            .map(|version| version.attributes)
+            .unwrap_or_default()
+    }
+
+    /// Writes `version`, whose objects are there, and returns its digest.
+    pub(super) fn record(&self, name: &str, mut version: Version) -> Result<String> {
+        let digest = version.entries.digest();
+        let earlier = match self.version(name, &digest) {
+            Err(error) if error.status == crate::error::status::REFUSED => None,
+            other => other?,
+        };
+        if let Some(earlier) = earlier {
+            // Only someone who adds the same content anew means its modes and mtimes too.
+            if version.reason != Reason::Added || version.attributes.is_empty() {
+                version.attributes.clone_from(&earlier.attributes);
+            }
+            if earlier.reason >= version.reason && earlier.attributes == version.attributes {
+                return Ok(digest);
+            }
+            version = Version {
+                reason: version.reason.max(earlier.reason),
+                attributes: version.attributes,
+                ..earlier
+            };
+        }
+        write(&self.version_file(name, &digest), &version)?;
+        Ok(digest)
+    }
+
+    /// Makes sure that `gc` keeps `listing`, all of whose objects the store has.
+    pub fn protect(&self, name: &str, listing: &Listing, reason: Reason) -> Result<()> {
+        let _hold = self.hold();
+        let version = Version { entries: listing.clone(), ..Version::of(&Scan::default(), reason) };
+        self.record(name, version).map(drop)
+    }
+
+    /// Saves what a run left of an artifact, for `promote`.
+    pub fn save_rewrite(&self, name: &str, scan: &Scan, rewrite: &Rewrite) -> Result<()> {
+        let _hold = self.prepare()?;
+        self.save(name, scan, Reason::Rewritten)?;
+        write(&self.rewrite_file(name, &rewrite.run), rewrite)
+    }
+
+    /// Oldest first.
+    pub fn rewrites(&self, name: &str) -> Result<Vec<Rewrite>> {
+        let runs = stems(&self.versions_of(name).join("runs"))?;
+        let one = |run: &String| {
+            read(&self.rewrite_file(name, run), |it: &Rewrite| {
+                it.run == *run && digest::is_sha256(&it.digest)
+            })
+        };
+        runs.iter().filter_map(|run| one(run).transpose()).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! Gathers what the sandbox withheld from a run that went wrong, for the hints.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+
+use super::execute::Executed;
+use super::{Facts, Job};
+use crate::evidence;
+use crate::files::path;
+use crate::record::{GpuMode, Record, Workspace};
+use crate::report::hints::{self, Withheld};
+
+/// How much of the end of the output is searched.
+const HINT_WINDOW: u64 = 1 << 20;
+
+pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> Vec<String> {
+    let (Facts { plan, suite, tree, .. }, run) = (facts, &executed.run);
+    let mut output = tail(&executed.evidence.join(evidence::LOG)).unwrap_or_default();
+    // Output may be cut or quiet; the report has each failure's gist and each skip's reason.
+    for test in &run.tests {
+        let is_allowed =
+            test.outcome.is_skip() && crate::pattern::any_wildcard(&job.settings.skips, &test.id);
+        output.extend(
+            test.message
+                .iter()
+                .filter(|_| !is_allowed)
+                .map(|message| format!("\n{}: {message}", test.outcome)),
+        );
+    }
+    output.extend(run.start_error.iter().map(|cause| format!("\n{cause}")));
+    let python_folders =
+        if job.is_verify() { suite.outside_code(&job.context.checkout.root) } else { Vec::new() };
+    hints::find(
+        &output,
+        &Withheld {
+            plan,
+            project: &job.context.project,
+            home: &suite.identity.home,
+            hidden: &tree.hidden,
+            concealed: &suite.concealed,
+            variables: job
+                .caller
+                .keys()
+                .filter(|name| !plan.env.contains_key(*name))
+                .map(path::text)
+                .collect(),
+            python_folders: &python_folders,
+            has_gpu: record.gpu.mode != GpuMode::None,
+            uses_overlay: record.isolation.workspace == Some(Workspace::Overlay),
+            missed_the_network: executed.missed_the_network,
+        },
+    )
+}
+
+fn tail(log: &Path) -> io::Result<String> {
+    let mut file = File::open(log)?;
+    file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(HINT_WINDOW)))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string())
+}
