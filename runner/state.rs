@@ -58,7 +58,10 @@ impl Locations {
                 inside.display(),
                 checkout.display()
             ))
-            .cure("run sealrun in a project's own folder, with SEALRUN_HOME and SEALRUN_STORE outside it"));
+            .cure(
+                "run sealrun in a project's own folder, with SEALRUN_HOME and SEALRUN_STORE \
+                 outside it",
+            ));
         }
         Ok(locations)
     }

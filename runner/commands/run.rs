@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = config::parse_timeout)]
     timeout: Option<Duration>,
     /// Pass a variable in, or set it
-    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(parse_variable))]
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable_parser())]
     env: Vec<Flag>,
     /// Run the suite again on what the first run left behind
     #[arg(long, conflicts_with = "repeat")]
@@ -48,6 +48,10 @@ pub struct Arguments {
     /// The test command [default: `command` in sealrun.toml]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+fn variable_parser() -> impl TypedValueParser<Value = Flag> {
+    OsStringValueParser::new().try_map(parse_variable)
 }
 
 fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {

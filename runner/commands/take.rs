@@ -91,8 +91,15 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
     let is_gits = |relative: &Path| relative.iter().any(|part| part == ".git");
     let Some(relative) = context.checkout.relative(&location).filter(|relative| !is_gits(relative))
     else {
-        return Err(Error::usage(format!("{} is not in the work tree of {}", wanted.display(), root.display()))
-            .cure("only what a run wrote in the work tree can be taken; a suite can leave other files in $SEALRUN_OUT"));
+        return Err(Error::usage(format!(
+            "{} is not in the work tree of {}",
+            wanted.display(),
+            root.display()
+        ))
+        .cure(
+            "only what a run wrote in the work tree can be taken; a suite can leave other files \
+             in $SEALRUN_OUT",
+        ));
     };
     for run in runs {
         let kept = run.files();
@@ -172,7 +179,10 @@ fn check(context: &Context, choice: &Choice, force: bool) -> Result<()> {
         count(objections.len(), "file"),
         objections.join("\n  ")
     ))
-    .cure("`sealrun golden promote` adopts a retrained artifact; `--force` takes anything, and sets aside what it replaces"))
+    .cure(
+        "`sealrun golden promote` adopts a retrained artifact; `--force` takes anything, and sets \
+         aside what it replaces",
+    ))
 }
 
 fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {

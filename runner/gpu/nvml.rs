@@ -75,7 +75,8 @@ fn explain(cause: &NvmlError, site: &Site) -> Error {
     let (cause, cure) = match cause {
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => (
             "the NVIDIA driver's libnvidia-ml.so.1 was not found".into(),
-            "install the driver or add its folder to LD_LIBRARY_PATH; without a GPU, use `--profile stub-gpu` or `--profile cpu`",
+            "install the driver or add its folder to LD_LIBRARY_PATH; without a GPU, use \
+             `--profile stub-gpu` or `--profile cpu`",
         ),
         NvmlError::LibRmVersionMismatch => {
             (cause.to_string(), "reboot, so that the kernel module matches the libraries")

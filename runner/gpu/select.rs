@@ -29,8 +29,13 @@ pub fn allocated(all: Vec<GpuDevice>, visible: Option<&str>) -> Result<Vec<GpuDe
         }
     }
     if chosen.is_empty() {
-        return Err(Error::host(format!("CUDA_VISIBLE_DEVICES={visible:?} names none of this host's whole GPUs"))
-            .cure("set it to indices or `GPU-` UUIDs from `nvidia-smi -L`, or unset it; MIG instances cannot be passed through"));
+        return Err(Error::host(format!(
+            "CUDA_VISIBLE_DEVICES={visible:?} names none of this host's whole GPUs"
+        ))
+        .cure(
+            "set it to indices or `GPU-` UUIDs from `nvidia-smi -L`, or unset it; MIG instances \
+             cannot be passed through",
+        ));
     }
     Ok(chosen)
 }

@@ -123,7 +123,8 @@ impl Ledger {
     }
 
     fn find(&self, process: &Path, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File)> {
-        // Devices are not compared: overlayfs and btrfs give `stat` another one than the mapping has.
+        // Devices are not compared: overlayfs and btrfs give `stat` another one than the mapping
+        // has.
         let is_it =
             |file: &File| file.metadata().is_ok_and(|metadata| metadata.ino() == mapping.inode);
         // File systems hand out an inode number again at once, so a newer file may be another.
@@ -159,7 +160,8 @@ impl Ledger {
                 .find_map(|link| open_link(&link).filter(|file| is_it(file) && not_rewritten(file)))
                 .or_else(elsewhere)
         };
-        // FUSE and stacked overlays may disagree on the inode too; a file from before the run is still the one.
+        // FUSE and stacked overlays may disagree on the inode too; a file from before the run is
+        // still the one.
         let untouched = || self.open(&mapping.path).filter(|file| older_than(file, self.opened));
         by_name.or_else(|| Some((mapping.path.clone(), through_process().or_else(untouched)?)))
     }

@@ -95,7 +95,8 @@ impl Source for Seccomp {
 fn listen(listener: &OwnedFd, ledger: &Ledger, shared: &Shared) {
     let mut programs = HashSet::new();
     while !shared.finished.load(Ordering::SeqCst) {
-        // Blocking here, without polling first, yields one ENOENT for each call that a signal withdrew.
+        // Blocking here, without polling first, yields one ENOENT for each call that a signal
+        // withdrew.
         let call = match receive(listener) {
             Ok(call) => call,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -135,7 +136,8 @@ fn enter_program(process: &Path, ledger: &Ledger, known: &mut HashSet<(PathBuf, 
 fn receive(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
     let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
     let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
-    // SAFETY: the request's number encodes the size of `seccomp_notif`, which is all that it writes.
+    // SAFETY: the request's number encodes the size of `seccomp_notif`, which is all that it
+    // writes.
     let result =
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) };
     if result == 0 { Ok(call) } else { Err(io::Error::last_os_error()) }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Job;
 use super::artifacts::Artifacts;
-use super::planning::Suite;
+use super::needs::Suite;
 use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
 use crate::error::{Error, Result};
 use crate::evidence;
@@ -72,7 +72,8 @@ impl Tree {
             never: job.out.map(|out| out.path.as_path()),
         };
         let Visibility { mut hidden, kept } = Visibility::of(&mut audit, &selection)?;
-        // No installer puts a module there. With one, a folder that poses as a venv would be a package.
+        // No installer puts a module there. With one, a folder that poses as a venv would be a
+        // package.
         let loose = dependencies.iter().flat_map(|folder| tree::children_if_any(folder));
         hidden.extend(loose.filter(|file| {
             file.extension().is_some_and(|it| it == "py" || it == "pyc")
@@ -198,11 +199,18 @@ fn refuse(audit: &Audit, job: &Job, record: &mut Record) {
     }
     if !audit.edited.is_empty() {
         record.problems.push(
-            Problem::new(Code::Dirty, format!("the work tree differs from the commit in {}", count(audit.edited.len(), "file")))
-                .paths(&record.checkout.edited)
-                .cure(format!(
-                    "commit or undo the edits, {OR_RUN}; where `git status` shows none, look for assume-unchanged, a sparse checkout or a clean filter"
-                )),
+            Problem::new(
+                Code::Dirty,
+                format!(
+                    "the work tree differs from the commit in {}",
+                    count(audit.edited.len(), "file")
+                ),
+            )
+            .paths(&record.checkout.edited)
+            .cure(format!(
+                "commit or undo the edits, {OR_RUN}; where `git status` shows none, look for \
+                 assume-unchanged, a sparse checkout or a clean filter"
+            )),
         );
     }
     for submodule in job.names(&audit.absent_submodules) {

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use super::reports::{self, Reports};
 use super::{Facts, Job, planning};
 use crate::error::{Context, Result};
-use crate::evidence;
 use crate::libraries::{Observer, Target};
 use crate::plan::MountKind;
 use crate::record::{Code, Problem, Record, Run, count};
 use crate::sandbox::Sandbox;
 use crate::suite::pytest::{self, Sighting};
+use crate::{evidence, files};
 
 pub struct Executed {
     /// Without its changes, which can be read only once the sandbox is gone.
@@ -54,7 +54,10 @@ pub fn execute(
     let missed_the_network = sandbox.missed_the_network();
     let Reports { report, pythons, not_kept } = reports::read(job, &sandbox, old_report, &evidence);
     drop(sandbox);
-    let suite_files = fs::rename(planning::suite_files(job), evidence.join(evidence::SUITE_FILES));
+    let left = planning::suite_files(job);
+    // Moving a folder takes the right to write in it, which the suite may have removed.
+    let suite_files = files::set_mode(&left, 0o755)
+        .and_then(|()| fs::rename(&left, evidence.join(evidence::SUITE_FILES)));
     let failures = [
         ending.log_error.map(|cause| format!("the output log is not whole: {cause}")),
         not_kept.map(|error| error.message),
@@ -100,7 +103,11 @@ fn notices(job: &Job, run: &Run) -> Vec<String> {
     }
     let unread = run.libraries.iter().filter(|library| library.sha256.is_none()).count();
     if unread > 0 {
-        notices.push(format!("no SHA-256 for {} that went before it could be read; `--capture seccomp` reads each in time", count(unread, "mapped file")));
+        notices.push(format!(
+            "no SHA-256 for {} that went before it could be read; `--capture seccomp` reads each \
+             in time",
+            count(unread, "mapped file")
+        ));
     }
     // `verify` makes problems of these.
     if !job.is_verify() && run.capture_lost + run.capture_interrupted > 0 {

@@ -5,6 +5,7 @@ mod context;
 mod denial;
 mod execute;
 mod explain;
+mod needs;
 mod planning;
 mod reports;
 mod series;
@@ -116,7 +117,7 @@ pub fn run(request: &Request) -> Result<u8> {
 
 /// What is settled before the first sandbox starts.
 struct Facts {
-    suite: planning::Suite,
+    suite: needs::Suite,
     tree: Tree,
     artifacts: Artifacts,
     plan: Plan,
@@ -125,7 +126,7 @@ struct Facts {
 fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     let audit = denial::audit(job, record);
     let mut artifacts = Artifacts::gather(job, audit.as_ref(), record)?;
-    let mut suite = planning::Suite::gather(job, record)?;
+    let mut suite = needs::Suite::gather(job, record)?;
     let mut tree = Tree::gather(job, audit, &artifacts, &mut suite, record)?;
     artifacts.watch(&mut tree.watch);
     let python_notices =

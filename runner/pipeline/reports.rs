@@ -13,7 +13,7 @@ use crate::sandbox::Sandbox;
 use crate::suite::{Report, junit, pytest};
 
 const NONE: &str = "there is no test report: pytest did not run, or ran with plugin autoloading \
-    off, and `junit` in sealrun.toml names no other runner's";
+                    off, and `junit` in sealrun.toml names no other runner's";
 
 pub struct Reports {
     pub report: Report,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Job;
-use super::planning::Suite;
+use super::needs::Suite;
 use crate::files::path;
 use crate::plan::{self, Plan};
 use crate::record::{Capture, Code, Problem, Record, Run, count};
@@ -92,7 +92,8 @@ fn foreign_sources(job: &Job, suite: &Suite, python: &Installation) -> Vec<(Path
     sources.filter(|(source, _)| !is_accounted_for(source)).collect()
 }
 
-/// A wrapper may start pytest with an interpreter that nothing pointed to. It is audited afterwards.
+/// A wrapper may start pytest with an interpreter that nothing pointed to. It is audited
+/// afterwards.
 pub fn audit_unforeseen(
     job: &Job,
     suite: &Suite,
@@ -122,8 +123,17 @@ pub fn audit_unforeseen(
 
 fn stray_problem(job: &Job, files: &BTreeSet<PathBuf>) -> Option<Problem> {
     (!files.is_empty()).then(|| {
-        Problem::new(Code::StrayStartupCode, format!("Python starts with {} that no installed package put there", count(files.len(), "file")))
-            .paths(job.names(files))
-            .cure("remove it or reinstall its package, or name it in `python.allow_startup` in sealrun.toml")
+        Problem::new(
+            Code::StrayStartupCode,
+            format!(
+                "Python starts with {} that no installed package put there",
+                count(files.len(), "file")
+            ),
+        )
+        .paths(job.names(files))
+        .cure(
+            "remove it or reinstall its package, or name it in `python.allow_startup` in \
+             sealrun.toml",
+        )
     })
 }

@@ -28,7 +28,8 @@ pub struct Withheld<'a> {
 }
 
 const GRANT_NETWORK: &str = "`network = true` in sealrun.toml turns the network on";
-const USE_COPY: &str = "an overlay cannot always rename a folder or change another owner's file; `--workspace copy` can";
+const USE_COPY: &str = "an overlay cannot always rename a folder or change another owner's file; \
+                        `--workspace copy` can";
 const USE_GPU: &str =
     "this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough";
 
@@ -249,7 +250,8 @@ impl Withheld<'_> {
     fn keep(&self, hidden: &Path) -> String {
         let relative = path::text(hidden.strip_prefix(self.project).unwrap_or(hidden));
         format!(
-            "{relative} is ignored by git, so `verify` hides it; `checkout.keep = {}` shows it, or `sealrun golden add` if it is a trained artifact",
+            "{relative} is ignored by git, so `verify` hides it; `checkout.keep = {}` shows it, \
+             or `sealrun golden add` if it is a trained artifact",
             toml_list(&globset::escape(&relative))
         )
     }
@@ -260,7 +262,8 @@ impl Withheld<'_> {
             .map_or_else(|_| path.to_owned(), |rest| Path::new("~").join(rest));
         let short = path::text(short);
         format!(
-            "{short} {state} in the sandbox; `host.share = {}` in sealrun.toml shares it, copy-on-write",
+            "{short} {state} in the sandbox; `host.share = {}` in sealrun.toml shares it, \
+             copy-on-write",
             toml_list(&short)
         )
     }

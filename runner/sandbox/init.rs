@@ -61,7 +61,8 @@ fn raise_loopback() -> io::Result<()> {
         ifr_name: name,
         ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags },
     };
-    // SAFETY: SIOCSIFFLAGS only reads one `ifreq`, and of it the name and the flags, both set above.
+    // SAFETY: SIOCSIFFLAGS only reads one `ifreq`, and of it the name and the flags, both set
+    // above.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
@@ -89,7 +90,8 @@ fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> 
         drop(bystander);
         let survivors = end_survivors();
         drop(stdio);
-        // The mounts must last until the supervisor has read from them, so `obey` ends this process.
+        // The mounts must last until the supervisor has read from them, so `obey` ends this
+        // process.
         channel.tell(&Report::Ended { status, survivors })
     })
 }

@@ -19,7 +19,8 @@ const FILE_ACCESS: [Capability; 4] = [
     Capability::CAP_FSETID,
 ];
 
-/// Whether namespaces can be made without a user namespace, in which other users' files have no owner.
+/// Whether namespaces can be made without a user namespace, in which other users' files have no
+/// owner.
 pub fn can_mount() -> bool {
     caps::has_cap(None, CapSet::Effective, Capability::CAP_SYS_ADMIN).unwrap_or(false)
 }
@@ -56,15 +57,17 @@ pub fn cure() -> &'static str {
     let is =
         |file: &str, value: &str| fs::read_to_string(file).is_ok_and(|text| text.trim() == value);
     if is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor denies mounts in user namespaces: run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, \
-         or give sealrun an AppArmor profile that allows `userns`"
+        "AppArmor denies mounts in user namespaces: run `sudo sysctl \
+         kernel.apparmor_restrict_unprivileged_userns=0`, or give sealrun an AppArmor profile that \
+         allows `userns`"
     } else if is("/proc/sys/user/max_user_namespaces", "0") {
         "user namespaces are turned off: run `sudo sysctl user.max_user_namespaces=15000`"
     } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
         "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
     } else {
-        "this host denies namespaces; start a Docker container with `--security-opt seccomp=unconfined \
-         --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+        "this host denies namespaces; start a Docker container with `--security-opt \
+         seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
+         systempaths=unconfined`"
     }
 }
 

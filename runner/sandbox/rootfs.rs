@@ -64,7 +64,8 @@ pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
     rustix::mount::unmount(HOST, UnmountFlags::DETACH).cannot("detach the host")?;
     fs::remove_dir(HOST).cannot("detach the host")?;
     for (file, content) in &setup.seeds {
-        // A seed is a second way in for something that has a first; one that cannot be written is left out.
+        // A seed is a second way in for something that has a first; one that cannot be written is
+        // left out.
         let _ = fs::create_dir_all(path::parent(file)).and_then(|()| fs::write(&**file, content));
     }
     for folder in masks.into_iter().map(|target| &**target).chain([Path::new("/")]) {
@@ -148,8 +149,8 @@ fn mask(target: &Path) -> Result<bool> {
 fn proc(target: &Path) -> Result<()> {
     fresh("proc", target, PLAIN | MountFlags::NOEXEC, c"").map_err(|error| {
         error.cure(
-            "the kernel refuses a new /proc where parts of the old one are covered, as in most containers; \
-             start a Docker container with `--security-opt systempaths=unconfined`",
+            "the kernel refuses a new /proc where parts of the old one are covered, as in most \
+             containers; start a Docker container with `--security-opt systempaths=unconfined`",
         )
     })?;
     let controls = KERNEL_CONTROLS.iter().map(Path::new).filter(|control| files::present(control));
@@ -179,7 +180,8 @@ fn overlay(
     if overlay.is_watched {
         return Err(Failure::Overlay(cause));
     }
-    // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, for writes that nobody keeps.
+    // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, for writes that
+    // nobody keeps.
     if fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt().is_ok() {
         return Ok(None);
     }

@@ -57,7 +57,8 @@ pub fn prepare(plan: &Plan, scratch: &Path, workspace: Option<Workspace>) -> Res
         };
         steps.push(((&mount.target).into(), step));
     }
-    // A layer adds a step for each mount point inside it, and those may lie deeper than later mounts.
+    // A layer adds a step for each mount point inside it, and those may lie deeper than later
+    // mounts.
     steps.sort_by_key(|(target, _)| target.components().count());
     let seeds = plan.seeds.iter().map(|seed| ((&seed.path).into(), seed.content.clone())).collect();
     let setup = Setup { privileged, network: plan.network, anchor: anchor.into(), steps, seeds };

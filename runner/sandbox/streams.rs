@@ -106,7 +106,8 @@ fn relay(mut source: File, destination: BorrowedFd, log: &Log) {
                 *log = Err(error);
             }
         }
-        // When our reader has gone, closing `source` gives the suite the SIGPIPE that it would get bare.
+        // When our reader has gone, closing `source` gives the suite the SIGPIPE that it would get
+        // bare.
         if write_fully(destination, chunk) == Err(Errno::PIPE) {
             return;
         }

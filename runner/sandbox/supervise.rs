@@ -135,7 +135,8 @@ fn wait(
     }
 }
 
-/// Sends signals to `sender` from now on. Handlers cannot be taken back, so one thread serves every run.
+/// Sends signals to `sender` from now on. Handlers cannot be taken back, so one thread serves every
+/// run.
 fn relay_signals(sender: Sender<Event>) -> Result<()> {
     static LISTENER: Mutex<Option<Sender<Event>>> = Mutex::new(None);
     let listener = || LISTENER.lock().unwrap_or_else(PoisonError::into_inner);

@@ -144,7 +144,8 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-/// A selected test without an outcome is written as an error, so that no reader finds the report green.
+/// A selected test without an outcome is written as an error, so that no reader finds the report
+/// green.
 pub fn write(report: &Report) -> String {
     let unfinished = |id: &String| Test {
         message: Some("this test has no outcome".into()),
@@ -154,7 +155,8 @@ pub fn write(report: &Report) -> String {
     let tests = || report.tests.iter().chain(&unfinished);
     let count = |wanted: &[Outcome]| tests().filter(|test| wanted.contains(&test.outcome)).count();
     let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<testsuites>\n<testsuite name=\"sealrun\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",
+        "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<testsuites>\n<testsuite name=\"sealrun\" \
+         tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",
         tests().count(),
         count(&[Outcome::Failed]),
         count(&[Outcome::Error]),

@@ -144,7 +144,8 @@ pub fn exit_status(record: &Record) -> u8 {
     match (record.mode, stopped.or(failed).or(record.runs.last())) {
         (Mode::Run, Some(run)) if run.timed_out => status::TIMEOUT,
         (Mode::Run, Some(run)) => match run.interrupted_by {
-            // A run that was cut short is no success, and our own SIGKILL is not the command's status.
+            // A run that was cut short is no success, and our own SIGKILL is not the command's
+            // status.
             Some(signal)
                 if run.exit_code == 0 || run.exit_code == status::of_signal(libc::SIGKILL) =>
             {

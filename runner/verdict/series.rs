@@ -40,14 +40,21 @@ pub fn judge(series: Series, runs: &[Run]) -> Option<Problem> {
     };
     let problem = match series {
         Series::Once => return None,
-        Series::Twice => Problem::new(Code::NotIdempotent, format!("{subject} ended differently on what the first run left behind"))
-            .paths(runs[0].changes.iter().map(|change| &change.path))
-            .cure(if runs[0].changes.is_empty() {
-                "the first run changed no file of the checkout; look at caches, the home folder and /tmp"
-            } else {
-                "the first run changed the files above; have the tests put them back, or work on copies"
-            }),
-        Series::Repeat => Problem::new(Code::Flaky, format!("{subject} did not end the same way in {} fresh sandboxes", runs.len())),
+        Series::Twice => Problem::new(
+            Code::NotIdempotent,
+            format!("{subject} ended differently on what the first run left behind"),
+        )
+        .paths(runs[0].changes.iter().map(|change| &change.path))
+        .cure(if runs[0].changes.is_empty() {
+            "the first run changed no file of the checkout; look at caches, the home folder and \
+             /tmp"
+        } else {
+            "the first run changed the files above; have the tests put them back, or work on copies"
+        }),
+        Series::Repeat => Problem::new(
+            Code::Flaky,
+            format!("{subject} did not end the same way in {} fresh sandboxes", runs.len()),
+        ),
     };
     Some(problem.tests(mixed))
 }

@@ -87,7 +87,8 @@ pub fn run(
     }
     if !is_ignored {
         report::say(&format!(
-            "git does not ignore {relative}; add it to .gitignore, so that it is not committed by accident"
+            "git does not ignore {relative}; add it to .gitignore, so that it is not committed by \
+             accident"
         ));
     }
     warn_if_vanishing(store);
@@ -98,11 +99,16 @@ pub fn run(
 fn locate(context: &Context, given: &Path) -> Result<(PathBuf, String)> {
     let location = path::locate(given);
     if !files::present(&location) {
-        return Err(Error::usage(format!("{} does not exist", given.display()))
-            .cure("train it first; `sealrun take` copies out one that a run wrote, and `sealrun golden restore` a saved one"));
+        return Err(Error::usage(format!("{} does not exist", given.display())).cure(
+            "train it first; `sealrun take` copies out one that a run wrote, and `sealrun golden \
+             restore` a saved one",
+        ));
     }
     let outside = |cause: String| {
-        Error::usage(cause).cure("name a file or folder inside the project; for one on another disk, name the link to it")
+        Error::usage(cause).cure(
+            "name a file or folder inside the project; for one on another disk, name the link to \
+             it",
+        )
     };
     let relative = location.strip_prefix(&context.project).ok().and_then(Path::to_str);
     let relative = relative.ok_or_else(|| {
@@ -116,8 +122,14 @@ fn check_untracked(context: &Context, location: &Path) -> Result<bool> {
     let Some(repository) = &context.checkout.repository else { return Ok(true) };
     let audit = Audit::of(repository, Thoroughness::TrustIndex)?;
     if !location.is_symlink() && audit.holds_all_of(location) {
-        return Err(Error::usage(format!("{} is committed, so git keeps it safe already", context.name(location)))
-            .cure("golden artifacts are for what git ignores; `git rm -r --cached` it first to move it to the store"));
+        return Err(Error::usage(format!(
+            "{} is committed, so git keeps it safe already",
+            context.name(location)
+        ))
+        .cure(
+            "golden artifacts are for what git ignores; `git rm -r --cached` it first to move it \
+             to the store",
+        ));
     }
     Ok(!audit.untracked.iter().any(|file| file.starts_with(location)))
 }

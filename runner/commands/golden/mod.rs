@@ -55,7 +55,8 @@ pub enum Verb {
     },
     /// Put an exported file's artifacts in the store
     Import { file: PathBuf },
-    /// Free space: remove what no version needs, superseded versions that runs left, and those named
+    /// Free space: remove what no version needs, superseded versions that runs left, and those
+    /// named
     Gc {
         /// Only say what would go
         #[arg(long, short = 'n')]
@@ -125,7 +126,8 @@ fn warn_if_vanishing(store: &Store) {
     if let Some(why) = store.will_vanish() {
         report::warn(&format!("the store {} {why}", store.root.display()));
         report::say(
-            "point SEALRUN_STORE at a disk that lasts, such as a mounted Drive, or run `sealrun golden export FILE`",
+            "point SEALRUN_STORE at a disk that lasts, such as a mounted Drive, or run `sealrun \
+             golden export FILE`",
         );
     }
 }

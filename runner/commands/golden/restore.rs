@@ -59,7 +59,8 @@ pub fn tell_of_rescue(name: &str, restored: &Restored) {
     if let Some(digest) = &restored.rescued {
         let digest = digest::short(digest);
         report::say(&format!(
-            "saved what was there first; `sealrun golden restore {} --version {digest}` brings it back",
+            "saved what was there first; `sealrun golden restore {} --version {digest}` brings it \
+             back",
             shell_word(name)
         ));
     }

@@ -85,7 +85,8 @@ impl Store {
                 .sum(),
         };
         if !dry_run {
-            // Whatever names a file goes before it, so a `gc` that dies leaves no version with holes.
+            // Whatever names a file goes before it, so a `gc` that dies leaves no version with
+            // holes.
             let orphaned = rewrites
                 .iter()
                 .filter(|(name, it)| doomed.contains(&(name.clone(), it.digest.clone())));

@@ -75,7 +75,8 @@ impl Store {
             .cure("wait until it has been written, and try again"))
     }
 
-    /// Copies an object to the new file `to`. False if it is missing or corrupt; `to` is then useless.
+    /// Copies an object to the new file `to`. False if it is missing or corrupt; `to` is then
+    /// useless.
     pub fn fetch(&self, sha256: &str, to: &Path) -> io::Result<bool> {
         match File::open(self.object(sha256)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),

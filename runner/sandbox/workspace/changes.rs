@@ -11,7 +11,8 @@ use crate::error::{Context, Result};
 use crate::files::{self, Stamp, path, tree};
 use crate::record::ChangeKind;
 
-/// With `reduce`, the folder is left holding exactly what the run wrote, and no run can use it again.
+/// With `reduce`, the folder is left holding exactly what the run wrote, and no run can use it
+/// again.
 pub fn list(
     watched: &Watched,
     seeds: &BTreeSet<PathBuf>,

@@ -167,7 +167,8 @@ impl Layers {
         outermost
     }
 
-    /// Lists what has changed so far, and leaves the layers fit for another run. The sandbox must be gone.
+    /// Lists what has changed so far, and leaves the layers fit for another run. The sandbox must
+    /// be gone.
     pub fn changes(&self) -> Result<Vec<Touched>> {
         self.list(false)
     }

@@ -12,7 +12,8 @@ use crate::files::{path, tree};
 pub struct Sighting {
     tests: Vec<String>,
     changed: BTreeSet<String>,
-    /// Under xdist every worker sees every change. These are the ones that it made itself, in Python.
+    /// Under xdist every worker sees every change. These are the ones that it made itself, in
+    /// Python.
     written: BTreeSet<String>,
     /// Whether it started a process meanwhile.
     spawned: bool,

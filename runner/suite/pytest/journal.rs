@@ -154,7 +154,8 @@ fn read_one(journal: impl BufRead, sessions: &mut Sessions) {
             }
             Some(Event::Finish { status, junit }) => {
                 sessions.junits.extend(junit);
-                // 5 is "no tests". A wrapper may swallow any other status, such as a coverage floor's.
+                // 5 is "no tests". A wrapper may swallow any other status, such as a coverage
+                // floor's.
                 ending = (!matches!(status, 0 | 5))
                     .then(|| format!("pytest ended with status {status}"));
             }

@@ -1,0 +1,91 @@
+//! One artifact at the start of a run: what the work tree has, and what the store must add.
+
+use crate::checkout::Audit;
+use crate::error::Result;
+use crate::golden::{Artifact, Condition, HOW_TO_GET, Known, Store};
+use crate::pipeline::Job;
+use crate::record::{Code, Problem, count};
+use crate::report::shell_word;
+
+pub struct Tracked {
+    pub artifact: Artifact,
+    pub condition: Condition,
+    /// The manifest's entries that the suite gets from the store.
+    pub wanted: Vec<String>,
+    /// Whether that is the whole artifact.
+    pub is_absent: bool,
+    /// What the suite starts with.
+    pub start: Known,
+}
+
+impl Tracked {
+    pub fn new(job: &Job, artifact: Artifact, audit: Option<&Audit>) -> Result<Self> {
+        let condition = artifact.condition()?;
+        let (found, entries) = (&condition.scan, &artifact.manifest.entries.0);
+        // A fresh clone has the folder if a file in it, such as `.gitkeep`, is committed.
+        let is_committed =
+            |name: &str| audit.is_some_and(|audit| audit.committed.contains(&artifact.place(name)));
+        let only_committed = found.listing.files().next().is_some()
+            && found.listing.files().all(|(name, ..)| is_committed(name));
+        let is_absent =
+            !condition.differences.is_empty() && (found.listing.0.is_empty() || only_committed);
+        let resets_mutable = job.is_verify() && condition.differences.is_empty();
+        let is_wanted = |name: &&String| match found.listing.0.get(*name) {
+            None => is_absent || resets_mutable,
+            other => resets_mutable && other != entries.get(*name),
+        };
+        let wanted = entries.keys().filter(is_wanted).cloned().collect();
+        let start = found
+            .listing
+            .0
+            .iter()
+            .map(|(name, entry)| (name.clone(), (found.sources[name].1.clone(), entry.clone())))
+            .collect();
+        Ok(Self { artifact, condition, wanted, is_absent, start })
+    }
+
+    pub fn mismatch(&self, job: &Job, store: &Store) -> Option<Problem> {
+        let Self { artifact, condition, .. } = self;
+        let (name, place) = (&artifact.name, job.context.name(&artifact.location));
+        let lacking = store.lacks(&artifact.manifest.entries);
+        let add =
+            format!("`sealrun golden add {}`", shell_word(&job.context.as_typed_from_here(&place)));
+        let mut names: Vec<_> = condition.differences.iter().map(|it| it.name.as_str()).collect();
+        let (message, cure) = if self.is_absent || names.is_empty() {
+            names = lacking
+                .into_iter()
+                .filter(|name| self.wanted.iter().any(|wanted| wanted == name))
+                .collect();
+            names.first()?;
+            if self.is_absent {
+                (
+                    format!("the golden artifact `{name}` is neither at {place} nor in the store"),
+                    HOW_TO_GET.to_owned(),
+                )
+            } else {
+                let message = format!(
+                    "the store lacks {} of `{name}` as the manifest has it",
+                    count(names.len(), "mutable file")
+                );
+                (message, format!("{add} accepts what is there now; or {HOW_TO_GET}"))
+            }
+        } else {
+            let restore = format!(
+                "`sealrun golden restore {}` brings the saved version back",
+                shell_word(name)
+            );
+            let back = if lacking.is_empty() {
+                restore
+            } else {
+                format!("for the manifest's version, {HOW_TO_GET}")
+            };
+            let message = format!(
+                "the golden artifact `{name}` differs from its manifest in {}",
+                count(names.len(), "file")
+            );
+            (message, format!("{add} accepts this version; {back}"))
+        };
+        let places: Vec<_> = names.iter().map(|name| artifact.place(name)).collect();
+        Some(Problem::new(Code::GoldenMismatch, message).paths(job.names(&places)).cure(cure))
+    }
+}

@@ -1,0 +1,190 @@
+//! What the command needs of the host: variables, toolchains and shared folders.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::Job;
+use crate::error::{Error, Result};
+use crate::files::path;
+use crate::image::{self, Identity};
+use crate::pattern::any_wildcard;
+use crate::plan::{Access, Environment, Need};
+use crate::record::{Code, Problem, Record, count};
+use crate::state;
+use crate::suite::environment;
+use crate::suite::python::{self, Installation};
+use crate::suite::toolchain::{self, Surroundings};
+
+pub struct Suite {
+    pub identity: Identity,
+    pub env: Environment,
+    pub needs: BTreeSet<Need>,
+    pub pythons: Vec<Installation>,
+    /// The real paths of `host.share`.
+    pub shared: Vec<PathBuf>,
+    /// Hidden wherever they lie.
+    pub concealed: Vec<PathBuf>,
+}
+
+fn surroundings<'a>(job: &'a Job, home: &'a Path) -> Surroundings<'a> {
+    let checkout = &job.context.checkout.root;
+    Surroundings {
+        checkout,
+        cwd: &job.cwd,
+        home,
+        caller: &job.caller,
+        command: &job.command,
+        network: job.settings.network,
+    }
+}
+
+impl Suite {
+    pub fn gather(job: &Job, record: &mut Record) -> Result<Self> {
+        let identity = Identity::of_caller(image::home(state::home()));
+        let environment::Built { mut env, overrides } = environment::build(
+            &job.caller,
+            job.settings,
+            &job.request.env,
+            job.request.mode,
+            (&identity.name, &identity.home),
+        );
+        note_overrides(job, &overrides, record);
+        let found = toolchain::discover(&surroundings(job, &identity.home), &mut env);
+        for (name, value) in found
+            .variables
+            .into_iter()
+            .filter(|(name, _)| !any_wildcard(&job.settings.env_drop, &path::text(name)))
+        {
+            env.entry(name).or_insert(value);
+        }
+
+        let mut needs = found.needs;
+        let mut shared = Vec::new();
+        for text in &job.settings.share {
+            let folder =
+                job.context.project.join(path::expand_home(text, state::home().as_deref()));
+            let real = path::resolve(&folder).real;
+            if ["/proc", "/sys", "/dev/pts"].iter().any(|kernel| real.starts_with(kernel))
+                || ["/", "/dev", "/run"].iter().any(|own| real == Path::new(own))
+            {
+                return Err(Error::usage(format!(
+                    "`host.share` cannot hold {text}, which the sandbox provides itself"
+                ))
+                .cure("share what is needed inside it"));
+            }
+            if !folder.exists() {
+                record
+                    .notices
+                    .push(format!("{text}, in `host.share`, does not exist on this host"));
+            }
+            if real.starts_with(&job.context.checkout.root) && job.is_verify() {
+                record.notices.push(format!(
+                    "{text}, in `host.share`, lies in the checkout, where only `checkout.keep` \
+                     shows it"
+                ));
+            }
+            needs.insert(Need { path: folder, access: Access::CopyOnWrite });
+            shared.push(real);
+        }
+        // A search path that was let in would be no use without its folders.
+        let searched =
+            ["LD_LIBRARY_PATH"].into_iter().chain((!job.is_verify()).then_some("PYTHONPATH"));
+        let folders =
+            searched.filter_map(|name| env.get(OsStr::new(name))).flat_map(std::env::split_paths);
+        let folders = folders.filter(|folder| {
+            folder.is_absolute() && is_apart(folder, &job.context.checkout.root, &identity.home)
+        });
+        needs.extend(folders.map(|path| Need { path, access: Access::ReadOnly }));
+        if let Some(moved) = job.caller.get(OsStr::new("HF_HOME")) {
+            let real = path::resolve(Path::new(moved)).real;
+            if shared.iter().any(|folder| folder.starts_with(&real) || real.starts_with(folder)) {
+                env.entry("HF_HOME".into()).or_insert_with(|| moved.clone());
+            }
+        }
+        needs.extend(
+            job.context
+                .checkout
+                .git_folders()
+                .into_iter()
+                .map(|path| Need { path, access: Access::CopyOnWrite }),
+        );
+
+        let mut concealed = toolchain::credentials(&job.caller, &identity.home, &shared);
+        concealed.extend(job.context.locations.all().map(PathBuf::from));
+        Ok(Self { identity, env, needs, pythons: found.pythons, shared, concealed })
+    }
+
+    /// Takes in Python environments of the checkout, which a wrapper may choose over the usual one.
+    pub fn add_environments<'a>(&mut self, job: &Job, prefixes: impl Iterator<Item = &'a PathBuf>) {
+        for prefix in prefixes {
+            self.needs.extend(toolchain::needs_of_environment(
+                &surroundings(job, &self.identity.home),
+                prefix,
+            ));
+            let python = Installation::of(&prefix.join("bin/python"));
+            if let Some(python) = python
+                .filter(|python| self.pythons.iter().all(|known| known.prefix != python.prefix))
+            {
+                self.needs
+                    .insert(Need { path: python.prefix.clone(), access: Access::CopyOnWrite });
+                self.pythons.push(python);
+            }
+        }
+    }
+
+    pub fn environments(&self) -> impl Iterator<Item = &PathBuf> {
+        self.pythons.iter().filter(|python| python.is_environment).map(|python| &python.prefix)
+    }
+
+    pub fn user_sites(&self) -> Vec<PathBuf> {
+        self.pythons.iter().flat_map(|python| python.user_sites(&self.identity.home)).collect()
+    }
+
+    /// Code that a bare run imports from beyond the checkout and the interpreter: the user's site
+    /// folder, and editable installs. `run` shows it and `verify` does not.
+    pub fn outside_code(&self, checkout: &Path) -> Vec<PathBuf> {
+        let user_sites = self.user_sites();
+        let sites = self
+            .pythons
+            .iter()
+            .flat_map(|python| python.sites.iter().chain(&python.base_sites))
+            .chain(&user_sites);
+        let sources =
+            sites.flat_map(|site| python::editable_sources(site)).map(|(source, _)| source);
+        let apart = sources.filter(|source| is_apart(source, checkout, &self.identity.home));
+        apart.chain(user_sites.iter().cloned()).collect()
+    }
+}
+
+/// Whether `folder` lies beside the checkout and the home, and neither in the one nor around
+/// either.
+fn is_apart(folder: &Path, checkout: &Path, home: &Path) -> bool {
+    let real = path::resolve(folder).real;
+    let is_around = |inner: &Path| path::resolve(inner).real.starts_with(&real);
+    !real.starts_with(checkout)
+        && !is_around(checkout)
+        && !is_around(home)
+        && !is_around(Path::new("/tmp"))
+}
+
+fn note_overrides(job: &Job, overrides: &BTreeSet<String>, record: &mut Record) {
+    let names = Vec::from_iter(overrides.iter().map(String::as_str)).join(", ");
+    if overrides.is_empty() {
+    } else if job.is_verify() {
+        record.problems.push(
+            Problem::new(
+                Code::Override,
+                format!("{} could change this run: {names}", count(overrides.len(), "variable")),
+            )
+            .cure(
+                "unset it or list it in `env.drop`; what the suite needs belongs in `env.set` in \
+                 the committed sealrun.toml",
+            ),
+        );
+    } else {
+        record.notices.push(format!(
+            "dropped {names}, which could change the run; `--env NAME` passes one in"
+        ));
+    }
+}
