@@ -166,3 +166,14 @@ def test_an_interrupted_load_makes_a_run_incomplete(world):
             signal.setitimer(signal.ITIMER_REAL, 0)"""
     result = while_sealrun_is_stopped(world, "seccomp", body)
     assert result.exits(3, "capture-disturbed").run["capture_interrupted"] == 1
+
+
+def test_a_file_that_was_replaced_before_it_was_read_has_no_hash(world):
+    body = """import os, shutil
+            with open(shutil.copy(sys.executable, "/tmp/l.so"), "rb") as file: load()
+            os.remove("/tmp/l.so")
+            shutil.copy("/bin/sh", "/tmp/later")
+            os.rename("/tmp/later", "/tmp/l.so")"""
+    result = while_sealrun_is_stopped(world, "perf", body).is_complete()
+    assert hashes(result, "/tmp/l.so") == {None}
+    assert "no SHA-256 for 1 mapped file" in result.stderr

@@ -98,6 +98,7 @@ def test_promote_adopts_the_latest_rewrite_even_after_its_run_is_pruned(project,
     assert "golden promote model" in project.shell(script, "--workspace", workspace).stderr
     for _ in range(6):
         project.shell("rm -r model").exits(0)
+    project.shell(": > model/weights.bin").exits(0)
     assert contents(project / "model") == MODEL
 
     project.sealrun("golden", "promote", "model").exits(0)
