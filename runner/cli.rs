@@ -33,6 +33,7 @@ pub fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
         return sandbox::keeper_main();
     }
+    sandbox::expect_children();
     let result = match Cli::parse().command {
         Command::Run(arguments) => run::run(Mode::Run, arguments),
         Command::Verify(arguments) => run::run(Mode::Verify, arguments),

@@ -34,7 +34,7 @@ use crate::record::Workspace;
 
 pub use keeper::{ARGUMENT, main as keeper_main};
 pub use steps::Prepared;
-pub use supervise::Ending;
+pub use supervise::{Ending, expect_children};
 pub use workspace::Touched;
 
 /// A sandbox that is set up. Dropping it ends everything inside.

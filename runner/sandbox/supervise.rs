@@ -179,3 +179,9 @@ fn relay_reports(channel: Channel, sender: Sender<Event>) {
         }
     });
 }
+
+/// A caller that ignores SIGCHLD hands that on, and no child's status could then be collected.
+pub fn expect_children() {
+    // SAFETY: this installs no handler, and nothing else in the process has one for SIGCHLD.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}

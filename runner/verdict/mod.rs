@@ -18,8 +18,10 @@ pub fn judge(expected: &Expectations, run: &Run) -> Vec<Problem> {
     let mut problems = Vec::from_iter(ending(run));
     let went_well = problems.is_empty();
     if expected.mode == Mode::Verify {
-        problems.extend(report(run));
-        problems.extend(skips(expected.skips, run));
+        let skipped = skips(expected.skips, run);
+        // Where unexpected skips are why nothing ran, they are the problem to mend.
+        problems.extend(report(run).filter(|it| it.code != Code::NoTests || skipped.is_none()));
+        problems.extend(skipped);
         problems.extend(capture(run));
         problems.extend(gpu(expected.gpu, run).filter(|_| went_well));
     }

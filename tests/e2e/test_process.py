@@ -115,6 +115,19 @@ def test_a_leaked_child_does_not_hold_the_run_open(world):
     assert "ended 1 process that outlived the command" in result.stderr
 
 
+def test_a_caller_that_ignores_sigchld_or_sighup_changes_nothing(world):
+    def ignore():
+        for number in (signal.SIGCHLD, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+
+    code = "print('ready', flush=True); input(); exit(7)"
+    process, out = start_python(world, code, stdin=subprocess.PIPE, preexec_fn=ignore)
+    read_until(process.stdout, b"ready")
+    process.send_signal(signal.SIGHUP)
+    process.stdin.write(b"\n")
+    assert world.finish(process, out).exits(7, "tests-failed").record["commit"]
+
+
 def test_a_closed_stdout_reaches_the_suite_as_sigpipe(world):
     process, out = world.project({}).start("run", "--", "yes")
     read_until(process.stdout, b"y\n")

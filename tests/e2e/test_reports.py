@@ -62,6 +62,7 @@ def test_a_suite_that_only_skips_is_never_complete(world):
     test = "import pytest\ndef test_a(): pytest.skip()"
     project = world.project({"test_it.py": test, "sealrun.toml": 'expect.skips = ["*"]'})
     project.verify().exits(3, "no-tests")
+    project.commit({"sealrun.toml": ""}).verify().exits(3, "unexpected-skip")
 
 
 @pytest.mark.parametrize("leave", ["os._exit(0)", "pytest.exit('bye', returncode=0)"])
