@@ -151,7 +151,7 @@ fn list_changes(job: &Job, touched: &[Touched], executed: &mut Executed) {
 
 fn judge(job: &Job, facts: &Facts, executed: &Executed, record: &mut Record) -> Vec<Problem> {
     let expected =
-        Expectations { mode: job.request.mode, skips: &job.settings.skips, gpu: record.gpu.mode };
+        Expectations { mode: job.request.mode, skips: &job.settings.skips, gpu: &record.gpu };
     let mut problems = verdict::judge(&expected, &executed.run);
     let is_the_suites =
         |problem: &Problem| !matches!(problem.code, Code::Interrupted | Code::CaptureDisturbed);

@@ -2,16 +2,14 @@
 
 pub mod series;
 
-use std::path::Path;
-
 use crate::error::status;
 use crate::pattern::any_wildcard;
-use crate::record::{Capture, Code, GpuMode, Mode, Outcome, Problem, Record, Run, count};
+use crate::record::{Capture, Code, Gpu, GpuMode, Mode, Outcome, Problem, Record, Run, count};
 
 pub struct Expectations<'a> {
     pub mode: Mode,
     pub skips: &'a [String],
-    pub gpu: GpuMode,
+    pub gpu: &'a Gpu,
 }
 
 pub fn judge(expected: &Expectations, run: &Run) -> Vec<Problem> {
@@ -116,11 +114,10 @@ fn capture(run: &Run) -> Option<Problem> {
     )
 }
 
-fn gpu(mode: GpuMode, run: &Run) -> Option<Problem> {
-    let is_driver = |path: &Path| crate::files::path::name(path).starts_with("libcuda.so");
-    if mode != GpuMode::Real
-        || run.libraries.iter().any(|library| is_driver(Path::new(&library.path)))
-    {
+fn gpu(gpu: &Gpu, run: &Run) -> Option<Problem> {
+    // CUDA toolkits ship copies of libcuda that belong to no running driver.
+    let drivers = format!("/libcuda.so.{}", gpu.driver.as_deref().unwrap_or_default());
+    if gpu.mode != GpuMode::Real || run.libraries.iter().any(|it| it.path.ends_with(&drivers)) {
         return None;
     }
     let cure = match run.capture {
@@ -130,11 +127,8 @@ fn gpu(mode: GpuMode, run: &Run) -> Option<Problem> {
         _ => "check that the tests choose the GPU under this profile",
     };
     Some(
-        Problem::new(
-            Code::Gpu,
-            "no process of the suite loaded libcuda, so nothing ran on the GPU",
-        )
-        .cure(cure),
+        Problem::new(Code::Gpu, "the suite never loaded the driver's libcuda, so it used no GPU")
+            .cure(cure),
     )
 }
 

@@ -75,6 +75,9 @@ def test_a_suite_that_never_loads_cuda_is_incomplete_on_a_gpu(world):
     imitate_host(world)
     project = world.project(PASSING)
     project.verify("--profile", "gpu").exits(3, "gpu")
+    decoy = {"libcuda.so.1": (world.folder / "lib64-nvidia/libcuda.so.470.2").read_bytes()}
+    decoy["test_it.py"] = LOADS_CUDA["test_it.py"].replace("libcuda", "./libcuda")
+    project.commit(decoy).verify("--profile", "gpu").exits(3, "gpu")
     project.commit(LOADS_CUDA).verify("--profile", "gpu").is_complete()
 
 
