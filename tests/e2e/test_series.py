@@ -152,7 +152,7 @@ CULPRITS = {
     "setup": "@pytest.fixture\ndef f(): os.remove('model/weights.bin')\ndef test_guilty(f): pass",
     "teardown": "@pytest.fixture\ndef f(): yield; shutil.rmtree('model')\ndef test_guilty(f): pass",
     "session-teardown": "@pytest.fixture(scope='session')\n"
-    "def f(): yield; open('model/weights.bin', 'w').write('x')\ndef test_guilty(f): pass",
+    "def f(): yield; os.truncate('model/weights.bin', 1)\ndef test_guilty(f): pass",
 }
 
 
@@ -162,7 +162,7 @@ def test_the_test_that_did_the_damage_is_named(world, culprit, arguments):
     innocent = "@pytest.mark.parametrize('n', range(8))\ndef test_{}(n): os.path.exists('model')"
     parts = ["import os, pytest, shutil, subprocess", innocent.format("a"), culprit]
     project = with_model(world).commit({"test_it.py": "\n".join([*parts, innocent.format("z")])})
-    result = project.verify(pytest=arguments).exits(3, "golden-damaged")
+    result = project.verify(pytest=["-W", "error", *arguments]).exits(3, "golden-damaged")
     assert result.problem("golden-damaged")["tests"] == ["test_it.py::test_guilty"]
 
 

@@ -76,15 +76,15 @@ class Watcher:
         return state
 
     def audit(self, event: str, arguments: "tuple[Any, ...]") -> None:
-        if event in SPAWNING:
-            self.spawned = True
-        elif event in CHANGING or (event == "open" and (arguments[2] or 0) & WRITING):
-            for path in arguments[: CHANGING.get(event, 1)]:
-                # An exception here would fail the test's own call.
-                try:  # noqa: SIM105
+        # An exception here would fail the test's own call.
+        try:
+            if event in SPAWNING:
+                self.spawned = True
+            elif event in CHANGING or (event == "open" and arguments[2] & WRITING):
+                for path in arguments[: CHANGING.get(event, 1)]:
                     self.written.add(os.path.join(self.getcwd(), os.fsdecode(path)))
-                except Exception:
-                    pass
+        except Exception:
+            pass
 
     def wrote(self, changed: "list[str]") -> "list[str]":
         """Those of `changed` that this process's own calls account for."""
