@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::listing::{self, Difference, Listing};
+use super::listing::{self, Difference, Entry, Listing};
 use super::manifest::Manifest;
 use super::scan::Scan;
 use super::store::{Reason, Store};
@@ -49,8 +49,8 @@ impl Artifact {
         };
         // A model that ships code gets compiled when it is imported.
         let is_bytecode = listing::is_bytecode(entry);
-        // `cache/*` also lets the folder `cache` come and go.
         let is_whole = entry.as_os_str().is_empty() || entry == Path::new(listing::ROOT);
+        // `cache/*` also lets the folder `cache` come and go.
         let holds_only_mutable =
             kind != ChangeKind::Modified && matches(&entry.join("*")) && !matches(Path::new("*"));
         !is_whole && (matches(entry) || is_bytecode || holds_only_mutable)
@@ -68,11 +68,13 @@ impl Artifact {
     pub fn secure(&self, condition: &Condition, store: &Store) -> Result<bool> {
         let (wanted, found) = (&self.manifest.entries, &condition.scan.listing);
         let can_save = |name: &&str| found.0.get(*name) == wanted.0.get(*name);
-        let saves = condition.differences.is_empty() && store.lacks(wanted).iter().any(can_save);
+        let mut lacking = store.lacks(wanted);
+        let saves = condition.differences.is_empty() && lacking.iter().any(can_save);
         if saves {
             store.save(&self.name, &condition.scan, Reason::Added)?;
+            lacking = store.lacks(wanted);
         }
-        if store.lacks(wanted).is_empty() {
+        if lacking.is_empty() {
             // A store that is only lent for reading still supplies what it has.
             let _ = store.protect(&self.name, wanted, Reason::Added);
         }
@@ -87,5 +89,15 @@ impl Artifact {
                 && started.0.get(name) != after.0.get(name)
                 && !self.allows(Path::new(name), ChangeKind::Modified)
         })
+    }
+
+    /// A file that has content in the manifest and none in `after`, though it is not mutable.
+    pub fn emptied_in(&self, after: &Listing) -> Option<&str> {
+        let is_empty_now =
+            |name: &str| matches!(after.0.get(name), Some(Entry::File { size: 0, .. }));
+        let filled = self.manifest.entries.files().filter(|(_, size, _)| *size > 0);
+        filled
+            .map(|(name, ..)| name)
+            .find(|name| is_empty_now(name) && !self.allows(Path::new(name), ChangeKind::Modified))
     }
 }

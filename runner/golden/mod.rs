@@ -9,7 +9,7 @@ mod store;
 mod supply;
 
 pub use artifact::{Artifact, Condition};
-pub use listing::{Difference, Entry, Listing};
+pub use listing::{Difference, Listing};
 pub use manifest::{Manifest, Project};
 pub use restore::{Restored, restore};
 pub use scan::{Known, Link, Scan};

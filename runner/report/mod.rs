@@ -8,6 +8,7 @@ use std::io::Write;
 use anstyle::{AnsiColor, Style};
 
 use crate::error::{Error, status};
+use crate::record::ChangeKind;
 
 pub use summary::summary;
 
@@ -46,6 +47,11 @@ pub fn shell_word(word: &str) -> String {
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
+}
+
+/// One row of a list of changes.
+pub fn change(kind: ChangeKind, what: &str) -> String {
+    format!("{:<9}{what}", kind.to_string())
 }
 
 pub fn size(bytes: u64) -> String {

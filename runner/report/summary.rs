@@ -72,10 +72,13 @@ fn changes(
             None => groups.push((change.kind, top, vec![&change.path])),
         }
     }
-    let is_long = run.changes.len() > 12;
-    let rows = groups.iter().flat_map(|(kind, top, paths)| match paths.len() {
-        many @ 5.. if is_long => vec![format!("{:<9}{top}/ ({many} files)", kind.to_string())],
-        _ => paths.iter().map(|path| format!("{:<9}{path}", kind.to_string())).collect(),
+    let is_folded = |paths: &[&str]| run.changes.len() > 12 && paths.len() >= 5;
+    let rows = groups.iter().flat_map(|(kind, top, paths)| {
+        if is_folded(paths) {
+            vec![super::change(*kind, &format!("{top}/ ({} files)", paths.len()))]
+        } else {
+            paths.iter().map(|path| super::change(*kind, path)).collect()
+        }
     });
     list(rows.collect::<Vec<_>>().into_iter(), 15, lines);
     let is_golden =
@@ -85,7 +88,7 @@ fn changes(
         .iter()
         .find(|(kind, _, paths)| *kind != ChangeKind::Deleted && is_takeable(paths[0]));
     if let Some((_, top, paths)) = takeable {
-        let path = take_from(if is_long && paths.len() >= 5 { top } else { paths[0] });
+        let path = take_from(if is_folded(paths) { top } else { paths[0] });
         lines.push(format!(
             "{QUIET}to keep one: sealrun take {}{QUIET:#}",
             plain(&shell_word(&path))

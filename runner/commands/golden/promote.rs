@@ -1,14 +1,11 @@
 //! `sealrun golden promote`: how a retrained model leaves the sandbox on purpose.
 
-use std::path::Path;
-
 use super::restore::tell_of_rescue;
 use super::{declared, extent, warn_if_vanishing};
 use crate::error::{Error, Result, status};
 use crate::files::path;
-use crate::golden::{self, Difference, Entry, Manifest, Reason, Store};
+use crate::golden::{self, Difference, Manifest, Reason, Store};
 use crate::pipeline::Context;
-use crate::record::ChangeKind;
 use crate::{digest, report};
 
 pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> Result<u8> {
@@ -28,12 +25,7 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
         .cure("`sealrun golden log` lists the versions that runs left"));
     };
 
-    let is_emptied = |(entry, size, _): &(&str, u64, &str)| {
-        let is_empty_now =
-            matches!(version.entries.0.get(*entry), Some(Entry::File { size: 0, .. }));
-        *size > 0 && is_empty_now && !artifact.allows(Path::new(entry), ChangeKind::Modified)
-    };
-    if let Some((entry, ..)) = artifact.manifest.entries.files().find(is_emptied) {
+    if let Some(entry) = artifact.emptied_in(&version.entries) {
         let (place, short) = (context.name(&artifact.place(entry)), digest::short(&rewrite.digest));
         return Err(Error::refused(format!("run {} emptied {place}", rewrite.run)).cure(format!(
             "choose another with `--run`; if that was meant, restore `--version {short}` and add it"
@@ -54,7 +46,7 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
     let (short, size) = (digest::short(&rewrite.digest), extent(&version.entries));
     report::say(&format!("promoted `{name}` from run {} as version {short} ({size})", rewrite.run));
     for Difference { name, kind } in old.entries.differences(&version.entries) {
-        report::say(&format!("  {:<9}{}", kind.to_string(), context.name(&artifact.place(&name))));
+        report::say(&format!("  {}", report::change(kind, &context.name(&artifact.place(&name)))));
     }
     if rewrite.exit_code != 0 {
         report::warn(&format!(

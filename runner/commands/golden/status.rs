@@ -33,9 +33,8 @@ pub fn run(context: &Context, store: &Store) -> Result<u8> {
         for Difference { name, kind } in condition.differences.iter().filter(|_| state != "missing")
         {
             report::list(&format!(
-                "  {:<9}{}",
-                kind.to_string(),
-                context.name(&artifact.place(name))
+                "  {}",
+                report::change(*kind, &context.name(&artifact.place(name)))
             ));
         }
         for entry in &unsaved {

@@ -108,14 +108,18 @@ fn write(file: &Path, value: &impl Serialize) -> Result<()> {
     files::write_durably(file, &crate::golden::to_json(value)).cannot_at("write", file)
 }
 
+/// What is in a folder that is made on first use. One that cannot be listed is not an empty one.
+fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
+    if files::present(folder) {
+        tree::children(folder).cannot_at("list", folder)
+    } else {
+        Ok(Vec::new())
+    }
+}
+
 /// The names of the JSON files in `folder`, without their ending.
 fn stems(folder: &Path) -> Result<Vec<String>> {
-    let files = if files::present(folder) {
-        tree::children(folder).cannot_at("list", folder)?
-    } else {
-        Vec::new()
-    };
-    Ok(files
+    Ok(contents(folder)?
         .iter()
         .filter_map(|file| Some(path::name(file).strip_suffix(".json")?.to_owned()))
         .collect())
@@ -140,12 +144,7 @@ impl Store {
 
     /// The artifacts of every project that uses this store.
     pub fn names(&self) -> Result<Vec<String>> {
-        let folder = self.root.join("versions");
-        let all = if files::present(&folder) {
-            tree::children(&folder).cannot_at("list", &folder)?
-        } else {
-            Vec::new()
-        };
+        let all = contents(&self.root.join("versions"))?;
         Ok(all.iter().filter(|it| it.is_dir()).map(|it| path::name(it).to_owned()).collect())
     }
 

@@ -1,5 +1,7 @@
 //! One artifact at the start of a run: what the work tree has, and what the store must add.
 
+use std::collections::BTreeSet;
+
 use crate::checkout::Audit;
 use crate::error::Result;
 use crate::golden::{Artifact, Condition, HOW_TO_GET, Known, Store};
@@ -11,7 +13,7 @@ pub struct Tracked {
     pub artifact: Artifact,
     pub condition: Condition,
     /// The manifest's entries that the suite gets from the store.
-    pub wanted: Vec<String>,
+    pub wanted: BTreeSet<String>,
     /// Whether that is the whole artifact.
     pub is_absent: bool,
     /// What the suite starts with.
@@ -46,16 +48,16 @@ impl Tracked {
 
     pub fn mismatch(&self, job: &Job, store: &Store) -> Option<Problem> {
         let Self { artifact, condition, .. } = self;
+        if condition.differences.is_empty() && self.wanted.is_empty() {
+            return None;
+        }
         let (name, place) = (&artifact.name, job.context.name(&artifact.location));
         let lacking = store.lacks(&artifact.manifest.entries);
         let add =
             format!("`sealrun golden add {}`", shell_word(&job.context.as_typed_from_here(&place)));
         let mut names: Vec<_> = condition.differences.iter().map(|it| it.name.as_str()).collect();
         let (message, cure) = if self.is_absent || names.is_empty() {
-            names = lacking
-                .into_iter()
-                .filter(|name| self.wanted.iter().any(|wanted| wanted == name))
-                .collect();
+            names = lacking.into_iter().filter(|name| self.wanted.contains(*name)).collect();
             names.first()?;
             if self.is_absent {
                 (
