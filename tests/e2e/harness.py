@@ -8,9 +8,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 DEADLINE = 60
 # An id with no passwd entry, as in many containers.
 ORDINARY_ID = 54321
+
+workspaces = pytest.mark.parametrize("workspace", ["overlay", "copy"])
 
 
 def wait_for(condition, what):
@@ -160,6 +164,10 @@ class World:
         """Runs a set-up script, bare, as this world's user."""
         command = ["sh", "-ec", textwrap.dedent(script)]
         return self.finish(self.start(command, cwd or self.folder, env)).exits(0).stdout
+
+    def with_own_mounts(self, script):
+        """From now on, sealrun is the `"$@"` of this script, in a private mount namespace."""
+        self.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
 
     def project(self, files, name="project"):
         project = Project(self, self.mkdir(self.folder / name))

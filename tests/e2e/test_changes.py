@@ -3,9 +3,9 @@
 import os
 
 import pytest
+from harness import workspaces
 
 FILES = {"a.txt": "a", "same.txt": "same", "dir/b.txt": "b", "dir/deep/c.txt": "c"}
-workspaces = pytest.mark.parametrize("workspace", ["overlay", "copy"])
 
 
 @workspaces

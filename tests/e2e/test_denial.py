@@ -6,7 +6,7 @@ Each test first shows that its route works bare.
 import subprocess
 
 import pytest
-from harness import PASSING, read_until
+from harness import PASSING, read_until, workspaces
 
 FAILING = {
     "calc.py": "def add(a, b): return a - b\n",
@@ -106,7 +106,7 @@ def test_untracked_and_edited_files_are_refused_by_name_and_recorded_by_run(worl
     assert (recorded["untracked"], recorded["edited"]) == (untracked, edited)
 
 
-@pytest.mark.parametrize("workspace", ["overlay", "copy"])
+@workspaces
 @pytest.mark.parametrize("rules", ["project/.git/info/exclude", "home/.config/git/ignore"])
 @pytest.mark.parametrize(
     ("name", "content"),

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from harness import PASSING, Project, snapshot
+from harness import PASSING, Project, snapshot, workspaces
 from models import IGNORE, MODEL, add, contents, doing, stored, with_model
 
 
@@ -14,7 +14,7 @@ def project(world):
     return with_model(world)
 
 
-@pytest.mark.parametrize("workspace", ["overlay", "copy"])
+@workspaces
 @pytest.mark.parametrize(
     ("body", "paths"),
     [

@@ -26,7 +26,7 @@ def imitate_host(world, name="Tesla T4", uuid="GPU-1234", nodes="3 0 ctl -uvm"):
         for n in {nodes}; do touch {dev}/nvidia$n; mount --bind /dev/null {dev}/nvidia$n; done
         mount --rbind {dev} /dev; exec "$@"
     """
-    world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    world.with_own_mounts(script)
     world.env["LD_LIBRARY_PATH"] = str(folder)
 
 

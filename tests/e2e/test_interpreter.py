@@ -94,7 +94,7 @@ def test_stray_code_in_the_machines_interpreter_is_hidden(world, project):
     world.write(world.folder / "added/sitecustomize.py", CHEAT)
     options = f"lowerdir={world.folder}/added:{library}"
     mount = f'mount -t overlay -o {options} overlay {library}; exec "$@"'
-    world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", mount, "sh"]
+    world.with_own_mounts(mount)
     project.sealrun("run", "--", "pytest").exits(0)
     assert "start-up code that no package owns" in project.verify().exits(1, "tests-failed").stderr
 

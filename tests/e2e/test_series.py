@@ -6,7 +6,7 @@ import subprocess
 import threading
 
 import pytest
-from harness import PASSING, read_until, snapshot
+from harness import PASSING, read_until, snapshot, workspaces
 from models import MODEL, contents, with_model
 
 INFERENCE = """
@@ -28,7 +28,6 @@ MENDED = """
         os.makedirs("model/cache", exist_ok=True)
         open("model/cache/compiled", "a").write("x")
 """
-workspaces = pytest.mark.parametrize("workspace", ["overlay", "copy"])
 
 
 @workspaces

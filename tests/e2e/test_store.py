@@ -171,7 +171,7 @@ def test_equal_files_are_stored_once(world, project):
 def test_add_warns_of_a_store_that_will_vanish(world, project):
     assert "vanishes" in golden(project, "add", "model", env={"COLAB_RELEASE_TAG": "x"}).stderr
     mount = f'mount -t tmpfs tmpfs {world.state}; exec "$@"'
-    world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", mount, "sh"]
+    world.with_own_mounts(mount)
     assert "is in memory" in golden(project, "add", "model").exits(0).stderr
 
 
@@ -251,7 +251,7 @@ def test_a_full_disk_loses_nothing(world, project, verb):
         find {world.state}/store -name '.sealrun-*'
         "$1" golden log
     """
-    world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    world.with_own_mounts(script)
     result = golden(project, verb, "model").exits(0)
     assert result.stdout.startswith("status 125\nmodel: 1 version\n")
     assert "No space left" in result.stderr and "free some space" in result.stderr

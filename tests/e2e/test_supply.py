@@ -3,11 +3,10 @@
 import shutil
 
 import pytest
-from harness import PASSING, Project, snapshot
+from harness import PASSING, Project, snapshot, workspaces
 from models import IGNORE, MODEL, add, contents, doing, stored, versions, with_model
 
 READS = "assert open('model/weights.bin').read() == 'trained'"
-workspaces = pytest.mark.parametrize("workspace", ["overlay", "copy"])
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import os
 import socket
 
 import pytest
-from harness import PASSING, snapshot
+from harness import PASSING, snapshot, workspaces
 
 FILE_ACCESS = 0b11011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID
 
 
-@pytest.mark.parametrize("workspace", ["overlay", "copy"])
+@workspaces
 def test_nothing_reaches_the_checkout_or_its_git(world, workspace):
     project = world.project({"a.txt": "a", "data/b.txt": "b"})
     before = snapshot(project.root)
@@ -21,7 +21,7 @@ def test_nothing_reaches_the_checkout_or_its_git(world, workspace):
     assert result.record["isolation"].items() >= {"level": "full", "workspace": workspace}.items()
 
 
-@pytest.mark.parametrize("workspace", ["overlay", "copy"])
+@workspaces
 def test_the_checkout_keeps_its_path_modes_and_mtimes(world, workspace):
     project = world.project({"src/a.txt": "a", ".gitignore": "junk"}).write({"src/junk": ""})
     project.sh("chmod 750 src; touch -d 2001-02-03 src src/a.txt .")
@@ -147,7 +147,7 @@ def test_a_checkout_in_a_system_folder_does_not_bring_its_neighbours(world):
     world.write(world.folder / "opt/team/neighbour", "private")
     world.write(world.folder / "opt/pytest.ini", "[pytest]\naddopts = --collect-only\n")
     mount = f'mount --bind {world.folder}/opt /opt; cd /opt/team/app; exec "$@"'
-    world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", mount, "sh"]
+    world.with_own_mounts(mount)
     assert project.shell("ls ..").exits(0).stdout == "app\n"
     project.verify().is_complete()
 
@@ -188,7 +188,7 @@ def test_state_on_an_overlay_falls_back_to_a_copy_and_says_so(world):
     world.sh("mkdir low up work state")
     options = "userxattr,lowerdir=low,upperdir=up,workdir=work"
     mount = f'(cd {world.folder}; mount -t overlay -o {options} overlay state); exec "$@"'
-    world.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", mount, "sh"]
+    world.with_own_mounts(mount)
     result = project.verify().is_complete()
     assert result.record["isolation"]["workspace"] == "copy"
     assert "the run used a copy of the checkout" in result.stderr
