@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{golden, run, take};
+use crate::commands::{doctor, golden, run, take};
 use crate::record::Mode;
-use crate::{report, sandbox};
+use crate::{gpu, report, sandbox};
 
 /// Runs a test suite so that it cannot damage anything, and so that green means what it says.
 #[derive(Parser)]
@@ -27,17 +27,23 @@ enum Command {
     /// Keep trained artifacts safe
     #[command(subcommand)]
     Golden(golden::Verb),
+    /// Say what this host gives a run, what is missing, and how to mend it
+    Doctor(doctor::Arguments),
 }
 
 pub fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
         return sandbox::keeper_main();
     }
+    if std::env::args_os().nth(1).is_some_and(|first| first == gpu::probe::ARGUMENT) {
+        return gpu::probe::main(std::env::args_os().skip(2));
+    }
     sandbox::expect_children();
     let result = match Cli::parse().command {
         Command::Run(arguments) => run::run(Mode::Run, arguments),
         Command::Verify(arguments) => run::run(Mode::Verify, arguments),
         Command::Take(arguments) => take::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Golden(verb) => golden::run(verb),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

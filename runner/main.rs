@@ -32,6 +32,7 @@ mod plan;
 mod progress;
 mod record;
 mod state;
+mod survey;
 
 fn main() -> std::process::ExitCode {
     cli::main()

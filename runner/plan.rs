@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::files::path;
+
+/// Holds all that sealrun itself gives the suite.
+pub const OWN: &str = "/run/sealrun";
 /// `SEALRUN_OUT`: the folder whose files are kept with the evidence.
 pub const OUT: &str = "/run/sealrun/out";
 pub const HOSTNAME: &str = "sealrun";
-/// The sandbox's first processes are sealrun's own: init, a bystander and the command's parent.
-pub const OWN_PROCESSES: u32 = 3;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -23,6 +25,38 @@ pub struct Plan {
     pub seeds: Vec<Seed>,
     pub network: bool,
     pub timeout: Option<Duration>,
+    /// The real path of the private home.
+    pub home: PathBuf,
+    /// Present where nothing can be mounted.
+    pub mirror: Option<Mirror>,
+}
+
+/// A folder that stands for the sandbox's root, at the level `guarded`. The suite works on the
+/// copies in it, and the rest of the host stays in sight.
+#[derive(Clone, Debug)]
+pub struct Mirror {
+    pub root: PathBuf,
+    /// What must not be writable, even where it lies in `/tmp`.
+    pub protected: Vec<PathBuf>,
+}
+
+impl Plan {
+    /// Where the suite finds what the mounts put at `path`.
+    pub fn place(&self, path: &Path) -> PathBuf {
+        self.mirror.as_ref().map_or_else(|| path.to_owned(), |it| path::under(&it.root, path))
+    }
+
+    /// The reverse of [`Self::place`]. A path outside the mirror is the host's own.
+    pub fn unplace(&self, path: &Path) -> PathBuf {
+        let below = self.mirror.as_ref().and_then(|it| path.strip_prefix(&it.root).ok());
+        below.map_or_else(|| path.to_owned(), |below| Path::new("/").join(below))
+    }
+
+    /// The layers whose changes are reported: the checkout, and what artifacts' links lead to.
+    pub fn watched(&self) -> impl Iterator<Item = &Path> {
+        let is_watched = |mount: &&Mount| matches!(&mount.kind, MountKind::Layer(layer) if layer.reported_as.is_some());
+        self.mounts.iter().filter(is_watched).map(|mount| mount.target.as_path())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -35,6 +35,7 @@ spelled!(
         Dirty,
         CheckoutChanged,
         StrayStartupCode,
+        OriginalUsed,
         NoReport,
         NoTests,
         TestsFailed,
@@ -51,8 +52,9 @@ spelled!(
     }
 );
 spelled!(
-    #[derive(clap::ValueEnum)]
-    Level { Full, SharedProc, Guarded }
+    /// Ordered from the most isolation to the least.
+    #[derive(clap::ValueEnum, Default)]
+    Level { Full, #[default] SharedProc, Guarded }
 );
 spelled!(
     #[derive(clap::ValueEnum)]
@@ -155,30 +157,52 @@ impl Problem {
     }
 }
 
-/// Each field is null when no sandbox started.
+/// Each field is null or empty when no sandbox started.
 #[derive(Debug, Default, Serialize)]
 pub struct Isolation {
     pub level: Option<Level>,
     pub engine: Option<Engine>,
     pub workspace: Option<Workspace>,
     pub network: Option<bool>,
+    /// Why the level is below `full`.
+    pub reason: Option<String>,
+    /// At `guarded`, the version of the Landlock that was in force.
+    pub landlock: Option<u32>,
+    /// What `full` would have protected, and this level did not.
+    pub unprotected: Vec<String>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Gpu {
     pub mode: GpuMode,
     pub driver: Option<String>,
     pub cuda: Option<String>,
     pub devices: Vec<GpuDevice>,
+    /// The real driver's libcuda, on the host.
+    pub libcuda: Option<Library>,
+    /// How many devices CUDA had in the sandbox, just before the suite.
+    pub cuda_devices: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct GpuDevice {
     pub name: String,
     pub uuid: String,
-    pub minor: u32,
+    /// Null on WSL2, which has no node for each GPU.
+    pub minor: Option<u32>,
     pub memory: Option<u64>,
     pub compute_capability: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mig: Option<Mig>,
+}
+
+/// Which part of a GPU a MIG instance is.
+#[derive(Clone, Debug, Serialize)]
+pub struct Mig {
+    /// The whole GPU's UUID.
+    pub parent: String,
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -270,6 +294,23 @@ pub struct Library {
     pub path: String,
     /// Null when the file was deleted or replaced before it could be read.
     pub sha256: Option<String>,
+    /// Whether it is a part of sealrun's stub GPU driver.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stub: bool,
+}
+
+impl Library {
+    pub fn new(path: &std::path::Path, sha256: Option<String>) -> Self {
+        Self { path: crate::files::path::text(path), sha256, stub: false }
+    }
+}
+
+impl Record {
+    /// Whether the stub GPU had a part in this, by the profile or in any other way.
+    pub fn used_the_stub(&self) -> bool {
+        self.gpu.mode == GpuMode::Stub
+            || self.runs.iter().flat_map(|run| &run.libraries).any(|library| library.stub)
+    }
 }
 
 /// "1 file", "2 files".

@@ -1,5 +1,5 @@
 /* The stub's libcuda. It cannot compute, so it says that there is no device: the CUDA runtime and
- * the frameworks above it then fall back cleanly. */
+ * the frameworks above it then fall back cleanly. The build defines MARK. */
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100 };
 
@@ -28,6 +28,6 @@ int cuGetErrorName(int error, const char **name) {
 int cuGetErrorString(int error, const char **text) {
     (void)error;
     if (!text) return INVALID_VALUE;
-    *text = "sealrun's stub driver has no CUDA device";
+    *text = MARK " has no CUDA device";
     return SUCCESS;
 }

@@ -1,18 +1,11 @@
-/* The stub's NVML: one idle Tesla T4, with the figures of Colab's.
- * The build defines DRIVER_VERSION and DEVICE_UUID. */
+/* The stub's NVML: idle GPUs, as `description` lists them.
+ * The build defines DRIVER_VERSION, MARK, DEVICES and ROOM. */
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
-#ifndef DEVICE_NAME
-#define DEVICE_NAME "Tesla T4"
-#endif
-#ifndef DEVICE_MINOR
-#define DEVICE_MINOR 0
-#endif
-
-#define MEMORY_BYTES 16106127360ULL
-#define CUDA_VERSION 13000
+#include "devices.h"
 
 enum {
     SUCCESS = 0,
@@ -32,9 +25,51 @@ typedef struct {
     char bus_id[32];
 } Pci;
 
+const char sealrun_stub[] = MARK;
+
+/* sealrun writes this into the compiled file. Each line is `UUID NUMBER BYTES MAJOR.MINOR NAME`,
+ * and a MIG device's line follows its GPU's. */
+char sealrun_stub_description[ROOM] = DEVICES;
+
+static Device devices[128];
+static unsigned device_count, gpu_count;
 static atomic_int users;
-/* Its address is the handle of the only device. */
-static char the_device;
+
+__attribute__((constructor)) static void read_description(void) {
+    const char *line = sealrun_stub_description;
+    Device *gpu = NULL;
+    while (device_count < sizeof devices / sizeof *devices) {
+        Device *it = &devices[device_count];
+        int length = 0;
+        if (sscanf(line, "%95s %u %llu %d.%d %95[^\n]%n", it->uuid, &it->number, &it->memory,
+                   &it->major, &it->minor, it->name, &length) != 6)
+            return;
+        if (gpu && !strncmp(it->uuid, "MIG-", 4)) {
+            it->parent = gpu;
+            it->index = gpu->instances++;
+        } else {
+            gpu = it;
+            it->index = gpu_count++;
+        }
+        device_count++;
+        line += length;
+    }
+}
+
+Device *stub_device(const Device *parent, unsigned index) {
+    for (unsigned i = 0; i < device_count; i++)
+        if (devices[i].parent == parent && devices[i].index == index) return &devices[i];
+    return NULL;
+}
+
+/* A handle is the address of an entry of `devices`. */
+static int known(const Device *device) {
+    for (unsigned i = 0; i < device_count; i++)
+        if (device == &devices[i]) return 1;
+    return 0;
+}
+static int is_gpu(const Device *device) { return known(device) && !device->parent; }
+static int is_mig(const Device *device) { return known(device) && device->parent; }
 
 #define REQUIRE(condition)                         \
     do {                                           \
@@ -48,12 +83,12 @@ static char the_device;
     *(place) = (__VA_ARGS__);         \
     return SUCCESS
 
-static int answer_text(int valid, char *buffer, unsigned size, const char *text) {
-    REQUIRE(valid && buffer);
-    if (strlen(text) >= size) return INSUFFICIENT_SIZE;
-    strcpy(buffer, text);
-    return SUCCESS;
-}
+/* The body of a call that stores a string. */
+#define ANSWER_TEXT(condition, text)                    \
+    REQUIRE((condition) && buffer);                     \
+    if (strlen(text) >= size) return INSUFFICIENT_SIZE; \
+    strcpy(buffer, text);                               \
+    return SUCCESS
 
 int nvmlInit_v2(void) { users++; return SUCCESS; }
 int nvmlInit(void) { return nvmlInit_v2(); }
@@ -72,63 +107,87 @@ const char *nvmlErrorString(int error) {
     }
 }
 
-int nvmlSystemGetDriverVersion(char *buffer, unsigned size) {
-    return answer_text(1, buffer, size, DRIVER_VERSION);
-}
-int nvmlSystemGetNVMLVersion(char *buffer, unsigned size) {
-    return answer_text(1, buffer, size, "13." DRIVER_VERSION);
-}
+int nvmlSystemGetDriverVersion(char *buffer, unsigned size) { ANSWER_TEXT(1, DRIVER_VERSION); }
+int nvmlSystemGetNVMLVersion(char *buffer, unsigned size) { ANSWER_TEXT(1, "13." DRIVER_VERSION); }
 int nvmlSystemGetCudaDriverVersion_v2(int *version) { ANSWER(1, version, CUDA_VERSION); }
 int nvmlSystemGetCudaDriverVersion(int *version) { ANSWER(1, version, CUDA_VERSION); }
 
-int nvmlDeviceGetCount_v2(unsigned *count) { ANSWER(1, count, 1); }
+int nvmlDeviceGetCount_v2(unsigned *count) { ANSWER(1, count, gpu_count); }
 int nvmlDeviceGetCount(unsigned *count) { return nvmlDeviceGetCount_v2(count); }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) {
-    ANSWER(index == 0, handle, &the_device);
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **handle) {
+    ANSWER(index < gpu_count, handle, stub_device(NULL, index));
 }
-int nvmlDeviceGetHandleByIndex(unsigned index, void **handle) {
+int nvmlDeviceGetHandleByIndex(unsigned index, Device **handle) {
     return nvmlDeviceGetHandleByIndex_v2(index, handle);
 }
-int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle) {
+int nvmlDeviceGetHandleByUUID(const char *uuid, Device **handle) {
     REQUIRE(uuid);
-    return strcmp(uuid, DEVICE_UUID) ? NOT_FOUND : nvmlDeviceGetHandleByIndex_v2(0, handle);
+    for (unsigned i = 0; i < device_count; i++)
+        if (!strcmp(uuid, devices[i].uuid)) { ANSWER(1, handle, &devices[i]); }
+    return NOT_FOUND;
 }
 
-int nvmlDeviceGetName(void *device, char *buffer, unsigned size) {
-    return answer_text(device == &the_device, buffer, size, DEVICE_NAME);
+int nvmlDeviceGetName(Device *it, char *buffer, unsigned size) { ANSWER_TEXT(known(it), it->name); }
+int nvmlDeviceGetUUID(Device *it, char *buffer, unsigned size) { ANSWER_TEXT(known(it), it->uuid); }
+int nvmlDeviceGetIndex(Device *it, unsigned *index) { ANSWER(known(it), index, it->index); }
+int nvmlDeviceGetMinorNumber(Device *it, unsigned *minor) { ANSWER(is_gpu(it), minor, it->number); }
+int nvmlDeviceGetMemoryInfo(Device *it, Memory *memory) {
+    ANSWER(known(it), memory, (Memory){it->memory, it->memory, 0});
 }
-int nvmlDeviceGetUUID(void *device, char *buffer, unsigned size) {
-    return answer_text(device == &the_device, buffer, size, DEVICE_UUID);
+int nvmlDeviceGetMemoryInfo_v2(Device *it, MemoryV2 *memory) {
+    ANSWER(known(it), memory, (MemoryV2){memory->version, it->memory, 0, it->memory, 0});
 }
-int nvmlDeviceGetIndex(void *device, unsigned *index) { ANSWER(device == &the_device, index, 0); }
-int nvmlDeviceGetMinorNumber(void *device, unsigned *minor) {
-    ANSWER(device == &the_device, minor, DEVICE_MINOR);
+int nvmlDeviceGetUtilizationRates(Device *it, Utilization *rates) {
+    ANSWER(is_gpu(it), rates, (Utilization){0, 0});
 }
-int nvmlDeviceGetMemoryInfo(void *device, Memory *memory) {
-    ANSWER(device == &the_device, memory, (Memory){MEMORY_BYTES, MEMORY_BYTES, 0});
+int nvmlDeviceGetTemperature(Device *it, int sensor, unsigned *celsius) {
+    ANSWER(is_gpu(it) && sensor == 0, celsius, CELSIUS);
 }
-int nvmlDeviceGetMemoryInfo_v2(void *device, MemoryV2 *memory) {
-    ANSWER(device == &the_device, memory,
-           (MemoryV2){memory->version, MEMORY_BYTES, 0, MEMORY_BYTES, 0});
+int nvmlDeviceGetPowerUsage(Device *it, unsigned *power) { ANSWER(is_gpu(it), power, MILLIWATTS); }
+int nvmlDeviceGetPowerManagementLimit(Device *it, unsigned *power) {
+    ANSWER(is_gpu(it), power, MILLIWATTS_LIMIT);
 }
-int nvmlDeviceGetUtilizationRates(void *device, Utilization *rates) {
-    ANSWER(device == &the_device, rates, (Utilization){0, 0});
+int nvmlDeviceGetEnforcedPowerLimit(Device *it, unsigned *power) {
+    return nvmlDeviceGetPowerManagementLimit(it, power);
 }
-int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor) {
-    REQUIRE(device == &the_device && major && minor);
-    *major = 7;
-    *minor = 5;
+int nvmlDeviceGetCudaComputeCapability(Device *it, int *major, int *minor) {
+    REQUIRE(is_gpu(it) && major && minor);
+    *major = it->major;
+    *minor = it->minor;
     return SUCCESS;
 }
-int nvmlDeviceGetPciInfo_v3(void *device, Pci *pci) {
-    ANSWER(device == &the_device, pci,
-           (Pci){"0000:00:04.0", 0, 0, 4, 0x1EB810DE, 0, "00000000:00:04.0"});
+int nvmlDeviceGetPciInfo_v3(Device *it, Pci *pci) {
+    REQUIRE(is_gpu(it) && pci);
+    *pci = (Pci){.device = stub_slot(it), .device_id = 0x1EB810DE};
+    snprintf(pci->legacy_bus_id, sizeof pci->legacy_bus_id, "0000:00:%02X.0", pci->device & 0xff);
+    snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:00:%02X.0", pci->device);
+    return SUCCESS;
 }
-int nvmlDeviceGetMigMode(void *device, unsigned *current, unsigned *pending) {
-    REQUIRE(device == &the_device && current && pending);
-    return NOT_SUPPORTED;
-}
-int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, void *processes) {
+int nvmlDeviceGetComputeRunningProcesses_v3(Device *it, unsigned *count, void *processes) {
     (void)processes;
-    ANSWER(device == &the_device, count, 0);
+    ANSWER(known(it), count, 0);
 }
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *it, unsigned *count, void *processes) {
+    return nvmlDeviceGetComputeRunningProcesses_v3(it, count, processes);
+}
+
+int nvmlDeviceGetMigMode(Device *it, unsigned *current, unsigned *pending) {
+    REQUIRE(is_gpu(it) && current && pending);
+    /* MIG came with compute capability 8. */
+    if (it->major < 8 && !it->instances) return NOT_SUPPORTED;
+    *current = *pending = it->instances > 0;
+    return SUCCESS;
+}
+int nvmlDeviceGetMaxMigDeviceCount(Device *it, unsigned *count) {
+    ANSWER(is_gpu(it), count, it->instances ? 7 : 0);
+}
+int nvmlDeviceGetMigDeviceHandleByIndex(Device *it, unsigned index, Device **handle) {
+    REQUIRE(is_gpu(it) && handle);
+    return (*handle = stub_device(it, index)) ? SUCCESS : NOT_FOUND;
+}
+int nvmlDeviceIsMigDeviceHandle(Device *it, unsigned *is) { ANSWER(known(it), is, is_mig(it)); }
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Device *it, Device **gpu) {
+    ANSWER(is_mig(it), gpu, it->parent);
+}
+int nvmlDeviceGetGpuInstanceId(Device *it, unsigned *id) { ANSWER(is_mig(it), id, it->number); }
+int nvmlDeviceGetComputeInstanceId(Device *it, unsigned *id) { ANSWER(is_mig(it), id, 0); }

@@ -1,5 +1,6 @@
 //! One file a verb. Each returns the exit status.
 
+pub mod doctor;
 pub mod golden;
 pub mod run;
 pub mod take;

@@ -33,7 +33,7 @@ pub struct Arguments {
     /// Run it in K fresh sandboxes, and report how often each test passes
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
     repeat: Option<u16>,
-    /// The least isolation to accept; every sandbox has `full`
+    /// The least isolation to accept [default: the profile's, or shared-proc]
     #[arg(long, value_name = "LEVEL")]
     isolation: Option<Level>,
     /// How the checkout is made copy-on-write [default: overlay, where it works]
@@ -65,8 +65,8 @@ fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
 }
 
 pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
-    // There is one engine, and its level meets every minimum.
-    let Arguments { isolation: _, engine: _, .. } = arguments;
+    // There is one engine.
+    let Arguments { isolation, engine: _, .. } = arguments;
     let Arguments { profile, out, timeout, env, workspace, capture, command, .. } = arguments;
     let (series, times) = match arguments.repeat {
         Some(times) => (Series::Repeat, times.into()),
@@ -80,6 +80,7 @@ pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
         out,
         timeout,
         env,
+        isolation,
         workspace,
         capture,
         series,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::Settings;
 use crate::pattern::PathPatterns;
+use crate::record::Level;
 
 /// The keys of the file's top level, or of one profile.
 #[derive(Debug, Default, Deserialize)]
@@ -16,10 +17,12 @@ pub struct Keys {
     junit: Option<Word>,
     timeout: Option<Timeout>,
     network: Option<bool>,
+    isolation: Option<Level>,
     env: Env,
     checkout: Checkout,
     host: Host,
     python: Python,
+    stub: Stub,
     expect: Expect,
     pub extends: Option<String>,
     pub profile: BTreeMap<String, Keys>,
@@ -31,6 +34,7 @@ struct Env {
     pass: Option<Vec<Name>>,
     set: BTreeMap<Name, String>,
     drop: Option<Vec<Name>>,
+    secrets: Option<Vec<Name>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -49,6 +53,13 @@ struct Host {
 #[serde(default, deny_unknown_fields)]
 struct Python {
     allow_startup: Option<Vec<String>>,
+    cuda_wheels: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Stub {
+    devices: Option<super::stub::Devices>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -172,6 +183,10 @@ impl Keys {
         replace(&mut settings.keep, self.checkout.keep.as_ref().map(|keep| keep.0.clone()));
         replace(&mut settings.share, self.host.share.as_ref().map(words));
         replace(&mut settings.allow_startup, self.python.allow_startup.clone());
+        replace(&mut settings.isolation, self.isolation);
+        replace(&mut settings.secrets, self.env.secrets.as_ref().map(names));
+        replace(&mut settings.cuda_wheels, self.python.cuda_wheels);
+        replace(&mut settings.stub_devices, self.stub.devices.as_ref().map(|it| it.0.clone()));
         replace(&mut settings.skips, self.expect.skips.clone());
         settings
             .env_set

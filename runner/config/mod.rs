@@ -2,6 +2,7 @@
 
 mod file;
 mod profile;
+mod stub;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,9 +11,10 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::files;
-use crate::record::GpuMode;
+use crate::record::{GpuMode, Level};
 
 pub use file::parse_timeout;
+pub use stub::StubDevice;
 
 pub const FILE_NAME: &str = "sealrun.toml";
 
@@ -22,12 +24,17 @@ pub struct Settings {
     pub junit: Option<String>,
     pub timeout: Option<Duration>,
     pub network: bool,
+    /// The least to accept.
+    pub isolation: Level,
     pub env_pass: Vec<String>,
     pub env_set: BTreeMap<String, String>,
     pub env_drop: Vec<String>,
+    pub secrets: Vec<String>,
     pub keep: Vec<String>,
     pub share: Vec<String>,
     pub allow_startup: Vec<String>,
+    pub cuda_wheels: bool,
+    pub stub_devices: Vec<StubDevice>,
     pub skips: Vec<String>,
     pub gpu: GpuNeed,
 }

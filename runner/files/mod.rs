@@ -2,6 +2,7 @@
 
 pub mod mounts;
 pub mod path;
+pub mod processes;
 pub mod tree;
 
 use std::fs::{self, File, Metadata};

@@ -1,99 +1,235 @@
 //! NVML discovery: from a profile's need to devices, driver files and variables.
 
 mod driver;
+mod mig;
+mod nodes;
 mod nvml;
+pub mod probe;
 mod select;
 mod stub;
 
+use std::ffi::OsStr;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::config::GpuNeed;
-use crate::error::{Error, Result};
-use crate::plan::{Environment, Mount, MountKind};
-use crate::record::{self, GpuMode};
+use self::nvml::Found;
+use self::stub::Stub;
+use crate::config::{GpuNeed, StubDevice};
+use crate::digest;
+use crate::error::{Context, Error, Result};
+use crate::files::path;
+use crate::plan::{self, Environment, Mount, MountKind};
+use crate::record::{self, GpuDevice, GpuMode};
+
+pub use stub::is_stub;
 
 /// Where the suite finds the driver, whatever the host's layout.
 const LIBRARIES: &str = "/run/sealrun/gpu/lib";
 const PROGRAMS: &str = "/run/sealrun/gpu/bin";
 const DRIVER_STATE: &str = "/proc/driver/nvidia";
+const WSL: &str = "/usr/lib/wsl";
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// Where a driver may be that the loader does not know: Colab, Kubernetes, WSL2 and NixOS.
+const UNLISTED: [&str; 4] =
+    ["/usr/lib64-nvidia", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", "/run/opengl-driver/lib"];
+const UNLISTED_PROGRAMS: [&str; 4] =
+    ["/usr/bin", "/opt/bin/.nvidia", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib"];
+const DISTRIBUTIONS: [&str; 3] =
+    ["/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu"];
+
+/// How a message about a missing GPU starts.
+pub const NEEDED: &str = "this profile needs a real NVIDIA GPU: ";
+const GRANT_ACCESS: &str = "join the group that owns /dev/nvidia*, often `video`; under a \
+                            scheduler or in a container, ask for a GPU";
+const MATCH_VERSIONS: &str = "reboot, so that the kernel module matches the libraries";
 
 /// Where to look for a driver. This is all that tells the stub from a real one.
 struct Site {
-    /// The NVML to load; the loader's choice if none.
-    nvml: Option<PathBuf>,
+    /// The NVML libraries to try; none stands for the loader's choice.
+    nvml: Vec<Option<PathBuf>>,
+    /// Where libcuda may be, if not beside NVML.
+    libraries: Vec<PathBuf>,
+    programs: Vec<PathBuf>,
     nodes: PathBuf,
+    mig_table: PathBuf,
+}
+
+impl Site {
+    fn of_host(caller: &Environment) -> Self {
+        let listed = |name: &str| {
+            let folders = caller.get(OsStr::new(name)).into_iter().flat_map(std::env::split_paths);
+            folders.filter(|folder| folder.is_absolute())
+        };
+        let unlisted = || listed("LD_LIBRARY_PATH").chain(UNLISTED.map(PathBuf::from));
+        let others =
+            unlisted().map(|folder| folder.join("libnvidia-ml.so.1")).filter(|it| it.exists());
+        Self {
+            nvml: std::iter::once(None).chain(others.map(Some)).collect(),
+            libraries: unlisted().chain(DISTRIBUTIONS.map(PathBuf::from)).collect(),
+            programs: listed("PATH").chain(UNLISTED_PROGRAMS.map(PathBuf::from)).collect(),
+            nodes: "/dev".into(),
+            mig_table: "/proc/driver/nvidia-caps/mig-minors".into(),
+        }
+    }
+
+    fn is_wsl(&self) -> bool {
+        self.nodes.join("dxg").exists() && !self.nodes.join("nvidiactl").exists()
+    }
+}
+
+pub struct Request<'a> {
+    pub need: &'a GpuNeed,
+    pub stub_devices: &'a [StubDevice],
+    pub caller: &'a Environment,
+    /// The suite's variables so far.
+    pub env: &'a Environment,
+    /// The stub is unpacked in here.
+    pub scratch: &'a Path,
 }
 
 #[derive(Default)]
 pub struct Passthrough {
     pub facts: record::Gpu,
     pub mounts: Vec<Mount>,
+    pub notices: Vec<String>,
+    /// Whether the devices were chosen from more.
+    is_selection: bool,
 }
 
-/// Finds what `need` asks for. The stub is unpacked under `scratch`.
-pub fn discover(need: &GpuNeed, scratch: &Path) -> Result<Passthrough> {
-    let site = match need.mode {
-        GpuMode::None => None,
-        GpuMode::Stub => Some(stub::unpack(&scratch.join("stub-gpu"))?),
-        GpuMode::Real => Some(Site { nvml: None, nodes: "/dev".into() }),
+/// Finds what the profile asks for.
+pub fn discover(request: &Request) -> Result<Passthrough> {
+    let mut passthrough = match request.need.mode {
+        GpuMode::None => Passthrough::default(),
+        GpuMode::Stub => of_stub(request)?,
+        GpuMode::Real => return of_host(request),
     };
-    let mut passthrough =
-        site.map_or_else(|| Ok(Passthrough::default()), |site| pass_through(&site, need))?;
-    if need.mode != GpuMode::Real && Path::new(DRIVER_STATE).exists() {
+    if Path::new(DRIVER_STATE).exists() {
         passthrough.mounts.push(Mount::new(DRIVER_STATE, MountKind::Mask));
     }
     Ok(passthrough)
 }
 
-fn pass_through(site: &Site, need: &GpuNeed) -> Result<Passthrough> {
-    let found = nvml::query(site)?;
-    let mut devices = found.devices;
-    if need.mode == GpuMode::Real {
-        if devices.iter().any(|device| device.uuid == stub::UUID) {
-            return Err(Error::host(format!(
-                "this profile needs a real GPU, and {} is sealrun's stub",
-                found.library.display()
-            ))
-            .cure("take its folder off LD_LIBRARY_PATH, or use `--profile stub-gpu`"));
-        }
-        devices =
-            select::allocated(devices, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref())?;
+fn of_stub(request: &Request) -> Result<Passthrough> {
+    let folder = request.scratch.join("stub-gpu");
+    let stub = Stub::unpack(&folder, request.stub_devices)?;
+    let found = nvml::query(&stub.site).map_err(|cause| {
+        Error::host(format!("cannot load the stub GPU driver: {cause}"))
+            .cure("point SEALRUN_HOME at a file system that is not mounted `noexec`")
+    })?;
+    // CI hides real GPUs with an empty CUDA_VISIBLE_DEVICES, and still wants the usual stub.
+    let none = Environment::new();
+    let unset = Request { caller: &none, env: &none, ..*request };
+    let request = if request.stub_devices.is_empty() { &unset } else { request };
+    let passthrough = pass_through(&stub.site, found, request)?;
+    stub.keep_only(&folder, &passthrough.facts.devices)?;
+    Ok(passthrough)
+}
+
+fn of_host(request: &Request) -> Result<Passthrough> {
+    let site = Site::of_host(request.caller);
+    let found = nvml::query(&site).or_else(|cause| nvml::explain(&cause))?;
+    refuse_stub(&found.library)?;
+    pass_through(&site, found, request)
+}
+
+fn refuse_stub(library: &Path) -> Result<()> {
+    if !File::open(library).is_ok_and(is_stub) {
+        return Ok(());
     }
-    if let Some(model) = &need.model {
-        let is_model = |name: &str| name.split([' ', '-']).any(|word| word == model);
-        if let Some(other) = devices.iter().find(|device| !is_model(&device.name)) {
-            return Err(Error::host(format!(
-                "this profile needs a {model}, and the GPU is a {}",
-                other.name
-            ))
-            .cure("use `--profile gpu` for any NVIDIA GPU"));
-        }
+    Err(Error::host(format!(
+        "this profile needs a real GPU, and {} is sealrun's stub",
+        library.display()
+    ))
+    .cure("remove it or take its folder off LD_LIBRARY_PATH, or use `--profile stub-gpu`"))
+}
+
+fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthrough> {
+    let variable = |env: &Environment, name: &str| env.get(OsStr::new(name)).map(path::text);
+    let allocation = variable(request.caller, VISIBLE);
+    let mut devices = select::allocated(&found.cards, allocation.as_deref())?;
+    // What the configuration or `--env` sets can only narrow the caller's allocation.
+    let wish = variable(request.env, VISIBLE).filter(|wish| Some(wish) != allocation.as_ref());
+    if let Some(wish) = &wish {
+        devices = match allocation {
+            Some(_) => select::among(devices, wish)?,
+            None => select::allocated(&found.cards, Some(wish))?,
+        };
     }
-    let mut mounts = driver::nodes(&site.nodes, &devices)?;
-    mounts.extend(driver::libraries(&found.library, &found.driver)?);
-    if site.nvml.is_none() {
-        mounts.extend(driver::programs());
+    let visible = allocation.or(wish);
+    let order = variable(request.caller, "CUDA_DEVICE_ORDER");
+    let in_doubt = |it: &&String| select::is_order_in_doubt(&found.cards, it, order.as_deref());
+    let notice = visible.as_ref().filter(in_doubt).map(|visible| {
+        format!(
+            "{VISIBLE}={visible} was counted as `nvidia-smi -L` does, where CUDA alone counts the \
+             fastest GPU first; UUIDs leave no doubt"
+        )
+    });
+    request.need.model.iter().try_for_each(|model| require_model(model, &devices))?;
+
+    let mut mounts = nodes::mounts(site, &devices)?;
+    let libraries = driver::libraries(site, &found)?;
+    let mut libcuda = None;
+    if request.need.mode == GpuMode::Real {
+        refuse_stub(&libraries.cuda)?;
+        let sha256 = digest::sha256_file(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
+        libcuda = Some(record::Library::new(&libraries.cuda, Some(sha256)));
     }
-    let facts =
-        record::Gpu { mode: need.mode, driver: Some(found.driver), cuda: found.cuda, devices };
-    Ok(Passthrough { facts, mounts })
+    mounts.extend(libraries.mounts);
+    mounts.extend(driver::nvidia_smi(site));
+    let Found { driver, cuda, .. } = found;
+    let facts = record::Gpu {
+        mode: request.need.mode,
+        driver: Some(driver),
+        cuda,
+        devices,
+        libcuda,
+        cuda_devices: None,
+    };
+    Ok(Passthrough {
+        facts,
+        mounts,
+        notices: Vec::from_iter(notice),
+        is_selection: visible.is_some(),
+    })
+}
+
+fn require_model(model: &str, devices: &[GpuDevice]) -> Result<()> {
+    let is_model = |name: &str| name.split([' ', '-']).any(|word| word == model);
+    match devices.iter().find(|device| !is_model(&device.name)) {
+        Some(other) => Err(Error::host(format!(
+            "this profile needs a {model}, and the GPU is a {}",
+            other.name
+        ))
+        .cure("use `--profile gpu` for any NVIDIA GPU")),
+        None => Ok(()),
+    }
 }
 
 impl Passthrough {
+    pub fn nodes(&self) -> impl Iterator<Item = &PathBuf> {
+        let nodes = self.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Device(_)));
+        nodes.map(|mount| &mount.target)
+    }
+
     /// Puts the driver first on the search paths, and names the GPUs that are there.
-    pub fn add_variables(&self, env: &mut Environment) {
+    /// `nodes_in_sight` says that the sandbox cannot hide the host's.
+    pub fn add_variables(&self, env: &mut Environment, nodes_in_sight: bool) {
         if self.facts.mode == GpuMode::None {
+            let has_gpu = || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists());
+            if nodes_in_sight && has_gpu() {
+                env.insert(VISIBLE.into(), "".into());
+            }
             return;
         }
-        crate::plan::prepend(env, "LD_LIBRARY_PATH", Path::new(LIBRARIES));
+        plan::prepend(env, "LD_LIBRARY_PATH", Path::new(LIBRARIES));
         if self.mounts.iter().any(|mount| mount.target.starts_with(PROGRAMS)) {
-            crate::plan::prepend(env, "PATH", Path::new(PROGRAMS));
+            plan::prepend(env, "PATH", Path::new(PROGRAMS));
         }
         // Indices shift when only some GPUs are there. UUIDs do not.
-        if self.facts.mode == GpuMode::Real && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() {
-            let uuids: Vec<_> =
-                self.facts.devices.iter().map(|device| device.uuid.as_str()).collect();
-            env.insert("CUDA_VISIBLE_DEVICES".into(), uuids.join(",").into());
+        if self.is_selection {
+            let uuids: Vec<_> = self.facts.devices.iter().map(|it| it.uuid.as_str()).collect();
+            env.insert(VISIBLE.into(), uuids.join(",").into());
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Asks NVML what the host has.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
 
-use super::Site;
+use super::{Site, mig};
 use crate::error::{Error, Result};
 use crate::files::path;
 use crate::record::GpuDevice;
@@ -16,46 +16,72 @@ pub struct Found {
     pub library: PathBuf,
     pub driver: String,
     pub cuda: Option<String>,
-    /// In NVML's order.
-    pub devices: Vec<GpuDevice>,
+    /// In NVML's order, which is the PCI bus's.
+    pub cards: Vec<Card>,
 }
 
-pub fn query(site: &Site) -> Result<Found> {
-    let ask = || -> std::result::Result<_, NvmlError> {
-        let nvml = match &site.nvml {
-            Some(library) => Nvml::builder().lib_path(library.as_os_str()).init()?,
-            None => Nvml::init()?,
-        };
-        let mut devices = Vec::new();
-        for index in 0..nvml.device_count()? {
-            let device = match nvml.device_by_index(index) {
-                // A scheduler keeps other jobs' GPUs from us.
-                Err(NvmlError::NoPermission) => continue,
-                other => other?,
-            };
-            devices.push(GpuDevice {
-                name: device.name()?,
-                uuid: device.uuid()?,
-                minor: device.minor_number()?,
-                memory: device.memory_info().ok().map(|memory| memory.total),
-                compute_capability: device
-                    .cuda_compute_capability()
-                    .ok()
-                    .map(|it| format!("{}.{}", it.major, it.minor)),
-            });
+pub struct Card {
+    pub device: GpuDevice,
+    /// Present in MIG mode, where CUDA can use nothing but these.
+    pub instances: Option<Vec<GpuDevice>>,
+}
+
+/// Asks the first of the site's libraries that works.
+pub fn query(site: &Site) -> std::result::Result<Found, NvmlError> {
+    let mut failure = NvmlError::LibraryNotFound;
+    for library in &site.nvml {
+        match ask(library.as_deref()) {
+            Ok(found) => return Ok(found),
+            Err(cause) if is_absent(&failure) => failure = cause,
+            Err(_) => {}
         }
-        let cuda = nvml
-            .sys_cuda_driver_version()
-            .ok()
-            .map(|it| format!("{}.{}", it / 1000, it % 1000 / 10));
-        Ok(Found {
-            library: loaded_library().ok_or(NvmlError::LibraryNotFound)?,
-            driver: nvml.sys_driver_version()?,
-            cuda,
-            devices,
-        })
+    }
+    Err(failure)
+}
+
+fn is_absent(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound)
+}
+
+fn ask(library: Option<&Path>) -> std::result::Result<Found, NvmlError> {
+    let nvml = match library {
+        Some(library) => Nvml::builder().lib_path(library.as_os_str()).init()?,
+        None => Nvml::init()?,
     };
-    ask().map_err(|cause| explain(&cause, site))
+    let mut cards = Vec::new();
+    for index in 0..nvml.device_count()? {
+        let handle = match nvml.device_by_index(index) {
+            // A scheduler keeps other jobs' GPUs from us.
+            Err(NvmlError::NoPermission) => continue,
+            other => other?,
+        };
+        let device = describe(&handle)?;
+        cards.push(Card { instances: mig::instances(&handle, &device)?, device });
+    }
+    let cuda = nvml.sys_cuda_driver_version().ok();
+    let library = library.map(|it| path::resolve(it).real).or_else(loaded_library);
+    Ok(Found {
+        library: library.ok_or(NvmlError::LibraryNotFound)?,
+        driver: nvml.sys_driver_version()?,
+        cuda: cuda.map(|it| format!("{}.{}", it / 1000, it % 1000 / 10)),
+        cards,
+    })
+}
+
+fn describe(handle: &Device) -> std::result::Result<GpuDevice, NvmlError> {
+    let capability = handle.cuda_compute_capability().ok();
+    Ok(GpuDevice {
+        name: handle.name()?,
+        uuid: handle.uuid()?,
+        minor: match handle.minor_number() {
+            // WSL2 has no node for each GPU.
+            Err(NvmlError::NotSupported) => None,
+            other => Some(other?),
+        },
+        memory: handle.memory_info().ok().map(|memory| memory.total),
+        compute_capability: capability.map(|it| format!("{}.{}", it.major, it.minor)),
+        mig: None,
+    })
 }
 
 /// Only the loader knows which of several copies it chose.
@@ -67,21 +93,24 @@ fn loaded_library() -> Option<PathBuf> {
     names.map(path::from_bytes).find(|file| path::name(file).starts_with("libnvidia-ml.so"))
 }
 
-fn explain(cause: &NvmlError, site: &Site) -> Error {
-    if site.nvml.is_some() {
-        return Error::host(format!("cannot load the stub GPU driver: {cause}"))
-            .cure("point SEALRUN_HOME at a file system that is not mounted `noexec`");
-    }
+pub fn explain<T>(cause: &NvmlError) -> Result<T> {
     let (cause, cure) = match cause {
-        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => (
+        _ if is_absent(cause) => (
             "the NVIDIA driver's libnvidia-ml.so.1 was not found".into(),
-            "install the driver or add its folder to LD_LIBRARY_PATH; without a GPU, use \
-             `--profile stub-gpu` or `--profile cpu`",
+            "install the driver or add its folder to LD_LIBRARY_PATH; on Colab, choose a GPU \
+             under Runtime > Change runtime type; without a GPU, use `--profile stub-gpu` or \
+             `--profile cpu`",
         ),
-        NvmlError::LibRmVersionMismatch => {
-            (cause.to_string(), "reboot, so that the kernel module matches the libraries")
-        }
+        NvmlError::DriverNotLoaded => (
+            "NVML finds no running driver".into(),
+            "run `sudo modprobe nvidia`, or start the container with `--gpus all`",
+        ),
+        NvmlError::NoPermission => ("this user may not open the GPU".into(), super::GRANT_ACCESS),
+        NvmlError::LibRmVersionMismatch => (
+            "the driver's libraries and its kernel module differ in version".into(),
+            super::MATCH_VERSIONS,
+        ),
         _ => (format!("NVML says: {cause}"), "make `nvidia-smi` work for this user first"),
     };
-    Error::host(format!("this profile needs a real NVIDIA GPU: {cause}")).cure(cure)
+    Err(Error::host(format!("{}{cause}", super::NEEDED)).cure(cure))
 }

@@ -1,71 +1,84 @@
 //! Honours `CUDA_VISIBLE_DEVICES`, which carries a scheduler's allocation.
 
+use super::nvml::Card;
 use crate::error::{Error, Result};
 use crate::record::GpuDevice;
 
-/// The GPUs that `visible` names, by index or UUID prefix. Like CUDA, this reads up to the first
-/// invalid entry.
-pub fn allocated(all: Vec<GpuDevice>, visible: Option<&str>) -> Result<Vec<GpuDevice>> {
+/// What CUDA can use of `card`.
+fn usable(card: &Card) -> &[GpuDevice] {
+    card.instances.as_deref().unwrap_or(std::slice::from_ref(&card.device))
+}
+
+/// The devices that `visible` names, or all. Like CUDA, this reads up to the first invalid entry.
+pub fn allocated(cards: &[Card], visible: Option<&str>) -> Result<Vec<GpuDevice>> {
+    let all: Vec<_> = cards.iter().flat_map(usable).cloned().collect();
     if all.is_empty() {
-        return Err(Error::host("this profile needs a real NVIDIA GPU, and NVML finds none")
-            .cure("make `nvidia-smi -L` list one, or use `--profile stub-gpu`"));
+        let (cause, cure) = match cards.first() {
+            None => {
+                ("NVML finds none", "make `nvidia-smi -L` list one, or use `--profile stub-gpu`")
+            }
+            Some(_) => (
+                "the GPU is in MIG mode with no instance",
+                "create one with `sudo nvidia-smi mig -cgi PROFILE -C`",
+            ),
+        };
+        return Err(Error::host(format!("{}{cause}", super::NEEDED)).cure(cure));
     }
     let Some(visible) = visible else {
         return Ok(all);
     };
     let mut chosen: Vec<GpuDevice> = Vec::new();
-    for entry in visible.split(',').map(str::trim) {
-        let mut by_uuid =
-            all.iter().filter(|device| entry.starts_with("GPU-") && device.uuid.starts_with(entry));
-        let device = match entry.parse::<usize>() {
-            Ok(index) => all.get(index),
-            Err(_) => by_uuid.next().filter(|_| by_uuid.next().is_none()),
-        };
-        match device {
-            Some(device) if chosen.iter().all(|earlier| earlier.uuid != device.uuid) => {
-                chosen.push(device.clone())
-            }
-            _ => break,
+    for device in visible.split(',').map_while(|entry| named(cards, entry.trim())) {
+        if chosen.iter().any(|earlier| earlier.uuid == device.uuid) {
+            break;
         }
+        chosen.push(device.clone());
     }
     if chosen.is_empty() {
         return Err(Error::host(format!(
-            "CUDA_VISIBLE_DEVICES={visible:?} names none of this host's whole GPUs"
+            "CUDA_VISIBLE_DEVICES={visible:?} names none of the GPUs"
         ))
-        .cure(
-            "set it to indices or `GPU-` UUIDs from `nvidia-smi -L`, or unset it; MIG instances \
-             cannot be passed through",
-        ));
+        .cure("set it to indices or UUIDs from `nvidia-smi -L`, or unset it"));
     }
     Ok(chosen)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Chooses again among `devices`, as a process that sees only those would.
+pub fn among(devices: Vec<GpuDevice>, visible: &str) -> Result<Vec<GpuDevice>> {
+    let cards: Vec<_> =
+        devices.into_iter().map(|device| Card { device, instances: None }).collect();
+    allocated(&cards, Some(visible))
+}
 
-    fn minors(visible: Option<&str>) -> Option<Vec<u32>> {
-        let device = |uuid: &str, minor| GpuDevice {
-            name: String::new(),
-            uuid: uuid.into(),
-            minor,
-            memory: None,
-            compute_capability: None,
-        };
-        let chosen = allocated(
-            vec![device("GPU-aa1", 3), device("GPU-aa2", 1), device("GPU-b", 0)],
-            visible,
-        );
-        chosen.ok().map(|devices| devices.iter().map(|device| device.minor).collect())
+fn named<'a>(cards: &'a [Card], entry: &str) -> Option<&'a GpuDevice> {
+    fn only<T>(mut matches: impl Iterator<Item = T>) -> Option<T> {
+        matches.next().filter(|_| matches.next().is_none())
     }
+    let devices = cards.iter().flat_map(usable);
+    // Drivers before 470 named an instance `MIG-GPU-UUID/GI/CI`, and later ones still accept it.
+    if let Some((gpu, ids)) = entry.strip_prefix("MIG-").and_then(|rest| rest.split_once('/')) {
+        return only(devices.filter(|device| {
+            device.mig.as_ref().is_some_and(|mig| {
+                mig.parent.starts_with(gpu)
+                    && ids == format!("{}/{}", mig.gpu_instance, mig.compute_instance)
+            })
+        }));
+    }
+    if entry.starts_with("MIG-") {
+        return only(devices.filter(|device| device.uuid.starts_with(entry)));
+    }
+    let card = match entry.parse::<usize>() {
+        Ok(index) => cards.get(index),
+        Err(_) if !entry.starts_with("GPU-") => None,
+        Err(_) => only(cards.iter().filter(|card| card.device.uuid.starts_with(entry))),
+    };
+    // Of a GPU in MIG mode, CUDA takes the first instance.
+    usable(card?).first()
+}
 
-    #[test]
-    fn the_list_is_read_up_to_the_first_invalid_entry() {
-        assert_eq!(minors(None), Some(vec![3, 1, 0]));
-        assert_eq!(minors(Some("2,0")), Some(vec![0, 3]));
-        assert_eq!(minors(Some("GPU-b,7,0")), Some(vec![0]));
-        assert_eq!(minors(Some("1,GPU-aa")), Some(vec![1]));
-        assert_eq!(minors(Some("")), None);
-        assert_eq!(minors(Some("-1")), None);
-    }
+/// CUDA counts the fastest GPU first unless told otherwise, and NVML counts along the PCI bus.
+pub fn is_order_in_doubt(cards: &[Card], visible: &str, order: Option<&str>) -> bool {
+    let has_index = visible.split(',').any(|entry| entry.trim().parse::<usize>().is_ok());
+    let is_mixed = cards.iter().any(|card| card.device.name != cards[0].device.name);
+    has_index && is_mixed && order != Some("PCI_BUS_ID")
 }

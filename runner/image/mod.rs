@@ -38,7 +38,7 @@ const STRUCTURAL: [&str; 6] = [
     "/usr/local/bin",
 ];
 /// What test tools look for in the folders above a project.
-const INHERITED: [&str; 11] = [
+pub const INHERITED: [&str; 11] = [
     "pytest.ini",
     ".pytest.ini",
     "pytest.toml",

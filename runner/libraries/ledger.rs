@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use super::maps::{self, Mapping};
 use crate::digest;
-use crate::files::{self, Stamp, path, tree};
+use crate::files::{self, Stamp, tree};
 use crate::record::Library;
 
 /// A library that the suite itself wrote may be rewritten at any moment, so up to this size it is
@@ -45,7 +45,7 @@ impl Job {
         let unchanged =
             || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
         let sha256 = digest::sha256(&self.file).ok().filter(|_| unchanged());
-        Library { path: path::text(&self.path), sha256 }
+        Library::new(&self.path, sha256)
     }
 }
 
@@ -119,7 +119,7 @@ impl Ledger {
 
     /// Enters a file that was mapped but cannot be read.
     pub fn enter_unread(&self, path: &Path) {
-        lock(&self.state).done.insert(Library { path: path::text(path), sha256: None });
+        lock(&self.state).done.insert(Library::new(path, None));
     }
 
     fn find(&self, process: &Path, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File)> {

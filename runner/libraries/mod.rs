@@ -21,6 +21,8 @@ use crate::record::{Capture, Library};
 pub struct Target<'a> {
     /// The host's id of the process that the suite will descend from.
     pub pid: i32,
+    /// Whether the sandbox has a PID namespace, with `pid` as its first process.
+    pub has_own_proc: bool,
     pub root: BorrowedFd<'a>,
     /// Where overlays may be mounted.
     pub layers: Vec<PathBuf>,
@@ -35,8 +37,9 @@ pub struct Disturbance {
 }
 
 trait Source {
-    /// The command has been executed; until then its process mapped only sealrun.
-    fn suite_started(&mut self) {}
+    /// The command has been executed; until then its process mapped only sealrun. `leader` is its
+    /// parent, by the id that it has in the sandbox.
+    fn suite_started(&mut self, _leader: i32) {}
 
     /// Takes in the last events. Every process of the suite has ended.
     fn finish(self: Box<Self>) -> Disturbance;
@@ -44,6 +47,8 @@ trait Source {
 
 pub struct Observer {
     pub capture: Capture,
+    /// Why the best source is not in use.
+    pub obstacle: Option<Error>,
     source: Box<dyn Source>,
     ledger: Arc<Ledger>,
     /// The caller's limit on open files, which the next sandbox must inherit.
@@ -66,9 +71,9 @@ impl Observer {
             let source: Box<dyn Source> = match capture {
                 Capture::Perf => Box::new(perf::Perf::open(target.pid, Arc::clone(&ledger))?),
                 Capture::Seccomp => Box::new(seccomp::Seccomp::open(target, Arc::clone(&ledger))?),
-                Capture::Sample => Box::new(sample::Sampler::new(Arc::clone(&ledger))),
+                Capture::Sample => Box::new(sample::Sampler::new(target, Arc::clone(&ledger))),
             };
-            Ok(Self { capture, source, ledger, limit })
+            Ok(Self { capture, obstacle: None, source, ledger, limit })
         };
         match asked {
             Some(capture) => open(capture).map_err(|error| {
@@ -76,14 +81,15 @@ impl Observer {
                 Error::host(format!("this host does not allow `--capture {capture}`: {error}"))
                     .cure(format!("{cure}leave out `--capture` to use the first source that works"))
             }),
-            None => open(Capture::Perf)
-                .or_else(|_| open(Capture::Seccomp))
-                .or_else(|_| open(Capture::Sample)),
+            None => open(Capture::Perf).or_else(|obstacle| {
+                let observer = open(Capture::Seccomp).or_else(|_| open(Capture::Sample))?;
+                Ok(Self { obstacle: Some(obstacle), ..observer })
+            }),
         }
     }
 
-    pub fn suite_started(&mut self) {
-        self.source.suite_started();
+    pub fn suite_started(&mut self, leader: i32) {
+        self.source.suite_started(leader);
     }
 
     /// Call this after the suite has ended, and before its sandbox goes.

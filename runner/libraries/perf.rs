@@ -41,9 +41,21 @@ impl Perf {
         let rings = open_all(RING_BYTES)
             .or_else(|_| open_all(RING_BYTES / 4))
             .cannot("open a perf event")
-            .map_err(|error| error.cure("run `sudo sysctl kernel.perf_event_paranoid=2`"))?;
+            .map_err(|error| error.cure(cure()))?;
         let (stopped, stop) = io::pipe().cannot("make a pipe")?;
         Ok(Self { stop, thread: std::thread::spawn(move || follow(&rings, &stopped, &ledger)) })
+    }
+}
+
+fn cure() -> &'static str {
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    match paranoia.trim().parse::<i32>() {
+        Ok(3..) => "run `sudo sysctl kernel.perf_event_paranoid=2`",
+        Ok(_) => {
+            "`perf_event_paranoid` allows it, so look for a seccomp filter; Docker's goes with \
+             `--security-opt seccomp=unconfined`"
+        }
+        Err(_) => "use a kernel that has perf events",
     }
 }
 

@@ -72,7 +72,7 @@ impl Seccomp {
         }
         let listener = (target.install_filter)(program())?;
         let shared = Arc::new(Shared::default());
-        let sampler = Sampler::every(Duration::from_millis(200), Arc::clone(&ledger));
+        let sampler = Sampler::every(Duration::from_millis(200), target, Arc::clone(&ledger));
         let for_thread = Arc::clone(&shared);
         // Older kernels never wake a receiver whose filter has gone, so nobody joins this thread.
         std::thread::spawn(move || listen(&listener, &ledger, &for_thread));
@@ -81,8 +81,8 @@ impl Seccomp {
 }
 
 impl Source for Seccomp {
-    fn suite_started(&mut self) {
-        self.sampler.suite_started();
+    fn suite_started(&mut self, leader: i32) {
+        self.sampler.suite_started(leader);
     }
 
     fn finish(self: Box<Self>) -> Disturbance {

@@ -58,7 +58,7 @@ impl Tree {
             audit.extra.iter().filter(|extra| python::is_environment(extra)),
         );
         if !job.is_verify() {
-            return Ok(Self::default());
+            return Ok(Self { watch: audit.watch, commit: audit.commit, ..Self::default() });
         }
 
         refuse(&audit, job, record);

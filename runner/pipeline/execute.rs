@@ -5,14 +5,14 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use super::reports::{self, Reports};
-use super::{Facts, Job, planning};
+use super::{Facts, Job, guarded, planning};
 use crate::error::{Context, Result};
 use crate::libraries::{Observer, Target};
-use crate::plan::MountKind;
-use crate::record::{Code, Problem, Record, Run, count};
+use crate::plan::{MountKind, Plan};
+use crate::record::{Capture, Code, Level, Problem, Record, Run, count};
 use crate::sandbox::Sandbox;
 use crate::suite::pytest::{self, Sighting};
-use crate::{evidence, files};
+use crate::{evidence, files, gpu};
 
 pub struct Executed {
     /// Without its changes, which can be read only once the sandbox is gone.
@@ -23,6 +23,25 @@ pub struct Executed {
     pub pythons: Vec<PathBuf>,
     pub sightings: Vec<Sighting>,
     pub missed_the_network: bool,
+    pub original_used: Option<Problem>,
+}
+
+/// Starts watching what the processes of `sandbox` will map.
+pub fn observe(
+    plan: &Plan,
+    level: Level,
+    sandbox: &Sandbox,
+    asked: Option<Capture>,
+) -> Result<Observer> {
+    let layered = plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
+    let target = Target {
+        pid: sandbox.init_pid(),
+        has_own_proc: level == Level::Full,
+        root: sandbox.root(),
+        layers: layered.map(|mount| plan.place(&mount.target)).collect(),
+        install_filter: &|program| sandbox.install_filter(program),
+    };
+    Observer::attach(&target, asked)
 }
 
 pub fn execute(
@@ -35,24 +54,31 @@ pub fn execute(
     let log = fs::create_dir_all(&evidence)
         .and_then(|()| File::create(evidence.join(evidence::LOG)))
         .cannot_at("write in", &evidence)?;
-    let layered =
-        facts.plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
-    let target = Target {
-        pid: sandbox.init_pid(),
-        root: sandbox.root(),
-        layers: layered.map(|mount| mount.target.clone()).collect(),
-        install_filter: &|program| sandbox.install_filter(program),
-    };
-    let old_report = reports::stamp(job, &sandbox);
-    let mut observer = Observer::attach(&target, job.request.capture)?;
+    let plan = &facts.plan;
+    let old_report = reports::stamp(job, plan, &sandbox);
+    let mut observer = observe(plan, facts.footing.level, &sandbox, job.request.capture)?;
     let capture = observer.capture;
-    let ending = sandbox.run(&facts.plan, log, || observer.suite_started())?;
-    let (libraries, disturbance) = observer.finish();
+    let ending = sandbox.run(plan.timeout, log, |leader| observer.suite_started(leader))?;
+    let (mut libraries, disturbance) = observer.finish();
+
+    let loaded = pytest::loaded(&planning::journals(job));
+    let mapped = libraries.iter().map(|library| Path::new(&library.path));
+    let code = loaded.files.iter().map(PathBuf::as_path).chain(mapped);
+    let original_used =
+        plan.mirror.as_ref().and_then(|_| guarded::original_used(job, &facts.suite, code));
+    for library in &mut libraries {
+        let path = Path::new(&library.path);
+        library.stub = files::open_in_root(sandbox.root(), path).is_ok_and(gpu::is_stub);
+        library.path = files::path::text(plan.unplace(path));
+    }
+    libraries.sort();
+    libraries.dedup();
 
     let root = format!("/proc/self/fd/{}", sandbox.root().as_raw_fd());
-    facts.artifacts.save_rewritten(job, Path::new(&root), ending.status, record);
+    facts.artifacts.save_rewritten(job, plan, Path::new(&root), ending.status, record);
     let missed_the_network = sandbox.missed_the_network();
-    let Reports { report, pythons, not_kept } = reports::read(job, &sandbox, old_report, &evidence);
+    let Reports { report, pythons, not_kept } =
+        reports::read(job, plan, &sandbox, old_report, &evidence);
     drop(sandbox);
     let left = planning::suite_files(job);
     // Moving a folder takes the right to write in it, which the suite may have removed.
@@ -86,7 +112,7 @@ pub fn execute(
     };
     record.notices.extend(notices(job, &run));
     let sightings = pytest::sightings(&planning::journals(job));
-    Ok(Executed { run, evidence, pythons, sightings, missed_the_network })
+    Ok(Executed { run, evidence, pythons, sightings, missed_the_network, original_used })
 }
 
 fn notices(job: &Job, run: &Run) -> Vec<String> {

@@ -29,6 +29,9 @@ pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> 
         );
     }
     output.extend(run.start_error.iter().map(|cause| format!("\n{cause}")));
+    if let Some(mirror) = &plan.mirror {
+        output = output.replace(&path::text(&mirror.root), "");
+    }
     let python_folders =
         if job.is_verify() { suite.outside_code(&job.context.checkout.root) } else { Vec::new() };
     hints::find(
@@ -46,6 +49,12 @@ pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> 
                 .map(path::text)
                 .collect(),
             python_folders: &python_folders,
+            cuda_wheels: &if job.settings.cuda_wheels {
+                Vec::new()
+            } else {
+                suite.cuda_wheels(job)
+            },
+            has_landlock: record.isolation.landlock.is_some(),
             has_gpu: record.gpu.mode != GpuMode::None,
             uses_overlay: record.isolation.workspace == Some(Workspace::Overlay),
             missed_the_network: executed.missed_the_network,

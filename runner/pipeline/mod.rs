@@ -5,11 +5,13 @@ mod context;
 mod denial;
 mod execute;
 mod explain;
+mod guarded;
 mod needs;
 mod planning;
 mod reports;
 mod series;
 mod startup;
+pub mod survey;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -22,7 +24,8 @@ use crate::error::{Error, Result};
 use crate::evidence::{self, OutFolder, RunFolder, Runs};
 use crate::files::{path, tree};
 use crate::plan::{Environment, Plan};
-use crate::record::{self, Capture, Code, Mode, Problem, Record, Series, Workspace};
+use crate::record::{self, Capture, Code, Level, Mode, Problem, Record, Series, Workspace};
+use crate::sandbox::Footing;
 use crate::suite::environment::Flag;
 use crate::{gpu, report, verdict};
 
@@ -36,6 +39,7 @@ pub struct Request {
     pub out: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub env: Vec<Flag>,
+    pub isolation: Option<Level>,
     pub workspace: Option<Workspace>,
     pub capture: Option<Capture>,
     pub series: Series,
@@ -117,6 +121,8 @@ pub fn run(request: &Request) -> Result<u8> {
 
 /// What is settled before the first sandbox starts.
 struct Facts {
+    footing: Footing,
+    gpu: gpu::Passthrough,
     suite: needs::Suite,
     tree: Tree,
     artifacts: Artifacts,
@@ -124,22 +130,39 @@ struct Facts {
 }
 
 fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
+    let footing = Footing::find(&job.folder.scratch(), job.settings.network)?;
+    footing.require(job.request.isolation.unwrap_or(job.settings.isolation))?;
+    let mirror = (footing.level == Level::Guarded).then(|| guarded::mirror(job));
+
     let audit = denial::audit(job, record);
     let mut artifacts = Artifacts::gather(job, audit.as_ref(), record)?;
     let mut suite = needs::Suite::gather(job, record)?;
     let mut tree = Tree::gather(job, audit, &artifacts, &mut suite, record)?;
     artifacts.watch(&mut tree.watch);
-    let python_notices =
-        if job.is_verify() { startup::audit(job, &mut suite, record) } else { Vec::new() };
+    let mut python_notices = Vec::new();
+    if job.is_verify() {
+        python_notices = startup::audit(job, &mut suite, mirror.is_none(), record);
+        record.problems.extend(mirror.as_ref().and_then(|it| guarded::inherited(job, it)));
+    }
     if !record.problems.is_empty() {
         return Ok(());
     }
-    let mut gpu = gpu::discover(&job.settings.gpu, &job.folder.scratch())
-        .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
+    let gpu = gpu::discover(&gpu::Request {
+        need: &job.settings.gpu,
+        stub_devices: &job.settings.stub_devices,
+        caller: &job.caller,
+        env: &suite.env,
+        scratch: &job.folder.scratch(),
+    })
+    .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
+    record.gpu = gpu.facts.clone();
+    record.notices.extend(gpu.notices.iter().cloned());
     artifacts.prepare(job, record)?;
-    let plan = planning::plan(job, &suite, &tree, &artifacts, &gpu);
-    record.gpu = std::mem::take(&mut gpu.facts);
-    let facts = Facts { suite, tree, artifacts, plan };
+    if mirror.is_some() {
+        artifacts.save_originals()?;
+    }
+    let plan = planning::plan(job, &suite, &tree, &artifacts, &gpu, mirror, record);
+    let facts = Facts { footing, gpu, suite, tree, artifacts, plan };
 
     series::run(job, &facts, record)?;
     if record.runs.iter().any(startup::may_have_run_python) {
@@ -147,6 +170,8 @@ fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     }
     if job.is_verify() {
         record.problems.extend(facts.tree.changed_meanwhile(job));
+    } else if facts.plan.mirror.is_some() {
+        record.notices.extend(facts.tree.changed_meanwhile(job).map(guarded::describe_changes));
     }
     Ok(())
 }

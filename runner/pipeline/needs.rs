@@ -141,6 +141,14 @@ impl Suite {
         self.pythons.iter().flat_map(|python| python.user_sites(&self.identity.home)).collect()
     }
 
+    /// The library folders of NVIDIA's wheels, in the Python that the command most likely uses.
+    pub fn cuda_wheels(&self, job: &Job) -> Vec<PathBuf> {
+        let Some(python) = self.pythons.first() else { return Vec::new() };
+        let user =
+            if job.is_verify() { Vec::new() } else { python.user_sites(&self.identity.home) };
+        python.cuda_wheels(&user)
+    }
+
     /// Code that a bare run imports from beyond the checkout and the interpreter: the user's site
     /// folder, and editable installs. `run` shows it and `verify` does not.
     pub fn outside_code(&self, checkout: &Path) -> Vec<PathBuf> {

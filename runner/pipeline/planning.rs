@@ -4,21 +4,27 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Job;
 use super::artifacts::Artifacts;
 use super::denial::Tree;
 use super::needs::Suite;
+use super::{Job, guarded};
 use crate::evidence;
 use crate::files::path;
 use crate::gpu::Passthrough;
 use crate::image::View;
-use crate::plan::{self, Access, Layer, Mount, MountKind, Need, Plan, Seed};
+use crate::plan::{self, Access, Environment, Layer, Mirror, Mount, MountKind, Need, Plan, Seed};
+use crate::record::Record;
 use crate::suite::pytest;
-use crate::suite::python::Installation;
+use crate::suite::python::{Installation, redirect};
 
 /// The report that `junit` names.
 pub fn junit_path(job: &Job) -> Option<PathBuf> {
     job.settings.junit.as_ref().map(|junit| path::locate(&job.context.project.join(junit)))
+}
+
+/// Holds the folders of the sandbox that is in use.
+pub fn sandboxes(job: &Job) -> PathBuf {
+    job.folder.scratch().join("sandboxes")
 }
 
 pub fn journals(job: &Job) -> PathBuf {
@@ -36,8 +42,12 @@ pub fn plan(
     tree: &Tree,
     artifacts: &Artifacts,
     gpu: &Passthrough,
+    mirror: Option<Mirror>,
+    record: &mut Record,
 ) -> Plan {
     let root = &job.context.checkout.root;
+    let mirror_root = mirror.as_ref().map(|mirror| mirror.root.as_path());
+    let mut env = suite.env.clone();
     let layer = |reported_as| Layer {
         hidden: tree.hidden.clone(),
         supplied: artifacts.supplied(),
@@ -54,7 +64,14 @@ pub fn plan(
         );
     }
     view.add(gpu.mounts.iter().cloned());
-    view.add(pytest::mounts(&journals(job), &artifacts.locations()));
+    view.add(pytest::mounts(&journals(job), &artifacts.locations(), mirror_root));
+    record.injected.push(pytest::REPORTER.into());
+    record.injected.extend((!artifacts.locations().is_empty()).then(|| pytest::WATCHER.into()));
+    if let Some(mirror) = mirror_root.filter(|_| guarded::needs_redirect(suite, root)) {
+        view.add([redirect::mount(root, &path::under(mirror, root))]);
+        redirect::add_variables(&mut env);
+        record.injected.push(redirect::NAME.into());
+    }
     view.add([Mount::new(plan::OUT, MountKind::Output(suite_files(job)))]);
     // Scripts in a venv hold the path by which it was made, links and all.
     if let Some(typed) = job
@@ -81,8 +98,10 @@ pub fn plan(
     );
     let mounts = view.finish(root, layer(Some(PathBuf::new())));
 
-    let mut env = suite.env.clone();
-    gpu.add_variables(&mut env);
+    if job.settings.cuda_wheels {
+        add_cuda_wheels(&suite.cuda_wheels(job), &mut env, record);
+    }
+    gpu.add_variables(&mut env, mirror.is_some());
     pytest::add_variables(&mut env, &job.command);
     env.insert("SEALRUN_OUT".into(), plan::OUT.into());
     let sites = |python: &Installation| {
@@ -92,7 +111,8 @@ pub fn plan(
             python.user_sites(&suite.identity.home)
         }
     };
-    let mut seeds = pytest::seeds(&suite.pythons.iter().flat_map(sites).collect::<Vec<_>>());
+    let mut seeds =
+        pytest::seeds(&suite.pythons.iter().flat_map(sites).collect::<Vec<_>>(), mirror_root);
     seeds.extend(git_trust(root, &suite.identity.home, &mounts));
     Plan {
         command: job.command.clone(),
@@ -100,8 +120,28 @@ pub fn plan(
         env,
         mounts,
         seeds,
-        network: job.settings.network,
+        network: job.settings.network || mirror.is_some(),
         timeout: job.request.timeout.or(job.settings.timeout),
+        home: path::resolve(&suite.identity.home).real,
+        mirror,
+    }
+}
+
+fn add_cuda_wheels(folders: &[PathBuf], env: &mut Environment, record: &mut Record) {
+    for folder in folders.iter().rev() {
+        if path::text(folder).contains([':', ';']) {
+            record.notices.push(format!(
+                "the loader's path cannot hold {}, for the `:` or `;` in it",
+                folder.display()
+            ));
+        } else {
+            plan::prepend(env, "LD_LIBRARY_PATH", folder);
+        }
+    }
+    if folders.is_empty() {
+        record
+            .notices
+            .push("`python.cuda_wheels` is set, and no `nvidia-*` wheel is installed".into());
     }
 }
 

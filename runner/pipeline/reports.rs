@@ -9,6 +9,7 @@ use super::{Job, planning};
 use crate::error::{Context, Error};
 use crate::evidence;
 use crate::files::{self, Stamp, path};
+use crate::plan::Plan;
 use crate::sandbox::Sandbox;
 use crate::suite::{Report, junit, pytest};
 
@@ -23,23 +24,33 @@ pub struct Reports {
 }
 
 /// When the report that `junit` names last changed. A second run finds the first one's there.
-pub fn stamp(job: &Job, sandbox: &Sandbox) -> Option<SystemTime> {
-    let file = files::open_in_root(sandbox.root(), &planning::junit_path(job)?).ok()?;
+pub fn stamp(job: &Job, plan: &Plan, sandbox: &Sandbox) -> Option<SystemTime> {
+    let file =
+        files::open_in_root(sandbox.root(), &plan.place(&planning::junit_path(job)?)).ok()?;
     Some(Stamp::of(&file.metadata().ok()?).changed())
 }
 
 /// `old` is the [`stamp`] from before the run.
-pub fn read(job: &Job, sandbox: &Sandbox, old: Option<SystemTime>, evidence: &Path) -> Reports {
+pub fn read(
+    job: &Job,
+    plan: &Plan,
+    sandbox: &Sandbox,
+    old: Option<SystemTime>,
+    evidence: &Path,
+) -> Reports {
     let kept = evidence.join(evidence::JUNIT);
     let mut written = Ok(());
     let sessions = pytest::read(&planning::journals(job));
     let from_pytest = |junit: &PathBuf| {
-        sessions.iter().flat_map(|it| &it.junits).any(|own| path::locate(own) == *junit)
+        sessions
+            .iter()
+            .flat_map(|it| &it.junits)
+            .any(|own| path::locate(&plan.unplace(own)) == *junit)
     };
     let other = planning::junit_path(job).filter(|junit| !from_pytest(junit)).map(|junit| {
         let name = job.context.name(&junit);
-        match files::open_in_root(sandbox.root(), &junit) {
-            Ok(mut file) if stamp(job, sandbox) != old => {
+        match files::open_in_root(sandbox.root(), &plan.place(&junit)) {
+            Ok(mut file) if stamp(job, plan, sandbox) != old => {
                 written = File::create(&kept)
                     .and_then(|mut copy| io::copy(&mut file, &mut copy))
                     .map(drop);

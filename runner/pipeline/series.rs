@@ -5,12 +5,12 @@ use std::fs;
 use super::execute::{self, Executed};
 use super::{Facts, Job, explain, planning, startup};
 use crate::checkout::Caches;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::files::tree;
-use crate::record::{Change, Code, Engine, Isolation, Level, Problem, Record, Series};
+use crate::gpu::probe;
+use crate::record::{Change, Code, GpuMode, Problem, Record, Series};
 use crate::report;
 use crate::sandbox::{Prepared, Sandbox, Touched};
-use crate::suite::pytest;
 use crate::verdict::{self, Expectations};
 
 /// Each problem once, with the runs that had it.
@@ -60,8 +60,16 @@ fn run_each(job: &Job, facts: &Facts, findings: &mut Findings, record: &mut Reco
         }
         let (prepared, earlier) = left_behind.take().unzip();
         let (sandbox, prepared) = open(job, facts, prepared, record)?;
-        let mut executed =
-            execute::execute(job, facts, sandbox, job.folder.evidence_of(number), record)?;
+        if number == 1 && record.gpu.mode == GpuMode::Real {
+            let printed = sandbox.ask(probe::arguments(facts.gpu.nodes()));
+            let problem =
+                |error: &Error| record.problems.push(Problem::from_error(Code::Gpu, error));
+            record.gpu.cuda_devices = Some(probe::judge(printed).inspect_err(problem)?);
+        }
+        let executed =
+            execute::execute(job, facts, sandbox, job.folder.evidence_of(number), record);
+        findings.add(number, facts.artifacts.repair_originals(job));
+        let mut executed = executed?;
         // A second run on what a stopped one left would show nothing about the suite.
         let stops = executed.run.interrupted_by.is_some()
             || series == Series::Twice && executed.run.timed_out;
@@ -94,7 +102,7 @@ fn run_each(job: &Job, facts: &Facts, findings: &mut Findings, record: &mut Reco
             .into_iter()
             .filter(|it| earlier.as_ref().is_none_or(|old| old.binary_search(it).is_err()))
             .collect();
-        problems.extend(facts.artifacts.damage(job, &new, &executed.sightings));
+        problems.extend(facts.artifacts.damage(job, &facts.plan, &new, &executed.sightings));
         findings.add(number, problems);
         record.runs.push(executed.run);
         if stops || is_stuck {
@@ -111,7 +119,7 @@ fn open(
     prepared: Option<Prepared>,
     record: &mut Record,
 ) -> Result<(Sandbox, Prepared)> {
-    let own = job.folder.scratch().join("sandboxes");
+    let own = planning::sandboxes(job);
     let stale = [planning::journals(job), planning::suite_files(job)];
     for folder in stale.iter().chain(prepared.is_none().then_some(&own)) {
         tree::remove(folder).and_then(|()| fs::create_dir(folder)).cannot_at("create", folder)?;
@@ -119,17 +127,11 @@ fn open(
     if let Some(prepared) = prepared {
         return Ok((Sandbox::resume(&prepared)?, prepared));
     }
+    let Facts { plan, footing, .. } = facts;
     let (sandbox, prepared) =
-        Sandbox::create(&facts.plan, &own, job.request.workspace, &mut record.notices)?;
-    record.variables = facts.plan.env.keys().map(crate::files::path::text).collect();
-    let watcher = (!facts.artifacts.locations().is_empty()).then_some(pytest::WATCHER);
-    record.injected = [pytest::REPORTER].into_iter().chain(watcher).map(String::from).collect();
-    record.isolation = Isolation {
-        level: Some(Level::Full),
-        engine: Some(Engine::Native),
-        workspace: Some(prepared.layers.workspace()),
-        network: Some(facts.plan.network),
-    };
+        Sandbox::create(plan, footing, &own, job.request.workspace, &mut record.notices)?;
+    record.variables = sandbox.variables().map(crate::files::path::text).collect();
+    record.isolation = sandbox.isolation(plan, footing, &prepared);
     Ok((sandbox, prepared))
 }
 
@@ -158,6 +160,7 @@ fn judge(job: &Job, facts: &Facts, executed: &Executed, record: &mut Record) -> 
     if record.hints.is_empty() && problems.iter().any(is_the_suites) {
         record.hints = explain::hints(job, facts, executed, record);
     }
+    problems.extend(executed.original_used.clone());
     if job.is_verify() {
         problems.extend(startup::audit_unforeseen(
             job,

@@ -11,9 +11,9 @@ use crate::record::{Capture, Code, Problem, Record, Run, count};
 use crate::suite::python::{self, Installation};
 
 /// Refuses stray start-up code in the project's environments. In the machine's own interpreter,
-/// which the user may be unable to change, such code is hidden instead. Returns a notice for each
-/// thing that it hid.
-pub fn audit(job: &Job, suite: &mut Suite, record: &mut Record) -> Vec<String> {
+/// which the user may be unable to change, such code is hidden instead, if the sandbox
+/// `can_hide` it. Returns a notice for each thing that it hid.
+pub fn audit(job: &Job, suite: &mut Suite, can_hide: bool, record: &mut Record) -> Vec<String> {
     let mut refused = BTreeSet::new();
     let mut hidden = BTreeSet::new();
     let mut foreign = BTreeSet::new();
@@ -31,12 +31,20 @@ pub fn audit(job: &Job, suite: &mut Suite, record: &mut Record) -> Vec<String> {
         });
         for python in [installation, &user] {
             for stray in python::strays(python, &job.settings.allow_startup) {
-                if stray.in_environment { &mut refused } else { &mut hidden }.insert(stray.file);
+                if stray.in_environment || !can_hide { &mut refused } else { &mut hidden }
+                    .insert(stray.file);
             }
             foreign.extend(foreign_sources(job, suite, python));
         }
     }
     record.problems.extend(stray_problem(job, &refused));
+    if !can_hide && !foreign.is_empty() {
+        let message = "Python imports code from outside this checkout, which `guarded` cannot hide";
+        let problem = Problem::new(Code::StrayStartupCode, message)
+            .paths(job.names(foreign.iter().map(|(source, _)| source)))
+            .cure("uninstall it, or name its folder in `host.share` in sealrun.toml");
+        record.problems.push(problem);
+    }
     let mut notices = Vec::new();
     for file in &hidden {
         notices.push(format!(
@@ -103,8 +111,10 @@ pub fn audit_unforeseen(
     let is_new =
         |python: &Installation| suite.pythons.iter().all(|known| known.prefix != python.prefix);
     let mut found = BTreeSet::new();
-    for python in used.iter().filter_map(|python| Installation::of(python)).filter(is_new) {
-        let is_shown = |file: &Path| plan::shows(&plan.mounts, &path::resolve(file).real);
+    for python in used.iter().filter_map(|it| Installation::of(&plan.unplace(it))).filter(is_new) {
+        let is_shown = |file: &Path| {
+            plan.mirror.is_some() || plan::shows(&plan.mounts, &path::resolve(file).real)
+        };
         found.extend(
             python::strays(&python, &job.settings.allow_startup)
                 .into_iter()

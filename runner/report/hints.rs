@@ -21,6 +21,9 @@ pub struct Withheld<'a> {
     pub variables: Vec<String>,
     /// Folders of importable code that were not shown.
     pub python_folders: &'a [PathBuf],
+    /// Library folders of NVIDIA's wheels that are not on the loader's path.
+    pub cuda_wheels: &'a [PathBuf],
+    pub has_landlock: bool,
     pub has_gpu: bool,
     pub uses_overlay: bool,
     /// The kernel counted a packet with no route.
@@ -32,6 +35,9 @@ const USE_COPY: &str = "an overlay cannot always rename a folder or change anoth
                         `--workspace copy` can";
 const USE_GPU: &str =
     "this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough";
+const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its copy of the \
+                        checkout, its own HOME and TMPDIR; have it use relative paths and \
+                        `tempfile`";
 
 // Signs in the output, all in lower case.
 const NETWORK: [&str; 12] = [
@@ -97,7 +103,11 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let mut hints = Vec::new();
     let offline = !withheld.plan.network;
     let lost_libraries = withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
+    let from_wheels: BTreeSet<_> = output.lines().filter_map(|line| withheld.wheel(line)).collect();
+    let lost_libraries = lost_libraries && from_wheels.is_empty();
+    hints.extend(from_wheels);
     let general = [
+        (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
         (offline && has(&NETWORK), format!("the suite tried to use the network; {GRANT_NETWORK}")),
         (
             offline && has(&HOST_SERVICE),
@@ -196,6 +206,25 @@ impl Withheld<'_> {
         hints
     }
 
+    fn wheel(&self, line: &str) -> Option<String> {
+        let lower = line.to_lowercase();
+        let is_complaint = MISSING.iter().chain(&["load"]).any(|sign| lower.contains(sign));
+        let words =
+            line.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
+        let mut libraries = words
+            .map(|word| word.trim_end_matches('.'))
+            .filter(|word| is_complaint && word.starts_with("lib") && word.contains(".so"));
+        let found = libraries.find_map(|name| {
+            self.cuda_wheels.iter().map(|it| it.join(name)).find(|it| it.exists())
+        })?;
+        Some(format!(
+            "{} is in a wheel, at {}, where the loader does not look; `python.cuda_wheels = true` \
+             in sealrun.toml puts it on the loader's path",
+            path::name(&found),
+            path::parent(&found).display()
+        ))
+    }
+
     fn is_outside(&self, path: &Path) -> bool {
         let real = path::resolve(path).real;
         // A folder on the way to something that is shown exists in the sandbox too.
@@ -203,7 +232,10 @@ impl Withheld<'_> {
         let is_off_limits = self.concealed.iter().any(|secret| real.starts_with(secret))
             || real.starts_with("/proc")
             || real.starts_with("/dev");
+        // At `guarded` only what is reached through the private home is out of sight.
+        let is_in_sight = self.plan.mirror.is_some() && !real.starts_with(&self.plan.home);
         real.exists()
+            && !is_in_sight
             && !plan::shows(&self.plan.mounts, &real)
             && !leads_somewhere
             && !is_off_limits

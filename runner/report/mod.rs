@@ -1,5 +1,6 @@
 //! sealrun's own words. They go to stderr; stdout is the suite's, or a command's listing.
 
+mod doctor;
 pub mod hints;
 mod summary;
 
@@ -10,6 +11,7 @@ use anstyle::{AnsiColor, Style};
 use crate::error::{Error, status};
 use crate::record::ChangeKind;
 
+pub use doctor::doctor;
 pub use summary::summary;
 
 const BAD: Style = AnsiColor::Red.on_default().bold();
@@ -67,6 +69,16 @@ pub fn size(bytes: u64) -> String {
 /// A closed stderr is no reason to stop.
 fn emit(styled: &str) {
     let _ = writeln!(anstream::stderr(), "{styled}");
+}
+
+fn print(styled: &str) {
+    let _ = writeln!(anstream::stdout(), "{styled}");
+}
+
+/// A command's result, for scripts.
+pub fn json(value: &impl serde::Serialize) {
+    let text = serde_json::to_string_pretty(value).expect("plain data with text keys serialises");
+    let _ = writeln!(std::io::stdout(), "{text}");
 }
 
 pub fn say(text: &str) {

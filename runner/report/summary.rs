@@ -6,7 +6,8 @@ use std::path::Path;
 use super::{BAD, GOOD, QUIET, WARN, emit, plain, shell_word};
 use crate::digest;
 use crate::record::{
-    Capture, ChangeKind, Code, GpuMode, Mode, Outcome, PassRate, Problem, Record, Run, count,
+    Capture, ChangeKind, Code, GpuMode, Isolation, Level, Mode, Outcome, PassRate, Problem, Record,
+    Run, count,
 };
 
 /// `take_from` turns a path in the checkout into what must be typed in the current folder.
@@ -20,6 +21,7 @@ pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> Str
     lines.extend(
         record.notices.iter().map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
     );
+    isolation(&record.isolation, &mut lines);
     for problem in &record.problems {
         describe(problem, record, &mut lines);
     }
@@ -34,6 +36,13 @@ pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> Str
     lines.push(format!("{QUIET}  {}{QUIET:#}", plain(&setting(record, run))));
     lines.push(format!("{QUIET}  evidence: {}{QUIET:#}", plain(&evidence.display().to_string())));
     emit(&lines.join("\n"));
+}
+
+fn isolation(isolation: &Isolation, lines: &mut Vec<String>) {
+    let Some((level, reason)) = isolation.level.zip(isolation.reason.as_ref()) else { return };
+    lines.push(format!("{WARN}isolation:{WARN:#} {level} ({})", plain(reason)));
+    lines
+        .extend(isolation.unprotected.iter().map(|gap| format!("  not protected: {}", plain(gap))));
 }
 
 fn list(items: impl ExactSizeIterator<Item = String>, most: usize, lines: &mut Vec<String>) {
@@ -54,10 +63,11 @@ fn changes(
     if run.changes.is_empty() {
         return;
     }
-    lines.push(format!(
-        "the run tried to change {}; your checkout is untouched",
-        count(run.changes.len(), "file")
-    ));
+    let number = count(run.changes.len(), "file");
+    lines.push(match record.isolation.level {
+        Some(Level::Guarded) => format!("the run changed {number} in its copy of the checkout"),
+        _ => format!("the run tried to change {number}; your checkout is untouched"),
+    });
     // A thousand files under one folder must not crowd out the one beside it.
     let mut groups: Vec<(ChangeKind, &str, Vec<&str>)> = Vec::new();
     for change in &run.changes {
@@ -182,7 +192,7 @@ fn verdict(record: &Record) -> String {
             tallies.len()
         ),
     };
-    let stub = if record.gpu.mode == GpuMode::Stub {
+    let stub = if record.used_the_stub() {
         format!(" {WARN}on a stub GPU{WARN:#}")
     } else {
         String::new()
@@ -227,6 +237,8 @@ fn setting(record: &Record, run: Option<&Run>) -> String {
     let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };
     parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
     if let Some(run) = run {
+        let level = record.isolation.level.filter(|level| *level != Level::Full);
+        parts.extend(level.map(|level| format!("isolation {level}")));
         parts.extend((record.isolation.network == Some(true)).then(|| "network on".to_owned()));
         parts.extend(
             (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 use crate::plan::Instruction;
+use crate::record::Level;
 
 /// A path that survives JSON even when it is not UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,13 +38,16 @@ impl std::ops::Deref for RawPath {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
-    /// Whether the caller can make namespaces without a user namespace.
+    pub level: Level,
+    /// Whether the namespaces are made without a user namespace.
     pub privileged: bool,
     pub network: bool,
     /// An empty folder to build the root on.
     pub anchor: RawPath,
     pub steps: Vec<(RawPath, Step)>,
     pub seeds: Vec<(RawPath, String)>,
+    /// At `guarded`, all that Landlock is to leave writable.
+    pub writable: Vec<RawPath>,
 }
 
 /// What to put at a path of the new root. Sources are real paths on the host.
@@ -68,7 +72,7 @@ pub struct Overlay {
     pub is_watched: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub command: Vec<OsString>,
     pub cwd: RawPath,
@@ -82,6 +86,8 @@ pub enum Order {
     Setup(Setup),
     Proceed,
     Filter(Vec<Instruction>),
+    /// Run sealrun itself, with the arguments in `command`.
+    Errand(Launch),
     /// Comes with standard input, output and error.
     Launch(Launch),
     /// Signal the command's process group, as a terminal would.
@@ -97,11 +103,16 @@ pub enum Report {
     /// Comes with the root folder.
     Ready {
         notices: Vec<String>,
+        /// The version of the Landlock that is in force.
+        landlock: Option<u32>,
     },
+    /// What an errand printed.
+    Returned(String),
     OverlayRefused(String),
     /// Comes with the seccomp listener.
     Filtering,
-    Started,
+    /// With the id that the command's parent has inside.
+    Started(i32),
     NotStarted(String),
     Ended {
         status: u8,
@@ -129,6 +140,12 @@ impl From<Error> for Report {
 }
 
 pub struct Channel(UnixStream);
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Channel {
     pub fn pair() -> io::Result<(Self, OwnedFd)> {

@@ -1,41 +1,37 @@
-//! PID 1 of the sandbox. When it exits, the kernel ends every other process in there.
+//! The ancestor of every process of the suite, and their PID 1 where there is a namespace for it.
 
-use std::fs;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 
 use super::channel::{Channel, Launch, Order, Report, Setup};
-use super::{Failure, keeper, leader, privileges, rootfs};
+use super::{Failure, errand, family, keeper, landlock, leader, privileges, rootfs};
 use crate::error::{Context, Error, Result};
-use crate::files::{path, tree};
 use crate::plan::HOSTNAME;
-
-/// Helpers such as `tee` and Python's resource tracker leave by themselves just after the command.
-const LINGER: Duration = Duration::from_millis(250);
+use crate::record::Level;
 
 pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
-    // Outside a PID namespace of our own, `kill(-1)` would reach the whole host.
-    if !rustix::process::getpid().is_init() {
-        return Err(Error::host("the sandbox has no PID namespace of its own"));
-    }
-    let notices = match rootfs::build(setup) {
-        Ok(notices) => notices,
-        Err(Failure::Overlay(cause)) => return channel.tell(&Report::OverlayRefused(cause)),
-        Err(Failure::Other(error)) => return Err(error),
-    };
-    rustix::system::sethostname(HOSTNAME.as_bytes()).cannot("set the hostname")?;
-    if !setup.network {
-        raise_loopback().cannot("bring the loopback interface up")?;
+    let (mut notices, mut landlock) = (Vec::new(), None);
+    if setup.level == Level::Guarded {
+        landlock = landlock::forbid_writes_outside(&setup.writable)?;
+    } else {
+        notices = match rootfs::build(setup) {
+            Ok(notices) => notices,
+            Err(Failure::Overlay(cause)) => return channel.tell(&Report::OverlayRefused(cause)),
+            Err(Failure::Other(error)) => return Err(error),
+        };
+        rustix::system::sethostname(HOSTNAME.as_bytes()).cannot("set the hostname")?;
+        if !setup.network {
+            raise_loopback().cannot("bring the loopback interface up")?;
+        }
     }
     privileges::drop_all()?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .cannot("open the new root")?;
-    channel.hand(&Report::Ready { notices }, &[root.as_fd()])?;
+    channel.hand(&Report::Ready { notices, landlock }, &[root.as_fd()])?;
     loop {
         match channel.hear()? {
             (Order::Filter(program), _) => {
@@ -43,6 +39,10 @@ pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
                     Ok(listener) => channel.hand(&Report::Filtering, &[listener.as_fd()])?,
                     Err(error) => channel.tell(&Report::from(error))?,
                 }
+            }
+            (Order::Errand(launch), _) => {
+                let returned = errand::run(channel, &launch).map(Report::Returned);
+                channel.tell(&returned.unwrap_or_else(Report::from))?
             }
             (Order::Launch(launch), stdio) => return serve(channel, &launch, stdio),
             (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),
@@ -78,7 +78,7 @@ fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> 
     if launch.interactive {
         rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
     }
-    let bystander = start_bystander()?;
+    let bystander = rustix::process::getpid().is_init().then(start_bystander).transpose()?;
     let Some(leader) = keeper::fork()? else {
         std::process::exit(leader::run(channel, launch, &stdio)?.into());
     };
@@ -88,11 +88,12 @@ fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> 
         scope.spawn(|| obey(channel, leader));
         let status = reap_until(leader);
         drop(bystander);
-        let survivors = end_survivors();
+        let survivors = family::end_survivors();
         drop(stdio);
         // The mounts must last until the supervisor has read from them, so `obey` ends this
         // process.
-        channel.tell(&Report::Ended { status, survivors })
+        let ended = survivors.map(|survivors| Report::Ended { status, survivors });
+        channel.tell(&ended.unwrap_or_else(Report::from))
     })
 }
 
@@ -111,16 +112,11 @@ fn start_bystander() -> Result<io::PipeWriter> {
 fn obey(channel: &Channel, leader: Pid) {
     loop {
         match channel.hear() {
-            Ok((Order::SignalGroup(signal), _)) => kill(-leader.as_raw_pid(), signal),
-            Ok((Order::SignalAll(signal), _)) => kill(-1, signal),
-            _ => std::process::exit(0),
+            Ok((Order::SignalGroup(signal), _)) => family::kill(-leader.as_raw_pid(), signal),
+            Ok((Order::SignalAll(signal), _)) => family::signal_all(signal),
+            _ => std::process::exit(family::end_all().is_err().into()),
         }
     }
-}
-
-fn kill(whom: i32, signal: i32) {
-    // SAFETY: `kill` touches no memory, and `run` has checked that only the sandbox is in reach.
-    unsafe { libc::kill(whom, signal) };
 }
 
 /// Reaps orphans, as every init must, until `leader` ends.
@@ -134,26 +130,4 @@ fn reap_until(leader: Pid) -> u8 {
             Err(_) => return crate::error::status::HOST,
         }
     }
-}
-
-/// Kills what is left, and returns the names of those processes.
-fn end_survivors() -> Vec<String> {
-    let deadline = Instant::now() + LINGER;
-    while Instant::now() < deadline {
-        match rustix::process::wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            Ok(None) => std::thread::sleep(Duration::from_millis(2)),
-            Err(_) => return Vec::new(),
-        }
-    }
-    let processes = tree::children_if_any("/proc".as_ref());
-    let others = processes
-        .iter()
-        .filter(|folder| path::name(folder).parse::<u32>().is_ok_and(|pid| pid != 1));
-    let names = others.filter_map(|folder| fs::read(folder.join("comm")).ok());
-    let names =
-        names.map(|name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned()).collect();
-    kill(-1, libc::SIGKILL);
-    while rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())).is_ok() {}
-    names
 }

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use super::channel::{Channel, Order, Report};
-use super::{init, privileges};
+use super::channel::{Channel, Order, Report, Setup};
+use super::{family, init, leader, privileges};
 use crate::error::{Context, Error, Result, status};
+use crate::record::Level;
 
 /// The only argument of a sealrun that is to be the keeper. Its standard input is the channel.
 pub const ARGUMENT: &str = "__sandbox";
@@ -49,26 +50,42 @@ fn run(channel: &Channel) -> Result<()> {
     let (Order::Setup(setup), _) = channel.hear()? else {
         return Err(Error::host("the sandbox was not told what to set up"));
     };
-    let mut flags =
-        UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC;
+    // A scheduler signals every process of a job. Ours must stay to end the others.
+    leader::mask_signals(libc::SIG_BLOCK);
+    if setup.level != Level::Guarded {
+        unshare(&setup)?;
+        channel.tell(&Report::Unshared)?;
+        channel.hear::<Order>()?;
+    }
+
+    // With a PID namespace, init's death ends the suite. Without one, the keeper and init must
+    // outlive sealrun, and each ends the suite if the other cannot.
+    let has_namespace = setup.level == Level::Full;
+    let tie = || if has_namespace { die_with_parent() } else { family::adopt_orphans() };
+    tie()?;
+    let Some(init) = fork()? else {
+        tie()?;
+        return init::run(channel, &setup);
+    };
+    let forked = channel.tell(&Report::Forked(init.as_raw_pid()));
+    rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
+        .cannot("wait for init")?;
+    if !has_namespace {
+        family::end_all()?;
+    }
+    forked
+}
+
+fn unshare(setup: &Setup) -> Result<()> {
+    let mut flags = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC;
+    // A PID namespace over the host's /proc breaks libcuda, so it is both or neither.
+    flags.set(UnshareFlags::NEWPID, setup.level == Level::Full);
     flags.set(UnshareFlags::NEWNET, !setup.network);
     flags.set(UnshareFlags::NEWUSER, !setup.privileged);
     // SAFETY: only unsharing the descriptor table can invalidate what other threads own; these
     // flags do not ask for that, and there is no other thread.
     let unshared = unsafe { rustix::thread::unshare_unsafe(flags) };
-    unshared.cannot("create namespaces").map_err(|error| error.cure(privileges::cure()))?;
-    channel.tell(&Report::Unshared)?;
-    channel.hear::<Order>()?;
-
-    die_with_parent()?;
-    let Some(init) = fork()? else {
-        die_with_parent()?;
-        return init::run(channel, &setup);
-    };
-    channel.tell(&Report::Forked(init.as_raw_pid()))?;
-    rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
-        .cannot("wait for init")?;
-    Ok(())
+    unshared.cannot("create namespaces").map_err(|error| error.cure(privileges::cure()))
 }
 
 /// A parent that died before this call is noticed too, as a closed channel.

@@ -15,8 +15,7 @@ use crate::error::{Context, Result, status};
 
 /// Runs the command and returns its status.
 pub fn run(channel: &Channel, launch: &Launch, stdio: &[OwnedFd; 3]) -> Result<u8> {
-    // Signals to the group are for the command. We must stay to collect its status.
-    mask_signals(libc::SIG_BLOCK);
+    // Signals to the group are for the command. They are blocked here, as in the keeper.
     rustix::process::setpgid(None, None).cannot("start a process group")?;
     if launch.interactive {
         rustix::termios::tcsetpgrp(&stdio[0], rustix::process::getpid())
@@ -25,7 +24,7 @@ pub fn run(channel: &Channel, launch: &Launch, stdio: &[OwnedFd; 3]) -> Result<u
     std::env::set_current_dir(&*launch.cwd).cannot_at("enter", &launch.cwd)?;
     match spawn(launch, stdio) {
         Ok(mut child) => {
-            channel.tell(&Report::Started)?;
+            channel.tell(&Report::Started(rustix::process::getpid().as_raw_pid()))?;
             let ended = child.wait().cannot("wait for the command")?;
             Ok(shell_status(ended.code(), ended.signal()))
         }
@@ -57,7 +56,7 @@ fn spawn(launch: &Launch, [input, output, error]: &[OwnedFd; 3]) -> io::Result<C
     command.spawn()
 }
 
-fn mask_signals(how: i32) {
+pub fn mask_signals(how: i32) {
     let mut all = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises the set before `sigprocmask` reads it.
     unsafe {

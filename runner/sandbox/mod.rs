@@ -1,18 +1,23 @@
-//! Runs a plan in Linux namespaces.
+//! Runs a plan: in Linux namespaces, or else on a mirror of it under Landlock.
 //!
 //! ```text
 //! sealrun (supervisor)   outside; relays output, forwards signals, keeps the time
 //!   keeper               sealrun again; makes the namespaces
-//!     init               PID 1; builds the root, reaps, and takes every process with it
-//!       bystander        idles, so that the process table is not a single chain
+//!     init               builds the root, reaps, and takes every process with it
+//!       bystander        idles, so that a process table of our own is not a single chain
 //!       leader           heads the suite's process group, as a shell would
 //!         the command
 //! ```
 
 mod channel;
+mod errand;
+mod family;
 mod init;
 mod keeper;
+mod landlock;
 mod leader;
+mod levels;
+mod mirror;
 mod privileges;
 mod rootfs;
 mod steps;
@@ -21,27 +26,38 @@ mod supervise;
 mod terminal;
 mod workspace;
 
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use self::channel::{Channel, Order, Report, Setup};
+use self::channel::{Channel, Launch, Order, Report, Setup};
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
-use crate::record::Workspace;
+use crate::record::{Engine, Isolation, Workspace};
 
 pub use keeper::{ARGUMENT, main as keeper_main};
+pub use levels::Footing;
 pub use steps::Prepared;
 pub use supervise::{Ending, expect_children};
 pub use workspace::Touched;
 
 /// A sandbox that is set up. Dropping it ends everything inside.
 pub struct Sandbox {
+    started: Started,
+    launch: Launch,
+}
+
+/// The keeper and init, waiting for orders.
+struct Started {
     channel: Channel,
     root: OwnedFd,
     init: i32,
+    notices: Vec<String>,
+    landlock: Option<u32>,
     _keeper: Keeper,
 }
 
@@ -76,38 +92,8 @@ impl From<Error> for Failure {
     }
 }
 
-impl Sandbox {
-    /// Sets the sandbox up, keeping what it writes under `scratch`. With no `workspace` asked
-    /// for, it uses an overlay where that works and otherwise a copy, with a notice.
-    pub fn create(
-        plan: &Plan,
-        scratch: &Path,
-        workspace: Option<Workspace>,
-        notices: &mut Vec<String>,
-    ) -> Result<(Self, Prepared)> {
-        let mut attempt = |workspace, folder: &str| -> std::result::Result<_, Failure> {
-            let prepared = steps::prepare(plan, &scratch.join(folder), workspace)?;
-            let (sandbox, fallbacks) = Self::set_up(prepared.setup.clone())?;
-            notices.extend(prepared.layers.notices().iter().cloned().chain(fallbacks));
-            Ok((sandbox, prepared))
-        };
-        let mut result = attempt(workspace, "sandbox");
-        if let (Err(Failure::Overlay(cause)), None) = (&result, workspace) {
-            let notice = format!("the run used a copy of the checkout: {cause}");
-            result = attempt(Some(Workspace::Copy), "sandbox-copy");
-            notices.push(notice);
-        }
-        result.map_err(Failure::into_error)
-    }
-
-    /// A new sandbox on the checkout, home and `/tmp` that the last one left.
-    pub fn resume(prepared: &Prepared) -> Result<Self> {
-        Self::set_up(prepared.setup.clone())
-            .map(|(sandbox, _)| sandbox)
-            .map_err(Failure::into_error)
-    }
-
-    fn set_up(setup: Setup) -> std::result::Result<(Self, Vec<String>), Failure> {
+impl Started {
+    fn new(setup: Setup) -> std::result::Result<Self, Failure> {
         let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
         let for_keeper = channel.duplicate().cannot("copy a socket")?;
         let child = Command::new("/proc/self/exe")
@@ -132,50 +118,120 @@ impl Sandbox {
                     channel.tell(&Order::Proceed)?;
                 }
                 (Report::Forked(pid), _) => init = Some(pid),
-                (Report::Ready { notices }, mut fds) => {
-                    ready = fds.pop().map(|root| (root, notices))
+                (Report::Ready { notices, landlock }, mut fds) => {
+                    ready = fds.pop().map(|root| (root, notices, landlock))
                 }
                 (Report::OverlayRefused(cause), _) => return Err(Failure::Overlay(cause)),
                 (other, _) => return Err(other.into_error().into()),
             }
             // The keeper and init report independently, in either order.
             if let Some(init) = init
-                && let Some((root, notices)) = ready.take()
+                && let Some((root, notices, landlock)) = ready.take()
             {
-                return Ok((Self { channel, root, init, _keeper: keeper }, notices));
+                return Ok(Self { channel, root, init, notices, landlock, _keeper: keeper });
             }
         }
+    }
+}
+
+impl Sandbox {
+    /// Sets the sandbox up, keeping what it writes under `scratch`. With no `workspace` asked
+    /// for, it uses an overlay where that works and otherwise a copy, with a notice.
+    pub fn create(
+        plan: &Plan,
+        footing: &Footing,
+        scratch: &Path,
+        workspace: Option<Workspace>,
+        notices: &mut Vec<String>,
+    ) -> Result<(Self, Prepared)> {
+        let mut attempt = |workspace, folder: &str| -> std::result::Result<_, Failure> {
+            let prepared = match &plan.mirror {
+                Some(mirror) => mirror::prepare(plan, mirror, workspace)?,
+                None => steps::prepare(plan, footing, &scratch.join(folder), workspace)?,
+            };
+            let sandbox = Self::on(&prepared)?;
+            notices.extend([prepared.layers.notices(), &sandbox.started.notices].concat());
+            Ok((sandbox, prepared))
+        };
+        let mut result = attempt(workspace, "sandbox");
+        if let (Err(Failure::Overlay(cause)), None) = (&result, workspace) {
+            let notice = format!("the run used a copy of the checkout: {cause}");
+            result = attempt(Some(Workspace::Copy), "sandbox-copy");
+            notices.push(notice);
+        }
+        result.map_err(Failure::into_error)
+    }
+
+    /// A new sandbox on the checkout, home and `/tmp` that the last one left.
+    pub fn resume(prepared: &Prepared) -> Result<Self> {
+        Self::on(prepared).map_err(Failure::into_error)
+    }
+
+    fn on(prepared: &Prepared) -> std::result::Result<Self, Failure> {
+        Ok(Self { started: Started::new(prepared.setup.clone())?, launch: prepared.launch.clone() })
     }
 
     /// The sandbox's root folder. It stays whole after the suite has ended.
     pub fn root(&self) -> BorrowedFd<'_> {
-        self.root.as_fd()
+        self.started.root.as_fd()
     }
 
     /// The host's id of the process that every process of the suite descends from.
     pub fn init_pid(&self) -> i32 {
-        self.init
+        self.started.init
+    }
+
+    /// What this sandbox protects, and what it does not.
+    pub fn isolation(&self, plan: &Plan, footing: &Footing, prepared: &Prepared) -> Isolation {
+        Isolation {
+            level: Some(footing.level),
+            engine: Some(Engine::Native),
+            workspace: Some(prepared.layers.workspace()),
+            network: Some(plan.network),
+            reason: footing.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
+            landlock: self.started.landlock,
+            unprotected: levels::unprotected(footing.level, self.started.landlock),
+        }
+    }
+
+    /// The names of the suite's variables.
+    pub fn variables(&self) -> impl Iterator<Item = &OsString> {
+        self.launch.env.iter().map(|(name, _)| name)
     }
 
     /// Puts the suite under a seccomp program that notifies, and returns the listener.
     pub fn install_filter(&self, program: Vec<crate::plan::Instruction>) -> Result<OwnedFd> {
-        self.channel.tell(&Order::Filter(program))?;
-        let (report, mut fds) = self.channel.hear::<Report>()?;
+        self.started.channel.tell(&Order::Filter(program))?;
+        let (report, mut fds) = self.started.channel.hear::<Report>()?;
         fds.pop().ok_or_else(|| report.into_error())
     }
 
+    /// Runs sealrun in here with `arguments` and the suite's variables, and returns the line that
+    /// it prints.
+    pub fn ask(&self, arguments: Vec<OsString>) -> Result<String> {
+        let errand = Launch { command: arguments, ..self.launch.clone() };
+        self.started.channel.tell(&Order::Errand(errand))?;
+        match self.started.channel.hear()? {
+            (Report::Returned(line), _) => Ok(line),
+            (other, _) => Err(other.into_error()),
+        }
+    }
+
     /// Runs the command until it and every other process are gone, copying its output to `log`.
-    /// `started` is called once the command has been executed.
-    pub fn run(&self, plan: &Plan, log: File, started: impl FnOnce()) -> Result<Ending> {
-        supervise::run(self, plan, log, started)
+    /// Once the command has been executed, `started` gets the id that its parent has inside.
+    pub fn run(
+        &self,
+        timeout: Option<Duration>,
+        log: File,
+        started: impl FnOnce(i32),
+    ) -> Result<Ending> {
+        supervise::run(self, timeout, log, started)
     }
 
     /// Whether the suite tried to reach an address that it had no route to.
     pub fn missed_the_network(&self) -> bool {
         let count = || {
-            let snmp =
-                crate::files::open_in_root(self.root(), Path::new("/proc/1/net/snmp")).ok()?;
-            let snmp = std::io::read_to_string(snmp).ok()?;
+            let snmp = fs::read_to_string(format!("/proc/{}/net/snmp", self.init_pid())).ok()?;
             let mut rows =
                 snmp.lines().filter(|line| line.starts_with("Ip:")).map(str::split_whitespace);
             let (_, value) =

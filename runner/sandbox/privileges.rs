@@ -64,11 +64,17 @@ pub fn cure() -> &'static str {
         "user namespaces are turned off: run `sudo sysctl user.max_user_namespaces=15000`"
     } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
         "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+    } else if is_filtered() {
+        "a seccomp filter denies namespaces; start a Docker container with `--security-opt \
+         seccomp=unconfined --security-opt apparmor=unconfined`"
     } else {
-        "this host denies namespaces; start a Docker container with `--security-opt \
-         seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
-         systempaths=unconfined`"
+        "this host denies namespaces; ask its administrator to allow user namespaces"
     }
+}
+
+fn is_filtered() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]))
 }
 
 /// Leaves this process and all that it starts without privileges, but for root's access to files.
@@ -79,8 +85,11 @@ pub fn drop_all() -> Result<()> {
             .into_iter()
             .filter(|cap| geteuid().is_root() && permitted.contains(cap))
             .collect();
-        for capability in caps::read(None, CapSet::Bounding)?.difference(&kept) {
-            caps::drop(None, CapSet::Bounding, *capability)?;
+        // Where the bounding set cannot be changed, `no_new_privs` keeps `execve` from using it.
+        if permitted.contains(&Capability::CAP_SETPCAP) {
+            for capability in caps::read(None, CapSet::Bounding)?.difference(&kept) {
+                caps::drop(None, CapSet::Bounding, *capability)?;
+            }
         }
         caps::clear(None, CapSet::Ambient)?;
         caps::clear(None, CapSet::Inheritable)?;

@@ -16,6 +16,7 @@ use super::{Failure, privileges, workspace};
 use crate::error::{Context, Result};
 use crate::files::{self, path};
 use crate::plan::Layer;
+use crate::record::Level;
 
 const HOST: &str = "/.host";
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -50,7 +51,7 @@ pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
             Step::Symlink(text) => fs::create_dir_all(path::parent(target))
                 .and_then(|()| std::os::unix::fs::symlink(&**text, &**target))
                 .cannot_at("link", target)?,
-            Step::Proc => proc(target)?,
+            Step::Proc => proc(target, setup.level)?,
             Step::Terminals => {
                 fresh(
                     "devpts",
@@ -146,13 +147,19 @@ fn mask(target: &Path) -> Result<bool> {
     Ok(target.is_dir())
 }
 
-fn proc(target: &Path) -> Result<()> {
-    fresh("proc", target, PLAIN | MountFlags::NOEXEC, c"").map_err(|error| {
-        error.cure(
-            "the kernel refuses a new /proc where parts of the old one are covered, as in most \
-             containers; start a Docker container with `--security-opt systempaths=unconfined`",
-        )
-    })?;
+fn proc(target: &Path, level: Level) -> Result<()> {
+    if level == Level::Full {
+        fresh("proc", target, PLAIN | MountFlags::NOEXEC, c"").map_err(|error| {
+            error.cure(
+                "the kernel refuses a new /proc where parts of the old one are covered, as in \
+                 most containers; start a Docker container with `--security-opt \
+                 systempaths=unconfined`",
+            )
+        })?;
+    } else {
+        // Containers cover files there with /dev/null, which must stay readable.
+        bind(&on_host(target), target, true, true)?;
+    }
     let controls = KERNEL_CONTROLS.iter().map(Path::new).filter(|control| files::present(control));
     controls.into_iter().try_for_each(|control| bind(control, control, false, false))
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::channel::{Setup, Step};
-use super::privileges;
+use super::Footing;
+use super::channel::{Launch, Setup, Step};
 use super::workspace::Layers;
 use crate::error::{Context, Result};
 use crate::files;
@@ -14,13 +14,20 @@ use crate::record::Workspace;
 /// A sandbox's folders, which outlast its processes.
 pub struct Prepared {
     pub(super) setup: Setup,
+    pub(super) launch: Launch,
     pub layers: Layers,
+    /// The suite's `TMPDIR`, where it has no `/tmp` of its own.
+    pub(super) _temporary: Option<super::mirror::Temporary>,
 }
 
-pub fn prepare(plan: &Plan, scratch: &Path, workspace: Option<Workspace>) -> Result<Prepared> {
+pub fn prepare(
+    plan: &Plan,
+    &Footing { level, privileged, .. }: &Footing,
+    scratch: &Path,
+    workspace: Option<Workspace>,
+) -> Result<Prepared> {
     let anchor = scratch.join("root");
     fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
-    let privileged = privileges::can_mount();
     let mut layers = Layers::new(plan, scratch, workspace, privileged)?;
     let mut steps = Vec::new();
     for (number, mount) in plan.mounts.iter().enumerate() {
@@ -61,6 +68,13 @@ pub fn prepare(plan: &Plan, scratch: &Path, workspace: Option<Workspace>) -> Res
     // mounts.
     steps.sort_by_key(|(target, _)| target.components().count());
     let seeds = plan.seeds.iter().map(|seed| ((&seed.path).into(), seed.content.clone())).collect();
-    let setup = Setup { privileged, network: plan.network, anchor: anchor.into(), steps, seeds };
-    Ok(Prepared { setup, layers })
+    let (network, anchor) = (plan.network, anchor.into());
+    let setup = Setup { level, privileged, network, anchor, steps, seeds, writable: Vec::new() };
+    let launch = Launch {
+        command: plan.command.clone(),
+        cwd: (&plan.cwd).into(),
+        env: plan.env.clone().into_iter().collect(),
+        interactive: false,
+    };
+    Ok(Prepared { setup, launch, layers, _temporary: None })
 }

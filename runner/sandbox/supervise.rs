@@ -15,7 +15,6 @@ use super::Sandbox;
 use super::channel::{Channel, Launch, Order, Report};
 use super::streams::Streams;
 use crate::error::{Context, Error, Result};
-use crate::plan::Plan;
 
 /// How long a suite that was told to stop may take over it.
 const GRACE: Duration = Duration::from_secs(3);
@@ -39,23 +38,22 @@ enum Event {
     Report(Result<Report>),
 }
 
-pub fn run(sandbox: &Sandbox, plan: &Plan, log: File, started: impl FnOnce()) -> Result<Ending> {
+pub fn run(
+    sandbox: &Sandbox,
+    timeout: Option<Duration>,
+    log: File,
+    started: impl FnOnce(i32),
+) -> Result<Ending> {
+    let channel = &sandbox.started.channel;
     let (sender, events) = mpsc::channel();
     relay_signals(sender.clone())?;
-    relay_reports(sandbox.channel.duplicate().cannot("copy a socket")?, sender);
+    relay_reports(channel.duplicate().cannot("copy a socket")?, sender);
     let (mut streams, stdio) =
         Streams::connect(sandbox.root(), log).cannot("connect the suite's streams")?;
-    let launch = Launch {
-        command: plan.command.clone(),
-        cwd: (&plan.cwd).into(),
-        env: plan.env.clone().into_iter().collect(),
-        interactive: streams.is_interactive(),
-    };
-    sandbox
-        .channel
-        .hand(&Order::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
+    let launch = Launch { interactive: streams.is_interactive(), ..sandbox.launch.clone() };
+    channel.hand(&Order::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
     drop(stdio);
-    let mut ending = wait(&sandbox.channel, &events, &mut streams, plan.timeout, started)?;
+    let mut ending = wait(channel, &events, &mut streams, timeout, started)?;
     // Once nobody listens, a signal has its usual effect. After Ctrl-C, more of the same is
     // impatience with the suite, and must not cost the record.
     if ending.interrupted_by.is_some() {
@@ -77,7 +75,7 @@ fn wait(
     events: &Receiver<Event>,
     streams: &mut Streams,
     timeout: Option<Duration>,
-    started: impl FnOnce(),
+    started: impl FnOnce(i32),
 ) -> Result<Ending> {
     let begun = Instant::now();
     let mut deadline = timeout.and_then(|timeout| begun.checked_add(timeout));
@@ -124,7 +122,7 @@ fn wait(
                 stop(Order::SignalGroup(signal))?;
             }
             Ok(Event::Report(report)) => match report? {
-                Report::Started => started.take().map_or((), |started| started()),
+                Report::Started(leader) => started.take().map_or((), |started| started(leader)),
                 Report::NotStarted(cause) => ending.start_error = Some(cause),
                 Report::Ended { status, survivors } => {
                     return Ok(Ending { status, survivors, elapsed: begun.elapsed(), ..ending });
@@ -172,7 +170,7 @@ fn relay_reports(channel: Channel, sender: Sender<Event>) {
     std::thread::spawn(move || {
         loop {
             let report = channel.hear().map(|(report, _)| report);
-            let is_last = !matches!(report, Ok(Report::Started | Report::NotStarted(_)));
+            let is_last = !matches!(report, Ok(Report::Started(_) | Report::NotStarted(_)));
             if sender.send(Event::Report(report)).is_err() || is_last {
                 return;
             }

@@ -22,7 +22,7 @@ impl Terminal {
     pub fn open(root: BorrowedFd, real: BorrowedFd<'static>) -> io::Result<(Self, OwnedFd)> {
         let master = rustix::fs::openat(
             root,
-            "dev/pts/ptmx",
+            "dev/ptmx",
             OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
             Mode::empty(),
         )?;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::overrides;
 use crate::config::Settings;
-use crate::pattern::any_wildcard;
+use crate::pattern::{any_wildcard, wildcard};
 use crate::plan::Environment;
 use crate::record::Mode;
 
@@ -23,6 +23,14 @@ pub struct Built {
     pub env: Environment,
     /// Override variables that `verify` refuses, or that `run` dropped.
     pub overrides: BTreeSet<String>,
+}
+
+/// The entries of `env.secrets` that no variable of the caller's answers to.
+pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Environment) -> Vec<&'a str> {
+    let names =
+        caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(it, _)| it.to_str());
+    let is_missing = |secret: &&String| !names.clone().any(|name| wildcard(secret, name));
+    settings.secrets.iter().filter(is_missing).map(String::as_str).collect()
 }
 
 pub fn build(

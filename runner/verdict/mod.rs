@@ -4,7 +4,9 @@ pub mod series;
 
 use crate::error::status;
 use crate::pattern::any_wildcard;
-use crate::record::{Capture, Code, Gpu, GpuMode, Mode, Outcome, Problem, Record, Run, count};
+use crate::record::{
+    Capture, Code, Gpu, GpuMode, Library, Mode, Outcome, Problem, Record, Run, count,
+};
 
 pub struct Expectations<'a> {
     pub mode: Mode,
@@ -21,7 +23,9 @@ pub fn judge(expected: &Expectations, run: &Run) -> Vec<Problem> {
         problems.extend(report(run).filter(|it| it.code != Code::NoTests || skipped.is_none()));
         problems.extend(skipped);
         problems.extend(capture(run));
-        problems.extend(gpu(expected.gpu, run).filter(|_| went_well));
+        problems.extend(
+            stub(expected.gpu, run).or_else(|| gpu(expected.gpu, run).filter(|_| went_well)),
+        );
     }
     problems
 }
@@ -114,10 +118,25 @@ fn capture(run: &Run) -> Option<Problem> {
     )
 }
 
+fn stub(gpu: &Gpu, run: &Run) -> Option<Problem> {
+    let stubs: Vec<_> = run.libraries.iter().filter(|it| it.stub).map(|it| &it.path).collect();
+    (gpu.mode == GpuMode::Real && !stubs.is_empty()).then(|| {
+        Problem::new(
+            Code::Gpu,
+            "this profile needs a real GPU, and the suite loaded sealrun's stub",
+        )
+        .paths(stubs)
+        .cure("remove that copy of the stub, or use `--profile stub-gpu`")
+    })
+}
+
 fn gpu(gpu: &Gpu, run: &Run) -> Option<Problem> {
     // CUDA toolkits ship copies of libcuda that belong to no running driver.
-    let drivers = format!("/libcuda.so.{}", gpu.driver.as_deref().unwrap_or_default());
-    if gpu.mode != GpuMode::Real || run.libraries.iter().any(|it| it.path.ends_with(&drivers)) {
+    let is_drivers = |library: &Library| match &gpu.libcuda {
+        Some(libcuda) => library.sha256.is_some() && library.sha256 == libcuda.sha256,
+        None => false,
+    };
+    if gpu.mode != GpuMode::Real || run.libraries.iter().any(is_drivers) {
         return None;
     }
     let cure = match run.capture {

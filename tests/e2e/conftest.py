@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "models")
+pytest.register_assert_rewrite("harness", "models", "drivers")
 
 from harness import ORDINARY_ID, World  # noqa: E402
 

@@ -59,6 +59,10 @@ class Result:
         return json.loads((self.out / "record.json").read_text())
 
     @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
     def run(self):
         return self.record["runs"][0]
 
@@ -107,6 +111,8 @@ class World:
         self.groups = []
         # Commands that sealrun is started under, such as `unshare`.
         self.wrapper = []
+        # Given to every `run` and `verify`.
+        self.flags = []
         self.started = []
         self.outs = 0
         self.env = {
@@ -216,7 +222,8 @@ class Project:
             self.world.outs += 1
             out = self.world.folder / f"out-{self.world.outs}"
             arguments = ("--out", out, *arguments)
-        command = [*self.world.wrapper, self.world.tools.sealrun, verb, *arguments]
+        flags = self.world.flags if verb in ("run", "verify") else []
+        command = [*self.world.wrapper, self.world.tools.sealrun, verb, *flags, *arguments]
         return self.world.start(command, self.root / cwd, env, **options), out
 
     def sealrun(self, *arguments, **options):

@@ -1,97 +1,210 @@
-"""The stub, and the real-GPU path against an imitation driver. No test here touches a GPU."""
+"""The real-GPU path, against imitation drivers. No test here touches a GPU."""
 
 import json
-from pathlib import Path
 
+import hosts
 import pytest
+from drivers import LOADS_CUDA, MULTIARCH, VERSION, Driver
 from harness import PASSING
 
-SOURCES = Path(__file__).resolve().parents[2] / "images/stub-gpu"
-STUB_UUID = "GPU-57ab57ab-57ab-57ab-57ab-57ab57ab57ab"
-LOADS_CUDA = {"test_it.py": "import ctypes\ndef test_it(): ctypes.CDLL('libcuda.so.1')"}
+FOUR = (
+    "GPU-aa1 2 1000000000 8.0 A100",
+    "GPU-aa2 0 1000000000 8.0 A100",
+    "GPU-b 3 1000000000 8.0 A100",
+    "MIG-x1 1 100000000 8.0 A100 MIG 1g.5gb",
+    "MIG-x2 5 200000000 8.0 A100 MIG 2g.10gb",
+    "GPU-c 1 1000000000 8.0 A100",
+)
+CAPS = {"gi1/access": 417, "gi1/ci0/access": 418, "gi5/access": 453, "gi5/ci0/access": 454}
+NODES = "cd /dev; echo nvidia[0-9]* $(ls nvidia-caps 2>/dev/null); echo $CUDA_VISIBLE_DEVICES"
 
 
-def imitate_host(world, name="Tesla T4", uuid="GPU-1234", nodes="3 0 ctl -uvm"):
-    """Installs a driver off the loader's usual path, in a namespace with a /dev of its own."""
-    folder = world.mkdir(world.folder / "lib64-nvidia")
-    defines = f"""'-DDEVICE_NAME="{name}"' '-DDEVICE_UUID="{uuid}"' -DDEVICE_MINOR=3"""
-    for source, stem in [("nvml.c", "libnvidia-ml"), ("cuda.c", "libcuda")]:
-        world.write(folder / source, (SOURCES / source).read_bytes())
-        build = f"""cc -shared -fPIC {defines} '-DDRIVER_VERSION="555.1"' {source}"""
-        world.sh(f"{build} -o {stem}.so.555.1; ln -s {stem}.so.555.1 {stem}.so.1", folder)
-    world.sh("cp libcuda.so.1 libnvidia-new.so.555.1; cp libcuda.so.1 libcuda.so.470.2", folder)
-    dev = world.mkdir(world.folder / "dev")
-    script = f"""
-        for n in null zero urandom; do touch {dev}/$n; mount --bind /dev/$n {dev}/$n; done
-        for n in {nodes}; do touch {dev}/nvidia$n; mount --bind /dev/null {dev}/nvidia$n; done
-        mount --rbind {dev} /dev; exec "$@"
-    """
-    world.with_own_mounts(script)
-    world.env["LD_LIBRARY_PATH"] = str(folder)
+def four_gpus(world, devices=FOUR):
+    nodes = [f"nvidia{minor}" for minor in range(4)] + ["nvidiactl", "nvidia-uvm"]
+    nodes += [f"nvidia-caps/nvidia-cap{number}" for number in (1, 2, *CAPS.values())]
+    driver = Driver(world, devices, " ".join(nodes)).ubuntu()
+    table = "config 1\nmonitor 2\n" + "".join(f"gpu3/{key} {it}\n" for key, it in CAPS.items())
+    driver.put("proc/nvidia-caps/mig-minors", table)
+    driver.script.append(f"mount --bind {driver.tree}/proc /proc/driver")
+    driver.start()
+    return world.project({})
 
 
-def test_the_stub_answers_as_a_t4_and_is_labelled_a_stub(world):
-    code = """
-        import ctypes, json, pynvml as n
-        n.nvmlInit()
-        gpu = n.nvmlDeviceGetHandleByIndex(0)
-        print(json.dumps([
-            n.nvmlDeviceGetName(gpu), n.nvmlDeviceGetMemoryInfo(gpu).total,
-            n.nvmlDeviceGetCudaComputeCapability(gpu), n.nvmlDeviceGetPciInfo(gpu).busId,
-            n.nvmlSystemGetDriverVersion(), ctypes.CDLL("libcuda.so.1").cuInit(0),
-        ]))
-        open("/dev/nvidia0", "r+b", buffering=0)
-    """
-    result = world.project({}).python(code, "--profile", "stub-gpu").exits(0)
-    expected = ["Tesla T4", 16106127360, [7, 5], "00000000:00:04.0", "580.82.07", 100]
-    assert json.loads(result.stdout) == expected
-    gpu = result.record["gpu"]
-    assert (gpu["mode"], gpu["cuda"], gpu["devices"][0]["uuid"]) == ("stub", "13.0", STUB_UUID)
-    assert "on a stub GPU" in result.stderr
-    assert any("libnvidia-ml.so" in library["path"] for library in result.run["libraries"])
-
-
-def test_only_the_gpus_own_nodes_and_driver_version_are_passed(world):
-    imitate_host(world)
-    script = "cd /dev; echo nvidia*; cd $LD_LIBRARY_PATH; echo *; echo $CUDA_VISIBLE_DEVICES"
-    result = world.project({}).shell(script, "--profile", "t4", env={"CUDA_VISIBLE_DEVICES": "0"})
-    assert result.exits(0).stdout.splitlines() == [
+@pytest.mark.parametrize("layout", ["ubuntu", "debian", "rhel", "colab"])
+def test_the_driver_is_found_in_each_layout(world, layout):
+    driver = getattr(Driver(world), layout)()
+    driver.put(f"{MULTIARCH}/libcuda.so.470.2", driver.library("libcuda", "470.2"))
+    driver.start()
+    project = world.project(LOADS_CUDA)
+    script = "cd /dev; echo nvidia*; cd $LD_LIBRARY_PATH; echo *; nvidia-smi"
+    assert project.shell(script, "--profile", "t4").exits(0).stdout.splitlines() == [
         "nvidia-uvm nvidia3 nvidiactl",
-        "libcuda.so libcuda.so.1 libcuda.so.555.1 libnvidia-ml.so.1 libnvidia-ml.so.555.1"
-        " libnvidia-new.so.555.1",
-        "GPU-1234",
+        f"libcuda.so libcuda.so.1 libcuda.so.{VERSION} libnvidia-ml.so.1 libnvidia-ml.so.{VERSION}"
+        f" libnvidia-new.so.1 libnvidia-new.so.{VERSION}",
+        "the host has me",
     ]
-    assert result.record["gpu"].items() >= {"mode": "real", "driver": "555.1"}.items()
+    gpu = project.verify("--profile", "t4").is_complete().record["gpu"]
+    facts = {"mode": "real", "driver": VERSION, "cuda": "13.0", "cuda_devices": 1}
+    assert gpu.items() >= facts.items()
+    device = {"name": "Tesla T4", "uuid": "GPU-1234", "minor": 3, "memory": 16106127360}
+    assert gpu["devices"] == [device | {"compute_capability": "7.5"}]
+
+
+def test_wsl2_gets_dxg_and_the_windows_driver(world):
+    Driver(world).wsl().start()
+    project = world.project(LOADS_CUDA)
+    script = "cat /usr/lib/wsl/drivers/*/nvcubins.bin; echo; nvidia-smi; test -c /dev/dxg"
+    result = project.shell(script, "--profile", "gpu").exits(0)
+    assert result.stdout == "kernels\nthe host has me\n"
+    assert result.record["gpu"]["devices"][0]["minor"] is None
+    project.verify("--profile", "gpu").is_complete()
+    project.shell("test ! -e /dev/dxg").exits(0)
+
+
+@pytest.mark.parametrize("path", [None, "/usr/local/cuda-13.0/lib64/stubs:/usr/lib64-nvidia"])
+def test_colabs_driver_is_found_without_its_variable_and_behind_a_decoy(world, path):
+    driver = Driver(world).colab()
+    decoy = driver.library("libnvidia-ml", "590.1", status=9)
+    driver.put("usr/local/cuda-13.0/lib64/stubs/libnvidia-ml.so.1", decoy)
+    driver.start()
+    project = world.project(LOADS_CUDA | {"sealrun.toml": 'env.pass = ["LD_LIBRARY_PATH"]'})
+    result = project.verify("--profile", "gpu", env={"LD_LIBRARY_PATH": path}).is_complete()
+    assert result.record["gpu"]["libcuda"]["path"] == f"/usr/lib64-nvidia/libcuda.so.{VERSION}"
+
+
+def test_only_the_gpus_that_the_variable_names_have_nodes(world):
+    project = four_gpus(world)
+    caps = "nvidia-cap417 nvidia-cap418"
+    for visible, nodes, rewritten in [
+        (None, f"nvidia0 nvidia1 nvidia2 nvidia3 {caps} nvidia-cap453 nvidia-cap454", ""),
+        ("0", "nvidia2", "GPU-aa1"),
+        ("3, 1", "nvidia0 nvidia1", "GPU-c,GPU-aa2"),
+        ("GPU-aa2", "nvidia0", "GPU-aa2"),
+        ("GPU-c,7,0", "nvidia1", "GPU-c"),
+        ("1,GPU-aa,0", "nvidia0", "GPU-aa2"),
+        ("0,-1,1", "nvidia2", "GPU-aa1"),
+        ("MIG-x2", "nvidia3 nvidia-cap453 nvidia-cap454", "MIG-x2"),
+        ("MIG-GPU-b/1/0", f"nvidia3 {caps}", "MIG-x1"),
+        ("2", f"nvidia3 {caps}", "MIG-x1"),
+    ]:
+        env = {"CUDA_VISIBLE_DEVICES": visible}
+        result = project.shell(NODES, "--profile", "gpu", env=env).exits(0)
+        assert result.stdout.splitlines() == [nodes, rewritten], visible
+    instance = {"parent": "GPU-b", "gpu_instance": 1, "compute_instance": 0}
+    assert result.record["gpu"]["devices"][0].items() >= {"mig": instance, "minor": 3}.items()
+    for visible in ["", "-1", "4", "GPU-aa", "MIG-x", "MIG-GPU-b/2/0", "NoDevFiles"]:
+        result = project.shell(
+            "echo ran", "--profile", "gpu", env={"CUDA_VISIBLE_DEVICES": visible}
+        )
+        assert "CUDA_VISIBLE_DEVICES" in result.exits(125, "gpu").stderr and result.stdout == ""
+
+
+def test_the_configuration_chooses_only_within_the_allocation(world):
+    project = four_gpus(world).write({"sealrun.toml": 'env.set = { CUDA_VISIBLE_DEVICES = "1" }'})
+    result = project.shell(NODES, "--profile", "gpu", env={"CUDA_VISIBLE_DEVICES": "0,3"})
+    assert result.exits(0).stdout == "nvidia1\nGPU-c\n"
+    assert project.shell(NODES, "--profile", "gpu").exits(0).stdout == "nvidia0\nGPU-aa2\n"
+    project.shell(NODES, "--profile", "gpu", env={"CUDA_VISIBLE_DEVICES": "3"}).exits(125, "gpu")
+
+
+def test_an_index_among_unlike_gpus_gets_a_notice(world):
+    project = four_gpus(world, ("GPU-a 0 1000000000 6.1 P400", FOUR[0]))
+    env = {"CUDA_VISIBLE_DEVICES": "0"}
+    assert "fastest GPU first" in project.shell("true", "--profile", "gpu", env=env).exits(0).stderr
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    assert "fastest" not in project.shell("true", "--profile", "gpu", env=env).exits(0).stderr
+
+
+def test_a_missing_uvm_node_is_made_outside_first(world):
+    driver = Driver(world, nodes="nvidia3 nvidiactl").ubuntu()
+    script = '#!/bin/sh\n[ "$*" = "-u -c=0" ] && ln -s null /dev/nvidia-uvm\n'
+    driver.put("usr/bin/nvidia-modprobe", script, 0o755)
+    driver.start()
+    world.project(LOADS_CUDA).verify("--profile", "gpu").is_complete()
 
 
 def test_cpu_shows_no_gpu_on_a_host_that_has_one(world):
-    imitate_host(world)
+    Driver(world).ubuntu().start()
     result = world.project({}).shell("ls /dev /run/sealrun; env").exits(0)
     assert "nvidia" not in result.stdout and "gpu" not in result.stdout.split()
     assert result.record["gpu"].items() >= {"mode": "none", "devices": []}.items()
 
 
-def test_a_suite_that_never_loads_cuda_is_incomplete_on_a_gpu(world):
-    imitate_host(world)
-    project = world.project(PASSING)
-    project.verify("--profile", "gpu").exits(3, "gpu")
-    decoy = {"libcuda.so.1": (world.folder / "lib64-nvidia/libcuda.so.470.2").read_bytes()}
-    decoy["test_it.py"] = LOADS_CUDA["test_it.py"].replace("libcuda", "./libcuda")
-    project.commit(decoy).verify("--profile", "gpu").exits(3, "gpu")
-    project.commit(LOADS_CUDA).verify("--profile", "gpu").is_complete()
+@pytest.mark.parametrize("capture", ["perf", "seccomp", "sample"])
+def test_the_probes_own_libcuda_is_no_evidence(world, capture):
+    Driver(world).ubuntu().start()
+    result = world.project(PASSING).verify("--profile", "gpu", "--capture", capture).exits(3, "gpu")
+    assert result.record["gpu"]["cuda_devices"] == 1
+    assert "libcuda" not in json.dumps(result.run["libraries"])
+
+
+def test_a_decoy_under_the_drivers_name_is_no_evidence(world):
+    driver = Driver(world).ubuntu().start()
+    name = f"libcuda.so.{VERSION}"
+    test = LOADS_CUDA["test_it.py"].replace("libcuda.so.1", f"./{name}")
+    project = world.project({name: driver.library("libcuda", "470.2"), "test_it.py": test})
+    assert "never loaded" in project.verify("--profile", "gpu").exits(3, "gpu").stderr
 
 
 @pytest.mark.parametrize(
-    ("host", "env", "profile", "words"),
+    ("driver", "words", "cure"),
     [
-        ({"name": "NVIDIA T400"}, {}, "t4", "needs a T4"),
-        ({"uuid": STUB_UUID}, {}, "gpu", "sealrun's stub"),
-        ({"nodes": "0 ctl -uvm"}, {}, "gpu", "/dev/nvidia3 is missing"),
-        ({}, {"CUDA_VISIBLE_DEVICES": ""}, "gpu", "CUDA_VISIBLE_DEVICES"),
-        ({"nodes": ""}, {"LD_LIBRARY_PATH": None}, "gpu", "needs a real NVIDIA GPU"),
+        ({"devices": ("GPU-1 3 9 7.5 NVIDIA T400",)}, "needs a T4", "--profile gpu"),
+        ({"devices": ("",)}, "NVML finds none", "nvidia-smi -L"),
+        ({"nodes": "nvidia0 nvidiactl nvidia-uvm"}, "/dev/nvidia3 is missing", "container"),
+        ({"nodes": "nvidia3 nvidiactl"}, "/dev/nvidia-uvm is missing", "nvidia-modprobe -u"),
+        ({"nvml_status": 9}, "no running driver", "modprobe nvidia"),
+        ({"nvml_status": 4}, "may not open the GPU", "join the group"),
+        ({"nvml_status": 18}, "differ in version", "reboot"),
+        ({"nodes": "nvidia3 nvidiactl! nvidia-uvm"}, "no permission to open", "join the group"),
+        ({"nodes": "nvidia3 nvidiactl? nvidia-uvm"}, "no driver answers", "modprobe nvidia"),
+        ({"nodes": "nvidia3 nvidiactl nvidia-uvm?"}, "nvidia-uvm is not loaded", "modprobe -u"),
+        ({"cuda_status": 803}, "differ in version (cuInit gave 803)", "reboot"),
+        ({"cuda_status": 100}, "no device", "without sealrun"),
+        ({"cuda_status": -1}, "ended without an answer", "without sealrun"),
     ],
+    ids=str,
 )
-def test_a_real_profile_never_falls_back(world, host, env, profile, words):
-    imitate_host(world, **host)
-    result = world.project({}).shell("echo ran", "--profile", profile, env=env).exits(125, "gpu")
-    assert words in result.stderr and result.stdout == ""
+def test_a_gpu_that_does_not_work_stops_the_run_with_its_cure(world, driver, words, cure):
+    Driver(world, **driver).ubuntu().start()
+    result = world.project({}).shell("echo ran", "--profile", "t4").exits(125, "gpu")
+    assert result.stdout == "" and result.record["runs"] == []
+    assert words in result.stderr and cure in result.problem("gpu")["cure"]
+
+
+@pytest.mark.parametrize("profile", ["gpu", "t4"])
+def test_without_a_driver_a_real_profile_never_falls_back(world, profile):
+    Driver(world, nodes="").start()
+    result = world.project({}).shell("echo ran", "--profile", profile).exits(125, "gpu")
+    assert "needs a real NVIDIA GPU" in result.stderr and result.stdout == ""
+
+
+def test_guarded_gives_the_chosen_gpu_and_cpu_none(world):
+    project = four_gpus(world).commit(LOADS_CUDA)
+    hosts.imitate(world, "guarded")
+    env = {"CUDA_VISIBLE_DEVICES": "0"}
+    project.verify("--profile", "gpu", env=env).is_complete()
+    script = "echo $CUDA_VISIBLE_DEVICES; : > /dev/nvidia2"
+    assert project.shell(script, "--profile", "gpu", env=env).exits(0).stdout == "GPU-aa1\n"
+    assert project.shell('echo "${CUDA_VISIBLE_DEVICES-unset}"').exits(0).stdout == "\n"
+
+
+def test_a_library_that_a_wheel_holds_gets_a_hint_and_a_setting(world):
+    test = """
+        import ctypes
+        def test_it():
+            try:
+                ctypes.CDLL("libcublas.so.12")
+            except OSError:
+                raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+    """
+    project = world.project({"test_it.py": test, ".gitignore": ".venv\n__pycache__"})
+    folder = world.venv(project / ".venv") / "nvidia/cublas/lib"
+    world.write(folder / "libcublas.so.12", Driver(world).library("libcuda"))
+    env = {"PATH": world.tools.system_path}
+    hints = project.verify(env=env).exits(1).hints
+    assert f"libcublas.so.12 is in a wheel, at {folder}" in hints
+    assert "python.cuda_wheels = true" in hints
+    project.commit({"sealrun.toml": "python.cuda_wheels = true"}).verify(env=env).is_complete()
+    result = project.shell("echo $LD_LIBRARY_PATH", "--profile", "stub-gpu", env=env)
+    assert result.stdout == f"/run/sealrun/gpu/lib:{folder}\n"

@@ -1,12 +1,15 @@
-"""Streams, exit statuses, signals and terminals."""
+"""Streams, exit statuses, signals and terminals, at every isolation level."""
 
+import contextlib
 import fcntl
 import os
 import signal
 import struct
 import subprocess
 import termios
+from pathlib import Path
 
+import hosts
 import pytest
 from harness import DEADLINE, processes_named, read_until, wait_for
 
@@ -23,6 +26,12 @@ STUBBORN = """
 """
 
 
+@pytest.fixture(autouse=True, params=["full", "shared-proc", "guarded"])
+def level(request, world):
+    hosts.imitate(world, request.param)
+    return request.param
+
+
 def start_python(world, code, *flags, **options):
     """The world's name in the command line marks each process of the run."""
     project = world.project({"suite.py": code})
@@ -32,6 +41,15 @@ def start_python(world, code, *flags, **options):
 
 def survivors(world):
     return processes_named(f"mark-{world.folder.name}")
+
+
+def children(pid):
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if stat.read_text().rpartition(")")[2].split()[1] == str(pid):
+                found.append(int(stat.parent.name))
+    return found
 
 
 def test_streams_pass_through_untouched_and_into_the_log(world):
@@ -108,6 +126,38 @@ def test_the_death_of_sealrun_ends_every_process(world):
     wait_for(lambda: not survivors(world), "the suite's processes to go")
 
 
+@pytest.mark.parametrize("depth", [1, 2], ids=["keeper", "init"])
+def test_the_death_of_a_helper_ends_every_process(world, level, depth):
+    process, out = start_python(world, STUBBORN)
+    read_until(process.stdout, b"ready")
+    helper = process.pid
+    for _ in range(depth):
+        (helper,) = children(helper)
+    os.kill(helper, signal.SIGKILL)
+    if level != "full" and depth == 1:
+        # Init needs no keeper, and is the one to notice that sealrun has gone.
+        process.kill()
+    else:
+        world.finish(process, out).exits(125)
+    wait_for(lambda: not survivors(world), "the suite's processes to go")
+
+
+def test_a_daemon_that_keeps_forking_is_ended_and_no_other_process_is(world):
+    code = """
+        import os, time
+        end = time.monotonic() + 30
+        if os.fork() == 0:
+            os.setsid()
+            while time.monotonic() < end:
+                if os.fork():
+                    os._exit(0)
+            print("escaped")
+    """
+    neighbour = world.start(["sleep", "600"], world.folder)
+    result = world.finish(*start_python(world, code)).exits(0)
+    assert result.stdout == "" and not survivors(world) and neighbour.poll() is None
+
+
 def test_a_leaked_child_does_not_hold_the_run_open(world):
     code = "import os, signal\nif os.fork() == 0:\n    os.setsid()\n    signal.pause()\n"
     result = world.finish(*start_python(world, code)).exits(0)
@@ -171,7 +221,7 @@ def test_pdb_and_colours_work_on_a_terminal(world, terminal):
 def test_the_terminal_has_a_name_a_size_and_a_ctrl_c(world, terminal):
     script = "trap 'stty size' WINCH; tty; stty size < /dev/tty; while :; do read -r _; done"
     process, screen = terminal(world.project({}), "sh", "-c", script)
-    assert read_until(screen, b"31 99\r\n").startswith(b"/dev/pts/0\r\n")
+    assert read_until(screen, b"31 99\r\n").startswith(b"/dev/pts/")
     fcntl.ioctl(screen, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
     read_until(screen, b"40 120")
     os.write(screen, b"\x03")

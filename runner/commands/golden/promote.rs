@@ -28,7 +28,8 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
     if let Some(entry) = artifact.emptied_in(&version.entries) {
         let (place, short) = (context.name(&artifact.place(entry)), digest::short(&rewrite.digest));
         return Err(Error::refused(format!("run {} emptied {place}", rewrite.run)).cure(format!(
-            "choose another with `--run`; if that was meant, restore `--version {short}` and add it"
+            "choose another with `--run`; if that was meant, restore `--version {short}` and add \
+             it"
         )));
     }
 

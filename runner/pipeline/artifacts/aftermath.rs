@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::files::path;
 use crate::golden::{Listing, Rewrite, Scan};
 use crate::pipeline::Job;
+use crate::plan::Plan;
 use crate::record::{Code, Problem, Record, count};
 use crate::report::shell_word;
 use crate::sandbox::Touched;
@@ -45,10 +46,18 @@ impl Tracked {
 
 impl Artifacts {
     /// Saves each artifact that the suite rewrote, as the sandbox at `root` still has it.
-    pub fn save_rewritten(&self, job: &Job, root: &Path, exit_code: u8, record: &mut Record) {
+    pub fn save_rewritten(
+        &self,
+        job: &Job,
+        plan: &Plan,
+        root: &Path,
+        exit_code: u8,
+        record: &mut Record,
+    ) {
         for (index, Tracked { artifact, start, .. }) in self.all.iter().enumerate() {
             let save = || -> Result<Option<String>> {
-                let after = Scan::under(root, &artifact.location, start)?.without_bytecode();
+                let after =
+                    Scan::under(root, &plan.place(&artifact.location), start)?.without_bytecode();
                 let started = Listing(
                     start.iter().map(|(name, (_, entry))| (name.clone(), entry.clone())).collect(),
                 );
@@ -83,12 +92,18 @@ impl Artifacts {
         }
     }
 
-    pub fn damage(&self, job: &Job, touched: &[Touched], sightings: &[Sighting]) -> Vec<Problem> {
+    pub fn damage(
+        &self,
+        job: &Job,
+        plan: &Plan,
+        touched: &[Touched],
+        sightings: &[Sighting],
+    ) -> Vec<Problem> {
         const CURE: &str = "have the test work on a temporary copy; `sealrun golden add --mutable \
                             GLOB` declares files that may change";
         let damage = |tracked: &Tracked| {
             let damaged = tracked.damaged(&job.context.checkout.root, touched);
-            let blame = pytest::blame(sightings, damaged.iter().map(PathBuf::as_path));
+            let blame = pytest::blame(sightings, damaged.iter().map(|it| plan.place(it)));
             let (number, name) = (count(damaged.len(), "file"), &tracked.artifact.name);
             let doubt = if blame.is_guess {
                 "; the tests named were running at the time, and may not all be at fault"

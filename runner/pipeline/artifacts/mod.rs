@@ -1,6 +1,7 @@
 //! The golden artifacts of one run: checked, saved and supplied before it, and checked after it.
 
 mod aftermath;
+mod originals;
 mod tracked;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,8 @@ use crate::error::{Context, Result, status};
 use crate::files::path;
 use crate::golden::{self, Artifact, Condition, Link, Store};
 use crate::record::{self, Code, Problem, Record};
+
+pub use tracked::is_absent;
 
 pub struct Artifacts {
     store: Store,
@@ -59,7 +62,7 @@ impl Artifacts {
     pub fn prepare(&mut self, job: &Job, record: &mut Record) -> Result<()> {
         let mirror = job.folder.scratch().join("supplied");
         let mut supplied = BTreeSet::new();
-        for (index, Tracked { artifact, condition, wanted, is_absent, start }) in
+        for (index, Tracked { artifact, condition, wanted, is_absent, start, .. }) in
             self.all.iter_mut().enumerate()
         {
             if artifact.secure(condition, &self.store)? {

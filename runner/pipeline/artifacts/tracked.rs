@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::checkout::Audit;
 use crate::error::Result;
-use crate::golden::{Artifact, Condition, HOW_TO_GET, Known, Store};
+use crate::golden::{Artifact, Condition, HOW_TO_GET, Known, Scan, Store};
 use crate::pipeline::Job;
 use crate::record::{Code, Problem, count};
 use crate::report::shell_word;
@@ -18,19 +18,26 @@ pub struct Tracked {
     pub is_absent: bool,
     /// What the suite starts with.
     pub start: Known,
+    /// At `guarded`, the work tree's artifact as it was saved before the run.
+    pub original: Option<Scan>,
+}
+
+/// Whether the work tree has none of the artifact, as opposed to a damaged one.
+pub fn is_absent(artifact: &Artifact, condition: &Condition, audit: Option<&Audit>) -> bool {
+    let found = &condition.scan.listing;
+    // A fresh clone has the folder if a file in it, such as `.gitkeep`, is committed.
+    let is_committed =
+        |name: &str| audit.is_some_and(|audit| audit.committed.contains(&artifact.place(name)));
+    let only_committed =
+        found.files().next().is_some() && found.files().all(|(name, ..)| is_committed(name));
+    !condition.differences.is_empty() && (found.0.is_empty() || only_committed)
 }
 
 impl Tracked {
     pub fn new(job: &Job, artifact: Artifact, audit: Option<&Audit>) -> Result<Self> {
         let condition = artifact.condition()?;
         let (found, entries) = (&condition.scan, &artifact.manifest.entries.0);
-        // A fresh clone has the folder if a file in it, such as `.gitkeep`, is committed.
-        let is_committed =
-            |name: &str| audit.is_some_and(|audit| audit.committed.contains(&artifact.place(name)));
-        let only_committed = found.listing.files().next().is_some()
-            && found.listing.files().all(|(name, ..)| is_committed(name));
-        let is_absent =
-            !condition.differences.is_empty() && (found.listing.0.is_empty() || only_committed);
+        let is_absent = is_absent(&artifact, &condition, audit);
         let resets_mutable = job.is_verify() && condition.differences.is_empty();
         let is_wanted = |name: &&String| match found.listing.0.get(*name) {
             None => is_absent || resets_mutable,
@@ -43,7 +50,7 @@ impl Tracked {
             .iter()
             .map(|(name, entry)| (name.clone(), (found.sources[name].1.clone(), entry.clone())))
             .collect();
-        Ok(Self { artifact, condition, wanted, is_absent, start })
+        Ok(Self { artifact, condition, wanted, is_absent, start, original: None })
     }
 
     pub fn mismatch(&self, job: &Job, store: &Store) -> Option<Problem> {

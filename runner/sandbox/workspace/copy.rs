@@ -11,7 +11,11 @@ use crate::error::{Context, Result};
 use crate::files::{Stamp, tree};
 use crate::plan::Layer;
 
+/// Gets the host's path and its copy, for each entry that is not a folder.
+pub type Adapt<'a> = &'a dyn Fn(&Path, &Path) -> io::Result<()>;
+
 struct Copier<'a> {
+    adapt: Adapt<'a>,
     layer: &'a Layer,
     covered: &'a BTreeSet<PathBuf>,
     /// The first copy of each file that has several names.
@@ -26,8 +30,9 @@ pub fn make(
     layer: &Layer,
     covered: &BTreeSet<PathBuf>,
     to: &Path,
+    adapt: Adapt,
 ) -> Result<HashMap<PathBuf, Stamp>> {
-    let mut copier = Copier { layer, covered, linked: HashMap::new(), made: Vec::new() };
+    let mut copier = Copier { adapt, layer, covered, linked: HashMap::new(), made: Vec::new() };
     copier.copy(source, to)?;
     // Stamps come last, because a later hard link moves a file's ctime.
     Ok(copier.made.into_iter().filter_map(|(host, copy)| Some((host, Stamp::at(&copy)?))).collect())
@@ -53,7 +58,9 @@ impl Copier<'_> {
         } else if let Some(twin) = self.linked.get(&(metadata.dev(), metadata.ino())) {
             fs::hard_link(twin, to).map(|()| true)
         } else {
+            let adapt = |copied| if copied { (self.adapt)(from, to) } else { Ok(()) };
             readable(tree::copy_entry(&origin, &metadata, to))
+                .and_then(|copied| adapt(copied).map(|()| copied))
         };
         if copied.cannot_at("copy", from)? {
             if metadata.is_file() && metadata.nlink() > 1 {

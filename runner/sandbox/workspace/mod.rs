@@ -132,7 +132,7 @@ impl Layers {
             };
             (Step::Overlay(overlay), None)
         } else {
-            let stamps = copy::make(source, layer, &covered, &written)?;
+            let stamps = copy::make(source, layer, &covered, &written, &|_, _| Ok(()))?;
             (Step::Bind { source: (&written).into(), writable: true, devices: false }, Some(stamps))
         };
         let mut steps = vec![(source.into(), step)];
@@ -150,6 +150,30 @@ impl Layers {
             }
         }
         Ok(steps)
+    }
+
+    /// Copies the watched layer `source`, and all that is mounted inside it, to `written`.
+    pub(super) fn add_copy(
+        &mut self,
+        source: &Path,
+        layer: &Layer,
+        written: PathBuf,
+        adapt: copy::Adapt,
+    ) -> Result<()> {
+        let covered = BTreeSet::new();
+        self.watched.push(Watched {
+            source: source.to_owned(),
+            layer: layer.clone(),
+            reported_as: layer.reported_as.clone().unwrap_or_default(),
+            copied: Some(copy::make(source, layer, &covered, &written, adapt)?),
+            covered,
+            written,
+        });
+        Ok(())
+    }
+
+    pub(super) fn note(&mut self, notice: String) {
+        self.notices.push(notice);
     }
 
     /// The outermost mount points below `source`.

@@ -1,11 +1,11 @@
 //! Works out which tests changed a golden artifact, from what each pytest process noticed.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::files::{path, tree};
+use crate::files::path;
 
 /// One process saw `changed` change while it ran `tests`.
 #[derive(Deserialize)]
@@ -28,20 +28,11 @@ pub struct Blame {
 }
 
 pub fn sightings(journals: &Path) -> Vec<Sighting> {
-    let files = tree::children_if_any(journals)
-        .into_iter()
-        .filter(|file| path::name(file).ends_with(".golden") && file.is_file());
-    let texts: Vec<_> = files.filter_map(|file| std::fs::read_to_string(file).ok()).collect();
-    let lines = texts.iter().flat_map(|text| text.lines());
-    lines
-        .filter_map(|line| {
-            serde_json::from_str(&super::journal::without_lone_surrogates(line)).ok()
-        })
-        .collect()
+    super::journal::notes(journals, ".golden")
 }
 
 /// The tests behind the changes to the absolute paths `damaged`.
-pub fn blame<'a>(sightings: &[Sighting], damaged: impl Iterator<Item = &'a Path>) -> Blame {
+pub fn blame(sightings: &[Sighting], damaged: impl Iterator<Item = PathBuf>) -> Blame {
     let mut blame = Blame::default();
     for file in damaged.map(path::text) {
         let present: Vec<_> = sightings.iter().filter(|it| it.changed.contains(&file)).collect();

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::files::{path, tree};
 use crate::record::{Outcome, Test};
@@ -68,6 +69,15 @@ pub fn read(folder: &Path) -> Option<Sessions> {
         }
     }
     (!journals.is_empty()).then_some(sessions)
+}
+
+/// The lines of each file in `folder` whose name has this `ending`.
+pub(super) fn notes<T: DeserializeOwned>(folder: &Path, ending: &str) -> Vec<T> {
+    let files = tree::children_if_any(folder).into_iter();
+    let files = files.filter(|file| path::name(file).ends_with(ending) && file.is_file());
+    let texts: Vec<_> = files.filter_map(|file| std::fs::read_to_string(file).ok()).collect();
+    let lines = texts.iter().flat_map(|text| text.lines());
+    lines.filter_map(|line| serde_json::from_str(&without_lone_surrogates(line)).ok()).collect()
 }
 
 /// A test between its first phase and its last.
@@ -169,7 +179,7 @@ fn read_one(journal: impl BufRead, sessions: &mut Sessions) {
 }
 
 /// Python writes an undecodable byte of a name or message as `\udcXX`, which is not Unicode.
-pub(super) fn without_lone_surrogates(line: &str) -> String {
+fn without_lone_surrogates(line: &str) -> String {
     let mut clean = String::with_capacity(line.len());
     let mut rest = line;
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();

@@ -6,6 +6,7 @@
 
 mod culprits;
 mod journal;
+mod loaded;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use crate::plan::{Environment, Mount, MountKind, Seed};
 
 pub use culprits::{Sighting, blame, sightings};
 pub use journal::{Sessions, read};
+pub use loaded::loaded;
 
 /// What the record calls these additions.
 pub const REPORTER: &str = "the pytest plugin sealrun_pytest, which writes the test report";
@@ -27,10 +29,17 @@ const PACKAGE: &str = "/run/sealrun/python";
 const JOURNALS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 
-fn package() -> [(&'static str, String); 4] {
+fn package(mirror: Option<&Path>) -> [(&'static str, String); 5] {
+    let mirror = super::python::literal(mirror.unwrap_or(Path::new("")));
+    let plugin = include_str!("sealrun_pytest.py").replacen(
+        "MIRROR = \"\"",
+        &format!("MIRROR = {mirror}"),
+        1,
+    );
     [
         ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
-        ("sealrun_pytest.py", include_str!("sealrun_pytest.py").into()),
+        ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
+        ("sealrun_pytest.py", plugin),
         (
             "sealrun_pytest-1.dist-info/METADATA",
             "Metadata-Version: 2.1\nName: sealrun-pytest\nVersion: 1\n".into(),
@@ -42,23 +51,27 @@ fn package() -> [(&'static str, String); 4] {
     ]
 }
 
-/// `golden` are the places of the artifacts to watch.
-pub fn mounts(journals: &Path, golden: &[&Path]) -> Vec<Mount> {
-    let files = package()
+/// `golden` are the places of the artifacts to watch, and `mirror` is the sandbox's root where that
+/// is only a folder.
+pub fn mounts(journals: &Path, golden: &[&Path], mirror: Option<&Path>) -> Vec<Mount> {
+    let files = package(mirror)
         .map(|(name, content)| Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content)));
     let mut mounts = Vec::from(files);
     mounts.push(Mount::new(JOURNALS, MountKind::Output(journals.to_owned())));
     if !golden.is_empty() {
-        let list = serde_json::Value::from_iter(golden.iter().map(path::text));
+        let placed = golden.iter().map(|it| path::under(mirror.unwrap_or(Path::new("/")), it));
+        let list = serde_json::Value::from_iter(placed.map(path::text));
         mounts.push(Mount::new(GOLDEN, MountKind::File(list.to_string())));
     }
     mounts
 }
 
-pub fn seeds(sites: &[PathBuf]) -> Vec<Seed> {
+pub fn seeds(sites: &[PathBuf], mirror: Option<&Path>) -> Vec<Seed> {
     sites
         .iter()
-        .flat_map(|site| package().map(|(name, content)| Seed { path: site.join(name), content }))
+        .flat_map(|site| {
+            package(mirror).map(|(name, content)| Seed { path: site.join(name), content })
+        })
         .collect()
 }
 

@@ -16,12 +16,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 from sealrun_golden import Watcher
+from sealrun_loaded import Inventory
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-JOURNALS = "/run/sealrun/pytest"
-GOLDEN = "/run/sealrun/golden.json"
+# sealrun fills this in where the sandbox is a folder, and has no root of its own.
+MIRROR = ""
+JOURNALS = MIRROR + "/run/sealrun/pytest"
+GOLDEN = MIRROR + "/run/sealrun/golden.json"
 MESSAGE_LIMIT = 500
 
 
@@ -45,7 +48,7 @@ def _marker(process: str) -> str:
 def _restore_environment() -> None:
     """Takes out what sealrun added to load this plugin, so that tests see their own values."""
     for name, separator, ours in (
-        ("PYTHONPATH", ":", "/run/sealrun/python"),
+        ("PYTHONPATH", ":", MIRROR + "/run/sealrun/python"),
         ("PYTEST_PLUGINS", ",", __name__),
     ):
         parts = os.environ.get(name, "").split(separator)
@@ -166,6 +169,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         config.pluginmanager.register(Journal(config, ancestry[0]))
     elif not (is_worker and sessions_above[:2] == [False, True]):
         return
+    config.pluginmanager.register(Inventory(config, Writer(ancestry[0] + ".loaded").note))
     # Under xdist the workers run the tests, and the controller only hears of them.
     if os.path.exists(GOLDEN) and not config.pluginmanager.has_plugin("dsession"):
         with open(GOLDEN, "rb") as roots:

@@ -2,6 +2,7 @@
 
 mod editable;
 mod owners;
+pub mod redirect;
 mod startup;
 
 use std::fs;
@@ -25,6 +26,20 @@ pub struct Installation {
     pub library: Vec<PathBuf>,
     /// Whether it reads the user's site folder.
     pub reads_user_site: bool,
+}
+
+/// `path` as a string in Python's syntax. A byte that is not UTF-8 is as `os.fsdecode` gives it.
+pub fn literal(path: &Path) -> String {
+    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
+    let points = chunks.flat_map(|chunk| {
+        let escaped = chunk.invalid().iter().map(|byte| 0xDC00 + u32::from(*byte));
+        chunk.valid().chars().map(u32::from).chain(escaped)
+    });
+    let letter = |point: u32| match char::from_u32(point) {
+        Some(plain) if plain.is_ascii_alphanumeric() || "/._-".contains(plain) => plain.to_string(),
+        _ => format!("\\U{point:08x}"),
+    };
+    format!("\"{}\"", points.map(letter).collect::<String>())
 }
 
 pub fn is_venv(folder: &Path) -> bool {
@@ -110,6 +125,14 @@ impl Installation {
             reads_user_site: sees_base,
             prefix: near,
         })
+    }
+
+    /// The folders in which NVIDIA's wheels keep their libraries, in this installation's sites and
+    /// in `more`.
+    pub fn cuda_wheels(&self, more: &[PathBuf]) -> Vec<PathBuf> {
+        let sites = self.sites.iter().chain(more).chain(&self.base_sites);
+        let packages = sites.flat_map(|site| tree::children_if_any(&site.join("nvidia")));
+        packages.map(|package| package.join("lib")).filter(|folder| folder.is_dir()).collect()
     }
 
     /// Where `pip install --user` puts packages for this interpreter.

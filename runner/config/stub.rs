@@ -1,0 +1,103 @@
+//! `stub.devices`: the GPUs that the stub driver claims to have.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+const MOST_GPUS: usize = 16;
+const MOST_INSTANCES: usize = 7;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StubDevice {
+    pub name: String,
+    #[serde(deserialize_with = "bytes")]
+    pub memory: u64,
+    pub compute_capability: String,
+    /// Its index, unless given.
+    pub minor: Option<u32>,
+    pub mig: Vec<Slice>,
+}
+
+impl Default for StubDevice {
+    /// Colab's T4.
+    fn default() -> Self {
+        Self {
+            name: "Tesla T4".into(),
+            memory: 15 << 30,
+            compute_capability: "7.5".into(),
+            minor: None,
+            mig: Vec::new(),
+        }
+    }
+}
+
+fn bytes<'de, D: serde::Deserializer<'de>>(text: D) -> Result<u64, D::Error> {
+    let size = String::deserialize(text).ok().and_then(|it| it.parse::<bytesize::ByteSize>().ok());
+    let size = size.map(|size| size.as_u64()).filter(|bytes| *bytes >= 1 << 20);
+    size.ok_or_else(|| {
+        serde::de::Error::custom(r#"memory is a size with its unit, such as "40GiB""#)
+    })
+}
+
+/// One MIG instance.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Slice {
+    pub name: String,
+    pub memory: u64,
+}
+
+impl TryFrom<String> for Slice {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let parts = name.strip_suffix("gb").and_then(|rest| rest.split_once("g."));
+        match parts.map(|(share, size)| (share.parse::<u8>(), size.parse::<u16>())) {
+            Some((Ok(_), Ok(size))) => Ok(Self { memory: u64::from(size) << 30, name }),
+            _ => Err(r#"a MIG instance is named by its profile, such as "1g.5gb""#),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Vec<StubDevice>")]
+pub struct Devices(pub Vec<StubDevice>);
+
+impl TryFrom<Vec<StubDevice>> for Devices {
+    type Error = String;
+
+    fn try_from(devices: Vec<StubDevice>) -> Result<Self, String> {
+        if !(1..=MOST_GPUS).contains(&devices.len()) {
+            return Err(format!("the stub has 1 to {MOST_GPUS} GPUs; `--profile cpu` has none"));
+        }
+        let mut minors = BTreeSet::new();
+        for (index, StubDevice { name, compute_capability, minor, mig, .. }) in (0..).zip(&devices)
+        {
+            let is_plain = name.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+            if !is_plain || name.trim().is_empty() || name.len() > 64 {
+                return Err(format!("{name:?} is not a GPU's name of up to 64 ASCII characters"));
+            }
+            let is_number = |text: &str| text.parse::<u8>().is_ok();
+            if !compute_capability
+                .split_once('.')
+                .is_some_and(|(a, b)| is_number(a) && is_number(b))
+            {
+                return Err(format!(
+                    r#"{compute_capability:?} is not a compute capability such as "8.0""#
+                ));
+            }
+            // 254 and 255 are nvidia-modeset and nvidiactl.
+            let minor = minor.unwrap_or(index);
+            if minor > 253 || !minors.insert(minor) {
+                return Err(format!(
+                    "each GPU needs its own minor from 0 to 253, and {minor} is not"
+                ));
+            }
+            if mig.len() > MOST_INSTANCES {
+                return Err(format!("a GPU has at most {MOST_INSTANCES} MIG instances"));
+            }
+        }
+        Ok(Self(devices))
+    }
+}

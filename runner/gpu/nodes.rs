@@ -1,0 +1,53 @@
+//! The device nodes that the chosen GPUs need.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::{Site, mig};
+use crate::error::{Error, Result};
+use crate::files::path;
+use crate::plan::{Mount, MountKind};
+use crate::record::GpuDevice;
+
+/// The driver makes some nodes on first use, which the sandbox has no right to do.
+pub fn make_if_absent(node: &Path, arguments: &[&str]) {
+    if !node.exists() {
+        let mut modprobe = Command::new("nvidia-modprobe");
+        modprobe.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        // If it is absent or fails, the node is reported as missing.
+        let _ = modprobe.status();
+    }
+}
+
+pub fn mounts(site: &Site, devices: &[GpuDevice]) -> Result<Vec<Mount>> {
+    let names = if site.is_wsl() { ["dxg".into()].into() } else { names(site, devices)? };
+    let mount = |name: String| {
+        let source = path::resolve(&site.nodes.join(&name)).real;
+        Mount::new(Path::new("/dev").join(name), MountKind::Device(source))
+    };
+    Ok(names.into_iter().map(mount).collect())
+}
+
+fn names(site: &Site, devices: &[GpuDevice]) -> Result<BTreeSet<String>> {
+    make_if_absent(&site.nodes.join("nvidia-uvm"), &["-u", "-c=0"]);
+    let mut names = BTreeSet::from(["nvidiactl", "nvidia-uvm"].map(String::from));
+    for device in devices {
+        // A GPU's node is numbered by its minor, which is not its index.
+        let minor = device.minor.ok_or_else(|| {
+            Error::host(format!("NVML gives no device node for the {}", device.name))
+                .cure("on WSL2, /dev/dxg must exist; in a container, start it with `--gpus all`")
+        })?;
+        names.insert(format!("nvidia{minor}"));
+        if let Some(instance) = &device.mig {
+            names.extend(mig::nodes(site, minor, instance)?);
+        }
+    }
+    if let Some(missing) = names.iter().map(|name| site.nodes.join(name)).find(|it| !it.exists()) {
+        return Err(Error::host(format!("the GPU's device node {} is missing", missing.display()))
+            .cure("run `sudo nvidia-modprobe -u -c=0`, or start the container with its GPUs"));
+    }
+    let optional = ["nvidia-uvm-tools", "nvidia-modeset"].map(String::from);
+    names.extend(optional.into_iter().filter(|name| site.nodes.join(name).exists()));
+    Ok(names)
+}

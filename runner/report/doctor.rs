@@ -1,0 +1,68 @@
+//! `sealrun doctor`'s findings, for people.
+
+use super::{BAD, GOOD, WARN, plain, print, size};
+use crate::record::{Gpu, GpuDevice, GpuMode};
+use crate::survey::{GoldenState, Subject, Survey};
+
+pub fn doctor(survey: &Survey) {
+    let isolation = &survey.isolation;
+    let mut level = Vec::from_iter(isolation.level.map(|level| level.to_string()));
+    level.extend(isolation.unprotected.iter().map(|gap| format!("not protected: {gap}")));
+    let golden = survey.golden.iter().map(|golden| {
+        let state = match golden.state {
+            GoldenState::Present => "as its manifest has it",
+            GoldenState::InStore => "supplied by the store",
+            GoldenState::Differs => "changed",
+            GoldenState::Missing => "missing",
+        };
+        format!("{}: {state}", golden.name)
+    });
+    let secrets = survey
+        .secrets
+        .iter()
+        .map(|it| format!("{}: {}", it.name, if it.is_set { "set" } else { "missing" }));
+    let rows = [
+        (Subject::Isolation, "isolation", level),
+        (
+            Subject::Workspace,
+            "workspace",
+            Vec::from_iter(isolation.workspace.map(|it| it.to_string())),
+        ),
+        (Subject::Capture, "capture", Vec::from_iter(survey.capture.map(|it| it.to_string()))),
+        (Subject::Gpu, "gpu", gpu(&survey.gpu)),
+        (Subject::Checkout, "checkout", Vec::new()),
+        (Subject::Golden, "golden", golden.collect()),
+        (Subject::Secrets, "secrets", secrets.collect()),
+    ];
+    for (subject, label, facts) in rows {
+        let mut lines: Vec<_> = facts.iter().map(|fact| plain(fact)).collect();
+        for shortfall in survey.shortfalls.iter().filter(|it| it.subject == subject) {
+            let (style, word) = if shortfall.blocks { (BAD, "missing") } else { (WARN, "short") };
+            lines.push(format!("{style}{word}:{style:#} {}", plain(&shortfall.message)));
+            lines.extend(shortfall.cure.iter().map(|cure| format!("cure: {}", plain(cure))));
+        }
+        for (number, line) in lines.iter().enumerate() {
+            print(&format!("{:<11}{line}", if number == 0 { label } else { "" }));
+        }
+    }
+    let (style, word) = if survey.ready { (GOOD, "ready") } else { (BAD, "not ready") };
+    print(&format!("{style}{word}{style:#} for profile {}", plain(&survey.profile)));
+}
+
+fn gpu(gpu: &Gpu) -> Vec<String> {
+    if gpu.mode == GpuMode::None {
+        return vec!["none".into()];
+    }
+    let label = if gpu.mode == GpuMode::Stub { "stub " } else { "" };
+    let device = |GpuDevice { name, uuid, memory, compute_capability, .. }: &GpuDevice| {
+        let capability = compute_capability.iter().map(|it| format!("compute capability {it}"));
+        let figures = memory.map(size).into_iter().chain(capability).chain([uuid.clone()]);
+        format!("{label}{name} ({})", figures.collect::<Vec<_>>().join(", "))
+    };
+    let versions = [("driver", &gpu.driver), ("CUDA", &gpu.cuda)];
+    let versions =
+        versions.iter().filter_map(|(name, it)| Some(format!("{name} {}", it.as_ref()?)));
+    let probed = gpu.cuda_devices.map(|_| "cuInit works in the sandbox".to_owned());
+    let driver = versions.chain(probed).collect::<Vec<_>>().join(", ");
+    gpu.devices.iter().map(device).chain([driver]).collect()
+}

@@ -1,0 +1,87 @@
+//! Signalling and ending every process below this one.
+//!
+//! PID 1 of a namespace reaches them all with `kill(-1)`. Anywhere else that would reach the whole
+//! host, so there the process adopts its orphans and walks the process table.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::{WaitOptions, getpid};
+
+use crate::error::{Context, Error, Result};
+use crate::files::processes::{self, Process};
+
+/// Helpers such as `tee` and Python's resource tracker leave by themselves just after the command.
+const LINGER: Duration = Duration::from_millis(250);
+/// A process that holds much GPU memory takes seconds to die.
+const DYING: Duration = Duration::from_secs(120);
+const PAUSE: Duration = Duration::from_millis(2);
+
+/// Makes every orphan below this process its child, as it would be PID 1's.
+pub fn adopt_orphans() -> Result<()> {
+    if !processes::ids_are_ours() {
+        return Err(Error::host("/proc belongs to another PID namespace than sealrun's")
+            .cure("mount a /proc for this one, as `unshare --mount-proc` does"));
+    }
+    rustix::process::set_child_subreaper(Some(getpid())).cannot("adopt the suite's orphans")
+}
+
+fn members() -> Vec<Process> {
+    processes::descendants(Path::new("/proc"), getpid().as_raw_pid())
+}
+
+/// `whom` is as for kill(2).
+pub fn kill(whom: i32, signal: i32) {
+    // SAFETY: `kill` touches no memory.
+    unsafe { libc::kill(whom, signal) };
+}
+
+pub fn signal_all(signal: i32) {
+    if getpid().is_init() {
+        return kill(-1, signal);
+    }
+    // Whole groups are signalled, which also catches a process that forks and exits faster than
+    // the table can be read. No outsider can be in one: the keeper has a session of its own.
+    let own = rustix::process::getpgrp().as_raw_pid();
+    let whom = |it: Process| if it.group == own || it.group <= 1 { it.pid } else { -it.group };
+    let targets: BTreeSet<_> = members().into_iter().map(whom).collect();
+    targets.into_iter().for_each(|whom| kill(whom, signal));
+}
+
+/// Reaps children until none is left, calling `meanwhile` while some are. False if time runs out.
+fn reap_all(patience: Duration, meanwhile: impl Fn()) -> bool {
+    let deadline = Instant::now() + patience;
+    while Instant::now() < deadline {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                meanwhile();
+                std::thread::sleep(PAUSE);
+            }
+            Err(_) => return true,
+        }
+    }
+    false
+}
+
+/// A process may fork between the listing and its death, so this goes on until no child is left.
+pub fn end_all() -> Result<()> {
+    if reap_all(DYING, || signal_all(libc::SIGKILL)) {
+        return Ok(());
+    }
+    Err(Error::host("a process of the suite would not end")
+        .cure("look for it with `ps`; it may be stuck in a driver or on a network disk"))
+}
+
+/// Ends what outlives the command, and returns the names of those processes.
+pub fn end_survivors() -> Result<Vec<String>> {
+    if reap_all(LINGER, || {}) {
+        return Ok(Vec::new());
+    }
+    let (dead, living): (Vec<_>, Vec<_>) = members().into_iter().partition(|it| it.is_zombie);
+    // One that keeps forking may be seen only in what it leaves behind.
+    let seen = if living.is_empty() { dead } else { living };
+    let names = seen.into_iter().map(|process| process.name).collect();
+    end_all().map(|()| names)
+}

@@ -1,0 +1,105 @@
+//! Finds the best isolation that this host allows, by trying each level.
+
+use std::fs;
+use std::path::Path;
+
+use super::channel::{Setup, Step};
+use super::{Failure, Started, privileges};
+use crate::error::{Context, Error, Result};
+use crate::record::Level;
+
+/// How sandboxes are made on this host.
+pub struct Footing {
+    pub level: Level,
+    /// Whether the namespaces are made without a user namespace.
+    pub(super) privileged: bool,
+    /// Why the next better level cannot be had.
+    pub obstacle: Option<Error>,
+}
+
+impl Footing {
+    /// `scratch` is a folder for the trials.
+    pub fn find(scratch: &Path, network: bool) -> Result<Self> {
+        let anchor = scratch.join("trial");
+        fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
+        // With the host's /proc in sight a user namespace comes first: from inside one,
+        // `/proc/PID/root` of the host's processes cannot be followed.
+        let ladder = [
+            (Level::Full, true),
+            (Level::Full, false),
+            (Level::SharedProc, false),
+            (Level::SharedProc, true),
+        ];
+        let mut refusals: Vec<(Level, Error)> = Vec::new();
+        let mut found = (Level::Guarded, false);
+        for (level, privileged) in ladder {
+            if privileged && !privileges::can_mount() {
+                continue;
+            }
+            let setup = Setup {
+                level,
+                privileged,
+                network,
+                anchor: (&anchor).into(),
+                steps: vec![("/proc".into(), Step::Proc), ("/dev/pts".into(), Step::Terminals)],
+                seeds: Vec::new(),
+                writable: Vec::new(),
+            };
+            match Started::new(setup).map_err(Failure::into_error) {
+                Ok(_) => {
+                    found = (level, privileged);
+                    break;
+                }
+                Err(error) if refusals.iter().all(|(tried, _)| *tried != level) => {
+                    refusals.push((level, error))
+                }
+                Err(_) => {}
+            }
+        }
+        let (level, privileged) = found;
+        let obstacle = refusals.into_iter().rfind(|(tried, _)| *tried < level);
+        Ok(Self { level, privileged, obstacle: obstacle.map(|(_, error)| error) })
+    }
+
+    /// Fails if this is less than `minimum`.
+    pub fn require(&self, minimum: Level) -> Result<()> {
+        let Some(obstacle) = self.obstacle.as_ref().filter(|_| self.level > minimum) else {
+            return Ok(());
+        };
+        let level = self.level;
+        let cure = obstacle.cure.as_ref().map_or(String::new(), |cure| format!("{cure}; or "));
+        Err(Error::host(format!("this host cannot give `{minimum}` isolation: {obstacle}")).cure(
+            format!(
+                "{cure}accept less protection with `--isolation {level}`, or `isolation = \
+                 \"{level}\"` in sealrun.toml"
+            ),
+        ))
+    }
+}
+
+/// What a run at `level` is not protected from. `landlock` is the version in force.
+pub fn unprotected(level: Level, landlock: Option<u32>) -> Vec<String> {
+    const PROCESSES: &str = "the host's processes can be seen and signalled";
+    let writes = match landlock {
+        None => {
+            "there is no Landlock, so your files, the checkout among them, can be changed by their \
+             absolute paths"
+        }
+        Some(..=2) => {
+            "your files can be truncated, and their modes and times changed, by their absolute \
+             paths"
+        }
+        Some(_) => "your files' modes and times can be changed by their absolute paths",
+    };
+    let gaps = match level {
+        Level::Full => vec![],
+        Level::SharedProc => vec![PROCESSES],
+        Level::Guarded => vec![
+            writes,
+            "all that you can read can be read, ignored files and credentials too",
+            "the network is on, and /tmp is the host's",
+            PROCESSES,
+        ],
+    };
+    gaps.into_iter().map(String::from).collect()
+}

@@ -1,0 +1,135 @@
+//! Lays the plan out in a folder, for the level `guarded`, where nothing can be mounted.
+//!
+//! The checkout is copied whole, caches are copied in part, and the rest of the private home is
+//! links to the host.
+
+mod relocate;
+mod shallow;
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use self::relocate::Relocation;
+use super::channel::{RawPath, Setup};
+use super::steps::Prepared;
+use super::workspace::Layers;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path, tree};
+use crate::plan::{self, Mirror, Mount, MountKind, Plan};
+use crate::record::{Level, Workspace};
+
+/// Suites name these outright, whatever `TMPDIR` says.
+const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// A short `TMPDIR`: the path of a socket has room for 107 bytes.
+pub struct Temporary(PathBuf);
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let _ = tree::remove(&self.0);
+    }
+}
+
+impl Temporary {
+    fn new(mirror: &Mirror) -> Result<Self> {
+        let make = |folder: &Path| tempfile::Builder::new().prefix("sealrun-").tempdir_in(folder);
+        let made = make(Path::new("/tmp")).or_else(|_| make(&mirror.root));
+        Ok(Self(made.cannot_at("make a temporary folder in", &mirror.root)?.keep()))
+    }
+}
+
+pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Result<Prepared> {
+    if workspace == Some(Workspace::Overlay) {
+        return Err(Error::host("cannot use an overlay: this host allows no mounts")
+            .cure("use `--workspace copy`"));
+    }
+    let mut layers = Layers::new(plan, &mirror.root, Some(Workspace::Copy), false)?;
+    layers.note(
+        "the run used a copy of the checkout, at another path: this host allows no mounts".into(),
+    );
+    let relocation = Relocation::new(plan);
+    let (watched, others): (Vec<_>, Vec<_>) =
+        plan.mounts.iter().partition(|mount| plan.watched().any(|it| it == mount.target));
+    for Mount { target, kind } in watched {
+        let (MountKind::Layer(layer), place) = (kind, plan.place(target)) else { continue };
+        fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
+        layers.add_copy(target, layer, place, &|host, copy| relocation.adapt(host, copy))?;
+    }
+    for mount in others {
+        lay(plan, mirror, mount).cannot_at("mirror", &mount.target)?;
+    }
+    for seed in plan.seeds.iter().filter(|seed| is_private(mirror, &plan.place(&seed.path))) {
+        let file = plan.place(&seed.path);
+        // A seed is a second way in for something that has a first.
+        let _ = fs::create_dir_all(path::parent(&file))
+            .and_then(|()| tree::remove(&file))
+            .and_then(|()| fs::write(&file, &seed.content));
+    }
+
+    let temporary = Temporary::new(mirror)?;
+    let setup = Setup {
+        level: Level::Guarded,
+        privileged: false,
+        network: true,
+        anchor: (&mirror.root).into(),
+        steps: Vec::new(),
+        seeds: Vec::new(),
+        writable: writable(plan, mirror, &temporary).into_iter().map(RawPath::from).collect(),
+    };
+    let launch = relocation.launch(&temporary.0);
+    Ok(Prepared { setup, launch, layers, _temporary: Some(temporary) })
+}
+
+/// Whether making `place` would stay in the mirror, and not go through a link to the host.
+fn is_private(mirror: &Mirror, place: &Path) -> bool {
+    !path::upward(path::parent(place), &mirror.root).any(Path::is_symlink)
+}
+
+fn lay(plan: &Plan, mirror: &Mirror, Mount { target, kind }: &Mount) -> io::Result<()> {
+    let place = plan.place(target);
+    let is_own = target.starts_with(plan::OWN);
+    // Elsewhere the suite uses the host's own path.
+    let is_reached =
+        is_own || target.starts_with(&plan.home) || matches!(kind, MountKind::Layer(_));
+    let is_copied = plan.watched().any(|layer| target.starts_with(layer));
+    if !is_reached || is_copied || !is_private(mirror, &place) {
+        return Ok(());
+    }
+    fs::create_dir_all(path::parent(&place))?;
+    match kind {
+        MountKind::Layer(layer) => shallow::copy(plan, target, layer),
+        MountKind::Private(_) => fs::create_dir_all(&place),
+        _ if files::present(&place) => Ok(()),
+        MountKind::ReadOnly(source) | MountKind::Output(source) | MountKind::Device(source) => {
+            symlink(source, &place)
+        }
+        MountKind::File(content) => fs::write(&place, content),
+        MountKind::Symlink(text) if is_own => symlink(text, &place),
+        MountKind::Symlink(_) => {
+            let real = path::resolve(target).real;
+            let is_layered = plan::covering(&plan.mounts, &real)
+                .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)));
+            symlink(if is_layered { plan.place(&real) } else { real }, &place)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the suite may write to, as it could in namespaces.
+fn writable(plan: &Plan, mirror: &Mirror, temporary: &Temporary) -> Vec<PathBuf> {
+    // `cuInit` names its threads in /proc.
+    let mut paths = Vec::from(["/proc", "/dev/ptmx", "/dev/pts"].map(PathBuf::from));
+    paths.extend([mirror.root.clone(), temporary.0.clone()]);
+    paths.extend(plan.mounts.iter().filter_map(|mount| match &mount.kind {
+        MountKind::Output(source) | MountKind::Device(source) => Some(source.clone()),
+        _ => None,
+    }));
+    // A rule covers all below its folder, and none can take that back.
+    let layers = plan.mounts.iter().filter(|it| matches!(it.kind, MountKind::Layer(_)));
+    let protected: Vec<_> = layers.map(|it| &it.target).chain(&mirror.protected).collect();
+    let shared = SHARED.iter().map(|folder| path::resolve(Path::new(folder)).real);
+    paths.extend(shared.filter(|folder| !protected.iter().any(|it| it.starts_with(folder))));
+    paths
+}

@@ -1,0 +1,47 @@
+"""Imitations of the hosts that users have. Each lives in namespaces or a filter of its own."""
+
+import functools
+import hashlib
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SOURCES = Path(__file__).resolve().parent / "imitation"
+# Containers cover files of /proc, and the kernel then refuses a new one.
+COVER_PROC = "mount --bind /dev/null /proc/cmdline"
+
+levels = pytest.mark.parametrize("level", ["full", "shared-proc", "guarded"])
+lower_levels = pytest.mark.parametrize("level", ["shared-proc", "guarded"])
+
+
+@functools.cache
+def compiled(folder, source, *flags):
+    product = folder / hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:12]
+    subprocess.run(["cc", *flags, SOURCES / source, "-o", product], check=True)
+    return product
+
+
+def build(world, source, *flags):
+    """Compiles once for each test process."""
+    return compiled(world.tools.sealrun.parent, source, *flags)
+
+
+def deny(world, *calls):
+    world.wrapper += [build(world, "deny.c"), ",".join(calls)]
+
+
+def contain(world, set_up="", uid=None):
+    """As in a container, the mounts belong to a user namespace above sealrun's."""
+    uid = world.uid if uid is None else uid
+    enter = f'exec unshare --map-user={uid} --map-group={uid} "$@"'
+    world.with_own_mounts(f"{set_up}\n{COVER_PROC}\n{enter}")
+
+
+def imitate(world, level, landlock=True):
+    """A host whose best isolation is `level`, and a caller who accepts it."""
+    if level == "shared-proc":
+        contain(world)
+    elif level == "guarded":
+        deny(world, "unshare", *([] if landlock else ["landlock"]))
+        world.flags = ["--isolation", "guarded"]
