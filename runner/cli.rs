@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{doctor, golden, run, take};
+use crate::commands::{diff, doctor, evidence, gate, golden, pin, run, schema, show, take};
 use crate::record::Mode;
 use crate::{gpu, report, sandbox};
 
@@ -27,6 +27,19 @@ enum Command {
     /// Keep trained artifacts safe
     #[command(subcommand)]
     Golden(golden::Verb),
+    /// Write the list of tests, with the skips to allow, from the last run
+    Pin(pin::Arguments),
+    /// Print a run's summary again, as text, Markdown or a page
+    Show(show::Arguments),
+    /// Show what differs between two runs
+    Diff(diff::Arguments),
+    /// Pack a run's evidence, or check it
+    #[command(subcommand)]
+    Evidence(evidence::Verb),
+    /// Exit 0 only if this very commit has complete evidence
+    Gate(gate::Arguments),
+    /// Print a JSON Schema
+    Schema { subject: schema::Subject },
     /// Say what this host gives a run, what is missing, and how to mend it
     Doctor(doctor::Arguments),
 }
@@ -44,6 +57,12 @@ pub fn main() -> ExitCode {
         Command::Verify(arguments) => run::run(Mode::Verify, arguments),
         Command::Take(arguments) => take::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Pin(arguments) => pin::run(&arguments),
+        Command::Show(arguments) => show::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Evidence(verb) => evidence::run(&verb),
+        Command::Gate(arguments) => gate::run(&arguments),
+        Command::Schema { subject } => schema::run(subject),
         Command::Golden(verb) => golden::run(verb),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -26,11 +26,13 @@ mod verdict;
 mod config;
 mod digest;
 mod error;
+mod expect;
 mod files;
 mod pattern;
 mod plan;
 mod progress;
 mod record;
+mod redact;
 mod state;
 mod survey;
 

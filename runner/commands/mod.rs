@@ -1,6 +1,12 @@
 //! One file a verb. Each returns the exit status.
 
+pub mod diff;
 pub mod doctor;
+pub mod evidence;
+pub mod gate;
 pub mod golden;
+pub mod pin;
 pub mod run;
+pub mod schema;
+pub mod show;
 pub mod take;

@@ -15,7 +15,7 @@ use crate::suite::environment::Flag;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// cpu, gpu, t4, stub-gpu, or a profile of sealrun.toml
+    /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml
     #[arg(long, value_name = "NAME", default_value = "cpu")]
     profile: String,
     /// Copy the record, log, report and checksums to this folder
@@ -45,6 +45,9 @@ pub struct Arguments {
     /// How loaded libraries are observed [default: the first that the host allows]
     #[arg(long, value_name = "SOURCE")]
     capture: Option<Capture>,
+    /// Let a `live` profile run under CI
+    #[arg(long)]
+    allow_ci: bool,
     /// The test command [default: `command` in sealrun.toml]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -83,6 +86,7 @@ pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
         isolation,
         workspace,
         capture,
+        allow_ci: arguments.allow_ci,
         series,
         times,
     })

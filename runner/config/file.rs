@@ -1,152 +1,103 @@
-//! The keys of `sealrun.toml`. Each value is checked while it is read, so an error has its line.
+//! The keys of `sealrun.toml`. Their comments are the descriptions in its JSON Schema.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
-use crate::pattern::PathPatterns;
+use super::values::{Command, Name, Patterns, Tests, Timeout, Word};
+use crate::expect::{Floor, Property};
 use crate::record::Level;
 
 /// The keys of the file's top level, or of one profile.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Keys {
+    /// What to run when the command line names nothing.
     command: Option<Command>,
+    /// Where a runner other than pytest writes its report.
     junit: Option<Word>,
+    /// The limit for each run, such as "30m".
     timeout: Option<Timeout>,
+    /// Whether the suite shares the host's network.
     network: Option<bool>,
+    /// The least isolation to accept.
     isolation: Option<Level>,
+    /// Whether a `live` profile may run under CI.
+    allow_ci: Option<bool>,
     env: Env,
     checkout: Checkout,
     host: Host,
     python: Python,
     stub: Stub,
     expect: Expect,
+    /// The profile that this one builds on.
     pub extends: Option<String>,
     pub profile: BTreeMap<String, Keys>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Env {
+    /// The caller's variables to pass in.
     pass: Option<Vec<Name>>,
+    /// Variables to set.
     set: BTreeMap<Name, String>,
+    /// Variables never to pass in, and that `verify` does not refuse.
     drop: Option<Vec<Name>>,
+    /// Variables to pass in, whose values are kept out of the evidence.
     secrets: Option<Vec<Name>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Checkout {
+    /// Ignored files that `verify` shows.
     keep: Option<Patterns>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Host {
+    /// Files and folders of the host to show, copy-on-write.
     share: Option<Vec<Word>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Python {
+    /// Start-up files to accept though no package owns them.
     allow_startup: Option<Vec<String>>,
+    /// Patched files of installed packages to accept, as `PATH` or `PATH@SHA256`.
+    allow_modified: Option<Vec<String>>,
+    /// Whether the `nvidia-*` wheels' libraries go on the loader's path.
     cuda_wheels: Option<bool>,
+    /// The pytest plugins that must load. No other does.
+    plugins: Option<Vec<String>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Stub {
+    /// The GPUs that the stub driver claims to have.
     devices: Option<super::stub::Devices>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Expect {
+    /// The exact set of tests.
+    tests: Option<Tests>,
+    /// The tests that may skip or xfail.
     skips: Option<Vec<String>>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Command(Vec<String>);
-
-impl TryFrom<toml::Value> for Command {
-    type Error = &'static str;
-
-    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        match value.try_into::<Vec<String>>() {
-            Ok(words) if words.first().is_some_and(|program| !program.is_empty()) => {
-                Ok(Self(words))
-            }
-            _ => Err(r#"a command is a list of words, such as ["python", "-m", "pytest"]"#),
-        }
-    }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Timeout(Duration);
-
-impl TryFrom<toml::Value> for Timeout {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        parse_timeout(value.as_str().unwrap_or("")).map(Self)
-    }
-}
-
-pub fn parse_timeout(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if !duration.is_zero() => Ok(duration),
-        _ => Err(r#"a timeout is a time above zero with its unit, such as "90s" or "30m""#.into()),
-    }
-}
-
-/// A variable's name, or a pattern of names.
-#[derive(Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(try_from = "String")]
-struct Name(String);
-
-impl TryFrom<String> for Name {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(format!("{name:?} is not a variable's name; values belong in `env.set`"));
-        }
-        Ok(Self(name))
-    }
-}
-
-/// A path.
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "String")]
-struct Word(String);
-
-impl TryFrom<String> for Word {
-    type Error = &'static str;
-
-    fn try_from(path: String) -> Result<Self, Self::Error> {
-        if path.is_empty() || path.contains('\0') {
-            Err("this is not a path")
-        } else {
-            Ok(Self(path))
-        }
-    }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "Vec<String>")]
-struct Patterns(Vec<String>);
-
-impl TryFrom<Vec<String>> for Patterns {
-    type Error = String;
-
-    fn try_from(patterns: Vec<String>) -> Result<Self, String> {
-        PathPatterns::new(&patterns).map(|_| Self(patterns))
-    }
+    /// What the tests must report.
+    properties: BTreeMap<String, Property>,
+    /// Libraries that the suite must load.
+    libraries: Option<Vec<String>>,
+    /// Libraries that it must not load.
+    forbid_libraries: Option<Vec<String>>,
+    coverage: Option<Floor>,
 }
 
 pub fn parse(text: &str) -> Result<Keys, String> {
@@ -162,7 +113,7 @@ pub fn parse(text: &str) -> Result<Keys, String> {
 }
 
 impl Keys {
-    /// A value or list replaces the earlier one; `env.set` adds to it.
+    /// A value or list replaces the earlier one; `env.set` and `expect.properties` add to it.
     pub fn apply(&self, settings: &mut Settings) {
         fn replace<T>(slot: &mut T, value: Option<T>) {
             if let Some(value) = value {
@@ -187,7 +138,20 @@ impl Keys {
         replace(&mut settings.secrets, self.env.secrets.as_ref().map(names));
         replace(&mut settings.cuda_wheels, self.python.cuda_wheels);
         replace(&mut settings.stub_devices, self.stub.devices.as_ref().map(|it| it.0.clone()));
-        replace(&mut settings.skips, self.expect.skips.clone());
+        replace(&mut settings.allow_ci, self.allow_ci);
+        replace(&mut settings.allow_modified, self.python.allow_modified.clone());
+        replace(&mut settings.plugins, self.python.plugins.clone().map(Some));
+        let (expect, keys) = (&mut settings.expect, &self.expect);
+        match keys.tests.clone() {
+            Some(Tests::File(path)) => (settings.tests_file, expect.tests) = (Some(path), None),
+            Some(Tests::Listed(ids)) => (settings.tests_file, expect.tests) = (None, Some(ids)),
+            None => {}
+        }
+        replace(&mut expect.skips, keys.skips.clone());
+        expect.properties.extend(keys.properties.clone());
+        replace(&mut expect.libraries, keys.libraries.clone());
+        replace(&mut expect.forbid_libraries, keys.forbid_libraries.clone());
+        replace(&mut expect.coverage, keys.coverage.clone().map(Some));
         settings
             .env_set
             .extend(self.env.set.iter().map(|(name, value)| (name.0.clone(), value.clone())));

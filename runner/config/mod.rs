@@ -1,8 +1,11 @@
 //! `sealrun.toml` and the built-in profiles, resolved into the settings of one run.
 
+mod edit;
 mod file;
 mod profile;
+mod resolved;
 mod stub;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,11 +13,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::expect::{Expect, list};
 use crate::files;
 use crate::record::{GpuMode, Level};
 
-pub use file::parse_timeout;
+pub use edit::name_test_list;
+pub use file::Keys;
 pub use stub::StubDevice;
+pub use values::parse_timeout;
 
 pub const FILE_NAME: &str = "sealrun.toml";
 
@@ -35,7 +41,14 @@ pub struct Settings {
     pub allow_startup: Vec<String>,
     pub cuda_wheels: bool,
     pub stub_devices: Vec<StubDevice>,
-    pub skips: Vec<String>,
+    pub allow_modified: Vec<String>,
+    pub plugins: Option<Vec<String>>,
+    /// Without the list in `tests_file`, until [`Self::read_tests`].
+    pub expect: Expect,
+    pub tests_file: Option<String>,
+    /// Whether the profile is `live`, or builds on it.
+    pub is_live: bool,
+    pub allow_ci: bool,
     pub gpu: GpuNeed,
 }
 
@@ -59,10 +72,33 @@ pub fn load(path: Option<&Path>, profile: &str) -> Result<Settings> {
     let Some(path) = path else {
         return profile::resolve(&file::Keys::default(), profile);
     };
-    let bad = |cause: String| Error::usage(format!("{}: {cause}", path.display()));
-    let bytes = fs::read(path).map_err(|error| bad(error.to_string()))?;
-    let text = String::from_utf8(bytes)
-        .map_err(|_| bad("this is not UTF-8 text".into()).cure("save it as UTF-8"))?;
-    let keys = file::parse(files::without_bom(&text)).map_err(bad)?;
+    let keys = file::parse(&read_text(path)?).map_err(|cause| bad(path, &cause))?;
     profile::resolve(&keys, profile)
+}
+
+fn bad(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::usage(format!("{}: {cause}", path.display()))
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).map_err(|error| bad(path, &error))?;
+    let text = String::from_utf8(bytes)
+        .map_err(|_| bad(path, &"this is not UTF-8 text").cure("save it as UTF-8"))?;
+    Ok(files::without_bom(&text).to_owned())
+}
+
+impl Settings {
+    /// Reads the list that `expect.tests` names, and returns its path.
+    pub fn read_tests(&mut self, project: &Path) -> Result<Option<PathBuf>> {
+        let Some(name) = &self.tests_file else { return Ok(None) };
+        let path = files::path::locate(&project.join(name));
+        if !files::present(&path) {
+            return Err(bad(&path, &"`expect.tests` names this list, and it is not there")
+                .cure("`sealrun run`, then `sealrun pin`, writes it"));
+        }
+        let list = list::parse(&read_text(&path)?).map_err(|cause| bad(&path, &cause))?;
+        self.expect.tests = Some(Vec::from_iter(list.tests));
+        self.expect.pinned_skips = list.skips;
+        Ok(Some(path))
+    }
 }

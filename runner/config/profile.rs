@@ -8,18 +8,21 @@ use super::file::Keys;
 use super::{GpuNeed, Settings};
 use crate::error::{Error, Result};
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("cpu", include_str!("../../profiles/cpu.toml")),
     ("gpu", include_str!("../../profiles/gpu.toml")),
     ("t4", include_str!("../../profiles/t4.toml")),
     ("stub-gpu", include_str!("../../profiles/stub-gpu.toml")),
+    ("live", include_str!("../../profiles/live.toml")),
 ];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct BuiltIn {
     extends: Option<String>,
-    gpu: GpuNeed,
+    gpu: Option<GpuNeed>,
+    #[serde(default)]
+    live: bool,
 }
 
 fn built_in(name: &str) -> Option<BuiltIn> {
@@ -36,7 +39,9 @@ pub fn resolve(file: &Keys, name: &str) -> Result<Settings> {
     file.apply(&mut settings);
     for name in lineage(file, name)?.iter().rev() {
         if let Some(profile) = built_in(name) {
-            settings.gpu = profile.gpu;
+            settings.gpu = profile.gpu.unwrap_or(settings.gpu);
+            settings.is_live |= profile.live;
+            settings.network |= profile.live;
         }
         if let Some(keys) = file.profile.get(name) {
             keys.apply(&mut settings);

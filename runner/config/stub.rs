@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 const MOST_GPUS: usize = 16;
 const MOST_INSTANCES: usize = 7;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StubDevice {
     pub name: String,
     #[serde(deserialize_with = "bytes")]
+    #[schemars(with = "String", transform = without_default)]
     pub memory: u64,
     pub compute_capability: String,
     /// Its index, unless given.
@@ -32,6 +34,11 @@ impl Default for StubDevice {
     }
 }
 
+/// The default is a number of bytes, which is not how a size is written.
+fn without_default(schema: &mut schemars::Schema) {
+    schema.remove("default");
+}
+
 fn bytes<'de, D: serde::Deserializer<'de>>(text: D) -> Result<u64, D::Error> {
     let size = String::deserialize(text).ok().and_then(|it| it.parse::<bytesize::ByteSize>().ok());
     let size = size.map(|size| size.as_u64()).filter(|bytes| *bytes >= 1 << 20);
@@ -41,7 +48,7 @@ fn bytes<'de, D: serde::Deserializer<'de>>(text: D) -> Result<u64, D::Error> {
 }
 
 /// One MIG instance.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Slice {
     pub name: String,
@@ -60,7 +67,7 @@ impl TryFrom<String> for Slice {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<StubDevice>")]
 pub struct Devices(pub Vec<StubDevice>);
 

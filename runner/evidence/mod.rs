@@ -1,7 +1,14 @@
-//! A run's folder, and the evidence in it.
+//! A run's folder, the evidence in it, its archive, and checking either.
 
+mod archive;
 mod bundle;
+mod checksums;
+mod opened;
+mod out;
 mod runs;
+mod statement;
 
-pub use bundle::{JUNIT, LOG, OutFolder, SUITE_FILES, holds_evidence, seal};
+pub use bundle::{COVERAGE, JUNIT, LOG, folder_of_run, keep_suite_files, seal};
+pub use opened::Evidence;
+pub use out::{OutFolder, holds_evidence};
 pub use runs::{RunFolder, Runs};

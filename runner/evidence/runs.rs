@@ -15,11 +15,14 @@ use std::time::SystemTime;
 use crate::digest;
 use crate::error::{Context, Result};
 use crate::files::{path, tree};
+use crate::record::Record;
 
 /// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
 const KEPT: usize = 5;
 /// Marks a run that wrote more than caches.
 const WROTE: &str = "wrote-files";
+/// Marks a complete run, with what it is evidence of. The latest of each kind is kept for `gate`.
+const COMPLETE: &str = "complete";
 
 pub struct Runs {
     folder: PathBuf,
@@ -94,12 +97,14 @@ impl Runs {
     pub fn prune(&self) {
         let mut old = Vec::new();
         if let Ok(_turn) = self.take_turn() {
-            let mut writers = 0;
+            let (mut writers, mut kinds) = (0, std::collections::BTreeSet::new());
             for (age, id) in self.ids().iter().rev().enumerate() {
                 let folder = self.folder.join(id);
                 let wrote = folder.join(WROTE).exists();
                 writers += usize::from(wrote);
-                if age >= KEPT && !(wrote && writers <= KEPT) {
+                let is_latest =
+                    fs::read(folder.join(COMPLETE)).is_ok_and(|kind| kinds.insert(kind));
+                if age >= KEPT && !(wrote && writers <= KEPT) && !is_latest {
                     let lock = lock_file(&folder).ok().filter(|lock| lock.try_lock().is_ok());
                     old.extend(lock.map(|lock| (folder, lock)));
                 }
@@ -150,17 +155,18 @@ impl RunFolder {
         self.path.join("evidence")
     }
 
-    /// Where run `number` of a series, counted from 1, keeps its log and report.
-    pub fn evidence_of(&self, number: usize) -> PathBuf {
-        if number == 1 { self.evidence() } else { self.evidence().join(format!("run-{number}")) }
-    }
-
     pub fn files(&self) -> PathBuf {
         self.path.join("files")
     }
 
     pub fn scratch(&self) -> PathBuf {
         self.path.join("scratch")
+    }
+
+    pub fn mark_as_complete(&self, record: &Record) -> io::Result<()> {
+        let terms = record.terms.as_ref().filter(|terms| terms.departures.is_empty());
+        let kind = terms.map(|terms| format!("{}\0{}", terms.project, record.profile));
+        kind.map_or(Ok(()), |kind| fs::write(self.path.join(COMPLETE), kind))
     }
 
     /// Keeps this run around while runs that wrote nothing come and go.

@@ -6,7 +6,7 @@ pub mod processes;
 pub mod tree;
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
@@ -112,4 +112,22 @@ pub fn open_in_root(root: impl AsFd, path: &Path) -> io::Result<File> {
 /// Text as editors save it, without the byte-order mark that some add.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// The first `length` bytes of a regular file, or as many as can be read.
+pub fn head(file: &Path, length: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if file.is_file() {
+        let _ = File::open(file).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    }
+    bytes
+}
+
+/// The last `length` bytes of `file` as text, after `…` if there are more.
+pub fn tail(file: &Path, length: u64) -> io::Result<String> {
+    let mut file = File::open(file)?;
+    let start = file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(length)))?;
+    let mut bytes = Vec::from(if start > 0 { "…" } else { "" });
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

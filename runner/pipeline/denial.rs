@@ -45,6 +45,7 @@ impl Tree {
             .context
             .config
             .iter()
+            .chain(&job.tests_file)
             .chain(artifacts.manifests())
             .flat_map(|file| [file.clone(), path::resolve(file).real]);
         audit

@@ -4,14 +4,17 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use super::reports::{self, Reports};
-use super::{Facts, Job, guarded, planning};
+use super::provenance::Sight;
+use super::reports::Reports;
+use super::{Facts, Job, guarded, planning, startup};
 use crate::error::{Context, Result};
 use crate::libraries::{Observer, Target};
 use crate::plan::{MountKind, Plan};
 use crate::record::{Capture, Code, Level, Problem, Record, Run, count};
+use crate::redact::{Reach, Stream};
 use crate::sandbox::Sandbox;
 use crate::suite::pytest::{self, Sighting};
+use crate::suite::python::Installation;
 use crate::{evidence, files, gpu};
 
 pub struct Executed {
@@ -23,7 +26,8 @@ pub struct Executed {
     pub pythons: Vec<PathBuf>,
     pub sightings: Vec<Sighting>,
     pub missed_the_network: bool,
-    pub original_used: Option<Problem>,
+    /// Those that the run's own facts do not show.
+    pub problems: Vec<Problem>,
 }
 
 /// Starts watching what the processes of `sandbox` will map.
@@ -54,18 +58,23 @@ pub fn execute(
     let log = fs::create_dir_all(&evidence)
         .and_then(|()| File::create(evidence.join(evidence::LOG)))
         .cannot_at("write in", &evidence)?;
+    let log = Box::new(Stream::new(&job.redactor, Reach::Pieces, log));
     let plan = &facts.plan;
-    let old_report = reports::stamp(job, plan, &sandbox);
+    let mut reports = Reports::expect(job, plan, &sandbox, &evidence);
     let mut observer = observe(plan, facts.footing.level, &sandbox, job.request.capture)?;
     let capture = observer.capture;
     let ending = sandbox.run(plan.timeout, log, |leader| observer.suite_started(leader))?;
     let (mut libraries, disturbance) = observer.finish();
 
-    let loaded = pytest::loaded(&planning::journals(job));
+    let root = PathBuf::from(format!("/proc/self/fd/{}", sandbox.root().as_raw_fd()));
+    facts.artifacts.save_rewritten(job, plan, &root, ending.status, record);
+    let (sight, mut problems) = (Sight { root: &root, facts }, Vec::new());
+    let imports = pytest::imports(&planning::journals(job));
+    let loaded = sight.loaded(job, &imports, &libraries, &mut problems);
     let mapped = libraries.iter().map(|library| Path::new(&library.path));
-    let code = loaded.files.iter().map(PathBuf::as_path).chain(mapped);
-    let original_used =
-        plan.mirror.as_ref().and_then(|_| guarded::original_used(job, &facts.suite, code));
+    let code = imports.files.iter().map(PathBuf::as_path).chain(mapped);
+    problems
+        .extend(plan.mirror.as_ref().and_then(|_| guarded::original_used(job, &facts.suite, code)));
     for library in &mut libraries {
         let path = Path::new(&library.path);
         library.stub = files::open_in_root(sandbox.root(), path).is_ok_and(gpu::is_stub);
@@ -74,26 +83,11 @@ pub fn execute(
     libraries.sort();
     libraries.dedup();
 
-    let root = format!("/proc/self/fd/{}", sandbox.root().as_raw_fd());
-    facts.artifacts.save_rewritten(job, plan, Path::new(&root), ending.status, record);
-    let missed_the_network = sandbox.missed_the_network();
-    let Reports { report, pythons, not_kept } =
-        reports::read(job, plan, &sandbox, old_report, &evidence);
-    drop(sandbox);
-    let left = planning::suite_files(job);
-    // Moving a folder takes the right to write in it, which the suite may have removed.
-    let suite_files = files::set_mode(&left, 0o755)
-        .and_then(|()| fs::rename(&left, evidence.join(evidence::SUITE_FILES)));
-    let failures = [
-        ending.log_error.map(|cause| format!("the output log is not whole: {cause}")),
-        not_kept.map(|error| error.message),
-        suite_files.cannot("keep the files in SEALRUN_OUT").err().map(|error| error.message),
-    ];
-    record.problems.extend(
-        failures.into_iter().flatten().map(|failure| Problem::new(Code::CollectionError, failure)),
-    );
-
-    let run = Run {
+    let (report, pythons) = reports.tests();
+    if pythons.is_some() && report.error.is_none() && imports.interpreters.is_empty() {
+        problems.push(Problem::new(Code::CollectionError, "pytest did not say what it loaded"));
+    }
+    let mut run = Run {
         exit_code: ending.status,
         seconds: ending.elapsed.as_secs_f64(),
         timed_out: ending.timed_out,
@@ -109,10 +103,42 @@ pub fn execute(
         changes: Vec::new(),
         cache_changes: 0,
         libraries,
+        properties: report.properties,
+        coverage: reports.coverage(),
+        loaded,
     };
+    job.redactor.run(&mut run);
+    if pythons.is_some() {
+        reports.write_junit(&run);
+    }
+    let pythons = pythons.unwrap_or_default();
+    if record.environment.is_none() {
+        let used = installations(facts, &pythons, &run);
+        record.environment = Some(sight.environment(job, &used, &mut problems));
+    }
+    let missed_the_network = sandbox.missed_the_network();
+    let mut failures: Vec<_> = reports.not_kept.into_iter().map(|error| error.message).collect();
+    drop(sandbox);
+
+    let kept = evidence::keep_suite_files(&planning::suite_files(job), &evidence, &job.redactor);
+    failures.extend(kept.cannot("keep the files in SEALRUN_OUT").err().map(|error| error.message));
+    failures.extend(ending.log_error.map(|cause| format!("the output log is not whole: {cause}")));
+    record.problems.extend(failures.into_iter().map(|it| Problem::new(Code::CollectionError, it)));
     record.notices.extend(notices(job, &run));
     let sightings = pytest::sightings(&planning::journals(job));
-    Ok(Executed { run, evidence, pythons, sightings, missed_the_network, original_used })
+    Ok(Executed { run, evidence, pythons, sightings, missed_the_network, problems })
+}
+
+/// Those of the interpreters that ran pytest, or else the one that the command most likely used.
+fn installations(facts: &Facts, pythons: &[PathBuf], run: &Run) -> Vec<Installation> {
+    let mut used: Vec<_> =
+        pythons.iter().filter_map(|it| Installation::of(&facts.plan.unplace(it))).collect();
+    used.sort_by(|a, b| a.prefix.cmp(&b.prefix));
+    used.dedup_by(|a, b| a.prefix == b.prefix);
+    if used.is_empty() && startup::may_have_run_python(run) {
+        used.extend(facts.suite.pythons.first().cloned());
+    }
+    used
 }
 
 fn notices(job: &Job, run: &Run) -> Vec<String> {

@@ -1,13 +1,9 @@
 //! Gathers what the sandbox withheld from a run that went wrong, for the hints.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::path::Path;
-
 use super::execute::Executed;
 use super::{Facts, Job};
 use crate::evidence;
-use crate::files::path;
+use crate::files::{self, path};
 use crate::record::{GpuMode, Record, Workspace};
 use crate::report::hints::{self, Withheld};
 
@@ -16,11 +12,11 @@ const HINT_WINDOW: u64 = 1 << 20;
 
 pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> Vec<String> {
     let (Facts { plan, suite, tree, .. }, run) = (facts, &executed.run);
-    let mut output = tail(&executed.evidence.join(evidence::LOG)).unwrap_or_default();
+    let output = files::tail(&executed.evidence.join(evidence::LOG), HINT_WINDOW);
+    let mut output = anstream::adapter::strip_str(&output.unwrap_or_default()).to_string();
     // Output may be cut or quiet; the report has each failure's gist and each skip's reason.
     for test in &run.tests {
-        let is_allowed =
-            test.outcome.is_skip() && crate::pattern::any_wildcard(&job.settings.skips, &test.id);
+        let is_allowed = test.outcome.is_skip() && job.settings.expect.allows_skip(&test.id);
         output.extend(
             test.message
                 .iter()
@@ -60,12 +56,4 @@ pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> 
             missed_the_network: executed.missed_the_network,
         },
     )
-}
-
-fn tail(log: &Path) -> io::Result<String> {
-    let mut file = File::open(log)?;
-    file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(HINT_WINDOW)))?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string())
 }

@@ -42,7 +42,7 @@ pub fn inherited(job: &Job, mirror: &Mirror) -> Option<Problem> {
 /// Whether an environment that is not copied with the checkout imports from it.
 pub fn needs_redirect(suite: &Suite, checkout: &Path) -> bool {
     let user_sites = suite.user_sites();
-    let sites = suite.pythons.iter().flat_map(|it| it.sites.iter().chain(&it.base_sites));
+    let sites = suite.pythons.iter().flat_map(python::Installation::all_sites);
     let outside = sites.chain(&user_sites).filter(|site| !site.starts_with(checkout));
     outside.flat_map(|site| python::editable_sources(site)).any(|(it, _)| it.starts_with(checkout))
 }

@@ -8,13 +8,16 @@ mod explain;
 mod guarded;
 mod needs;
 mod planning;
+mod provenance;
 mod reports;
 mod series;
 mod startup;
 pub mod survey;
+mod terms;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::artifacts::Artifacts;
@@ -25,6 +28,7 @@ use crate::evidence::{self, OutFolder, RunFolder, Runs};
 use crate::files::{path, tree};
 use crate::plan::{Environment, Plan};
 use crate::record::{self, Capture, Code, Level, Mode, Problem, Record, Series, Workspace};
+use crate::redact::Redactor;
 use crate::sandbox::Footing;
 use crate::suite::environment::Flag;
 use crate::{gpu, report, verdict};
@@ -42,6 +46,7 @@ pub struct Request {
     pub isolation: Option<Level>,
     pub workspace: Option<Workspace>,
     pub capture: Option<Capture>,
+    pub allow_ci: bool,
     pub series: Series,
     /// How many runs the series has.
     pub times: usize,
@@ -52,6 +57,9 @@ struct Job<'a> {
     request: &'a Request,
     context: &'a Context,
     settings: &'a Settings,
+    /// The list that `expect.tests` names.
+    tests_file: Option<PathBuf>,
+    redactor: Arc<Redactor>,
     caller: Environment,
     command: Vec<OsString>,
     cwd: PathBuf,
@@ -74,7 +82,12 @@ impl Job<'_> {
 pub fn run(request: &Request) -> Result<u8> {
     let context = Context::here()?;
     let out = request.out.as_deref().map(|folder| claim_out(folder, &context)).transpose()?;
-    let settings = config::load(context.config.as_deref(), &request.profile)?;
+    let mut settings = config::load(context.config.as_deref(), &request.profile)?;
+    // `run` is how the list comes to be.
+    let tests_file =
+        if request.mode == Mode::Verify { settings.read_tests(&context.project)? } else { None };
+    let caller = std::env::vars_os().collect();
+    let redactor = Arc::new(terms::redactor(request, &settings, &caller)?);
     let (command, cwd) = match &settings.command {
         _ if !request.command.is_empty() => (request.command.clone(), context.checkout.cwd.clone()),
         Some(command) => (command.iter().map(OsString::from).collect(), context.project.clone()),
@@ -87,11 +100,12 @@ pub fn run(request: &Request) -> Result<u8> {
     };
     let runs = Runs::of(&context.checkout.root, &context.locations.runs);
     let folder = runs.begin()?;
-    let caller = std::env::vars_os().collect();
     let job = Job {
         request,
         context: &context,
         settings: &settings,
+        tests_file,
+        redactor,
         caller,
         command,
         cwd,
@@ -110,6 +124,7 @@ pub fn run(request: &Request) -> Result<u8> {
         record.problems.push(Problem::from_error(Code::CollectionError, error));
     }
     record.complete = job.is_verify() && record.problems.is_empty() && !record.runs.is_empty();
+    job.redactor.record(&mut record);
     let kept = keep_evidence(&job, &record);
     runs.prune();
     // What stopped the run matters more than a record of it that could not be written either.
@@ -138,6 +153,7 @@ fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     let mut artifacts = Artifacts::gather(job, audit.as_ref(), record)?;
     let mut suite = needs::Suite::gather(job, record)?;
     let mut tree = Tree::gather(job, audit, &artifacts, &mut suite, record)?;
+    terms::check(job, &suite.env, record);
     artifacts.watch(&mut tree.watch);
     let mut python_notices = Vec::new();
     if job.is_verify() {
@@ -200,7 +216,7 @@ fn claim_out(folder: &std::path::Path, context: &Context) -> Result<OutFolder> {
 fn blank_record(job: &Job) -> Record {
     Record {
         schema: record::SCHEMA,
-        sealrun: env!("CARGO_PKG_VERSION"),
+        sealrun: env!("CARGO_PKG_VERSION").into(),
         id: job.folder.id().to_owned(),
         mode: job.request.mode,
         complete: false,
@@ -209,6 +225,8 @@ fn blank_record(job: &Job) -> Record {
         profile: job.request.profile.clone(),
         command: job.command.iter().map(path::text).collect(),
         cwd: job.context.name(&job.cwd),
+        terms: Some(terms::of(job)),
+        environment: None,
         problems: Vec::new(),
         notices: Vec::new(),
         hints: Vec::new(),
@@ -236,5 +254,9 @@ fn keep_evidence(job: &Job, record: &Record) -> Result<()> {
         let _ = tree::remove(&job.folder.scratch());
     }
     evidence::seal(&job.folder.evidence(), record)?;
+    if record.complete {
+        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+        let _ = job.folder.mark_as_complete(record);
+    }
     job.out.map_or(Ok(()), |out| out.fill(&job.folder.evidence()))
 }

@@ -141,6 +141,20 @@ impl Suite {
         self.pythons.iter().flat_map(|python| python.user_sites(&self.identity.home)).collect()
     }
 
+    /// The installed pytest plugins that `python.plugins` leaves out. One that cannot be found
+    /// here, and loads, is a problem afterwards.
+    pub fn unlisted_plugins(&self, job: &Job) -> BTreeSet<String> {
+        let Some(listed) = &job.settings.plugins else { return BTreeSet::new() };
+        let user_sites = self.user_sites();
+        let sites = self.pythons.iter().flat_map(Installation::all_sites).chain(&user_sites);
+        let packages = sites.flat_map(|site| python::packages(site).unwrap_or_default());
+        let plugins = packages.flat_map(|package| package.pytest_plugins().unwrap_or_default());
+        plugins
+            .filter(|it| !listed.iter().any(|entry| it.answers_to(entry)))
+            .map(|it| it.name)
+            .collect()
+    }
+
     /// The library folders of NVIDIA's wheels, in the Python that the command most likely uses.
     pub fn cuda_wheels(&self, job: &Job) -> Vec<PathBuf> {
         let Some(python) = self.pythons.first() else { return Vec::new() };
@@ -153,11 +167,7 @@ impl Suite {
     /// folder, and editable installs. `run` shows it and `verify` does not.
     pub fn outside_code(&self, checkout: &Path) -> Vec<PathBuf> {
         let user_sites = self.user_sites();
-        let sites = self
-            .pythons
-            .iter()
-            .flat_map(|python| python.sites.iter().chain(&python.base_sites))
-            .chain(&user_sites);
+        let sites = self.pythons.iter().flat_map(Installation::all_sites).chain(&user_sites);
         let sources =
             sites.flat_map(|site| python::editable_sources(site)).map(|(source, _)| source);
         let apart = sources.filter(|source| is_apart(source, checkout, &self.identity.home));

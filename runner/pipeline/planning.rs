@@ -8,7 +8,6 @@ use super::artifacts::Artifacts;
 use super::denial::Tree;
 use super::needs::Suite;
 use super::{Job, guarded};
-use crate::evidence;
 use crate::files::path;
 use crate::gpu::Passthrough;
 use crate::image::View;
@@ -22,6 +21,15 @@ pub fn junit_path(job: &Job) -> Option<PathBuf> {
     job.settings.junit.as_ref().map(|junit| path::locate(&job.context.project.join(junit)))
 }
 
+pub fn coverage_path(job: &Job) -> Option<PathBuf> {
+    let floor = job.settings.expect.coverage.as_ref()?;
+    Some(path::locate(&job.context.project.join(&floor.file)))
+}
+
+pub fn report_paths(job: &Job) -> impl Iterator<Item = PathBuf> {
+    junit_path(job).into_iter().chain(coverage_path(job))
+}
+
 /// Holds the folders of the sandbox that is in use.
 pub fn sandboxes(job: &Job) -> PathBuf {
     job.folder.scratch().join("sandboxes")
@@ -33,7 +41,7 @@ pub fn journals(job: &Job) -> PathBuf {
 
 /// What the suite knows as `SEALRUN_OUT`.
 pub fn suite_files(job: &Job) -> PathBuf {
-    job.folder.scratch().join(evidence::SUITE_FILES)
+    job.folder.scratch().join("out")
 }
 
 pub fn plan(
@@ -91,10 +99,7 @@ pub fn plan(
     view.conceal(suite.concealed.iter().cloned());
     // An old report must not pass for this run's.
     view.conceal(
-        junit_path(job)
-            .filter(|junit| junit.is_file())
-            .into_iter()
-            .chain(job.out.map(|out| out.path.clone())),
+        report_paths(job).filter(|it| it.is_file()).chain(job.out.map(|out| out.path.clone())),
     );
     let mounts = view.finish(root, layer(Some(PathBuf::new())));
 
@@ -103,6 +108,7 @@ pub fn plan(
     }
     gpu.add_variables(&mut env, mirror.is_some());
     pytest::add_variables(&mut env, &job.command);
+    pytest::block(&mut env, suite.unlisted_plugins(job));
     env.insert("SEALRUN_OUT".into(), plan::OUT.into());
     let sites = |python: &Installation| {
         if python.is_environment {

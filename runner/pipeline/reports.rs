@@ -1,7 +1,8 @@
-//! Joins pytest's sessions with the report that `junit` names, and keeps the result as evidence.
+//! Reads the reports that a run left, and keeps them as evidence: pytest's sessions, the one that
+//! `junit` names, and coverage.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Seek};
+use std::io::{self, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,65 +11,95 @@ use crate::error::{Context, Error};
 use crate::evidence;
 use crate::files::{self, Stamp, path};
 use crate::plan::Plan;
+use crate::record::{Coverage, Run};
+use crate::redact::{Reach, Stream};
 use crate::sandbox::Sandbox;
+use crate::suite::coverage::Lines;
 use crate::suite::{Report, junit, pytest};
 
 const NONE: &str = "there is no test report: pytest did not run, or ran with plugin autoloading \
                     off, and `junit` in sealrun.toml names no other runner's";
 
-pub struct Reports {
-    pub report: Report,
-    pub pythons: Vec<PathBuf>,
-    /// Why the evidence lacks the report.
-    pub not_kept: Option<Error>,
+pub struct Reports<'a> {
+    job: &'a Job<'a>,
+    plan: &'a Plan,
+    sandbox: &'a Sandbox,
+    evidence: &'a Path,
+    /// When each report last changed before the run. A second run finds the first one's there.
+    old: Vec<(PathBuf, SystemTime)>,
+    /// Why the evidence lacks one.
+    pub not_kept: Vec<Error>,
 }
 
-/// When the report that `junit` names last changed. A second run finds the first one's there.
-pub fn stamp(job: &Job, plan: &Plan, sandbox: &Sandbox) -> Option<SystemTime> {
-    let file =
-        files::open_in_root(sandbox.root(), &plan.place(&planning::junit_path(job)?)).ok()?;
-    Some(Stamp::of(&file.metadata().ok()?).changed())
-}
+impl<'a> Reports<'a> {
+    /// Call this before the run.
+    pub fn expect(job: &'a Job, plan: &'a Plan, sandbox: &'a Sandbox, evidence: &'a Path) -> Self {
+        let mut reports =
+            Self { job, plan, sandbox, evidence, old: Vec::new(), not_kept: Vec::new() };
+        let stamped = planning::report_paths(job).filter_map(|it| Some((reports.open(&it)?.1, it)));
+        reports.old = stamped.map(|(changed, report)| (report, changed)).collect();
+        reports
+    }
 
-/// `old` is the [`stamp`] from before the run.
-pub fn read(
-    job: &Job,
-    plan: &Plan,
-    sandbox: &Sandbox,
-    old: Option<SystemTime>,
-    evidence: &Path,
-) -> Reports {
-    let kept = evidence.join(evidence::JUNIT);
-    let mut written = Ok(());
-    let sessions = pytest::read(&planning::journals(job));
-    let from_pytest = |junit: &PathBuf| {
-        sessions
-            .iter()
-            .flat_map(|it| &it.junits)
-            .any(|own| path::locate(&plan.unplace(own)) == *junit)
-    };
-    let other = planning::junit_path(job).filter(|junit| !from_pytest(junit)).map(|junit| {
-        let name = job.context.name(&junit);
-        match files::open_in_root(sandbox.root(), &plan.place(&junit)) {
-            Ok(mut file) if stamp(job, plan, sandbox) != old => {
-                written = File::create(&kept)
-                    .and_then(|mut copy| io::copy(&mut file, &mut copy))
-                    .map(drop);
-                match file.rewind() {
-                    Ok(()) => junit::read(BufReader::new(file), &name),
-                    Err(cause) => Report::missing(format!("cannot read {name}: {cause}")),
+    fn open(&self, report: &Path) -> Option<(File, SystemTime)> {
+        let file = files::open_in_root(self.sandbox.root(), &self.plan.place(report)).ok()?;
+        let changed = Stamp::of(&file.metadata().ok()?).changed();
+        Some((file, changed))
+    }
+
+    /// Opens `report` if this run wrote it, and keeps a redacted copy under the name `kept`.
+    fn take(&mut self, report: &Path, kept: &str) -> Option<BufReader<File>> {
+        let is_new =
+            |(_, changed): &(File, SystemTime)| !self.old.contains(&(report.into(), *changed));
+        let (mut file, _) = self.open(report).filter(is_new)?;
+        let kept = self.evidence.join(kept);
+        let copied = File::create(&kept).and_then(|copy| {
+            let mut copy = Stream::new(&self.job.redactor, Reach::Pieces, copy);
+            io::copy(&mut file, &mut copy).and_then(|_| copy.flush())
+        });
+        self.not_kept.extend(copied.cannot_at("write", &kept).err());
+        file.rewind().ok().map(|()| BufReader::new(file))
+    }
+
+    /// Returns pytest's interpreters too, if it ran.
+    pub fn tests(&mut self) -> (Report, Option<Vec<PathBuf>>) {
+        let sessions = pytest::read(&planning::journals(self.job));
+        let from_pytest = |junit: &PathBuf| {
+            let mut own = sessions.iter().flat_map(|it| &it.junits);
+            own.any(|own| path::locate(&self.plan.unplace(own)) == *junit)
+        };
+        let other =
+            planning::junit_path(self.job).filter(|junit| !from_pytest(junit)).map(|junit| {
+                let name = self.job.context.name(&junit);
+                match self.take(&junit, evidence::JUNIT) {
+                    Some(file) => junit::read(file, &name),
+                    None => Report::missing(format!("the command wrote no test report at {name}")),
                 }
+            });
+        match sessions {
+            Some(pytest::Sessions { mut report, pythons, .. }) => {
+                report.merge(other.unwrap_or_default());
+                (report, Some(pythons))
             }
-            _ => Report::missing(format!("the command wrote no test report at {name}")),
+            None => (other.unwrap_or_else(|| Report::missing(NONE)), None),
         }
-    });
-    let (report, pythons) = match sessions {
-        Some(pytest::Sessions { mut report, pythons, .. }) => {
-            report.merge(other.unwrap_or_default());
-            written = fs::write(&kept, junit::write(&report));
-            (report, pythons)
-        }
-        None => (other.unwrap_or_else(|| Report::missing(NONE)), Vec::new()),
-    };
-    Reports { report, pythons, not_kept: written.cannot_at("write", &kept).err() }
+    }
+
+    /// Writes the JUnit report for a `run` of pytest's, which has been redacted.
+    pub fn write_junit(&mut self, run: &Run) {
+        let kept = self.evidence.join(evidence::JUNIT);
+        let written = fs::write(&kept, junit::write(&run.tests, &run.unfinished));
+        self.not_kept.extend(written.cannot_at("write", &kept).err());
+    }
+
+    pub fn coverage(&mut self) -> Option<Coverage> {
+        let report = planning::coverage_path(self.job)?;
+        let (name, mut lines) = (self.job.context.name(&report), Lines::default());
+        let file = self.take(&report, evidence::COVERAGE);
+        let file = file.ok_or_else(|| format!("the command wrote no coverage report at {name}"));
+        Some(match file.and_then(|file| lines.add(file, &name)) {
+            Ok(()) => lines.totals(),
+            Err(cause) => Coverage { error: Some(cause), ..Coverage::default() },
+        })
+    }
 }

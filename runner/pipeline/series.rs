@@ -9,9 +9,10 @@ use crate::error::{Context, Error, Result};
 use crate::files::tree;
 use crate::gpu::probe;
 use crate::record::{Change, Code, GpuMode, Problem, Record, Series};
+use crate::redact::Reach;
 use crate::report;
 use crate::sandbox::{Prepared, Sandbox, Touched};
-use crate::verdict::{self, Expectations};
+use crate::verdict;
 
 /// Each problem once, with the runs that had it.
 #[derive(Default)]
@@ -66,8 +67,8 @@ fn run_each(job: &Job, facts: &Facts, findings: &mut Findings, record: &mut Reco
                 |error: &Error| record.problems.push(Problem::from_error(Code::Gpu, error));
             record.gpu.cuda_devices = Some(probe::judge(printed).inspect_err(problem)?);
         }
-        let executed =
-            execute::execute(job, facts, sandbox, job.folder.evidence_of(number), record);
+        let evidence = crate::evidence::folder_of_run(&job.folder.evidence(), number);
+        let executed = execute::execute(job, facts, sandbox, evidence, record);
         findings.add(number, facts.artifacts.repair_originals(job));
         let mut executed = executed?;
         // A second run on what a stopped one left would show nothing about the suite.
@@ -145,22 +146,24 @@ fn keep_files(job: &Job, prepared: Prepared) -> Result<Vec<Touched>> {
 fn list_changes(job: &Job, touched: &[Touched], executed: &mut Executed) {
     let root = &job.context.checkout.root;
     let mut caches = Caches::new(root, touched.iter().map(|it| it.path.as_path()));
-    let change =
-        |it: &Touched| Change { path: job.context.name(&root.join(&it.path)), kind: it.kind };
+    let change = |it: &Touched| {
+        let mut path = job.context.name(&root.join(&it.path));
+        job.redactor.text(&mut path, Reach::Looks);
+        Change { path, kind: it.kind }
+    };
     executed.run.changes = touched.iter().filter(|it| !caches.hold(&it.path)).map(change).collect();
     executed.run.cache_changes = touched.len() - executed.run.changes.len();
 }
 
 fn judge(job: &Job, facts: &Facts, executed: &Executed, record: &mut Record) -> Vec<Problem> {
-    let expected =
-        Expectations { mode: job.request.mode, skips: &job.settings.skips, gpu: &record.gpu };
-    let mut problems = verdict::judge(&expected, &executed.run);
-    let is_the_suites =
-        |problem: &Problem| !matches!(problem.code, Code::Interrupted | Code::CaptureDisturbed);
+    let mut problems = verdict::judge(record, &executed.run);
+    let is_the_suites = |problem: &Problem| {
+        !matches!(problem.code, Code::Interrupted | Code::CaptureDisturbed | Code::ModifiedPackage)
+    };
     if record.hints.is_empty() && problems.iter().any(is_the_suites) {
         record.hints = explain::hints(job, facts, executed, record);
     }
-    problems.extend(executed.original_used.clone());
+    problems.extend(executed.problems.iter().cloned());
     if job.is_verify() {
         problems.extend(startup::audit_unforeseen(
             job,

@@ -92,11 +92,7 @@ fn foreign_sources(job: &Job, suite: &Suite, python: &Installation) -> Vec<(Path
             || is_systems(source)
             || is_shared
     };
-    let sources = python
-        .sites
-        .iter()
-        .chain(&python.base_sites)
-        .flat_map(|site| python::editable_sources(site));
+    let sources = python.all_sites().flat_map(|site| python::editable_sources(site));
     sources.filter(|(source, _)| !is_accounted_for(source)).collect()
 }
 

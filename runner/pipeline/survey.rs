@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Context, artifacts, execute};
+use super::{Context, artifacts, execute, terms};
 use crate::checkout::{Audit, Thoroughness};
 use crate::config::{self, GpuNeed, Settings};
 use crate::error::{Context as _, Error, Result, status};
@@ -190,12 +190,16 @@ fn golden(context: &Context, survey: &mut Survey) -> Result<()> {
 }
 
 fn secrets(settings: &Settings, caller: &Environment, survey: &mut Survey) {
+    if let Some(problem) = terms::forbidding_ci(settings, caller) {
+        let error = Error { cure: problem.cure, ..Error::refused(problem.message) };
+        survey.lacks(Subject::Secrets, &error, Some(status::REFUSED));
+    }
     let missing = environment::missing_secrets(settings, caller);
     for name in &settings.secrets {
         let is_set = !missing.contains(&name.as_str());
         if !is_set {
             let error = Error::refused(format!("{name} is not set")).cure(format!("export {name}"));
-            survey.lacks(Subject::Secrets, &error, Some(status::REFUSED));
+            survey.lacks(Subject::Secrets, &error, settings.is_live.then_some(status::REFUSED));
         }
         survey.secrets.push(Secret { name: name.clone(), is_set });
     }

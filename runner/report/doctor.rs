@@ -49,7 +49,7 @@ pub fn doctor(survey: &Survey) {
     print(&format!("{style}{word}{style:#} for profile {}", plain(&survey.profile)));
 }
 
-fn gpu(gpu: &Gpu) -> Vec<String> {
+pub fn gpu(gpu: &Gpu) -> Vec<String> {
     if gpu.mode == GpuMode::None {
         return vec!["none".into()];
     }

@@ -1,8 +1,12 @@
 //! sealrun's own words. They go to stderr; stdout is the suite's, or a command's listing.
 
+pub mod diff;
 mod doctor;
 pub mod hints;
+pub mod html;
+mod markdown;
 mod summary;
+mod wording;
 
 use std::io::Write;
 
@@ -12,7 +16,9 @@ use crate::error::{Error, status};
 use crate::record::ChangeKind;
 
 pub use doctor::doctor;
-pub use summary::summary;
+pub use markdown::markdown;
+pub use summary::{conclusion, summary, summary_again};
+pub use wording::verdict;
 
 const BAD: Style = AnsiColor::Red.on_default().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -78,6 +84,16 @@ fn print(styled: &str) {
 /// A command's result, for scripts.
 pub fn json(value: &impl serde::Serialize) {
     let text = serde_json::to_string_pretty(value).expect("plain data with text keys serialises");
+    // JSON lets these stand as they are, and a terminal would obey them.
+    let escape = |letter: char| match letter {
+        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(letter)),
+        _ => letter.to_string(),
+    };
+    raw(&text.chars().map(escape).collect::<String>());
+}
+
+/// A command's result, in a format that has escaped users' text in its own way.
+pub fn raw(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 

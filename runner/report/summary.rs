@@ -1,21 +1,35 @@
 //! The lines at the end of a run: details first, and the verdict last, where the eye lands.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use super::{BAD, GOOD, QUIET, WARN, emit, plain, shell_word};
-use crate::digest;
-use crate::record::{
-    Capture, ChangeKind, Code, GpuMode, Isolation, Level, Mode, Outcome, PassRate, Problem, Record,
-    Run, count,
-};
+use super::wording::{self, Headline, ON_STUB, Tone, pass_rate};
+use super::{BAD, GOOD, QUIET, WARN, emit, plain, print, shell_word};
+use crate::record::{ChangeKind, Isolation, Level, Problem, Record, Run, count};
 
-/// `take_from` turns a path in the checkout into what must be typed in the current folder.
-pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> String) {
+/// Turns a path in the checkout into what must be typed in the current folder.
+type TakeFrom<'a> = &'a dyn Fn(&str) -> String;
+
+pub fn summary(record: &Record, evidence: &Path, take_from: TakeFrom) {
+    let gap = if record.runs.is_empty() { "" } else { "\n" };
+    emit(&format!("{gap}{}", whole(record, evidence, Some(take_from))));
+}
+
+/// The summary as a command's result.
+pub fn summary_again(record: &Record, evidence: &Path) {
+    print(&whole(record, evidence, None));
+}
+
+/// The problems and the verdict alone.
+pub fn conclusion(record: &Record) {
     let mut lines = Vec::new();
-    let run = record.runs.last();
-    if let Some(run) = run {
-        lines.push(String::new());
+    record.problems.iter().for_each(|problem| describe(problem, record, &mut lines));
+    verdict(record, &mut lines);
+    emit(&lines.join("\n"));
+}
+
+fn whole(record: &Record, evidence: &Path, take_from: Option<TakeFrom>) -> String {
+    let mut lines = Vec::new();
+    if let Some(run) = record.runs.last() {
         changes(run, record, take_from, &mut lines);
     }
     lines.extend(
@@ -32,10 +46,25 @@ pub fn summary(record: &Record, evidence: &Path, take_from: &dyn Fn(&str) -> Str
             .map(|rate| format!("{} each {}", count(steady.len(), "test"), pass_rate(rate))),
     );
     lines.extend(record.hints.iter().map(|hint| format!("{WARN}hint:{WARN:#} {}", plain(hint))));
-    lines.push(verdict(record));
-    lines.push(format!("{QUIET}  {}{QUIET:#}", plain(&setting(record, run))));
+    verdict(record, &mut lines);
     lines.push(format!("{QUIET}  evidence: {}{QUIET:#}", plain(&evidence.display().to_string())));
-    emit(&lines.join("\n"));
+    lines.join("\n")
+}
+
+fn verdict(record: &Record, lines: &mut Vec<String>) {
+    let Headline { tone, word, on_stub, rest } = wording::headline(record);
+    let style = match tone {
+        Tone::Good => GOOD,
+        Tone::Doubtful => WARN,
+        Tone::Bad => BAD,
+    };
+    let stub = if on_stub { format!(" {WARN}{ON_STUB}{WARN:#}") } else { String::new() };
+    lines.push(format!("sealrun: {style}{word}{style:#}{stub}{rest}"));
+    let expected = wording::properties(record).into_iter().filter(|(.., rule)| rule.is_some());
+    let values: Vec<_> = expected.map(|(name, values, _)| format!("{name} = {values}")).collect();
+    let details =
+        [values.join("; "), wording::setting(record)].into_iter().filter(|it| !it.is_empty());
+    lines.extend(details.map(|detail| format!("{QUIET}  {}{QUIET:#}", plain(&detail))));
 }
 
 fn isolation(isolation: &Isolation, lines: &mut Vec<String>) {
@@ -54,12 +83,7 @@ fn list(items: impl ExactSizeIterator<Item = String>, most: usize, lines: &mut V
     }
 }
 
-fn changes(
-    run: &Run,
-    record: &Record,
-    take_from: &dyn Fn(&str) -> String,
-    lines: &mut Vec<String>,
-) {
+fn changes(run: &Run, record: &Record, take_from: Option<TakeFrom>, lines: &mut Vec<String>) {
     if run.changes.is_empty() {
         return;
     }
@@ -97,7 +121,7 @@ fn changes(
     let takeable = groups
         .iter()
         .find(|(kind, _, paths)| *kind != ChangeKind::Deleted && is_takeable(paths[0]));
-    if let Some((_, top, paths)) = takeable {
+    if let Some(((_, top, paths), take_from)) = takeable.zip(take_from) {
         let path = take_from(if is_folded(paths) { top } else { paths[0] });
         lines.push(format!(
             "{QUIET}to keep one: sealrun take {}{QUIET:#}",
@@ -112,139 +136,16 @@ fn describe(problem: &Problem, record: &Record, lines: &mut Vec<String>) {
         if refused { format!("refused ({})", problem.code) } else { problem.code.to_string() };
     lines.push(format!("{BAD}{label}:{BAD:#} {}", plain(&problem.message)));
     let most = if refused { 50 } else { 10 };
-    let details = details(problem, record);
-    let by = if problem.code == Code::GoldenDamaged { "by " } else { "" };
-    let with_detail = |id: &String| {
-        format!("{by}{id}{}", details.get(id).map_or(String::new(), |it| format!(" ({it})")))
-    };
-    list(problem.tests.iter().map(with_detail), most, lines);
-    list(problem.paths.iter().cloned(), most, lines);
+    let groups = wording::subjects(problem, record);
+    for (heading, items) in groups.iter().take(most) {
+        lines.extend(heading.iter().map(|heading| format!("  {}", plain(heading))));
+        let (indent, most) = if heading.is_some() { ("  ", 3) } else { ("", most) };
+        let mut inner = Vec::new();
+        list(items.iter().cloned(), most, &mut inner);
+        lines.extend(inner.iter().map(|line| format!("{indent}{line}")));
+    }
+    if groups.len() > most {
+        lines.push(format!("  and {} more reasons, listed in record.json", groups.len() - most));
+    }
     lines.extend(problem.cure.as_deref().map(plain));
-}
-
-/// What to say beside each test of `problem`. The suite has printed its failures itself.
-fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a String, String> {
-    let tests = record.runs.iter().flat_map(|run| &run.tests);
-    match problem.code {
-        Code::UnexpectedSkip => {
-            let skipped = tests.filter(|test| test.outcome.is_skip());
-            skipped
-                .filter_map(|test| {
-                    Some((&test.id, test.message.as_ref()?.lines().next()?.to_owned()))
-                })
-                .collect()
-        }
-        Code::NotIdempotent => {
-            let by_run: Vec<HashMap<_, _>> = record
-                .runs
-                .iter()
-                .map(|run| run.tests.iter().map(|it| (&it.id, it.outcome)).collect())
-                .collect();
-            let word = |run: &HashMap<&String, Outcome>, id| {
-                run.get(id).map_or("not run".into(), Outcome::to_string)
-            };
-            tests
-                .map(|test| {
-                    (
-                        &test.id,
-                        by_run
-                            .iter()
-                            .map(|run| word(run, &test.id))
-                            .collect::<Vec<_>>()
-                            .join(", then "),
-                    )
-                })
-                .collect()
-        }
-        Code::Flaky => record.pass_rates.iter().map(|rate| (&rate.id, pass_rate(rate))).collect(),
-        _ => HashMap::new(),
-    }
-}
-
-fn pass_rate(PassRate { passes, runs, interval: (low, high), .. }: &PassRate) -> String {
-    format!("passed {passes}/{runs}, 95% interval {low:.3} to {high:.3}")
-}
-
-fn verdict(record: &Record) -> String {
-    if record.runs.is_empty() {
-        return format!("sealrun: {BAD}refused{BAD:#}, nothing ran");
-    }
-    let has = |code| record.problems.iter().any(|problem| problem.code == code);
-    let (style, word) = match record.mode {
-        _ if has(Code::Timeout) => (BAD, "timed out"),
-        _ if has(Code::Interrupted) => (BAD, "interrupted"),
-        _ if has(Code::TestsFailed) => (BAD, "failed"),
-        Mode::Verify if record.complete => (GOOD, "complete"),
-        Mode::Verify => (BAD, "incomplete"),
-        Mode::Run if record.problems.is_empty() => (GOOD, "done"),
-        Mode::Run => (WARN, "done, with problems"),
-    };
-    let tallies: Vec<_> = record.runs.iter().map(tally).collect();
-    let outcome = match &tallies[..] {
-        [only] => only.clone(),
-        [first, rest @ ..] if rest.iter().all(|it| it == first) => {
-            format!("{first} in each of {} runs,", tallies.len())
-        }
-        [first, second] => format!("{first}; then {second},"),
-        _ => format!(
-            "{} of {} runs passed",
-            record.runs.iter().filter(|run| run.exit_code == 0).count(),
-            tallies.len()
-        ),
-    };
-    let stub = if record.used_the_stub() {
-        format!(" {WARN}on a stub GPU{WARN:#}")
-    } else {
-        String::new()
-    };
-    let seconds: f64 = record.runs.iter().map(|run| run.seconds).sum();
-    format!("sealrun: {style}{word}{style:#}{stub}: {outcome} in {seconds:.1} s")
-}
-
-fn tally(run: &Run) -> String {
-    let mut parts = Vec::new();
-    for outcome in
-        [Outcome::Passed, Outcome::Failed, Outcome::Error, Outcome::Skipped, Outcome::Xfailed]
-    {
-        match run.tests.iter().filter(|test| test.outcome == outcome).count() {
-            0 => {}
-            number if outcome == Outcome::Error => parts.push(count(number, "error")),
-            number => parts.push(format!("{number} {outcome}")),
-        }
-    }
-    if !run.unfinished.is_empty() {
-        parts.push(format!("{} not run", run.unfinished.len()));
-    }
-    if run.exit_code != 0 || parts.is_empty() {
-        parts.push(format!("exit status {}", run.exit_code));
-    }
-    parts.join(", ")
-}
-
-/// What was tested, and on what.
-fn setting(record: &Record, run: Option<&Run>) -> String {
-    let mut parts = Vec::new();
-    if let Some(commit) = &record.commit {
-        let uncommitted = record.checkout.edited.len() + record.checkout.untracked.len();
-        let more = if uncommitted > 0 {
-            format!(" + {}", count(uncommitted, "uncommitted file"))
-        } else {
-            String::new()
-        };
-        parts.push(format!("commit {}{more}", digest::short(commit)));
-    }
-    parts.push(format!("profile {}", record.profile));
-    let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };
-    parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
-    if let Some(run) = run {
-        let level = record.isolation.level.filter(|level| *level != Level::Full);
-        parts.extend(level.map(|level| format!("isolation {level}")));
-        parts.extend((record.isolation.network == Some(true)).then(|| "network on".to_owned()));
-        parts.extend(
-            (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),
-        );
-        let caveat = if run.capture == Capture::Sample { ", which may miss some" } else { "" };
-        parts.push(format!("{} libraries ({}{caveat})", run.libraries.len(), run.capture));
-    }
-    parts.join(", ")
 }

@@ -27,7 +27,7 @@ mod terminal;
 mod workspace;
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -222,7 +222,7 @@ impl Sandbox {
     pub fn run(
         &self,
         timeout: Option<Duration>,
-        log: File,
+        log: streams::Sink,
         started: impl FnOnce(i32),
     ) -> Result<Ending> {
         supervise::run(self, timeout, log, started)

@@ -12,8 +12,12 @@ use rustix::stdio::{stderr, stdin, stdout};
 
 use super::terminal::Terminal;
 
+/// Gets a copy of the output, and one `flush` at its end.
+pub type Sink = Box<dyn Write + Send>;
 /// The log, or why it stopped.
-type Log = Arc<Mutex<io::Result<File>>>;
+type Log = Arc<Mutex<io::Result<Sink>>>;
+
+const CHUNK: usize = 64 << 10;
 
 pub struct Streams {
     log: Log,
@@ -23,7 +27,7 @@ pub struct Streams {
 
 impl Streams {
     /// Returns the suite's standard input, output and error too.
-    pub fn connect(root: BorrowedFd, log: File) -> io::Result<(Self, [OwnedFd; 3])> {
+    pub fn connect(root: BorrowedFd, log: Sink) -> io::Result<(Self, [OwnedFd; 3])> {
         let mut streams =
             Self { log: Arc::new(Mutex::new(Ok(log))), relays: Vec::new(), terminal: None };
         let output = streams.outlet(root, stdout())?;
@@ -79,8 +83,8 @@ impl Streams {
         for relay in self.relays {
             let _ = relay.join();
         }
-        let log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
-        log.as_ref().map(drop).map_err(|error| io::Error::new(error.kind(), error.to_string()))
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        log.as_mut().map_err(|error| io::Error::new(error.kind(), error.to_string()))?.flush()
     }
 }
 
@@ -89,29 +93,39 @@ fn same_file(a: BorrowedFd, b: BorrowedFd) -> bool {
     identity(a).is_some() && identity(a) == identity(b)
 }
 
+/// The log gets whole lines, so that the other stream cannot come between the pieces of a secret.
 fn relay(mut source: File, destination: BorrowedFd, log: &Log) {
-    let mut buffer = vec![0; 64 * 1024];
+    let keep = |parts: [&[u8]; 2]| {
+        let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(sink) = &mut *log
+            && let Err(error) = parts.iter().try_for_each(|part| sink.write_all(part))
+        {
+            *log = Err(error);
+        }
+    };
+    let (mut buffer, mut unfinished) = (vec![0; CHUNK], Vec::new());
     loop {
         let chunk = match source.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             // A terminal ends with EIO.
-            Ok(0) | Err(_) => return,
+            Ok(0) | Err(_) => break,
             Ok(count) => &buffer[..count],
         };
-        {
-            let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Ok(file) = &mut *log
-                && let Err(error) = file.write_all(chunk)
-            {
-                *log = Err(error);
-            }
+        let passed = write_fully(destination, chunk);
+        let endless = (unfinished.len() >= CHUNK).then_some(chunk.len());
+        let whole = memchr::memrchr(b'\n', chunk).map(|at| at + 1).or(endless).unwrap_or(0);
+        if whole > 0 {
+            keep([&unfinished, &chunk[..whole]]);
+            unfinished.clear();
         }
+        unfinished.extend_from_slice(&chunk[whole..]);
         // When our reader has gone, closing `source` gives the suite the SIGPIPE that it would get
         // bare.
-        if write_fully(destination, chunk) == Err(Errno::PIPE) {
-            return;
+        if passed == Err(Errno::PIPE) {
+            break;
         }
     }
+    keep([&unfinished, &[]]);
 }
 
 /// Writes all of `bytes`, also where the caller left the descriptor non-blocking.

@@ -1,6 +1,6 @@
 //! Waits for the suite, forwarding signals and keeping the time.
 
-use std::fs::{self, File};
+use std::fs;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use signal_hook::iterator::Signals;
 
 use super::Sandbox;
 use super::channel::{Channel, Launch, Order, Report};
-use super::streams::Streams;
+use super::streams::{Sink, Streams};
 use crate::error::{Context, Error, Result};
 
 /// How long a suite that was told to stop may take over it.
@@ -41,7 +41,7 @@ enum Event {
 pub fn run(
     sandbox: &Sandbox,
     timeout: Option<Duration>,
-    log: File,
+    log: Sink,
     started: impl FnOnce(i32),
 ) -> Result<Ending> {
     let channel = &sandbox.started.channel;

@@ -58,7 +58,8 @@ pub fn build(
         else {
             continue;
         };
-        let is_passed = any_wildcard(&settings.env_pass, text) && text != "HOME";
+        let lists = [&settings.env_pass, &settings.secrets];
+        let is_passed = lists.iter().any(|list| any_wildcard(list, text)) && text != "HOME";
         let is_named = settings.env_pass.iter().any(|pass| pass == text)
             || flags.iter().any(|flag| flag.name == text);
         let is_override =

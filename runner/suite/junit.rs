@@ -7,20 +7,41 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use super::Report;
-use crate::record::{Outcome, Test};
+use crate::record::{Outcome, Test, count};
+
+/// How many characters of a message are kept.
+const LONGEST: usize = 500;
 
 #[derive(Default)]
 struct Reading {
     tests: Vec<Test>,
     current: Option<Test>,
+    properties: Vec<(String, String)>,
+    /// The text so far of a failure or skip that gave no message.
+    detail: Option<String>,
+    is_jest: bool,
     depth: usize,
     /// What the outermost element claims: tests, and failures with errors.
     claimed: Option<(usize, usize)>,
 }
 
-fn attribute(element: &BytesStart, name: &str) -> Result<Option<String>, quick_xml::Error> {
+pub(super) fn attribute(
+    element: &BytesStart,
+    name: &str,
+) -> Result<Option<String>, quick_xml::Error> {
     let Some(found) = element.try_get_attribute(name)? else { return Ok(None) };
     Ok(Some(found.normalized_value(XmlVersion::Implicit1_0)?.into_owned()))
+}
+
+/// `message` without Go's framing and line numbers, so that skips with one reason read the same.
+fn gist(message: &str) -> String {
+    let is_framing =
+        |line: &&str| ["=== ", "--- "].iter().any(|it| line.trim_start().starts_with(it));
+    let lines = message.lines().filter(|line| !is_framing(line)).map(|line| {
+        let located = line.split_once("_test.go:").and_then(|(_, rest)| rest.split_once(": "));
+        located.map_or(line, |(_, said)| said)
+    });
+    lines.collect::<Vec<_>>().join("\n").trim().chars().take(LONGEST).collect()
 }
 
 impl Reading {
@@ -35,6 +56,7 @@ impl Reading {
             let number = |name| {
                 get(name).ok().flatten().and_then(|text| text.parse::<usize>().ok()).unwrap_or(0)
             };
+            self.is_jest = get("name")?.as_deref() == Some("jest tests");
             self.claimed =
                 Some((number("tests"), number("failures").saturating_add(number("errors"))));
         }
@@ -59,10 +81,10 @@ impl Reading {
                 return Ok(());
             }
             "property" => {
-                if let (Some(test), Some(name), Some(value)) =
-                    (&mut self.current, get("name")?, get("value")?)
-                {
-                    test.properties.insert(name, value);
+                match (&mut self.current, get("name")?.zip(get("value")?)) {
+                    (Some(test), Some((name, value))) => test.add_property(name, value),
+                    (None, property) => self.properties.extend(property),
+                    _ => {}
                 }
                 return Ok(());
             }
@@ -74,7 +96,10 @@ impl Reading {
         };
         match &mut self.current {
             Some(test) if outcome > test.outcome => {
-                (test.outcome, test.message) = (outcome, get("message")?)
+                // gotestsum's message is always "Failed".
+                let message = get("message")?.filter(|message| message != "Failed");
+                self.detail = message.is_none().then(String::new);
+                (test.outcome, test.message) = (outcome, message.map(|it| gist(&it)))
             }
             None if outcome.is_failure() => self.tests.push(Test {
                 message: get("message")?,
@@ -85,8 +110,17 @@ impl Reading {
         Ok(())
     }
 
+    fn text(&mut self, text: &str) {
+        if let Some(detail) = self.detail.as_mut().filter(|detail| detail.len() < LONGEST) {
+            detail.push_str(text);
+        }
+    }
+
     fn close(&mut self, tag: &str) {
         self.depth = self.depth.saturating_sub(1);
+        if let (Some(test), Some(detail)) = (&mut self.current, self.detail.take()) {
+            test.message = Some(gist(&detail)).filter(|gist| !gist.is_empty());
+        }
         if tag == "testcase" {
             self.tests.extend(self.current.take());
         }
@@ -103,6 +137,12 @@ impl Reading {
                     self.close(element.name().0);
                 }
                 Event::End(element) => self.close(element.name().0),
+                Event::Text(text) => self.text(&text),
+                Event::CData(text) => self.text(&text),
+                Event::GeneralRef(name) => {
+                    let entity = format!("&{};", &*name);
+                    self.text(&quick_xml::escape::unescape(&entity).unwrap_or_default())
+                }
                 Event::Eof => break,
                 _ => {}
             }
@@ -118,6 +158,15 @@ impl Reading {
             Some((_, claimed @ 1..)) if failures == 0 => {
                 Err(format!("it counts {claimed} failures and lists none").into())
             }
+            // jest-junit lists a `test.todo` as it does a pass, and only leaves it out of its
+            // count.
+            Some((tests, _)) if self.is_jest && tests < self.tests.len() => {
+                let number = count(self.tests.len() - tests, "test");
+                let message = Some(format!("Jest lists {number} as passed that are only to do"));
+                self.tests
+                    .push(Test { message, ..Test::new("(test.todo)".into(), Outcome::Skipped) });
+                Ok(())
+            }
             Some(_) => Ok(()),
         }
     }
@@ -128,7 +177,7 @@ pub fn read(xml: impl BufRead, name: &str) -> Report {
     let mut reading = Reading::default();
     let error =
         reading.read(xml).err().map(|cause| format!("{name} is not a whole JUnit report: {cause}"));
-    Report { tests: reading.tests, unfinished: Vec::new(), error }
+    Report { tests: reading.tests, unfinished: Vec::new(), error, properties: reading.properties }
 }
 
 /// XML 1.0 cannot hold most control characters, even escaped.
@@ -146,13 +195,13 @@ fn escape(text: &str) -> String {
 
 /// A selected test without an outcome is written as an error, so that no reader finds the report
 /// green.
-pub fn write(report: &Report) -> String {
-    let unfinished = |id: &String| Test {
+pub fn write(tests: &[Test], unfinished: &[String]) -> String {
+    let as_error = |id: &String| Test {
         message: Some("this test has no outcome".into()),
         ..Test::new(id.clone(), Outcome::Error)
     };
-    let unfinished: Vec<_> = report.unfinished.iter().map(unfinished).collect();
-    let tests = || report.tests.iter().chain(&unfinished);
+    let unfinished: Vec<_> = unfinished.iter().map(as_error).collect();
+    let tests = || tests.iter().chain(&unfinished);
     let count = |wanted: &[Outcome]| tests().filter(|test| wanted.contains(&test.outcome)).count();
     let mut xml = format!(
         "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<testsuites>\n<testsuite name=\"sealrun\" \
@@ -218,9 +267,8 @@ mod tests {
             test("a::x", Outcome::Xfailed),
             test("a::y", Outcome::Skipped),
         ];
-        let report = Report { tests, ..Report::default() };
-        let again = read(write(&report).as_bytes(), "it");
-        assert_eq!((again.tests, again.error), (report.tests, None));
+        let again = read(write(&tests, &[]).as_bytes(), "it");
+        assert_eq!((again.tests, again.error), (tests, None));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a suite needs to run and to be read: toolchains, environment, pytest and JUnit.
 
+pub mod coverage;
 pub mod environment;
 pub mod junit;
 mod overrides;
@@ -17,6 +18,8 @@ pub struct Report {
     pub unfinished: Vec<String>,
     /// Why the report is missing, or is not the whole story.
     pub error: Option<String>,
+    /// Those of the suite as a whole.
+    pub properties: Vec<(String, String)>,
 }
 
 impl Report {
@@ -27,6 +30,7 @@ impl Report {
     pub fn merge(&mut self, other: Self) {
         self.tests.extend(other.tests);
         self.unfinished.extend(other.unfinished);
+        self.properties.extend(other.properties);
         self.error = self.error.take().or(other.error);
     }
 }

@@ -1,33 +1,76 @@
 //! A pure function from expectations and facts to problems, and from those to the exit status.
 
+mod expectations;
+pub mod gate;
 pub mod series;
 
 use crate::error::status;
-use crate::pattern::any_wildcard;
 use crate::record::{
     Capture, Code, Gpu, GpuMode, Library, Mode, Outcome, Problem, Record, Run, count,
 };
 
-pub struct Expectations<'a> {
-    pub mode: Mode,
-    pub skips: &'a [String],
-    pub gpu: &'a Gpu,
+const SAMPLED: &str =
+    "`sample` capture may have missed a short load; use `--capture perf` or `seccomp`";
+
+/// The problems of `run`, which is or will be one of `record`'s.
+pub fn judge(record: &Record, run: &Run) -> Vec<Problem> {
+    let mut problems = Vec::from_iter(ending(run));
+    if record.mode == Mode::Run {
+        return problems;
+    }
+    let terms = record.terms.as_ref();
+    let forbidden = terms.map_or(Vec::new(), |terms| expectations::forbidden(terms, run));
+    // Where unexpected skips are why nothing ran, they are the problem to mend.
+    let skipped = forbidden.iter().any(|problem| problem.code == Code::UnexpectedSkip);
+    let went_well = problems.is_empty();
+    problems.extend(report(run).filter(|it| it.code != Code::NoTests || !skipped));
+    let is_whole = problems.is_empty();
+    problems.extend(forbidden);
+    if let Some(terms) = terms.filter(|_| is_whole) {
+        problems.extend(expectations::required(terms, run));
+    }
+    problems.extend(capture(run));
+    problems.extend(stub(&record.gpu, run).or_else(|| gpu(&record.gpu, run).filter(|_| went_well)));
+    problems
 }
 
-pub fn judge(expected: &Expectations, run: &Run) -> Vec<Problem> {
-    let mut problems = Vec::from_iter(ending(run));
-    let went_well = problems.is_empty();
-    if expected.mode == Mode::Verify {
-        let skipped = skips(expected.skips, run);
-        // Where unexpected skips are why nothing ran, they are the problem to mend.
-        problems.extend(report(run).filter(|it| it.code != Code::NoTests || skipped.is_none()));
-        problems.extend(skipped);
-        problems.extend(capture(run));
-        problems.extend(
-            stub(expected.gpu, run).or_else(|| gpu(expected.gpu, run).filter(|_| went_well)),
-        );
+/// Every problem that a finished record's facts show, whatever it says of itself.
+pub fn derive(record: &Record) -> Vec<Problem> {
+    let mut problems: Vec<_> = record.runs.iter().flat_map(|run| judge(record, run)).collect();
+    problems.extend(series::judge(record.series, &record.runs));
+    if record.mode == Mode::Run {
+        return problems;
     }
+    let needed = record.terms.as_ref().map_or(record.gpu.mode, |terms| terms.gpu);
+    let has_gpu =
+        record.gpu.mode == needed && (needed == GpuMode::None || !record.gpu.devices.is_empty());
+    let faults = [
+        (record.commit.is_none(), Code::Untracked, "there is no commit"),
+        (!record.checkout.untracked.is_empty(), Code::Untracked, "there were untracked files"),
+        (!record.checkout.edited.is_empty(), Code::Dirty, "the work tree was not the commit"),
+        (
+            record.golden.iter().any(|it| it.rewritten.is_some()),
+            Code::GoldenDamaged,
+            "a golden artifact was rewritten",
+        ),
+        (!has_gpu, Code::Gpu, "the GPU is not the one that the profile needs"),
+        (record.runs.is_empty(), Code::NoTests, "nothing ran"),
+    ];
+    let found = faults.into_iter().filter(|(is_so, ..)| *is_so);
+    problems.extend(found.map(|(_, code, message)| Problem::new(code, message)));
     problems
+}
+
+/// Why the facts do not bear out the verdict that `record` gives, if they do not.
+pub fn contradiction(record: &Record) -> Option<String> {
+    if !record.complete {
+        return None;
+    }
+    let derived = derive(record);
+    match derived.first().or(record.problems.first()) {
+        Some(Problem { code, message, .. }) => Some(format!("{message} ({code})")),
+        None => (record.mode != Mode::Verify).then(|| "it was not made by `verify`".into()),
+    }
 }
 
 fn ids(run: &Run, wanted: fn(Outcome) -> bool) -> impl Iterator<Item = String> {
@@ -86,22 +129,6 @@ fn report(run: &Run) -> Option<Problem> {
     })
 }
 
-fn skips(allowed: &[String], run: &Run) -> Option<Problem> {
-    // A module that skips as a whole has its path for an id, and `path::*` is meant to cover it.
-    let is_allowed = |id: &String| {
-        any_wildcard(allowed, id) || !id.contains("::") && any_wildcard(allowed, &format!("{id}::"))
-    };
-    let unexpected: Vec<_> = ids(run, Outcome::is_skip).filter(|id| !is_allowed(id)).collect();
-    (!unexpected.is_empty()).then(|| {
-        Problem::new(
-            Code::UnexpectedSkip,
-            format!("{} skipped or xfailed", count(unexpected.len(), "test")),
-        )
-        .tests(unexpected)
-        .cure("make them run, or allow them with `expect.skips` in sealrun.toml")
-    })
-}
-
 fn capture(run: &Run) -> Option<Problem> {
     let message = match (run.capture_lost, run.capture_interrupted) {
         (0, 0) => return None,
@@ -140,9 +167,7 @@ fn gpu(gpu: &Gpu, run: &Run) -> Option<Problem> {
         return None;
     }
     let cure = match run.capture {
-        Capture::Sample => {
-            "`sample` capture may have missed a short load; use `--capture perf` or `seccomp`"
-        }
+        Capture::Sample => SAMPLED,
         _ => "check that the tests choose the GPU under this profile",
     };
     Some(

@@ -82,6 +82,10 @@ class Result:
     def hints(self):
         return "\n".join(self.record["hints"])
 
+    @property
+    def messages(self):
+        return [problem["message"] for problem in self.record["problems"]]
+
     def problem(self, code):
         return next(problem for problem in self.record["problems"] if problem["code"] == code)
 
@@ -260,6 +264,15 @@ def read_until(stream, wanted):
     wait_for(has_come, repr(wanted))
     os.set_blocking(descriptor, True)
     return seen
+
+
+def suite(*bodies, config=""):
+    """The files of a project whose tests, `test_0` and up, have these one-line bodies."""
+    tests = [f"def test_{n}(record_property): {body}\n" for n, body in enumerate(bodies)]
+    return {
+        "test_it.py": "import ctypes, os, pytest, sys\n" + "".join(tests),
+        "sealrun.toml": 'command = ["python", "-m", "pytest"]\n' + textwrap.dedent(config),
+    }
 
 
 PASSING = {"test_ok.py": "def test_ok():\n    assert 1 + 1 == 2\n"}

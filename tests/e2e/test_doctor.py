@@ -52,7 +52,8 @@ def test_cuda_is_tried_and_the_stub_is_labelled(world):
 def test_missing_artifacts_and_secrets_are_named(world):
     project = with_model(world)
     project.write({"sealrun.toml": 'env.secrets = ["API_KEY", "HF_*"]', "model/weights.bin": "x"})
-    result = project.sealrun("doctor", "--json", env={"HF_TOKEN": "hunter2hunter2"}).exits(3)
+    env = {"HF_TOKEN": "hunter2hunter2"}
+    result = project.sealrun("doctor", "--profile", "live", "--json", env=env).exits(3)
     assert "hunter2" not in result.stdout
     assert [it["is_set"] for it in result.json["secrets"]] == [False, True]
     assert blockers(result.json)["secrets"]["cure"] == "export API_KEY"

@@ -1,6 +1,7 @@
 """What an earlier release stored opens whole."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,16 @@ def test_a_released_format_still_opens(world, stored, source):
         run = next(stored.glob("store/versions/model/runs/*")).stem
         project.sealrun("golden", "promote", "model", "--run", run).exits(0)
         assert (project / "model/weights.bin").read_text() == "better"
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(FORMATS[0].parent.glob("*/evidence*")), ids=lambda it: it.name
+)
+def test_released_evidence_still_opens(world, stored):
+    copy = world.folder / stored.name
+    (shutil.copytree if stored.is_dir() else shutil.copy)(stored, copy)
+    project = world.project({})
+    project.sealrun("evidence", "check", copy).exits(0)
+    assert "complete: 1 passed, 1 skipped" in project.sealrun("show", copy).exits(0).stdout
+    project.sealrun("evidence", "pack", copy, world.folder / "again.tar").exits(0)
+    assert project.sealrun("diff", "--json", copy, world.folder / "again.tar").exits(0).json == []

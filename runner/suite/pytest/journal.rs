@@ -1,6 +1,6 @@
 //! Reads the plugin's journals, one for each pytest session that the command started.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -42,7 +42,8 @@ struct Phase {
     outcome: String,
     seconds: f64,
     message: Option<String>,
-    properties: BTreeMap<String, String>,
+    /// All that the test has recorded so far.
+    properties: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -109,7 +110,10 @@ impl Session {
         let Progress { test, decided } = self.running.entry(phase.id.clone()).or_insert_with(begun);
         *decided |= phase.when.as_deref() == Some("call") || outcome != Outcome::Passed;
         test.seconds += phase.seconds;
-        test.properties.extend(phase.properties);
+        if !phase.properties.is_empty() {
+            (test.properties, test.earlier_properties) = Default::default();
+            phase.properties.into_iter().for_each(|(name, value)| test.add_property(name, value));
+        }
         // A failed test whose teardown fails too is still a failed test.
         if outcome > test.outcome && !test.outcome.is_failure() {
             (test.outcome, test.message) = (outcome, phase.message);
@@ -139,7 +143,7 @@ impl Session {
             }
             _ => true,
         });
-        Report { tests: self.tests, unfinished: self.selected, error }
+        Report { tests: self.tests, unfinished: self.selected, error, ..Report::default() }
     }
 }
 

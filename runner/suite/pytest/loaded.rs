@@ -5,16 +5,29 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-#[derive(Default, Deserialize)]
-pub struct Loaded {
-    /// The files of the imported modules.
-    pub files: BTreeSet<PathBuf>,
+use crate::record::{Interpreter, Plugin};
+
+#[derive(Deserialize)]
+struct Note {
+    files: Vec<PathBuf>,
+    plugins: Vec<Plugin>,
+    interpreter: Interpreter,
 }
 
-pub fn loaded(journals: &Path) -> Loaded {
-    let mut all = Loaded::default();
-    for one in super::journal::notes::<Loaded>(journals, ".loaded") {
-        all.files.extend(one.files);
+#[derive(Default)]
+pub struct Imports {
+    /// The files of the imported modules.
+    pub files: BTreeSet<PathBuf>,
+    pub plugins: BTreeSet<Plugin>,
+    pub interpreters: BTreeSet<Interpreter>,
+}
+
+pub fn imports(journals: &Path) -> Imports {
+    let mut all = Imports::default();
+    for note in super::journal::notes::<Note>(journals, ".loaded") {
+        all.files.extend(note.files);
+        all.plugins.extend(note.plugins);
+        all.interpreters.insert(note.interpreter);
     }
     all
 }

@@ -16,7 +16,7 @@ use crate::plan::{Environment, Mount, MountKind, Seed};
 
 pub use culprits::{Sighting, blame, sightings};
 pub use journal::{Sessions, read};
-pub use loaded::loaded;
+pub use loaded::{Imports, imports};
 
 /// What the record calls these additions.
 pub const REPORTER: &str = "the pytest plugin sealrun_pytest, which writes the test report";
@@ -84,6 +84,15 @@ pub fn add_variables(env: &mut Environment, command: &[OsString]) {
     // Naming the plugin works with autoloading off, but breaks a pytest that cannot import it.
     if starts_pytest_directly(command) {
         append("PYTEST_PLUGINS", ",", MODULE);
+    }
+}
+
+/// Keeps the plugins with these entry point `names` from loading. Turning autoloading off would
+/// take sealrun's own plugin with them, behind a wrapper.
+pub fn block(env: &mut Environment, names: impl IntoIterator<Item = String>) {
+    for name in names {
+        let options = env.entry("PYTEST_ADDOPTS".into()).or_default();
+        options.push(format!(" -p 'no:{}'", name.replace('\'', r"'\''")));
     }
 }
 

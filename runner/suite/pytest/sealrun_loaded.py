@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 
 def _file(module: object) -> str:
@@ -22,6 +22,7 @@ class Inventory:
     def __init__(self, config: "pytest.Config", note: "Callable[..., None]") -> None:
         self.config, self.note = config, note
         self.files: set[str] = set()
+        self.version = sys.implementation.name + " " + sys.version.split()[0]
 
     def look(self) -> None:
         self.files.update(map(_file, list(sys.modules.values())))
@@ -30,7 +31,25 @@ class Inventory:
         # Tests take modules out of `sys.modules` again.
         self.look()
 
+    def plugins(self) -> "Iterator[dict[str, object]]":
+        manager = self.config.pluginmanager
+        sources = {id(plugin): source for plugin, source in manager.list_plugin_distinfo()}
+        for name, plugin in manager.list_name_plugin():
+            source = sources.get(id(plugin))
+            # The rest are objects that these register, and pytest's own modules.
+            module = plugin.__name__ if isinstance(plugin, type(sys)) else "_pytest."
+            if name != "sealrun_pytest" and (source or not module.startswith("_pytest.")):
+                owner = source and {
+                    "name": str(source.project_name),
+                    "version": str(source.version),
+                }
+                yield {"name": name, "distribution": owner}
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         self.look()
-        self.note(files=sorted(self.files - {""}))
+        self.note(
+            files=sorted(self.files - {""}),
+            plugins=list(self.plugins()),
+            interpreter={"executable": sys.executable or "", "version": self.version},
+        )

@@ -141,7 +141,7 @@ class Journal(Writer):
             outcome=outcome,
             seconds=getattr(report, "duration", 0),
             message=_gist(report) if report.failed or report.skipped else None,
-            properties={str(name): str(value) for name, value in report.user_properties},
+            properties=[(str(name), str(value)) for name, value in report.user_properties],
         )
 
     def pytest_keyboard_interrupt(self) -> None:

@@ -1,7 +1,9 @@
 //! The layout of Python installations, read from disk without starting them.
 
 mod editable;
+pub mod integrity;
 mod owners;
+mod packages;
 pub mod redirect;
 mod startup;
 
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 use crate::files::{path, tree};
 
 pub use editable::editable_sources;
+pub use packages::{Package, packages};
 pub use startup::strays;
 
 #[derive(Clone, Debug)]
@@ -125,6 +128,10 @@ impl Installation {
             reads_user_site: sees_base,
             prefix: near,
         })
+    }
+
+    pub fn all_sites(&self) -> impl Iterator<Item = &PathBuf> {
+        self.sites.iter().chain(&self.base_sites)
     }
 
     /// The folders in which NVIDIA's wheels keep their libraries, in this installation's sites and

@@ -1,93 +1,27 @@
 //! `record.json`: the facts of a run, and the problems found in them.
 //!
-//! Field names and values are a contract. Add to them; never rename or remove one.
+//! Field names and values are a contract. Add to them; never rename or remove one. A field that
+//! an earlier release did not write needs `serde(default)`.
+
+mod provenance;
+mod words;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use self::provenance::*;
+pub use self::words::*;
+use crate::expect::Expect;
 
 pub const SCHEMA: u32 = 1;
 
-/// Declares an enum whose variants have one spelling in records, flags and messages.
-macro_rules! spelled {
-    ($(#[$meta:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident),* $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        #[serde(rename_all = "kebab-case")]
-        pub enum $name { $($(#[$inner])* $variant),* }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    };
-}
-
-spelled!(Mode { Run, Verify });
-spelled!(Series { Once, Twice, Repeat });
-spelled!(
-    #[expect(clippy::enum_variant_names, reason = "the spellings are a contract")]
-    Code {
-        Override,
-        Untracked,
-        Dirty,
-        CheckoutChanged,
-        StrayStartupCode,
-        OriginalUsed,
-        NoReport,
-        NoTests,
-        TestsFailed,
-        UnexpectedSkip,
-        CaptureDisturbed,
-        CollectionError,
-        GoldenMismatch,
-        GoldenDamaged,
-        NotIdempotent,
-        Flaky,
-        Gpu,
-        Timeout,
-        Interrupted,
-    }
-);
-spelled!(
-    /// Ordered from the most isolation to the least.
-    #[derive(clap::ValueEnum, Default)]
-    Level { Full, #[default] SharedProc, Guarded }
-);
-spelled!(
-    #[derive(clap::ValueEnum)]
-    Engine { Native }
-);
-spelled!(
-    #[derive(clap::ValueEnum)]
-    Workspace { Overlay, Copy }
-);
-spelled!(
-    #[derive(clap::ValueEnum)]
-    Capture { Perf, Seccomp, Sample }
-);
-spelled!(
-    #[derive(Default)]
-    GpuMode {
-        #[default]
-        None,
-        Stub,
-        Real
-    }
-);
-spelled!(ChangeKind { Added, Modified, Deleted });
-spelled!(
-    /// Ordered from best to worst, so that a test's outcome is the worst of its phases.
-    Outcome { Passed, Xfailed, Skipped, Failed, Error }
-);
-
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub schema: u32,
     /// The version of sealrun that wrote this.
-    pub sealrun: &'static str,
+    pub sealrun: String,
     pub id: String,
     pub mode: Mode,
     pub complete: bool,
@@ -96,6 +30,9 @@ pub struct Record {
     pub profile: String,
     pub command: Vec<String>,
     pub cwd: String,
+    /// How the profile resolved, and what flags changed about it.
+    #[serde(default)]
+    pub terms: Option<Terms>,
     pub problems: Vec<Problem>,
     pub notices: Vec<String>,
     pub hints: Vec<String>,
@@ -103,6 +40,9 @@ pub struct Record {
     pub gpu: Gpu,
     pub checkout: Checkout,
     pub golden: Vec<Golden>,
+    /// What the environment said before the run. Each run has what was really `loaded`.
+    #[serde(default)]
+    pub environment: Option<Environment>,
     /// The names of the variables that the suite was given.
     pub variables: Vec<String>,
     /// What sealrun itself added to the suite.
@@ -114,7 +54,25 @@ pub struct Record {
     pub pass_rates: Vec<PassRate>,
 }
 
-#[derive(Debug, Serialize)]
+/// What the run was asked to be.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Terms {
+    /// The folder of `sealrun.toml`, from the checkout's root.
+    pub project: String,
+    /// The profile's keys, without those at their defaults and without `expect`.
+    pub resolved: serde_json::Value,
+    /// The SHA-256 of `resolved` and `expect`, from before they were redacted.
+    pub digest: String,
+    /// The flags that made the run another than the profile describes.
+    pub departures: Vec<String>,
+    /// The GPU that the profile needs.
+    pub gpu: GpuMode,
+    /// The only pytest plugins that may load.
+    pub plugins: Option<Vec<String>>,
+    pub expect: Expect,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PassRate {
     pub id: String,
     pub passes: usize,
@@ -123,7 +81,7 @@ pub struct PassRate {
     pub interval: (f64, f64),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub code: Code,
     pub message: String,
@@ -158,7 +116,7 @@ impl Problem {
 }
 
 /// Each field is null or empty when no sandbox started.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Isolation {
     pub level: Option<Level>,
     pub engine: Option<Engine>,
@@ -169,10 +127,11 @@ pub struct Isolation {
     /// At `guarded`, the version of the Landlock that was in force.
     pub landlock: Option<u32>,
     /// What `full` would have protected, and this level did not.
+    #[serde(default)]
     pub unprotected: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     pub mode: GpuMode,
     pub driver: Option<String>,
@@ -184,7 +143,7 @@ pub struct Gpu {
     pub cuda_devices: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GpuDevice {
     pub name: String,
     pub uuid: String,
@@ -197,7 +156,7 @@ pub struct GpuDevice {
 }
 
 /// Which part of a GPU a MIG instance is.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Mig {
     /// The whole GPU's UUID.
     pub parent: String,
@@ -205,7 +164,7 @@ pub struct Mig {
     pub compute_instance: u32,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Checkout {
     pub root: String,
     pub edited: Vec<String>,
@@ -215,7 +174,7 @@ pub struct Checkout {
     pub kept: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Golden {
     pub name: String,
     pub path: String,
@@ -227,7 +186,7 @@ pub struct Golden {
     pub rewritten: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// The command's status, or 128+N when signal N ended it.
     pub exit_code: u8,
@@ -253,9 +212,43 @@ pub struct Run {
     /// How many changes to caches `changes` leaves out.
     pub cache_changes: usize,
     pub libraries: Vec<Library>,
+    /// What the report says of the suite as a whole.
+    #[serde(default)]
+    pub properties: Vec<(String, String)>,
+    /// Present where `expect.coverage` asks for it.
+    #[serde(default)]
+    pub coverage: Option<Coverage>,
+    #[serde(default)]
+    pub loaded: Loaded,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// Lines of code, as the coverage report counts them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Coverage {
+    pub covered: usize,
+    pub lines: usize,
+    /// Why there are no figures.
+    pub error: Option<String>,
+}
+
+impl Coverage {
+    pub fn percent(&self) -> f64 {
+        100.0 * self.covered as f64 / self.lines.max(1) as f64
+    }
+}
+
+impl Run {
+    /// Each value of each property, with the test that reported it.
+    pub fn all_properties(&self) -> impl Iterator<Item = (Option<&String>, &String, &String)> {
+        let own = self.properties.iter().map(|(name, value)| (None, name, value));
+        own.chain(self.tests.iter().flat_map(|test| {
+            let earlier = test.earlier_properties.iter().map(|(name, value)| (name, value));
+            earlier.chain(&test.properties).map(|(name, value)| (Some(&test.id), name, value))
+        }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Test {
     pub id: String,
     pub outcome: Outcome,
@@ -263,39 +256,39 @@ pub struct Test {
     /// The reason for a skip, or the gist of a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub properties: BTreeMap<String, String>,
+    /// The values that a later one of the same name replaced in `properties`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_properties: Vec<(String, String)>,
 }
 
 impl Test {
     pub fn new(id: String, outcome: Outcome) -> Self {
-        Self { id, outcome, seconds: 0.0, message: None, properties: BTreeMap::new() }
+        let (properties, earlier_properties) = Default::default();
+        Self { id, outcome, seconds: 0.0, message: None, properties, earlier_properties }
+    }
+
+    pub fn add_property(&mut self, name: String, value: String) {
+        if let Some(earlier) = self.properties.insert(name.clone(), value) {
+            self.earlier_properties.push((name, earlier));
+        }
     }
 }
 
-impl Outcome {
-    pub fn is_failure(self) -> bool {
-        matches!(self, Self::Failed | Self::Error)
-    }
-
-    pub fn is_skip(self) -> bool {
-        matches!(self, Self::Skipped | Self::Xfailed)
-    }
-}
-
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub path: String,
     pub kind: ChangeKind,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Library {
     pub path: String,
     /// Null when the file was deleted or replaced before it could be read.
     pub sha256: Option<String>,
     /// Whether it is a part of sealrun's stub GPU driver.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stub: bool,
 }
 
@@ -306,6 +299,10 @@ impl Library {
 }
 
 impl Record {
+    pub fn started_at(&self) -> Option<std::time::SystemTime> {
+        humantime::parse_rfc3339(&self.started).ok()
+    }
+
     /// Whether the stub GPU had a part in this, by the profile or in any other way.
     pub fn used_the_stub(&self) -> bool {
         self.gpu.mode == GpuMode::Stub
@@ -315,6 +312,9 @@ impl Record {
 
 /// "1 file", "2 files".
 pub fn count(number: usize, noun: &str) -> String {
+    if let Some(stem) = noun.strip_suffix('y').filter(|_| number != 1) {
+        return format!("{number} {stem}ies");
+    }
     let ending = match number {
         1 => "",
         _ if noun.ends_with('s') => "es",

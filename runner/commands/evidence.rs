@@ -1,0 +1,81 @@
+//! `sealrun evidence`, and how every command finds the evidence that it is given.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result, status};
+use crate::evidence::{Evidence, RunFolder, Runs};
+use crate::pipeline::Context;
+use crate::record::count;
+use crate::state::Locations;
+use crate::{report, verdict};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Make one reproducible tar file of a run's evidence
+    Pack {
+        /// The evidence: a folder, or a run's id
+        #[arg(value_name = "DIR")]
+        source: PathBuf,
+        file: PathBuf,
+    },
+    /// Find any changed, missing or extra file, and derive the verdict again
+    Check {
+        #[arg(value_name = "DIR|FILE")]
+        source: PathBuf,
+    },
+}
+
+pub fn run(verb: &Verb) -> Result<u8> {
+    match verb {
+        Verb::Pack { source, file } => {
+            let evidence = open(source)?;
+            evidence.pack(file)?;
+            let verdict = report::verdict(&evidence.record);
+            report::say(&format!("packed {} ({verdict})", file.display()));
+            Ok(status::DONE)
+        }
+        Verb::Check { source } => {
+            let evidence = open(source)?;
+            let files = count(evidence.files(), "file");
+            report::say(&format!("intact: {files}, and the recorded facts bear the verdict out"));
+            report::conclusion(&evidence.record);
+            Ok(if evidence.record.complete { status::DONE } else { status::REFUSED })
+        }
+    }
+}
+
+/// This checkout's runs, newest first.
+pub fn runs(context: &Context) -> Vec<RunFolder> {
+    Runs::of(&context.checkout.root, &context.locations.runs).finished()
+}
+
+/// Opens a folder, an archive, or one of this checkout's runs by its id. It must be intact, and its
+/// facts must bear its verdict out.
+pub fn open(source: &Path) -> Result<Evidence> {
+    let by_id =
+        || runs(&Context::here().ok()?).into_iter().find(|run| Path::new(run.id()) == source);
+    let run = if source.exists() { None } else { by_id() };
+    let scratch = Locations::find().map_or_else(|_| std::env::temp_dir(), |it| it.runs);
+    let evidence =
+        Evidence::open(&run.map_or_else(|| source.into(), |it| it.evidence()), &scratch)?;
+    match verdict::contradiction(&evidence.record) {
+        Some(cause) => Err(Error::refused(format!(
+            "the record in {} calls itself complete, but {cause}",
+            source.display()
+        ))
+        .cure("verify again")),
+        None => Ok(evidence),
+    }
+}
+
+/// `source`, or else this checkout's latest run.
+pub fn open_or_latest(source: Option<&Path>) -> Result<Evidence> {
+    match source {
+        Some(source) => open(source),
+        None => match runs(&Context::here()?).first() {
+            Some(latest) => open(&latest.evidence()),
+            None => Err(Error::refused("this checkout has no runs yet")
+                .cure("start one with `sealrun run`, or name a folder of evidence")),
+        },
+    }
+}

@@ -1,0 +1,89 @@
+//! `sealrun gate`: whether this very commit has been verified as its profile says.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::evidence;
+use crate::checkout::{Audit, Thoroughness};
+use crate::error::{Error, Result, status};
+use crate::evidence::{Evidence, RunFolder};
+use crate::files::{path, tree};
+use crate::pipeline::Context;
+use crate::verdict::gate::Wanted;
+use crate::{config, digest, report};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The profile that the evidence must have been made with
+    #[arg(long, value_name = "NAME", default_value = "cpu")]
+    profile: String,
+    /// Accept nothing older than this, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+    /// Evidence, or folders with several [default: this checkout's runs]
+    #[arg(value_name = "DIR|FILE")]
+    sources: Vec<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let context = Context::here()?;
+    let wanted = wanted(&context, arguments)?;
+    let runs = if arguments.sources.is_empty() { evidence::runs(&context) } else { Vec::new() };
+    let named = arguments.sources.iter().flat_map(|source| {
+        let mut inner = tree::children_if_any(source);
+        inner.retain(|child| Evidence::is_at(child));
+        if inner.is_empty() || Evidence::is_at(source) { vec![source.clone()] } else { inner }
+    });
+    let what = format!("commit {} under profile {}", digest::short(&wanted.commit), wanted.profile);
+    let mut objections = String::new();
+    for source in named.chain(runs.iter().map(RunFolder::evidence)) {
+        let objection = match evidence::open(&source) {
+            Ok(evidence) => match wanted.objection(&evidence.record) {
+                Some(objection) => format!("{}: {objection}", source.display()),
+                None => {
+                    report::say(&format!("{what} is verified by {}", source.display()));
+                    report::conclusion(&evidence.record);
+                    return Ok(status::DONE);
+                }
+            },
+            Err(error) => error.message,
+        };
+        objections.extend(objection.lines().map(|line| format!("\n  {line}")));
+    }
+    Err(Error::refused(format!("nothing verifies {what}{objections}")).cure(format!(
+        "`sealrun verify --profile {}`, with no command or `--env`, makes such evidence",
+        report::shell_word(&wanted.profile)
+    )))
+}
+
+fn wanted(context: &Context, arguments: &Arguments) -> Result<Wanted> {
+    let mut settings = config::load(context.config.as_deref(), &arguments.profile)?;
+    let tests_file = settings.read_tests(&context.project)?;
+    let audit = context.checkout.repository.as_ref().map(|it| Audit::of(it, Thoroughness::Content));
+    let audit = audit.transpose()?.unwrap_or_default();
+    let commit = audit.commit.clone().ok_or_else(|| {
+        Error::refused("there is no commit here to find evidence for").cure("run it in a clone")
+    })?;
+    // A release is built from the work tree, and the profile was read from it.
+    let rules = context.config.iter().chain(&tests_file).map(|file| path::resolve(file).real);
+    let mut uncommitted =
+        rules.filter(|file| !audit.committed.contains(file)).chain(audit.edited.clone());
+    if let Some(file) = uncommitted.next() {
+        return Err(Error::refused(format!("{} is not as the commit has it", context.name(&file)))
+            .cure("commit and verify it, or undo the edit"));
+    }
+    if settings.command.is_none() {
+        return Err(Error::refused(
+            "the profile has no `command`, so nothing says what must have run",
+        )
+        .cure("set `command` in sealrun.toml, commit, and verify"));
+    }
+    Ok(Wanted {
+        commit,
+        profile: arguments.profile.clone(),
+        terms: settings.terms(context.name(&context.project), Vec::new()),
+        isolation: settings.isolation,
+        max_age: arguments.max_age,
+        now: SystemTime::now(),
+    })
+}

@@ -1,0 +1,93 @@
+//! `sealrun pin`: writes the list of tests, with the skips to allow, from a run.
+
+use std::path::{Path, PathBuf};
+
+use super::evidence;
+use crate::error::{Context as _, Error, Result, status};
+use crate::expect::duplicates;
+use crate::expect::list::{self, List};
+use crate::files::{self, path};
+use crate::pipeline::Context;
+use crate::record::{Outcome, Record, count};
+use crate::{config, report};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The evidence to take the tests from [default: the last run]
+    #[arg(value_name = "DIR|FILE")]
+    source: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let context = Context::here()?;
+    let record = evidence::open_or_latest(arguments.source.as_deref())?.record;
+    let project = record.terms.as_ref().map(|terms| &terms.project);
+    if let Some(other) = project.filter(|it| **it != context.name(&context.project)) {
+        return Err(Error::refused(format!("that run is of the project in {other}"))
+            .cure("run this project's suite first"));
+    }
+    let (new, profile) = (tests_of(&record)?, &record.profile);
+    let settings = config::load(context.config.as_deref(), profile)?;
+    if settings.expect.tests.is_some() {
+        return Err(Error::usage("`expect.tests` lists the tests itself")
+            .cure(r#"name a file in its place, as in `tests = "tests.txt"`"#));
+    }
+    let word: String =
+        profile.chars().map(|it| if it.is_alphanumeric() { it } else { '-' }).collect();
+    let name = settings.tests_file.clone().unwrap_or_else(|| format!("expected-tests.{word}.txt"));
+    let file = path::resolve(&context.project.join(&name)).real;
+    let old = earlier(&file, settings.tests_file.is_some())?;
+    files::write_atomically(&file, list::write(&new).as_bytes()).cannot_at("write", &file)?;
+
+    let tests = count(new.tests.len(), "test");
+    report::say(&format!("pinned {tests} in {name}, of which {} may skip", new.skips.len()));
+    if !old.tests.is_empty() {
+        old.tests
+            .difference(&new.tests)
+            .for_each(|id| report::say(&format!("  no longer there: {id}")));
+    }
+    new.skips.difference(&old.skips).for_each(|id| report::say(&format!("  may now skip: {id}")));
+    if settings.tests_file.is_none() {
+        // In the profile, so that what skips without a GPU is not allowed to with one.
+        config::name_test_list(&context.project.join(config::FILE_NAME), profile, &name)?;
+        report::say(&format!("named it in sealrun.toml, under [profile.{profile}]"));
+    }
+    report::say("read it over, and commit it");
+    Ok(status::DONE)
+}
+
+/// The list that is about to be replaced. Any other file stays.
+fn earlier(file: &Path, is_named: bool) -> Result<List> {
+    let text = if files::present(file) { config::read_text(file)? } else { String::new() };
+    if !text.trim().is_empty() && !list::is_ours(&text) {
+        let cure =
+            if is_named { "remove it, or name another in `expect.tests`" } else { "move it aside" };
+        let message = format!("{} is no list that `pin` wrote", file.display());
+        return Err(Error::refused(message).cure(cure));
+    }
+    list::parse(&text).map_err(|cause| {
+        Error::usage(format!("{}: {cause}", file.display())).cure("mend or remove it")
+    })
+}
+
+fn tests_of(record: &Record) -> Result<List> {
+    let refuse = |why: String| {
+        Err(Error::refused(format!("run {} cannot be pinned: {why}", record.id))
+            .cure("run the whole suite once, and pin that"))
+    };
+    let Some(run) = record.runs.first().filter(|run| !run.tests.is_empty()) else {
+        return refuse("it has no tests".into());
+    };
+    // A module that cannot be imported hides its tests.
+    let is_broken = run.tests.iter().any(|test| test.outcome.is_failure()) || run.exit_code != 0;
+    if is_broken || run.report_error.is_some() || !run.unfinished.is_empty() {
+        return refuse("it failed, or its report is not whole".into());
+    }
+    if let Some(id) = duplicates(run.tests.iter().map(|test| &test.id)).first() {
+        return refuse(format!("{id} ran more than once"));
+    }
+    let ids = |wanted: fn(Outcome) -> bool| {
+        run.tests.iter().filter(|test| wanted(test.outcome)).map(|test| test.id.clone()).collect()
+    };
+    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip) })
+}

@@ -1,0 +1,24 @@
+//! `sealrun schema`: JSON Schemas, generated from the types that read and write the files.
+
+use crate::config::Keys;
+use crate::error::{Result, status};
+use crate::record::Record;
+use crate::report;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Subject {
+    /// record.json
+    Record,
+    /// sealrun.toml
+    Config,
+}
+
+pub fn run(subject: Subject) -> Result<u8> {
+    let (mut schema, title) = match subject {
+        Subject::Record => (schemars::schema_for!(Record), "record.json"),
+        Subject::Config => (schemars::schema_for!(Keys), "sealrun.toml"),
+    };
+    schema.insert("title".into(), title.into());
+    report::json(&schema);
+    Ok(status::DONE)
+}

@@ -1,0 +1,60 @@
+//! `SHA256SUMS`, in the format of `sha256sum`.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::digest;
+use crate::files::path;
+
+/// It is also how sealrun knows which files of a folder are its own.
+pub const CHECKSUMS: &str = "SHA256SUMS";
+
+pub type Sums = BTreeMap<PathBuf, String>;
+
+fn escaped(name: &Path) -> Vec<u8> {
+    let escape = |byte: &u8| match byte {
+        b'\\' => b"\\\\".to_vec(),
+        b'\n' => b"\\n".to_vec(),
+        b'\r' => b"\\r".to_vec(),
+        _ => vec![*byte],
+    };
+    name.as_os_str().as_bytes().iter().flat_map(escape).collect()
+}
+
+fn line(sha256: &str, name: &Path) -> Vec<u8> {
+    let written = escaped(name);
+    let mark = if written == name.as_os_str().as_bytes() { "" } else { "\\" };
+    [format!("{mark}{sha256}  ").as_bytes(), &written, b"\n"].concat()
+}
+
+pub fn write(sums: &Sums) -> Vec<u8> {
+    sums.iter().flat_map(|(name, sha256)| line(sha256, name)).collect()
+}
+
+/// Takes only what `write` could have written, in any order. The error is a line's number.
+pub fn parse(text: &[u8]) -> Result<Sums, usize> {
+    let mut sums = Sums::new();
+    for (number, whole) in (1..).zip(text.split_inclusive(|byte| *byte == b'\n')) {
+        let read = || {
+            let rest = whole.strip_prefix(b"\\").unwrap_or(whole).strip_suffix(b"\n")?;
+            let sha256 =
+                std::str::from_utf8(rest.get(..64)?).ok().filter(|it| digest::is_sha256(it))?;
+            let (mut written, mut name) = (rest.get(66..)?.iter(), Vec::new());
+            while let Some(byte) = written.next() {
+                name.push(match (byte, if *byte == b'\\' { written.next() } else { None }) {
+                    (_, Some(b'n')) => b'\n',
+                    (_, Some(b'r')) => b'\r',
+                    (byte, _) => *byte,
+                });
+            }
+            let name: PathBuf = path::from_bytes(&name).components().collect();
+            (line(sha256, &name) == whole).then(|| (name, sha256.to_owned()))
+        };
+        let (name, sha256) = read().ok_or(number)?;
+        if sums.insert(name, sha256).is_some() {
+            return Err(number);
+        }
+    }
+    Ok(sums)
+}

@@ -1,0 +1,158 @@
+//! Collects what the environment said, and what a run loaded. Each section stands alone: one that
+//! fails is a problem in the record, and the others are still there.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::{Facts, Job};
+use crate::digest;
+use crate::error::Result;
+use crate::files::{path, tree};
+use crate::pattern::{any_wildcard, wildcard};
+use crate::record::{self, Code, Library, Loaded, Problem, Python, SearchFolder};
+use crate::redact::{self, Reach};
+use crate::suite::pytest::Imports;
+use crate::suite::python::{self, Installation, Package};
+
+const CUDA: [&str; 13] = [
+    "libcuda.so*",
+    "libcudart*",
+    "libcublas*",
+    "libcudnn*",
+    "libcufft*",
+    "libcurand*",
+    "libcusolver*",
+    "libcusparse*",
+    "libcupti*",
+    "libnccl*",
+    "libnvrtc*",
+    "libnvJitLink*",
+    "libnvidia-ml.so*",
+];
+
+fn section<T: Default>(what: &str, collected: Result<T>, problems: &mut Vec<Problem>) -> T {
+    collected.unwrap_or_else(|error| {
+        let problem = Problem::new(Code::CollectionError, format!("cannot record {what}: {error}"));
+        problems.push(problem.cure("make it readable, or reinstall its package"));
+        T::default()
+    })
+}
+
+/// Reads the sandbox's files by the paths that the suite has for them.
+pub struct Sight<'a> {
+    pub root: &'a Path,
+    pub facts: &'a Facts,
+}
+
+impl Sight<'_> {
+    fn reach(&self, path: &Path) -> PathBuf {
+        let placed = self.facts.plan.place(path);
+        let is_placed = self.facts.plan.mirror.is_none() || placed.exists();
+        let real = path::resolve_under(self.root, if is_placed { &placed } else { path }).real;
+        path::under(self.root, &real)
+    }
+
+    fn folder(&self, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {
+        let listed = tree::children(&self.reach(&self.facts.plan.cwd.join(folder)));
+        let unreadable = listed.as_ref().err().map(|error| match error.kind() {
+            ErrorKind::NotFound => "it is not there".to_owned(),
+            _ => error.to_string(),
+        });
+        let entries = listed.unwrap_or_default();
+        let names = entries.iter().map(|entry| path::name(entry));
+        let cuda = names.filter(|name| CUDA.iter().any(|it| wildcard(it, name))).map(String::from);
+        (SearchFolder { path: path::text(folder), cuda: cuda.collect(), unreadable }, entries)
+    }
+
+    /// `pythons` are the installations to describe.
+    pub fn environment(
+        &self,
+        job: &Job,
+        pythons: &[Installation],
+        problems: &mut Vec<Problem>,
+    ) -> record::Environment {
+        let value = |name: &str, value: &OsStr| {
+            let mut text = path::text(value);
+            job.redactor.text(&mut text, Reach::Looks);
+            let is_secret =
+                any_wildcard(&job.settings.secrets, name) || redact::is_secret_name(name);
+            if is_secret { redact::MARK.to_owned() } else { text }
+        };
+        let variables = self.facts.plan.env.iter().map(|(name, it)| (path::text(name), it));
+        let variables: BTreeMap<_, _> =
+            variables.map(|(name, it)| (name.clone(), value(&name, it))).collect();
+        // Split after redaction: a password may hold the separator.
+        let folders =
+            variables.get("LD_LIBRARY_PATH").into_iter().flat_map(|it| it.split([':', ';']));
+        let system = rustix::system::uname();
+        let kernel =
+            [system.sysname(), system.release(), system.machine()].map(|it| it.to_string_lossy());
+        record::Environment {
+            uid: uzers::get_effective_uid(),
+            kernel: kernel.join(" "),
+            library_path: folders.map(|folder| self.folder(Path::new(folder)).0).collect(),
+            pythons: pythons.iter().map(|python| self.python(python, problems)).collect(),
+            variables,
+        }
+    }
+
+    fn python(&self, installation: &Installation, problems: &mut Vec<Problem>) -> Python {
+        let mut python = Python { prefix: path::text(&installation.prefix), ..Python::default() };
+        let users = installation.user_sites(&self.facts.suite.identity.home);
+        let holds_more =
+            |site: &&PathBuf| python::packages(&self.reach(site)).is_ok_and(|it| !it.is_empty());
+        for site in users.iter().filter(holds_more).chain(installation.all_sites()) {
+            let (folder, entries) = self.folder(site);
+            python.sites.push(folder);
+            for file in entries.iter().filter(|entry| path::name(entry).ends_with(".pth")) {
+                let name = path::text(site.join(path::name(file)));
+                python.pth.insert(name, digest::sha256_file(file).ok());
+            }
+            let packages = python::packages(&self.reach(site)).unwrap_or_default();
+            python.distributions.extend(packages.iter().map(Package::distribution));
+            for package in &packages {
+                python.plugins.extend(section(
+                    "the installed plugins",
+                    package.pytest_plugins(),
+                    problems,
+                ));
+            }
+        }
+        python
+    }
+
+    /// `libraries` are by the paths that the kernel has for them.
+    pub fn loaded(
+        &self,
+        job: &Job,
+        imports: &Imports,
+        libraries: &[Library],
+        problems: &mut Vec<Problem>,
+    ) -> Loaded {
+        let name = |path: &str| job.context.name(&self.facts.plan.unplace(Path::new(path)));
+        let mut loaded = Loaded {
+            interpreters: imports.interpreters.iter().cloned().collect(),
+            plugins: imports.plugins.iter().cloned().collect(),
+            ..Loaded::default()
+        };
+        if job.is_verify() {
+            let imported = imports.files.iter().map(|file| (file.clone(), None));
+            let mapped = libraries.iter().map(|it| (PathBuf::from(&it.path), it.sha256.clone()));
+            let (files, allowed) = (imported.chain(mapped).collect(), &job.settings.allow_modified);
+            let checked = python::integrity::check(self.root, files, allowed, &mut loaded);
+            section("whether the packages are as installed", checked, problems);
+        }
+        for plugin in &mut loaded.plugins {
+            plugin.name = name(&plugin.name);
+        }
+        for file in &mut loaded.modified {
+            file.path = name(&file.path);
+        }
+        for python in &mut loaded.interpreters {
+            python.executable = path::text(self.facts.plan.unplace(Path::new(&python.executable)));
+        }
+        loaded
+    }
+}

@@ -1,0 +1,98 @@
+//! The record's fixed vocabulary.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Declares an enum whose variants have one spelling in records, flags and messages.
+macro_rules! spelled {
+    ($(#[$meta:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident),* $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { $($(#[$inner])* $variant),* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    };
+}
+
+spelled!(Mode { Run, Verify });
+spelled!(Series { Once, Twice, Repeat });
+spelled!(
+    #[expect(clippy::enum_variant_names, reason = "the spellings are a contract")]
+    Code {
+        Override,
+        Untracked,
+        Dirty,
+        CheckoutChanged,
+        StrayStartupCode,
+        OriginalUsed,
+        ModifiedPackage,
+        Plugin,
+        MissingSecret,
+        LiveInCi,
+        NoReport,
+        NoTests,
+        TestsFailed,
+        UnexpectedSkip,
+        TestSet,
+        Property,
+        Library,
+        Coverage,
+        CaptureDisturbed,
+        CollectionError,
+        GoldenMismatch,
+        GoldenDamaged,
+        NotIdempotent,
+        Flaky,
+        Gpu,
+        Timeout,
+        Interrupted,
+    }
+);
+spelled!(
+    /// Ordered from the most isolation to the least.
+    #[derive(clap::ValueEnum, Default)]
+    Level { Full, #[default] SharedProc, Guarded }
+);
+spelled!(
+    #[derive(clap::ValueEnum)]
+    Engine { Native }
+);
+spelled!(
+    #[derive(clap::ValueEnum)]
+    Workspace { Overlay, Copy }
+);
+spelled!(
+    #[derive(clap::ValueEnum)]
+    Capture { Perf, Seccomp, Sample }
+);
+spelled!(
+    #[derive(Default)]
+    GpuMode {
+        #[default]
+        None,
+        Stub,
+        Real
+    }
+);
+spelled!(ChangeKind { Added, Modified, Deleted });
+spelled!(
+    /// Ordered from best to worst, so that a test's outcome is the worst of its phases.
+    Outcome { Passed, Xfailed, Skipped, Failed, Error }
+);
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Error)
+    }
+
+    pub fn is_skip(self) -> bool {
+        matches!(self, Self::Skipped | Self::Xfailed)
+    }
+}

@@ -1,0 +1,68 @@
+//! Redacts what is written in pieces, before any of it reaches the disk.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::{Reach, Redactor, looks, replaced};
+
+const BATCH: usize = 256 << 10;
+
+/// The end of what was written waits for [`Write::flush`], which says that no more is coming.
+pub struct Stream<W> {
+    redactor: Arc<Redactor>,
+    reach: Reach,
+    /// What waits, after some of what has gone: a name there gives its value away.
+    window: Vec<u8>,
+    released: usize,
+    destination: W,
+}
+
+impl<W: Write> Stream<W> {
+    pub fn new(redactor: &Arc<Redactor>, reach: Reach, destination: W) -> Self {
+        Self { redactor: Arc::clone(redactor), reach, window: Vec::new(), released: 0, destination }
+    }
+
+    /// Whatever starts this far from the end may be unfinished.
+    fn margin(&self) -> usize {
+        self.redactor.known.as_ref().map_or(0, |known| known.longest).max(2 * looks::SPAN)
+    }
+
+    fn release(&mut self, margin: usize) -> io::Result<()> {
+        let (from, to) = (self.released, self.window.len() - margin);
+        let mut spans = self.redactor.spans(&self.window, self.reach);
+        spans.retain(|span| span.start < to && span.end > from);
+        // One that began in the last batch has had its mark.
+        let carried = spans.first().filter(|span| span.start < from).map(|span| span.end.min(to));
+        let from = carried.unwrap_or(from);
+        let spans = spans.iter().skip(carried.iter().len());
+        let spans: Vec<_> = spans.map(|span| span.start - from..span.end.min(to) - from).collect();
+        self.destination.write_all(&replaced(&self.window[from..to], &spans))?;
+        self.released = to.min(self.margin());
+        self.window.drain(..to - self.released);
+        Ok(())
+    }
+}
+
+impl<W: Write> Write for Stream<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.window.extend_from_slice(bytes);
+        let spans_lines = || {
+            self.redactor.known.as_ref().is_some_and(|known| known.spans_lines)
+                || looks::has_private_key(&self.window)
+        };
+        // Whole lines go at once, so that a run that is killed still has its log.
+        if bytes.ends_with(b"\n") && !spans_lines() {
+            self.release(0)?;
+            self.window.clear();
+            self.released = 0;
+        } else if self.window.len() >= BATCH + 2 * self.margin() {
+            self.release(self.margin())?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.release(0)?;
+        self.destination.flush()
+    }
+}

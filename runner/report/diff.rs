@@ -1,0 +1,119 @@
+//! What differs between two runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{list, wording};
+use crate::digest::{self, short};
+use crate::record::{Record, Run};
+
+/// As JSON, its field names and the sections' are a contract.
+#[derive(Serialize)]
+pub struct Difference {
+    section: &'static str,
+    name: String,
+    /// Null where that run has no such thing.
+    a: Option<String>,
+    b: Option<String>,
+}
+
+const SECTIONS: [&str; 9] =
+    ["run", "tests", "properties", "gpu", "golden", "packages", "plugins", "libraries", "changes"];
+
+/// A name has several values where a series, or a test, gave several.
+#[derive(Default)]
+struct Facts(BTreeMap<(&'static str, String), BTreeSet<String>>);
+
+impl Facts {
+    fn add(&mut self, section: &'static str, name: &str, value: impl ToString) {
+        self.0.entry((section, name.to_owned())).or_default().insert(value.to_string());
+    }
+
+    fn get(&self, key: &(&'static str, String)) -> Option<String> {
+        Some(self.0.get(key)?.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
+    }
+
+    fn of(record: &Record) -> Self {
+        let mut facts = Self::default();
+        facts.add("run", "verdict", wording::headline(record).word);
+        facts.add("run", "profile", &record.profile);
+        facts.add("run", "command", record.command.join(" "));
+        record.commit.iter().for_each(|commit| facts.add("run", "commit", commit));
+        record.isolation.level.iter().for_each(|level| facts.add("run", "isolation", level));
+        record.problems.iter().for_each(|problem| facts.add("run", "problems", problem.code));
+        facts.add("gpu", "mode", record.gpu.mode);
+        record.gpu.driver.iter().for_each(|driver| facts.add("gpu", "driver", driver));
+        record.gpu.cuda.iter().for_each(|cuda| facts.add("gpu", "CUDA", cuda));
+        for (index, device) in record.gpu.devices.iter().enumerate() {
+            facts.add(
+                "gpu",
+                &format!("device {index}"),
+                format!("{} ({})", device.name, device.uuid),
+            );
+        }
+        record.golden.iter().for_each(|it| facts.add("golden", &it.name, &it.digest));
+        if let Some(environment) = &record.environment {
+            facts.add("run", "kernel", &environment.kernel);
+            for package in environment.pythons.iter().flat_map(|python| &python.distributions) {
+                facts.add("packages", &package.name, &package.version);
+            }
+        }
+        record.runs.iter().for_each(|run| facts.add_run(run));
+        facts
+    }
+
+    fn add_run(&mut self, run: &Run) {
+        run.tests.iter().for_each(|test| self.add("tests", &test.id, test.outcome));
+        run.unfinished.iter().for_each(|id| self.add("tests", id, "not run"));
+        for (test, name, value) in run.all_properties() {
+            self.add(
+                "properties",
+                &test.map_or(name.clone(), |test| format!("{name} of {test}")),
+                value,
+            );
+        }
+        run.coverage
+            .iter()
+            .for_each(|it| self.add("run", "coverage", format!("{:.2}%", it.percent())));
+        run.loaded.interpreters.iter().for_each(|it| self.add("packages", "Python", &it.version));
+        run.loaded.modified.iter().for_each(|it| self.add("packages", &it.name, &it.sha256));
+        run.loaded.plugins.iter().for_each(|plugin| self.add("plugins", &plugin.name, "loaded"));
+        run.changes.iter().for_each(|change| self.add("changes", &change.path, change.kind));
+        // By name, since two machines keep the same library in different places.
+        for library in &run.libraries {
+            let name = library.path.rsplit('/').next().unwrap_or_default();
+            let content = if library.stub { Some("stub") } else { library.sha256.as_deref() };
+            self.add("libraries", name, content.unwrap_or("not read"));
+        }
+    }
+}
+
+pub fn between(a: &Record, b: &Record) -> Vec<Difference> {
+    let (a, b) = (Facts::of(a), Facts::of(b));
+    let keys: BTreeSet<_> = a.0.keys().chain(b.0.keys()).collect();
+    let row = |key: &(_, String)| Difference {
+        section: key.0,
+        name: key.1.clone(),
+        a: a.get(key),
+        b: b.get(key),
+    };
+    let mut rows: Vec<_> = keys.into_iter().map(row).filter(|row| row.a != row.b).collect();
+    rows.sort_by_key(|row| SECTIONS.iter().position(|section| *section == row.section));
+    rows
+}
+
+pub fn print(differences: &[Difference]) {
+    let side = |value: &Option<String>| match value.as_deref() {
+        Some(hash) if digest::is_sha256(hash) => short(hash).to_owned(),
+        other => other.unwrap_or("(none)").to_owned(),
+    };
+    for rows in differences.chunk_by(|a, b| a.section == b.section) {
+        list(rows[0].section);
+        rows.iter()
+            .for_each(|it| list(&format!("  {}: {} -> {}", it.name, side(&it.a), side(&it.b))));
+    }
+    if differences.is_empty() {
+        list("the two runs do not differ");
+    }
+}

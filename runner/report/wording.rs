@@ -1,0 +1,241 @@
+//! What is said of a record, the same in a terminal, in Markdown and on a page.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::digest;
+use crate::record::{
+    Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, Problem, Record, Run, count,
+};
+
+pub const ON_STUB: &str = "on a stub GPU";
+
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Good,
+    Doubtful,
+    Bad,
+}
+
+/// The verdict, in the parts that are styled apart.
+pub struct Headline {
+    pub tone: Tone,
+    pub word: &'static str,
+    pub on_stub: bool,
+    pub rest: String,
+}
+
+pub fn verdict(record: &Record) -> String {
+    let Headline { word, on_stub, rest, .. } = headline(record);
+    if on_stub { format!("{word} {ON_STUB}{rest}") } else { format!("{word}{rest}") }
+}
+
+/// What `problem` is about, in groups that may each have a heading. Skips are grouped by reason,
+/// the commonest first.
+pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<String>)> {
+    if problem.code == Code::UnexpectedSkip {
+        let skipped =
+            record.runs.iter().flat_map(|run| &run.tests).filter(|it| it.outcome.is_skip());
+        let reasons: HashMap<_, _> = skipped
+            .filter_map(|test| Some((&test.id, test.message.as_ref()?.lines().next()?)))
+            .collect();
+        let mut groups: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+        for id in &problem.tests {
+            groups
+                .entry(reasons.get(id).unwrap_or(&"no reason given"))
+                .or_default()
+                .push(id.clone());
+        }
+        let heading = |(reason, ids): (&str, Vec<String>)| {
+            (Some(format!("{reason} ({})", count(ids.len(), "test"))), ids)
+        };
+        let mut groups: Vec<_> = groups.into_iter().map(heading).collect();
+        groups.sort_by_key(|(_, ids)| std::cmp::Reverse(ids.len()));
+        return groups;
+    }
+    let details = details(problem, record);
+    let by = if problem.code == Code::GoldenDamaged { "by " } else { "" };
+    let with_detail = |id: &String| {
+        format!("{by}{id}{}", details.get(id).map_or(String::new(), |it| format!(" ({it})")))
+    };
+    let lists = [problem.tests.iter().map(with_detail).collect(), problem.paths.clone()];
+    lists.into_iter().filter(|list: &Vec<_>| !list.is_empty()).map(|list| (None, list)).collect()
+}
+
+/// Each property with its distinct values, and what it had to be.
+pub fn properties(record: &Record) -> Vec<(&String, String, Option<String>)> {
+    let mut values: BTreeMap<&String, BTreeSet<&str>> = BTreeMap::new();
+    for (_, name, value) in record.runs.iter().flat_map(Run::all_properties) {
+        values.entry(name).or_default().insert(value);
+    }
+    let row = |(name, values): (_, BTreeSet<&str>)| {
+        let expected = record.terms.as_ref().and_then(|terms| terms.expect.properties.get(name));
+        let more = if values.len() > 5 { ", …" } else { "" };
+        let shown = values.into_iter().take(5).collect::<Vec<_>>().join(", ");
+        (name, shown + more, expected.map(ToString::to_string))
+    };
+    values.into_iter().map(row).collect()
+}
+
+/// Where the result came from, as rows of a table.
+pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::from_iter(record.commit.iter().map(|commit| ("commit", commit.clone())));
+    let departures = record.terms.as_ref().map_or(String::new(), |it| it.departures.join(", "));
+    let with = if departures.is_empty() { "" } else { ", with " };
+    let words: Vec<_> = record.command.iter().map(|word| super::shell_word(word)).collect();
+    rows.extend([
+        ("profile", format!("{}{with}{departures}", record.profile)),
+        ("command", words.join(" ")),
+        ("started", record.started.clone()),
+    ]);
+    rows.extend(super::doctor::gpu(&record.gpu).into_iter().map(|line| ("GPU", line)));
+    rows.extend(record.golden.iter().map(|it| ("golden", format!("{} {}", it.name, it.digest))));
+    if let Some(level) = record.isolation.level {
+        let network = if record.isolation.network == Some(true) { "on" } else { "off" };
+        rows.push(("isolation", format!("{level}, network {network}")));
+    }
+    rows.extend(record.isolation.unprotected.iter().map(|gap| ("not protected", gap.clone())));
+    rows.extend(
+        record.environment.iter().map(|it| ("host", format!("{}, uid {}", it.kernel, it.uid))),
+    );
+    let Some(Run { loaded, coverage, .. }) = record.runs.first() else { return rows };
+    rows.extend(
+        loaded
+            .interpreters
+            .iter()
+            .map(|it| ("Python", format!("{} at {}", it.version, it.executable))),
+    );
+    let plugins: Vec<_> = loaded.plugins.iter().map(|plugin| plugin.name.as_str()).collect();
+    rows.extend((!plugins.is_empty()).then(|| ("plugins", plugins.join(", "))));
+    rows.extend(
+        loaded.modified.iter().map(|it| ("patched", format!("{} of {}", it.name, it.distribution))),
+    );
+    let coverage = coverage.iter().filter(|it| it.error.is_none());
+    rows.extend(
+        coverage.map(|it| ("coverage", format!("{:.2}% of {} lines", it.percent(), it.lines))),
+    );
+    rows
+}
+
+/// What to say beside each test of `problem`. The suite has printed its failures itself.
+fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a String, String> {
+    let tests = record.runs.iter().flat_map(|run| &run.tests);
+    match problem.code {
+        Code::NotIdempotent => {
+            let by_run: Vec<HashMap<_, _>> = record
+                .runs
+                .iter()
+                .map(|run| run.tests.iter().map(|it| (&it.id, it.outcome)).collect())
+                .collect();
+            let word = |run: &HashMap<&String, Outcome>, id| {
+                run.get(id).map_or("not run".into(), Outcome::to_string)
+            };
+            tests
+                .map(|test| {
+                    (
+                        &test.id,
+                        by_run
+                            .iter()
+                            .map(|run| word(run, &test.id))
+                            .collect::<Vec<_>>()
+                            .join(", then "),
+                    )
+                })
+                .collect()
+        }
+        Code::Flaky => record.pass_rates.iter().map(|rate| (&rate.id, pass_rate(rate))).collect(),
+        _ => HashMap::new(),
+    }
+}
+
+pub fn pass_rate(PassRate { passes, runs, interval: (low, high), .. }: &PassRate) -> String {
+    format!("passed {passes}/{runs}, 95% interval {low:.3} to {high:.3}")
+}
+
+pub fn headline(record: &Record) -> Headline {
+    if record.runs.is_empty() {
+        return Headline {
+            tone: Tone::Bad,
+            word: "refused",
+            on_stub: false,
+            rest: ", nothing ran".into(),
+        };
+    }
+    let has = |code| record.problems.iter().any(|problem| problem.code == code);
+    let (tone, word) = match record.mode {
+        _ if has(Code::Timeout) => (Tone::Bad, "timed out"),
+        _ if has(Code::Interrupted) => (Tone::Bad, "interrupted"),
+        _ if has(Code::TestsFailed) => (Tone::Bad, "failed"),
+        Mode::Verify if record.complete => (Tone::Good, "complete"),
+        Mode::Verify => (Tone::Bad, "incomplete"),
+        Mode::Run if record.problems.is_empty() => (Tone::Good, "done"),
+        Mode::Run => (Tone::Doubtful, "done, with problems"),
+    };
+    let tallies: Vec<_> = record.runs.iter().map(tally).collect();
+    let outcome = match &tallies[..] {
+        [only] => only.clone(),
+        [first, rest @ ..] if rest.iter().all(|it| it == first) => {
+            format!("{first} in each of {} runs,", tallies.len())
+        }
+        [first, second] => format!("{first}; then {second},"),
+        _ => format!(
+            "{} of {} runs passed",
+            record.runs.iter().filter(|run| run.exit_code == 0).count(),
+            tallies.len()
+        ),
+    };
+    let seconds: f64 = record.runs.iter().map(|run| run.seconds).sum();
+    Headline {
+        tone,
+        word,
+        on_stub: record.used_the_stub(),
+        rest: format!(": {outcome} in {seconds:.1} s"),
+    }
+}
+
+pub fn tally(run: &Run) -> String {
+    let mut parts = Vec::new();
+    for outcome in
+        [Outcome::Passed, Outcome::Failed, Outcome::Error, Outcome::Skipped, Outcome::Xfailed]
+    {
+        match run.tests.iter().filter(|test| test.outcome == outcome).count() {
+            0 => {}
+            number if outcome == Outcome::Error => parts.push(count(number, "error")),
+            number => parts.push(format!("{number} {outcome}")),
+        }
+    }
+    if !run.unfinished.is_empty() {
+        parts.push(format!("{} not run", run.unfinished.len()));
+    }
+    if run.exit_code != 0 || parts.is_empty() {
+        parts.push(format!("exit status {}", run.exit_code));
+    }
+    parts.join(", ")
+}
+
+/// What was tested, and on what.
+pub fn setting(record: &Record) -> String {
+    let mut parts = Vec::new();
+    if let Some(commit) = &record.commit {
+        let uncommitted = record.checkout.edited.len() + record.checkout.untracked.len();
+        let more = if uncommitted > 0 {
+            format!(" + {}", count(uncommitted, "uncommitted file"))
+        } else {
+            String::new()
+        };
+        parts.push(format!("commit {}{more}", digest::short(commit)));
+    }
+    parts.push(format!("profile {}", record.profile));
+    let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };
+    parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
+    if let Some(run) = record.runs.last() {
+        let level = record.isolation.level.filter(|level| *level != Level::Full);
+        parts.extend(level.map(|level| format!("isolation {level}")));
+        parts.extend((record.isolation.network == Some(true)).then(|| "network on".to_owned()));
+        parts.extend(
+            (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),
+        );
+        let caveat = if run.capture == Capture::Sample { ", which may miss some" } else { "" };
+        parts.push(format!("{} ({}{caveat})", count(run.libraries.len(), "library"), run.capture));
+    }
+    parts.join(", ")
+}

@@ -1,0 +1,161 @@
+//! Holds a run against `[expect]` and `python.plugins`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::expect::{Expect, Floor, Property, duplicates};
+use crate::files::path;
+use crate::pattern::wildcard;
+use crate::record::{Capture, Code, Coverage, Library, Plugin, Problem, Run, Terms, count};
+
+/// What must not happen, which counts however the run ended.
+pub fn forbidden(terms: &Terms, run: &Run) -> Vec<Problem> {
+    let mut problems = Vec::from_iter(skips(&terms.expect, run));
+    problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
+    problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, run)));
+    problems.extend(modified_packages(run));
+    problems
+}
+
+/// What must happen, which only a run that reached its end can show.
+pub fn required(terms: &Terms, run: &Run) -> Vec<Problem> {
+    let expect = &terms.expect;
+    let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
+    problems.extend(expect.properties.iter().filter_map(|(name, it)| property(name, it, run)));
+    problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
+    problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
+    problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, run)));
+    problems
+}
+
+fn skips(expect: &Expect, run: &Run) -> Option<Problem> {
+    let skipped = run.tests.iter().filter(|test| test.outcome.is_skip()).map(|test| &test.id);
+    let unexpected: Vec<_> = skipped.filter(|id| !expect.allows_skip(id)).cloned().collect();
+    (!unexpected.is_empty()).then(|| {
+        let message = format!("{} skipped or xfailed", count(unexpected.len(), "test"));
+        Problem::new(Code::UnexpectedSkip, message)
+            .tests(unexpected)
+            .cure("make them run, or allow them with `expect.skips` in sealrun.toml")
+    })
+}
+
+fn test_set(expected: &[String], run: &Run) -> Vec<Problem> {
+    const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
+    let ids = || run.tests.iter().map(|test| &test.id);
+    let (expected, ran): (BTreeSet<_>, BTreeSet<_>) = (expected.iter().collect(), ids().collect());
+    let only = |a: &BTreeSet<&String>, b| a.difference(b).map(|id| (*id).clone()).collect();
+    let faults: [(Vec<String>, _, _); 3] = [
+        (only(&expected, &ran), "in `expect.tests` did not run", PIN),
+        (only(&ran, &expected), "ran that `expect.tests` does not list", PIN),
+        (duplicates(ids()), "ran more than once", "give each test its own name, and run it once"),
+    ];
+    let problem = |(tests, what, cure): (Vec<String>, &str, &str)| {
+        let message = format!("{} {what}", count(tests.len(), "test"));
+        Problem::new(Code::TestSet, message).tests(tests).cure(cure)
+    };
+    faults.into_iter().filter(|(tests, ..)| !tests.is_empty()).map(problem).collect()
+}
+
+fn property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
+    let reported: Vec<_> = run.all_properties().filter(|(_, key, _)| *key == name).collect();
+    if reported.is_empty() {
+        let problem =
+            Problem::new(Code::Property, format!("no test reported the property `{name}`"));
+        return Some(
+            problem.cure("in pytest, a test does that with the `record_property` fixture"),
+        );
+    }
+    let wrong: Vec<_> = reported.iter().filter(|(.., value)| !expected.accepts(value)).collect();
+    let (.., value) = wrong.first()?;
+    let mut tests: Vec<_> = wrong.iter().filter_map(|(test, ..)| test.cloned()).collect();
+    tests.dedup();
+    let message = format!("the property `{name}` is {value:?}, and must be {expected}");
+    Some(Problem::new(Code::Property, message).tests(tests))
+}
+
+/// A pattern with a slash is for the whole path, and any other for the file's name.
+fn loaded<'a>(pattern: &'a str, run: &'a Run) -> impl Iterator<Item = &'a Library> {
+    run.libraries.iter().filter(move |library| {
+        let name = path::name(Path::new(&library.path));
+        wildcard(pattern, if pattern.contains('/') { &library.path } else { name })
+    })
+}
+
+fn library(pattern: &str, run: &Run) -> Option<Problem> {
+    if loaded(pattern, run).next().is_some() {
+        return None;
+    }
+    // Wheels rename their libraries, and a link's name is not the file's.
+    let stem = pattern.rsplit('/').next().and_then(|it| it.split(['.', '*']).next()).unwrap_or("");
+    let wider = format!("{stem}*");
+    let cure = match loaded(&wider, run).next().filter(|_| stem.len() > 3) {
+        Some(near) => format!("it loaded {}; patterns match such real names", near.path),
+        None if run.capture == Capture::Sample => super::SAMPLED.into(),
+        None => "`libraries` in record.json lists what it loaded".into(),
+    };
+    Some(Problem::new(Code::Library, format!("the suite never loaded `{pattern}`")).cure(cure))
+}
+
+fn forbidden_libraries(patterns: &[String], run: &Run) -> Option<Problem> {
+    let found: BTreeSet<_> =
+        patterns.iter().flat_map(|pattern| loaded(pattern, run)).map(|it| &it.path).collect();
+    if !found.is_empty() {
+        let message = format!("the suite loaded {}", count(found.len(), "forbidden library"));
+        return Some(Problem::new(Code::Library, message).paths(found));
+    }
+    (!patterns.is_empty() && run.capture == Capture::Sample).then(|| {
+        Problem::new(Code::Library, "`sample` capture cannot show that a library was never loaded")
+            .cure("use `--capture perf` or `seccomp`; `sealrun doctor` says how to get them")
+    })
+}
+
+fn coverage(floor: &Floor, run: &Run) -> Option<Problem> {
+    let message = match &run.coverage {
+        Some(Coverage { error: Some(cause), .. }) => cause.clone(),
+        Some(found) if found.percent() >= floor.min => return None,
+        Some(found @ Coverage { covered, lines, .. }) => {
+            // Rounded down, so that 89.999 does not read as 90.
+            let percent = (found.percent() * 100.0).floor() / 100.0;
+            format!("coverage is {percent}% ({covered} of {lines} lines), below {}%", floor.min)
+        }
+        None => "the run has no coverage figures".into(),
+    };
+    Some(Problem::new(Code::Coverage, message))
+}
+
+fn plugin(entry: &str, run: &Run) -> Option<Problem> {
+    (!run.loaded.plugins.iter().any(|plugin| plugin.answers_to(entry))).then(|| {
+        Problem::new(Code::Plugin, format!("pytest did not load the plugin `{entry}`"))
+            .cure("install it, or take it out of `python.plugins`")
+    })
+}
+
+fn other_plugins(listed: &[String], run: &Run) -> Option<Problem> {
+    let is_other = |plugin: &&Plugin| {
+        plugin.distribution.is_some() && !listed.iter().any(|entry| plugin.answers_to(entry))
+    };
+    let others: Vec<_> = run.loaded.plugins.iter().filter(is_other).map(|it| &*it.name).collect();
+    (!others.is_empty()).then(|| {
+        let message = format!("`python.plugins` does not list {}, which loaded", others.join(", "));
+        Problem::new(Code::Plugin, message).cure("list it, or uninstall it")
+    })
+}
+
+fn modified_packages(run: &Run) -> Option<Problem> {
+    let modified: Vec<_> = run.loaded.modified.iter().filter(|it| !it.allowed).collect();
+    let first = modified.first()?;
+    let owners: BTreeSet<_> = modified.iter().map(|it| it.distribution.as_str()).collect();
+    let message = format!(
+        "the suite loaded {} that changed since the install of {}",
+        count(modified.len(), "file"),
+        Vec::from_iter(owners).join(", ")
+    );
+    let entry =
+        serde_json::Value::from(format!("{}@{}", first.name, crate::digest::short(&first.sha256)));
+    let cure = format!("reinstall it; `python.allow_modified = [{entry}]` accepts this very patch");
+    Some(
+        Problem::new(Code::ModifiedPackage, message)
+            .paths(modified.iter().map(|it| &it.path))
+            .cure(cure),
+    )
+}

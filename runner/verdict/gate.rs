@@ -1,0 +1,70 @@
+//! Whether a record is the evidence that `gate` asks for.
+
+use std::time::{Duration, SystemTime};
+
+use crate::digest::short;
+use crate::record::{GpuMode, Level, Mode, Record, Terms};
+
+/// How far ahead another machine's clock may be.
+const SKEW: Duration = Duration::from_secs(3600);
+
+pub struct Wanted {
+    pub commit: String,
+    pub profile: String,
+    pub terms: Terms,
+    pub isolation: Level,
+    pub max_age: Option<Duration>,
+    pub now: SystemTime,
+}
+
+impl Wanted {
+    /// The first reason why `record` will not do.
+    pub fn objection(&self, record: &Record) -> Option<String> {
+        let Some(terms) = &record.terms else {
+            return Some("the sealrun that made it did not record how the profile resolved".into());
+        };
+        let commit = record.commit.as_deref().unwrap_or("none");
+        let codes: Vec<_> = record.problems.iter().map(|it| it.code.to_string()).collect();
+        let is_weaker = record.isolation.level.is_none_or(|level| level > self.isolation);
+        let is_real = record.gpu.mode == GpuMode::Real && !record.used_the_stub();
+        let objections = [
+            (commit != self.commit, format!("it is of commit {}", short(commit))),
+            (
+                terms.project != self.terms.project,
+                format!("it is of the project in {}", terms.project),
+            ),
+            (
+                self.terms.gpu == GpuMode::Real && !is_real && record.complete,
+                "it was not made on a real GPU".into(),
+            ),
+            (record.profile != self.profile, format!("it is of profile {}", record.profile)),
+            (record.mode != Mode::Verify, format!("it was made by `{}`", record.mode)),
+            (!record.complete, format!("it is not complete ({})", codes.join(", "))),
+            (
+                !terms.departures.is_empty(),
+                format!("it was made with {}", terms.departures.join(", ")),
+            ),
+            (
+                terms.digest != self.terms.digest,
+                "its profile resolved otherwise than it does here".into(),
+            ),
+            (is_weaker, format!("its isolation was less than `{}`", self.isolation)),
+        ];
+        objections
+            .into_iter()
+            .find(|(holds, _)| *holds)
+            .map(|(_, it)| it)
+            .or_else(|| self.age(record))
+    }
+
+    fn age(&self, record: &Record) -> Option<String> {
+        let (most, started) = (self.max_age?, &record.started);
+        match record.started_at().filter(|time| *time <= self.now + SKEW) {
+            Some(time) if self.now.duration_since(time).unwrap_or_default() <= most => None,
+            Some(_) => {
+                Some(format!("it is from {started}, over {} ago", humantime::format_duration(most)))
+            }
+            None => Some(format!("it is dated {started}, so a clock is wrong")),
+        }
+    }
+}
