@@ -28,3 +28,16 @@ lint:
 corpus *names:
     cargo build --quiet --locked --release
     python3 tests/corpus/compare.py "$@"
+
+# Build a manylinux wheel in target/wheels
+wheel:
+    scripts/wheel
+
+# Verify the Whisper example on the CPU, and check its evidence in a second clone; downloads the model
+whisper:
+    scripts/whisper
+
+# Write the docs that are generated from the code
+docs:
+    cargo run --quiet --locked -- schema record > docs/schemas/record.json
+    cargo run --quiet --locked -- schema config > docs/schemas/config.json
