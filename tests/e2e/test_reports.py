@@ -51,7 +51,7 @@ def test_skips_must_be_allowed(world):
     project = world.project(PASSING | files)
     result = project.verify().exits(3, "unexpected-skip")
     assert result.problem("unexpected-skip")["tests"] == ["test_win.py", "test_key.py::test_a"]
-    assert "test_key.py::test_a (no key)" in result.stderr
+    assert "no key (1 test)\n    test_key.py::test_a" in result.stderr
     assert project.sealrun("run", "--", "pytest").exits(0).codes == []
     project.commit({"sealrun.toml": 'expect.skips = ["test_win.py::*", "test_key.py::test_a"]'})
     project.verify().is_complete()
