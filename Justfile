@@ -41,3 +41,23 @@ whisper:
 docs:
     cargo run --quiet --locked -- schema record > docs/schemas/record.json
     cargo run --quiet --locked -- schema config > docs/schemas/config.json
+    .venv/bin/python tests/e2e/backends.py
+
+# Build and import the Debian image; needs mmdebstrap and umoci. Arguments go to mmdebstrap
+image *args:
+    mkdir -p target
+    images/debian/build target/debian-image "$@"
+    cargo run --quiet --locked -- image import target/debian-image --name debian
+
+# Verify the reference suite on that image, under both engines
+verify-image:
+    scripts/verify --image debian --engine native
+    scripts/verify --image debian --engine youki
+
+# Try every promise on every backend
+conformance *args:
+    SEALRUN_EVERY_BACKEND=1 scripts/test tests/e2e/test_conformance.py "$@"
+
+# Run the conformance suite on Debian's Linux 6.1 with cgroup v2, under QEMU
+test-old-kernel *args:
+    tests/rigs/old-kernel tests/e2e/test_conformance.py tests/e2e/test_limits.py "$@"

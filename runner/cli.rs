@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{diff, doctor, evidence, gate, golden, pin, run, schema, show, take};
+use crate::commands::{
+    diff, doctor, evidence, gate, golden, image, pin, plan, run, schema, show, take,
+};
 use crate::record::Mode;
 use crate::{gpu, report, sandbox};
 
@@ -38,6 +40,11 @@ enum Command {
     Evidence(evidence::Verb),
     /// Exit 0 only if this very commit has complete evidence
     Gate(gate::Arguments),
+    /// Import, list and remove images to run on
+    #[command(subcommand)]
+    Image(image::Verb),
+    /// Print what a run would mount, pass and hide
+    Plan(plan::Arguments),
     /// Print a JSON Schema
     Schema { subject: schema::Subject },
     /// Say what this host gives a run, what is missing, and how to mend it
@@ -63,8 +70,11 @@ pub fn main() -> ExitCode {
         Command::Evidence(verb) => evidence::run(&verb),
         Command::Gate(arguments) => gate::run(&arguments),
         Command::Schema { subject } => schema::run(subject),
+        Command::Image(verb) => image::run(&verb),
+        Command::Plan(arguments) => plan::run(arguments),
         Command::Golden(verb) => golden::run(verb),
     };
+    crate::hashes::save();
     ExitCode::from(result.unwrap_or_else(|error| {
         report::error(&error);
         error.status

@@ -59,3 +59,24 @@ pub fn is_sha256(text: &str) -> bool {
 pub fn short(digest: &str) -> &str {
     digest.get(..12).unwrap_or(digest)
 }
+
+/// Hashes all that is read through it.
+pub struct Hashing<R>(R, Sha256);
+
+impl<R: Read> Hashing<R> {
+    pub fn new(reader: R) -> Self {
+        Self(reader, Sha256::new())
+    }
+
+    /// Reads the rest too.
+    pub fn finish(mut self) -> io::Result<String> {
+        io::copy(&mut self, &mut io::sink())?;
+        Ok(hex::encode(self.1.finalize()))
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| self.1.update(&buffer[..*count]))
+    }
+}

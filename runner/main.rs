@@ -28,6 +28,7 @@ mod digest;
 mod error;
 mod expect;
 mod files;
+mod hashes;
 mod pattern;
 mod plan;
 mod progress;

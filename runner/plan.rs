@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::files::path;
+use crate::record::{Engine, Limits};
 
 /// Holds all that sealrun itself gives the suite.
 pub const OWN: &str = "/run/sealrun";
@@ -25,6 +26,8 @@ pub struct Plan {
     pub seeds: Vec<Seed>,
     pub network: bool,
     pub timeout: Option<Duration>,
+    pub engine: Engine,
+    pub limits: Limits,
     /// The real path of the private home.
     pub home: PathBuf,
     /// Present where nothing can be mounted.
@@ -88,6 +91,8 @@ pub enum MountKind {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layer {
+    /// Where the files are, if not at the same path on the host.
+    pub from: Option<PathBuf>,
     /// Absolute paths that are absent in the sandbox.
     pub hidden: BTreeSet<PathBuf>,
     /// A tree that mirrors the host's root, and whose entries replace the host's.
@@ -138,7 +143,7 @@ pub fn covering<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
 pub fn shows(mounts: &[Mount], path: &Path) -> bool {
     covering(mounts, path).is_some_and(|mount| match &mount.kind {
         MountKind::ReadOnly(source) | MountKind::Device(source) => *source == mount.target,
-        MountKind::Layer(layer) => !layer.hides(path),
+        MountKind::Layer(layer) => layer.from.is_none() && !layer.hides(path),
         MountKind::Proc => true,
         _ => false,
     })

@@ -13,6 +13,7 @@ pub struct Locations {
     pub store: PathBuf,
     /// Files that `take` overwrote.
     pub replaced: PathBuf,
+    pub images: PathBuf,
     pub runs: PathBuf,
 }
 
@@ -46,6 +47,7 @@ impl Locations {
         Ok(Self {
             store: resolve(&variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store"))).real,
             replaced: resolve(&data.join("replaced")).real,
+            images: resolve(&data.join("images")).real,
             runs: resolve(&base("XDG_STATE_HOME", ".local/state")?.join("runs")).real,
         })
     }
@@ -66,7 +68,7 @@ impl Locations {
         Ok(locations)
     }
 
-    pub fn all(&self) -> [&Path; 3] {
-        [&self.store, &self.replaced, &self.runs]
+    pub fn all(&self) -> [&Path; 4] {
+        [&self.store, &self.replaced, &self.images, &self.runs]
     }
 }

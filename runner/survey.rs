@@ -50,6 +50,8 @@ pub enum Subject {
     Isolation,
     Workspace,
     Capture,
+    Limits,
+    Image,
     Gpu,
     Checkout,
     Golden,

@@ -14,6 +14,7 @@ use crate::record::{Capture, Engine, Level, Mode, Series, Workspace};
 use crate::suite::environment::Flag;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml
     #[arg(long, value_name = "NAME", default_value = "cpu")]
@@ -39,7 +40,10 @@ pub struct Arguments {
     /// How the checkout is made copy-on-write [default: overlay, where it works]
     #[arg(long)]
     workspace: Option<Workspace>,
-    /// What builds the sandbox
+    /// Run on this image, and not on the host's system folders
+    #[arg(long, value_name = "NAME|PATH")]
+    image: Option<String>,
+    /// What builds the sandbox [default: native, or youki with `[limits]`]
     #[arg(long)]
     engine: Option<Engine>,
     /// How loaded libraries are observed [default: the first that the host allows]
@@ -67,27 +71,46 @@ fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
     Ok(Flag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
 }
 
+impl Arguments {
+    pub fn request(self, mode: Mode) -> Request {
+        let Self {
+            profile,
+            out,
+            timeout,
+            env,
+            isolation,
+            engine,
+            image,
+            workspace,
+            capture,
+            allow_ci,
+            command,
+            ..
+        } = self;
+        let (series, times) = match self.repeat {
+            Some(times) => (Series::Repeat, times.into()),
+            None if self.twice => (Series::Twice, 2),
+            None => (Series::Once, 1),
+        };
+        Request {
+            mode,
+            profile,
+            command,
+            out,
+            timeout,
+            env,
+            isolation,
+            engine,
+            image,
+            workspace,
+            capture,
+            allow_ci,
+            series,
+            times,
+        }
+    }
+}
+
 pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
-    // There is one engine.
-    let Arguments { isolation, engine: _, .. } = arguments;
-    let Arguments { profile, out, timeout, env, workspace, capture, command, .. } = arguments;
-    let (series, times) = match arguments.repeat {
-        Some(times) => (Series::Repeat, times.into()),
-        None if arguments.twice => (Series::Twice, 2),
-        None => (Series::Once, 1),
-    };
-    pipeline::run(&Request {
-        mode,
-        profile,
-        command,
-        out,
-        timeout,
-        env,
-        isolation,
-        workspace,
-        capture,
-        allow_ci: arguments.allow_ci,
-        series,
-        times,
-    })
+    pipeline::run(&arguments.request(mode))
 }

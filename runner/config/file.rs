@@ -1,12 +1,13 @@
 //! The keys of `sealrun.toml`. Their comments are the descriptions in its JSON Schema.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
-use super::values::{Command, Name, Patterns, Tests, Timeout, Word};
+use super::values::{Command, Cpus, Name, Patterns, Size, Tests, Timeout, Word};
 use crate::expect::{Floor, Property};
 use crate::record::Level;
 
@@ -24,12 +25,15 @@ pub struct Keys {
     network: Option<bool>,
     /// The least isolation to accept.
     isolation: Option<Level>,
+    /// The image to run on: an imported name or a path, with `@sha256:...` to pin it.
+    image: Option<Word>,
     /// Whether a `live` profile may run under CI.
     allow_ci: Option<bool>,
     env: Env,
     checkout: Checkout,
     host: Host,
     python: Python,
+    limits: Limits,
     stub: Stub,
     expect: Expect,
     /// The profile that this one builds on.
@@ -75,6 +79,17 @@ struct Python {
     cuda_wheels: Option<bool>,
     /// The pytest plugins that must load. No other does.
     plugins: Option<Vec<String>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Limits {
+    /// Such as "8GiB".
+    memory: Option<Size>,
+    /// Processes and threads at one time.
+    processes: Option<NonZero<u32>>,
+    /// How many CPUs' worth of time, such as 1.5.
+    cpus: Option<Cpus>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -138,6 +153,11 @@ impl Keys {
         replace(&mut settings.secrets, self.env.secrets.as_ref().map(names));
         replace(&mut settings.cuda_wheels, self.python.cuda_wheels);
         replace(&mut settings.stub_devices, self.stub.devices.as_ref().map(|it| it.0.clone()));
+        replace(&mut settings.image, self.image.as_ref().map(|image| Some(image.0.clone())));
+        let (limits, keys) = (&mut settings.limits, &self.limits);
+        replace(&mut limits.memory, keys.memory.map(|size| Some(size.0)));
+        replace(&mut limits.processes, keys.processes.map(|number| Some(number.get())));
+        replace(&mut limits.cpus, keys.cpus.map(|cpus| Some(cpus.0)));
         replace(&mut settings.allow_ci, self.allow_ci);
         replace(&mut settings.allow_modified, self.python.allow_modified.clone());
         replace(&mut settings.plugins, self.python.plugins.clone().map(Some));

@@ -15,7 +15,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::expect::{Expect, list};
 use crate::files;
-use crate::record::{GpuMode, Level};
+use crate::record::{GpuMode, Level, Limits};
 
 pub use edit::name_test_list;
 pub use file::Keys;
@@ -32,6 +32,8 @@ pub struct Settings {
     pub network: bool,
     /// The least to accept.
     pub isolation: Level,
+    pub image: Option<String>,
+    pub limits: Limits,
     pub env_pass: Vec<String>,
     pub env_set: BTreeMap<String, String>,
     pub env_drop: Vec<String>,

@@ -28,6 +28,8 @@ impl Settings {
             "timeout": self.timeout.map(|it| humantime::format_duration(it).to_string()),
             "network": self.network,
             "isolation": self.isolation,
+            "image": self.image,
+            "limits": self.limits,
             "live": self.is_live,
             "allow_ci": self.allow_ci,
             "gpu": { "mode": self.gpu.mode, "model": self.gpu.model },

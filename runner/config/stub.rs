@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::values::Size;
+
 const MOST_GPUS: usize = 16;
 const MOST_INSTANCES: usize = 7;
 
@@ -12,9 +14,7 @@ const MOST_INSTANCES: usize = 7;
 #[serde(default, deny_unknown_fields)]
 pub struct StubDevice {
     pub name: String,
-    #[serde(deserialize_with = "bytes")]
-    #[schemars(with = "String", transform = without_default)]
-    pub memory: u64,
+    pub memory: Size,
     pub compute_capability: String,
     /// Its index, unless given.
     pub minor: Option<u32>,
@@ -26,25 +26,12 @@ impl Default for StubDevice {
     fn default() -> Self {
         Self {
             name: "Tesla T4".into(),
-            memory: 15 << 30,
+            memory: Size(15 << 30),
             compute_capability: "7.5".into(),
             minor: None,
             mig: Vec::new(),
         }
     }
-}
-
-/// The default is a number of bytes, which is not how a size is written.
-fn without_default(schema: &mut schemars::Schema) {
-    schema.remove("default");
-}
-
-fn bytes<'de, D: serde::Deserializer<'de>>(text: D) -> Result<u64, D::Error> {
-    let size = String::deserialize(text).ok().and_then(|it| it.parse::<bytesize::ByteSize>().ok());
-    let size = size.map(|size| size.as_u64()).filter(|bytes| *bytes >= 1 << 20);
-    size.ok_or_else(|| {
-        serde::de::Error::custom(r#"memory is a size with its unit, such as "40GiB""#)
-    })
 }
 
 /// One MIG instance.

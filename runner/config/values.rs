@@ -116,3 +116,41 @@ impl TryFrom<toml::Value> for Tests {
         }
     }
 }
+
+/// A number of bytes.
+#[derive(Clone, Copy, Debug, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Value", into = "String")]
+#[schemars(with = "String")]
+pub struct Size(pub u64);
+
+impl TryFrom<toml::Value> for Size {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let size = value.as_str().and_then(|text| text.parse::<bytesize::ByteSize>().ok());
+        let bytes =
+            size.map(|size| size.as_u64()).filter(|bytes| (16 << 20..1 << 60).contains(bytes));
+        bytes.map(Self).ok_or(r#"memory is a size of 16 MiB or more with its unit, such as "8GiB""#)
+    }
+}
+
+impl From<Size> for String {
+    fn from(size: Size) -> Self {
+        format!("{}B", size.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub struct Cpus(pub f64);
+
+impl TryFrom<f64> for Cpus {
+    type Error = &'static str;
+
+    fn try_from(cpus: f64) -> Result<Self, Self::Error> {
+        (0.01..=10_000.0)
+            .contains(&cpus)
+            .then_some(Self(cpus))
+            .ok_or("`cpus` is from 0.01 to 10000")
+    }
+}

@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
 use super::archive;
 use super::bundle::RECORD;
 use super::checksums::{self, CHECKSUMS, Sums};
@@ -24,7 +22,7 @@ pub struct Evidence {
     pub folder: PathBuf,
     pub record: Record,
     sums: Sums,
-    _unpacked: Option<TempDir>,
+    _unpacked: Option<files::Staging>,
 }
 
 fn broken(source: &Path, faults: &[String]) -> Error {
@@ -46,9 +44,8 @@ impl Evidence {
     /// unpacked below `scratch`.
     pub fn open(source: &Path, scratch: &Path) -> Result<Self> {
         let (folder, unpacked) = if source.is_file() {
-            let make = || tempfile::Builder::new().prefix("unpacked-").tempdir_in(scratch);
-            let made =
-                fs::create_dir_all(scratch).and_then(|()| make()).or_else(|_| tempfile::tempdir());
+            let made = files::Staging::new(scratch)
+                .or_else(|_| files::Staging::new(&std::env::temp_dir()));
             let unpacked = made.cannot_at("write in", scratch)?;
             archive::unpack(source, unpacked.path())
                 .cannot_at("unpack", source)?

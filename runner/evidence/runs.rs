@@ -151,6 +151,10 @@ impl RunFolder {
         started(self.id()).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn evidence(&self) -> PathBuf {
         self.path.join("evidence")
     }

@@ -3,6 +3,7 @@
 pub mod mounts;
 pub mod path;
 pub mod processes;
+mod staging;
 pub mod tree;
 
 use std::fs::{self, File, Metadata};
@@ -13,6 +14,8 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use tempfile::NamedTempFile;
+
+pub use self::staging::Staging;
 
 /// How the name of each of our temporary files and folders starts.
 pub const TEMPORARY: &str = ".sealrun-";
@@ -38,6 +41,18 @@ impl Stamp {
 
     pub fn at(path: &Path) -> Option<Self> {
         fs::symlink_metadata(path).ok().as_ref().map(Self::of)
+    }
+
+    pub fn bytes(&self) -> [u8; 48] {
+        let Self { inode, size, mtime, ctime } = *self;
+        let numbers = [inode.cast_signed(), size.cast_signed(), mtime.0, mtime.1, ctime.0, ctime.1];
+        let mut bytes = [0; 48];
+        bytes.copy_from_slice(numbers.map(i64::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    pub fn has_nanoseconds(&self) -> bool {
+        self.ctime.1 != 0
     }
 
     /// When the file last changed in any way.

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::listing::{self, Entry, Listing, ROOT};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, path, tree};
-use crate::{digest, progress};
+use crate::hashes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
@@ -118,8 +117,7 @@ impl Scan {
         {
             entry.clone()
         } else {
-            let hash =
-                |file| digest::sha256_copy(progress::reading(file, "reading", real), io::sink());
+            let hash = |file| hashes::of_open(real, &file);
             let (sha256, size) = File::open(&here).and_then(hash).cannot_at("read", real)?;
             Entry::File { size, sha256 }
         };

@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 use self::nvml::Found;
 use self::stub::Stub;
 use crate::config::{GpuNeed, StubDevice};
-use crate::digest;
 use crate::error::{Context, Error, Result};
 use crate::files::path;
+use crate::hashes;
 use crate::plan::{self, Environment, Mount, MountKind};
 use crate::record::{self, GpuDevice, GpuMode};
 
@@ -172,7 +172,7 @@ fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthro
     let mut libcuda = None;
     if request.need.mode == GpuMode::Real {
         refuse_stub(&libraries.cuda)?;
-        let sha256 = digest::sha256_file(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
+        let sha256 = hashes::of(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
         libcuda = Some(record::Library::new(&libraries.cuda, Some(sha256)));
     }
     mounts.extend(libraries.mounts);

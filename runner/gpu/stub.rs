@@ -62,7 +62,7 @@ impl Stub {
             let StubDevice { name, memory, compute_capability, .. } = device;
             let minor = device.minor.unwrap_or(index);
             let end = if index == 0 { "57ab".into() } else { format!("{index:04}") };
-            let rest = format!("{minor} {memory} {compute_capability} {name}");
+            let rest = format!("{minor} {} {compute_capability} {name}", memory.0);
             lines.push(Line { uuid: format!("GPU-{UUID}{end}"), rest });
             nodes.push(format!("nvidia{minor}"));
             for (id, slice) in (1..).zip(&device.mig) {

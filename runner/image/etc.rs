@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::files::path;
 use crate::plan::HOSTNAME;
 
 /// Who the suite runs as: the caller, with a private home.
@@ -21,9 +22,10 @@ impl Identity {
     }
 }
 
-/// The host's files, with what the sandbox needs. A directory service is out of reach in there,
-/// and a container's uid often has no entry at all, which crashes `getpass.getuser`.
-pub fn files(identity: &Identity) -> Vec<(&'static Path, String)> {
+/// The files of the system at `root`, with what the sandbox needs. A directory service is out of
+/// reach in there, and a container's uid often has no entry at all, which crashes
+/// `getpass.getuser`.
+pub fn files(root: &Path, identity: &Identity) -> Vec<(&'static Path, String)> {
     let Identity { name, home, uid, gid } = identity;
     let has_id = |line: &str, id: &u32| line.split(':').nth(2) == Some(&id.to_string());
     let passwd = |host: &str| {
@@ -51,13 +53,21 @@ pub fn files(identity: &Identity) -> Vec<(&'static Path, String)> {
         let localhost = if has_localhost { "" } else { "127.0.0.1 localhost\n" };
         format!("{host}\n{localhost}127.0.1.1 {HOSTNAME}\n")
     };
-    let edits =
-        [edited("/etc/passwd", passwd), edited("/etc/group", group), edited("/etc/hosts", hosts)];
+    let edits = [
+        edited(root, "/etc/passwd", passwd),
+        edited(root, "/etc/group", group),
+        edited(root, "/etc/hosts", hosts),
+    ];
     edits.into_iter().flatten().collect()
 }
 
 /// None where the host's file will do as it is.
-fn edited(file: &'static str, edit: impl Fn(&str) -> String) -> Option<(&'static Path, String)> {
-    let host = String::from_utf8_lossy(&fs::read(file).ok()?).into_owned();
+fn edited(
+    root: &Path,
+    file: &'static str,
+    edit: impl Fn(&str) -> String,
+) -> Option<(&'static Path, String)> {
+    let real = path::under(root, &path::resolve_under(root, Path::new(file)).real);
+    let host = String::from_utf8_lossy(&fs::read(real).ok()?).into_owned();
     Some((Path::new(file), edit(&host))).filter(|(_, content)| *content != host)
 }

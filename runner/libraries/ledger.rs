@@ -11,9 +11,9 @@ use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use super::maps::{self, Mapping};
-use crate::digest;
 use crate::files::{self, Stamp, tree};
 use crate::record::Library;
+use crate::{digest, hashes};
 
 /// A library that the suite itself wrote may be rewritten at any moment, so up to this size it is
 /// hashed on the spot. Everything else waits for a background thread.
@@ -44,7 +44,13 @@ impl Job {
         let written = |metadata: &std::fs::Metadata| (metadata.len(), metadata.modified().ok());
         let unchanged =
             || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
-        let sha256 = digest::sha256(&self.file).ok().filter(|_| unchanged());
+        let read = || {
+            let begun = SystemTime::now();
+            let sha256 = digest::sha256(&self.file).ok().filter(|_| unchanged())?;
+            hashes::remember(&self.path, &self.file, &self.before, begun, &sha256);
+            Some(sha256)
+        };
+        let sha256 = hashes::known(&self.path, &self.before).or_else(read);
         Library::new(&self.path, sha256)
     }
 }

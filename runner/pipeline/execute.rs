@@ -87,11 +87,14 @@ pub fn execute(
     if pythons.is_some() && report.error.is_none() && imports.interpreters.is_empty() {
         problems.push(Problem::new(Code::CollectionError, "pytest did not say what it loaded"));
     }
+    let hits = sandbox.limit_hits();
     let mut run = Run {
         exit_code: ending.status,
         seconds: ending.elapsed.as_secs_f64(),
         timed_out: ending.timed_out,
         interrupted_by: ending.interrupted_by,
+        killed_for_memory: hits.memory,
+        forks_denied: hits.processes,
         start_error: ending.start_error,
         survivors: ending.survivors,
         capture,
@@ -131,12 +134,15 @@ pub fn execute(
 
 /// Those of the interpreters that ran pytest, or else the one that the command most likely used.
 fn installations(facts: &Facts, pythons: &[PathBuf], run: &Run) -> Vec<Installation> {
-    let mut used: Vec<_> =
-        pythons.iter().filter_map(|it| Installation::of(&facts.plan.unplace(it))).collect();
+    let of = |python: &PathBuf| match &facts.suite.image {
+        Some(image) => Installation::in_image(&image.root, python),
+        None => Installation::of(&facts.plan.unplace(python)),
+    };
+    let mut used: Vec<_> = pythons.iter().filter_map(of).collect();
     used.sort_by(|a, b| a.prefix.cmp(&b.prefix));
     used.dedup_by(|a, b| a.prefix == b.prefix);
     if used.is_empty() && startup::may_have_run_python(run) {
-        used.extend(facts.suite.pythons.first().cloned());
+        used.extend(facts.suite.python().cloned());
     }
     used
 }

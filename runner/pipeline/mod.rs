@@ -5,35 +5,37 @@ mod context;
 mod denial;
 mod execute;
 mod explain;
+mod facts;
 mod guarded;
 mod needs;
 mod planning;
+mod preview;
 mod provenance;
 mod reports;
 mod series;
 mod startup;
 pub mod survey;
 mod terms;
+mod trial;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::artifacts::Artifacts;
-use self::denial::Tree;
+use self::facts::Facts;
 use crate::config::{self, Settings};
 use crate::error::{Error, Result};
 use crate::evidence::{self, OutFolder, RunFolder, Runs};
 use crate::files::{path, tree};
-use crate::plan::{Environment, Plan};
-use crate::record::{self, Capture, Code, Level, Mode, Problem, Record, Series, Workspace};
+use crate::plan::Environment;
+use crate::record::{self, Capture, Code, Engine, Level, Mode, Problem, Record, Series, Workspace};
 use crate::redact::Redactor;
-use crate::sandbox::Footing;
 use crate::suite::environment::Flag;
-use crate::{gpu, report, verdict};
+use crate::{report, verdict};
 
 pub use context::Context;
+pub use preview::preview;
 
 /// What the command line asks for.
 pub struct Request {
@@ -44,11 +46,13 @@ pub struct Request {
     pub timeout: Option<Duration>,
     pub env: Vec<Flag>,
     pub isolation: Option<Level>,
+    pub engine: Option<Engine>,
+    pub image: Option<String>,
     pub workspace: Option<Workspace>,
     pub capture: Option<Capture>,
     pub allow_ci: bool,
     pub series: Series,
-    /// How many runs the series has.
+    /// How many runs the series has. A plan that is only shown has none.
     pub times: usize,
 }
 
@@ -72,6 +76,11 @@ impl Job<'_> {
         self.request.mode == Mode::Verify
     }
 
+    fn engine(&self) -> Engine {
+        let usual = if self.settings.limits.are_set() { Engine::Youki } else { Engine::Native };
+        self.request.engine.unwrap_or(usual)
+    }
+
     /// Paths as the record has them: relative to the checkout's root where they lie inside it.
     fn names<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
         paths.into_iter().map(|path| self.context.name(path)).collect()
@@ -82,6 +91,20 @@ impl Job<'_> {
 pub fn run(request: &Request) -> Result<u8> {
     let context = Context::here()?;
     let out = request.out.as_deref().map(|folder| claim_out(folder, &context)).transpose()?;
+    with_job(request, &context, out.as_ref(), |job| {
+        let mut record = blank_record(job);
+        let stopped = carry_out(job, &mut record).err();
+        conclude(job, record, stopped)
+    })
+}
+
+/// Reads the configuration, and makes the run's folder.
+fn with_job<T>(
+    request: &Request,
+    context: &Context,
+    out: Option<&OutFolder>,
+    work: impl FnOnce(&Job) -> Result<T>,
+) -> Result<T> {
     let mut settings = config::load(context.config.as_deref(), &request.profile)?;
     // `run` is how the list comes to be.
     let tests_file =
@@ -91,6 +114,7 @@ pub fn run(request: &Request) -> Result<u8> {
     let (command, cwd) = match &settings.command {
         _ if !request.command.is_empty() => (request.command.clone(), context.checkout.cwd.clone()),
         Some(command) => (command.iter().map(OsString::from).collect(), context.project.clone()),
+        None if request.times == 0 => (vec!["COMMAND".into()], context.checkout.cwd.clone()),
         None => {
             return Err(Error::usage("there is no command to run").cure(format!(
                 "name one, as in `sealrun {} -- pytest`, or set `command` in sealrun.toml",
@@ -98,23 +122,25 @@ pub fn run(request: &Request) -> Result<u8> {
             )));
         }
     };
-    let runs = Runs::of(&context.checkout.root, &context.locations.runs);
-    let folder = runs.begin()?;
-    let job = Job {
+    let folder = &Runs::of(&context.checkout.root, &context.locations.runs).begin()?;
+    let settings = &settings;
+    work(&Job {
         request,
-        context: &context,
-        settings: &settings,
+        context,
+        settings,
         tests_file,
         redactor,
         caller,
         command,
         cwd,
-        folder: &folder,
-        out: out.as_ref(),
-    };
+        folder,
+        out,
+    })
+}
 
-    let mut record = blank_record(&job);
-    let stopped = carry_out(&job, &mut record).err();
+/// Keeps the evidence, prints the summary, and returns the exit status.
+fn conclude(job: &Job, mut record: Record, stopped: Option<Error>) -> Result<u8> {
+    let Job { context, folder, out, .. } = job;
     let mut seen = std::collections::BTreeSet::new();
     record.notices.retain(|notice| seen.insert(notice.clone()));
     if let Some(error) = stopped
@@ -125,8 +151,8 @@ pub fn run(request: &Request) -> Result<u8> {
     }
     record.complete = job.is_verify() && record.problems.is_empty() && !record.runs.is_empty();
     job.redactor.record(&mut record);
-    let kept = keep_evidence(&job, &record);
-    runs.prune();
+    let kept = keep_evidence(job, &record);
+    Runs::of(&context.checkout.root, &context.locations.runs).prune();
     // What stopped the run matters more than a record of it that could not be written either.
     stopped.map_or(kept, Err)?;
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
@@ -134,55 +160,11 @@ pub fn run(request: &Request) -> Result<u8> {
     Ok(verdict::exit_status(&record))
 }
 
-/// What is settled before the first sandbox starts.
-struct Facts {
-    footing: Footing,
-    gpu: gpu::Passthrough,
-    suite: needs::Suite,
-    tree: Tree,
-    artifacts: Artifacts,
-    plan: Plan,
-}
-
 fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
-    let footing = Footing::find(&job.folder.scratch(), job.settings.network)?;
-    footing.require(job.request.isolation.unwrap_or(job.settings.isolation))?;
-    let mirror = (footing.level == Level::Guarded).then(|| guarded::mirror(job));
-
-    let audit = denial::audit(job, record);
-    let mut artifacts = Artifacts::gather(job, audit.as_ref(), record)?;
-    let mut suite = needs::Suite::gather(job, record)?;
-    let mut tree = Tree::gather(job, audit, &artifacts, &mut suite, record)?;
-    terms::check(job, &suite.env, record);
-    artifacts.watch(&mut tree.watch);
-    let mut python_notices = Vec::new();
-    if job.is_verify() {
-        python_notices = startup::audit(job, &mut suite, mirror.is_none(), record);
-        record.problems.extend(mirror.as_ref().and_then(|it| guarded::inherited(job, it)));
-    }
-    if !record.problems.is_empty() {
-        return Ok(());
-    }
-    let gpu = gpu::discover(&gpu::Request {
-        need: &job.settings.gpu,
-        stub_devices: &job.settings.stub_devices,
-        caller: &job.caller,
-        env: &suite.env,
-        scratch: &job.folder.scratch(),
-    })
-    .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
-    record.gpu = gpu.facts.clone();
-    record.notices.extend(gpu.notices.iter().cloned());
-    artifacts.prepare(job, record)?;
-    if mirror.is_some() {
-        artifacts.save_originals()?;
-    }
-    let plan = planning::plan(job, &suite, &tree, &artifacts, &gpu, mirror, record);
-    let facts = Facts { footing, gpu, suite, tree, artifacts, plan };
-
+    let Some(facts) = facts::gather(job, true, record)? else { return Ok(()) };
     series::run(job, &facts, record)?;
     if record.runs.iter().any(startup::may_have_run_python) {
-        record.notices.extend(python_notices);
+        record.notices.extend(facts.python_notices);
     }
     if job.is_verify() {
         record.problems.extend(facts.tree.changed_meanwhile(job));
@@ -231,6 +213,7 @@ fn blank_record(job: &Job) -> Record {
         notices: Vec::new(),
         hints: Vec::new(),
         isolation: record::Isolation::default(),
+        image: None,
         gpu: record::Gpu::default(),
         checkout: record::Checkout {
             root: path::text(&job.context.checkout.root),

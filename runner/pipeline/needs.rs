@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Job;
 use crate::error::{Error, Result};
 use crate::files::path;
-use crate::image::{self, Identity};
+use crate::image::{self, Identity, Image};
 use crate::pattern::any_wildcard;
 use crate::plan::{Access, Environment, Need};
 use crate::record::{Code, Problem, Record, count};
@@ -21,6 +21,9 @@ pub struct Suite {
     pub env: Environment,
     pub needs: BTreeSet<Need>,
     pub pythons: Vec<Installation>,
+    pub image: Option<Image>,
+    /// The image's first Python on `PATH`, by its paths on the host. `pythons` is then empty.
+    pub images_python: Option<Installation>,
     /// The real paths of `host.share`.
     pub shared: Vec<PathBuf>,
     /// Hidden wherever they lie.
@@ -40,7 +43,7 @@ fn surroundings<'a>(job: &'a Job, home: &'a Path) -> Surroundings<'a> {
 }
 
 impl Suite {
-    pub fn gather(job: &Job, record: &mut Record) -> Result<Self> {
+    pub fn gather(job: &Job, image: Option<Image>, record: &mut Record) -> Result<Self> {
         let identity = Identity::of_caller(image::home(state::home()));
         let environment::Built { mut env, overrides } = environment::build(
             &job.caller,
@@ -48,9 +51,18 @@ impl Suite {
             &job.request.env,
             job.request.mode,
             (&identity.name, &identity.home),
+            image.as_ref().map(|it| it.variables().map(|(a, b)| (a.into(), b.into())).collect()),
         );
         note_overrides(job, &overrides, record);
-        let found = toolchain::discover(&surroundings(job, &identity.home), &mut env);
+        let found = match image {
+            Some(_) => toolchain::Toolchains::default(),
+            None => toolchain::discover(&surroundings(job, &identity.home), &mut env),
+        };
+        let images_python = image.as_ref().and_then(|image| {
+            let folders = env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+            let mut programs = folders.flat_map(|it| [it.join("python"), it.join("python3")]);
+            programs.find_map(|python| Installation::in_image(&image.root, &python))
+        });
         for (name, value) in found
             .variables
             .into_iter()
@@ -93,7 +105,9 @@ impl Suite {
         let folders =
             searched.filter_map(|name| env.get(OsStr::new(name))).flat_map(std::env::split_paths);
         let folders = folders.filter(|folder| {
-            folder.is_absolute() && is_apart(folder, &job.context.checkout.root, &identity.home)
+            image.is_none()
+                && folder.is_absolute()
+                && is_apart(folder, &job.context.checkout.root, &identity.home)
         });
         needs.extend(folders.map(|path| Need { path, access: Access::ReadOnly }));
         if let Some(moved) = job.caller.get(OsStr::new("HF_HOME")) {
@@ -112,12 +126,26 @@ impl Suite {
 
         let mut concealed = toolchain::credentials(&job.caller, &identity.home, &shared);
         concealed.extend(job.context.locations.all().map(PathBuf::from));
-        Ok(Self { identity, env, needs, pythons: found.pythons, shared, concealed })
+        Ok(Self {
+            identity,
+            env,
+            needs,
+            pythons: found.pythons,
+            image,
+            images_python,
+            shared,
+            concealed,
+        })
     }
 
     /// Takes in Python environments of the checkout, which a wrapper may choose over the usual one.
     pub fn add_environments<'a>(&mut self, job: &Job, prefixes: impl Iterator<Item = &'a PathBuf>) {
         for prefix in prefixes {
+            // It was made for the host's interpreter.
+            if self.image.is_some() {
+                self.concealed.push(prefix.clone());
+                continue;
+            }
             self.needs.extend(toolchain::needs_of_environment(
                 &surroundings(job, &self.identity.home),
                 prefix,
@@ -133,6 +161,17 @@ impl Suite {
         }
     }
 
+    /// The suite's name for a path of the host, which may lie in the image.
+    pub fn inside(&self, path: &Path) -> PathBuf {
+        let below = self.image.as_ref().and_then(|image| path.strip_prefix(&image.root).ok());
+        below.map_or_else(|| path.to_owned(), |below| Path::new("/").join(below))
+    }
+
+    /// The Python that the command most likely uses.
+    pub fn python(&self) -> Option<&Installation> {
+        self.pythons.first().or(self.images_python.as_ref())
+    }
+
     pub fn environments(&self) -> impl Iterator<Item = &PathBuf> {
         self.pythons.iter().filter(|python| python.is_environment).map(|python| &python.prefix)
     }
@@ -146,7 +185,8 @@ impl Suite {
     pub fn unlisted_plugins(&self, job: &Job) -> BTreeSet<String> {
         let Some(listed) = &job.settings.plugins else { return BTreeSet::new() };
         let user_sites = self.user_sites();
-        let sites = self.pythons.iter().flat_map(Installation::all_sites).chain(&user_sites);
+        let pythons = self.pythons.iter().chain(&self.images_python);
+        let sites = pythons.flat_map(Installation::all_sites).chain(&user_sites);
         let packages = sites.flat_map(|site| python::packages(site).unwrap_or_default());
         let plugins = packages.flat_map(|package| package.pytest_plugins().unwrap_or_default());
         plugins
@@ -157,7 +197,7 @@ impl Suite {
 
     /// The library folders of NVIDIA's wheels, in the Python that the command most likely uses.
     pub fn cuda_wheels(&self, job: &Job) -> Vec<PathBuf> {
-        let Some(python) = self.pythons.first() else { return Vec::new() };
+        let Some(python) = self.python() else { return Vec::new() };
         let user =
             if job.is_verify() { Vec::new() } else { python.user_sites(&self.identity.home) };
         python.cuda_wheels(&user)

@@ -57,11 +57,13 @@ pub fn plan(
     let mirror_root = mirror.as_ref().map(|mirror| mirror.root.as_path());
     let mut env = suite.env.clone();
     let layer = |reported_as| Layer {
+        from: None,
         hidden: tree.hidden.clone(),
         supplied: artifacts.supplied(),
         reported_as,
     };
-    let mut view = View::new(&suite.identity, job.settings.network);
+    let mut view =
+        View::new(&suite.identity, job.settings.network, suite.image.as_ref().map(|it| &*it.root));
     view.need(suite.needs.iter().cloned());
     if !job.is_verify() {
         view.need(
@@ -104,7 +106,8 @@ pub fn plan(
     let mounts = view.finish(root, layer(Some(PathBuf::new())));
 
     if job.settings.cuda_wheels {
-        add_cuda_wheels(&suite.cuda_wheels(job), &mut env, record);
+        let folders: Vec<_> = suite.cuda_wheels(job).iter().map(|it| suite.inside(it)).collect();
+        add_cuda_wheels(&folders, &mut env, record);
     }
     gpu.add_variables(&mut env, mirror.is_some());
     pytest::add_variables(&mut env, &job.command);
@@ -128,6 +131,8 @@ pub fn plan(
         seeds,
         network: job.settings.network || mirror.is_some(),
         timeout: job.request.timeout.or(job.settings.timeout),
+        engine: job.engine(),
+        limits: job.settings.limits,
         home: path::resolve(&suite.identity.home).real,
         mirror,
     }

@@ -2,7 +2,6 @@
 //! fails is a problem in the record, and the others are still there.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -40,6 +39,17 @@ fn section<T: Default>(what: &str, collected: Result<T>, problems: &mut Vec<Prob
     })
 }
 
+/// The suite's variables, fit to be shown.
+pub fn variables(job: &Job, env: &crate::plan::Environment) -> BTreeMap<String, String> {
+    let redacted = |(name, value)| {
+        let (name, mut value) = (path::text(name), path::text(value));
+        job.redactor.text(&mut value, Reach::Looks);
+        let is_secret = any_wildcard(&job.settings.secrets, &name) || redact::is_secret_name(&name);
+        (name, if is_secret { redact::MARK.to_owned() } else { value })
+    };
+    env.iter().map(redacted).collect()
+}
+
 /// Reads the sandbox's files by the paths that the suite has for them.
 pub struct Sight<'a> {
     pub root: &'a Path,
@@ -73,16 +83,7 @@ impl Sight<'_> {
         pythons: &[Installation],
         problems: &mut Vec<Problem>,
     ) -> record::Environment {
-        let value = |name: &str, value: &OsStr| {
-            let mut text = path::text(value);
-            job.redactor.text(&mut text, Reach::Looks);
-            let is_secret =
-                any_wildcard(&job.settings.secrets, name) || redact::is_secret_name(name);
-            if is_secret { redact::MARK.to_owned() } else { text }
-        };
-        let variables = self.facts.plan.env.iter().map(|(name, it)| (path::text(name), it));
-        let variables: BTreeMap<_, _> =
-            variables.map(|(name, it)| (name.clone(), value(&name, it))).collect();
+        let variables = variables(job, &self.facts.plan.env);
         // Split after redaction: a password may hold the separator.
         let folders =
             variables.get("LD_LIBRARY_PATH").into_iter().flat_map(|it| it.split([':', ';']));
@@ -99,11 +100,15 @@ impl Sight<'_> {
     }
 
     fn python(&self, installation: &Installation, problems: &mut Vec<Problem>) -> Python {
-        let mut python = Python { prefix: path::text(&installation.prefix), ..Python::default() };
+        let mut python = Python {
+            prefix: path::text(self.facts.suite.inside(&installation.prefix)),
+            ..Python::default()
+        };
         let users = installation.user_sites(&self.facts.suite.identity.home);
         let holds_more =
             |site: &&PathBuf| python::packages(&self.reach(site)).is_ok_and(|it| !it.is_empty());
         for site in users.iter().filter(holds_more).chain(installation.all_sites()) {
+            let site = &self.facts.suite.inside(site);
             let (folder, entries) = self.folder(site);
             python.sites.push(folder);
             for file in entries.iter().filter(|entry| path::name(entry).ends_with(".pth")) {

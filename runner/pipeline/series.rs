@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::execute::{self, Executed};
-use super::{Facts, Job, explain, planning, startup};
+use super::{Facts, Job, explain, planning, startup, trial};
 use crate::checkout::Caches;
 use crate::error::{Context, Error, Result};
 use crate::files::tree;
@@ -62,7 +62,11 @@ fn run_each(job: &Job, facts: &Facts, findings: &mut Findings, record: &mut Reco
         let (prepared, earlier) = left_behind.take().unzip();
         let (sandbox, prepared) = open(job, facts, prepared, record)?;
         if number == 1 && record.gpu.mode == GpuMode::Real {
-            let printed = sandbox.ask(probe::arguments(facts.gpu.nodes()));
+            // sealrun may not run on an image's C library, so it is asked beside such a sandbox.
+            let beside =
+                facts.suite.image.as_ref().map(|_| trial::beside(job, facts)).transpose()?;
+            let printed =
+                beside.as_ref().unwrap_or(&sandbox).ask(probe::arguments(facts.gpu.nodes()));
             let problem =
                 |error: &Error| record.problems.push(Problem::from_error(Code::Gpu, error));
             record.gpu.cuda_devices = Some(probe::judge(printed).inspect_err(problem)?);
@@ -164,7 +168,8 @@ fn judge(job: &Job, facts: &Facts, executed: &Executed, record: &mut Record) -> 
         record.hints = explain::hints(job, facts, executed, record);
     }
     problems.extend(executed.problems.iter().cloned());
-    if job.is_verify() {
+    // An image's start-up files are a part of what its digest pins.
+    if job.is_verify() && facts.suite.image.is_none() {
         problems.extend(startup::audit_unforeseen(
             job,
             &facts.suite,

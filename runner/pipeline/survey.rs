@@ -7,15 +7,15 @@ use super::{Context, artifacts, execute, terms};
 use crate::checkout::{Audit, Thoroughness};
 use crate::config::{self, GpuNeed, Settings};
 use crate::error::{Context as _, Error, Result, status};
-use crate::files::{path, tree};
+use crate::files;
 use crate::golden::HOW_TO_GET;
-use crate::gpu::{self, Passthrough, probe};
-use crate::image::{self, Identity, View};
-use crate::plan::{Environment, Layer, Mirror, Plan};
-use crate::record::{Capture, GpuMode, Level, Workspace};
+use crate::gpu::{self, probe};
+use crate::image::Images;
+use crate::plan::{Environment, Plan};
+use crate::record::{Capture, Engine, GpuMode, Level, Workspace};
 use crate::report::shell_word;
 use crate::sandbox::{Footing, Sandbox};
-use crate::state::{self, Locations};
+use crate::state::Locations;
 use crate::suite::environment;
 use crate::survey::{Golden, GoldenState, Secret, Subject, Survey};
 
@@ -28,19 +28,20 @@ pub fn take(profile: &str) -> Result<Survey> {
     let mut survey = Survey::new(profile);
 
     let runs = &locations.runs;
-    let make = || tempfile::Builder::new().prefix("doctor-").tempdir_in(runs);
-    let scratch = fs::create_dir_all(runs).and_then(|()| make()).cannot_at("write in", runs);
-    let scratch = scratch
-        .map_err(|it| it.cure("point SEALRUN_HOME at a folder that you can write to"))?
-        .keep();
+    let scratch = files::Staging::new(runs).cannot_at("write in", runs);
+    let scratch =
+        scratch.map_err(|it| it.cure("point SEALRUN_HOME at a folder that you can write to"))?;
     let checkout = context.as_ref().ok().map(|context| context.checkout.root.as_path());
-    let tried = host(
-        &Trial { settings: &settings, caller: &caller, scratch: &scratch },
+    host(
+        &Trial { settings: &settings, caller: &caller, scratch: scratch.path() },
         checkout,
         &mut survey,
-    );
-    let _ = tree::remove(&scratch);
-    tried?;
+    )?;
+    if let (Some(name), Ok(context)) = (&settings.image, &context)
+        && let Err(error) = Images(&locations.images).find(name, &context.project)
+    {
+        survey.lacks(Subject::Image, &error, Some(status::REFUSED));
+    }
 
     match &context {
         Ok(context) => golden(context, &mut survey)?,
@@ -86,7 +87,8 @@ fn host(trial: &Trial, checkout: Option<&Path>, survey: &mut Survey) -> Result<(
     let empty = trial.scratch.join("empty");
     fs::create_dir(&empty).cannot_at("create", &empty)?;
     let open = |checkout: &Path, workspace: Workspace| {
-        let plan = plan(trial, &footing, checkout, &gpu);
+        let plan =
+            super::trial::plan(trial.scratch, trial.settings.network, &footing, checkout, &gpu);
         let folder = trial.scratch.join(workspace.to_string());
         let made = Sandbox::create(&plan, &footing, &folder, Some(workspace), &mut Vec::new());
         made.map(|(sandbox, prepared)| (plan, sandbox, prepared))
@@ -99,6 +101,21 @@ fn host(trial: &Trial, checkout: Option<&Path>, survey: &mut Survey) -> Result<(
         })?;
     survey.isolation = sandbox.isolation(&plan, &footing, &prepared);
 
+    if trial.settings.limits.are_set() {
+        let plan =
+            super::trial::plan(trial.scratch, trial.settings.network, &footing, &empty, &gpu);
+        let plan = Plan { engine: Engine::Youki, limits: trial.settings.limits, ..plan };
+        let folder = trial.scratch.join("limited");
+        let limited =
+            || Sandbox::create(&plan, &footing, &folder, Some(Workspace::Copy), &mut Vec::new());
+        match footing.require_for("`[limits]`", Level::Full).and_then(|()| limited()) {
+            Ok(_) => {
+                (survey.isolation.engine, survey.isolation.limits) =
+                    (Some(plan.engine), plan.limits)
+            }
+            Err(error) => survey.lacks(Subject::Limits, &error, Some(status::HOST)),
+        }
+    }
     if gpu.facts.mode == GpuMode::Real {
         let devices = probe::judge(sandbox.ask(probe::arguments(gpu.nodes())));
         survey.gpu.cuda_devices = devices.inspect_err(|error| without_gpu(survey, error)).ok();
@@ -124,27 +141,6 @@ fn host(trial: &Trial, checkout: Option<&Path>, survey: &mut Survey) -> Result<(
 const USE_OVERLAY: &str = "a copy only costs time; an overlay needs SEALRUN_HOME on a local disk \
                            or volume and, without root, a checkout that is all yours with no \
                            mount in it";
-
-fn plan(trial: &Trial, footing: &Footing, checkout: &Path, gpu: &Passthrough) -> Plan {
-    let identity = Identity::of_caller(image::home(state::home()));
-    let mut view = View::new(&identity, trial.settings.network);
-    view.add(gpu.mounts.iter().cloned());
-    let mirror = Mirror { root: trial.scratch.join("root"), protected: Vec::new() };
-    let mirror = (footing.level == Level::Guarded).then_some(mirror);
-    let mut env = Environment::new();
-    gpu.add_variables(&mut env, mirror.is_some());
-    Plan {
-        command: Vec::new(),
-        cwd: checkout.to_owned(),
-        env,
-        mounts: view.finish(checkout, Layer { reported_as: Some("".into()), ..Layer::default() }),
-        seeds: Vec::new(),
-        network: trial.settings.network || mirror.is_some(),
-        timeout: None,
-        home: path::resolve(&identity.home).real,
-        mirror,
-    }
-}
 
 fn golden(context: &Context, survey: &mut Survey) -> Result<()> {
     let store = context.store()?;

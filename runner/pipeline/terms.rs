@@ -36,6 +36,8 @@ fn departures(Job { request, settings, command, cwd, context, .. }: &Job) -> Vec
             && *cwd == context.project;
     let mut found = Vec::from_iter((!is_profiles).then(|| "another command".to_owned()));
     found.extend(request.env.iter().map(|flag| format!("--env {}", flag.name)));
+    let other = request.image.as_ref().filter(|image| settings.image.as_ref() != Some(image));
+    found.extend(other.map(|image| format!("--image {image}")));
     let weaker = request.isolation.filter(|level| *level > settings.isolation);
     found.extend(weaker.map(|level| format!("--isolation {level}")));
     let longer = request.timeout.filter(|time| settings.timeout.is_some_and(|own| *time > own));

@@ -37,6 +37,9 @@ pub struct Record {
     pub notices: Vec<String>,
     pub hints: Vec<String>,
     pub isolation: Isolation,
+    /// Null where the suite ran on the host's system folders.
+    #[serde(default)]
+    pub image: Option<Image>,
     pub gpu: Gpu,
     pub checkout: Checkout,
     pub golden: Vec<Golden>,
@@ -115,6 +118,31 @@ impl Problem {
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    /// As the flag or the profile gave it.
+    pub name: String,
+    /// `sha256:` and the hash of its manifest, or else of its configuration, or else of its tar
+    /// file.
+    pub digest: String,
+}
+
+/// What the suite's processes may use together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Limits {
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// Threads count too.
+    pub processes: Option<u32>,
+    pub cpus: Option<f64>,
+}
+
+impl Limits {
+    pub fn are_set(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
 /// Each field is null or empty when no sandbox started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Isolation {
@@ -122,6 +150,8 @@ pub struct Isolation {
     pub engine: Option<Engine>,
     pub workspace: Option<Workspace>,
     pub network: Option<bool>,
+    #[serde(default)]
+    pub limits: Limits,
     /// Why the level is below `full`.
     pub reason: Option<String>,
     /// At `guarded`, the version of the Landlock that was in force.
@@ -194,6 +224,12 @@ pub struct Run {
     pub timed_out: bool,
     /// The signal that told sealrun to stop the run.
     pub interrupted_by: Option<i32>,
+    /// How many processes the kernel killed at the memory limit.
+    #[serde(default)]
+    pub killed_for_memory: u64,
+    /// How many processes or threads could not start, at their limit.
+    #[serde(default)]
+    pub forks_denied: u64,
     /// Why the command could not be started.
     pub start_error: Option<String>,
     /// The processes that outlived the command, and were ended.

@@ -51,6 +51,9 @@ spelled!(
         NotIdempotent,
         Flaky,
         Gpu,
+        Image,
+        OutOfMemory,
+        ProcessLimit,
         Timeout,
         Interrupted,
     }
@@ -62,7 +65,7 @@ spelled!(
 );
 spelled!(
     #[derive(clap::ValueEnum)]
-    Engine { Native }
+    Engine { Native, Youki }
 );
 spelled!(
     #[derive(clap::ValueEnum)]

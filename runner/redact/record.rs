@@ -128,6 +128,7 @@ impl Redactor {
     pub fn record(&self, record: &mut Record) {
         self.words(&mut record.command);
         record.terms.iter_mut().for_each(|terms| self.terms(terms));
+        self.each(record.image.iter_mut().map(|image| &mut image.name), Reach::Looks);
         self.all(&mut record.environment);
         for problem in &mut record.problems {
             self.each(problem.paths.iter_mut().chain(&mut problem.tests), Reach::Looks);

@@ -42,6 +42,7 @@ impl Facts {
         record.commit.iter().for_each(|commit| facts.add("run", "commit", commit));
         record.isolation.level.iter().for_each(|level| facts.add("run", "isolation", level));
         record.problems.iter().for_each(|problem| facts.add("run", "problems", problem.code));
+        record.image.iter().for_each(|image| facts.add("run", "image", &image.digest));
         facts.add("gpu", "mode", record.gpu.mode);
         record.gpu.driver.iter().for_each(|driver| facts.add("gpu", "driver", driver));
         record.gpu.cuda.iter().for_each(|cuda| facts.add("gpu", "CUDA", cuda));

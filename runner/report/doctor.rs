@@ -29,6 +29,12 @@ pub fn doctor(survey: &Survey) {
             Vec::from_iter(isolation.workspace.map(|it| it.to_string())),
         ),
         (Subject::Capture, "capture", Vec::from_iter(survey.capture.map(|it| it.to_string()))),
+        (
+            Subject::Limits,
+            "limits",
+            Vec::from_iter(isolation.limits.are_set().then(|| "enforced".into())),
+        ),
+        (Subject::Image, "image", Vec::new()),
         (Subject::Gpu, "gpu", gpu(&survey.gpu)),
         (Subject::Checkout, "checkout", Vec::new()),
         (Subject::Golden, "golden", golden.collect()),

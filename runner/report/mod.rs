@@ -5,6 +5,7 @@ mod doctor;
 pub mod hints;
 pub mod html;
 mod markdown;
+mod plan;
 mod summary;
 mod wording;
 
@@ -17,6 +18,7 @@ use crate::record::ChangeKind;
 
 pub use doctor::doctor;
 pub use markdown::markdown;
+pub use plan::plan;
 pub use summary::{conclusion, summary, summary_again};
 pub use wording::verdict;
 

@@ -87,6 +87,7 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
         ("command", words.join(" ")),
         ("started", record.started.clone()),
     ]);
+    rows.extend(record.image.iter().map(|it| ("image", format!("{} ({})", it.name, it.digest))));
     rows.extend(super::doctor::gpu(&record.gpu).into_iter().map(|line| ("GPU", line)));
     rows.extend(record.golden.iter().map(|it| ("golden", format!("{} {}", it.name, it.digest))));
     if let Some(level) = record.isolation.level {
@@ -162,9 +163,10 @@ pub fn headline(record: &Record) -> Headline {
     }
     let has = |code| record.problems.iter().any(|problem| problem.code == code);
     let (tone, word) = match record.mode {
+        _ if has(Code::OutOfMemory) => (Tone::Bad, "out of memory"),
         _ if has(Code::Timeout) => (Tone::Bad, "timed out"),
         _ if has(Code::Interrupted) => (Tone::Bad, "interrupted"),
-        _ if has(Code::TestsFailed) => (Tone::Bad, "failed"),
+        _ if has(Code::TestsFailed) || has(Code::ProcessLimit) => (Tone::Bad, "failed"),
         Mode::Verify if record.complete => (Tone::Good, "complete"),
         Mode::Verify => (Tone::Bad, "incomplete"),
         Mode::Run if record.problems.is_empty() => (Tone::Good, "done"),
@@ -225,6 +227,8 @@ pub fn setting(record: &Record) -> String {
         parts.push(format!("commit {}{more}", digest::short(commit)));
     }
     parts.push(format!("profile {}", record.profile));
+    let digests = record.image.iter().map(|image| image.digest.trim_start_matches("sha256:"));
+    parts.extend(digests.map(|hex| format!("image {}", digest::short(hex))));
     let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };
     parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
     if let Some(run) = record.runs.last() {

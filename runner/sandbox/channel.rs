@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 use crate::plan::Instruction;
-use crate::record::Level;
+use crate::record::{Level, Limits};
 
 /// A path that survives JSON even when it is not UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct Setup {
     /// Whether the namespaces are made without a user namespace.
     pub privileged: bool,
     pub network: bool,
+    pub limits: Limits,
+    /// The cgroup, where the youki engine is to build the sandbox.
+    pub youki: Option<RawPath>,
     /// An empty folder to build the root on.
     pub anchor: RawPath,
     pub steps: Vec<(RawPath, Step)>,
@@ -64,6 +67,7 @@ pub enum Step {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlay {
+    pub source: RawPath,
     /// An empty folder for the overlay's own layers.
     pub folder: RawPath,
     pub hidden: Vec<RawPath>,

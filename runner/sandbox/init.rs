@@ -8,21 +8,34 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions};
 
 use super::channel::{Channel, Launch, Order, Report, Setup};
-use super::{Failure, errand, family, keeper, landlock, leader, privileges, rootfs};
+use super::{errand, family, keeper, landlock, leader, privileges, rootfs};
 use crate::error::{Context, Error, Result};
 use crate::plan::HOSTNAME;
 use crate::record::Level;
 
 pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
-    let (mut notices, mut landlock) = (Vec::new(), None);
     if setup.level == Level::Guarded {
-        landlock = landlock::forbid_writes_outside(&setup.writable)?;
-    } else {
-        notices = match rootfs::build(setup) {
-            Ok(notices) => notices,
-            Err(Failure::Overlay(cause)) => return channel.tell(&Report::OverlayRefused(cause)),
-            Err(Failure::Other(error)) => return Err(error),
-        };
+        return attend(
+            channel,
+            setup,
+            Vec::new(),
+            landlock::forbid_writes_outside(&setup.writable)?,
+        );
+    }
+    match rootfs::build(setup) {
+        Ok(notices) => attend(channel, setup, notices, None),
+        Err(failure) => failure.report(channel),
+    }
+}
+
+/// Gives up its privileges in the finished root, and then takes orders.
+pub fn attend(
+    channel: &Channel,
+    setup: &Setup,
+    notices: Vec<String>,
+    landlock: Option<u32>,
+) -> Result<()> {
+    if setup.level != Level::Guarded {
         rustix::system::sethostname(HOSTNAME.as_bytes()).cannot("set the hostname")?;
         if !setup.network {
             raise_loopback().cannot("bring the loopback interface up")?;
@@ -44,7 +57,7 @@ pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
                 let returned = errand::run(channel, &launch).map(Report::Returned);
                 channel.tell(&returned.unwrap_or_else(Report::from))?
             }
-            (Order::Launch(launch), stdio) => return serve(channel, &launch, stdio),
+            (Order::Launch(launch), stdio) => return serve(channel, setup, &launch, stdio),
             (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),
         }
     }
@@ -69,18 +82,23 @@ fn raise_loopback() -> io::Result<()> {
     }
 }
 
-fn serve(channel: &Channel, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> {
+fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> {
     let stdio: [OwnedFd; 3] =
         stdio.try_into().map_err(|_| Error::host("the suite's streams did not arrive"))?;
     // The suite has our uid. This keeps it from our descriptors, and so from the channel.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield init")?;
-    rustix::process::setsid().cannot("start a session")?;
+    // libcontainer has started one already.
+    if setup.youki.is_none() {
+        rustix::process::setsid().cannot("start a session")?;
+    }
     if launch.interactive {
         rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
     }
     let bystander = rustix::process::getpid().is_init().then(start_bystander).transpose()?;
     let Some(leader) = keeper::fork()? else {
-        std::process::exit(leader::run(channel, launch, &stdio)?.into());
+        std::process::exit(
+            leader::run(channel, launch, &stdio, setup.limits.memory.is_some())?.into(),
+        );
     };
     // Both sides set the group, so that it exists before either goes on.
     let _ = rustix::process::setpgid(Some(leader), Some(leader));

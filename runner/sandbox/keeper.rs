@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 use super::channel::{Channel, Order, Report, Setup};
-use super::{family, init, leader, privileges};
+use super::{family, init, leader, privileges, youki};
 use crate::error::{Context, Error, Result, status};
 use crate::record::Level;
 
@@ -63,9 +63,15 @@ fn run(channel: &Channel) -> Result<()> {
     let has_namespace = setup.level == Level::Full;
     let tie = || if has_namespace { die_with_parent() } else { family::adopt_orphans() };
     tie()?;
-    let Some(init) = fork()? else {
-        tie()?;
-        return init::run(channel, &setup);
+    let init = match &setup.youki {
+        Some(group) => match youki::start(channel, &setup, group) {
+            Ok(init) => init,
+            Err(failure) => return failure.report(channel),
+        },
+        None => match fork()? {
+            Some(init) => init,
+            None => return tie().and_then(|()| init::run(channel, &setup)),
+        },
     };
     let forked = channel.tell(&Report::Forked(init.as_raw_pid()));
     rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
@@ -81,6 +87,10 @@ fn unshare(setup: &Setup) -> Result<()> {
     // A PID namespace over the host's /proc breaks libcuda, so it is both or neither.
     flags.set(UnshareFlags::NEWPID, setup.level == Level::Full);
     flags.set(UnshareFlags::NEWNET, !setup.network);
+    if setup.youki.is_some() {
+        // libcontainer makes the others.
+        flags = UnshareFlags::NEWNS;
+    }
     flags.set(UnshareFlags::NEWUSER, !setup.privileged);
     // SAFETY: only unsharing the descriptor table can invalidate what other threads own; these
     // flags do not ask for that, and there is no other thread.
@@ -89,7 +99,7 @@ fn unshare(setup: &Setup) -> Result<()> {
 }
 
 /// A parent that died before this call is noticed too, as a closed channel.
-fn die_with_parent() -> Result<()> {
+pub fn die_with_parent() -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .cannot("tie the sandbox to sealrun")
 }

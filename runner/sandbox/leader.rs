@@ -14,7 +14,12 @@ use super::channel::{Channel, Launch, Report};
 use crate::error::{Context, Result, status};
 
 /// Runs the command and returns its status.
-pub fn run(channel: &Channel, launch: &Launch, stdio: &[OwnedFd; 3]) -> Result<u8> {
+pub fn run(
+    channel: &Channel,
+    launch: &Launch,
+    stdio: &[OwnedFd; 3],
+    is_limited: bool,
+) -> Result<u8> {
     // Signals to the group are for the command. They are blocked here, as in the keeper.
     rustix::process::setpgid(None, None).cannot("start a process group")?;
     if launch.interactive {
@@ -22,6 +27,13 @@ pub fn run(channel: &Channel, launch: &Launch, stdio: &[OwnedFd; 3]) -> Result<u
             .cannot("move to the foreground")?;
     }
     std::env::set_current_dir(&*launch.cwd).cannot_at("enter", &launch.cwd)?;
+    if is_limited {
+        // At the limit, the kernel is to kill one of the suite's processes, and never init.
+        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
+        let _ = std::fs::write("/proc/self/oom_score_adj", "900");
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
+            .cannot("shield the leader")?;
+    }
     match spawn(launch, stdio) {
         Ok(mut child) => {
             channel.tell(&Report::Started(rustix::process::getpid().as_raw_pid()))?;

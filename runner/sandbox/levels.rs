@@ -40,6 +40,8 @@ impl Footing {
                 level,
                 privileged,
                 network,
+                limits: Default::default(),
+                youki: None,
                 anchor: (&anchor).into(),
                 steps: vec![("/proc".into(), Step::Proc), ("/dev/pts".into(), Step::Terminals)],
                 seeds: Vec::new(),
@@ -59,6 +61,16 @@ impl Footing {
         let (level, privileged) = found;
         let obstacle = refusals.into_iter().rfind(|(tried, _)| *tried < level);
         Ok(Self { level, privileged, obstacle: obstacle.map(|(_, error)| error) })
+    }
+
+    /// Fails if this level cannot give `what`, which needs at least `needed`.
+    pub fn require_for(&self, what: &str, needed: Level) -> Result<()> {
+        let Some(obstacle) = self.obstacle.as_ref().filter(|_| self.level > needed) else {
+            return Ok(());
+        };
+        let message =
+            format!("{what} needs `{needed}` isolation, which this host cannot give: {obstacle}");
+        Err(Error { cure: obstacle.cure.clone(), ..Error::host(message) })
     }
 
     /// Fails if this is less than `minimum`.

@@ -9,6 +9,7 @@
 //!         the command
 //! ```
 
+mod cgroup;
 mod channel;
 mod errand;
 mod family;
@@ -18,6 +19,7 @@ mod landlock;
 mod leader;
 mod levels;
 mod mirror;
+mod oci;
 mod privileges;
 mod rootfs;
 mod steps;
@@ -25,6 +27,7 @@ mod streams;
 mod supervise;
 mod terminal;
 mod workspace;
+mod youki;
 
 use std::ffi::OsString;
 use std::fs;
@@ -34,6 +37,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use self::cgroup::{Cgroup, Hits};
 use self::channel::{Channel, Launch, Order, Report, Setup};
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
@@ -49,6 +53,8 @@ pub use workspace::Touched;
 pub struct Sandbox {
     started: Started,
     launch: Launch,
+    /// It goes after the processes in it.
+    group: Option<Cgroup>,
 }
 
 /// The keeper and init, waiting for orders.
@@ -78,6 +84,14 @@ enum Failure {
 }
 
 impl Failure {
+    /// Tells the supervisor, in the way that lets it try a copy.
+    fn report(self, channel: &Channel) -> Result<()> {
+        match self {
+            Self::Overlay(cause) => channel.tell(&Report::OverlayRefused(cause)),
+            Self::Other(error) => Err(error),
+        }
+    }
+
     fn into_error(self) -> Error {
         match self {
             Self::Overlay(cause) => Error::host(cause).cure("use `--workspace copy`"),
@@ -168,7 +182,29 @@ impl Sandbox {
     }
 
     fn on(prepared: &Prepared) -> std::result::Result<Self, Failure> {
-        Ok(Self { started: Started::new(prepared.setup.clone())?, launch: prepared.launch.clone() })
+        let mut setup = prepared.setup.clone();
+        let group =
+            (prepared.engine == Engine::Youki).then(|| Cgroup::make(setup.limits)).transpose()?;
+        setup.youki = group.as_ref().map(|group| (&group.path).into());
+        let sandbox =
+            Self { started: Started::new(setup)?, launch: prepared.launch.clone(), group };
+        sandbox.group.iter().try_for_each(|group| group.confirm(sandbox.init_pid()))?;
+        Ok(sandbox)
+    }
+
+    /// The OCI runtime spec of `plan`, whose own folders would lie under `scratch`.
+    pub fn spec(
+        plan: &Plan,
+        footing: &Footing,
+        scratch: &Path,
+        workspace: Option<Workspace>,
+    ) -> Result<serde_json::Value> {
+        let Prepared { setup, launch, .. } = steps::prepare(plan, footing, scratch, workspace)?;
+        Ok(oci::spec(&setup, &launch))
+    }
+
+    pub fn limit_hits(&self) -> Hits {
+        self.group.as_ref().map(Cgroup::hits).unwrap_or_default()
     }
 
     /// The sandbox's root folder. It stays whole after the suite has ended.
@@ -185,7 +221,8 @@ impl Sandbox {
     pub fn isolation(&self, plan: &Plan, footing: &Footing, prepared: &Prepared) -> Isolation {
         Isolation {
             level: Some(footing.level),
-            engine: Some(Engine::Native),
+            engine: Some(plan.engine),
+            limits: plan.limits,
             workspace: Some(prepared.layers.workspace()),
             network: Some(plan.network),
             reason: footing.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),

@@ -12,7 +12,7 @@ use crate::plan::Instruction;
 
 /// What root needs to work in a checkout that another user owns. `CAP_DAC_READ_SEARCH` is not
 /// among them: it opens any file of the host by handle.
-const FILE_ACCESS: [Capability; 4] = [
+pub const FILE_ACCESS: [Capability; 4] = [
     Capability::CAP_CHOWN,
     Capability::CAP_DAC_OVERRIDE,
     Capability::CAP_FOWNER,

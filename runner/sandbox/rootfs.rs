@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind_recursive};
 
 use super::channel::{Overlay, Setup, Step};
-use super::{Failure, privileges, workspace};
+use super::{Failure, oci, privileges, workspace};
 use crate::error::{Context, Result};
 use crate::files::{self, path};
 use crate::plan::Layer;
@@ -23,7 +23,7 @@ const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Root can change the host's kernel through these without any capability. The rest of `/proc`
 /// stays writable: `cuInit` names its threads there.
-const KERNEL_CONTROLS: [&str; 7] = [
+pub const KERNEL_CONTROLS: [&str; 7] = [
     "/proc/sys",
     "/proc/sysrq-trigger",
     "/proc/irq",
@@ -39,18 +39,17 @@ pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
         .cannot("mount in the new namespace")
         .map_err(|error| error.cure(privileges::cure()))?;
     let mut notices = Vec::new();
-    let mut masks = Vec::new();
     for (target, step) in &setup.steps {
         match step {
             Step::Bind { source, writable, devices } => {
                 bind(&on_host(source), target, *writable, *devices)?
             }
-            Step::Overlay(layers) => notices.extend(overlay(layers, target, setup.privileged)?),
+            Step::Overlay(layers) => {
+                notices.extend(overlay(layers, Path::new(HOST), target, setup.privileged)?)
+            }
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
-            Step::Mask => masks.extend(mask(target)?.then_some(target)),
-            Step::Symlink(text) => fs::create_dir_all(path::parent(target))
-                .and_then(|()| std::os::unix::fs::symlink(&**text, &**target))
-                .cannot_at("link", target)?,
+            Step::Mask => mask(target, Path::new(HOST))?,
+            Step::Symlink(text) => link(target, text)?,
             Step::Proc => proc(target, setup.level)?,
             Step::Terminals => {
                 fresh(
@@ -64,20 +63,74 @@ pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
     }
     rustix::mount::unmount(HOST, UnmountFlags::DETACH).cannot("detach the host")?;
     fs::remove_dir(HOST).cannot("detach the host")?;
+    seal(setup)?;
+    Ok(notices)
+}
+
+/// Mounts the overlays where the OCI spec takes them from. Returns what `build` does.
+pub fn stage(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
+    keep_private().cannot("mount in the new namespace")?;
+    let mut notices = Vec::new();
+    for (_, step) in &setup.steps {
+        if let Step::Overlay(layers) = step {
+            notices.extend(overlay(
+                layers,
+                Path::new("/"),
+                &oci::staged(layers),
+                setup.privileged,
+            )?);
+        }
+    }
+    Ok(notices)
+}
+
+/// Does what an OCI spec cannot say, in the root that a runtime built from it.
+pub fn complete(setup: &Setup) -> Result<()> {
+    for (target, step) in &setup.steps {
+        match step {
+            Step::Symlink(text) if !files::present(target) => link(target, text)?,
+            // In a user namespace the runtime binds the host's own nodes, writable.
+            Step::Bind { writable: false, devices: true, .. } => bind(target, target, false, true)?,
+            _ => {}
+        }
+    }
+    seal(setup)?;
+    restrict(Path::new("/dev"), libc::MOUNT_ATTR_RDONLY, 0)
+}
+
+fn link(target: &Path, text: &Path) -> Result<()> {
+    fs::create_dir_all(path::parent(target))
+        .and_then(|()| std::os::unix::fs::symlink(text, target))
+        .cannot_at("link", target)
+}
+
+/// Writes the seeds, and makes the folders read-only that only had to hold mount points.
+fn seal(setup: &Setup) -> Result<()> {
     for (file, content) in &setup.seeds {
         // A seed is a second way in for something that has a first; one that cannot be written is
         // left out.
         let _ = fs::create_dir_all(path::parent(file)).and_then(|()| fs::write(&**file, content));
     }
-    for folder in masks.into_iter().map(|target| &**target).chain([Path::new("/")]) {
-        restrict(folder, libc::MOUNT_ATTR_RDONLY, 0)?;
-    }
-    Ok(notices)
+    let masks =
+        setup.steps.iter().filter(|(target, step)| matches!(step, Step::Mask) && target.is_dir());
+    let mut folders = masks.map(|(target, _)| &**target).chain([Path::new("/")]);
+    folders.try_for_each(|folder| restrict(folder, libc::MOUNT_ATTR_RDONLY, 0))
+}
+
+fn keep_private() -> io::Result<()> {
+    Ok(rustix::mount::mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?)
+}
+
+pub fn empty_root(anchor: &Path) -> io::Result<()> {
+    Ok(mount("tmpfs", anchor, "tmpfs", PLAIN, c"mode=755")?)
 }
 
 fn enter_empty_root(anchor: &Path) -> io::Result<()> {
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    mount("tmpfs", anchor, "tmpfs", PLAIN, c"mode=755")?;
+    keep_private()?;
+    empty_root(anchor)?;
     let parked = anchor.join(&HOST[1..]);
     fs::create_dir(&parked)?;
     rustix::process::pivot_root(anchor, &parked)?;
@@ -137,14 +190,14 @@ fn restrict(target: &Path, attributes: u64, flags: i32) -> Result<()> {
         .map_err(|error| error.cure("sealrun needs Linux 5.14 or later"))
 }
 
-/// Covers `target`. Returns true for a folder, which stays writable until it has its mount points.
-fn mask(target: &Path) -> Result<bool> {
+/// Covers `target`. A folder stays writable until it has its mount points.
+fn mask(target: &Path, host: &Path) -> Result<()> {
     if target.is_dir() {
         fresh("tmpfs", target, PLAIN, c"mode=755")?;
     } else if target.exists() {
-        bind(&on_host(Path::new("/dev/null")), target, false, true)?;
+        bind(&host.join("dev/null"), target, false, true)?;
     }
-    Ok(target.is_dir())
+    Ok(())
 }
 
 fn proc(target: &Path, level: Level) -> Result<()> {
@@ -164,26 +217,30 @@ fn proc(target: &Path, level: Level) -> Result<()> {
     controls.into_iter().try_for_each(|control| bind(control, control, false, false))
 }
 
-/// Returns a notice if the folder had to be read-only.
+/// Shows a folder of the host, whose root is at `host`, on `target`. Returns a notice if
+/// it had to be read-only.
 fn overlay(
     overlay: &Overlay,
+    host: &Path,
     target: &Path,
     privileged: bool,
 ) -> std::result::Result<Option<String>, Failure> {
     make_mount_point(target, true)?;
-    let (source, folder) = (on_host(target), on_host(&overlay.folder));
+    let shown = &*overlay.source;
+    let on_host = |path: &Path| path::under(host, path);
+    let (source, folder) = (on_host(shown), on_host(&overlay.folder));
     let layer = Layer {
         hidden: overlay.hidden.iter().map(|path| on_host(path)).collect(),
         ..Layer::default()
     };
-    let supplied = overlay.supplied.as_ref().map(|mirror| path::under(&on_host(mirror), target));
+    let supplied = overlay.supplied.as_ref().map(|mirror| path::under(&on_host(mirror), shown));
     let attempt = || {
         workspace::overlay::mount(&source, &layer, supplied.clone(), &folder, target, privileged)
     };
     let Err(cause) = attempt() else {
         return Ok(None);
     };
-    let cause = format!("the kernel refuses an overlay of {} ({cause})", target.display());
+    let cause = format!("the kernel refuses an overlay of {} ({cause})", shown.display());
     if overlay.is_watched {
         return Err(Failure::Overlay(cause));
     }
@@ -194,7 +251,7 @@ fn overlay(
     }
     bind(&source, target, false, false)?;
     for secret in &overlay.hidden {
-        mask(secret)?;
+        mask(&path::join(target, secret.strip_prefix(shown).unwrap_or(secret)), host)?;
     }
     Ok(Some(format!("{cause}, so it was read-only")))
 }

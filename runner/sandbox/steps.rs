@@ -4,17 +4,18 @@ use std::fs;
 use std::path::Path;
 
 use super::Footing;
-use super::channel::{Launch, Setup, Step};
+use super::channel::{Launch, RawPath, Setup, Step};
 use super::workspace::Layers;
 use crate::error::{Context, Result};
-use crate::files;
+use crate::files::{self, path};
 use crate::plan::{MountKind, Plan};
-use crate::record::Workspace;
+use crate::record::{Engine, Workspace};
 
 /// A sandbox's folders, which outlast its processes.
 pub struct Prepared {
     pub(super) setup: Setup,
     pub(super) launch: Launch,
+    pub(super) engine: Engine,
     pub layers: Layers,
     /// The suite's `TMPDIR`, where it has no `/tmp` of its own.
     pub(super) _temporary: Option<super::mirror::Temporary>,
@@ -29,7 +30,7 @@ pub fn prepare(
     let anchor = scratch.join("root");
     fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
     let mut layers = Layers::new(plan, scratch, workspace, privileged)?;
-    let mut steps = Vec::new();
+    let mut steps: Vec<(RawPath, Step)> = Vec::new();
     for (number, mount) in plan.mounts.iter().enumerate() {
         let own = scratch.join(number.to_string());
         let bind = |source: &Path, writable, devices| Step::Bind {
@@ -43,7 +44,15 @@ pub fn prepare(
             // A device on a read-only mount can be written to, but not renamed or chmodded.
             MountKind::Device(source) => bind(source, false, true),
             MountKind::Layer(layer) => {
-                steps.extend(layers.add(&mount.target, layer)?);
+                let source = layer.from.as_ref().unwrap_or(&mount.target);
+                let placed = |(place, step): (RawPath, Step)| {
+                    (
+                        path::join(&mount.target, place.strip_prefix(source).unwrap_or(&place))
+                            .into(),
+                        step,
+                    )
+                };
+                steps.extend(layers.add(source, layer)?.into_iter().map(placed));
                 continue;
             }
             MountKind::Private(mode) => {
@@ -69,12 +78,22 @@ pub fn prepare(
     steps.sort_by_key(|(target, _)| target.components().count());
     let seeds = plan.seeds.iter().map(|seed| ((&seed.path).into(), seed.content.clone())).collect();
     let (network, anchor) = (plan.network, anchor.into());
-    let setup = Setup { level, privileged, network, anchor, steps, seeds, writable: Vec::new() };
+    let setup = Setup {
+        level,
+        privileged,
+        network,
+        limits: plan.limits,
+        youki: None,
+        anchor,
+        steps,
+        seeds,
+        writable: Vec::new(),
+    };
     let launch = Launch {
         command: plan.command.clone(),
         cwd: (&plan.cwd).into(),
         env: plan.env.clone().into_iter().collect(),
         interactive: false,
     };
-    Ok(Prepared { setup, launch, layers, _temporary: None })
+    Ok(Prepared { setup, launch, engine: plan.engine, layers, _temporary: None })
 }

@@ -33,12 +33,14 @@ pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Environment) -> Vec<
     settings.secrets.iter().filter(is_missing).map(String::as_str).collect()
 }
 
+/// `image` has the variables of the image that the suite runs on.
 pub fn build(
     caller: &Environment,
     settings: &Settings,
     flags: &[Flag],
     mode: Mode,
     (user, home): (&str, &Path),
+    image: Option<Environment>,
 ) -> Built {
     let callers = |name: &str| {
         caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
@@ -51,6 +53,12 @@ pub fn build(
     let locale = callers("LC_ALL").filter(|value| !value.is_empty()).or_else(|| callers("LANG"));
     env.extend(locale.map(|value| ("LANG".into(), value)));
     env.extend(["TZ", "TERM"].into_iter().filter_map(|name| Some((name.into(), callers(name)?))));
+
+    if let Some(mut image) = image {
+        image.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        image.retain(|name, _| ["HOME", "USER", "LOGNAME"].iter().all(|own| name != own));
+        env.extend(image);
+    }
 
     let mut found = BTreeSet::new();
     for (name, value) in caller {

@@ -6,7 +6,7 @@ pub mod series;
 
 use crate::error::status;
 use crate::record::{
-    Capture, Code, Gpu, GpuMode, Library, Mode, Outcome, Problem, Record, Run, count,
+    Capture, Code, Gpu, GpuMode, Library, Limits, Mode, Outcome, Problem, Record, Run, count,
 };
 
 const SAMPLED: &str =
@@ -14,7 +14,7 @@ const SAMPLED: &str =
 
 /// The problems of `run`, which is or will be one of `record`'s.
 pub fn judge(record: &Record, run: &Run) -> Vec<Problem> {
-    let mut problems = Vec::from_iter(ending(run));
+    let mut problems = Vec::from_iter(ending(record.isolation.limits, run));
     if record.mode == Mode::Run {
         return problems;
     }
@@ -78,9 +78,31 @@ fn ids(run: &Run, wanted: fn(Outcome) -> bool) -> impl Iterator<Item = String> {
 }
 
 /// At most one problem: a suite that was stopped did not also fail.
-fn ending(run: &Run) -> Option<Problem> {
+fn ending(limits: Limits, run: &Run) -> Option<Problem> {
     let failed: Vec<_> = ids(run, Outcome::is_failure).collect();
-    let problem = if run.timed_out {
+    let problem = if run.killed_for_memory > 0 {
+        let limit = limits.memory.map_or("the memory that the host allows".into(), |bytes| {
+            format!("its limit of {} MiB", bytes >> 20)
+        });
+        let message = format!(
+            "the suite reached {limit}, and the kernel killed {}",
+            count(usize::try_from(run.killed_for_memory).unwrap_or(usize::MAX), "process")
+        );
+        // The test that was running has no outcome, or crashed its worker.
+        let running = if failed.is_empty() {
+            run.unfinished.iter().take(1).cloned().collect()
+        } else {
+            failed
+        };
+        let cure = "have it use less, or raise `limits.memory` in sealrun.toml";
+        return Some(Problem::new(Code::OutOfMemory, message).tests(running).cure(cure));
+    } else if let Some(most) = limits.processes.filter(|_| run.forks_denied > 0) {
+        Problem::new(
+            Code::ProcessLimit,
+            format!("the suite tried to have over {most} processes and threads"),
+        )
+        .cure("have it start fewer, or raise `limits.processes` in sealrun.toml")
+    } else if run.timed_out {
         Problem::new(
             Code::Timeout,
             format!("the suite was stopped at its timeout, after {:.0} s", run.seconds),
@@ -102,7 +124,10 @@ fn ending(run: &Run) -> Option<Problem> {
 
 fn report(run: &Run) -> Option<Problem> {
     // After a stop, or a failure under `-x`, the rest of the report is missing for a known reason.
-    let is_explained = run.timed_out || run.interrupted_by.is_some() || run.start_error.is_some();
+    let is_explained = run.timed_out
+        || run.interrupted_by.is_some()
+        || run.start_error.is_some()
+        || run.killed_for_memory > 0;
     if is_explained || run.tests.iter().any(|test| test.outcome.is_failure()) {
         return None;
     }
@@ -194,7 +219,12 @@ pub fn exit_status(record: &Record) -> u8 {
             _ => run.exit_code,
         },
         _ if record.complete => status::DONE,
-        _ if has(Code::TestsFailed) || has(Code::Timeout) => status::SUITE_FAILED,
+        _ if [Code::TestsFailed, Code::Timeout, Code::OutOfMemory, Code::ProcessLimit]
+            .into_iter()
+            .any(has) =>
+        {
+            status::SUITE_FAILED
+        }
         _ => status::REFUSED,
     }
 }

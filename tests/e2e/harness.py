@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-DEADLINE = 60
+# An emulated machine needs longer.
+DEADLINE = int(os.environ.get("SEALRUN_DEADLINE", "60"))
 # An id with no passwd entry, as in many containers.
 ORDINARY_ID = 54321
 

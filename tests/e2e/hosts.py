@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import wait_for
 
 SOURCES = Path(__file__).resolve().parent / "imitation"
 # Containers cover files of /proc, and the kernel then refuses a new one.
@@ -45,3 +46,15 @@ def imitate(world, level, landlock=True):
     elif level == "guarded":
         deny(world, "unshare", *([] if landlock else ["landlock"]))
         world.flags = ["--isolation", "guarded"]
+
+
+def wait_for_sweeps(process):
+    """Waits until that sealrun's sampler has gone over every process several times."""
+
+    def reads():
+        with open(f"/proc/{process.pid}/io") as counters:
+            return int(dict(line.split(": ") for line in counters)["syscr"])
+
+    # A sweep takes a few reads for each process in sight.
+    enough = reads() + 300 + 12 * len(list(Path("/proc").glob("[0-9]*")))
+    wait_for(lambda: reads() > enough, "more sweeps")

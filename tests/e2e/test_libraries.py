@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 
+import hosts
 import pytest
 from harness import PASSING, processes_named, read_until, wait_for
 
@@ -84,14 +85,7 @@ def test_sampling_sees_what_stays_mapped(world, project):
         "run", "--capture", "sample", "--", "python", "-c", code, stdin=subprocess.PIPE
     )
     read_until(process.stdout, b"\n")
-
-    def reads():
-        with open(f"/proc/{process.pid}/io") as counters:
-            return int(dict(line.split(": ") for line in counters)["syscr"])
-
-    # Each sweep reads the suite's maps, so this many reads span several whole sweeps.
-    start = reads()
-    wait_for(lambda: reads() > start + 1000, "more sweeps")
+    hosts.wait_for_sweeps(process)
     process.stdin.write(b"\n")
     result = world.finish(process, out).exits(0)
     assert result.run["capture"] == "sample" and "may miss" in result.stderr

@@ -73,13 +73,15 @@ pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Re
         level: Level::Guarded,
         privileged: false,
         network: true,
+        limits: plan.limits,
+        youki: None,
         anchor: (&mirror.root).into(),
         steps: Vec::new(),
         seeds: Vec::new(),
         writable: writable(plan, mirror, &temporary).into_iter().map(RawPath::from).collect(),
     };
     let launch = relocation.launch(&temporary.0);
-    Ok(Prepared { setup, launch, layers, _temporary: Some(temporary) })
+    Ok(Prepared { setup, launch, engine: plan.engine, layers, _temporary: Some(temporary) })
 }
 
 /// Whether making `place` would stay in the mirror, and not go through a link to the host.

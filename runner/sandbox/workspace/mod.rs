@@ -125,6 +125,7 @@ impl Layers {
         let written = folder.join(WRITTEN);
         let (step, copied) = if use_overlay && obstacle.is_none() {
             let overlay = Overlay {
+                source: source.into(),
                 folder: folder.into(),
                 hidden: hidden().collect(),
                 supplied: layer.supplied.as_ref().map(RawPath::from),

@@ -130,6 +130,29 @@ impl Installation {
         })
     }
 
+    /// The installation that `python` starts in the image at `root`, by its paths on the host.
+    pub fn in_image(root: &Path, python: &Path) -> Option<Self> {
+        let real = path::resolve_under(root, python).real;
+        let prefix_of =
+            |program: &Path| path::resolve_under(root, path::parent(path::parent(program))).real;
+        let near = path::under(root, &prefix_of(python));
+        let is_environment = is_venv(&near);
+        let prefix = if is_environment { near } else { path::under(root, &prefix_of(&real)) };
+        let local = prefix.ends_with("usr").then(|| prefix.join("local"));
+        let name = if is_environment { "" } else { path::name(&real) };
+        let sites = local.iter().chain([&prefix]).flat_map(|it| site_folders(it, name));
+        let sites: Vec<_> = sites.filter(|site| site.starts_with(root)).collect();
+        let (base_sites, library) = Default::default();
+        path::under(root, &real).is_file().then_some(Self {
+            prefix,
+            is_environment,
+            sites,
+            base_sites,
+            library,
+            reads_user_site: false,
+        })
+    }
+
     pub fn all_sites(&self) -> impl Iterator<Item = &PathBuf> {
         self.sites.iter().chain(&self.base_sites)
     }

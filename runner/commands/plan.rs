@@ -1,0 +1,22 @@
+//! `sealrun plan`.
+
+use crate::error::Result;
+use crate::pipeline;
+use crate::record::Mode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Show the plan of `verify`, and not of `run`
+    #[arg(long)]
+    verify: bool,
+    /// Print the OCI runtime spec
+    #[arg(long)]
+    oci: bool,
+    #[command(flatten)]
+    run: super::run::Arguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let mode = if arguments.verify { Mode::Verify } else { Mode::Run };
+    pipeline::preview(&pipeline::Request { times: 0, ..arguments.run.request(mode) }, arguments.oci)
+}

@@ -1,0 +1,307 @@
+//! The images that have been unpacked.
+//!
+//! ```text
+//! DIGEST/image.json   what is known of it; a run holds a shared lock on this
+//! DIGEST/root/        its files
+//! names/NAME          the digest that a name stands for
+//! files/SHA256        the digest of the image in the file with that hash
+//! ```
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::container::{Container, decompressed};
+use super::layers::Root;
+use super::source::{self, Layer, Recipe};
+use crate::error::{Context, Error, Result};
+use crate::files::{self, path, tree};
+use crate::{digest, hashes, progress};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct About {
+    schema: u32,
+    /// In hex. The first names the folder.
+    digests: Vec<String>,
+    env: Vec<String>,
+    bytes: u64,
+}
+
+pub struct Image {
+    pub root: PathBuf,
+    about: About,
+    lock: File,
+}
+
+impl Image {
+    pub fn digest(&self) -> String {
+        format!("sha256:{}", self.about.digests[0])
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.about.bytes
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.about.env.iter().filter_map(|entry| entry.split_once('='))
+    }
+
+    fn answers_to(&self, digest: &str) -> bool {
+        let hex = digest.trim_start_matches("sha256:");
+        hex.len() >= 12 && self.about.digests.iter().any(|own| own.starts_with(hex))
+    }
+}
+
+pub struct Images<'a>(pub &'a Path);
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-:".contains(letter))
+        && name.len() < 200
+        && !name.starts_with("sha256:")
+}
+
+impl Images<'_> {
+    fn open(&self, hex: &str) -> Result<Option<Image>> {
+        let folder = self.0.join(hex);
+        let Ok(lock) = File::open(folder.join("image.json")) else { return Ok(None) };
+        let _ = lock.lock_shared();
+        let about = serde_json::from_reader(io::BufReader::new(&lock)).ok();
+        match about.filter(|it: &About| it.schema == SCHEMA && !it.digests.is_empty()) {
+            // It may have been removed while we waited for the lock.
+            Some(about) => {
+                Ok(folder.exists().then(|| Image { root: folder.join("root"), about, lock }))
+            }
+            None => {
+                Err(Error::refused(format!("cannot understand the image in {}", folder.display()))
+                    .cure(
+                        "if a newer sealrun imported it, upgrade this one; or else delete that \
+                         folder",
+                    ))
+            }
+        }
+    }
+
+    fn follow(&self, pointer: &Path) -> Result<Option<Image>> {
+        let hex =
+            fs::read_to_string(self.0.join(pointer)).ok().filter(|hex| digest::is_sha256(hex));
+        hex.map_or(Ok(None), |hex| self.open(&hex))
+    }
+
+    fn point(&self, pointer: &Path, image: &Image) -> Result<()> {
+        let file = self.0.join(pointer);
+        files::write_atomically(&file, image.about.digests[0].as_bytes()).cannot_at("write", &file)
+    }
+
+    /// Each image, with its names.
+    pub fn list(&self) -> Result<Vec<(Image, Vec<String>)>> {
+        let names = tree::children_if_any(&self.0.join("names"));
+        let mut all = Vec::new();
+        for folder in
+            tree::children_if_any(self.0).iter().filter(|it| digest::is_sha256(path::name(it)))
+        {
+            let is_its = |name: &&PathBuf| {
+                fs::read_to_string(name).is_ok_and(|hex| hex == path::name(folder))
+            };
+            let own = names.iter().filter(is_its).map(|name| path::name(name).to_owned()).collect();
+            all.extend(self.open(path::name(folder))?.map(|image| (image, own)));
+        }
+        Ok(all)
+    }
+
+    /// An imported image, by its name or digest.
+    fn imported(&self, name: &str) -> Result<Option<Image>> {
+        if is_name(name)
+            && let Some(image) = self.follow(&Path::new("names").join(name))?
+        {
+            return Ok(Some(image));
+        }
+        Ok(self.list()?.into_iter().map(|(image, _)| image).find(|image| image.answers_to(name)))
+    }
+
+    /// `reference` is a name, a digest, or a path from `base`, and may end in `@sha256:DIGEST`.
+    pub fn find(&self, reference: &str, base: &Path) -> Result<Image> {
+        let (name, pin) = reference.split_once("@sha256:").unwrap_or((reference, ""));
+        let is_pinned = name != reference;
+        if is_pinned && !digest::is_sha256(pin) {
+            return Err(Error::usage(format!("`{reference}` does not end in a whole digest"))
+                .cure("`sealrun image list` shows each image's"));
+        }
+        let image = match self.imported(name)? {
+            Some(image) => image,
+            None => {
+                self.import(&base.join(path::expand_home(name, crate::state::home().as_deref())))?
+            }
+        };
+        if !is_pinned || image.answers_to(pin) {
+            return Ok(image);
+        }
+        // The name may have moved on to a later build.
+        self.imported(&format!("sha256:{pin}"))?.ok_or_else(|| {
+            Error::refused(format!(
+                "the image `{name}` is {}, and not the pinned one",
+                image.digest()
+            ))
+            .cure("import the pinned image, or pin this one")
+        })
+    }
+
+    pub fn name(&self, image: &Image, name: &str) -> Result<()> {
+        if !is_name(name) {
+            return Err(Error::usage(format!("`{name}` cannot name an image"))
+                .cure("give `--name` letters, digits and `._-:`"));
+        }
+        self.point(&Path::new("names").join(name), image)
+    }
+
+    /// Removes a name, and its image with its last name. Returns whether the image went.
+    pub fn remove(&self, name: &str) -> Result<bool> {
+        let image = self.imported(name)?.ok_or_else(|| {
+            Error::usage(format!("there is no image `{name}`"))
+                .cure("`sealrun image list` lists them")
+        })?;
+        let listed = self.list()?.into_iter().find(|(it, _)| it.root == image.root);
+        let mut names = listed.map_or(Vec::new(), |(_, names)| names);
+        let goes = names.len() < 2 || !names.iter().any(|it| it == name);
+        names.retain(|it| goes || it == name);
+        if goes {
+            if matches!(image.lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+                return Err(
+                    Error::refused(format!("a run is using `{name}`")).cure("wait for it to end")
+                );
+            }
+            // Half an image must never pass for a whole one.
+            let (folder, staging) = (path::parent(&image.root), self.staging()?);
+            fs::rename(folder, staging.path().join("removed")).cannot_at("remove", folder)?;
+        }
+        names
+            .iter()
+            .try_for_each(|it| fs::remove_file(self.0.join("names").join(it)))
+            .cannot("remove a name")?;
+        Ok(goes)
+    }
+
+    fn staging(&self) -> Result<files::Staging> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(self.0);
+        made.and_then(|()| files::Staging::new(self.0)).cannot_at("write in", self.0)
+    }
+
+    /// Unpacks the image at `source`, which may end in `:TAG`, unless that has been done.
+    pub fn import(&self, source: &Path) -> Result<Image> {
+        let text = path::text(source);
+        let splits =
+            text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
+        let Some((file, tag)) =
+            [(source, None)].into_iter().chain(splits).find(|(it, _)| it.exists())
+        else {
+            return Err(Error::usage(format!("{text} is neither an imported image nor a file"))
+                .cure(
+                    "`sealrun image import PATH --name NAME` imports one; sealrun pulls nothing",
+                ));
+        };
+        let bad = |cause: io::Error| match cause.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                Err::<(), _>(cause).cannot_at("unpack", file).expect_err("it is an error")
+            }
+            _ => Error::refused(format!("{} is no usable image: {cause}", file.display())).cure(
+                "give an intact OCI layout, `docker save` archive, or tar of a root file system",
+            ),
+        };
+        if file.is_dir() {
+            let container = Container::Folder(file.to_owned());
+            let recipe = source::recipe(&container, tag).map_err(bad)?;
+            let recipe =
+                recipe.ok_or_else(|| bad(io::Error::other("it has no oci-layout file")))?;
+            return self.unpack(&container, recipe, &bad);
+        }
+        let sha256 = hashes::of(file).map_err(bad)?;
+        let pointer =
+            Path::new("files").join(digest::sha256_bytes(format!("{sha256}{tag:?}").as_bytes()));
+        if let Some(image) = self.follow(&pointer)? {
+            return Ok(image);
+        }
+        let staging = self.staging()?;
+        let tar = uncompressed(file, staging.path()).map_err(bad)?;
+        let container = Container::of_tar(&tar)
+            .map_err(|_| bad(io::Error::other("it is no whole tar file")))?;
+        let image = match source::recipe(&container, tag).map_err(bad)? {
+            Some(recipe) => self.unpack(&container, recipe, &bad)?,
+            None => {
+                let content = if tar == file {
+                    sha256.clone()
+                } else {
+                    digest::sha256_file(&tar).map_err(bad)?
+                };
+                let link = staging.path().join("layer");
+                std::os::unix::fs::symlink(path::resolve(&tar).real, &link)
+                    .cannot_at("write", &link)?;
+                let layers = vec![Layer { file: "layer".into(), digest: None, content }];
+                let recipe = Recipe { digests: vec![sha256], env: Vec::new(), layers };
+                self.unpack(&Container::Folder(staging.path().to_owned()), recipe, &bad)?
+            }
+        };
+        self.point(&pointer, &image).map(|()| image)
+    }
+
+    fn unpack(
+        &self,
+        container: &Container,
+        recipe: Recipe,
+        bad: &dyn Fn(io::Error) -> Error,
+    ) -> Result<Image> {
+        let Recipe { digests, env, layers } = recipe;
+        let hex = digests[0].clone();
+        if let Some(image) = self.open(&hex)? {
+            return Ok(image);
+        }
+        let staging = self.staging()?;
+        let (folder, files) = (staging.path().join("image"), staging.path().join("image/root"));
+        fs::create_dir_all(&files).cannot_at("create", &files)?;
+        let mut root = Root::new(&files);
+        layers.iter().try_for_each(|layer| apply(container, layer, &mut root)).map_err(bad)?;
+        if root.files == 0 {
+            return Err(bad(io::Error::other("it has no files")));
+        }
+        root.finish().map_err(bad)?;
+        let about = About { schema: SCHEMA, digests, env, bytes: root.bytes };
+        let keep = || {
+            fs::write(folder.join("image.json"), serde_json::to_vec_pretty(&about)?)?;
+            rustix::fs::syncfs(File::open(&folder)?)?;
+            fs::rename(&folder, self.0.join(&hex))
+        };
+        // Another import of the same image may have been faster.
+        let kept = keep().cannot_at("keep the image in", self.0);
+        self.open(&hex)?.ok_or_else(|| {
+            kept.err().unwrap_or_else(|| Error::host("the image was removed meanwhile"))
+        })
+    }
+}
+
+/// `file` itself, or what it holds as a new file in `folder`.
+fn uncompressed(file: &Path, folder: &Path) -> io::Result<PathBuf> {
+    let (stream, is_compressed) =
+        decompressed(progress::reading(File::open(file)?, "unpacking", file))?;
+    let copy = folder.join("uncompressed");
+    if !is_compressed {
+        return Ok(file.to_owned());
+    }
+    io::copy(&mut stream.take(super::layers::LARGEST), &mut File::create_new(&copy)?).map(|_| copy)
+}
+
+fn apply(container: &Container, layer: &Layer, root: &mut Root) -> io::Result<()> {
+    let differs =
+        || io::Error::other(format!("the layer {} does not match its digest", layer.file));
+    if let Some(wanted) = &layer.digest
+        && digest::sha256(container.open(&layer.file)?)? != *wanted
+    {
+        return Err(differs());
+    }
+    let mut tar = digest::Hashing::new(decompressed(container.open(&layer.file)?)?.0);
+    root.apply(&mut tar)?;
+    if tar.finish()? == layer.content { Ok(()) } else { Err(differs()) }
+}
