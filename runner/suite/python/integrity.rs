@@ -73,7 +73,11 @@ fn check_site(
     }
     for package in packages(&folder).cannot_at("list", site)? {
         let installer = package.read("INSTALLER")?;
-        let is_exact = !REWRITERS.iter().any(|it| installer.trim_ascii() == it.as_bytes());
+        // Distributions keep their own packages under /usr/lib, often with no INSTALLER.
+        let is_exact = match installer.trim_ascii() {
+            b"" => !site.starts_with("/usr/lib") && !site.starts_with("/usr/lib64"),
+            name => !REWRITERS.iter().any(|it| name == it.as_bytes()),
+        };
         let (record, distribution) = (package.read("RECORD")?, package.distribution());
         let mut rows =
             csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&*record);
@@ -87,7 +91,7 @@ fn check_site(
             if let Some((name, _)) = files.get_key_value(field(0)) {
                 let hash = field(1).strip_prefix("sha256=").filter(|_| is_exact).map(in_hex);
                 claims.entry(name).or_default().push((distribution.clone(), hash));
-            } else if let Some(module) = module(field(0)).and_then(|it| modules.get(it)) {
+            } else if let Some(module) = module(field(0)).and_then(|it| modules.get(it)).filter(|_| is_exact) {
                 owners.insert(module, distribution.clone());
             }
         }
