@@ -33,9 +33,9 @@ corpus *names:
 wheel:
     scripts/wheel
 
-# Verify the Whisper example on the CPU, and check its evidence in a second clone; downloads the model
-whisper:
-    scripts/whisper
+# Verify the Whisper example, and check its evidence in a second clone; downloads the model
+test-whisper:
+    tests/rigs/whisper
 
 # Write the docs that are generated from the code
 docs:
@@ -61,3 +61,19 @@ conformance *args:
 # Run the conformance suite on Debian's Linux 6.1 with cgroup v2, under QEMU
 test-old-kernel *args:
     tests/rigs/old-kernel tests/e2e/test_conformance.py tests/e2e/test_limits.py "$@"
+
+# Show that the reference suite catches each patch in tests/patches
+prove *args:
+    scripts/reference prove --patch tests/patches/*.diff "$@"
+
+# Run click's suite in three shards on a one-node Slurm, and merge them
+test-slurm:
+    tests/rigs/slurm
+
+# Install from the wheel, from `cargo package` and from git, and use each outside the checkout
+test-install:
+    tests/rigs/install
+
+# Time sealrun beside its peers; needs bubblewrap and runc, and 15 GiB of disk
+bench *rows:
+    tests/bench/run "$@"

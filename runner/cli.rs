@@ -2,10 +2,11 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    diff, doctor, evidence, gate, golden, image, pin, plan, run, schema, show, take,
+    diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, prove, run, schema, show,
+    take,
 };
 use crate::record::Mode;
 use crate::{gpu, report, sandbox};
@@ -24,6 +25,10 @@ enum Command {
     Run(run::Arguments),
     /// Run the suite on exactly the commit, and judge whether the run is complete
     Verify(run::Arguments),
+    /// Break the code on purpose, in the sandbox, and see which tests notice
+    Prove(prove::Arguments),
+    /// Join the evidence of a suite's shards
+    Merge(merge::Arguments),
     /// Copy what a recent run wrote into the checkout
     Take(take::Arguments),
     /// Keep trained artifacts safe
@@ -45,6 +50,10 @@ enum Command {
     Image(image::Verb),
     /// Print what a run would mount, pass and hide
     Plan(plan::Arguments),
+    /// Write a first sealrun.toml and Justfile recipes
+    Init(init::Arguments),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Print a JSON Schema
     Schema { subject: schema::Subject },
     /// Say what this host gives a run, what is missing, and how to mend it
@@ -72,6 +81,16 @@ pub fn main() -> ExitCode {
         Command::Schema { subject } => schema::run(subject),
         Command::Image(verb) => image::run(&verb),
         Command::Plan(arguments) => plan::run(arguments),
+        Command::Prove(arguments) => prove::run(arguments),
+        Command::Merge(arguments) => merge::run(&arguments),
+        Command::Init(arguments) => init::run(&arguments),
+        Command::Completions { shell } => {
+            // Written to stdout directly, a closed pipe would be a panic.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sealrun", &mut script);
+            report::raw(&String::from_utf8_lossy(&script));
+            Ok(crate::error::status::DONE)
+        }
         Command::Golden(verb) => golden::run(verb),
     };
     crate::hashes::save();

@@ -16,7 +16,7 @@ pub const HOSTNAME: &str = "sealrun";
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub command: Vec<OsString>,
     pub cwd: PathBuf,

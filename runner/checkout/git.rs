@@ -20,7 +20,7 @@ pub enum Kind {
 }
 
 /// One entry of a commit.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub kind: Kind,
     pub id: String,
@@ -79,6 +79,16 @@ pub fn output(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     if output.status.success() { Ok(output.stdout) } else { Err(failure(git, &output)) }
 }
 
+/// git's output, or else what it objected to.
+pub fn answer(git: &mut Command, input: &[u8]) -> Result<std::result::Result<Vec<u8>, String>> {
+    let Output { status, stdout, stderr } = execute(git, input)?;
+    Ok(if status.success() {
+        Ok(stdout)
+    } else {
+        Err(String::from_utf8_lossy(&stderr).into_owned())
+    })
+}
+
 /// The answer to a query for which git's status 1 means "there is none".
 fn optional(git: &mut Command) -> Result<Option<String>> {
     let output = execute(git, &[])?;
@@ -116,7 +126,12 @@ impl Repository {
 
     /// None before the first commit.
     pub fn head(&self) -> Result<Option<String>> {
-        optional(&mut self.git(&["rev-parse", "--quiet", "--verify", "HEAD^{commit}"]))
+        self.commit("HEAD")
+    }
+
+    pub fn commit(&self, revision: &str) -> Result<Option<String>> {
+        let commit = format!("{revision}^{{commit}}");
+        optional(&mut self.git(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit]))
     }
 
     pub fn setting(&self, key: &str) -> Result<Option<String>> {

@@ -5,6 +5,7 @@ mod caches;
 mod content;
 mod conversion;
 mod git;
+mod variant;
 mod visibility;
 mod watch;
 
@@ -17,6 +18,7 @@ use crate::files::{self, path};
 pub use audit::{Audit, Thoroughness};
 pub use caches::Caches;
 pub use git::Repository;
+pub use variant::Variant;
 pub use visibility::{Selection, Visibility};
 pub use watch::Watch;
 

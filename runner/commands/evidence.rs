@@ -49,15 +49,35 @@ pub fn runs(context: &Context) -> Vec<RunFolder> {
     Runs::of(&context.checkout.root, &context.locations.runs).finished()
 }
 
+/// Where to unpack. A reviewer's machine may have no home to write in.
+pub fn scratch() -> PathBuf {
+    let runs = Locations::find().ok().map(|locations| locations.runs);
+    let is_usable = |runs: &PathBuf| {
+        std::fs::create_dir_all(runs).is_ok()
+            && rustix::fs::access(runs, rustix::fs::Access::WRITE_OK).is_ok()
+    };
+    let temporary = || std::env::temp_dir().join(format!("sealrun-{}", uzers::get_effective_uid()));
+    runs.filter(is_usable).unwrap_or_else(temporary)
+}
+
+/// `sources`, with each folder that only holds evidence replaced by what it holds.
+pub fn several(sources: &[PathBuf]) -> Vec<PathBuf> {
+    let expand = |source: &PathBuf| {
+        let mut inner = crate::files::tree::children_if_any(source);
+        inner.retain(|child| Evidence::is_at(child));
+        if inner.is_empty() || Evidence::is_at(source) { vec![source.clone()] } else { inner }
+    };
+    sources.iter().flat_map(expand).collect()
+}
+
 /// Opens a folder, an archive, or one of this checkout's runs by its id. It must be intact, and its
 /// facts must bear its verdict out.
 pub fn open(source: &Path) -> Result<Evidence> {
     let by_id =
         || runs(&Context::here().ok()?).into_iter().find(|run| Path::new(run.id()) == source);
     let run = if source.exists() { None } else { by_id() };
-    let scratch = Locations::find().map_or_else(|_| std::env::temp_dir(), |it| it.runs);
     let evidence =
-        Evidence::open(&run.map_or_else(|| source.into(), |it| it.evidence()), &scratch)?;
+        Evidence::open(&run.map_or_else(|| source.into(), |it| it.evidence()), &scratch())?;
     match verdict::contradiction(&evidence.record) {
         Some(cause) => Err(Error::refused(format!(
             "the record in {} calls itself complete, but {cause}",

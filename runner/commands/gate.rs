@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::evidence;
 use crate::checkout::{Audit, Thoroughness};
 use crate::error::{Error, Result, status};
-use crate::evidence::{Evidence, RunFolder};
-use crate::files::{path, tree};
+use crate::evidence::RunFolder;
+use crate::files::path;
 use crate::pipeline::Context;
 use crate::verdict::gate::Wanted;
 use crate::{config, digest, report};
@@ -29,11 +29,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let context = Context::here()?;
     let wanted = wanted(&context, arguments)?;
     let runs = if arguments.sources.is_empty() { evidence::runs(&context) } else { Vec::new() };
-    let named = arguments.sources.iter().flat_map(|source| {
-        let mut inner = tree::children_if_any(source);
-        inner.retain(|child| Evidence::is_at(child));
-        if inner.is_empty() || Evidence::is_at(source) { vec![source.clone()] } else { inner }
-    });
+    let named = evidence::several(&arguments.sources).into_iter();
     let what = format!("commit {} under profile {}", digest::short(&wanted.commit), wanted.profile);
     let mut objections = String::new();
     for source in named.chain(runs.iter().map(RunFolder::evidence)) {

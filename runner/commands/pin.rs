@@ -11,7 +11,7 @@ use crate::pipeline::Context;
 use crate::record::{Outcome, Record, count};
 use crate::{config, report};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Arguments {
     /// The evidence to take the tests from [default: the last run]
     #[arg(value_name = "DIR|FILE")]
@@ -78,6 +78,9 @@ fn tests_of(record: &Record) -> Result<List> {
     let Some(run) = record.runs.first().filter(|run| !run.tests.is_empty()) else {
         return refuse("it has no tests".into());
     };
+    if let Some(shard) = record.shard {
+        return refuse(format!("it is only shard {shard}"));
+    }
     // A module that cannot be imported hides its tests.
     let is_broken = run.tests.iter().any(|test| test.outcome.is_failure()) || run.exit_code != 0;
     if is_broken || run.report_error.is_some() || !run.unfinished.is_empty() {

@@ -12,10 +12,27 @@ use crate::error::Result;
 use crate::pipeline::{self, Request};
 use crate::record::{Capture, Engine, Level, Mode, Series, Workspace};
 use crate::suite::environment::Flag;
+use crate::suite::shard;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
+    #[command(flatten)]
+    common: Common,
+    /// Run the suite again on what the first run left behind
+    #[arg(long, conflicts_with = "repeat")]
+    twice: bool,
+    /// Run it in K fresh sandboxes, and report how often each test passes
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: Option<u16>,
+    /// Run one part of the suite: I/N from 1, or `auto` to ask the scheduler
+    #[arg(long, value_name = "I/N", value_parser = shard::parse)]
+    shard: Option<shard::Choice>,
+}
+
+/// What `prove` takes too.
+#[derive(clap::Args)]
+pub struct Common {
     /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml
     #[arg(long, value_name = "NAME", default_value = "cpu")]
     profile: String,
@@ -28,12 +45,6 @@ pub struct Arguments {
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable_parser())]
     env: Vec<Flag>,
-    /// Run the suite again on what the first run left behind
-    #[arg(long, conflicts_with = "repeat")]
-    twice: bool,
-    /// Run it in K fresh sandboxes, and report how often each test passes
-    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
-    repeat: Option<u16>,
     /// The least isolation to accept [default: the profile's, or shared-proc]
     #[arg(long, value_name = "LEVEL")]
     isolation: Option<Level>,
@@ -71,7 +82,8 @@ fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
     Ok(Flag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
 }
 
-impl Arguments {
+impl Common {
+    /// For one run of the whole suite.
     pub fn request(self, mode: Mode) -> Request {
         let Self {
             profile,
@@ -85,13 +97,8 @@ impl Arguments {
             capture,
             allow_ci,
             command,
-            ..
         } = self;
-        let (series, times) = match self.repeat {
-            Some(times) => (Series::Repeat, times.into()),
-            None if self.twice => (Series::Twice, 2),
-            None => (Series::Once, 1),
-        };
+        let (series, times, shard, trials) = (Series::Once, 1, None, pipeline::Trials::default());
         Request {
             mode,
             profile,
@@ -105,12 +112,27 @@ impl Arguments {
             workspace,
             capture,
             allow_ci,
+            shard,
+            trials,
             series,
             times,
         }
     }
 }
 
+impl Arguments {
+    pub fn request(self, mode: Mode) -> Result<Request> {
+        let (series, times) = match self.repeat {
+            Some(times) => (Series::Repeat, times.into()),
+            None if self.twice => (Series::Twice, 2),
+            None => (Series::Once, 1),
+        };
+        let shard =
+            self.shard.map(|choice| choice.resolve(&std::env::vars_os().collect())).transpose()?;
+        Ok(Request { series, times, shard, ..self.common.request(mode) })
+    }
+}
+
 pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
-    pipeline::run(&arguments.request(mode))
+    pipeline::run(&arguments.request(mode)?)
 }

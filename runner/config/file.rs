@@ -115,9 +115,18 @@ struct Expect {
     coverage: Option<Floor>,
 }
 
+/// serde's message quotes the unknown word, and then each valid one.
+fn nearest_key(message: &str) -> Option<&str> {
+    let mut quoted = message.strip_prefix("unknown ")?.split('`').skip(1).step_by(2);
+    let unknown = quoted.next()?;
+    quoted.min_by_key(|key| strsim::damerau_levenshtein(unknown, key))
+}
+
 pub fn parse(text: &str) -> Result<Keys, String> {
-    let keys: Keys =
-        toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())?;
+    let keys: Keys = toml::from_str(text).map_err(|error| {
+        let guess = nearest_key(error.message()).map(|key| format!("\ndid you mean `{key}`?"));
+        error.to_string().trim_end().to_owned() + &guess.unwrap_or_default()
+    })?;
     if keys.extends.is_some() {
         return Err("`extends` belongs in a [profile.NAME] table".into());
     }

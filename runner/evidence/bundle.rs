@@ -19,6 +19,8 @@ pub const LOG: &str = "output.log";
 pub const JUNIT: &str = "junit.xml";
 /// The report that `expect.coverage` names, in either format.
 pub const COVERAGE: &str = "coverage.report";
+/// The table that `prove` prints.
+pub const PROOFS: &str = "proofs.txt";
 /// What the suite left in `SEALRUN_OUT`.
 const SUITE_FILES: &str = "out";
 

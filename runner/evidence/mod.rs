@@ -8,7 +8,7 @@ mod out;
 mod runs;
 mod statement;
 
-pub use bundle::{COVERAGE, JUNIT, LOG, folder_of_run, keep_suite_files, seal};
+pub use bundle::{COVERAGE, JUNIT, LOG, PROOFS, folder_of_run, keep_suite_files, seal};
 pub use opened::Evidence;
 pub use out::{OutFolder, holds_evidence};
 pub use runs::{RunFolder, Runs};

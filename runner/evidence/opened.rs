@@ -44,9 +44,7 @@ impl Evidence {
     /// unpacked below `scratch`.
     pub fn open(source: &Path, scratch: &Path) -> Result<Self> {
         let (folder, unpacked) = if source.is_file() {
-            let made = files::Staging::new(scratch)
-                .or_else(|_| files::Staging::new(&std::env::temp_dir()));
-            let unpacked = made.cannot_at("write in", scratch)?;
+            let unpacked = files::Staging::new(scratch).cannot_at("write in", scratch)?;
             archive::unpack(source, unpacked.path())
                 .cannot_at("unpack", source)?
                 .map_err(|fault| broken(source, &[fault]))?;
@@ -74,6 +72,10 @@ impl Evidence {
 
     pub fn files(&self) -> usize {
         self.sums.len()
+    }
+
+    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+        super::out::copy(&self.folder, folder)
     }
 
     fn statement(&self) -> serde_json::Value {

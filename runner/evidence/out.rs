@@ -70,20 +70,24 @@ impl OutFolder {
         Ok(Self { path: folder, _lock: lock })
     }
 
-    /// The checksums come first, which makes the rest ours, and the record last.
     pub fn fill(&self, evidence: &Path) -> Result<()> {
-        let fill = || -> io::Result<()> {
-            let mut sources = tree::leaves(evidence)?;
-            sources.sort_by_key(|file| {
-                (*file != evidence.join(CHECKSUMS), *file == evidence.join(RECORD))
-            });
-            for source in sources {
-                let copy = self.path.join(source.strip_prefix(evidence).unwrap_or(&source));
-                fs::create_dir_all(path::parent(&copy))?;
-                io::copy(&mut File::open(&source)?, &mut File::create(copy)?)?;
-            }
-            Ok(())
-        };
-        fill().cannot_at("copy the evidence to", &self.path)
+        copy(evidence, &self.path)
     }
+}
+
+/// The checksums come first, which makes the rest ours, and the record last.
+pub(super) fn copy(evidence: &Path, to: &Path) -> Result<()> {
+    let copy_all = || -> io::Result<()> {
+        let mut sources = tree::leaves(evidence)?;
+        sources.sort_by_key(|file| {
+            (*file != evidence.join(CHECKSUMS), *file == evidence.join(RECORD))
+        });
+        for source in sources {
+            let copy = to.join(source.strip_prefix(evidence).unwrap_or(&source));
+            fs::create_dir_all(path::parent(&copy))?;
+            io::copy(&mut File::open(&source)?, &mut File::create(copy)?)?;
+        }
+        Ok(())
+    };
+    copy_all().cannot_at("copy the evidence to", to)
 }

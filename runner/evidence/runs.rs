@@ -168,7 +168,10 @@ impl RunFolder {
     }
 
     pub fn mark_as_complete(&self, record: &Record) -> io::Result<()> {
-        let terms = record.terms.as_ref().filter(|terms| terms.departures.is_empty());
+        let terms = record
+            .terms
+            .as_ref()
+            .filter(|terms| terms.departures.is_empty() && record.shard.is_none());
         let kind = terms.map(|terms| format!("{}\0{}", terms.project, record.profile));
         kind.map_or(Ok(()), |kind| fs::write(self.path.join(COMPLETE), kind))
     }

@@ -23,12 +23,17 @@ pub fn of(record: &Record, sha256: &str) -> Value {
     let profile = record.terms.iter().map(|terms| {
         json!({ "name": format!("profile {}", record.profile), "digest": { "sha256": terms.digest } })
     });
+    let result = match record.shard {
+        _ if !record.complete => "FAILED",
+        Some(_) => "WARNED",
+        None => "PASSED",
+    };
     let mut statement = json!({
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [record.commit.as_ref().map_or_else(|| itself.clone(), commit)],
         "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
         "predicate": {
-            "result": if record.complete { "PASSED" } else { "FAILED" },
+            "result": result,
             "configuration": profile.chain([itself]).collect::<Vec<_>>(),
             "passedTests": ids(|outcome| outcome == Outcome::Passed),
             "warnedTests": ids(Outcome::is_skip),

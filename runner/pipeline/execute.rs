@@ -1,5 +1,6 @@
 //! Runs the suite once, and collects the facts that last only as long as its sandbox.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,8 @@ pub struct Executed {
     pub pythons: Vec<PathBuf>,
     pub sightings: Vec<Sighting>,
     pub missed_the_network: bool,
+    /// The files that pytest's processes imported.
+    pub imported: BTreeSet<PathBuf>,
     /// Those that the run's own facts do not show.
     pub problems: Vec<Problem>,
 }
@@ -67,7 +70,10 @@ pub fn execute(
     let (mut libraries, disturbance) = observer.finish();
 
     let root = PathBuf::from(format!("/proc/self/fd/{}", sandbox.root().as_raw_fd()));
-    facts.artifacts.save_rewritten(job, plan, &root, ending.status, record);
+    // What broken code trains is no version to keep.
+    if !facts.is_patched {
+        facts.artifacts.save_rewritten(job, plan, &root, ending.status, record);
+    }
     let (sight, mut problems) = (Sight { root: &root, facts }, Vec::new());
     let imports = pytest::imports(&planning::journals(job));
     let loaded = sight.loaded(job, &imports, &libraries, &mut problems);
@@ -109,6 +115,7 @@ pub fn execute(
         properties: report.properties,
         coverage: reports.coverage(),
         loaded,
+        divided: pytest::divided(&planning::journals(job)),
     };
     job.redactor.run(&mut run);
     if pythons.is_some() {
@@ -129,7 +136,15 @@ pub fn execute(
     record.problems.extend(failures.into_iter().map(|it| Problem::new(Code::CollectionError, it)));
     record.notices.extend(notices(job, &run));
     let sightings = pytest::sightings(&planning::journals(job));
-    Ok(Executed { run, evidence, pythons, sightings, missed_the_network, problems })
+    Ok(Executed {
+        run,
+        evidence,
+        pythons,
+        sightings,
+        missed_the_network,
+        imported: imports.files,
+        problems,
+    })
 }
 
 /// Those of the interpreters that ran pytest, or else the one that the command most likely used.

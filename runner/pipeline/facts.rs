@@ -17,6 +17,8 @@ pub struct Facts {
     pub tree: Tree,
     pub artifacts: Artifacts,
     pub plan: Plan,
+    /// Whether `prove` has changed the plan's checkout.
+    pub is_patched: bool,
     /// For a suite that turns out to use Python.
     pub python_notices: Vec<String>,
 }
@@ -88,5 +90,14 @@ pub fn gather(job: &Job, will_run: bool, record: &mut Record) -> Result<Option<F
         }
     }
     let plan = planning::plan(job, &suite, &tree, &artifacts, &gpu, mirror, record);
-    Ok(Some(Facts { footing, gpu, suite, tree, artifacts, plan, python_notices }))
+    Ok(Some(Facts {
+        footing,
+        gpu,
+        suite,
+        tree,
+        artifacts,
+        plan,
+        is_patched: false,
+        python_notices,
+    }))
 }

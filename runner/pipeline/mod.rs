@@ -11,6 +11,7 @@ mod needs;
 mod planning;
 mod preview;
 mod provenance;
+mod proving;
 mod reports;
 mod series;
 mod startup;
@@ -36,6 +37,7 @@ use crate::{report, verdict};
 
 pub use context::Context;
 pub use preview::preview;
+pub use proving::Trials;
 
 /// What the command line asks for.
 pub struct Request {
@@ -51,6 +53,8 @@ pub struct Request {
     pub workspace: Option<Workspace>,
     pub capture: Option<Capture>,
     pub allow_ci: bool,
+    pub shard: Option<record::Shard>,
+    pub trials: Trials,
     pub series: Series,
     /// How many runs the series has. A plan that is only shown has none.
     pub times: usize,
@@ -156,13 +160,17 @@ fn conclude(job: &Job, mut record: Record, stopped: Option<Error>) -> Result<u8>
     // What stopped the run matters more than a record of it that could not be written either.
     stopped.map_or(kept, Err)?;
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
-    report::summary(&record, &evidence, &|changed| context.as_typed_from_here(changed));
+    report::summary(&record, &evidence, Some(&|changed| context.as_typed_from_here(changed)));
     Ok(verdict::exit_status(&record))
 }
 
 fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
-    let Some(facts) = facts::gather(job, true, record)? else { return Ok(()) };
-    series::run(job, &facts, record)?;
+    let Some(mut facts) = facts::gather(job, true, record)? else { return Ok(()) };
+    if job.request.mode == Mode::Prove {
+        proving::run(job, &mut facts, record)?;
+    } else {
+        series::run(job, &facts, record)?;
+    }
     if record.runs.iter().any(startup::may_have_run_python) {
         record.notices.extend(facts.python_notices);
     }
@@ -225,6 +233,9 @@ fn blank_record(job: &Job) -> Record {
         series: job.request.series,
         runs: Vec::new(),
         pass_rates: Vec::new(),
+        shard: job.request.shard,
+        merged: Vec::new(),
+        proofs: Vec::new(),
     }
 }
 
@@ -235,6 +246,9 @@ fn keep_evidence(job: &Job, record: &Record) -> Result<()> {
         || record.runs.is_empty()
     {
         let _ = tree::remove(&job.folder.scratch());
+    }
+    if !record.proofs.is_empty() {
+        proving::keep_table(job, record)?;
     }
     evidence::seal(&job.folder.evidence(), record)?;
     if record.complete {

@@ -82,6 +82,11 @@ pub fn plan(
         redirect::add_variables(&mut env);
         record.injected.push(redirect::NAME.into());
     }
+    if let Some(shard) = job.request.shard {
+        view.add([pytest::shard(shard)]);
+        crate::suite::shard::add_variables(&mut env, shard);
+        record.injected.push(pytest::DIVIDER.into());
+    }
     view.add([Mount::new(plan::OUT, MountKind::Output(suite_files(job)))]);
     // Scripts in a venv hold the path by which it was made, links and all.
     if let Some(typed) = job

@@ -118,7 +118,7 @@ fn run_each(job: &Job, facts: &Facts, findings: &mut Findings, record: &mut Reco
 }
 
 /// A sandbox on the folders that the last run left, or else a fresh one.
-fn open(
+pub fn open(
     job: &Job,
     facts: &Facts,
     prepared: Option<Prepared>,

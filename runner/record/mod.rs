@@ -3,6 +3,7 @@
 //! Field names and values are a contract. Add to them; never rename or remove one. A field that
 //! an earlier release did not write needs `serde(default)`.
 
+mod parts;
 mod provenance;
 mod words;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::parts::*;
 pub use self::provenance::*;
 pub use self::words::*;
 use crate::expect::Expect;
@@ -55,6 +57,15 @@ pub struct Record {
     pub runs: Vec<Run>,
     /// Under `--repeat`, how often each test passed.
     pub pass_rates: Vec<PassRate>,
+    /// Present where this is only a part of the suite.
+    #[serde(default)]
+    pub shard: Option<Shard>,
+    /// The shards that `merge` made this from.
+    #[serde(default)]
+    pub merged: Vec<Part>,
+    /// What `prove` found. `runs` then holds its baseline.
+    #[serde(default)]
+    pub proofs: Vec<Proof>,
 }
 
 /// What the run was asked to be.
@@ -256,6 +267,9 @@ pub struct Run {
     pub coverage: Option<Coverage>,
     #[serde(default)]
     pub loaded: Loaded,
+    /// In a shard, a digest of all the tests that each pytest session divided up.
+    #[serde(default)]
+    pub divided: Vec<String>,
 }
 
 /// Lines of code, as the coverage report counts them.
@@ -312,7 +326,7 @@ impl Test {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub path: String,
     pub kind: ChangeKind,

@@ -92,7 +92,7 @@ pub struct Interpreter {
     pub version: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Modified {
     pub path: String,
     /// Its path from the site folder.

@@ -21,7 +21,7 @@ macro_rules! spelled {
     };
 }
 
-spelled!(Mode { Run, Verify });
+spelled!(Mode { Run, Verify, Prove });
 spelled!(Series { Once, Twice, Repeat });
 spelled!(
     #[expect(clippy::enum_variant_names, reason = "the spellings are a contract")]
@@ -51,6 +51,10 @@ spelled!(
         NotIdempotent,
         Flaky,
         Gpu,
+        Shard,
+        Patch,
+        Survived,
+        NotProven,
         Image,
         OutOfMemory,
         ProcessLimit,
@@ -83,6 +87,10 @@ spelled!(
         Stub,
         Real
     }
+);
+spelled!(
+    /// What became of a patch. Only the first counts in its suite's favour.
+    Fate { Caught, Survived, Hang, Broken, NotApplied, NotRun }
 );
 spelled!(ChangeKind { Added, Modified, Deleted });
 spelled!(

@@ -129,6 +129,10 @@ impl Redactor {
         self.words(&mut record.command);
         record.terms.iter_mut().for_each(|terms| self.terms(terms));
         self.each(record.image.iter_mut().map(|image| &mut image.name), Reach::Looks);
+        for proof in &mut record.proofs {
+            self.each(proof.files.iter_mut().chain([&mut proof.name]), Reach::Looks);
+            self.each(&mut proof.message, Reach::Pieces);
+        }
         self.all(&mut record.environment);
         for problem in &mut record.problems {
             self.each(problem.paths.iter_mut().chain(&mut problem.tests), Reach::Looks);

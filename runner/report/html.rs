@@ -37,6 +37,7 @@ pub fn page(record: &Record, logs: &[String]) -> String {
                     p { (plain(&wording::setting(record))) }
                 }
                 (problems(record))
+                @if !record.proofs.is_empty() { h2 { "Patches" } pre { (super::proof_table(record)) } }
                 (properties(record))
                 @for (number, run) in runs() { h2 { "Tests" (of(number)) } (tests(run)) }
                 @for (number, run) in runs() { h2 { "Changes" (of(number)) } (changes(run)) }

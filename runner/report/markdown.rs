@@ -63,6 +63,13 @@ pub fn markdown(record: &Record) -> String {
         }
         lines.extend(problem.cure.iter().map(|cure| format!("  - cure: {}", prose(cure))));
     }
+    if !record.proofs.is_empty() {
+        // An indented block, which nothing in it can end.
+        lines.push("\nPatches:\n".into());
+        lines.extend(
+            super::proofs::table(record, MOST).iter().map(|line| format!("    {}", plain(line))),
+        );
+    }
     lines.push("\n| | |\n|---|---|".into());
     // A backslash before the bar would undo its escape.
     let cell = |text: &str| code(&text.replace("\\|", "\\ |")).replace('|', "\\|");

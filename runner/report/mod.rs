@@ -6,6 +6,7 @@ pub mod hints;
 pub mod html;
 mod markdown;
 mod plan;
+mod proofs;
 mod summary;
 mod wording;
 
@@ -19,6 +20,7 @@ use crate::record::ChangeKind;
 pub use doctor::doctor;
 pub use markdown::markdown;
 pub use plan::plan;
+pub use proofs::proof_table;
 pub use summary::{conclusion, summary, summary_again};
 pub use wording::verdict;
 

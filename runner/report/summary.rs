@@ -9,9 +9,9 @@ use crate::record::{ChangeKind, Isolation, Level, Problem, Record, Run, count};
 /// Turns a path in the checkout into what must be typed in the current folder.
 type TakeFrom<'a> = &'a dyn Fn(&str) -> String;
 
-pub fn summary(record: &Record, evidence: &Path, take_from: TakeFrom) {
+pub fn summary(record: &Record, evidence: &Path, take_from: Option<TakeFrom>) {
     let gap = if record.runs.is_empty() { "" } else { "\n" };
-    emit(&format!("{gap}{}", whole(record, evidence, Some(take_from))));
+    emit(&format!("{gap}{}", whole(record, evidence, take_from)));
 }
 
 /// The summary as a command's result.
@@ -36,6 +36,7 @@ fn whole(record: &Record, evidence: &Path, take_from: Option<TakeFrom>) -> Strin
         record.notices.iter().map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
     );
     isolation(&record.isolation, &mut lines);
+    lines.extend(super::proofs::table(record, 30).iter().map(|line| plain(line)));
     for problem in &record.problems {
         describe(problem, record, &mut lines);
     }

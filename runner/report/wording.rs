@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::digest;
 use crate::record::{
-    Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, Problem, Record, Run, count,
+    Capture, Code, Fate, GpuMode, Level, Mode, Outcome, PassRate, Problem, Record, Run, count,
 };
 
 pub const ON_STUB: &str = "on a stub GPU";
@@ -87,6 +87,8 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
         ("command", words.join(" ")),
         ("started", record.started.clone()),
     ]);
+    rows.extend(record.shard.map(|shard| ("shard", shard.to_string())));
+    rows.extend(record.merged.iter().map(|it| ("shard", format!("{}, run {}", it.shard, it.id))));
     rows.extend(record.image.iter().map(|it| ("image", format!("{} ({})", it.name, it.digest))));
     rows.extend(super::doctor::gpu(&record.gpu).into_iter().map(|line| ("GPU", line)));
     rows.extend(record.golden.iter().map(|it| ("golden", format!("{} {}", it.name, it.digest))));
@@ -167,6 +169,9 @@ pub fn headline(record: &Record) -> Headline {
         _ if has(Code::Timeout) => (Tone::Bad, "timed out"),
         _ if has(Code::Interrupted) => (Tone::Bad, "interrupted"),
         _ if has(Code::TestsFailed) || has(Code::ProcessLimit) => (Tone::Bad, "failed"),
+        Mode::Prove if record.problems.is_empty() => (Tone::Good, "proven"),
+        Mode::Prove => (Tone::Bad, "not proven"),
+        Mode::Verify if record.complete && record.shard.is_some() => (Tone::Good, "shard complete"),
         Mode::Verify if record.complete => (Tone::Good, "complete"),
         Mode::Verify => (Tone::Bad, "incomplete"),
         Mode::Run if record.problems.is_empty() => (Tone::Good, "done"),
@@ -184,6 +189,11 @@ pub fn headline(record: &Record) -> Headline {
             record.runs.iter().filter(|run| run.exit_code == 0).count(),
             tallies.len()
         ),
+    };
+    let caught = record.proofs.iter().filter(|proof| proof.fate == Fate::Caught).count();
+    let outcome = match record.proofs.len() {
+        0 => outcome,
+        all => format!("{caught} of {all} caught, on a baseline of {outcome}"),
     };
     let seconds: f64 = record.runs.iter().map(|run| run.seconds).sum();
     Headline {
@@ -227,6 +237,8 @@ pub fn setting(record: &Record) -> String {
         parts.push(format!("commit {}{more}", digest::short(commit)));
     }
     parts.push(format!("profile {}", record.profile));
+    parts.extend(record.shard.map(|shard| format!("shard {shard}")));
+    parts.extend((!record.merged.is_empty()).then(|| count(record.merged.len(), "shard")));
     let digests = record.image.iter().map(|image| image.digest.trim_start_matches("sha256:"));
     parts.extend(digests.map(|hex| format!("image {}", digest::short(hex))));
     let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };

@@ -73,7 +73,7 @@ pub fn build(
         let is_override =
             overrides::is_alarming(text, value) || is_passed && overrides::injects(text, value);
         // `run` hands an override on when it is asked for by name, though not by a pattern.
-        if is_override && !(mode == Mode::Run && is_named) {
+        if is_override && !(mode != Mode::Verify && is_named) {
             found.insert(text.to_owned());
         } else if is_passed {
             env.insert(name.clone(), value.clone());

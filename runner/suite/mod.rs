@@ -6,6 +6,7 @@ pub mod junit;
 mod overrides;
 pub mod pytest;
 pub mod python;
+pub mod shard;
 pub mod toolchain;
 
 use crate::record::Test;

@@ -39,6 +39,7 @@ impl Wanted {
             ),
             (record.profile != self.profile, format!("it is of profile {}", record.profile)),
             (record.mode != Mode::Verify, format!("it was made by `{}`", record.mode)),
+            (record.shard.is_some(), "it is one shard; `sealrun merge` joins them".into()),
             (!record.complete, format!("it is not complete ({})", codes.join(", "))),
             (
                 !terms.departures.is_empty(),

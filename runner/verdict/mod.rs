@@ -2,11 +2,13 @@
 
 mod expectations;
 pub mod gate;
+pub mod proof;
 pub mod series;
+pub mod shards;
 
 use crate::error::status;
 use crate::record::{
-    Capture, Code, Gpu, GpuMode, Library, Limits, Mode, Outcome, Problem, Record, Run, count,
+    Capture, Code, Gpu, GpuMode, Limits, Mode, Outcome, Problem, Record, Run, count,
 };
 
 const SAMPLED: &str =
@@ -18,19 +20,27 @@ pub fn judge(record: &Record, run: &Run) -> Vec<Problem> {
     if record.mode == Mode::Run {
         return problems;
     }
+    if record.mode == Mode::Prove {
+        problems.extend(report(run));
+        return problems;
+    }
+    // What the whole suite must show is judged when its shards are merged.
+    let is_all = record.shard.is_none();
     let terms = record.terms.as_ref();
     let forbidden = terms.map_or(Vec::new(), |terms| expectations::forbidden(terms, run));
     // Where unexpected skips are why nothing ran, they are the problem to mend.
     let skipped = forbidden.iter().any(|problem| problem.code == Code::UnexpectedSkip);
     let went_well = problems.is_empty();
-    problems.extend(report(run).filter(|it| it.code != Code::NoTests || !skipped));
+    problems.extend(report(run).filter(|it| it.code != Code::NoTests || is_all && !skipped));
     let is_whole = problems.is_empty();
     problems.extend(forbidden);
-    if let Some(terms) = terms.filter(|_| is_whole) {
+    if let Some(terms) = terms.filter(|_| is_whole && is_all) {
         problems.extend(expectations::required(terms, run));
     }
     problems.extend(capture(run));
-    problems.extend(stub(&record.gpu, run).or_else(|| gpu(&record.gpu, run).filter(|_| went_well)));
+    problems.extend(
+        stub(&record.gpu, run).or_else(|| gpu(&record.gpu, run).filter(|_| went_well && is_all)),
+    );
     problems
 }
 
@@ -38,7 +48,8 @@ pub fn judge(record: &Record, run: &Run) -> Vec<Problem> {
 pub fn derive(record: &Record) -> Vec<Problem> {
     let mut problems: Vec<_> = record.runs.iter().flat_map(|run| judge(record, run)).collect();
     problems.extend(series::judge(record.series, &record.runs));
-    if record.mode == Mode::Run {
+    problems.extend(shards::coverage(&record.merged));
+    if record.mode != Mode::Verify {
         return problems;
     }
     let needed = record.terms.as_ref().map_or(record.gpu.mode, |terms| terms.gpu);
@@ -182,13 +193,14 @@ fn stub(gpu: &Gpu, run: &Run) -> Option<Problem> {
     })
 }
 
+/// CUDA toolkits ship copies of libcuda that belong to no running driver.
+fn loaded_cuda(gpu: &Gpu, run: &Run) -> bool {
+    let drivers = gpu.libcuda.as_ref().and_then(|libcuda| libcuda.sha256.as_ref());
+    drivers.is_some() && run.libraries.iter().any(|library| library.sha256.as_ref() == drivers)
+}
+
 fn gpu(gpu: &Gpu, run: &Run) -> Option<Problem> {
-    // CUDA toolkits ship copies of libcuda that belong to no running driver.
-    let is_drivers = |library: &Library| match &gpu.libcuda {
-        Some(libcuda) => library.sha256.is_some() && library.sha256 == libcuda.sha256,
-        None => false,
-    };
-    if gpu.mode != GpuMode::Real || run.libraries.iter().any(is_drivers) {
+    if gpu.mode != GpuMode::Real || loaded_cuda(gpu, run) {
         return None;
     }
     let cure = match run.capture {
@@ -218,7 +230,9 @@ pub fn exit_status(record: &Record) -> u8 {
             }
             _ => run.exit_code,
         },
+        (Mode::Prove, _) if record.problems.is_empty() => status::DONE,
         _ if record.complete => status::DONE,
+        _ if has(Code::Patch) => status::USAGE,
         _ if [Code::TestsFailed, Code::Timeout, Code::OutOfMemory, Code::ProcessLimit]
             .into_iter()
             .any(has) =>

@@ -223,11 +223,11 @@ class Project:
     def start(self, verb, *arguments, cwd=".", env=None, **options):
         """Starts sealrun. Returns the process, and the folder that will hold its evidence."""
         out = None
-        if verb in ("run", "verify") and "--out" not in arguments:
+        if verb in ("run", "verify", "prove", "merge") and "--out" not in arguments:
             self.world.outs += 1
             out = self.world.folder / f"out-{self.world.outs}"
             arguments = ("--out", out, *arguments)
-        flags = self.world.flags if verb in ("run", "verify") else []
+        flags = self.world.flags if verb in ("run", "verify", "prove") else []
         command = [*self.world.wrapper, self.world.tools.sealrun, verb, *flags, *arguments]
         return self.world.start(command, self.root / cwd, env, **options), out
 

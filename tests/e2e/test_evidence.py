@@ -61,7 +61,7 @@ def test_a_run_that_dies_leaves_no_old_green_record(world):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("\ntimout = '1s'", ["line 2", "timout", "timeout"]),
+        ("\ntimout = '1s'", ["line 2", "timout", "did you mean `timeout`"]),
         ("[profile.gpu.env]\npas = []", ["line 2", "pas"]),
         ("timeout = 30", ["line 1", "90s"]),
         ("command = 'pytest -x'", ["list of words"]),

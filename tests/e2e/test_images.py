@@ -44,7 +44,7 @@ def test_layers_are_applied_in_order(world, form):
 
 
 def test_the_hosts_system_and_environments_are_out_of_sight(world):
-    files = system() | {"opt/tool": "", f"{world.home}/.tool"[1:]: "the image's"}
+    files = system() | {"opt/tool": "", f"{world.home}/.tool/a"[1:]: "the image's"}
     image = images.write(world, "root.tar.gz", files)
     config = 'host.share = ["~/data"]\nnetwork = true'
     project = world.project({".gitignore": ".venv", "sealrun.toml": config})
@@ -52,7 +52,7 @@ def test_the_hosts_system_and_environments_are_out_of_sight(world):
     world.write(world.home / "data/set", "shared ")
     script = f"""
         test ! -e .venv -a ! -e {world.tools.venv} -a ! -e /usr/bin/git -a -d /sys/kernel
-        cat /etc/os-release ~/data/set ~/.tool; echo > new; echo > /tmp/new; echo > ~/.tool
+        cat /etc/os-release ~/data/set ~/.tool/a; echo > new; echo > /tmp/new; echo > ~/.tool/b
         if echo > /usr/new; then exit 9; fi; cat /etc/passwd /etc/hosts /etc/resolv.conf >&2
     """
     result = project.shell(script, "--image", image).exits(0)

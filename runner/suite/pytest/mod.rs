@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use crate::files::path;
 use crate::plan::{Environment, Mount, MountKind, Seed};
+use crate::record::Shard;
 
 pub use culprits::{Sighting, blame, sightings};
 pub use journal::{Sessions, read};
@@ -23,13 +24,16 @@ pub const REPORTER: &str = "the pytest plugin sealrun_pytest, which writes the t
 pub const WATCHER: &str =
     "the pytest plugin sealrun_golden, which looks at golden artifacts between tests";
 
+pub const DIVIDER: &str =
+    "the pytest plugin sealrun_shard, which deselects the other shards' tests";
+
 const MODULE: &str = "sealrun_pytest";
 /// The plugin has these paths too.
 const PACKAGE: &str = "/run/sealrun/python";
 const JOURNALS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 
-fn package(mirror: Option<&Path>) -> [(&'static str, String); 5] {
+fn package(mirror: Option<&Path>) -> [(&'static str, String); 6] {
     let mirror = super::python::literal(mirror.unwrap_or(Path::new("")));
     let plugin = include_str!("sealrun_pytest.py").replacen(
         "MIRROR = \"\"",
@@ -39,6 +43,7 @@ fn package(mirror: Option<&Path>) -> [(&'static str, String); 5] {
     [
         ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
         ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
+        ("sealrun_shard.py", include_str!("sealrun_shard.py").into()),
         ("sealrun_pytest.py", plugin),
         (
             "sealrun_pytest-1.dist-info/METADATA",
@@ -64,6 +69,20 @@ pub fn mounts(journals: &Path, golden: &[&Path], mirror: Option<&Path>) -> Vec<M
         mounts.push(Mount::new(GOLDEN, MountKind::File(list.to_string())));
     }
     mounts
+}
+
+pub fn shard(Shard { index, total }: Shard) -> Mount {
+    Mount::new("/run/sealrun/shard.json", MountKind::File(format!("[{index}, {total}]")))
+}
+
+/// A digest of all the tests that each session divided into shards.
+pub fn divided(journals: &Path) -> Vec<String> {
+    #[derive(serde::Deserialize)]
+    struct Note {
+        digest: String,
+    }
+    let notes = journal::notes::<Note>(journals, ".divided").into_iter();
+    Vec::from_iter(notes.map(|note| note.digest).collect::<std::collections::BTreeSet<_>>())
 }
 
 pub fn seeds(sites: &[PathBuf], mirror: Option<&Path>) -> Vec<Seed> {

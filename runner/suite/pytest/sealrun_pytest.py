@@ -1,7 +1,7 @@
 """sealrun's pytest plugin: writes a journal of what was selected and how each test ended.
 
-It only listens. Each event is appended at once, so the journal is true even when the process
-dies, and sealrun can tell half a suite from a whole one.
+It only listens, unless a shard is asked for. Each event is appended at once, so the journal is true
+even when the process dies, and sealrun can tell half a suite from a whole one.
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
 Python 3.6.
@@ -17,14 +17,17 @@ from typing import TYPE_CHECKING
 import pytest
 from sealrun_golden import Watcher
 from sealrun_loaded import Inventory
+from sealrun_shard import Divider
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
+    from typing import Any
 
 # sealrun fills this in where the sandbox is a folder, and has no root of its own.
 MIRROR = ""
 JOURNALS = MIRROR + "/run/sealrun/pytest"
 GOLDEN = MIRROR + "/run/sealrun/golden.json"
+SHARD = MIRROR + "/run/sealrun/shard.json"
 MESSAGE_LIMIT = 500
 
 
@@ -43,6 +46,13 @@ def _ancestry() -> "Iterator[str]":
 
 def _marker(process: str) -> str:
     return os.path.join(JOURNALS, process + ".active")
+
+
+def _read(file: str) -> "list[Any]":
+    if not os.path.exists(file):
+        return []
+    with open(file, "rb") as stream:
+        return list(json.load(stream))
 
 
 def _restore_environment() -> None:
@@ -105,9 +115,9 @@ class Writer:
 class Journal(Writer):
     """Listens to one pytest session."""
 
-    def __init__(self, config: "pytest.Config", process: str) -> None:
+    def __init__(self, config: "pytest.Config", process: str, shard: int) -> None:
         super().__init__("%020d-%s.jsonl" % (time.time() * 1e6, process))
-        self.config = config
+        self.config, self.shard = config, shard
         # Its presence tells a pytest that this session starts that it is not the suite.
         self.marker = _marker(process)
         self.close(self.open(self.marker, self.flags, 0o600))
@@ -122,7 +132,8 @@ class Journal(Writer):
         self.note(event="selected", ids=list(ids))
 
     def pytest_collectreport(self, report: "pytest.CollectReport") -> None:
-        if not report.passed:
+        # Every shard sees a module skip, and the first speaks for them.
+        if report.failed or (report.skipped and self.shard == 1):
             outcome = "error" if report.failed else "skipped"
             self.note(event="collected", id=report.nodeid, outcome=outcome, message=_gist(report))
 
@@ -165,15 +176,18 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         return
     sessions_above = [os.path.exists(_marker(process)) for process in ancestry]
     is_worker = hasattr(config, "workerinput")
+    shard = _read(SHARD)
     if not any(sessions_above) and not is_worker:
-        config.pluginmanager.register(Journal(config, ancestry[0]))
+        config.pluginmanager.register(Journal(config, ancestry[0], shard[0] if shard else 1))
     elif not (is_worker and sessions_above[:2] == [False, True]):
         return
     config.pluginmanager.register(Inventory(config, Writer(ancestry[0] + ".loaded").note))
+    if shard:
+        divided = Writer(ancestry[0] + ".divided").note
+        config.pluginmanager.register(Divider(shard[0], shard[1], divided))
+    paths = _read(GOLDEN)
     # Under xdist the workers run the tests, and the controller only hears of them.
-    if os.path.exists(GOLDEN) and not config.pluginmanager.has_plugin("dsession"):
-        with open(GOLDEN, "rb") as roots:
-            paths = json.load(roots)
+    if paths and not config.pluginmanager.has_plugin("dsession"):
         note = Writer(ancestry[0] + ".golden").note
         config.pluginmanager.register(Watcher(paths, note, parallel=is_worker))
 

@@ -91,7 +91,9 @@ fn check_site(
             if let Some((name, _)) = files.get_key_value(field(0)) {
                 let hash = field(1).strip_prefix("sha256=").filter(|_| is_exact).map(in_hex);
                 claims.entry(name).or_default().push((distribution.clone(), hash));
-            } else if let Some(module) = module(field(0)).and_then(|it| modules.get(it)).filter(|_| is_exact) {
+            } else if let Some(module) =
+                module(field(0)).and_then(|it| modules.get(it)).filter(|_| is_exact)
+            {
                 owners.insert(module, distribution.clone());
             }
         }

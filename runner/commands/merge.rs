@@ -1,0 +1,89 @@
+//! `sealrun merge`.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use super::evidence;
+use crate::error::{Context, Error, Result, status};
+use crate::evidence::{COVERAGE, Evidence, OutFolder, folder_of_run, seal};
+use crate::files::{Staging, path};
+use crate::record::{Code, Coverage, Part, Problem};
+use crate::suite::coverage::Lines;
+use crate::{digest, report, verdict};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder for the merged evidence
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Each shard's evidence, or a folder that holds them all
+    #[arg(required = true, value_name = "DIR|FILE")]
+    sources: Vec<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let out = path::resolve(&arguments.out).real;
+    let mut sources = evidence::several(&arguments.sources);
+    // A glob or a folder may take in what the last merge left.
+    let is_earlier = |it: &Path| evidence::open(it).is_ok_and(|it| !it.record.merged.is_empty());
+    sources.retain(|source| !(path::resolve(source).real == out && is_earlier(source)));
+    let overlaps = |real: PathBuf| real.starts_with(&out) || out.starts_with(&real);
+    if let Some(source) = sources.iter().find(|source| overlaps(path::resolve(source).real)) {
+        return Err(Error::usage(format!(
+            "`--out` would replace, or lie in, {}",
+            source.display()
+        ))
+        .cure("name another folder"));
+    }
+    let out = OutFolder::claim(&out)?;
+    let (mut shards, mut unusable) = (Vec::new(), Vec::new());
+    for source in &sources {
+        match evidence::open(source) {
+            Ok(evidence) => match evidence.record.shard {
+                Some(shard) => shards.push((shard, evidence)),
+                None => unusable
+                    .push(Problem::new(Code::Shard, format!("{} is no shard", source.display()))),
+            },
+            Err(error) => unusable.push(Problem::from_error(Code::Shard, &error)),
+        }
+    }
+    if shards.is_empty() {
+        let causes: String =
+            unusable.iter().map(|problem| format!("\n{}", problem.message)).collect();
+        return Err(Error::refused(format!("there is no shard to merge{causes}"))
+            .cure("name the `--out` folders of `sealrun verify --shard I/N`"));
+    }
+
+    let staging = Staging::new(&evidence::scratch()).cannot("make a temporary folder")?;
+    let mut parts = Vec::new();
+    for (shard, evidence @ Evidence { record, .. }) in &shards {
+        let mut folder = format!("shard-{}", shard.index);
+        while staging.path().join(&folder).exists() {
+            folder.push('+');
+        }
+        evidence.copy_to(&staging.path().join(&folder))?;
+        let (id, gpu) = (record.id.clone(), record.gpu.clone());
+        parts.push((Part { shard: *shard, id, folder, complete: record.complete, gpu }, record));
+    }
+    let folders: Vec<_> = shards.iter().map(|(_, evidence)| evidence.folder.as_path()).collect();
+    let mut record = verdict::shards::merge(parts, |number| coverage(&folders, number), unusable);
+    let ids: String = record.merged.iter().map(|part| part.id.as_str()).collect();
+    record.id = format!("merged-{}", digest::short(&digest::sha256_bytes(ids.as_bytes())));
+    seal(staging.path(), &record)?;
+    out.fill(staging.path())?;
+    report::summary(&record, &out.path, None);
+    Ok(if record.complete { status::DONE } else { status::REFUSED })
+}
+
+/// A line counts as covered if it ran in any shard.
+fn coverage(shards: &[&Path], number: usize) -> Coverage {
+    let mut lines = Lines::default();
+    // A shard with no tests may have written none.
+    let reports =
+        shards.iter().filter_map(|it| File::open(folder_of_run(it, number).join(COVERAGE)).ok());
+    match reports.into_iter().try_for_each(|it| lines.add(BufReader::new(it), "a shard's report")) {
+        Ok(()) => lines.totals(),
+        Err(cause) => Coverage { error: Some(cause), ..Coverage::default() },
+    }
+}

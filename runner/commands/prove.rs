@@ -1,0 +1,30 @@
+//! `sealrun prove`.
+
+use std::path::PathBuf;
+
+use crate::error::Result;
+use crate::pipeline::{self, Request, Trials};
+use crate::record::Mode;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Patches that break the code, as `git diff` writes them
+    #[arg(long = "patch", value_name = "FILE", num_args = 1.., required_unless_present = "revisions")]
+    patches: Vec<PathBuf>,
+    /// Run today's tests on the code of this commit
+    #[arg(long = "against", value_name = "REV")]
+    revisions: Vec<String>,
+    /// The files that `--against` keeps as they are [default: the usual names of tests]
+    #[arg(long, value_name = "GLOB", requires = "revisions")]
+    tests: Vec<String>,
+    #[command(flatten)]
+    common: super::run::Common,
+}
+
+pub fn run(Arguments { patches, revisions, tests, common }: Arguments) -> Result<u8> {
+    pipeline::run(&Request {
+        trials: Trials { patches, revisions, tests },
+        ..common.request(Mode::Prove)
+    })
+}
