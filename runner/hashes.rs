@@ -60,7 +60,7 @@ pub fn write_sealed(file: &Path, mut bytes: Vec<u8>) {
 
 /// How long a file on the same file system as `file` must have been left alone before another
 /// write is sure to move its ctime. None where a ctime means nothing, as on FAT and most of FUSE.
-pub fn settling_time(file: &File) -> Option<Duration> {
+fn settling_time(file: &File) -> Option<Duration> {
     // The kernel's clock for files ticks 100 times a second or more. A server has its own clock.
     let (local, remote) = (Duration::from_millis(25), Duration::from_secs(600));
     match rustix::fs::fstatfs(file).ok()?.f_type {
@@ -73,11 +73,12 @@ pub fn settling_time(file: &File) -> Option<Duration> {
     }
 }
 
-/// Whether any write from `now` on will change `stamp`.
-pub fn is_settled(stamp: &Stamp, settling: Duration, now: SystemTime) -> bool {
+/// Whether `file`, whose reading began at `begun`, still has `stamp` and will lose it on any write.
+pub fn will_show_writes(file: &File, stamp: &Stamp, begun: SystemTime) -> bool {
     // Some file systems keep whole seconds.
-    let rounding = Duration::from_secs(if stamp.has_nanoseconds() { 0 } else { 2 });
-    stamp.changed() + settling + rounding < now
+    let rounding = Duration::from_secs(if stamp.ctime().1 == 0 { 2 } else { 0 });
+    settling_time(file).is_some_and(|settling| stamp.changed() + settling + rounding < begun)
+        && file.metadata().is_ok_and(|after| Stamp::of(&after) == *stamp)
 }
 
 fn key(name: &Path, metadata: &Metadata) -> Key {
@@ -96,9 +97,8 @@ pub fn known(name: &Path, metadata: &Metadata) -> Option<String> {
 
 /// Notes `sha256` for `file`, which looked like `before` when its reading began at `begun`.
 pub fn remember(name: &Path, file: &File, before: &Metadata, begun: SystemTime, sha256: &str) {
-    let (stamp, mut hash) = (Stamp::of(before), [0; 32]);
-    if settling_time(file).is_some_and(|settling| is_settled(&stamp, settling, begun))
-        && file.metadata().is_ok_and(|after| Stamp::of(&after) == stamp)
+    let mut hash = [0; 32];
+    if will_show_writes(file, &Stamp::of(before), begun)
         && hex::decode_to_slice(sha256, &mut hash).is_ok()
     {
         let (key, mut table) = (key(name, before), table());

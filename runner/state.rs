@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use uzers::os::unix::UserExt;
 
+use crate::digest;
 use crate::error::{Error, Result};
-use crate::files::path::resolve;
+use crate::files::path::{self, resolve};
 
 pub struct Locations {
     /// Golden artifacts.
@@ -66,6 +67,14 @@ impl Locations {
             ));
         }
         Ok(locations)
+    }
+
+    /// The folder of one checkout's runs.
+    pub fn runs_of(&self, checkout: &Path) -> PathBuf {
+        let hash = digest::sha256_bytes(checkout.as_os_str().as_encoded_bytes());
+        let name: String =
+            path::name(checkout).chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+        self.runs.join(format!("{name}-{}", digest::short(&hash)))
     }
 
     pub fn all(&self) -> [&Path; 4] {

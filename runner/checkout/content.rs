@@ -1,12 +1,17 @@
 //! Holds one file of the work tree against its entry in the commit.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use std::time::SystemTime;
+
+use rustix::fs::FileType;
+
 use super::git::{Entry, Kind};
-use crate::digest;
+use crate::files::Stamp;
+use crate::{digest, hashes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
@@ -16,19 +21,28 @@ pub enum Comparison {
     OtherType,
 }
 
-pub fn compare(path: &Path, metadata: &Metadata, entry: &Entry) -> io::Result<Comparison> {
-    let (id, otherwise) = match entry.kind {
-        Kind::File { .. } if metadata.is_file() => {
-            (blob_id(File::open(path)?, metadata.len(), &entry.id)?, Comparison::OtherBytes)
+/// Says too whether the answer will hold for as long as the file has this `stamp`.
+pub fn compare(
+    path: &Path,
+    mode: u32,
+    stamp: &Stamp,
+    entry: &Entry,
+) -> io::Result<(Comparison, bool)> {
+    let begun = SystemTime::now();
+    let (id, otherwise, lasts) = match (entry.kind, FileType::from_raw_mode(mode)) {
+        (Kind::File { .. }, FileType::RegularFile) => {
+            let file = File::open(path)?;
+            let id = blob_id(&file, stamp.size(), &entry.id)?;
+            (id, Comparison::OtherBytes, hashes::will_show_writes(&file, stamp, begun))
         }
-        Kind::Symlink if metadata.is_symlink() => {
+        (Kind::Symlink, FileType::Symlink) => {
             let target = fs::read_link(path)?;
             let text = target.as_os_str().as_bytes();
-            (blob_id(text, text.len() as u64, &entry.id)?, Comparison::OtherType)
+            (blob_id(text, text.len() as u64, &entry.id)?, Comparison::OtherType, false)
         }
-        _ => return Ok(Comparison::OtherType),
+        _ => return Ok((Comparison::OtherType, false)),
     };
-    Ok(if id == entry.id { Comparison::Same } else { otherwise })
+    Ok(if id == entry.id { (Comparison::Same, lasts) } else { (otherwise, false) })
 }
 
 /// The id that git gives this content, with the hash function that made `like`.

@@ -26,19 +26,18 @@ pub fn edited(
     if suspects.is_empty() {
         return Ok(suspects);
     }
-    let ids: Vec<_> = suspects.iter().map(|path| tree[path].id.as_str()).collect();
+    let id = |path: &Path| tree.get(path).map_or("", |entry| entry.id.as_str());
+    let ids: Vec<_> = suspects.iter().map(|path| id(path)).collect();
     let blobs = repository.small_blobs(&ids, POINTER_LIMIT)?;
     suspects.retain(|path| {
-        !blobs
-            .get(&tree[path].id)
-            .is_some_and(|blob| is_lfs_content(&repository.root.join(path), blob))
+        !blobs.get(id(path)).is_some_and(|blob| is_lfs_content(&repository.root.join(path), blob))
     });
     if suspects.is_empty() {
         return Ok(suspects);
     }
     let converted = converted_ids(repository, tree, &suspects)?;
     let mut converted = converted.lines();
-    suspects.retain(|path| converted.next() != Some(&tree[path].id));
+    suspects.retain(|path| converted.next() != Some(id(path)));
     Ok(suspects)
 }
 
@@ -46,7 +45,7 @@ fn is_lfs_content(file: &Path, pointer: &[u8]) -> bool {
     let pointer = String::from_utf8_lossy(pointer);
     let oid = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"));
     pointer.starts_with("version https://git-lfs.github.com/spec/")
-        && oid.is_some_and(|oid| digest::sha256_file(file).is_ok_and(|hash| hash == oid))
+        && oid.is_some_and(|oid| crate::hashes::of(file).is_ok_and(|hash| hash == oid))
 }
 
 /// The blob id that each of `paths` would get, one a line.
@@ -56,7 +55,7 @@ fn converted_ids(repository: &Repository, tree: &Tree, paths: &[PathBuf]) -> Res
         let target = folder.path().join(relative);
         fs::create_dir_all(path::parent(&target)).cannot_at("create", &target).map(|()| target)
     };
-    let rules: Vec<_> = tree.iter().filter(|(file, _)| file.ends_with(ATTRIBUTES)).collect();
+    let rules: Vec<_> = tree.0.iter().filter(|(file, _)| file.ends_with(ATTRIBUTES)).collect();
     let ids: Vec<_> = rules.iter().map(|(_, entry)| entry.id.as_str()).collect();
     let contents = repository.small_blobs(&ids, usize::MAX)?;
     for (file, entry) in rules {
@@ -81,8 +80,11 @@ fn converted_ids(repository: &Repository, tree: &Tree, paths: &[PathBuf]) -> Res
         git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
         git
     };
-    let format =
-        if tree.values().any(|entry| digest::is_sha256(&entry.id)) { "sha256" } else { "sha1" };
+    let format = if tree.0.iter().any(|(_, entry)| digest::is_sha256(&entry.id)) {
+        "sha256"
+    } else {
+        "sha1"
+    };
     git::output(
         git().args(["init", "--quiet", "--template="]).env("GIT_DEFAULT_HASH", format),
         &[],

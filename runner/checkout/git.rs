@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use crate::error::{Error, Result};
 use crate::files::path;
+use crate::parallel;
 
 pub struct Repository {
     pub root: PathBuf,
@@ -26,7 +28,20 @@ pub struct Entry {
     pub id: String,
 }
 
-pub type Tree = BTreeMap<PathBuf, Entry>;
+/// A commit's files, in git's order: that of their paths' bytes.
+#[derive(Default)]
+pub struct Tree(pub Vec<(PathBuf, Entry)>);
+
+impl Tree {
+    pub fn get(&self, file: &Path) -> Option<&Entry> {
+        let found = self.0.binary_search_by(|(name, _)| name.as_os_str().cmp(file.as_os_str()));
+        Some(&self.0[found.ok()?].1)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(name, _)| name.as_path())
+    }
+}
 
 /// git in `root`, with none of the caller's `GIT_DIR`, `GIT_INDEX_FILE` and their like.
 pub fn command(root: &Path) -> Command {
@@ -59,10 +74,12 @@ fn execute(git: &mut Command, input: &[u8]) -> Result<Output> {
         .stderr(Stdio::piped())
         .spawn()
         .map_err(failed)?;
-    let stdin = child.stdin.take();
+    let stdin = child.stdin.take().filter(|_| !input.is_empty());
     std::thread::scope(|scope| {
         // A git that stops reading has failed, and its status says so.
-        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+        if let Some(mut stdin) = stdin {
+            scope.spawn(move || stdin.write_all(input));
+        }
         child.wait_with_output().map_err(failed)
     })
 }
@@ -100,7 +117,9 @@ fn optional(git: &mut Command) -> Result<Option<String>> {
 }
 
 fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|&byte| byte == 0).filter(|record| !record.is_empty())
+    let mut start = 0;
+    memchr::memchr_iter(0, output)
+        .map(move |end| &output[std::mem::replace(&mut start, end + 1)..end])
 }
 
 impl Repository {
@@ -153,21 +172,35 @@ impl Repository {
                 Entry { kind, id: fields.nth(1)?.to_owned() },
             ))
         };
-        let tree: Option<Tree> = records(&listing).map(parse).collect();
-        tree.ok_or_else(|| {
+        let mut entries: Option<Vec<_>> = records(&listing).map(parse).collect();
+        // A submodule sorts as a file does, but nothing promises that.
+        entries
+            .iter_mut()
+            .for_each(|it| it.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str())));
+        entries.map(Tree).ok_or_else(|| {
             Error::refused(format!("cannot understand git's listing of commit {commit}"))
         })
     }
 
-    /// Every path that no ignore rule covers: those in the index, and untracked ones.
-    pub fn unignored(&self) -> Result<Vec<PathBuf>> {
-        let listing = output(
-            &mut self.git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"]),
-            &[],
-        )?;
-        Ok(records(&listing)
-            .map(|record| path::from_bytes(record).components().collect())
-            .collect())
+    /// Every path that no ignore rule covers and that `tree` lacks: those in the index, and
+    /// untracked ones. git runs while `tree` is being made.
+    pub fn unignored(&self, tree: impl FnOnce() -> Result<Tree>) -> Result<(Tree, Vec<PathBuf>)> {
+        let list = || {
+            output(
+                &mut self.git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"]),
+                &[],
+            )
+        };
+        let (listing, tree) = parallel::both(list, tree);
+        let (tree, listing) = (tree?, listing?);
+        let mut committed = tree.names().map(|name| name.as_os_str().as_bytes()).peekable();
+        // The index is in the same order, so most paths are simply the next one.
+        let others = records(&listing).filter(|record| committed.next_if_eq(record).is_none());
+        let others =
+            others.map(|record| path::from_bytes(record).components().collect::<PathBuf>());
+        let others = others.filter(|file| tree.get(file).is_none()).collect();
+        drop(committed);
+        Ok((tree, others))
     }
 
     /// The blob and ctime that the index has for each path.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod caches;
+mod clean;
 mod content;
 mod conversion;
 mod git;

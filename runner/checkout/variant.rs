@@ -103,9 +103,8 @@ impl Variant {
         let uncommitted =
             audit.edited.iter().chain(&audit.untracked).filter_map(|it| it.strip_prefix(root).ok());
         let committed =
-            then.keys().chain(now.keys()).filter(|name| then.get(*name) != now.get(*name));
-        let mut changed: BTreeSet<_> =
-            committed.map(PathBuf::as_path).chain(uncommitted).map(Path::to_owned).collect();
+            then.names().chain(now.names()).filter(|name| then.get(name) != now.get(name));
+        let mut changed: BTreeSet<_> = committed.chain(uncommitted).map(Path::to_owned).collect();
         changed.retain(|name| !stays(name));
 
         let old: Vec<_> = changed.iter().filter_map(|name| Some((name, then.get(name)?))).collect();

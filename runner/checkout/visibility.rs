@@ -83,7 +83,7 @@ impl Visibility {
 /// The SHA-256 of a file's content, or else of the link's text.
 fn hash(path: &Path) -> std::io::Result<String> {
     if path.is_file() {
-        return digest::sha256_file(path);
+        return crate::hashes::of(path);
     }
     Ok(digest::sha256_bytes(fs::read_link(path).unwrap_or_default().as_os_str().as_bytes()))
 }

@@ -3,74 +3,124 @@
 //! The overlay shows the live checkout, so an edit reaches the suite even if it is undone before
 //! the end. Comparing stamps catches that, where comparing content would not.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Metadata};
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirEntry, Metadata};
 use std::io;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, Mode, OFlags};
+
 use crate::files::Stamp;
+use crate::parallel;
 
 #[derive(Default)]
 pub struct Watch {
-    files: BTreeMap<PathBuf, Option<Stamp>>,
-    folders: BTreeMap<PathBuf, Listing>,
+    files: Vec<(PathBuf, Option<Stamp>)>,
+    folders: Vec<Listing>,
+    forgotten: Vec<PathBuf>,
 }
 
-struct Listing {
+pub struct Listing {
+    pub folder: PathBuf,
     stamp: Stamp,
-    inodes: BTreeMap<PathBuf, u64>,
+    /// By name.
+    pub entries: Vec<Listed>,
+}
+
+pub struct Listed {
+    pub name: OsString,
+    inode: u64,
+    /// The mode and stamp of an entry that is watched itself.
+    pub seen: Option<(u32, Stamp)>,
 }
 
 impl Listing {
-    fn of(folder: &Path) -> io::Result<Self> {
+    /// `is_watched` says which entries to look at more closely.
+    pub fn of(folder: &Path, is_watched: impl Fn(&OsStr) -> bool) -> io::Result<Self> {
         let stamp = Stamp::of(&fs::metadata(folder)?);
-        let entries =
-            fs::read_dir(folder)?.map(|entry| entry.map(|entry| (entry.path(), entry.ino())));
-        Ok(Self { stamp, inodes: entries.collect::<io::Result<_>>()? })
+        let listed = |entry: DirEntry| {
+            let name = entry.file_name();
+            let metadata = is_watched(&name).then(|| entry.metadata().ok()).flatten();
+            let seen =
+                metadata.map(|it| (std::os::unix::fs::MetadataExt::mode(&it), Stamp::of(&it)));
+            Listed { name, inode: entry.ino(), seen }
+        };
+        let mut entries =
+            fs::read_dir(folder)?.map(|entry| entry.map(listed)).collect::<io::Result<Vec<_>>>()?;
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Self { folder: folder.to_owned(), stamp, entries })
+    }
+
+    pub fn get(&self, name: &OsStr) -> Option<&Listed> {
+        self.entries.get(self.entries.binary_search_by(|it| (*it.name).cmp(name)).ok()?)
+    }
+
+    fn changed(&self, harmless: &impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let open =
+            rustix::fs::open(&self.folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        let stamp =
+            |name: &OsStr| rustix::fs::statat(open.as_ref()?, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let is_edited = |it: &&Listed| {
+            it.seen.is_some_and(|(_, was)| stamp(&it.name).is_none_or(|now| !was.is(&now)))
+        };
+        let mut changed: Vec<_> =
+            self.entries.iter().filter(is_edited).map(|it| self.folder.join(&it.name)).collect();
+        if Stamp::at(&self.folder) == Some(self.stamp) {
+            return changed;
+        }
+        fn inodes(listing: &Listing) -> impl Iterator<Item = (&OsString, u64)> {
+            listing.entries.iter().map(|entry| (&entry.name, entry.inode))
+        }
+        match Self::of(&self.folder, |_| false) {
+            Ok(now) if !inodes(&now).eq(inodes(self)) => {
+                let new = now.entries.iter().filter(|it| self.get(&it.name).is_none());
+                changed.extend(
+                    new.map(|it| self.folder.join(&it.name)).filter(|path| !harmless(path)),
+                );
+            }
+            // The same entries under a new stamp: something came and went.
+            _ => changed.push(self.folder.clone()),
+        }
+        changed
     }
 }
 
 impl Watch {
     pub fn file(&mut self, path: &Path) {
-        self.files.insert(path.to_owned(), Stamp::at(path));
+        self.files.push((path.to_owned(), Stamp::at(path)));
     }
 
     pub fn stamped(&mut self, path: &Path, metadata: &Metadata) {
-        self.files.insert(path.to_owned(), Some(Stamp::of(metadata)));
+        self.files.push((path.to_owned(), Some(Stamp::of(metadata))));
     }
 
     /// Watches `folder` for new entries, and returns those that it has.
     pub fn folder(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let listing = Listing::of(folder)?;
-        let children = listing.inodes.keys().cloned().collect();
-        self.folders.insert(folder.to_owned(), listing);
+        let listing = Listing::of(folder, |_| false)?;
+        let children = listing.entries.iter().map(|entry| folder.join(&entry.name)).collect();
+        self.folders.push(listing);
         Ok(children)
     }
 
+    pub fn listing(&mut self, listing: Listing) {
+        self.folders.push(listing);
+    }
+
     pub fn forget(&mut self, folder: &Path) {
-        self.files.retain(|path, _| !path.starts_with(folder));
-        self.folders.retain(|path, _| !path.starts_with(folder));
+        self.forgotten.push(folder.to_owned());
     }
 
     /// What has changed, apart from new entries that are `harmless`.
-    pub fn changed(&self, harmless: impl Fn(&Path) -> bool) -> BTreeSet<PathBuf> {
-        let edited = self.files.iter().filter(|(path, stamp)| Stamp::at(path) != **stamp);
-        let mut changed: BTreeSet<_> = edited.map(|(path, _)| path.clone()).collect();
-        for (folder, before) in &self.folders {
-            if Stamp::at(folder) == Some(before.stamp) {
-                continue;
-            }
-            match Listing::of(folder) {
-                Ok(now) if now.inodes != before.inodes => {
-                    let new =
-                        now.inodes.into_keys().filter(|path| !before.inodes.contains_key(path));
-                    changed.extend(new.filter(|path| !harmless(path)));
-                }
-                // The same entries under a new stamp: something came and went.
-                _ => drop(changed.insert(folder.clone())),
-            }
-        }
+    pub fn changed(&self, harmless: impl Fn(&Path) -> bool + Sync) -> BTreeSet<PathBuf> {
+        let edited = parallel::map(&self.files, 256, |(path, stamp)| {
+            (Stamp::at(path) != *stamp).then(|| path.clone())
+        });
+        let listed = parallel::map(&self.folders, 16, |listing| listing.changed(&harmless));
+        let changed = edited.into_iter().flatten().chain(listed.into_iter().flatten());
         changed
+            .filter(|path| !self.forgotten.iter().any(|folder| path.starts_with(folder)))
+            .collect()
     }
 }

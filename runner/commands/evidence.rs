@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, status};
-use crate::evidence::{Evidence, RunFolder, Runs};
+use crate::evidence::{Evidence, RunFolder};
 use crate::pipeline::Context;
 use crate::record::count;
 use crate::state::Locations;
@@ -46,7 +46,7 @@ pub fn run(verb: &Verb) -> Result<u8> {
 
 /// This checkout's runs, newest first.
 pub fn runs(context: &Context) -> Vec<RunFolder> {
-    Runs::of(&context.checkout.root, &context.locations.runs).finished()
+    context.runs().finished()
 }
 
 /// Where to unpack. A reviewer's machine may have no home to write in.

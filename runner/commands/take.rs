@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::checkout::Caches;
 use crate::error::{Context as _, Error, Result, status};
-use crate::evidence::{RunFolder, Runs};
+use crate::evidence::RunFolder;
 use crate::files::{self, Stamp, path, tree};
 use crate::pipeline::Context;
 use crate::record::count;
@@ -70,7 +70,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 /// Newest first.
 fn candidates(context: &Context, id: Option<&str>) -> Result<Vec<RunFolder>> {
-    let mut runs = Runs::of(&context.checkout.root, &context.locations.runs).finished();
+    let mut runs = context.runs().finished();
+    runs.extend(id.and_then(|id| context.runs().killed(id)));
     let known = runs.iter().map(RunFolder::id).collect::<Vec<_>>().join(", ");
     runs.retain(|run| id.is_none_or(|id| run.id() == id));
     match id {

@@ -5,6 +5,7 @@ mod bundle;
 mod checksums;
 mod opened;
 mod out;
+mod pruning;
 mod runs;
 mod statement;
 

@@ -12,20 +12,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::digest;
+use super::pruning::{COMPLETE, KILLED, WRITTEN, WROTE};
 use crate::error::{Context, Result};
 use crate::files::{path, tree};
 use crate::record::Record;
 
-/// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
-const KEPT: usize = 5;
-/// Marks a run that wrote more than caches.
-const WROTE: &str = "wrote-files";
-/// Marks a complete run, with what it is evidence of. The latest of each kind is kept for `gate`.
-const COMPLETE: &str = "complete";
-
 pub struct Runs {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
 }
 
 /// Holds a shared lock, which keeps the run from being pruned.
@@ -35,11 +28,8 @@ pub struct RunFolder {
 }
 
 impl Runs {
-    pub fn of(checkout: &Path, all_runs: &Path) -> Self {
-        let hash = digest::sha256_bytes(checkout.as_os_str().as_encoded_bytes());
-        let name: String =
-            path::name(checkout).chars().filter(char::is_ascii_alphanumeric).take(40).collect();
-        Self { folder: all_runs.join(format!("{name}-{}", digest::short(&hash))) }
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder }
     }
 
     pub fn begin(&self) -> Result<RunFolder> {
@@ -66,7 +56,7 @@ impl Runs {
         })
     }
 
-    fn take_turn(&self) -> io::Result<File> {
+    pub(super) fn take_turn(&self) -> io::Result<File> {
         let turn = File::create(self.folder.join(".lock"))?;
         // Some cluster file systems have no locks. Runs still work there, and are never pruned.
         let _ = turn.lock();
@@ -74,7 +64,7 @@ impl Runs {
     }
 
     /// Oldest first.
-    fn ids(&self) -> Vec<String> {
+    pub(super) fn ids(&self) -> Vec<String> {
         let folders =
             tree::children_if_any(&self.folder).into_iter().filter(|folder| folder.is_dir());
         folders
@@ -93,30 +83,14 @@ impl Runs {
         runs.filter(|run| run.evidence().join(super::bundle::RECORD).exists()).collect()
     }
 
-    /// Removes old runs. One that cannot be removed now is tried again after the next run.
-    pub fn prune(&self) {
-        let mut old = Vec::new();
-        if let Ok(_turn) = self.take_turn() {
-            let (mut writers, mut kinds) = (0, std::collections::BTreeSet::new());
-            for (age, id) in self.ids().iter().rev().enumerate() {
-                let folder = self.folder.join(id);
-                let wrote = folder.join(WROTE).exists();
-                writers += usize::from(wrote);
-                let is_latest =
-                    fs::read(folder.join(COMPLETE)).is_ok_and(|kind| kinds.insert(kind));
-                if age >= KEPT && !(wrote && writers <= KEPT) && !is_latest {
-                    let lock = lock_file(&folder).ok().filter(|lock| lock.try_lock().is_ok());
-                    old.extend(lock.map(|lock| (folder, lock)));
-                }
-            }
-        }
-        for (folder, _lock) in old {
-            let _ = tree::remove(&folder);
-        }
+    /// The run `id`, if its sealrun was killed and it had written something.
+    pub fn killed(&self, id: &str) -> Option<RunFolder> {
+        let folder = self.folder.join(self.ids().into_iter().find(|known| known == id)?);
+        folder.join(KILLED).exists().then(|| RunFolder::open(folder).ok())?
     }
 }
 
-fn lock_file(run: &Path) -> io::Result<File> {
+pub(super) fn lock_file(run: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create(true).open(run.join("lock"))
 }
 
@@ -128,7 +102,7 @@ fn id_at(time: SystemTime) -> String {
         .replace(['T', '.'], "-")
 }
 
-fn started(id: &str) -> Option<SystemTime> {
+pub(super) fn started(id: &str) -> Option<SystemTime> {
     let part = |from, to| id.get(from..to);
     let (date, time) =
         ([part(0, 4)?, part(4, 6)?, part(6, 8)?], [part(9, 11)?, part(11, 13)?, part(13, 15)?]);
@@ -174,6 +148,17 @@ impl RunFolder {
             .filter(|terms| terms.departures.is_empty() && record.shard.is_none());
         let kind = terms.map(|terms| format!("{}\0{}", terms.project, record.profile));
         kind.map_or(Ok(()), |kind| fs::write(self.path.join(COMPLETE), kind))
+    }
+
+    /// Says where the suite's writes to the checkout are, and as which paths of it, in case this
+    /// sealrun is killed.
+    pub fn note_written<'a>(
+        &self,
+        layers: impl Iterator<Item = (&'a Path, &'a Path)>,
+    ) -> io::Result<()> {
+        let paths = layers.flat_map(|(folder, name)| [folder, name]);
+        let parts: Vec<_> = paths.map(|path| path.as_os_str().as_encoded_bytes()).collect();
+        fs::write(self.scratch().join(WRITTEN), parts.join(&0))
     }
 
     /// Keeps this run around while runs that wrote nothing come and go.

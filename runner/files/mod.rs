@@ -39,6 +39,18 @@ impl Stamp {
         }
     }
 
+    /// Whether the raw `stat` says the same.
+    pub fn is(&self, stat: &rustix::fs::Stat) -> bool {
+        let time = |seconds, nanos| (seconds, i64::try_from(nanos).unwrap_or(-1));
+        (self.inode, self.size.cast_signed(), self.mtime, self.ctime)
+            == (
+                stat.st_ino,
+                stat.st_size,
+                time(stat.st_mtime, stat.st_mtime_nsec),
+                time(stat.st_ctime, stat.st_ctime_nsec),
+            )
+    }
+
     pub fn at(path: &Path) -> Option<Self> {
         fs::symlink_metadata(path).ok().as_ref().map(Self::of)
     }
@@ -51,8 +63,13 @@ impl Stamp {
         bytes
     }
 
-    pub fn has_nanoseconds(&self) -> bool {
-        self.ctime.1 != 0
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Seconds and nanoseconds.
+    pub fn ctime(&self) -> (i64, i64) {
+        self.ctime
     }
 
     /// When the file last changed in any way.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{path, tree};
 
-const PREFIX: &str = ".staging-";
+const PREFIX: &str = "sealrun-staging-";
 
 pub struct Staging {
     path: PathBuf,
@@ -16,22 +16,22 @@ pub struct Staging {
 impl Staging {
     pub fn new(parent: &Path) -> io::Result<Self> {
         fs::create_dir_all(parent)?;
-        // Clearing up must not come between another process's making its folder and locking it.
-        let turn = File::open(parent)?;
-        let has_locks = turn.lock().is_ok();
+        // A new one is not locked yet.
+        let is_old = |folder: &File| {
+            let modified = folder.metadata().and_then(|metadata| metadata.modified());
+            modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 60))
+        };
         let is_abandoned = |folder: &PathBuf| {
             path::name(folder).starts_with(PREFIX)
-                && File::open(folder).is_ok_and(|it| it.try_lock().is_ok())
+                && super::is_real_dir(folder)
+                && File::open(folder).is_ok_and(|it| is_old(&it) && it.try_lock().is_ok())
         };
-        let abandoned: Vec<_> = tree::children_if_any(parent)
-            .into_iter()
-            .filter(|it| has_locks && is_abandoned(it))
-            .collect();
+        for folder in tree::children_if_any(parent).into_iter().filter(is_abandoned) {
+            let _ = tree::remove(&folder);
+        }
         let path = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?.keep();
         let lock = File::open(&path)?;
         let _ = lock.lock();
-        drop(turn);
-        abandoned.iter().for_each(|folder| drop(tree::remove(folder)));
         Ok(Self { path, _lock: lock })
     }
 

@@ -118,7 +118,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-fn unlock_all(path: &Path) -> io::Result<()> {
+pub fn unlock_all(path: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
     if metadata.is_dir() {
         unlock(path, &metadata)?;

@@ -124,3 +124,68 @@ impl Project<'_> {
         files::write_durably(&file, &super::to_json(manifest)).cannot_at("write", &file)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::listing::{Entry, ROOT};
+    use super::*;
+
+    #[test]
+    fn any_manifest_reads_back_and_no_damage_leads_out_of_the_artifact() {
+        let folder = tempfile::tempdir().expect("a folder");
+        let root = path::resolve(folder.path()).real;
+        let project = Project { folder: &root, checkout: &root };
+        let store = Store::open(&root.join("store")).expect("a store");
+        let (words, file) =
+            (["a", "b c", "é\n", "\"", "\\", "..a", "*"], project.manifest_path("m"));
+        fs::create_dir(root.join("golden")).expect("a folder");
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut entries, mut folders) =
+                (Listing([(ROOT.into(), Entry::Folder)].into()), vec![ROOT.to_owned()]);
+            for _ in 0..random.usize(..12) {
+                let name = listing::child(
+                    &folders[random.usize(..folders.len())],
+                    words[random.usize(..7)],
+                );
+                let entry = entries.0.entry(name.clone()).or_insert(match random.u8(..3) {
+                    0 => Entry::Folder,
+                    1 => Entry::Symlink { target: "a/b".into() },
+                    _ => Entry::File {
+                        size: random.u64(..1 << 40),
+                        sha256: format!("{:064x}", random.u128(..)),
+                    },
+                });
+                folders.extend((*entry == Entry::Folder).then_some(name));
+            }
+            let manifest = Manifest::new("model".into(), Vec::new(), entries);
+            let read = |json: &[u8]| {
+                fs::write(&file, json).expect("written");
+                project.artifact("m", &store).ok().flatten()
+            };
+            let mut json = super::super::to_json(&manifest);
+            assert_eq!(read(&json).map(|it| it.manifest), Some(manifest), "seed {seed}");
+            let quotes: Vec<_> = memchr::memchr_iter(b'"', &json).collect();
+            let at = quotes[random.usize(..quotes.len())] + 1;
+            json.splice(
+                at..at,
+                ["../", "/", "a/../../", "\\u0000", "x/", "\""][random.usize(..6)].bytes(),
+            );
+            if let Some(artifact) = read(&json) {
+                for (name, entry) in &artifact.manifest.entries.0 {
+                    let place = path::resolve(&artifact.place(name)).real;
+                    let target = match entry {
+                        Entry::Symlink { target } => {
+                            path::resolve(&path::parent(&place).join(target)).real
+                        }
+                        _ => place,
+                    };
+                    assert!(
+                        target.starts_with(&artifact.location) && target.starts_with(&root),
+                        "seed {seed}"
+                    );
+                }
+            }
+        }
+    }
+}

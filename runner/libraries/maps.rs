@@ -75,6 +75,37 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_mapping_reads_back_and_any_noise_is_survived() {
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let alphabet =
+                [&b" "[..], b"a", b"\xff", b"-", b"/", b"\\012", b" (deleted)", b"x", b"\t"];
+            let name: Vec<u8> = (0..random.usize(..12))
+                .flat_map(|_| alphabet[random.usize(..9)])
+                .copied()
+                .collect();
+            let path = path::from_bytes(&[b"/a", &name[..]].concat());
+            let mapping = Mapping {
+                start: random.u64(..),
+                end: random.u64(..),
+                inode: random.u64(1..),
+                path,
+            };
+            let Mapping { start, end, inode, .. } = mapping;
+            let head = format!(
+                "{start:x}-{end:x} r-xp 0 fe:00 {inode} {}",
+                " ".repeat(random.usize(..30))
+            );
+            let mut line = [head.as_bytes(), mapping.path.as_os_str().as_bytes(), b"\n"].concat();
+            assert_eq!(parse(&line), [mapping], "seed {seed}");
+            line.truncate(random.usize(..line.len()));
+            line.iter_mut()
+                .for_each(|byte| *byte = if random.u8(..9) == 0 { random.u8(..) } else { *byte });
+            assert!(parse(&line).iter().all(|it| it.path.is_absolute()), "seed {seed}");
+        }
+    }
+
+    #[test]
     fn only_executable_files_count_and_spaces_stay() {
         let maps = b"1000-2000 r-xp 00000000 fe:00 12     /My Drive/a  b.so \n\
                      2000-3000 r--p 00000000 fe:00 13     /data.bin\n\

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::checkout::Checkout;
 use crate::config;
 use crate::error::Result;
+use crate::evidence::Runs;
 use crate::files::path;
 use crate::golden::{Project, Store};
 use crate::state::Locations;
@@ -28,6 +29,10 @@ impl Context {
 
     pub fn project(&self) -> Project<'_> {
         Project { folder: &self.project, checkout: &self.checkout.root }
+    }
+
+    pub fn runs(&self) -> Runs {
+        Runs::at(self.locations.runs_of(&self.checkout.root))
     }
 
     pub fn store(&self) -> Result<Store> {

@@ -8,11 +8,11 @@ use super::artifacts::Artifacts;
 use super::needs::Suite;
 use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
 use crate::error::{Error, Result};
-use crate::evidence;
 use crate::files::{path, tree};
 use crate::pattern::PathPatterns;
 use crate::record::{Code, Problem, Record, count};
 use crate::suite::python;
+use crate::{evidence, parallel};
 
 const OR_RUN: &str = "or use `sealrun run` to test work in progress";
 
@@ -107,14 +107,9 @@ impl Tree {
         let is_harmless = |path: &Path| {
             Caches::is_named(path) || is_editors(path::name(path)) || evidence::holds_evidence(path)
         };
-        let changed = self.watch.changed(is_harmless);
-        let head = job
-            .context
-            .checkout
-            .repository
-            .as_ref()
-            .and_then(|repository| repository.head().ok())
-            .flatten();
+        let repository = job.context.checkout.repository.as_ref();
+        let head = || repository.and_then(|repository| repository.head().ok()).flatten();
+        let (head, changed) = parallel::both(head, || self.watch.changed(is_harmless));
         let message = match changed.len() {
             0 if head == self.commit => return None,
             0 => "HEAD moved during the run".to_owned(),

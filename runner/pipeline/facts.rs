@@ -23,12 +23,21 @@ pub struct Facts {
     pub python_notices: Vec<String>,
 }
 
-fn footing(job: &Job) -> Result<Footing> {
+/// The file that says that this host gave `full` isolation.
+pub fn memo(job: &Job) -> std::path::PathBuf {
+    job.context.locations.runs.join("gave-full")
+}
+
+fn footing(job: &Job, will_run: bool) -> Result<Footing> {
     if job.settings.limits.are_set() && job.engine() == Engine::Native {
         return Err(Error::host("the native engine cannot enforce `[limits]`")
             .cure("leave out `--engine native`"));
     }
-    let footing = Footing::find(&job.folder.scratch(), job.settings.network)?;
+    let memo = memo(job);
+    let find = || {
+        Footing::find(&job.folder.scratch(), job.settings.network).inspect(|it| it.remember(&memo))
+    };
+    let footing = Footing::as_before(&memo).filter(|_| will_run).map_or_else(find, Ok)?;
     if job.engine() == Engine::Youki {
         let what = if job.settings.limits.are_set() { "`[limits]`" } else { "the youki engine" };
         footing.require_for(what, Level::Full)?;
@@ -56,7 +65,7 @@ fn image(job: &Job, record: &mut Record) -> Result<Option<Image>> {
 
 /// None if the run is refused. Unless it `will_run`, nothing is saved or supplied.
 pub fn gather(job: &Job, will_run: bool, record: &mut Record) -> Result<Option<Facts>> {
-    let footing = footing(job)?;
+    let footing = footing(job, will_run)?;
     let mirror = (footing.level == Level::Guarded).then(|| guarded::mirror(job));
     let image = image(job, record)?;
     let audit = denial::audit(job, record);

@@ -26,8 +26,8 @@ use std::time::Duration;
 
 use self::facts::Facts;
 use crate::config::{self, Settings};
-use crate::error::{Error, Result};
-use crate::evidence::{self, OutFolder, RunFolder, Runs};
+use crate::error::{Error, Result, status};
+use crate::evidence::{self, OutFolder, RunFolder};
 use crate::files::{path, tree};
 use crate::plan::Environment;
 use crate::record::{self, Capture, Code, Engine, Level, Mode, Problem, Record, Series, Workspace};
@@ -96,8 +96,19 @@ pub fn run(request: &Request) -> Result<u8> {
     let context = Context::here()?;
     let out = request.out.as_deref().map(|folder| claim_out(folder, &context)).transpose()?;
     with_job(request, &context, out.as_ref(), |job| {
-        let mut record = blank_record(job);
-        let stopped = carry_out(job, &mut record).err();
+        let (memo, mut record) = (facts::memo(job), blank_record(job));
+        let was_assumed = memo.exists();
+        let mut stopped = carry_out(job, &mut record).err();
+        // The host may have changed since it gave `full`, so this time the levels are tried.
+        let never_started = record.isolation.level.is_none() && record.problems.is_empty();
+        if was_assumed
+            && never_started
+            && stopped.as_ref().is_some_and(|it| it.status == status::HOST)
+        {
+            let _ = (tree::remove(&memo), tree::remove(&job.folder.scratch()));
+            record = blank_record(job);
+            stopped = carry_out(job, &mut record).err();
+        }
         conclude(job, record, stopped)
     })
 }
@@ -126,7 +137,7 @@ fn with_job<T>(
             )));
         }
     };
-    let folder = &Runs::of(&context.checkout.root, &context.locations.runs).begin()?;
+    let folder = &context.runs().begin()?;
     let settings = &settings;
     work(&Job {
         request,
@@ -156,7 +167,8 @@ fn conclude(job: &Job, mut record: Record, stopped: Option<Error>) -> Result<u8>
     record.complete = job.is_verify() && record.problems.is_empty() && !record.runs.is_empty();
     job.redactor.record(&mut record);
     let kept = keep_evidence(job, &record);
-    Runs::of(&context.checkout.root, &context.locations.runs).prune();
+    let killed = context.runs().prune();
+    record.notices.extend(killed);
     // What stopped the run matters more than a record of it that could not be written either.
     stopped.map_or(kept, Err)?;
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());

@@ -20,6 +20,8 @@ use crate::suite::{Report, junit, pytest};
 const NONE: &str = "there is no test report: pytest did not run, or ran with plugin autoloading \
                     off, and `junit` in sealrun.toml names no other runner's";
 
+const LARGEST: u64 = 256 << 20;
+
 pub struct Reports<'a> {
     job: &'a Job<'a>,
     plan: &'a Plan,
@@ -48,17 +50,29 @@ impl<'a> Reports<'a> {
     }
 
     /// Opens `report` if this run wrote it, and keeps a redacted copy under the name `kept`.
-    fn take(&mut self, report: &Path, kept: &str) -> Option<BufReader<File>> {
+    fn take(&mut self, report: &Path, kept: &str, what: &str) -> Result<BufReader<File>, String> {
         let is_new =
             |(_, changed): &(File, SystemTime)| !self.old.contains(&(report.into(), *changed));
-        let (mut file, _) = self.open(report).filter(is_new)?;
+        let name = self.job.context.name(report);
+        let (mut file, _) = self
+            .open(report)
+            .filter(is_new)
+            .ok_or_else(|| format!("the command wrote no {what} report at {name}"))?;
+        if file.metadata().is_ok_and(|metadata| metadata.len() > LARGEST) {
+            return Err(format!(
+                "{name} is over {} MiB; leave the tests' output out of it",
+                LARGEST >> 20
+            ));
+        }
         let kept = self.evidence.join(kept);
         let copied = File::create(&kept).and_then(|copy| {
             let mut copy = Stream::new(&self.job.redactor, Reach::Pieces, copy);
             io::copy(&mut file, &mut copy).and_then(|_| copy.flush())
         });
         self.not_kept.extend(copied.cannot_at("write", &kept).err());
-        file.rewind().ok().map(|()| BufReader::new(file))
+        file.rewind()
+            .map(|()| BufReader::new(file))
+            .map_err(|cause| format!("cannot read {name}: {cause}"))
     }
 
     /// Returns pytest's interpreters too, if it ran.
@@ -71,10 +85,8 @@ impl<'a> Reports<'a> {
         let other =
             planning::junit_path(self.job).filter(|junit| !from_pytest(junit)).map(|junit| {
                 let name = self.job.context.name(&junit);
-                match self.take(&junit, evidence::JUNIT) {
-                    Some(file) => junit::read(file, &name),
-                    None => Report::missing(format!("the command wrote no test report at {name}")),
-                }
+                self.take(&junit, evidence::JUNIT, "test")
+                    .map_or_else(Report::missing, |file| junit::read(file, &name))
             });
         match sessions {
             Some(pytest::Sessions { mut report, pythons, .. }) => {
@@ -95,8 +107,7 @@ impl<'a> Reports<'a> {
     pub fn coverage(&mut self) -> Option<Coverage> {
         let report = planning::coverage_path(self.job)?;
         let (name, mut lines) = (self.job.context.name(&report), Lines::default());
-        let file = self.take(&report, evidence::COVERAGE);
-        let file = file.ok_or_else(|| format!("the command wrote no coverage report at {name}"));
+        let file = self.take(&report, evidence::COVERAGE, "coverage");
         Some(match file.and_then(|file| lines.add(file, &name)) {
             Ok(()) => lines.totals(),
             Err(cause) => Coverage { error: Some(cause), ..Coverage::default() },

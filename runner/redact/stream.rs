@@ -66,3 +66,45 @@ impl<W: Write> Write for Stream<W> {
         self.destination.flush()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn however_it_is_cut_a_stream_reads_as_the_whole_text_does() {
+        let alphabet: Vec<_> = "abZ09 <&\"'\\/:@=é\n".chars().collect();
+        for seed in 0..40 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut text = |most, kinds| -> String {
+                (0..random.usize(2..most)).map(|_| alphabet[random.usize(..kinds)]).collect()
+            };
+            let secret = format!("Q{}Q", text(30, alphabet.len()));
+            let forms = [
+                secret.clone(),
+                quick_xml::escape::escape(&secret).into_owned(),
+                serde_json::Value::from(&*secret).to_string(),
+                " a://b:Q/@Q@c ".into(),
+                " MY_TOKEN=QQ ".into(),
+            ];
+            // Some texts have no line ends, and are long enough for several batches.
+            let (parts, kinds) =
+                if seed % 8 == 0 { (12_000, alphabet.len() - 1) } else { (50, alphabet.len()) };
+            let whole: String = (0..parts).map(|part| text(60, kinds) + &forms[part % 5]).collect();
+            let redactor = Arc::new(Redactor::new(&[secret.as_bytes()]).expect("short"));
+            let mut stream = Stream::new(&redactor, Reach::Pieces, Vec::new());
+            let mut rest = whole.as_bytes();
+            while !rest.is_empty() {
+                let piece =
+                    rest.split_off(..random.usize(1..200).min(rest.len())).expect("in range");
+                stream.write_all(piece).expect("in memory");
+            }
+            stream.flush().expect("in memory");
+            assert!(!stream.destination.contains(&b'Q'), "seed {seed}");
+            assert!(
+                stream.destination == *redactor.bytes(whole.as_bytes(), Reach::Pieces),
+                "seed {seed}"
+            );
+        }
+    }
+}

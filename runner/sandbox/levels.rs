@@ -18,6 +18,24 @@ pub struct Footing {
 }
 
 impl Footing {
+    /// Notes in the file `memo` whether this is `full`.
+    pub fn remember(&self, memo: &Path) {
+        // Without the note, the next run only tries the levels again.
+        let _ = match self.level {
+            Level::Full if self.privileged == privileges::can_mount() => fs::write(memo, []),
+            _ => fs::remove_file(memo),
+        };
+    }
+
+    /// `full`, if `memo` says that this host gave it last time. The sandbox is then its own trial.
+    pub fn as_before(memo: &Path) -> Option<Self> {
+        memo.exists().then(|| Self {
+            level: Level::Full,
+            privileged: privileges::can_mount(),
+            obstacle: None,
+        })
+    }
+
     /// `scratch` is a folder for the trials.
     pub fn find(scratch: &Path, network: bool) -> Result<Self> {
         let anchor = scratch.join("trial");

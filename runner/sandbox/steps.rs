@@ -18,7 +18,7 @@ pub struct Prepared {
     pub(super) engine: Engine,
     pub layers: Layers,
     /// The suite's `TMPDIR`, where it has no `/tmp` of its own.
-    pub(super) _temporary: Option<super::mirror::Temporary>,
+    pub(super) _temporary: Option<files::Staging>,
 }
 
 pub fn prepare(

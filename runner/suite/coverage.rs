@@ -6,7 +6,7 @@ use std::io::BufRead;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
-use super::junit::attribute;
+use super::junit::{DEEPEST, attribute};
 use crate::record::Coverage;
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -37,8 +37,15 @@ impl Lines {
     fn cobertura(&mut self, xml: impl BufRead) -> Outcome {
         let mut reader = Reader::from_reader(xml);
         let (mut buffer, mut file) = (Vec::new(), None);
+        let mut depth = 0usize;
         loop {
-            match reader.read_event_into(&mut buffer)? {
+            let event = reader.read_event_into(&mut buffer)?;
+            depth = (depth + usize::from(matches!(event, Event::Start(_))))
+                .saturating_sub(matches!(event, Event::End(_)).into());
+            match event {
+                _ if depth > DEEPEST => {
+                    return Err(format!("its elements nest more than {DEEPEST} deep").into());
+                }
                 Event::Start(element) | Event::Empty(element) => match element.name().0 {
                     "class" => file = attribute(&element, "filename")?,
                     "line" => {

@@ -9,6 +9,7 @@ use quick_xml::{Reader, XmlVersion};
 use super::Report;
 use crate::record::{Outcome, Test, count};
 
+pub(super) const DEEPEST: usize = 64;
 /// How many characters of a message are kept.
 const LONGEST: usize = 500;
 
@@ -49,6 +50,9 @@ impl Reading {
         let get = |name| attribute(element, name);
         let tag = element.name().0;
         self.depth += 1;
+        if self.depth > DEEPEST {
+            return Err(format!("its elements nest more than {DEEPEST} deep").into());
+        }
         if self.depth == 1 {
             if self.claimed.is_some() || !matches!(tag, "testsuites" | "testsuite") {
                 return Err(format!("<{tag}> is not where a JUnit report starts").into());

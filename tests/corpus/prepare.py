@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from suites import PYTEST, Suite
+from suites import PYTEST, SUITES, Suite
 
 IGNORED = ".venv\n__pycache__\n*.egg-info\nbuild\n*.so\n"
 
@@ -59,3 +59,7 @@ def prepare(suite: Suite, corpus: Path) -> Path:
         (project / "sealrun.toml").write_text(suite.configuration)
         commit(project, "Configure sealrun")
     return project
+
+
+if __name__ == "__main__":
+    prepare(next(suite for suite in SUITES if suite.name == sys.argv[1]), Path(sys.argv[2]))

@@ -50,6 +50,7 @@ pub fn run(
     }
     let is_ignored = check_untracked(context, &location)?;
 
+    let _hold = store.take_in(&location)?;
     let scan = Scan::of(&location)?.without_bytecode();
     if let Some(link) = scan.broken.first() {
         return Err(Error::usage(format!(

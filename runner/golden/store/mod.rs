@@ -16,9 +16,11 @@ mod gc;
 mod objects;
 mod versions;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::scan::Scan;
 use crate::error::{Context, Result};
@@ -31,6 +33,8 @@ const SCHEMA: u32 = 1;
 
 pub struct Store {
     pub root: PathBuf,
+    /// The objects that this process has just written or read whole.
+    checked: Mutex<BTreeSet<String>>,
 }
 
 /// Keeps `gc` away while it lives.
@@ -47,7 +51,7 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error).cannot_at("read", &marker),
         }
-        Ok(Self { root: root.to_owned() })
+        Ok(Self { root: root.to_owned(), checked: Mutex::default() })
     }
 
     fn lock_file(&self) -> Option<File> {

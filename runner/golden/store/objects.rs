@@ -4,11 +4,46 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use super::Store;
+use std::sync::PoisonError;
+use std::time::SystemTime;
+
+use tempfile::NamedTempFile;
+
+use super::{Hold, Store};
 use crate::error::{Context, Error, Result};
-use crate::files::{self, path};
+use crate::files::{self, path, tree};
 use crate::golden::listing::Listing;
-use crate::{digest, progress};
+use crate::{digest, hashes, parallel, progress};
+
+const LARGE: u64 = 8 << 20;
+
+/// Has the disk start on what is written, so that the sync at the end finds little left to do.
+struct Eager<'a> {
+    file: &'a File,
+    written: u64,
+}
+
+impl io::Write for Eager<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        let before = self.written / LARGE;
+        self.written += count as u64;
+        if self.written / LARGE > before {
+            // For dirty pages, this advice only starts their writing.
+            let _ = rustix::fs::fadvise(
+                self.file,
+                before * LARGE,
+                LARGE.try_into().ok(),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 /// Copies `source` to the empty file `copy`, and returns the SHA-256 of what arrived.
 fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Result<String> {
@@ -16,7 +51,11 @@ fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Resu
     if rustix::fs::ioctl_ficlone(&*copy, &source).is_ok() {
         return digest::sha256(progress::reading(copy.try_clone()?, doing, name));
     }
-    Ok(digest::sha256_copy(progress::reading(source, doing, name), copy)?.0)
+    Ok(digest::sha256_copy(
+        progress::reading(source, doing, name),
+        Eager { file: copy, written: 0 },
+    )?
+    .0)
 }
 
 impl Store {
@@ -36,7 +75,57 @@ impl Store {
             .collect()
     }
 
+    /// Takes in the large files at `location` that have not been read as they are, several at once.
+    /// Each is read once, for both its hash and its copy; a scan and `save` then find the work
+    /// done.
+    pub fn take_in(&self, location: &Path) -> Result<Hold> {
+        let hold = self.prepare()?;
+        let is_news = |file: &PathBuf| {
+            let metadata = fs::symlink_metadata(file);
+            metadata.is_ok_and(|it| {
+                it.is_file() && it.len() >= LARGE && hashes::known(file, &it).is_none()
+            })
+        };
+        let mut large = tree::leaves(&path::resolve(location).real).unwrap_or_default();
+        large.retain(is_news);
+        let take = |source: &PathBuf| {
+            let (begun, file) = (SystemTime::now(), File::open(source)?);
+            let (before, mut staged) = (file.metadata()?, self.stage()?);
+            let sha256 = transfer(file.try_clone()?, staged.as_file_mut(), "saving", source)?;
+            hashes::remember(source, &file, &before, begun, &sha256);
+            if !self.is_intact(&sha256) {
+                self.keep(staged, &sha256)?;
+            }
+            self.checked.lock().unwrap_or_else(PoisonError::into_inner).insert(sha256);
+            io::Result::Ok(())
+        };
+        for (source, taken) in large.iter().zip(parallel::map(&large, 1, take)) {
+            taken.cannot(format_args!(
+                "save {} in the store {}",
+                path::name(source),
+                self.root.display()
+            ))?;
+        }
+        Ok(hold)
+    }
+
+    fn stage(&self) -> io::Result<NamedTempFile> {
+        let folder = self.root.join("objects/00");
+        fs::create_dir_all(&folder).and_then(|()| files::temporary_in(&folder))
+    }
+
+    fn keep(&self, staged: NamedTempFile, sha256: &str) -> io::Result<()> {
+        let object = self.object(sha256);
+        fs::create_dir_all(path::parent(&object))?;
+        // A Drive has no modes.
+        let _ = files::set_mode(staged.path(), 0o444);
+        files::persist_durably(staged, &object)
+    }
+
     pub fn is_intact(&self, sha256: &str) -> bool {
+        if self.checked.lock().unwrap_or_else(PoisonError::into_inner).contains(sha256) {
+            return true;
+        }
         let object = self.object(sha256);
         let found = File::open(&object)
             .and_then(|file| digest::sha256(progress::reading(file, "checking", &object)));
@@ -55,9 +144,7 @@ impl Store {
         if write(staged.as_file_mut())? != sha256 {
             return Ok(false);
         }
-        // A Drive has no modes.
-        let _ = files::set_mode(staged.path(), 0o444);
-        files::persist_durably(staged, &object).map(|()| true)
+        self.keep(staged, sha256).map(|()| true)
     }
 
     pub(super) fn put_stream(&self, content: impl Read, sha256: &str) -> io::Result<bool> {

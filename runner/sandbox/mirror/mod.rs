@@ -16,29 +16,12 @@ use super::channel::{RawPath, Setup};
 use super::steps::Prepared;
 use super::workspace::Layers;
 use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
+use crate::files::{self, Staging, path, tree};
 use crate::plan::{self, Mirror, Mount, MountKind, Plan};
 use crate::record::{Level, Workspace};
 
 /// Suites name these outright, whatever `TMPDIR` says.
 const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-
-/// A short `TMPDIR`: the path of a socket has room for 107 bytes.
-pub struct Temporary(PathBuf);
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        let _ = tree::remove(&self.0);
-    }
-}
-
-impl Temporary {
-    fn new(mirror: &Mirror) -> Result<Self> {
-        let make = |folder: &Path| tempfile::Builder::new().prefix("sealrun-").tempdir_in(folder);
-        let made = make(Path::new("/tmp")).or_else(|_| make(&mirror.root));
-        Ok(Self(made.cannot_at("make a temporary folder in", &mirror.root)?.keep()))
-    }
-}
 
 pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Result<Prepared> {
     if workspace == Some(Workspace::Overlay) {
@@ -68,7 +51,9 @@ pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Re
             .and_then(|()| fs::write(&file, &seed.content));
     }
 
-    let temporary = Temporary::new(mirror)?;
+    // A short `TMPDIR`: the path of a socket has room for 107 bytes.
+    let temporary = Staging::new(Path::new("/tmp")).or_else(|_| Staging::new(&mirror.root));
+    let temporary = temporary.cannot_at("make a temporary folder in", &mirror.root)?;
     let setup = Setup {
         level: Level::Guarded,
         privileged: false,
@@ -80,7 +65,7 @@ pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Re
         seeds: Vec::new(),
         writable: writable(plan, mirror, &temporary).into_iter().map(RawPath::from).collect(),
     };
-    let launch = relocation.launch(&temporary.0);
+    let launch = relocation.launch(temporary.path());
     Ok(Prepared { setup, launch, engine: plan.engine, layers, _temporary: Some(temporary) })
 }
 
@@ -120,10 +105,10 @@ fn lay(plan: &Plan, mirror: &Mirror, Mount { target, kind }: &Mount) -> io::Resu
 }
 
 /// What the suite may write to, as it could in namespaces.
-fn writable(plan: &Plan, mirror: &Mirror, temporary: &Temporary) -> Vec<PathBuf> {
+fn writable(plan: &Plan, mirror: &Mirror, temporary: &Staging) -> Vec<PathBuf> {
     // `cuInit` names its threads in /proc.
     let mut paths = Vec::from(["/proc", "/dev/ptmx", "/dev/pts"].map(PathBuf::from));
-    paths.extend([mirror.root.clone(), temporary.0.clone()]);
+    paths.extend([mirror.root.clone(), temporary.path().to_owned()]);
     paths.extend(plan.mounts.iter().filter_map(|mount| match &mount.kind {
         MountKind::Output(source) | MountKind::Device(source) => Some(source.clone()),
         _ => None,

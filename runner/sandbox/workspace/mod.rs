@@ -80,6 +80,11 @@ impl Layers {
         &self.notices
     }
 
+    /// Each folder that takes the suite's writes to the checkout, with its path in that.
+    pub fn written(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.watched.iter().map(|layer| (layer.written.as_path(), layer.reported_as.as_path()))
+    }
+
     /// `Copy` if any folder of the checkout had to be copied.
     pub fn workspace(&self) -> Workspace {
         let copied =

@@ -1,0 +1,41 @@
+//! Work that is spread over the cores.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// `work` for each of `items`, in order. A thread takes `batch` of them at a time, and none is
+/// started for a single batch.
+pub fn map<T: Sync, R: Send>(items: &[T], batch: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let batches: Vec<_> = items.chunks(batch).collect();
+    let next = AtomicUsize::new(0);
+    let take_turns = || {
+        let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let turns = turns.map_while(|turn| Some((turn, *batches.get(turn)?)));
+        turns
+            .map(|(turn, items)| (turn, items.iter().map(&work).collect()))
+            .collect::<Vec<(_, Vec<R>)>>()
+    };
+    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+    let helpers = if batches.len() < 2 { 0 } else { cores().min(batches.len()).min(16) - 1 };
+    let mut done = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(take_turns)).collect();
+        let mut done = take_turns();
+        done.extend(helpers.into_iter().flat_map(finish));
+        done
+    });
+    done.sort_by_key(|(turn, _)| *turn);
+    done.into_iter().flat_map(|(_, results)| results).collect()
+}
+
+/// Does `aside` on another thread while it does `main`.
+pub fn both<A: Send, B>(aside: impl FnOnce() -> A + Send, main: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let aside = scope.spawn(aside);
+        let main = main();
+        (finish(aside), main)
+    })
+}
+
+fn finish<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

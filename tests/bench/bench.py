@@ -1,0 +1,191 @@
+"""Measures sealrun beside its peers, and prints a table. Usage: bench.py [ROW...]. Needs root."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from prepare import call, commit, prepare
+from suites import SUITES
+from timing import Side, medians, once, row, shown
+
+TARGET = Path(__file__).resolve().parents[2] / "target"
+SEALRUN = os.environ.get("SEALRUN_BINARY", str(TARGET / "release/sealrun"))
+RUN = [SEALRUN, "run", "--"]
+REPORT = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r"
+VERIFY = [SEALRUN, "verify", "--", "sh", "-c", REPORT]
+
+
+def scatter(folder, count):
+    """Small files, a hundred in a folder."""
+    for number in range(count):
+        file = folder / f"p{number // 10_000}/d{number // 100}/file_{number}.py"
+        if number % 100 == 0:
+            file.parent.mkdir(parents=True)
+        file.write_text(f"value = {number}\n")
+
+
+def repository(folder, files=20):
+    scatter(folder, files)
+    (folder / ".gitignore").write_text("/model\n/.venv\n__pycache__\n")
+    (folder / "sealrun.toml").write_text('junit = "r"\n')
+    call(folder, "git", "init", "--quiet")
+    call(folder, "git", "config", "gc.auto", "0")
+    commit(folder, "Add the files")
+    if files > 1000:
+        call(folder, "git", "gc", "--quiet")
+    os.sync()
+    return folder
+
+
+def model(folder, files, mebibytes):
+    (folder / "model").mkdir()
+    block = os.urandom(1 << 20)
+    for number in range(files):
+        with open(folder / f"model/{number}.bin", "wb") as file:
+            file.writelines(bytes([number]) + block[1:] for _ in range(mebibytes))
+    os.sync()
+
+
+def start(work):
+    small = repository(work / "small")
+    binds = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    spaces = [f"--unshare-{it}" for it in ["pid", "net", "uts", "ipc"]]
+    bwrap = Side(["bwrap", *binds, *spaces, "true"], small)
+    (work / "rootfs/usr").mkdir(parents=True)
+    call(work, "runc", "spec")
+    spec = json.loads((work / "config.json").read_text())
+    spec["process"] |= {"args": ["/usr/bin/true"], "terminal": False}
+    spec["mounts"].append({"destination": "/usr", "source": "/usr", "options": ["rbind", "ro"]})
+    (work / "config.json").write_text(json.dumps(spec))
+    for name in ["lib", "lib64"]:
+        (work / "rootfs" / name).symlink_to(f"usr/{name}")
+    runc = Side(["runc", "--root", work / "runc", "run", f"bench-{os.getpid()}"], work)
+    ours, theirs = medians(200, Side([*RUN, "true"], small), bwrap, warm_up=10)
+    row("`run -- true`, warm", ours, "bubblewrap", theirs, 2)
+    ours, theirs = medians(30, Side([*RUN, "true"], small), runc)
+    row("the same", ours, "runc", theirs)
+    bwrap.before = pause = lambda: time.sleep(2)
+    ours, theirs = medians(7, Side([*RUN, "true"], small, pause), bwrap, warm_up=0)
+    row("the same, after 2 s idle", ours, "bubblewrap", theirs)
+
+
+def corpus(work):
+    for suite in (it for it in SUITES if it.name in ("filelock", "joblib")):
+        project = prepare(suite, work)
+        command = [str(project / ".venv/bin" / suite.command[0]), *suite.command[1:]]
+        ours, theirs = medians(
+            5, Side([*RUN, *command], project), Side(command, project), warm_up=1
+        )
+        row(f"{suite.name}'s suite under `run`", ours, "bare", theirs, 1.03)
+
+
+def forks(work):
+    small = repository(work / "small")
+    loop = ["sh", "-c", "i=0; while [ $((i += 1)) -le 1000 ]; do /bin/true; done"]
+    for capture, most in [("perf", 1.15), ("seccomp", 1.3)]:
+        sealed = Side([SEALRUN, "run", "--capture", capture, "--", *loop], small)
+        ours, theirs = medians(15, sealed, Side(["env", "-i", *loop], small))
+        row(f"1,000 fork+exec, `{capture}`", ours, "bare", theirs, most)
+
+
+def audit(work, files=100_000):
+    large = repository(work / "large", files)
+    status = Side(["git", "status", "--porcelain", "--ignored"], large)
+    ours, theirs = medians(9 if files <= 100_000 else 3, Side(VERIFY, large), status)
+    memory = once(Side(VERIFY, large))[1]
+    row(f"`verify` on {files:,} files ({memory:.0f} MiB)", ours, "`git status`", theirs, 3)
+
+
+def add(work):
+    project = repository(work / "project")
+    model(project, 4, 256)
+    dvc = TARGET / "bench-tools/bin/dvc"
+    os.environ |= {"DVC_NO_ANALYTICS": "1", "DVC_SITE_CACHE_DIR": str(work / "dvc")}
+    call(project, dvc, "init", "--quiet")
+    call(project, dvc, "config", "core.check_update", "false")
+
+    def forget():
+        for made in ["state", "dvc", "copy", "project/.dvc/cache", "project/golden"]:
+            shutil.rmtree(work / made, ignore_errors=True)
+        (project / "model.dvc").unlink(missing_ok=True)
+        os.sync()
+
+    scripts = [f"{SEALRUN} golden add model", f"{dvc} add model; sync", "cp -r model ../copy; sync"]
+    ours, theirs, copy = medians(
+        5, *(Side(["sh", "-ec", it], project, forget) for it in scripts), warm_up=1
+    )
+    row("`golden add`, 1 GiB in 4 files", ours, "`dvc add` and `sync`", theirs, 1)
+    row("the same", ours, "`cp` and `sync`", copy, 1.2)
+
+
+def artifact(work):
+    plain, heavy = repository(work / "plain"), repository(work / "heavy")
+    (heavy / "model").mkdir()
+    with open(heavy / "model/weights.bin", "wb") as file:
+        # Holes spare the disk one copy, and are read like anything else.
+        file.truncate(10 << 30)
+    _, first = once(Side([SEALRUN, "golden", "add", "model"], heavy))
+    commit(heavy, "Add the manifest")
+    ours, theirs = medians(30, Side(VERIFY, heavy), Side(VERIFY, plain))
+    memory = max(first, once(Side(VERIFY, heavy))[1])
+    row(f"`verify` with a 10 GiB artifact ({memory:.0f} MiB)", ours, "without", theirs, 1.2, 0.05)
+
+
+def venv(work):
+    plain, heavy = repository(work / "plain"), repository(work / "heavy")
+    for project in plain, heavy:
+        (project / "sealrun.toml").write_text("")
+        (project / "test_it.py").write_text("def test_it(): pass\n")
+        commit(project, "Add a test")
+        call(project, sys.executable, "-m", "venv", ".venv")
+        call(project, project / ".venv/bin/pip", "install", "--quiet", "pytest")
+    site = next(heavy.glob(".venv/lib/*/site-packages"))
+    for number in range(20):
+        scatter(site / f"package{number}", 2500)
+        files = (it.relative_to(site) for it in (site / f"package{number}").rglob("*.py"))
+        (info := site / f"package{number}-1.dist-info").mkdir()
+        (info / "RECORD").write_text("".join(f"{it},sha256={'A' * 43},9\n" for it in files))
+    os.sync()
+    command = [SEALRUN, "verify", "--", "python", "-m", "pytest"]
+    ours, theirs = medians(15, Side(command, heavy), Side(command, plain))
+    row("`verify` of pytest with a 50,000-file venv", ours, "without", theirs, 1.2, 0.05)
+
+
+def output(work):
+    small = repository(work / "small")
+    flood = ["sh", "-c", "yes 'tests/test_a.py::test_b PASSED loss=0.25 [ 50%]' | head -c 1G"]
+    seconds, memory = once(Side([*RUN, *flood], small))
+    print(f"| 1 GiB of output ({memory:.0f} MiB) | {shown(seconds)} | | | 64 MiB |", flush=True)
+
+
+def growth(work):
+    audit(work, 1_000_000)
+    small = repository(work / "small")
+    for count in 100_000, 1_000_000:
+        cases = f'seq -f \'<testcase classname="a" name="test_%.0f"/>\' {count}'
+        script = f"(echo '<testsuite>'; {cases}; echo '</testsuite>') > r"
+        seconds, memory = once(Side([*VERIFY[:-1], script], small))
+        print(
+            f"| `verify` of {count:,} tests ({memory:.0f} MiB) | {shown(seconds)} | | | |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    rows = {
+        it.__name__: it for it in [start, corpus, forks, audit, add, artifact, venv, output, growth]
+    }
+    print("| work | sealrun | peer | ratio | target |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or rows:
+        with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sealrun-bench-") as work:
+            os.environ["SEALRUN_HOME"] = f"{work}/state"
+            try:
+                rows[name](Path(work))
+            finally:
+                subprocess.run(["rm", "-rf", work], check=True)
+                os.sync()

@@ -1,0 +1,58 @@
+"""Times commands against each other."""
+
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Side:
+    command: list
+    cwd: Path
+    # Not timed.
+    before: Callable[[], object] = lambda: None
+    statuses: tuple = (0,)
+
+
+def once(side):
+    """Returns the seconds, and the most memory that any one process of the command had, in MiB."""
+    side.before()
+    quiet = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+    }
+    start = time.perf_counter()
+    process = subprocess.Popen(side.command, cwd=side.cwd, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode in side.statuses, f"{side.command} exited {process.returncode}"
+    return seconds, usage.ru_maxrss / 1024
+
+
+def medians(rounds, *sides, warm_up=2):
+    """The sides take turns, so that a change in the machine's load falls on all of them."""
+    times = [[once(side)[0] for side in sides] for _ in range(warm_up + rounds)]
+    return [statistics.median(column) for column in zip(*times[warm_up:], strict=True)]
+
+
+def shown(seconds):
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def row(work, ours, peer, theirs, most=None, slack=0.0):
+    target = "" if most is None else f"{most}x" + (f" + {slack * 1000:.0f} ms" if slack else "")
+    missed = " **missed**" if most is not None and ours > most * theirs + slack else ""
+    cells = [
+        work,
+        shown(ours),
+        f"{peer}, {shown(theirs)}",
+        f"{ours / theirs:.2f}x",
+        target + missed,
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
