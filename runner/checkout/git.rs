@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
 
 use crate::error::{Error, Result};
 use crate::files::path;
@@ -45,7 +46,18 @@ impl Tree {
 
 /// git in `root`, with none of the caller's `GIT_DIR`, `GIT_INDEX_FILE` and their like.
 pub fn command(root: &Path) -> Command {
-    let mut git = Command::new("git");
+    // With a bare name and its own PATH, a command is started by a fork, which is slow.
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let mut programs = std::env::split_paths(&folders).map(|folder| folder.join("git"));
+        let can_run = |it: &PathBuf| {
+            it.is_absolute()
+                && it.is_file()
+                && rustix::fs::access(it, rustix::fs::Access::EXEC_OK).is_ok()
+        };
+        programs.find(can_run).unwrap_or_else(|| "git".into())
+    });
+    let mut git = Command::new(&*PROGRAM);
     git.env_clear().current_dir(root);
     let kept = [
         "PATH",

@@ -1,5 +1,6 @@
 //! `perf`: the kernel's feed of executable mappings. Complete, and the suite never waits for it.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -10,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use perf_event_open_sys::bindings as abi;
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::ledger::Ledger;
@@ -23,6 +24,8 @@ use crate::files::path;
 const RING_BYTES: usize = 256 << 10;
 /// No record is longer: a path, and some numbers.
 const LONGEST_RECORD: usize = 4096 + 128;
+
+const DOZE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 pub struct Perf {
     stop: PipeWriter,
@@ -89,7 +92,13 @@ fn follow(rings: &[Ring], stopped: &PipeReader, ledger: &Ledger) -> u64 {
     let mut lost = 0;
     // The kernel reports a loss with the next record that fits, and there may be no next one.
     let mut maybe_losing = vec![false; rings.len()];
+    let (mut known, mut is_routine) = (HashSet::new(), false);
     loop {
+        // Waking this thread costs the suite time, so it dozes while nothing new is being mapped.
+        if is_routine {
+            let _ = rustix::event::poll(&mut [PollFd::new(stopped, PollFlags::IN)], Some(&DOZE));
+        }
+        is_routine = true;
         let mut waiting: Vec<_> =
             rings.iter().map(|ring| PollFd::new(&ring.event, PollFlags::IN)).collect();
         waiting.push(PollFd::new(stopped, PollFlags::IN));
@@ -99,11 +108,13 @@ fn follow(rings: &[Ring], stopped: &PipeReader, ledger: &Ledger) -> u64 {
         for (ring, maybe_losing) in rings.iter().zip(&mut maybe_losing) {
             let bytes = ring.take();
             if !bytes.is_empty() {
+                is_routine &= bytes.len() < ring.bytes / 8;
                 *maybe_losing = bytes.len() + LONGEST_RECORD > ring.bytes;
             }
             for record in records(&bytes) {
                 match record {
                     Record::Mapped { pid, mapping, when } => {
+                        is_routine &= mapping.is_anonymous() || !known.insert(mapping.path.clone());
                         ledger.enter_mapping(
                             &PathBuf::from(format!("/proc/{pid}")),
                             &mapping,

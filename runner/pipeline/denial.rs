@@ -145,18 +145,20 @@ fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> 
     found
 }
 
-/// None where there is nothing to audit against. Only `verify` minds.
-pub fn audit(job: &Job, record: &mut Record) -> Option<Audit> {
+/// None where there is nothing to audit against. Only `verify` minds. `meanwhile` is done while git
+/// works.
+pub fn audit<T>(
+    job: &Job,
+    record: &mut Record,
+    meanwhile: impl FnOnce(&mut Record) -> T,
+) -> (Option<Audit>, T) {
     let thoroughness =
         if job.is_verify() { Thoroughness::Content } else { Thoroughness::TrustIndex };
-    match job
-        .context
-        .checkout
-        .repository
-        .as_ref()
-        .map(|repository| Audit::of(repository, thoroughness))
-    {
-        Some(Ok(audit)) => return Some(audit),
+    let repository = job.context.checkout.repository.as_ref();
+    let audit = || repository.map(|repository| Audit::of(repository, thoroughness));
+    let (audit, done) = parallel::both(audit, || meanwhile(record));
+    match audit {
+        Some(Ok(audit)) => return (Some(audit), done),
         Some(Err(error)) if job.is_verify() => {
             record.problems.push(Problem::from_error(Code::CollectionError, &error))
         }
@@ -172,7 +174,7 @@ pub fn audit(job: &Job, record: &mut Record) -> Option<Audit> {
         ),
         None => {}
     }
-    None
+    (None, done)
 }
 
 fn refuse(audit: &Audit, job: &Job, record: &mut Record) {

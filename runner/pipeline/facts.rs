@@ -68,9 +68,10 @@ pub fn gather(job: &Job, will_run: bool, record: &mut Record) -> Result<Option<F
     let footing = footing(job, will_run)?;
     let mirror = (footing.level == Level::Guarded).then(|| guarded::mirror(job));
     let image = image(job, record)?;
-    let audit = denial::audit(job, record);
+    let (audit, suite) =
+        denial::audit(job, record, |record| needs::Suite::gather(job, image, record));
     let mut artifacts = Artifacts::gather(job, audit.as_ref(), record)?;
-    let mut suite = needs::Suite::gather(job, image, record)?;
+    let mut suite = suite?;
     let mut tree = Tree::gather(job, audit, &artifacts, &mut suite, record)?;
     terms::check(job, &suite.env, record);
     artifacts.watch(&mut tree.watch);

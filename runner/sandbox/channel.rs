@@ -56,8 +56,14 @@ pub struct Setup {
 /// What to put at a path of the new root. Sources are real paths on the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
-    Bind { source: RawPath, writable: bool, devices: bool },
+    Bind {
+        source: RawPath,
+        writable: bool,
+        devices: bool,
+    },
     Overlay(Overlay),
+    /// Only where the root's own file system will hold it.
+    File(String),
     Memory,
     Mask,
     Symlink(RawPath),

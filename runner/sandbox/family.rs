@@ -51,13 +51,13 @@ pub fn signal_all(signal: i32) {
 
 /// Reaps children until none is left, calling `meanwhile` while some are. False if time runs out.
 fn reap_all(patience: Duration, meanwhile: impl Fn()) -> bool {
-    let deadline = Instant::now() + patience;
-    while Instant::now() < deadline {
+    let begun = Instant::now();
+    while begun.elapsed() < patience {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
             Ok(None) => {
                 meanwhile();
-                std::thread::sleep(PAUSE);
+                std::thread::sleep(PAUSE.min(begun.elapsed() / 2));
             }
             Err(_) => return true,
         }

@@ -199,6 +199,7 @@ impl Sandbox {
         scratch: &Path,
         workspace: Option<Workspace>,
     ) -> Result<serde_json::Value> {
+        let plan = &Plan { engine: Engine::Youki, ..plan.clone() };
         let Prepared { setup, launch, .. } = steps::prepare(plan, footing, scratch, workspace)?;
         Ok(oci::spec(&setup, &launch))
     }

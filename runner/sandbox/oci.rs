@@ -47,7 +47,7 @@ fn mount(target: &Path, step: &Step, level: Level) -> Option<Value> {
         Step::Memory => fresh("tmpfs", &["nosuid", "nodev", "mode=1777"]),
         Step::Mask if target.is_dir() => fresh("tmpfs", &["nosuid", "nodev", "mode=755"]),
         Step::Mask if target.exists() => bind(Path::new("/dev/null"), false, true),
-        Step::Mask | Step::Symlink(_) => return None,
+        Step::Mask | Step::Symlink(_) | Step::File(_) => return None,
         Step::Proc if level == Level::Full => fresh("proc", &["nosuid", "nodev", "noexec"]),
         Step::Proc => bind(target, true, true),
         Step::Terminals => {

@@ -47,6 +47,9 @@ pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
             Step::Overlay(layers) => {
                 notices.extend(overlay(layers, Path::new(HOST), target, setup.privileged)?)
             }
+            Step::File(content) => fs::create_dir_all(path::parent(target))
+                .and_then(|()| fs::write(&**target, content))
+                .cannot_at("write", target)?,
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
             Step::Mask => mask(target, Path::new(HOST))?,
             Step::Symlink(text) => link(target, text)?,
@@ -94,6 +97,8 @@ pub fn complete(setup: &Setup) -> Result<()> {
             _ => {}
         }
     }
+    // libcontainer links it where the kernel has one. The native root has no such thing.
+    let _ = fs::remove_file("/dev/kcore");
     seal(setup)?;
     restrict(Path::new("/dev"), libc::MOUNT_ATTR_RDONLY, 0)
 }

@@ -8,7 +8,7 @@ use super::channel::{Launch, RawPath, Setup, Step};
 use super::workspace::Layers;
 use crate::error::{Context, Result};
 use crate::files::{self, path};
-use crate::plan::{MountKind, Plan};
+use crate::plan::{self, MountKind, Plan};
 use crate::record::{Engine, Workspace};
 
 /// A sandbox's folders, which outlast its processes.
@@ -60,6 +60,12 @@ pub fn prepare(
                     .and_then(|()| files::set_mode(&own, *mode))
                     .cannot_at("create", &own)?;
                 bind(&own, true, false)
+            }
+            // That saves a file on disk and a mount. A spec cannot hold it.
+            MountKind::File(content)
+                if plan.engine == Engine::Native && mount.target.starts_with(plan::OWN) =>
+            {
+                Step::File(content.clone())
             }
             MountKind::File(content) => {
                 fs::write(&own, content).cannot_at("write", &own)?;

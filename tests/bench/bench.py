@@ -180,6 +180,8 @@ if __name__ == "__main__":
     rows = {
         it.__name__: it for it in [start, corpus, forks, audit, add, artifact, venv, output, growth]
     }
+    # It led to the corpus's modules, and `verify` would refuse it.
+    os.environ.pop("PYTHONPATH", None)
     print("| work | sealrun | peer | ratio | target |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or rows:
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sealrun-bench-") as work:

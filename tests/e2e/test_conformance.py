@@ -53,7 +53,7 @@ def status(world, project):
 
 
 def signals(world, project):
-    script = "trap 'exit 42' TERM; echo ready; while :; do read -r _; done"
+    script = "trap 'exit 42' TERM; sleep 600 & echo ready; wait"
     process, out = project.start("run", "--", "sh", "-c", script, stdin=subprocess.PIPE)
     read_until(process.stdout, b"ready")
     process.send_signal(signal.SIGTERM)

@@ -64,7 +64,7 @@ def test_youki_supplies_artifacts_and_has_the_same_root_and_rights(world):
     """
     native, youki = (project.shell(script, "--engine", it).exits(0) for it in ["native", "youki"])
     assert native.stdout.startswith("trained") and native.stdout.count("no\n") == 5
-    assert youki.stdout.replace("core\n", "") == native.stdout and youki.changes == native.changes
+    assert youki.stdout == native.stdout and youki.changes == native.changes
     assert contents(project / "model") == {}
 
 
