@@ -3,11 +3,12 @@
 //! An entry holds while `stat` says the same of its file, ctime included, which no program can set.
 //! An edit that keeps the size and the mtime is therefore still seen.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -17,7 +18,7 @@ use crate::files::{self, Stamp};
 use crate::{digest, progress, state};
 
 /// The file starts over when it has more entries than this.
-const MOST: usize = 200_000;
+const MOST: usize = 32_768;
 
 /// A digest of a path and its stamp.
 type Key = [u8; 16];
@@ -26,7 +27,7 @@ type Key = [u8; 16];
 struct Table {
     known: HashMap<Key, [u8; 32]>,
     /// The keys that this process asked for, which outlast a start over.
-    used: Vec<Key>,
+    used: HashSet<Key>,
     is_changed: bool,
 }
 
@@ -36,6 +37,8 @@ static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(|| {
     let known = bytes.as_chunks().0.iter().filter_map(entry).collect();
     Mutex::new(Table { known, ..Table::default() })
 });
+
+static READS_ANEW: AtomicBool = AtomicBool::new(false);
 
 fn table() -> MutexGuard<'static, Table> {
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -87,11 +90,23 @@ fn key(name: &Path, metadata: &Metadata) -> Key {
     hash.first_chunk().copied().unwrap_or_default()
 }
 
-/// What the open `file`, called `name`, hashed to when it last looked as it does now.
+/// From now on, only what this process has read itself is known. A disk can corrupt a file with no
+/// trace in its stamp, and the commands that save or repair one must see that.
+pub fn read_anew() {
+    READS_ANEW.store(true, Ordering::Relaxed);
+}
+
+/// Whether any process has hashed the file `name` as it now looks.
+pub fn is_familiar(name: &Path, metadata: &Metadata) -> bool {
+    table().known.contains_key(&key(name, metadata))
+}
+
+/// What the file `name` hashed to when it last looked as it does now.
 pub fn known(name: &Path, metadata: &Metadata) -> Option<String> {
     let (key, mut table) = (key(name, metadata), table());
-    let hash = hex::encode(table.known.get(&key)?);
-    table.used.push(key);
+    let is_trusted = table.used.contains(&key) || !READS_ANEW.load(Ordering::Relaxed);
+    let hash = hex::encode(table.known.get(&key).filter(|_| is_trusted)?);
+    table.used.insert(key);
     Some(hash)
 }
 
@@ -103,7 +118,7 @@ pub fn remember(name: &Path, file: &File, before: &Metadata, begun: SystemTime, 
     {
         let (key, mut table) = (key(name, before), table());
         table.known.insert(key, hash);
-        table.used.push(key);
+        table.used.insert(key);
         table.is_changed = true;
     }
 }

@@ -22,9 +22,15 @@ pub const WROTE: &str = "wrote-files";
 pub const COMPLETE: &str = "complete";
 /// Marks a killed run that has been cleared up.
 pub const KILLED: &str = "killed";
-/// In `scratch`: pairs of a folder that the suite writes to, and its path in the checkout.
+/// The host's name; then each folder that the suite writes to, its path in the checkout, and `COPY`
+/// if it holds unchanged files too.
 pub const WRITTEN: &str = "written";
+pub const COPY: &str = "copy";
 const SIZE: &str = "size";
+
+pub fn host() -> Vec<u8> {
+    rustix::system::uname().nodename().to_bytes().to_owned()
+}
 
 impl Runs {
     /// Removes old runs, and clears up after killed ones. What cannot be removed now is tried again
@@ -91,11 +97,16 @@ fn salvage(run: &Path) -> io::Result<bool> {
     // A file's times come from a clock that may be a tick behind.
     let begun =
         started(path::name(run)).unwrap_or(SystemTime::UNIX_EPOCH) - Duration::from_millis(20);
-    let list = fs::read(scratch.join(WRITTEN)).unwrap_or_default();
-    let paths: Vec<_> = list.split(|byte| *byte == 0).map(path::from_bytes).collect();
+    let list = fs::read(run.join(WRITTEN)).unwrap_or_default();
+    let mut parts = list.split(|byte| *byte == 0);
+    // On some cluster file systems, a lock does not show on other nodes. Such a run may be alive.
+    if parts.next() != Some(&host()) && !tree::children_if_any(&scratch).is_empty() {
+        return Ok(false);
+    }
+    let paths: Vec<_> = parts.map(path::from_bytes).collect();
     let mut wrote = run.join(WROTE).exists();
-    for [folder, name] in
-        paths.as_chunks().0.iter().filter(|[folder, _]| folder.starts_with(&scratch))
+    for [folder, name, kind] in
+        paths.as_chunks::<3>().0.iter().filter(|[folder, ..]| folder.starts_with(&scratch))
     {
         if !files::present(folder) {
             continue;
@@ -108,7 +119,10 @@ fn salvage(run: &Path) -> io::Result<bool> {
             let is_ours = below
                 .iter()
                 .any(|part| ["__pycache__", "site-packages"].iter().any(|it| part == *it));
-            if metadata.is_file() && metadata.modified()? >= begun && !is_ours {
+            if metadata.is_file()
+                && (kind != Path::new(COPY) || metadata.modified()? >= begun)
+                && !is_ours
+            {
                 let kept = path::join(&path::join(&run.join("files"), name), below);
                 fs::create_dir_all(path::parent(&kept)).and_then(|()| fs::rename(&file, &kept))?;
                 File::create(run.join(WROTE))?;

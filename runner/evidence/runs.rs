@@ -12,7 +12,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::pruning::{COMPLETE, KILLED, WRITTEN, WROTE};
+use super::pruning::{COMPLETE, COPY, KILLED, WRITTEN, WROTE, host};
 use crate::error::{Context, Result};
 use crate::files::{path, tree};
 use crate::record::Record;
@@ -45,6 +45,7 @@ impl Runs {
                     made => break made.and_then(|()| RunFolder::open(folder))?,
                 }
             };
+            run.note_written(std::iter::empty())?;
             [run.evidence(), run.scratch()].iter().try_for_each(fs::create_dir)?;
             Ok(run)
         };
@@ -150,15 +151,21 @@ impl RunFolder {
         kind.map_or(Ok(()), |kind| fs::write(self.path.join(COMPLETE), kind))
     }
 
-    /// Says where the suite's writes to the checkout are, and as which paths of it, in case this
+    /// Says where the suite's writes to the checkout are, as which paths of it, and whether
+    /// each is a copy, in case this
     /// sealrun is killed.
     pub fn note_written<'a>(
         &self,
-        layers: impl Iterator<Item = (&'a Path, &'a Path)>,
+        layers: impl Iterator<Item = (&'a Path, &'a Path, bool)>,
     ) -> io::Result<()> {
-        let paths = layers.flat_map(|(folder, name)| [folder, name]);
-        let parts: Vec<_> = paths.map(|path| path.as_os_str().as_encoded_bytes()).collect();
-        fs::write(self.scratch().join(WRITTEN), parts.join(&0))
+        let parts = layers.flat_map(|(folder, name, is_copy)| {
+            [folder, name, Path::new(if is_copy { COPY } else { "" })]
+        });
+        let parts: Vec<_> = parts.map(|path| path.as_os_str().as_encoded_bytes()).collect();
+        crate::files::write_atomically(
+            &self.path.join(WRITTEN),
+            &[&[&*host()], &parts[..]].concat().join(&0),
+        )
     }
 
     /// Keeps this run around while runs that wrote nothing come and go.

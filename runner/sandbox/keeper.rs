@@ -95,6 +95,11 @@ fn unshare(setup: &Setup) -> Result<()> {
     // SAFETY: only unsharing the descriptor table can invalidate what other threads own; these
     // flags do not ask for that, and there is no other thread.
     let unshared = unsafe { rustix::thread::unshare_unsafe(flags) };
+    // The kernel's word for a limit of zero is "no space left on device".
+    let unshared = unshared.map_err(|cause| match cause {
+        rustix::io::Errno::NOSPC => io::Error::other("this host allows no more of them"),
+        cause => cause.into(),
+    });
     unshared.cannot("create namespaces").map_err(|error| error.cure(privileges::cure()))
 }
 

@@ -21,7 +21,7 @@ pub fn forbidden(terms: &Terms, run: &Run) -> Vec<Problem> {
 pub fn required(terms: &Terms, run: &Run) -> Vec<Problem> {
     let expect = &terms.expect;
     let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
-    problems.extend(expect.properties.iter().filter_map(|(name, it)| property(name, it, run)));
+    problems.extend(expect.properties.keys().filter_map(|name| missing_property(name, run)));
     problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
     problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
     problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, run)));
@@ -56,16 +56,21 @@ fn test_set(expected: &[String], run: &Run) -> Vec<Problem> {
     faults.into_iter().filter(|(tests, ..)| !tests.is_empty()).map(problem).collect()
 }
 
-fn property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
-    let reported: Vec<_> = run.all_properties().filter(|(_, key, _)| *key == name).collect();
-    if reported.is_empty() {
-        let problem =
-            Problem::new(Code::Property, format!("no test reported the property `{name}`"));
-        return Some(
-            problem.cure("in pytest, a test does that with the `record_property` fixture"),
-        );
-    }
-    let wrong: Vec<_> = reported.iter().filter(|(.., value)| !expected.accepts(value)).collect();
+fn missing_property(name: &str, run: &Run) -> Option<Problem> {
+    run.all_properties().all(|(_, key, _)| key != name).then(|| {
+        Problem::new(Code::Property, format!("no test reported the property `{name}`"))
+            .cure("in pytest, a test does that with the `record_property` fixture")
+    })
+}
+
+pub fn wrong_properties(terms: &Terms, run: &Run) -> Vec<Problem> {
+    terms.expect.properties.iter().filter_map(|(name, it)| wrong_property(name, it, run)).collect()
+}
+
+fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
+    let is_wrong =
+        |(_, key, value): &(_, &String, &String)| *key == name && !expected.accepts(value);
+    let wrong: Vec<_> = run.all_properties().filter(is_wrong).collect();
     let (.., value) = wrong.first()?;
     let mut tests: Vec<_> = wrong.iter().filter_map(|(test, ..)| test.cloned()).collect();
     tests.dedup();

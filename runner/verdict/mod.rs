@@ -34,8 +34,9 @@ pub fn judge(record: &Record, run: &Run) -> Vec<Problem> {
     problems.extend(report(run).filter(|it| it.code != Code::NoTests || is_all && !skipped));
     let is_whole = problems.is_empty();
     problems.extend(forbidden);
-    if let Some(terms) = terms.filter(|_| is_whole && is_all) {
-        problems.extend(expectations::required(terms, run));
+    if let Some(terms) = terms.filter(|_| is_all) {
+        problems.extend(expectations::wrong_properties(terms, run));
+        problems.extend(if is_whole { expectations::required(terms, run) } else { Vec::new() });
     }
     problems.extend(capture(run));
     problems.extend(

@@ -1,6 +1,7 @@
 """Kills, full disks, crowds and unruly suites; pruning; and caches that must stay honest."""
 
 import contextlib
+import mmap
 import os
 import random
 import subprocess
@@ -58,6 +59,11 @@ def test_what_a_killed_run_had_written_can_still_be_taken(world, workspace):
     process.kill()
     world.finish(process)
     (killed,) = runs(world)
+    note = (killed / "written").read_bytes()
+    world.write(killed / "written", b"another-node-" + note)
+    project.shell("true").exits(0)
+    assert (killed / "scratch").exists()
+    world.write(killed / "written", note)
     assert f"take --run {killed.name}" in project.shell("true").exits(0).stderr
     assert not (killed / "scratch").exists() and not (killed / "files/a").exists()
     project.sealrun("take", "--run", killed.name, "new").exits(0)
@@ -198,3 +204,14 @@ def test_large_files_are_saved_whole_in_one_pass(world):
     project.sealrun("golden", "restore").exits(0)
     assert all((project / name).read_bytes() == content for name, content in files.items())
     assert len([it for it in world.state.glob("store/objects/*/*")]) == 2
+
+
+def test_the_golden_commands_see_a_change_that_left_no_stamp(world):
+    project = with_model(world)
+    with (project / "model/weights.bin").open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        # Only the first write to a mapped page moves the file's times.
+        memory[:1] = b"t"
+        wait_for(lambda: time.time() > os.fstat(file.fileno()).st_ctime + 0.1, "it to settle")
+        project.shell("true").exits(0)
+        memory[:1] = b"T"
+    project.sealrun("golden", "status").exits(3)

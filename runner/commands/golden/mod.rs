@@ -68,6 +68,7 @@ pub enum Verb {
 }
 
 pub fn run(verb: Verb) -> Result<u8> {
+    crate::hashes::read_anew();
     let in_project = |command: &dyn Fn(&Context, &Store) -> Result<u8>| {
         let context = Context::here()?;
         command(&context, &context.store()?)

@@ -83,7 +83,7 @@ impl Store {
         let is_news = |file: &PathBuf| {
             let metadata = fs::symlink_metadata(file);
             metadata.is_ok_and(|it| {
-                it.is_file() && it.len() >= LARGE && hashes::known(file, &it).is_none()
+                it.is_file() && it.len() >= LARGE && !hashes::is_familiar(file, &it)
             })
         };
         let mut large = tree::leaves(&path::resolve(location).real).unwrap_or_default();
@@ -99,13 +99,8 @@ impl Store {
             self.checked.lock().unwrap_or_else(PoisonError::into_inner).insert(sha256);
             io::Result::Ok(())
         };
-        for (source, taken) in large.iter().zip(parallel::map(&large, 1, take)) {
-            taken.cannot(format_args!(
-                "save {} in the store {}",
-                path::name(source),
-                self.root.display()
-            ))?;
-        }
+        // `save` tries again what fails here, if it is needed at all, and reports why.
+        parallel::map(&large, 1, take);
         Ok(hold)
     }
 

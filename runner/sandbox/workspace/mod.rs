@@ -80,9 +80,12 @@ impl Layers {
         &self.notices
     }
 
-    /// Each folder that takes the suite's writes to the checkout, with its path in that.
-    pub fn written(&self) -> impl Iterator<Item = (&Path, &Path)> {
-        self.watched.iter().map(|layer| (layer.written.as_path(), layer.reported_as.as_path()))
+    /// Each folder that takes the suite's writes to the checkout, with its path in that, and
+    /// whether it is a copy.
+    pub fn written(&self) -> impl Iterator<Item = (&Path, &Path, bool)> {
+        self.watched
+            .iter()
+            .map(|layer| (&*layer.written, &*layer.reported_as, layer.copied.is_some()))
     }
 
     /// `Copy` if any folder of the checkout had to be copied.

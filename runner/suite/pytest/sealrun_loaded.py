@@ -48,8 +48,13 @@ class Inventory:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         self.look()
+        try:
+            plugins = list(self.plugins())
+        except Exception:
+            # The suite goes on. Without the note, sealrun reports the gap.
+            return
         self.note(
             files=sorted(self.files - {""}),
-            plugins=list(self.plugins()),
+            plugins=plugins,
             interpreter={"executable": sys.executable or "", "version": self.version},
         )
