@@ -36,8 +36,10 @@ pub fn parse(text: &str) -> Result<List, String> {
     let mut list = List::default();
     let mut lines = BTreeMap::new();
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if let Some(format) = line.strip_prefix(HEADING).filter(|it| it.parse() != Ok(FORMAT)) {
-            return Err(format!("this list has format {format}, which needs a newer sealrun"));
+        match line.strip_prefix(HEADING).map(str::parse::<u32>) {
+            None | Some(Ok(FORMAT)) => {}
+            Some(Ok(format)) => return Err(format!("its format, {format}, needs a newer sealrun")),
+            Some(Err(_)) => return Err(format!("line {number} must end with its format's number")),
         }
         if line.is_empty() || line.starts_with('#') {
             continue;

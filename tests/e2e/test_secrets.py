@@ -2,10 +2,11 @@
 
 import os
 import re
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from harness import suite
+from harness import read_until, suite
 
 DECLARED = 'env.secrets = ["CODE"]'
 # Each run of letters is unlike anything else in the evidence, and too short to count as a piece.
@@ -22,8 +23,6 @@ LEAKS = """
             print(base64.b64encode(b"me:" + CODE.encode()), flush=True)
             for byte in CODE.encode():
                 os.write(1, bytes([byte]))
-                if "\\n" not in CODE:
-                    os.write(2, b"meanwhile\\n")
 
     def test_keeps(record_property):
         record_property("code", CODE)
@@ -55,6 +54,18 @@ def test_a_declared_secret_is_nowhere_in_the_evidence(world, secret):
     assert (result.out / "out/REDACTED").read_text() == "x" * 300_000 + "REDACTED"
     assert result.record["environment"]["variables"]["CODE"] == "REDACTED"
     assert "intact: " in project.sealrun("evidence", "check", result.out).exits(3).stderr
+
+
+def test_the_other_stream_cannot_come_between_its_pieces(world):
+    script = "printf Zqa; read -r _; echo meanwhile >&2; read -r _; echo Zqb"
+    process, out = world.project({"sealrun.toml": DECLARED}).start(
+        "run", "--", "sh", "-c", script, env={"CODE": "ZqaZqb"}, stdin=subprocess.PIPE, bufsize=0
+    )
+    for stream, piece in [(process.stdout, b"Zqa"), (process.stderr, b"meanwhile")]:
+        read_until(stream, piece)
+        process.stdin.write(b"\n")
+    world.finish(process, out).exits(0)
+    assert sorted((out / "output.log").read_text().split()) == ["REDACTED", "meanwhile"]
 
 
 def test_another_runners_report_is_redacted_and_still_xml(world):

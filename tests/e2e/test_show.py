@@ -7,7 +7,9 @@ import pytest
 from harness import suite
 from markdown_it import MarkdownIt
 
-HOSTILE = "<img src=x> `` [a](http://b) @you | \x1b[2J\x9b \u202e </pre><script>1</script>"
+HOSTILE = (
+    "<img src=x> `` [a](http://b) @you | ` <img src=y> \x1b[2J\x9b \u202e </pre><script>1</script>"
+)
 
 
 @pytest.fixture
