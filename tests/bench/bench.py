@@ -1,5 +1,6 @@
 """Measures sealrun beside its peers, and prints a table. Usage: bench.py [ROW...]. Needs root."""
 
+import functools
 import json
 import os
 import shutil
@@ -51,6 +52,11 @@ def model(folder, files, mebibytes):
     os.sync()
 
 
+def empty(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+
+
 def start(work):
     small = repository(work / "small")
     binds = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
@@ -75,13 +81,14 @@ def start(work):
 
 
 def corpus(work):
-    for suite in (it for it in SUITES if it.name in ("filelock", "joblib")):
-        project = prepare(suite, work)
-        command = [str(project / ".venv/bin" / suite.command[0]), *suite.command[1:]]
-        ours, theirs = medians(
-            5, Side([*RUN, *command], project), Side(command, project), warm_up=1
-        )
-        row(f"{suite.name}'s suite under `run`", ours, "bare", theirs, 1.03)
+    project = prepare(next(suite for suite in SUITES if suite.name == "filelock"), work)
+    command = [str(project / ".venv/bin/python"), "-m", "pytest"]
+    # A home that is as empty as the sandbox's, and that the suite may litter.
+    home = work / "home"
+    bare = Side(["env", f"HOME={home}", *command], project, functools.partial(empty, home))
+    once(bare)
+    ours, theirs = medians(3, Side([*RUN, *command], project), bare, warm_up=0)
+    row("filelock's suite under `run`", ours, "bare", theirs, 1.03)
 
 
 def forks(work):
