@@ -171,7 +171,6 @@ def output(work):
 
 
 def growth(work):
-    audit(work, 1_000_000)
     small = repository(work / "small")
     for count in 100_000, 1_000_000:
         cases = f'seq -f \'<testcase classname="a" name="test_%.0f"/>\' {count}'
@@ -181,6 +180,7 @@ def growth(work):
             f"| `verify` of {count:,} tests ({memory:.0f} MiB) | {shown(seconds)} | | | |",
             flush=True,
         )
+    audit(work, 1_000_000)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ class Side:
     cwd: Path
     # Not timed.
     before: Callable[[], object] = lambda: None
-    statuses: tuple = (0,)
 
 
 def once(side):
@@ -31,7 +30,7 @@ def once(side):
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode in side.statuses, f"{side.command} exited {process.returncode}"
+    assert process.returncode == 0, f"{side.command} exited {process.returncode}"
     return seconds, usage.ru_maxrss / 1024
 
 
