@@ -255,7 +255,7 @@ fn keep_evidence(job: &Job, record: &Record) -> Result<()> {
     // Clearing up first makes room on a disk that the suite filled. What is left goes with the
     // run, when that is pruned. If the run's files could not be collected, they are still in there.
     if record.problems.iter().all(|problem| problem.code != Code::CollectionError)
-        || record.runs.is_empty()
+        || record.isolation.level.is_none()
     {
         let _ = tree::remove(&job.folder.scratch());
     }

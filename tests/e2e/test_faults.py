@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import random
+import signal
 import subprocess
 import time
 import uuid
@@ -215,3 +216,13 @@ def test_the_golden_commands_see_a_change_that_left_no_stamp(world):
         project.shell("true").exits(0)
         memory[:1] = b"T"
     project.sealrun("golden", "status").exits(3)
+
+
+def test_what_a_suite_wrote_outlasts_the_death_of_its_sandbox(world):
+    script = "echo trained > weights; echo ready; sleep 600"
+    process, out = world.project({}).start("run", "--", "sh", "-c", script)
+    read_until(process.stdout, b"ready")
+    keeper = subprocess.check_output(["pgrep", "--parent", str(process.pid)])
+    os.kill(int(keeper), signal.SIGKILL)
+    world.finish(process, out).exits(125)
+    assert [it.read_text() for it in world.state.rglob("weights")] == ["trained\n"]
