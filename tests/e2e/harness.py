@@ -1,5 +1,6 @@
 """A private world for one test: a user, a home, sealrun's state, and git projects."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -35,6 +36,15 @@ def processes_named(marker):
                 found.append(int(entry.parent.name))
         except OSError:
             pass
+    return found
+
+
+def children(pid):
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if stat.read_text().rpartition(")")[2].split()[1] == str(pid):
+                found.append(int(stat.parent.name))
     return found
 
 

@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 import hosts
-from harness import PASSING, processes_named, read_until, snapshot, wait_for, workspaces
+from harness import PASSING, children, processes_named, read_until, snapshot, wait_for, workspaces
 from models import MODEL, contents, with_model
 
 REPORT = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r"
@@ -222,7 +222,7 @@ def test_what_a_suite_wrote_outlasts_the_death_of_its_sandbox(world):
     script = "echo trained > weights; echo ready; sleep 600"
     process, out = world.project({}).start("run", "--", "sh", "-c", script)
     read_until(process.stdout, b"ready")
-    keeper = subprocess.check_output(["pgrep", "--parent", str(process.pid)])
-    os.kill(int(keeper), signal.SIGKILL)
+    (keeper,) = children(process.pid)
+    os.kill(keeper, signal.SIGKILL)
     world.finish(process, out).exits(125)
     assert [it.read_text() for it in world.state.rglob("weights")] == ["trained\n"]

@@ -1,17 +1,15 @@
 """Streams, exit statuses, signals and terminals, at every isolation level."""
 
-import contextlib
 import fcntl
 import os
 import signal
 import struct
 import subprocess
 import termios
-from pathlib import Path
 
 import hosts
 import pytest
-from harness import DEADLINE, processes_named, read_until, wait_for
+from harness import DEADLINE, children, processes_named, read_until, wait_for
 
 # Ignores polite signals, and leaves a daemon in a session of its own.
 STUBBORN = """
@@ -41,15 +39,6 @@ def start_python(world, code, *flags, **options):
 
 def survivors(world):
     return processes_named(f"mark-{world.folder.name}")
-
-
-def children(pid):
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if stat.read_text().rpartition(")")[2].split()[1] == str(pid):
-                found.append(int(stat.parent.name))
-    return found
 
 
 def test_streams_pass_through_untouched_and_into_the_log(world):
