@@ -1,7 +1,7 @@
 //! Finds the file behind each mapping, and hashes it once.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use super::maps::{self, Mapping};
-use crate::files::{self, Stamp, tree};
+use crate::files::{self, Stamp, path, tree};
 use crate::record::Library;
 use crate::{digest, hashes};
 
@@ -36,12 +36,12 @@ struct State {
 struct Job {
     path: PathBuf,
     file: File,
-    before: std::fs::Metadata,
+    before: Metadata,
 }
 
 impl Job {
     fn hash(self) -> Library {
-        let written = |metadata: &std::fs::Metadata| (metadata.len(), metadata.modified().ok());
+        let written = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
         let unchanged =
             || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
         let read = || {
@@ -65,6 +65,13 @@ pub fn open_link(link: &Path) -> Option<File> {
         .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link).ok())?
 }
 
+/// Whether this is the file that `mapping` had at the time `when`. Devices are not compared:
+/// overlayfs and btrfs give `stat` another one than the mapping has. File systems hand out an inode
+/// number again at once, so a newer file may be another.
+fn is_mapped(file: &Metadata, mapping: &Mapping, when: SystemTime) -> bool {
+    file.ino() == mapping.inode && Stamp::of(file).changed() <= when
+}
+
 impl Ledger {
     pub fn new(root: OwnedFd, layers: Vec<PathBuf>) -> Self {
         let (jobs, queue) = mpsc::channel::<Job>();
@@ -83,7 +90,12 @@ impl Ledger {
 
     /// Enters a file that is in hand, under the name that the kernel has for it.
     pub fn enter(&self, name: &Path, file: File) {
-        let Ok(before) = file.metadata() else { return };
+        if let Ok(metadata) = file.metadata() {
+            self.enter_seen(name, file, metadata);
+        }
+    }
+
+    fn enter_seen(&self, name: &Path, file: File, before: Metadata) {
         let is_deleted = || {
             self.open(name)
                 .and_then(|named| named.metadata().ok())
@@ -113,8 +125,11 @@ impl Ledger {
         if mapping.is_anonymous() {
             return;
         }
-        match self.find(process, mapping, when) {
-            Some((name, file)) => self.enter(&name, file),
+        if let Some((name, file, metadata)) = self.by_name(mapping, when) {
+            return self.enter_seen(&name, file, metadata);
+        }
+        match self.search(process, mapping, when) {
+            Some(file) => self.enter(&mapping.path, file),
             None => {
                 let path =
                     maps::without_deleted(&mapping.path).unwrap_or_else(|| mapping.path.clone());
@@ -128,48 +143,37 @@ impl Ledger {
         lock(&self.state).done.insert(Library::new(path, None));
     }
 
-    fn find(&self, process: &Path, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File)> {
-        // Devices are not compared: overlayfs and btrfs give `stat` another one than the mapping
-        // has.
-        let is_it =
-            |file: &File| file.metadata().is_ok_and(|metadata| metadata.ino() == mapping.inode);
-        // File systems hand out an inode number again at once, so a newer file may be another.
-        let older_than = |file: &File, time| {
-            file.metadata().is_ok_and(|metadata| Stamp::of(&metadata).changed() <= time)
-        };
+    fn by_name(&self, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File, Metadata)> {
         // Some kernels name a file in an overlay by its path within the layer.
-        let relative = mapping.path.strip_prefix("/").unwrap_or(&mapping.path);
-        let mut names = std::iter::once(mapping.path.clone())
-            .chain(self.layers.iter().map(|layer| layer.join(relative)));
-        let by_name = names.find_map(|name| {
-            self.open(&name)
-                .filter(|file| is_it(file) && older_than(file, when))
-                .map(|file| (name, file))
-        });
-        let through_process = || {
-            // `map_files` opens for root only. The rest finds a program, a file under another
-            // root, and a deleted file or memfd that is still open.
-            let links = [mapping.link(process), process.join("exe")].into_iter();
-            let mut links = links.chain(
-                std::iter::once(process.join("fd")).flat_map(|fds| tree::children_if_any(&fds)),
-            );
-            let elsewhere = || {
-                open_link(&process.join("root").join(relative))
-                    .filter(|file| is_it(file) && older_than(file, when))
-            };
-            let not_rewritten = |file: &File| {
-                file.metadata()
-                    .and_then(|metadata| metadata.modified())
-                    .is_ok_and(|time| time <= when)
-            };
-            links
-                .find_map(|link| open_link(&link).filter(|file| is_it(file) && not_rewritten(file)))
-                .or_else(elsewhere)
+        let in_layers = self.layers.iter().map(|layer| path::under(layer, &mapping.path));
+        std::iter::once(mapping.path.clone()).chain(in_layers).find_map(|name| {
+            let file = self.open(&name)?;
+            let metadata = file.metadata().ok().filter(|it| is_mapped(it, mapping, when))?;
+            Some((name, file, metadata))
+        })
+    }
+
+    /// Finds a file that does not have its name any more, or never had it in the sandbox's root.
+    fn search(&self, process: &Path, mapping: &Mapping, when: SystemTime) -> Option<File> {
+        // `map_files` opens for root only. The rest finds a program, and a deleted file or memfd
+        // that is still open.
+        let descriptors = std::iter::once_with(|| tree::children_if_any(&process.join("fd")));
+        let links = [mapping.link(process), process.join("exe")].into_iter();
+        let is_intact = |it: Metadata| {
+            it.ino() == mapping.inode && it.modified().is_ok_and(|time| time <= when)
+        };
+        let mut held = links.chain(descriptors.flatten()).filter_map(|link| open_link(&link));
+        let under_another_root = || {
+            open_link(&path::under(&process.join("root"), &mapping.path))
+                .filter(|file| file.metadata().is_ok_and(|it| is_mapped(&it, mapping, when)))
         };
         // FUSE and stacked overlays may disagree on the inode too; a file from before the run is
         // still the one.
-        let untouched = || self.open(&mapping.path).filter(|file| older_than(file, self.opened));
-        by_name.or_else(|| Some((mapping.path.clone(), through_process().or_else(untouched)?)))
+        let is_old = |it: Metadata| Stamp::of(&it).changed() <= self.opened;
+        let untouched = || self.open(&mapping.path).filter(|it| it.metadata().is_ok_and(is_old));
+        held.find(|file| file.metadata().is_ok_and(is_intact))
+            .or_else(under_another_root)
+            .or_else(untouched)
     }
 
     /// Waits for the hashes, and lets go of the sandbox's mounts.

@@ -196,6 +196,7 @@ impl Ring {
         attributes.set_sample_id_all(1);
         attributes.set_use_clockid(1);
         // Wake up for every record: the sooner a file is opened, the less can have happened to it.
+        // Each wake-up costs the suite an interrupt, but a timer misses most short-lived files.
         attributes.set_watermark(1);
         attributes.__bindgen_anon_2.wakeup_watermark = 1;
         // SAFETY: `attributes` is at least as large as its `size` says, and outlives the call.
