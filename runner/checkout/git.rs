@@ -8,7 +8,7 @@ use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
 
 use crate::error::{Error, Result};
-use crate::files::path;
+use crate::files::{self, path};
 use crate::parallel;
 
 pub struct Repository {
@@ -157,7 +157,22 @@ impl Repository {
 
     /// None before the first commit.
     pub fn head(&self) -> Result<Option<String>> {
-        self.commit("HEAD")
+        self.plain_head().map_or_else(|| self.commit("HEAD"), |id| Ok(Some(id)))
+    }
+
+    /// Saves a process in the usual case: HEAD holds the id, or names a branch whose own file does.
+    /// Packed references, reftables and linked worktrees are left to git.
+    fn plain_head(&self) -> Option<String> {
+        let read =
+            |name: &str| String::from_utf8(files::head(&self.root.join(".git").join(name), 512));
+        let head = read("HEAD").ok()?;
+        let id = match head.trim_end().strip_prefix("ref: refs/heads/") {
+            Some(branch) => read(&format!("refs/heads/{branch}")).ok()?,
+            None => head,
+        };
+        let id = id.strip_suffix('\n')?;
+        let is_hex = id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        (is_hex && [40, 64].contains(&id.len())).then(|| id.to_owned())
     }
 
     pub fn commit(&self, revision: &str) -> Result<Option<String>> {

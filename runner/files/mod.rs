@@ -148,7 +148,7 @@ pub fn without_bom(text: &str) -> &str {
 
 /// The first `length` bytes of a regular file, or as many as can be read.
 pub fn head(file: &Path, length: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(512);
     if file.is_file() {
         let _ = File::open(file).and_then(|file| file.take(length).read_to_end(&mut bytes));
     }

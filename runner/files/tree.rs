@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 
-use super::set_mode;
+use super::{is_real_dir, set_mode};
+use crate::parallel;
 
 /// The paths in `folder`, sorted.
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -116,6 +117,18 @@ pub fn remove(path: &Path) -> io::Result<()> {
             fs::remove_dir_all(path)
         }),
     }
+}
+
+/// Like [`remove`], with the cores sharing what lies `depth` folders down.
+pub fn remove_in_parallel(path: &Path, depth: usize) -> io::Result<()> {
+    let mut level = vec![path.to_owned()];
+    for _ in 0..depth {
+        level =
+            level.iter().filter(|it| is_real_dir(it)).flat_map(|it| children_if_any(it)).collect();
+    }
+    // The last pass tries again what fails here, and reports why.
+    parallel::map(&level, 1, |part| remove(part));
+    remove(path)
 }
 
 pub fn unlock_all(path: &Path) -> io::Result<()> {

@@ -66,6 +66,9 @@ fn image(job: &Job, record: &mut Record) -> Result<Option<Image>> {
 /// None if the run is refused. Unless it `will_run`, nothing is saved or supplied.
 pub fn gather(job: &Job, will_run: bool, record: &mut Record) -> Result<Option<Facts>> {
     let footing = footing(job, will_run)?;
+    if will_run {
+        footing.get_ready();
+    }
     let mirror = (footing.level == Level::Guarded).then(|| guarded::mirror(job));
     let image = image(job, record)?;
     let (audit, suite) =

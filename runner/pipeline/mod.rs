@@ -257,7 +257,8 @@ fn keep_evidence(job: &Job, record: &Record) -> Result<()> {
     if record.problems.iter().all(|problem| problem.code != Code::CollectionError)
         || record.isolation.level.is_none()
     {
-        let _ = tree::remove(&job.folder.scratch());
+        // That far down lie the layers and the private folders.
+        let _ = tree::remove_in_parallel(&job.folder.scratch(), 3);
     }
     if !record.proofs.is_empty() {
         proving::keep_table(job, record)?;

@@ -1,10 +1,11 @@
 //! Finds the best isolation that this host allows, by trying each level.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 
 use super::channel::{Setup, Step};
-use super::{Failure, Started, privileges};
+use super::{Failure, Keeper, Started, privileges};
 use crate::error::{Context, Error, Result};
 use crate::record::Level;
 
@@ -15,9 +16,16 @@ pub struct Footing {
     pub(super) privileged: bool,
     /// Why the next better level cannot be had.
     pub obstacle: Option<Error>,
+    pub(super) waiting: Cell<Option<Keeper>>,
 }
 
 impl Footing {
+    /// Starts the next sandbox's first process, so that it loads while the plan is being made.
+    pub fn get_ready(&self) {
+        // The sandbox tries again, and reports why.
+        self.waiting.set(Keeper::start().ok());
+    }
+
     /// Notes in the file `memo` whether this is `full`.
     pub fn remember(&self, memo: &Path) {
         // Without the note, the next run only tries the levels again.
@@ -33,6 +41,7 @@ impl Footing {
             level: Level::Full,
             privileged: privileges::can_mount(),
             obstacle: None,
+            waiting: Cell::default(),
         })
     }
 
@@ -65,7 +74,7 @@ impl Footing {
                 seeds: Vec::new(),
                 writable: Vec::new(),
             };
-            match Started::new(setup).map_err(Failure::into_error) {
+            match Started::new(setup, None).map_err(Failure::into_error) {
                 Ok(_) => {
                     found = (level, privileged);
                     break;
@@ -78,7 +87,8 @@ impl Footing {
         }
         let (level, privileged) = found;
         let obstacle = refusals.into_iter().rfind(|(tried, _)| *tried < level);
-        Ok(Self { level, privileged, obstacle: obstacle.map(|(_, error)| error) })
+        let obstacle = obstacle.map(|(_, error)| error);
+        Ok(Self { level, privileged, obstacle, waiting: Cell::default() })
     }
 
     /// Fails if this level cannot give `what`, which needs at least `needed`.

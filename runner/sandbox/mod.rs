@@ -70,6 +70,23 @@ struct Started {
 /// The keeper waits for init, which ends when its channel closes.
 struct Keeper(Child, Channel);
 
+impl Keeper {
+    /// It does nothing until it is told what to set up.
+    fn start() -> Result<Self> {
+        let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
+        let child = Command::new("/proc/self/exe")
+            .arg0("sealrun")
+            .arg(ARGUMENT)
+            .env_clear()
+            .stdin(far_end)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .cannot("start the sandbox's first process")?;
+        Ok(Self(child, channel))
+    }
+}
+
 impl Drop for Keeper {
     fn drop(&mut self) {
         self.1.close();
@@ -107,19 +124,9 @@ impl From<Error> for Failure {
 }
 
 impl Started {
-    fn new(setup: Setup) -> std::result::Result<Self, Failure> {
-        let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
-        let for_keeper = channel.duplicate().cannot("copy a socket")?;
-        let child = Command::new("/proc/self/exe")
-            .arg0("sealrun")
-            .arg(ARGUMENT)
-            .env_clear()
-            .stdin(far_end)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .cannot("start the sandbox's first process")?;
-        let keeper = Keeper(child, for_keeper);
+    fn new(setup: Setup, waiting: Option<Keeper>) -> std::result::Result<Self, Failure> {
+        let keeper = waiting.map_or_else(Keeper::start, Ok)?;
+        let channel = keeper.1.duplicate().cannot("copy a socket")?;
         let needs_mapping = !setup.privileged;
         channel.tell(&Order::Setup(setup))?;
         let (mut init, mut ready) = (None, None);
@@ -163,7 +170,7 @@ impl Sandbox {
                 Some(mirror) => mirror::prepare(plan, mirror, workspace)?,
                 None => steps::prepare(plan, footing, &scratch.join(folder), workspace)?,
             };
-            let sandbox = Self::on(&prepared)?;
+            let sandbox = Self::on(&prepared, footing.waiting.take())?;
             notices.extend([prepared.layers.notices(), &sandbox.started.notices].concat());
             Ok((sandbox, prepared))
         };
@@ -178,16 +185,16 @@ impl Sandbox {
 
     /// A new sandbox on the checkout, home and `/tmp` that the last one left.
     pub fn resume(prepared: &Prepared) -> Result<Self> {
-        Self::on(prepared).map_err(Failure::into_error)
+        Self::on(prepared, None).map_err(Failure::into_error)
     }
 
-    fn on(prepared: &Prepared) -> std::result::Result<Self, Failure> {
+    fn on(prepared: &Prepared, waiting: Option<Keeper>) -> std::result::Result<Self, Failure> {
         let mut setup = prepared.setup.clone();
         let group =
             (prepared.engine == Engine::Youki).then(|| Cgroup::make(setup.limits)).transpose()?;
         setup.youki = group.as_ref().map(|group| (&group.path).into());
         let sandbox =
-            Self { started: Started::new(setup)?, launch: prepared.launch.clone(), group };
+            Self { started: Started::new(setup, waiting)?, launch: prepared.launch.clone(), group };
         sandbox.group.iter().try_for_each(|group| group.confirm(sandbox.init_pid()))?;
         Ok(sandbox)
     }

@@ -75,16 +75,14 @@ pub fn mount(
         // and there has been none.
         tree::remove(&work.join("work/incompat"))?;
     } else {
-        [&middle, &upper, &work].iter().try_for_each(fs::create_dir)?;
+        [&upper, &work].iter().try_for_each(fs::create_dir)?;
         tree::copy_attributes(&fs::metadata(source)?, &upper)?;
         white_out(source, layer, &middle)?;
     }
 
     // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
-    let folders = [upper, work]
-        .into_iter()
-        .chain(supplied.filter(|it| it.is_dir()))
-        .chain([middle, source.to_owned()]);
+    let between = supplied.into_iter().chain([middle]).filter(|it| it.is_dir());
+    let folders = [upper, work].into_iter().chain(between).chain([source.to_owned()]);
     let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
     let names: Vec<_> =
         open.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())).collect();

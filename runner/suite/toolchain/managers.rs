@@ -103,7 +103,7 @@ impl Search<'_> {
         for Folder { program, variable, default, access } in FOLDERS {
             let (usual, xdg) = self.base(default);
             let location = self.variable(variable).unwrap_or(usual);
-            if self.which(OsStr::new(program)).is_none() || !location.exists() {
+            if !location.exists() || self.which(OsStr::new(program)).is_none() {
                 continue;
             }
             if !variable.is_empty() && (xdg.is_some() || self.variable(variable).is_some()) {

@@ -8,13 +8,11 @@ mod prefix;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::python::{self, Installation};
-use crate::files::{path, tree};
+use crate::files::{self, path, tree};
 use crate::plan::{self, Access, Environment, Need};
 
 pub use managers::credentials;
@@ -44,6 +42,8 @@ pub struct Toolchains {
 struct Search<'a> {
     around: &'a Surroundings<'a>,
     path: Vec<PathBuf>,
+    /// The real paths that must not be shown whole.
+    private: [PathBuf; 4],
     visited: BTreeSet<PathBuf>,
     found: Toolchains,
 }
@@ -54,12 +54,7 @@ pub fn discover(around: &Surroundings, env: &mut Environment) -> Toolchains {
         let path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
         std::env::split_paths(&path).map(|folder| around.cwd.join(folder)).collect()
     };
-    let mut search = Search {
-        around,
-        path: folders(env),
-        visited: BTreeSet::new(),
-        found: Toolchains::default(),
-    };
+    let mut search = Search::new(around, folders(env));
     if let Some(venv) = search.venv() {
         if !search.path.contains(&venv.join("bin")) || search.variable("VIRTUAL_ENV").is_none() {
             plan::prepend(env, "PATH", &venv.join("bin"));
@@ -80,7 +75,18 @@ pub fn discover(around: &Surroundings, env: &mut Environment) -> Toolchains {
     search.found
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(around: &'a Surroundings<'a>, path: Vec<PathBuf>) -> Self {
+        let private = [
+            around.checkout,
+            &around.home.join(".local"),
+            Path::new("/tmp"),
+            Path::new("/var/tmp"),
+        ];
+        let private = private.map(|folder| path::resolve(folder).real);
+        Self { around, path, private, visited: BTreeSet::new(), found: Toolchains::default() }
+    }
+
     fn variable(&self, name: &str) -> Option<PathBuf> {
         self.around
             .caller
@@ -92,13 +98,7 @@ impl Search<'_> {
     /// Whether showing `folder` would show the home, `/tmp` or the checkout's neighbours.
     fn is_too_wide(&self, folder: &Path) -> bool {
         let real = path::resolve(folder).real;
-        let private = [
-            self.around.checkout,
-            &self.around.home.join(".local"),
-            Path::new("/tmp"),
-            Path::new("/var/tmp"),
-        ];
-        private.iter().any(|private| path::resolve(private).real.starts_with(&real))
+        self.private.iter().any(|private| private.starts_with(&real))
     }
 
     fn need(&mut self, path: PathBuf, access: Access) {
@@ -174,13 +174,7 @@ impl Search<'_> {
 
     /// The program that a script's `#!` line leads to.
     fn interpreter(&self, script: &Path) -> Option<PathBuf> {
-        let mut head = Vec::new();
-        script
-            .is_file()
-            .then(|| File::open(script).ok())??
-            .take(512)
-            .read_to_end(&mut head)
-            .ok()?;
+        let head = files::head(script, 512);
         let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
         let mut words = line
             .split(u8::is_ascii_whitespace)
@@ -248,8 +242,7 @@ impl Search<'_> {
 
 /// Shows the Python environment at `prefix`, which lies in the checkout, with its interpreter.
 pub fn needs_of_environment(around: &Surroundings, prefix: &Path) -> BTreeSet<Need> {
-    let mut search =
-        Search { around, path: Vec::new(), visited: BTreeSet::new(), found: Toolchains::default() };
+    let mut search = Search::new(around, Vec::new());
     search.program(&prefix.join("bin/python"));
     search.found.needs
 }

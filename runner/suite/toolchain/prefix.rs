@@ -72,7 +72,9 @@ impl Search<'_> {
             return;
         }
         let is_python = || {
-            tree::children_if_any(&prefix.join("lib")).iter().any(|lib| lib.join("os.py").exists())
+            let entries = std::fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+            let mut folders = entries.filter(|it| it.file_type().is_ok_and(|kind| !kind.is_file()));
+            folders.any(|folder| folder.path().join("os.py").exists())
         };
         let is_whole = MARKS.iter().any(|mark| prefix.join(mark).exists()) || is_python();
         if is_whole && !self.is_too_wide(prefix) {
