@@ -4,24 +4,23 @@
 //! sparse patterns and clean filters. Folders are listed directly too, so that whatever git does
 //! not mention is still known, and can be hidden.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::clean::{self, Clean};
+use super::clean::Clean;
 use super::content::{self, Comparison};
 use super::conversion;
-use super::git::{Entry, Kind, Repository, Tree};
-use super::watch::{Listing, Watch};
+use super::git::{Kind, Repository, Tree};
+use super::walk::{Found, Walked, walk};
+use super::watch::Watch;
 use crate::error::{Context, Result};
-use crate::files::{self, Stamp, path, tree};
-use crate::parallel;
+use crate::files::{self, tree};
+use crate::{parallel, progress};
 
 /// With fewer files to read than this, asking git about them takes longer.
 const FEW: usize = 64;
@@ -64,47 +63,6 @@ impl Committed {
     }
 }
 
-/// A committed file that the work tree has.
-struct Found<'a> {
-    file: &'a Path,
-    entry: &'a Entry,
-    mode: u32,
-    stamp: Stamp,
-    key: clean::Key,
-}
-
-/// What the commit has in one folder, by name. A folder has no entry.
-type Contents<'a> = HashMap<&'a OsStr, Option<&'a (PathBuf, Entry)>>;
-
-/// Splits a path of git's at its last slash.
-fn split(file: &OsStr) -> (&OsStr, &OsStr) {
-    let (bytes, part) = (file.as_bytes(), OsStr::from_bytes);
-    match memchr::memrchr(b'/', bytes) {
-        Some(slash) => (part(&bytes[..slash]), part(&bytes[slash + 1..])),
-        None => (part(b""), file),
-    }
-}
-
-/// The commit's folders, each after the one above it.
-fn folders(tree: &Tree) -> Vec<(&OsStr, Contents<'_>)> {
-    let mut folders = HashMap::from([(OsStr::new(""), Contents::new())]);
-    for run in tree.0.chunk_by(|(a, _), (b, _)| split(a.as_os_str()).0 == split(b.as_os_str()).0) {
-        let (mut folder, _) = split(run[0].0.as_os_str());
-        let names = run.iter().map(|entry| (split(entry.0.as_os_str()).1, Some(entry)));
-        folders.entry(folder).or_default().extend(names);
-        while !folder.is_empty() {
-            let name;
-            (folder, name) = split(folder);
-            if folders.entry(folder).or_default().insert(name, None).is_some() {
-                break;
-            }
-        }
-    }
-    let mut folders = Vec::from_iter(folders);
-    folders.sort_by_key(|(folder, _)| *folder);
-    folders
-}
-
 impl Audit {
     pub fn of(repository: &Repository, thoroughness: Thoroughness) -> Result<Self> {
         let (mut audit, mut clean) = (Self::default(), Clean::default());
@@ -135,7 +93,9 @@ impl Audit {
         let root = &repository.root;
         self.untracked
             .extend(others.iter().map(|file| root.join(file)).filter(|it| files::present(it)));
-        let mut found = self.list_folders(root, &tree)?;
+        let Walked { mut found, extra, missing } = walk(root, &tree, &mut self.watch)?;
+        self.extra.extend(extra);
+        self.edited.extend(missing);
         let is_submodule = |it: &mut Found| {
             it.entry.kind == Kind::Submodule
                 && FileType::from_raw_mode(it.mode) == FileType::Directory
@@ -165,66 +125,6 @@ impl Audit {
         self.compare_contents(repository, &tree, &found, clean)?;
         self.committed.0.push((root.clone(), tree));
         Ok(())
-    }
-
-    /// Notes what else is in each of the commit's folders and what is missing, and returns the
-    /// rest.
-    fn list_folders<'a>(&mut self, root: &Path, tree: &'a Tree) -> Result<Vec<Found<'a>>> {
-        let mut reachable = BTreeSet::new();
-        let (folders, lost): (Vec<_>, Vec<_>) =
-            folders(tree).into_iter().partition(|(folder, _)| {
-                // Behind a link that replaced a folder lies something other than the committed
-                // file.
-                (folder.is_empty() || reachable.contains(split(folder).0))
-                    && files::is_real_dir(&root.join(folder))
-                    && reachable.insert(*folder)
-            });
-        let lost = lost.iter().flat_map(|(_, contents)| contents.values().flatten());
-        self.edited.extend(lost.map(|(file, _)| root.join(file)));
-
-        let list = |(folder, contents): &(&OsStr, Contents<'a>)| -> Result<_> {
-            let location = path::join(root, Path::new(folder));
-            let is_file = |name: &OsStr| contents.get(name).is_some_and(Option::is_some);
-            let mut listing = Listing::of(&location, is_file).cannot_at("list", &location)?;
-            let (mut found, mut extra) = (Vec::with_capacity(contents.len()), Vec::new());
-            for listed in &mut listing.entries {
-                match (contents.get(&*listed.name), listed.seen) {
-                    (Some(Some((file, entry))), Some((mode, stamp))) => {
-                        found.push(Found {
-                            file,
-                            entry,
-                            mode,
-                            stamp,
-                            key: clean::key(file, &stamp, &entry.id),
-                        });
-                        // A submodule's folder is watched by its own listing.
-                        listed.seen.take_if(|_| entry.kind == Kind::Submodule);
-                    }
-                    (None, _) if !(folder.is_empty() && listed.name == ".git") => {
-                        extra.push(location.join(&listed.name))
-                    }
-                    _ => {}
-                }
-            }
-            let mut missing = Vec::new();
-            if found.len() < contents.values().flatten().count() {
-                let present: BTreeSet<_> = found.iter().map(|it| it.file.as_os_str()).collect();
-                let files = contents.values().flatten().map(|(file, _)| file);
-                missing.extend(
-                    files.filter(|it| !present.contains(it.as_os_str())).map(|it| root.join(it)),
-                );
-            }
-            Ok((listing, found, extra, missing))
-        };
-        let mut all = Vec::with_capacity(tree.0.len());
-        for listed in parallel::map(&folders, 16, list) {
-            let (listing, found, extra, missing) = listed?;
-            self.watch.listing(listing);
-            all.extend(found);
-            self.extra.extend(extra);
-            self.edited.extend(missing);
-        }
-        Ok(all)
     }
 
     fn add_submodule(
@@ -275,7 +175,9 @@ impl Audit {
         found: &[Found],
         clean: &mut Clean,
     ) -> Result<()> {
+        let bar = progress::files(found.len(), "reading the checkout");
         let compare = |Found { file, entry, mode, stamp, .. }: &Found| {
+            bar.inc(1);
             let location = repository.root.join(file);
             match content::compare(&location, *mode, stamp, entry) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {

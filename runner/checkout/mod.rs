@@ -8,6 +8,7 @@ mod conversion;
 mod git;
 mod variant;
 mod visibility;
+mod walk;
 mod watch;
 
 use std::fs;
