@@ -1,6 +1,7 @@
 """Measures sealrun beside its peers, and prints a table. Usage: bench.py [ROW...]. Needs root."""
 
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -10,35 +11,46 @@ import tempfile
 import time
 from pathlib import Path
 
-from prepare import call, commit, prepare
+from compare import offline
+from prepare import call, commit, corpus_folder, prepare
 from suites import SUITES
-from timing import Side, medians, once, row, shown
+from timing import Side, alone, medians, once, row
 
 TARGET = Path(__file__).resolve().parents[2] / "target"
 SEALRUN = os.environ.get("SEALRUN_BINARY", str(TARGET / "release/sealrun"))
 RUN = [SEALRUN, "run", "--"]
 REPORT = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r"
 VERIFY = [SEALRUN, "verify", "--", "sh", "-c", REPORT]
+# The suites of the corpus that take over 5 s.
+LONG = ["filelock", "psutil", "joblib", "pexpect"]
+PASSED = ["USER", "LOGNAME", "LANG", "TERM"]
+
+
+def small_files(count):
+    """Each one's name and text, a hundred in a folder."""
+    for number in range(count):
+        yield f"p{number // 10_000}/d{number // 100}/file_{number}.py", f"value = {number}\n"
 
 
 def scatter(folder, count):
-    """Small files, a hundred in a folder."""
-    for number in range(count):
-        file = folder / f"p{number // 10_000}/d{number // 100}/file_{number}.py"
-        if number % 100 == 0:
-            file.parent.mkdir(parents=True)
-        file.write_text(f"value = {number}\n")
+    for name, text in small_files(count):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
 
 
 def repository(folder, files=20):
-    scatter(folder, files)
-    (folder / ".gitignore").write_text("/model\n/.venv\n__pycache__\n")
-    (folder / "sealrun.toml").write_text('junit = "r"\n')
-    call(folder, "git", "init", "--quiet")
+    """As a clone leaves it: one pack, and a fresh index. `git add` would write each file twice."""
+    folder.mkdir()
+    call(folder, "git", "init", "--quiet", "--initial-branch=main")
     call(folder, "git", "config", "gc.auto", "0")
-    commit(folder, "Add the files")
-    if files > 1000:
-        call(folder, "git", "gc", "--quiet")
+    own = {".gitignore": "/model\n/.venv\n__pycache__\n", "sealrun.toml": 'junit = "r"\n'}
+    with tempfile.TemporaryFile("w+") as stream:
+        stream.write("commit refs/heads/main\ncommitter a <a@example.invalid> 0 +0000\ndata 0\n")
+        for name, text in itertools.chain(own.items(), small_files(files)):
+            stream.write(f"M 644 inline {name}\ndata {len(text)}\n{text}")
+        stream.seek(0)
+        subprocess.run(["git", "fast-import", "--quiet"], cwd=folder, stdin=stream, check=True)
+    call(folder, "git", "reset", "--quiet", "--hard")
     os.sync()
     return folder
 
@@ -81,14 +93,20 @@ def start(work):
 
 
 def corpus(work):
-    project = prepare(next(suite for suite in SUITES if suite.name == "filelock"), work)
-    command = [str(project / ".venv/bin/python"), "-m", "pytest"]
-    # A home that is as empty as the sandbox's, and that the suite may litter.
-    home = work / "home"
-    bare = Side(["env", f"HOME={home}", *command], project, functools.partial(empty, home))
-    once(bare)
-    ours, theirs = medians(3, Side([*RUN, *command], project), bare, warm_up=0)
-    row("filelock's suite under `run`", ours, "bare", theirs, 1.03)
+    for suite in (suite for suite in SUITES if suite.name in LONG):
+        project = prepare(suite, corpus_folder())
+        # The variables that the sandbox has, and a home that is as empty.
+        home = work / "home"
+        variables = [f"HOME={home}", f"PATH={project}/.venv/bin:{os.environ['PATH']}"]
+        variables += [f"{name}={os.environ[name]}" for name in PASSED if name in os.environ]
+        command = [*offline(), "env", "-i", *variables, *suite.command]
+        # Some tests fail bare too. `just corpus` compares the outcomes.
+        bare = Side(command, project, functools.partial(empty, home), statuses=(0, 1))
+        # This leaves the bytecode, which both sides then use.
+        once(bare)
+        sealed = Side([*RUN, *suite.command], project, statuses=(0, 1))
+        ours, theirs = medians(3, sealed, bare, warm_up=0)
+        row(f"{suite.name}'s suite under `run`", ours, "bare", theirs, 1.03)
 
 
 def forks(work):
@@ -103,9 +121,9 @@ def forks(work):
 def audit(work, files=100_000):
     large = repository(work / "large", files)
     status = Side(["git", "status", "--porcelain", "--ignored"], large)
+    alone(f"the first `verify` on {files:,} files", Side(VERIFY, large))
     ours, theirs = medians(9 if files <= 100_000 else 3, Side(VERIFY, large), status)
-    memory = once(Side(VERIFY, large))[1]
-    row(f"`verify` on {files:,} files ({memory:.0f} MiB)", ours, "`git status`", theirs, 3)
+    row(f"`verify` on {files:,} files, warm", ours, "`git status`", theirs, 3)
 
 
 def add(work):
@@ -166,8 +184,7 @@ def venv(work):
 def output(work):
     small = repository(work / "small")
     flood = ["sh", "-c", "yes 'tests/test_a.py::test_b PASSED loss=0.25 [ 50%]' | head -c 1G"]
-    seconds, memory = once(Side([*RUN, *flood], small))
-    print(f"| 1 GiB of output ({memory:.0f} MiB) | {shown(seconds)} | | | 64 MiB |", flush=True)
+    alone("1 GiB of output", Side([*RUN, *flood], small), "64 MiB")
 
 
 def growth(work):
@@ -175,11 +192,7 @@ def growth(work):
     for count in 100_000, 1_000_000:
         cases = f'seq -f \'<testcase classname="a" name="test_%.0f"/>\' {count}'
         script = f"(echo '<testsuite>'; {cases}; echo '</testsuite>') > r"
-        seconds, memory = once(Side([*VERIFY[:-1], script], small))
-        print(
-            f"| `verify` of {count:,} tests ({memory:.0f} MiB) | {shown(seconds)} | | | |",
-            flush=True,
-        )
+        alone(f"`verify` of {count:,} tests", Side([*VERIFY[:-1], script], small))
     audit(work, 1_000_000)
 
 

@@ -3,6 +3,8 @@
 import os
 import statistics
 import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,22 +17,23 @@ class Side:
     cwd: Path
     # Not timed.
     before: Callable[[], object] = lambda: None
+    statuses: tuple = (0,)
 
 
 def once(side):
     """Returns the seconds, and the most memory that any one process of the command had, in MiB."""
     side.before()
-    quiet = {
-        "stdin": subprocess.DEVNULL,
-        "stdout": subprocess.DEVNULL,
-        "stderr": subprocess.DEVNULL,
-    }
-    start = time.perf_counter()
-    process = subprocess.Popen(side.command, cwd=side.cwd, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, f"{side.command} exited {process.returncode}"
+    with tempfile.TemporaryFile(dir="/dev/shm") as log:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        start = time.perf_counter()
+        process = subprocess.Popen(side.command, cwd=side.cwd, **streams)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in side.statuses:
+            log.seek(max(0, log.tell() - 4000))
+            said = log.read().decode(errors="replace")
+            sys.exit(f"{said}\n{side.command} exited {process.returncode}")
     return seconds, usage.ru_maxrss / 1024
 
 
@@ -55,3 +58,9 @@ def row(work, ours, peer, theirs, most=None, slack=0.0):
         target + missed,
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def alone(work, side, target=""):
+    """A row for one run, with its memory and no peer."""
+    seconds, memory = once(side)
+    print(f"| {work} ({memory:.0f} MiB) | {shown(seconds)} | | | {target} |", flush=True)

@@ -13,12 +13,10 @@ import xml.etree.ElementTree as ET
 from collections import Counter
 from pathlib import Path
 
-from prepare import prepare
+from prepare import corpus_folder, prepare
 from suites import SUITES, Suite
 
 SEALRUN = Path(__file__).resolve().parents[2] / "target/release/sealrun"
-# Two of joblib's tests fail, bare too, in a folder whose path holds a dot, such as ~/.cache.
-CORPUS = Path(os.environ.get("SEALRUN_CORPUS") or f"/var/tmp/sealrun-corpus-{os.geteuid()}")
 TIME_LIMIT = 1200
 
 # Brings `lo` up in a new network namespace, gives up the capabilities that an ordinary user
@@ -82,14 +80,18 @@ def sealed(verb: str, command: list[str], project: Path, scratch: Path) -> tuple
     return json.loads((out / "record.json").read_text()), output
 
 
-def bare(suite: Suite, project: Path, scratch: Path) -> tuple[int, Outcomes]:
-    """The same user, with loopback only, and a home that the suite may litter."""
+def offline() -> list[str]:
+    """Starts a command as the same user, with loopback only."""
     as_self = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
-    offline = ["unshare", "--net", *as_self, sys.executable, "-c", LOOPBACK]
+    return ["unshare", "--net", *as_self, sys.executable, "-c", LOOPBACK]
+
+
+def bare(suite: Suite, project: Path, scratch: Path) -> tuple[int, Outcomes]:
+    """With a home that the suite may litter."""
     report = [] if suite.is_crate else [f"--junitxml={scratch / 'bare.xml'}"]
     (scratch / "home").mkdir()
     status, output = execute(
-        [*offline, *suite.command, *report],
+        [*offline(), *suite.command, *report],
         project,
         PATH=f"{project / '.venv/bin'}:{os.environ['PATH']}",
         HOME=str(scratch / "home"),
@@ -105,7 +107,7 @@ def tally(outcomes: Outcomes) -> str:
 
 def compare(suite: Suite, scratch: Path) -> list[str]:
     """Returns what is wrong."""
-    project = prepare(suite, CORPUS)
+    project = prepare(suite, corpus_folder())
     faults = []
     record, output = sealed("run", list(suite.command), project, scratch)
     run = record["runs"][0]
@@ -135,9 +137,6 @@ def main() -> int:
     names = sys.argv[1:] or [suite.name for suite in SUITES]
     if unknown := set(names) - {suite.name for suite in SUITES}:
         sys.exit(f"no such suite: {', '.join(sorted(unknown))}")
-    CORPUS.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if CORPUS.lstat().st_uid != os.geteuid():
-        sys.exit(f"{CORPUS} belongs to another user; set SEALRUN_CORPUS")
     failed = 0
     for suite in (suite for suite in SUITES if suite.name in names):
         with tempfile.TemporaryDirectory() as scratch:

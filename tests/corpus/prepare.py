@@ -1,5 +1,6 @@
 """Makes an ordinary project of a suite: unpacked, committed, and installed editable in `.venv`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,15 @@ from pathlib import Path
 from suites import PYTEST, SUITES, Suite
 
 IGNORED = ".venv\n__pycache__\n*.egg-info\nbuild\n*.so\n"
+
+
+def corpus_folder() -> Path:
+    # Two of joblib's tests fail, bare too, in a folder whose path holds a dot, such as ~/.cache.
+    folder = Path(os.environ.get("SEALRUN_CORPUS") or f"/var/tmp/sealrun-corpus-{os.geteuid()}")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.lstat().st_uid != os.geteuid():
+        sys.exit(f"{folder} belongs to another user; set SEALRUN_CORPUS")
+    return folder
 
 
 def call(folder: Path, *command: str | Path) -> None:
