@@ -19,7 +19,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let mode = if arguments.verify { Mode::Verify } else { Mode::Run };
     pipeline::preview(
-        &pipeline::Request { times: 0, ..arguments.run.request(mode)? },
+        &pipeline::Request { will_run: false, ..arguments.run.request(mode)? },
         arguments.oci,
     )
 }

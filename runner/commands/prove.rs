@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::error::Result;
-use crate::pipeline::{self, Request, Trials};
+use crate::pipeline::{self, Options, Request, Trials};
 use crate::record::Mode;
 
 #[derive(clap::Args)]
@@ -19,12 +19,12 @@ pub struct Arguments {
     #[arg(long, value_name = "GLOB", requires = "revisions")]
     tests: Vec<String>,
     #[command(flatten)]
-    common: super::run::Common,
+    options: Options,
 }
 
-pub fn run(Arguments { patches, revisions, tests, common }: Arguments) -> Result<u8> {
+pub fn run(Arguments { patches, revisions, tests, options }: Arguments) -> Result<u8> {
     pipeline::run(&Request {
         trials: Trials { patches, revisions, tests },
-        ..common.request(Mode::Prove)
+        ..Request::new(Mode::Prove, options)
     })
 }

@@ -64,7 +64,7 @@ pub fn execute(
     let log = Box::new(Stream::new(&job.redactor, Reach::Pieces, log));
     let plan = &facts.plan;
     let mut reports = Reports::expect(job, plan, &sandbox, &evidence);
-    let mut observer = observe(plan, facts.footing.level, &sandbox, job.request.capture)?;
+    let mut observer = observe(plan, facts.footing.level, &sandbox, job.request.options.capture)?;
     let capture = observer.capture;
     let ending = sandbox.run(plan.timeout, log, |leader| observer.suite_started(leader))?;
     let (mut libraries, disturbance) = observer.finish();

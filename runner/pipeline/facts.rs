@@ -28,7 +28,7 @@ pub fn memo(job: &Job) -> std::path::PathBuf {
     job.context.locations.runs.join("gave-full")
 }
 
-fn footing(job: &Job, will_run: bool) -> Result<Footing> {
+fn footing(job: &Job) -> Result<Footing> {
     if job.settings.limits.are_set() && job.engine() == Engine::Native {
         return Err(Error::host("the native engine cannot enforce `[limits]`")
             .cure("leave out `--engine native`"));
@@ -37,19 +37,22 @@ fn footing(job: &Job, will_run: bool) -> Result<Footing> {
     let find = || {
         Footing::find(&job.folder.scratch(), job.settings.network).inspect(|it| it.remember(&memo))
     };
-    let footing = Footing::as_before(&memo).filter(|_| will_run).map_or_else(find, Ok)?;
+    let footing =
+        Footing::as_before(&memo).filter(|_| job.request.will_run).map_or_else(find, Ok)?;
     if job.engine() == Engine::Youki {
         let what = if job.settings.limits.are_set() { "`[limits]`" } else { "the youki engine" };
         footing.require_for(what, Level::Full)?;
     }
-    if job.request.image.is_some() || job.settings.image.is_some() {
+    if job.request.options.image.is_some() || job.settings.image.is_some() {
         footing.require_for("an image", Level::SharedProc)?;
     }
-    footing.require(job.request.isolation.unwrap_or(job.settings.isolation)).map(|()| footing)
+    footing
+        .require(job.request.options.isolation.unwrap_or(job.settings.isolation))
+        .map(|()| footing)
 }
 
 fn image(job: &Job, record: &mut Record) -> Result<Option<Image>> {
-    let (name, base) = match (&job.request.image, &job.settings.image) {
+    let (name, base) = match (&job.request.options.image, &job.settings.image) {
         (Some(name), _) => (name, &job.context.checkout.cwd),
         (None, Some(name)) => (name, &job.context.project),
         (None, None) => return Ok(None),
@@ -63,10 +66,10 @@ fn image(job: &Job, record: &mut Record) -> Result<Option<Image>> {
     Ok(Some(image))
 }
 
-/// None if the run is refused. Unless it `will_run`, nothing is saved or supplied.
-pub fn gather(job: &Job, will_run: bool, record: &mut Record) -> Result<Option<Facts>> {
-    let footing = footing(job, will_run)?;
-    if will_run {
+/// None if the run is refused.
+pub fn gather(job: &Job, record: &mut Record) -> Result<Option<Facts>> {
+    let footing = footing(job)?;
+    if job.request.will_run {
         footing.get_ready();
     }
     let mirror = (footing.level == Level::Guarded).then(|| guarded::mirror(job));
@@ -96,7 +99,7 @@ pub fn gather(job: &Job, will_run: bool, record: &mut Record) -> Result<Option<F
     .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
     record.gpu = gpu.facts.clone();
     record.notices.extend(gpu.notices.iter().cloned());
-    if will_run {
+    if job.request.will_run {
         artifacts.prepare(job, record)?;
         if mirror.is_some() {
             artifacts.save_originals()?;

@@ -13,6 +13,7 @@ mod preview;
 mod provenance;
 mod proving;
 mod reports;
+mod request;
 mod series;
 mod startup;
 pub mod survey;
@@ -22,7 +23,6 @@ mod trial;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use self::facts::Facts;
 use crate::config::{self, Settings};
@@ -30,35 +30,14 @@ use crate::error::{Error, Result, status};
 use crate::evidence::{self, OutFolder, RunFolder};
 use crate::files::{path, tree};
 use crate::plan::Environment;
-use crate::record::{self, Capture, Code, Engine, Level, Mode, Problem, Record, Series, Workspace};
+use crate::record::{self, Code, Engine, Mode, Problem, Record};
 use crate::redact::Redactor;
-use crate::suite::environment::Flag;
 use crate::{report, verdict};
 
 pub use context::Context;
 pub use preview::preview;
 pub use proving::Trials;
-
-/// What the command line asks for.
-pub struct Request {
-    pub mode: Mode,
-    pub profile: String,
-    pub command: Vec<OsString>,
-    pub out: Option<PathBuf>,
-    pub timeout: Option<Duration>,
-    pub env: Vec<Flag>,
-    pub isolation: Option<Level>,
-    pub engine: Option<Engine>,
-    pub image: Option<String>,
-    pub workspace: Option<Workspace>,
-    pub capture: Option<Capture>,
-    pub allow_ci: bool,
-    pub shard: Option<record::Shard>,
-    pub trials: Trials,
-    pub series: Series,
-    /// How many runs the series has. A plan that is only shown has none.
-    pub times: usize,
-}
+pub use request::{Options, Request};
 
 /// What every stage of one run may read.
 struct Job<'a> {
@@ -82,7 +61,7 @@ impl Job<'_> {
 
     fn engine(&self) -> Engine {
         let usual = if self.settings.limits.are_set() { Engine::Youki } else { Engine::Native };
-        self.request.engine.unwrap_or(usual)
+        self.request.options.engine.unwrap_or(usual)
     }
 
     /// Paths as the record has them: relative to the checkout's root where they lie inside it.
@@ -94,7 +73,8 @@ impl Job<'_> {
 /// Returns the exit status.
 pub fn run(request: &Request) -> Result<u8> {
     let context = Context::here()?;
-    let out = request.out.as_deref().map(|folder| claim_out(folder, &context)).transpose()?;
+    let out =
+        request.options.out.as_deref().map(|folder| claim_out(folder, &context)).transpose()?;
     with_job(request, &context, out.as_ref(), |job| {
         let (memo, mut record) = (facts::memo(job), blank_record(job));
         let was_assumed = memo.exists();
@@ -120,16 +100,18 @@ fn with_job<T>(
     out: Option<&OutFolder>,
     work: impl FnOnce(&Job) -> Result<T>,
 ) -> Result<T> {
-    let mut settings = config::load(context.config.as_deref(), &request.profile)?;
+    let mut settings = config::load(context.config.as_deref(), &request.options.profile)?;
     // `run` is how the list comes to be.
     let tests_file =
         if request.mode == Mode::Verify { settings.read_tests(&context.project)? } else { None };
     let caller = std::env::vars_os().collect();
     let redactor = Arc::new(terms::redactor(request, &settings, &caller)?);
     let (command, cwd) = match &settings.command {
-        _ if !request.command.is_empty() => (request.command.clone(), context.checkout.cwd.clone()),
+        _ if !request.options.command.is_empty() => {
+            (request.options.command.clone(), context.checkout.cwd.clone())
+        }
         Some(command) => (command.iter().map(OsString::from).collect(), context.project.clone()),
-        None if request.times == 0 => (vec!["COMMAND".into()], context.checkout.cwd.clone()),
+        None if !request.will_run => (vec!["COMMAND".into()], context.checkout.cwd.clone()),
         None => {
             return Err(Error::usage("there is no command to run").cure(format!(
                 "name one, as in `sealrun {} -- pytest`, or set `command` in sealrun.toml",
@@ -177,7 +159,7 @@ fn conclude(job: &Job, mut record: Record, stopped: Option<Error>) -> Result<u8>
 }
 
 fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
-    let Some(mut facts) = facts::gather(job, true, record)? else { return Ok(()) };
+    let Some(mut facts) = facts::gather(job, record)? else { return Ok(()) };
     if job.request.mode == Mode::Prove {
         proving::run(job, &mut facts, record)?;
     } else {
@@ -224,7 +206,7 @@ fn blank_record(job: &Job) -> Record {
         complete: false,
         started: humantime::format_rfc3339_seconds(job.folder.started()).to_string(),
         commit: None,
-        profile: job.request.profile.clone(),
+        profile: job.request.options.profile.clone(),
         command: job.command.iter().map(path::text).collect(),
         cwd: job.context.name(&job.cwd),
         terms: Some(terms::of(job)),

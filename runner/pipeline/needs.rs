@@ -48,7 +48,7 @@ impl Suite {
         let environment::Built { mut env, overrides } = environment::build(
             &job.caller,
             job.settings,
-            &job.request.env,
+            &job.request.options.env,
             job.request.mode,
             (&identity.name, &identity.home),
             image.as_ref().map(|it| it.variables().map(|(a, b)| (a.into(), b.into())).collect()),

@@ -135,7 +135,7 @@ pub fn plan(
         mounts,
         seeds,
         network: job.settings.network || mirror.is_some(),
-        timeout: job.request.timeout.or(job.settings.timeout),
+        timeout: job.request.options.timeout.or(job.settings.timeout),
         engine: job.engine(),
         limits: job.settings.limits,
         home: path::resolve(&suite.identity.home).real,

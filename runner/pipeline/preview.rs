@@ -19,7 +19,7 @@ pub fn preview(request: &Request, as_oci: bool) -> Result<u8> {
 
 fn show(job: &Job, as_oci: bool) -> Result<u8> {
     let mut record = blank_record(job);
-    let facts = facts::gather(job, false, &mut record)?;
+    let facts = facts::gather(job, &mut record)?;
     job.redactor.record(&mut record);
     let Some(facts) = facts else {
         report::conclusion(&record);
@@ -37,7 +37,12 @@ fn show(job: &Job, as_oci: bool) -> Result<u8> {
             .cure("leave out `--oci`"));
     } else {
         let scratch = job.folder.scratch().join("sandbox");
-        report::json(&Sandbox::spec(&plan, &facts.footing, &scratch, job.request.workspace)?);
+        report::json(&Sandbox::spec(
+            &plan,
+            &facts.footing,
+            &scratch,
+            job.request.options.workspace,
+        )?);
     }
     Ok(status::DONE)
 }

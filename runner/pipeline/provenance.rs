@@ -105,17 +105,19 @@ impl Sight<'_> {
             ..Python::default()
         };
         let users = installation.user_sites(&self.facts.suite.identity.home);
-        let holds_more =
-            |site: &&PathBuf| python::packages(&self.reach(site)).is_ok_and(|it| !it.is_empty());
-        for site in users.iter().filter(holds_more).chain(installation.all_sites()) {
+        for site in users.iter().chain(installation.all_sites()) {
+            let is_users = users.contains(site);
             let site = &self.facts.suite.inside(site);
+            let packages = python::packages(&self.reach(site)).unwrap_or_default();
+            if is_users && packages.is_empty() {
+                continue;
+            }
             let (folder, entries) = self.folder(site);
             python.sites.push(folder);
             for file in entries.iter().filter(|entry| path::name(entry).ends_with(".pth")) {
                 let name = path::text(site.join(path::name(file)));
                 python.pth.insert(name, digest::sha256_file(file).ok());
             }
-            let packages = python::packages(&self.reach(site)).unwrap_or_default();
             python.distributions.extend(packages.iter().map(Package::distribution));
             for package in &packages {
                 python.plugins.extend(section(

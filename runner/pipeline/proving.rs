@@ -118,8 +118,11 @@ fn try_each(
 ) -> Result<()> {
     // Broken code may loop for ever, also where the profile sets no limit.
     let patience = Duration::from_secs_f64(20.0 + 10.0 * record.runs[0].seconds);
-    let timeout =
-        job.request.timeout.unwrap_or(facts.plan.timeout.map_or(patience, |it| it.min(patience)));
+    let timeout = job
+        .request
+        .options
+        .timeout
+        .unwrap_or(facts.plan.timeout.map_or(patience, |it| it.min(patience)));
     let plain = Plan { timeout: Some(timeout), ..facts.plan.clone() };
     facts.is_patched = true;
     for (index, variant) in variants.iter().enumerate() {

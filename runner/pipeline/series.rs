@@ -134,7 +134,7 @@ pub fn open(
     }
     let Facts { plan, footing, .. } = facts;
     let (sandbox, prepared) =
-        Sandbox::create(plan, footing, &own, job.request.workspace, &mut record.notices)?;
+        Sandbox::create(plan, footing, &own, job.request.options.workspace, &mut record.notices)?;
     let written = prepared.layers.written().filter(|_| !facts.is_patched);
     job.folder.note_written(written).cannot_at("write in", &job.folder.scratch())?;
     record.variables = sandbox.variables().map(crate::files::path::text).collect();

@@ -35,12 +35,14 @@ fn departures(Job { request, settings, command, cwd, context, .. }: &Job) -> Vec
         settings.command.as_ref().is_some_and(|own| own.iter().map(Path::new).eq(command))
             && *cwd == context.project;
     let mut found = Vec::from_iter((!is_profiles).then(|| "another command".to_owned()));
-    found.extend(request.env.iter().map(|flag| format!("--env {}", flag.name)));
-    let other = request.image.as_ref().filter(|image| settings.image.as_ref() != Some(image));
+    found.extend(request.options.env.iter().map(|flag| format!("--env {}", flag.name)));
+    let other =
+        request.options.image.as_ref().filter(|image| settings.image.as_ref() != Some(image));
     found.extend(other.map(|image| format!("--image {image}")));
-    let weaker = request.isolation.filter(|level| *level > settings.isolation);
+    let weaker = request.options.isolation.filter(|level| *level > settings.isolation);
     found.extend(weaker.map(|level| format!("--isolation {level}")));
-    let longer = request.timeout.filter(|time| settings.timeout.is_some_and(|own| *time > own));
+    let longer =
+        request.options.timeout.filter(|time| settings.timeout.is_some_and(|own| *time > own));
     found.extend(longer.map(|time| format!("--timeout {}", humantime::format_duration(time))));
     found
 }
@@ -49,7 +51,7 @@ fn departures(Job { request, settings, command, cwd, context, .. }: &Job) -> Vec
 pub fn redactor(request: &Request, settings: &Settings, caller: &Environment) -> Result<Redactor> {
     let callers = caller.iter().map(|(name, value)| (path::text(name), value.as_bytes()));
     let set = settings.env_set.iter().map(|(name, value)| (name.clone(), value.as_bytes()));
-    let flags = request.env.iter();
+    let flags = request.options.env.iter();
     let flags = flags.filter_map(|it| Some((it.name.clone(), it.value.as_ref()?.as_bytes())));
     let mut values = Vec::new();
     for (name, value) in callers.chain(set).chain(flags) {
@@ -86,7 +88,7 @@ pub fn forbidding_ci(settings: &Settings, caller: &Environment) -> Option<Proble
 
 /// `live` refuses what other profiles only mention. `env` is the suite's.
 pub fn check(job: &Job, env: &Environment, record: &mut Record) {
-    if !job.request.allow_ci {
+    if !job.request.options.allow_ci {
         record.problems.extend(forbidding_ci(job.settings, &job.caller));
     }
     for name in environment::missing_secrets(job.settings, env) {
