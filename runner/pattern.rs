@@ -9,8 +9,9 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 #[derive(Debug, Default)]
 pub struct PathPatterns {
     set: GlobSet,
-    /// The fixed folders that each pattern starts with; empty for one that floats.
-    roots: Vec<String>,
+    /// The fixed folders that each pattern starts with, which are none for one that floats, and how
+    /// many parts a path that it matches can have.
+    roots: Vec<(String, usize)>,
 }
 
 impl PathPatterns {
@@ -32,7 +33,8 @@ impl PathPatterns {
             };
             let fixed =
                 glob.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
-            roots.push(fixed.collect::<Vec<_>>().join("/"));
+            let depth = if glob.contains("**") { usize::MAX } else { glob.split('/').count() };
+            roots.push((fixed.collect::<Vec<_>>().join("/"), depth));
             let glob = GlobBuilder::new(&glob).literal_separator(true).build();
             set.add(glob.map_err(|error| format!("`{pattern}`: {}", error.kind()))?);
         }
@@ -52,9 +54,8 @@ impl PathPatterns {
 
     /// Whether anything below the relative `folder` could match.
     pub fn reaches_into(&self, folder: &Path) -> bool {
-        self.roots
-            .iter()
-            .any(|root| folder.starts_with(root) || Path::new(root).starts_with(folder))
+        let mut deeper = self.roots.iter().filter(|(_, depth)| folder.iter().count() < *depth);
+        deeper.any(|(root, _)| folder.starts_with(root) || Path::new(root).starts_with(folder))
     }
 }
 
@@ -87,6 +88,16 @@ mod tests {
         assert!(wildcard("*::test[*]", "dir/t.py::test[1]"));
         assert!(!wildcard("ab*ba", "aba"));
         assert!(!wildcard("a*b*c*d", "acbd"));
+    }
+
+    #[test]
+    fn an_anchored_pattern_is_not_looked_for_below_its_depth() {
+        let reaches = |pattern: &str, folder: &str| {
+            PathPatterns::new(&[pattern.into()]).expect("valid").reaches_into(Path::new(folder))
+        };
+        assert!(!reaches("/*.so", "data") && !reaches("pkg/*.so", "pkg/data"));
+        assert!(reaches("*/lib/*.so", "build/lib") && reaches("pkg/**/*.mo", "pkg/a/b/c"));
+        assert!(reaches("*.so", "data/deep"));
     }
 
     #[test]

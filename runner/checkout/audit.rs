@@ -76,6 +76,12 @@ impl Audit {
         Ok(audit)
     }
 
+    /// Whether there is an untracked file at or below `location`.
+    pub fn has_untracked_in(&self, location: &Path) -> bool {
+        let mut after = self.untracked.range(location.to_owned()..);
+        after.next().is_some_and(|file| file.starts_with(location))
+    }
+
     /// Leaves `folder` out of the audit.
     pub fn exempt(&mut self, folder: &Path) {
         self.edited.retain(|path| !path.starts_with(folder));

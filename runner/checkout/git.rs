@@ -155,6 +155,13 @@ impl Repository {
         git
     }
 
+    /// Puts `files` in the index as the user's own `git add` would, with their filters and git's
+    /// check of the owner.
+    pub fn stage(&self, files: &[PathBuf]) -> Result<()> {
+        let arguments = ["--literal-pathspecs", "add", "--force", "--"];
+        output(command(&self.root).args(arguments).args(files), &[]).map(drop)
+    }
+
     /// None before the first commit.
     pub fn head(&self) -> Result<Option<String>> {
         self.plain_head().map_or_else(|| self.commit("HEAD"), |id| Ok(Some(id)))

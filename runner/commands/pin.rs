@@ -11,7 +11,7 @@ use crate::pipeline::Context;
 use crate::record::{Outcome, Record, count};
 use crate::{config, report};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Arguments {
     /// The evidence to take the tests from [default: the last run]
     #[arg(value_name = "DIR|FILE")]
@@ -19,8 +19,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
+    write(arguments.source.as_deref())?;
+    report::say("read it over, and commit it");
+    Ok(status::DONE)
+}
+
+/// Returns the list's file.
+pub fn write(source: Option<&Path>) -> Result<PathBuf> {
     let context = Context::here()?;
-    let record = evidence::open_or_latest(arguments.source.as_deref())?.record;
+    let record = evidence::open_or_latest(source)?.record;
     let project = record.terms.as_ref().map(|terms| &terms.project);
     if let Some(other) = project.filter(|it| **it != context.name(&context.project)) {
         return Err(Error::refused(format!("that run is of the project in {other}"))
@@ -52,8 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         config::name_test_list(&context.project.join(config::FILE_NAME), profile, &name)?;
         report::say(&format!("named it in sealrun.toml, under [profile.{profile}]"));
     }
-    report::say("read it over, and commit it");
-    Ok(status::DONE)
+    Ok(file)
 }
 
 /// The list that is about to be replaced. Any other file stays.
@@ -73,7 +79,7 @@ fn earlier(file: &Path, is_named: bool) -> Result<List> {
 fn tests_of(record: &Record) -> Result<List> {
     let refuse = |why: String| {
         Err(Error::refused(format!("run {} cannot be pinned: {why}", record.id))
-            .cure("run the whole suite once, and pin that"))
+            .cure("have the whole suite pass under `sealrun run`, and then run `sealrun pin`"))
     };
     let Some(run) = record.runs.first().filter(|run| !run.tests.is_empty()) else {
         return refuse("it has no tests".into());

@@ -186,13 +186,21 @@ fn refuse(audit: &Audit, job: &Job, record: &mut Record) {
     }
     if !audit.untracked.is_empty() {
         let them = if audit.untracked.len() == 1 { "it" } else { "them" };
+        let is_loose = |it: &&PathBuf| python::is_environment(it) && audit.has_untracked_in(it);
+        let cure = match audit.extra.iter().find(is_loose).map(|it| job.context.name(it)) {
+            Some(environment) => format!(
+                "add the environment {environment} to .gitignore, and commit or remove the rest, \
+                 {OR_RUN}"
+            ),
+            None => format!("commit or remove {them}, {OR_RUN}"),
+        };
         record.problems.push(
             Problem::new(
                 Code::Untracked,
                 format!("{} could change this run", count(audit.untracked.len(), "untracked file")),
             )
             .paths(&record.checkout.untracked)
-            .cure(format!("commit or remove {them}, {OR_RUN}")),
+            .cure(cure),
         );
     }
     if !audit.edited.is_empty() {

@@ -6,6 +6,7 @@ use crate::evidence;
 use crate::files::{self, path};
 use crate::record::{GpuMode, Record, Workspace};
 use crate::report::hints::{self, Withheld};
+use crate::suite::python;
 
 /// How much of the end of the output is searched.
 const HINT_WINDOW: u64 = 1 << 20;
@@ -37,6 +38,11 @@ pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> 
             project: &job.context.project,
             home: &suite.identity.home,
             hidden: &tree.hidden,
+            hidden_in_packages: tree
+                .hidden
+                .iter()
+                .filter(|file| python::package_around(file, &job.context.project).is_some())
+                .collect(),
             concealed: &suite.concealed,
             variables: job
                 .caller

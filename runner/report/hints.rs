@@ -15,6 +15,8 @@ pub struct Withheld<'a> {
     pub home: &'a Path,
     /// Ignored files that `verify` hid.
     pub hidden: &'a BTreeSet<PathBuf>,
+    /// Those of them that lie in one of the project's packages.
+    pub hidden_in_packages: Vec<&'a PathBuf>,
     /// The store and credentials, which no hint should lead to.
     pub concealed: &'a [PathBuf],
     /// The caller's variables that were not passed.
@@ -137,6 +139,13 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
         if hints.len() < 6 && !hints.contains(&hint) {
             hints.push(hint);
         }
+    }
+    if let ([], [first, others @ ..]) = (&hints[..], &withheld.hidden_in_packages[..]) {
+        let more = match others.len() {
+            0 => String::new(),
+            number => format!("; your packages hold {number} more like it"),
+        };
+        hints.push(withheld.keep(first) + &more);
     }
     // Update checks and telemetry do this too, so it is a last guess.
     if hints.is_empty() && offline && withheld.missed_the_network {

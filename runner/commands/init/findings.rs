@@ -1,12 +1,13 @@
 //! What `init` can tell about a project by looking at it.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use crate::checkout::{Audit, Caches, Checkout, Thoroughness};
+use super::extras::Extras;
+use crate::checkout::{Audit, Checkout, Thoroughness};
 use crate::error::Result;
-use crate::files::{self, path, tree};
+use crate::files::{self, path};
 use crate::plan::Environment;
 use crate::suite::python::{self, Installation};
 use crate::suite::toolchain::{self, Surroundings};
@@ -15,24 +16,6 @@ use crate::{config, state};
 const PYTHON: [&str; 5] =
     ["pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "requirements.txt"];
 const OTHERS: [&str; 4] = [config::FILE_NAME, "Cargo.toml", "package.json", "go.mod"];
-const TRAINED: [&str; 15] = [
-    "safetensors",
-    "pt",
-    "pth",
-    "ckpt",
-    "onnx",
-    "gguf",
-    "h5",
-    "keras",
-    "pb",
-    "tflite",
-    "joblib",
-    "pkl",
-    "npz",
-    "bin",
-    "model",
-];
-const BUILT: [&str; 6] = ["build", "dist", "target", "node_modules", ".tox", ".nox"];
 
 struct Runner {
     command: &'static str,
@@ -46,9 +29,7 @@ pub struct Findings {
     runner: Runner,
     /// None where there is no pytest to ask about.
     plugins: Option<BTreeSet<String>>,
-    keep: BTreeSet<String>,
-    /// Ignored, and not declared yet.
-    pub artifacts: Vec<PathBuf>,
+    pub extras: Extras,
 }
 
 impl Findings {
@@ -59,25 +40,10 @@ impl Findings {
             path::upward(&checkout.cwd, &checkout.root).find(is_project).unwrap_or(&checkout.root);
         let audit = checkout.repository.as_ref().map(|it| Audit::of(it, Thoroughness::TrustIndex));
         let audit = audit.transpose()?.unwrap_or_default();
-        let is_ignored = |extra: &&PathBuf| {
-            extra.starts_with(folder)
-                && !audit.untracked.iter().any(|file| file.starts_with(extra))
-                && !python::is_environment(extra)
-                && !Caches::is_named(extra)
-                && !BUILT.contains(&path::name(extra))
-        };
-        let ignored: Vec<_> = audit.extra.iter().filter(is_ignored).collect();
-        let is_declared =
-            |it: &Path| folder.join(format!("golden/{}.json", path::name(it))).exists();
         let runner = runner(folder);
         Ok(Self {
             plugins: runner.junit.is_none().then(|| plugins(checkout, folder)).flatten(),
-            keep: ignored.iter().filter_map(|it| to_keep(it.strip_prefix(folder).ok()?)).collect(),
-            artifacts: ignored
-                .into_iter()
-                .filter(|it| looks_trained(it) && !is_declared(it))
-                .cloned()
-                .collect(),
+            extras: Extras::of(&audit, folder),
             runner,
             folder: folder.to_owned(),
         })
@@ -99,12 +65,12 @@ impl Findings {
                 list(&mut plugins.iter().map(String::as_str))
             );
         }
-        if !self.keep.is_empty() {
+        if !self.extras.keep.is_empty() {
             text.push_str("\n# `verify` hides what git ignores, but for these build products.\n");
             let _ = writeln!(
                 text,
                 "checkout.keep = {}",
-                list(&mut self.keep.iter().map(String::as_str))
+                list(&mut self.extras.keep.iter().map(String::as_str))
             );
         }
         text + "\n# Under `--profile gpu`, tell the tests to use it:\n# profile.gpu.env.set = { \
@@ -161,34 +127,4 @@ fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
     let plugins = packages.flat_map(|package| package.pytest_plugins().unwrap_or_default());
     let names = plugins.filter_map(|plugin| Some(plugin.distribution?.name)).collect();
     python.is_environment.then_some(names)
-}
-
-/// The pattern for an ignored file that the code needs in order to run.
-fn to_keep(relative: &Path) -> Option<String> {
-    let (name, folder) =
-        (path::name(relative), globset::escape(&path::text(path::parent(relative))));
-    let is_generated = ["_version.py", "version.py", "__version__.py", "Cargo.lock"]
-        .contains(&name)
-        || name.ends_with("_pb2.py");
-    match relative.extension()?.to_str()? {
-        "egg-info" => Some("*.egg-info".into()),
-        "so" => Some(format!("{folder}/*.so")),
-        _ => is_generated.then(|| format!("{folder}/{}", globset::escape(name))),
-    }
-}
-
-fn looks_trained(top: &Path) -> bool {
-    let mut pending = VecDeque::from([top.to_owned()]);
-    for _ in 0..2000 {
-        let Some(next) = pending.pop_front() else { break };
-        if next.is_file()
-            && next.extension().is_some_and(|it| TRAINED.iter().any(|known| it == *known))
-        {
-            return true;
-        }
-        if !python::is_environment(&next) {
-            pending.extend(tree::children_if_any(&next));
-        }
-    }
-    false
 }

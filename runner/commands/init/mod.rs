@@ -1,18 +1,20 @@
 //! `sealrun init`: a first `sealrun.toml` and Justfile recipes. It overwrites nothing.
 
+mod extras;
 mod findings;
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Parser;
 
+use self::extras::Extras;
 use self::findings::Findings;
 use super::{pin, run};
 use crate::checkout::Checkout;
 use crate::config;
-use crate::error::{Context, Result, status};
+use crate::error::{Context, Error, Result, status};
 use crate::files::{self, path, tree};
 use crate::record::Mode;
 use crate::report::{self, shell_word};
@@ -29,32 +31,75 @@ pub struct Arguments {
     /// Also run the suite once, and pin its tests with the skips that it has today
     #[arg(long)]
     pin: bool,
+    /// Also `git add` the files that this writes
+    #[arg(long)]
+    stage: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let checkout = Checkout::here()?;
+    if arguments.stage && checkout.repository.is_none() {
+        return Err(Error::usage("`--stage` needs a git checkout").cure("run `git init` first"));
+    }
     let findings = Findings::of(&checkout)?;
-    create(&findings.folder.join(config::FILE_NAME), &findings.configuration())?;
-    add_recipes(&findings.folder)?;
-    for artifact in &findings.artifacts {
-        let word =
-            shell_word(&path::text(artifact.strip_prefix(&checkout.cwd).unwrap_or(artifact)));
+    let configuration = findings.folder.join(config::FILE_NAME);
+    create(&configuration, &findings.configuration())?;
+    let mut ours = vec![configuration];
+    ours.extend(add_recipes(&findings.folder)?);
+    for environment in &findings.extras.environments {
+        // As uv and Python 3.13 do for theirs.
+        create(&environment.join(".gitignore"), "# An environment is not for git.\n*\n")?;
+    }
+    let pinned = arguments.pin.then(run_and_pin).transpose();
+    // What it has to say comes after the suite's output, and matters most if that failed.
+    ours.extend(pinned.iter().flatten().cloned());
+    advise(&findings.extras, &ours, &checkout);
+    pinned?;
+    match checkout.repository.filter(|_| arguments.stage) {
+        Some(repository) => {
+            repository.stage(&ours)?;
+            report::say("look at `git diff --staged`, commit, and run `sealrun verify`");
+        }
+        None => report::say("commit these files, and run `sealrun verify`"),
+    }
+    Ok(status::DONE)
+}
+
+/// Returns the list of tests.
+fn run_and_pin() -> Result<PathBuf> {
+    #[derive(Parser)]
+    struct Bare {
+        #[command(flatten)]
+        arguments: run::Arguments,
+    }
+    run::run(Mode::Run, Bare::parse_from(["run"]).arguments)?;
+    pin::write(None)
+}
+
+fn advise(extras: &Extras, ours: &[PathBuf], checkout: &Checkout) {
+    let word =
+        |file: &PathBuf| shell_word(&path::text(file.strip_prefix(&checkout.cwd).unwrap_or(file)));
+    let some = |files: Vec<&PathBuf>| {
+        let words: Vec<_> = files.iter().copied().take(5).map(word).collect();
+        let more = files.len() - words.len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        (!words.is_empty()).then(|| words.join(", ") + &more)
+    };
+    for word in extras.artifacts.iter().map(word) {
         report::say(&format!(
             "{word} is ignored by git, and looks trained: `sealrun golden add {word}` keeps it \
              safe, and shows it to `verify`"
         ));
     }
-    if arguments.pin {
-        #[derive(Parser)]
-        struct Bare {
-            #[command(flatten)]
-            arguments: run::Arguments,
-        }
-        run::run(Mode::Run, Bare::parse_from(["run"]).arguments)?;
-        pin::run(&pin::Arguments::default())?;
+    if let Some(files) = some(extras.doubtful.iter().collect()) {
+        report::say(&format!(
+            "`verify` will hide {files}, which git ignores; list what the tests need in \
+             `checkout.keep`"
+        ));
     }
-    report::say("commit these files, and run `sealrun verify`");
-    Ok(status::DONE)
+    if let Some(files) = some(extras.untracked.iter().filter(|it| !ours.contains(it)).collect()) {
+        report::say(&format!("`verify` refuses untracked files: commit, ignore or remove {files}"));
+    }
 }
 
 fn create(file: &Path, content: &str) -> Result<()> {
@@ -69,29 +114,30 @@ fn create(file: &Path, content: &str) -> Result<()> {
     Ok(())
 }
 
-fn add_recipes(folder: &Path) -> Result<()> {
+/// Returns the Justfile, if it holds nothing but our recipes.
+fn add_recipes(folder: &Path) -> Result<Option<PathBuf>> {
     let is_justs =
         |file: &Path| path::name(file).trim_start_matches('.').eq_ignore_ascii_case("justfile");
     let existing = tree::children_if_any(folder).into_iter().find(|file| is_justs(file));
     let text = existing.as_ref().map_or(Vec::new(), |file| files::head(file, 1 << 20));
     let text = String::from_utf8_lossy(&text);
-    let has = |name| {
+    let has = |name: &str| {
         text.lines().any(|line| line.trim_start_matches('@').split([' ', ':']).next() == Some(name))
     };
-    let missing = RECIPES.iter().filter(|(name, ..)| !has(*name)).map(|(name, comment, flags)| {
-        format!("# {comment}\n{name} *args:\n    sealrun verify{flags} {{{{ args }}}}\n")
-    });
-    let recipes = missing.collect::<Vec<_>>().join("\n");
-    match existing {
-        None => create(&folder.join("Justfile"), &recipes)?,
-        Some(_) if recipes.is_empty() => {}
-        Some(file) => {
-            report::say(&format!(
-                "{} stays as it is; these recipes would fit in it:",
-                file.display()
-            ));
-            report::raw(&recipes);
-        }
+    let recipes = |wanted: &dyn Fn(&str) -> bool| {
+        let all = RECIPES.iter().filter(|(name, ..)| wanted(name)).map(|(name, comment, flags)| {
+            format!("# {comment}\n{name} *args:\n    sealrun verify{flags} {{{{ args }}}}\n")
+        });
+        all.collect::<Vec<_>>().join("\n")
+    };
+    let (all, missing) = (recipes(&|_| true), recipes(&|name| !has(name)));
+    let Some(file) = existing else {
+        let file = folder.join("Justfile");
+        return create(&file, &all).map(|()| Some(file));
+    };
+    if !missing.is_empty() {
+        report::say(&format!("{} stays as it is; these recipes would fit in it:", file.display()));
+        report::raw(&missing);
     }
-    Ok(())
+    Ok((text == all).then_some(file))
 }

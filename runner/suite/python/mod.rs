@@ -53,6 +53,19 @@ pub fn is_environment(folder: &Path) -> bool {
     is_venv(folder) || folder.join("conda-meta").is_dir()
 }
 
+/// The outermost package of the project at `root` in which `file` lies, unless the file is of a kind
+/// that no code looks for. Such a file is often made by the build, and needed by the tests.
+pub fn package_around<'a>(file: &'a Path, root: &'a Path) -> Option<&'a Path> {
+    const LITTER: [&str; 9] = ["pyc", "c", "cpp", "o", "html", "log", "bak", "orig", "rej"];
+    let name = path::name(file);
+    let is_litter = name.starts_with('.')
+        || name.ends_with('~')
+        || name == "__pycache__"
+        || file.extension().is_some_and(|it| LITTER.iter().any(|litter| it == *litter));
+    let folders = path::upward(path::parent(file), root);
+    folders.filter(|folder| !is_litter && folder.join("__init__.py").exists()).last()
+}
+
 fn venv_setting(venv: &Path, key: &str) -> Option<String> {
     let text = fs::read_to_string(venv.join("pyvenv.cfg")).ok()?;
     let mut settings = text.lines().filter_map(|line| line.split_once('='));
