@@ -103,6 +103,9 @@ def tools():
     site = next(venv.glob("lib/python*/site-packages"))
     copy_packages(site)
     subprocess.run([venv / "bin/python", "-m", "compileall", "-q", site], check=True)
+    # pytest rewrites its plugins, and what it caches in a sandbox is thrown away.
+    warm_up = [venv / "bin/python", "-m", "pytest", "--help"]
+    subprocess.run(warm_up, cwd=folder, env={}, stdout=subprocess.DEVNULL, check=True)
     script = f"#!{venv}/bin/python\nimport sys, pytest\nsys.exit(pytest.console_main())\n"
     (venv / "bin/pytest").write_text(script)
     (venv / "bin/pytest").chmod(0o755)
