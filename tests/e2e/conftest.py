@@ -12,6 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import alternation
 import pytest
 
 pytest.register_assert_rewrite("harness", "models", "drivers")
@@ -35,6 +36,11 @@ class Tools:
     system_path: str
 
 
+def pytest_addoption(parser):
+    about = "run each case of a test as one of the users, or on half of the hosts, in turn"
+    parser.addoption("--alternate", action="store_true", help=about)
+
+
 def pytest_report_header():
     if IS_ROOT:
         return "users: root and an ordinary user"
@@ -51,9 +57,11 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    impossible = [item for item in items if item.get_closest_marker("needs_root") and not IS_ROOT]
-    config.hook.pytest_deselected(items=impossible)
-    items[:] = [item for item in items if item not in impossible]
+    dropped = {item for item in items if item.get_closest_marker("needs_root") and not IS_ROOT}
+    if config.getoption("alternate"):
+        dropped.update(alternation.left_out(items))
+    config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+    items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_configure(config):

@@ -199,7 +199,9 @@ class World:
         """A virtual environment with pytest in it. Returns its site folder."""
         self.mkdir(folder.parent)
         # The bytecode is valid only with the sources' times.
-        self.sh('cp -R --preserve=timestamps "$from" "$to"', env={"from": self.tools.venv, "to": folder})
+        self.sh(
+            'cp -R --preserve=timestamps "$from" "$to"', env={"from": self.tools.venv, "to": folder}
+        )
         script = '#!/bin/sh\nexec "$(dirname "$0")/python" -m pytest "$@"\n'
         self.write(folder / "bin/pytest", script)
         return next(folder.glob("lib/python*/site-packages"))
