@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::provenance::Sight;
 use super::reports::Reports;
-use super::{Facts, Job, guarded, planning, startup};
+use super::{Facts, Job, bytecode, guarded, planning, startup};
 use crate::error::{Context, Result};
 use crate::libraries::{Observer, Target};
 use crate::plan::{MountKind, Plan};
@@ -135,6 +135,7 @@ pub fn execute(
     failures.extend(ending.log_error.map(|cause| format!("the output log is not whole: {cause}")));
     record.problems.extend(failures.into_iter().map(|it| Problem::new(Code::CollectionError, it)));
     record.notices.extend(notices(job, &run));
+    record.notices.extend(bytecode::notices(facts, &imports.files));
     let sightings = pytest::sightings(&planning::journals(job));
     Ok(Executed {
         run,

@@ -1,6 +1,7 @@
 //! The straight line of a run: gather facts, make a plan, run it, judge the facts.
 
 mod artifacts;
+mod bytecode;
 mod context;
 mod denial;
 mod execute;

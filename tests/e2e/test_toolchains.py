@@ -100,3 +100,17 @@ def test_poetrys_environment_is_found_by_the_projects_path(world):
     digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(project.root)).digest()).decode()
     world.venv(world.home / f".cache/pypoetry/virtualenvs/project-{digest[:8]}-py3.11")
     project.sealrun("verify", "--", "pytest", env={"PATH": world.tools.system_path}).is_complete()
+
+
+@pytest.mark.parametrize("place", ["project/.venv", "an env"])
+def test_an_environment_without_bytecode_gets_the_command_that_compiles_it(world, place):
+    test = "def test_it(): [__import__(f'big.m{n}') for n in range(200)]"
+    project = world.project({"test_it.py": test, ".gitignore": ".venv"})
+    site = world.venv(world.folder / place)
+    world.env["PATH"] = f"{world.folder / place}/bin:{world.tools.system_path}"
+    for number in range(200):
+        world.write(site / f"big/m{number}.py", "")
+    (notice,) = project.verify().is_complete().record["notices"]
+    assert "compiles 200 installed modules again" in notice
+    world.sh(notice.split("`")[1])
+    assert project.verify().is_complete().record["notices"] == []
