@@ -78,6 +78,17 @@ def test_a_skip_that_names_no_file_gets_a_hint_of_what_is_hidden_in_a_package(wo
     assert 'checkout.keep = ["pkg/de.mo"]' in hints and "more like it" not in hints
 
 
+def test_a_command_of_your_own_is_written_as_given_and_never_replaces_one(world):
+    project = world.project({"test_it.py": "def test_a(): pass\ndef test_slow(): assert 0"})
+    command = ["pytest", "-k", "not slow", "-o", "usefixtures_note='\"\\"]
+    project.sealrun("init", "--", *command).exits(0)
+    project.sealrun("init", "--pin", "--", *command).exits(0)
+    assert project.commit().sealrun("verify").is_complete().record["command"] == command
+    before = snapshot(project.root)
+    assert "set `command` in it" in project.sealrun("init", "--", "pytest").exits(2).stderr
+    assert snapshot(project.root) == before
+
+
 def test_it_overwrites_nothing(world):
     project = world.project({"sealrun.toml": "# mine", "justfile": "verify:\n    mine"})
     before = snapshot(project.root)

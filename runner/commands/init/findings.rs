@@ -49,13 +49,18 @@ impl Findings {
         })
     }
 
-    pub fn configuration(&self) -> String {
+    /// A `given` command takes the place of the usual one.
+    pub fn configuration(&self, given: &[String]) -> String {
         let list =
             |items: &mut dyn Iterator<Item = &str>| toml_edit::Array::from_iter(items).to_string();
         let Runner { command, junit, remark } = self.runner;
         let mut text = String::from("# What `sealrun run` and `sealrun verify` start.\n");
         text.extend(remark.map(|remark| format!("# {remark}\n")));
-        let _ = writeln!(text, "command = {}", list(&mut command.split(' ')));
+        let command = match given {
+            [] => list(&mut command.split(' ')),
+            _ => list(&mut given.iter().map(String::as_str)),
+        };
+        let _ = writeln!(text, "command = {command}");
         text.extend(junit.map(|junit| format!("junit = \"{junit}\"\n")));
         if let Some(plugins) = &self.plugins {
             text.push_str("\n# The pytest plugins that are installed now. No other will load.\n");

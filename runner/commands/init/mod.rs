@@ -34,6 +34,9 @@ pub struct Arguments {
     /// Also `git add` the files that this writes
     #[arg(long)]
     stage: bool,
+    /// The test command, as from the project's folder [default: the usual one for such a project]
+    #[arg(last = true)]
+    command: Vec<String>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
@@ -43,7 +46,14 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let findings = Findings::of(&checkout)?;
     let configuration = findings.folder.join(config::FILE_NAME);
-    create(&configuration, &findings.configuration())?;
+    if !arguments.command.is_empty()
+        && files::present(&configuration)
+        && config::load(Some(&configuration), "cpu")?.command.as_ref() != Some(&arguments.command)
+    {
+        let message = format!("{} is there already, without that command", configuration.display());
+        return Err(Error::usage(message).cure("set `command` in it, and leave it out here"));
+    }
+    create(&configuration, &findings.configuration(&arguments.command))?;
     let mut ours = vec![configuration];
     ours.extend(add_recipes(&findings.folder)?);
     for environment in &findings.extras.environments {
