@@ -8,6 +8,7 @@ mod out;
 mod pruning;
 mod runs;
 mod statement;
+mod sweeping;
 
 pub use bundle::{COVERAGE, JUNIT, LOG, PROOFS, folder_of_run, keep_suite_files, seal};
 pub use opened::Evidence;

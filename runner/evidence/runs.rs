@@ -32,12 +32,13 @@ impl Runs {
         Self { folder }
     }
 
-    pub fn begin(&self) -> Result<RunFolder> {
+    pub fn begin(&self, checkout: &Path) -> Result<RunFolder> {
         let begin = || -> io::Result<RunFolder> {
             // The sandbox's /tmp is world-writable, and other users have no business in it.
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             // Pruning must not come between making the folder and locking it.
             let _turn = self.take_turn()?;
+            self.note_origin(checkout);
             let run = loop {
                 let folder = self.folder.join(id_at(SystemTime::now()));
                 match fs::create_dir(&folder) {

@@ -120,7 +120,7 @@ fn with_job<T>(
             )));
         }
     };
-    let folder = &context.runs().begin()?;
+    let folder = &context.runs().begin(&context.checkout.root)?;
     let settings = &settings;
     work(&Job {
         request,
@@ -150,8 +150,8 @@ fn conclude(job: &Job, mut record: Record, stopped: Option<Error>) -> Result<u8>
     record.complete = job.is_verify() && record.problems.is_empty() && !record.runs.is_empty();
     job.redactor.record(&mut record);
     let kept = keep_evidence(job, &record);
-    let killed = context.runs().prune();
-    record.notices.extend(killed);
+    let runs = context.runs();
+    record.notices.extend([runs.prune(), runs.sweep_others()].concat());
     // What stopped the run matters more than a record of it that could not be written either.
     stopped.map_or(kept, Err)?;
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());

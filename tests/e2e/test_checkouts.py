@@ -101,3 +101,20 @@ def test_the_nearest_configuration_of_a_monorepo_is_used(world):
     }
     result = world.project(files).sealrun("verify", cwd="api/src").is_complete()
     assert result.record["cwd"] == "api"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git checkout --quiet --detach",
+        "git checkout --quiet -b a/b; git pack-refs --all",
+        "git symbolic-ref refs/heads/alias refs/heads/main; git symbolic-ref HEAD refs/heads/alias",
+        "git pack-refs --all; git commit --quiet --allow-empty --message later",
+    ],
+)
+def test_the_commit_is_the_one_that_git_names_however_head_is_kept(world, script):
+    project = world.project({})
+    project.sh(script)
+    assert (
+        project.shell("true").exits(0).record["commit"] == project.sh("git rev-parse HEAD").strip()
+    )

@@ -1,6 +1,7 @@
 """Kills, full disks, crowds and unruly suites; pruning; and caches that must stay honest."""
 
 import contextlib
+import fcntl
 import mmap
 import os
 import random
@@ -80,6 +81,44 @@ def test_runs_are_pruned_by_size_but_never_the_latest_that_wrote(world):
         world.write(run / "size", str(size))
     project.shell("true").exits(0)
     assert runs(world)[:-1] == [third]
+
+
+def test_a_daily_sweep_frees_the_scratch_of_a_checkout_that_is_not_run_again(world):
+    left, used = world.project({}, "left"), world.project({}, "used")
+    script = "echo trained > w; echo x > /tmp/big; echo ready; sleep 600"
+    process, _ = left.start("run", "--", "sh", "-c", script)
+    read_until(process.stdout, b"ready")
+    (killed,) = runs(world)
+    used.shell("true").exits(0)
+    process.kill()
+    world.finish(process)
+    used.shell("true").exits(0)
+    assert (killed / "scratch").exists()
+    os.utime(world.state / "runs/swept", (1, 1))
+    assert f"in {left.root}, run {killed.name} was killed" in used.shell("true").exits(0).stderr
+    assert not (killed / "scratch").exists()
+    left.sealrun("take", "--run", killed.name, "w").exits(0)
+    assert (left / "w").read_text() == "trained\n"
+
+
+def test_runs_go_with_their_checkout_only_when_it_is_long_gone_from_this_host(world):
+    names = ["gone", "lately", "elsewhere", "there", "busy"]
+    folders = {}
+    for name in names:
+        world.project({}, name).shell("echo trained > w").exits(0)
+        (run,) = world.state.glob(f"runs/{name}-*/2*")
+        days = 29 if name == "lately" else 31
+        day = time.strftime("%Y%m%d", time.gmtime(time.time() - days * 86400))
+        folders[name] = run.rename(run.with_name(day + run.name[8:]))
+    world.sh("rm -rf gone lately elsewhere busy")
+    note = folders["elsewhere"].with_name("checkout")
+    world.write(note, b"another-node-" + note.read_bytes())
+    os.utime(world.state / "runs/swept", (1, 1))
+    with (folders["busy"] / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        world.project({}).shell("true").exits(0)
+    assert [name for name in names if (folders[name] / "files/w").exists()] == names[1:]
+    assert not folders["gone"].parent.exists()
 
 
 def test_a_full_disk_is_never_a_complete_run(world):
