@@ -3,6 +3,7 @@
 mod container;
 mod etc;
 mod graft;
+mod import;
 mod layers;
 mod source;
 mod store;

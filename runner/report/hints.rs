@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::signs::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
 use crate::files::path;
 use crate::plan::{self, MountKind, Plan};
 
@@ -40,64 +41,6 @@ const USE_GPU: &str =
 const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its copy of the \
                         checkout, its own HOME and TMPDIR; have it use relative paths and \
                         `tempfile`";
-
-// Signs in the output, all in lower case.
-const NETWORK: [&str; 12] = [
-    "network is unreachable",
-    "enetunreach",
-    "temporary failure in name resolution",
-    "eai_again",
-    "could not resolve host",
-    "couldn't resolve host",
-    "name or service not known",
-    "failed to resolve",
-    "dns error",
-    "network connectivity is disabled",
-    "network was disabled",
-    "couldn't connect to 'https://huggingface.co'",
-];
-const HOST_SERVICE: [&str; 2] = ["connection refused", "econnrefused"];
-const OVERLAY: [&str; 5] = [
-    "invalid cross-device link",
-    "exdev",
-    "cross-device link not permitted",
-    "value too large for defined data type",
-    "eoverflow",
-];
-const GPU: [&str; 7] = [
-    "no cuda",
-    "cuda is not available",
-    "cuda not available",
-    "no nvidia driver",
-    "libcuda.so",
-    "libnvidia-ml",
-    "nvmlerror",
-];
-const MISSING: [&str; 12] = [
-    "no such file",
-    "not found",
-    "notfound",
-    "enoent",
-    "does not exist",
-    "cannot find",
-    "can't open",
-    "cannot open",
-    "could not open",
-    "missing",
-    "exists",
-    "unable to",
-];
-const UNSET: [&str; 9] = [
-    "keyerror",
-    "not set",
-    "unset",
-    "missing",
-    "environ",
-    "required",
-    "undefined",
-    "unbound",
-    "no ",
-];
 
 pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let lower = output.to_lowercase();

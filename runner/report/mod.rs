@@ -7,6 +7,7 @@ pub mod html;
 mod markdown;
 mod plan;
 mod proofs;
+mod signs;
 mod summary;
 mod wording;
 
