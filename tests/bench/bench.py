@@ -105,7 +105,7 @@ def corpus(work):
         # This leaves the bytecode, which both sides then use.
         once(bare)
         sealed = Side([*RUN, *suite.command], project, statuses=(0, 1))
-        ours, theirs = medians(3, sealed, bare, warm_up=0)
+        ours, theirs = medians(4, sealed, bare, warm_up=0)
         row(f"{suite.name}'s suite under `run`", ours, "bare", theirs, 1.03)
 
 

@@ -38,8 +38,9 @@ def once(side):
 
 
 def medians(rounds, *sides, warm_up=2):
-    """The sides take turns, so that a change in the machine's load falls on all of them."""
-    times = [[once(side)[0] for side in sides] for _ in range(warm_up + rounds)]
+    """The sides take turns, in both orders, so that a drift in the machine falls on all of them."""
+    orders = [-1 if number % 2 else 1 for number in range(warm_up + rounds)]
+    times = [[once(side)[0] for side in sides[::order]][::order] for order in orders]
     return [statistics.median(column) for column in zip(*times[warm_up:], strict=True)]
 
 

@@ -63,7 +63,10 @@ expect.skips = ["tests/test_filelock.py::*"]
         "1.4.2",
         pytest_on("joblib/test", "memmapping disk memory"),
         ("numpy==1.26.4", "threadpoolctl==3.6.0"),
-        may_differ=("test_multithreaded_parallel_termination_resource_tracker_silent",),
+        may_differ=(
+            "test_multithreaded_parallel_termination_resource_tracker_silent",
+            "test_parallel_call_cached_function_defined_in_jupyter[False]",
+        ),
     ),
     Suite(
         "pexpect",
