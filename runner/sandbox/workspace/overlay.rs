@@ -81,7 +81,9 @@ pub fn mount(
     }
 
     // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
-    let between = supplied.into_iter().chain([middle]).filter(|it| it.is_dir());
+    // There is no middle layer where nothing is hidden. An error must not pass for that.
+    let middle = middle.try_exists()?.then_some(middle);
+    let between = supplied.filter(|it| it.is_dir()).into_iter().chain(middle);
     let folders = [upper, work].into_iter().chain(between).chain([source.to_owned()]);
     let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
     let names: Vec<_> =
