@@ -8,11 +8,12 @@ pub mod tree;
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 pub use self::staging::Staging;
@@ -135,9 +136,18 @@ pub fn open_in_root(root: impl AsFd, path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
     let open = || rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
     // The kernel answers EAGAIN when any rename on the system races a `..` in a link.
-    let opened =
-        (0..16).map(|_| open()).find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)));
-    let file = File::from(opened.unwrap_or_else(open)?);
+    let opened = (0..16).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+    let file = File::from(match opened.unwrap_or_else(open) {
+        // gVisor lacks `openat2`, and older seccomp filters deny it. The links are then followed
+        // here, one at a time.
+        Err(Errno::NOSYS | Errno::PERM) => {
+            let folder = format!("/proc/self/fd/{}", root.as_fd().as_raw_fd());
+            let real = path::resolve_under(Path::new(&folder), path).real;
+            let inside = path::under(Path::new("."), &real);
+            rustix::fs::openat(&root, inside, flags | OFlags::NOFOLLOW, Mode::empty())?
+        }
+        other => other?,
+    });
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 

@@ -1,10 +1,15 @@
 //! The mount points of this process's namespace.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub fn points() -> io::Result<Vec<PathBuf>> {
-    Ok(parse(&std::fs::read("/proc/self/mountinfo")?))
+    points_in(Path::new("/proc"))
+}
+
+/// Like [`points`], where the procfs is mounted at `proc`.
+pub fn points_in(proc: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(parse(&std::fs::read(proc.join("self/mountinfo"))?))
 }
 
 fn parse(mountinfo: &[u8]) -> Vec<PathBuf> {

@@ -11,6 +11,7 @@ pub struct Process {
     pub name: String,
     parent: i32,
     pub group: i32,
+    session: i32,
     /// It has ended, and waits to be reaped.
     pub is_zombie: bool,
 }
@@ -29,15 +30,20 @@ fn read(folder: &Path) -> Option<Process> {
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
     let mut fields = rest.split_whitespace();
     let (state, parent) = (fields.next()?, fields.next()?.parse().ok()?);
-    let group = fields.next()?.parse().ok()?;
-    Some(Process { pid, name: name.to_owned(), parent, group, is_zombie: state == "Z" })
+    let (group, session) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+    Some(Process { pid, name: name.to_owned(), parent, group, session, is_zombie: state == "Z" })
 }
 
-/// Every process below `ancestor` in the procfs at `table`, each after its parent.
+/// Every process below `ancestor` in the procfs at `table`. One that is in the session which
+/// `ancestor` leads counts too, even if it has been orphaned and adopted by another process.
 pub fn descendants(table: &Path, ancestor: i32) -> Vec<Process> {
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
     for process in tree::children_if_any(table).iter().filter_map(|folder| read(folder)) {
-        children.entry(process.parent).or_default().push(process);
+        let is_in_session = process.session == ancestor && process.pid != ancestor;
+        children
+            .entry(if is_in_session { ancestor } else { process.parent })
+            .or_default()
+            .push(process);
     }
     let mut found = children.remove(&ancestor).unwrap_or_default();
     let mut next = 0;

@@ -169,7 +169,8 @@ pub struct Isolation {
     pub reason: Option<String>,
     /// At `guarded`, the version of the Landlock that was in force.
     pub landlock: Option<u32>,
-    /// What `full` would have protected, and this level did not.
+    /// What was not protected: because of the level, or because the host refused an optional step
+    /// of the set-up.
     #[serde(default)]
     pub unprotected: Vec<String>,
 }

@@ -69,8 +69,13 @@ fn verdict(record: &Record, lines: &mut Vec<String>) {
 }
 
 fn isolation(isolation: &Isolation, lines: &mut Vec<String>) {
-    let Some((level, reason)) = isolation.level.zip(isolation.reason.as_ref()) else { return };
-    lines.push(format!("{WARN}isolation:{WARN:#} {level} ({})", plain(reason)));
+    let Some(level) = isolation.level else { return };
+    let reason = match &isolation.reason {
+        Some(reason) => plain(reason),
+        None if isolation.unprotected.is_empty() => return,
+        None => "this host refused a part of the set-up".into(),
+    };
+    lines.push(format!("{WARN}isolation:{WARN:#} {level} ({reason})"));
     lines
         .extend(isolation.unprotected.iter().map(|gap| format!("  not protected: {}", plain(gap))));
 }

@@ -91,6 +91,28 @@ pub struct Launch {
     pub interactive: bool,
 }
 
+/// Where the set-up fell short of what was asked, and went on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Degraded {
+    /// Fallbacks that protect as much, but that the suite may notice.
+    pub notices: Vec<String>,
+    /// What is not protected, for each optional step that the host refused.
+    pub unprotected: Vec<String>,
+}
+
+impl Degraded {
+    /// Takes the result of an optional step, and returns whether it worked. `gap` says what is not
+    /// protected without it.
+    pub fn optional(&mut self, step: Result<()>, gap: &str) -> bool {
+        let Err(cause) = step else { return true };
+        let line = format!("{gap} ({cause})");
+        if !self.unprotected.contains(&line) {
+            self.unprotected.push(line);
+        }
+        false
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Setup(Setup),
@@ -112,7 +134,7 @@ pub enum Report {
     Forked(i32),
     /// Comes with the root folder.
     Ready {
-        notices: Vec<String>,
+        degraded: Degraded,
         /// The version of the Landlock that is in force.
         landlock: Option<u32>,
     },

@@ -1,14 +1,16 @@
 //! Signalling and ending every process below this one.
 //!
 //! PID 1 of a namespace reaches them all with `kill(-1)`. Anywhere else that would reach the whole
-//! host, so there the process adopts its orphans and walks the process table.
+//! host, so there the process adopts its orphans and walks the process table. Where it cannot adopt
+//! them, as on older versions of gVisor, it finds those that are still in init's session.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::process::{WaitOptions, getpid};
+use rustix::process::{Pid, WaitOptions, getpid};
 
+use super::channel::Degraded;
 use crate::error::{Context, Error, Result};
 use crate::files::processes::{self, Process};
 
@@ -19,16 +21,26 @@ const DYING: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// Makes every orphan below this process its child, as it would be PID 1's.
-pub fn adopt_orphans() -> Result<()> {
+pub fn adopt_orphans(degraded: &mut Degraded) -> Result<()> {
     if !processes::ids_are_ours() {
         return Err(Error::host("/proc belongs to another PID namespace than sealrun's")
             .cure("mount a /proc for this one, as `unshare --mount-proc` does"));
     }
-    rustix::process::set_child_subreaper(Some(getpid())).cannot("adopt the suite's orphans")
+    degraded.optional(
+        rustix::process::set_child_subreaper(Some(getpid())).cannot("adopt the suite's orphans"),
+        "a daemon that the suite starts can outlive the run",
+    );
+    Ok(())
 }
 
-fn members() -> Vec<Process> {
-    processes::descendants(Path::new("/proc"), getpid().as_raw_pid())
+fn gets_orphans() -> bool {
+    getpid().is_init() || rustix::process::child_subreaper().is_ok_and(|set| set.is_some())
+}
+
+/// The processes of the suite. This process is `init`, or else init's parent.
+fn members(init: Pid) -> Vec<Process> {
+    let ancestor = if gets_orphans() { getpid() } else { init };
+    processes::descendants(Path::new("/proc"), ancestor.as_raw_pid())
 }
 
 /// `whom` is as for kill(2).
@@ -37,7 +49,7 @@ pub fn kill(whom: i32, signal: i32) {
     unsafe { libc::kill(whom, signal) };
 }
 
-pub fn signal_all(signal: i32) {
+pub fn signal_all(init: Pid, signal: i32) {
     if getpid().is_init() {
         return kill(-1, signal);
     }
@@ -45,29 +57,29 @@ pub fn signal_all(signal: i32) {
     // the table can be read. No outsider can be in one: the keeper has a session of its own.
     let own = rustix::process::getpgrp().as_raw_pid();
     let whom = |it: Process| if it.group == own || it.group <= 1 { it.pid } else { -it.group };
-    let targets: BTreeSet<_> = members().into_iter().map(whom).collect();
+    let targets: BTreeSet<_> = members(init).into_iter().map(whom).collect();
     targets.into_iter().for_each(|whom| kill(whom, signal));
 }
 
 /// Reaps children until none is left, calling `meanwhile` while some are. False if time runs out.
-fn reap_all(patience: Duration, meanwhile: impl Fn()) -> bool {
+fn reap_all(init: Pid, patience: Duration, meanwhile: impl Fn()) -> bool {
     let begun = Instant::now();
     while begun.elapsed() < patience {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
-            Ok(None) => {
+            Err(_) if gets_orphans() || members(init).iter().all(|it| it.is_zombie) => return true,
+            _ => {
                 meanwhile();
                 std::thread::sleep(PAUSE.min(begun.elapsed() / 2));
             }
-            Err(_) => return true,
         }
     }
     false
 }
 
 /// A process may fork between the listing and its death, so this goes on until no child is left.
-pub fn end_all() -> Result<()> {
-    if reap_all(DYING, || signal_all(libc::SIGKILL)) {
+pub fn end_all(init: Pid) -> Result<()> {
+    if reap_all(init, DYING, || signal_all(init, libc::SIGKILL)) {
         return Ok(());
     }
     Err(Error::host("a process of the suite would not end")
@@ -75,13 +87,13 @@ pub fn end_all() -> Result<()> {
 }
 
 /// Ends what outlives the command, and returns the names of those processes.
-pub fn end_survivors() -> Result<Vec<String>> {
-    if reap_all(LINGER, || {}) {
+pub fn end_survivors(init: Pid) -> Result<Vec<String>> {
+    if reap_all(init, LINGER, || {}) {
         return Ok(Vec::new());
     }
-    let (dead, living): (Vec<_>, Vec<_>) = members().into_iter().partition(|it| it.is_zombie);
+    let (dead, living): (Vec<_>, Vec<_>) = members(init).into_iter().partition(|it| it.is_zombie);
     // One that keeps forking may be seen only in what it leaves behind.
     let seen = if living.is_empty() { dead } else { living };
     let names = seen.into_iter().map(|process| process.name).collect();
-    end_all().map(|()| names)
+    end_all(init).map(|()| names)
 }

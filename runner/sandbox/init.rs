@@ -1,29 +1,28 @@
 //! The ancestor of every process of the suite, and their PID 1 where there is a namespace for it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid};
 
-use super::channel::{Channel, Launch, Order, Report, Setup};
-use super::{errand, family, keeper, landlock, leader, privileges, rootfs};
+use super::channel::{Channel, Degraded, Launch, Order, Report, Setup};
+use super::{errand, family, keeper, landlock, leader, namespaces, privileges, rootfs};
 use crate::error::{Context, Error, Result};
-use crate::plan::HOSTNAME;
 use crate::record::Level;
 
-pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
+pub fn run(
+    channel: &Channel,
+    setup: &Setup,
+    has_own_hostname: bool,
+    mut degraded: Degraded,
+) -> Result<()> {
     if setup.level == Level::Guarded {
-        return attend(
-            channel,
-            setup,
-            Vec::new(),
-            landlock::forbid_writes_outside(&setup.writable)?,
-        );
+        let landlock = landlock::forbid_writes_outside(&setup.writable)?;
+        return attend(channel, setup, degraded, landlock);
     }
-    match rootfs::build(setup) {
-        Ok(notices) => attend(channel, setup, notices, None),
+    match rootfs::build(setup, has_own_hostname, &mut degraded) {
+        Ok(()) => attend(channel, setup, degraded, None),
         Err(failure) => failure.report(channel),
     }
 }
@@ -32,19 +31,19 @@ pub fn run(channel: &Channel, setup: &Setup) -> Result<()> {
 pub fn attend(
     channel: &Channel,
     setup: &Setup,
-    notices: Vec<String>,
+    mut degraded: Degraded,
     landlock: Option<u32>,
 ) -> Result<()> {
-    if setup.level != Level::Guarded {
-        rustix::system::sethostname(HOSTNAME.as_bytes()).cannot("set the hostname")?;
-        if !setup.network {
-            raise_loopback().cannot("bring the loopback interface up")?;
-        }
+    if !setup.network {
+        degraded.optional(
+            namespaces::raise_loopback().cannot("bring the loopback interface up"),
+            "a test that connects to localhost will fail",
+        );
     }
     privileges::drop_all()?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .cannot("open the new root")?;
-    channel.hand(&Report::Ready { notices, landlock }, &[root.as_fd()])?;
+    channel.hand(&Report::Ready { degraded, landlock }, &[root.as_fd()])?;
     loop {
         match channel.hear()? {
             (Order::Filter(program), _) => {
@@ -63,25 +62,6 @@ pub fn attend(
     }
 }
 
-fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut name = [0; libc::IFNAMSIZ];
-    for (slot, byte) in name.iter_mut().zip(*b"lo") {
-        *slot = libc::c_char::from_ne_bytes([byte]);
-    }
-    let flags = i16::try_from(libc::IFF_UP | libc::IFF_RUNNING).map_err(io::Error::other)?;
-    let request = libc::ifreq {
-        ifr_name: name,
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags },
-    };
-    // SAFETY: SIOCSIFFLAGS only reads one `ifreq`, and of it the name and the flags, both set
-    // above.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
 fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> {
     let stdio: [OwnedFd; 3] =
         stdio.try_into().map_err(|_| Error::host("the suite's streams did not arrive"))?;
@@ -89,12 +69,12 @@ fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>)
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield init")?;
     // libcontainer has started one already.
     if setup.youki.is_none() {
-        rustix::process::setsid().cannot("start a session")?;
+        keeper::start_session()?;
     }
     if launch.interactive {
         rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
     }
-    let bystander = rustix::process::getpid().is_init().then(start_bystander).transpose()?;
+    let bystander = getpid().is_init().then(start_bystander).transpose()?;
     let Some(leader) = keeper::fork()? else {
         std::process::exit(
             leader::run(channel, launch, &stdio, setup.limits.memory.is_some())?.into(),
@@ -106,7 +86,7 @@ fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>)
         scope.spawn(|| obey(channel, leader));
         let status = reap_until(leader);
         drop(bystander);
-        let survivors = family::end_survivors();
+        let survivors = family::end_survivors(getpid());
         drop(stdio);
         // The mounts must last until the supervisor has read from them, so `obey` ends this
         // process.
@@ -131,8 +111,8 @@ fn obey(channel: &Channel, leader: Pid) {
     loop {
         match channel.hear() {
             Ok((Order::SignalGroup(signal), _)) => family::kill(-leader.as_raw_pid(), signal),
-            Ok((Order::SignalAll(signal), _)) => family::signal_all(signal),
-            _ => std::process::exit(family::end_all().is_err().into()),
+            Ok((Order::SignalAll(signal), _)) => family::signal_all(getpid(), signal),
+            _ => std::process::exit(family::end_all(getpid()).is_err().into()),
         }
     }
 }

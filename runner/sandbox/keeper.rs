@@ -5,10 +5,9 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::thread::UnshareFlags;
 
-use super::channel::{Channel, Order, Report, Setup};
-use super::{family, init, leader, privileges, youki};
+use super::channel::{Channel, Degraded, Order, Report};
+use super::{family, init, leader, namespaces, youki};
 use crate::error::{Context, Error, Result, status};
 use crate::record::Level;
 
@@ -46,14 +45,15 @@ fn close_inherited() {
 
 fn run(channel: &Channel) -> Result<()> {
     // The terminal's signals go to the supervisor alone, which forwards each of them once.
-    rustix::process::setsid().cannot("leave the caller's session")?;
+    start_session()?;
     let (Order::Setup(setup), _) = channel.hear()? else {
         return Err(Error::host("the sandbox was not told what to set up"));
     };
     // A scheduler signals every process of a job. Ours must stay to end the others.
     leader::mask_signals(libc::SIG_BLOCK);
+    let (mut degraded, mut has_own_hostname) = (Degraded::default(), false);
     if setup.level != Level::Guarded {
-        unshare(&setup)?;
+        has_own_hostname = namespaces::create(&setup, &mut degraded)?;
         channel.tell(&Report::Unshared)?;
         channel.hear::<Order>()?;
     }
@@ -61,8 +61,11 @@ fn run(channel: &Channel) -> Result<()> {
     // With a PID namespace, init's death ends the suite. Without one, the keeper and init must
     // outlive sealrun, and each ends the suite if the other cannot.
     let has_namespace = setup.level == Level::Full;
-    let tie = || if has_namespace { die_with_parent() } else { family::adopt_orphans() };
-    tie()?;
+    let tie = |degraded: &mut Degraded| {
+        if has_namespace { die_with_parent() } else { family::adopt_orphans(degraded) }
+    };
+    // Init is refused whatever this process is refused, and reports it.
+    tie(&mut Degraded::default())?;
     let init = match &setup.youki {
         Some(group) => match youki::start(channel, &setup, group) {
             Ok(init) => init,
@@ -70,37 +73,28 @@ fn run(channel: &Channel) -> Result<()> {
         },
         None => match fork()? {
             Some(init) => init,
-            None => return tie().and_then(|()| init::run(channel, &setup)),
+            None => {
+                tie(&mut degraded)?;
+                return init::run(channel, &setup, has_own_hostname, degraded);
+            }
         },
     };
     let forked = channel.tell(&Report::Forked(init.as_raw_pid()));
     rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
         .cannot("wait for init")?;
     if !has_namespace {
-        family::end_all()?;
+        family::end_all(init)?;
     }
     forked
 }
 
-fn unshare(setup: &Setup) -> Result<()> {
-    let mut flags = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC;
-    // A PID namespace over the host's /proc breaks libcuda, so it is both or neither.
-    flags.set(UnshareFlags::NEWPID, setup.level == Level::Full);
-    flags.set(UnshareFlags::NEWNET, !setup.network);
-    if setup.youki.is_some() {
-        // libcontainer makes the others.
-        flags = UnshareFlags::NEWNS;
+pub fn start_session() -> Result<()> {
+    // SAFETY: `setsid` touches no memory. rustix's wrapper is not used, because it takes the result
+    // for a process id, and older versions of gVisor return 0.
+    match unsafe { libc::setsid() } {
+        -1 => Err(io::Error::last_os_error()).cannot("start a session"),
+        _ => Ok(()),
     }
-    flags.set(UnshareFlags::NEWUSER, !setup.privileged);
-    // SAFETY: only unsharing the descriptor table can invalidate what other threads own; these
-    // flags do not ask for that, and there is no other thread.
-    let unshared = unsafe { rustix::thread::unshare_unsafe(flags) };
-    // The kernel's word for a limit of zero is "no space left on device".
-    let unshared = unshared.map_err(|cause| match cause {
-        rustix::io::Errno::NOSPC => io::Error::other("this host allows no more of them"),
-        cause => cause.into(),
-    });
-    unshared.cannot("create namespaces").map_err(|error| error.cure(privileges::cure()))
 }
 
 /// A parent that died before this call is noticed too, as a closed channel.

@@ -16,6 +16,10 @@ pub struct Footing {
     pub(super) privileged: bool,
     /// Why the next better level cannot be had.
     pub obstacle: Option<Error>,
+    /// Whether this was taken over from an earlier run, and not tried.
+    pub(super) is_assumed: bool,
+    /// Whether the host refused an optional step of the set-up.
+    has_gaps: bool,
     pub(super) waiting: Cell<Option<Keeper>>,
 }
 
@@ -26,11 +30,13 @@ impl Footing {
         self.waiting.set(Keeper::start().ok());
     }
 
-    /// Notes in the file `memo` whether this is `full`.
+    /// Notes in the file `memo` whether this is `full`, with every step of the set-up.
     pub fn remember(&self, memo: &Path) {
         // Without the note, the next run only tries the levels again.
         let _ = match self.level {
-            Level::Full if self.privileged == privileges::can_mount() => fs::write(memo, []),
+            Level::Full if self.privileged == privileges::can_mount() && !self.has_gaps => {
+                fs::write(memo, [])
+            }
             _ => fs::remove_file(memo),
         };
     }
@@ -41,6 +47,8 @@ impl Footing {
             level: Level::Full,
             privileged: privileges::can_mount(),
             obstacle: None,
+            is_assumed: true,
+            has_gaps: false,
             waiting: Cell::default(),
         })
     }
@@ -49,46 +57,20 @@ impl Footing {
     pub fn find(scratch: &Path, network: bool) -> Result<Self> {
         let anchor = scratch.join("trial");
         fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
-        // With the host's /proc in sight a user namespace comes first: from inside one,
-        // `/proc/PID/root` of the host's processes cannot be followed.
-        let ladder = [
-            (Level::Full, true),
-            (Level::Full, false),
-            (Level::SharedProc, false),
-            (Level::SharedProc, true),
-        ];
-        let mut refusals: Vec<(Level, Error)> = Vec::new();
-        let mut found = (Level::Guarded, false);
-        for (level, privileged) in ladder {
-            if privileged && !privileges::can_mount() {
-                continue;
-            }
-            let setup = Setup {
-                level,
-                privileged,
-                network,
-                limits: Default::default(),
-                youki: None,
-                anchor: (&anchor).into(),
-                steps: vec![("/proc".into(), Step::Proc), ("/dev/pts".into(), Step::Terminals)],
-                seeds: Vec::new(),
-                writable: Vec::new(),
-            };
-            match Started::new(setup, None).map_err(Failure::into_error) {
-                Ok(_) => {
-                    found = (level, privileged);
+        let mut obstacle = None;
+        let mut found = (Level::Guarded, false, 0);
+        for level in [Level::Full, Level::SharedProc] {
+            match best_way_to(level, &anchor, network) {
+                Ok((privileged, gaps)) => {
+                    found = (level, privileged, gaps);
                     break;
                 }
-                Err(error) if refusals.iter().all(|(tried, _)| *tried != level) => {
-                    refusals.push((level, error))
-                }
-                Err(_) => {}
+                Err(refusal) => obstacle = Some(refusal),
             }
         }
-        let (level, privileged) = found;
-        let obstacle = refusals.into_iter().rfind(|(tried, _)| *tried < level);
-        let obstacle = obstacle.map(|(_, error)| error);
-        Ok(Self { level, privileged, obstacle, waiting: Cell::default() })
+        let (level, privileged, gaps) = found;
+        let (has_gaps, waiting) = (gaps > 0, Cell::default());
+        Ok(Self { level, privileged, obstacle, is_assumed: false, has_gaps, waiting })
     }
 
     /// Fails if this level cannot give `what`, which needs at least `needed`.
@@ -114,6 +96,47 @@ impl Footing {
                  \"{level}\"` in sealrun.toml"
             ),
         ))
+    }
+}
+
+/// Tries `level` with and without a user namespace. Returns whether the better way is the
+/// privileged one, and how many optional steps the host refused on it.
+fn best_way_to(level: Level, anchor: &Path, network: bool) -> Result<(bool, usize)> {
+    const NULL: &str = "/dev/null";
+    let attempt = |privileged| {
+        let setup = Setup {
+            level,
+            privileged,
+            network,
+            limits: Default::default(),
+            youki: None,
+            anchor: anchor.into(),
+            steps: vec![
+                ("/proc".into(), Step::Proc),
+                ("/dev/pts".into(), Step::Terminals),
+                (NULL.into(), Step::Bind { source: NULL.into(), writable: false, devices: true }),
+            ],
+            seeds: Vec::new(),
+            writable: Vec::new(),
+        };
+        let started = Started::new(setup, None).map_err(Failure::into_error)?;
+        Ok((privileged, started.degraded.unprotected.len()))
+    };
+    if !privileges::can_mount() {
+        return attempt(false);
+    }
+    // With the host's /proc in sight a user namespace comes first: from inside one,
+    // `/proc/PID/root` of the host's processes cannot be followed.
+    let prefers_privileged = level == Level::Full;
+    let first = attempt(prefers_privileged);
+    if matches!(first, Ok((_, 0))) {
+        return first;
+    }
+    match (first, attempt(!prefers_privileged)) {
+        (Ok(first), Ok(second)) => Ok(if second.1 < first.1 { second } else { first }),
+        (Ok(only), Err(_)) | (Err(_), Ok(only)) => Ok(only),
+        // The privileged way asks less of the host, so its refusal is the one to mend.
+        (Err(first), Err(second)) => Err(if prefers_privileged { first } else { second }),
     }
 }
 

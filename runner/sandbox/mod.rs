@@ -11,6 +11,7 @@
 
 mod cgroup;
 mod channel;
+mod diagnosis;
 mod errand;
 mod family;
 mod init;
@@ -19,8 +20,11 @@ mod landlock;
 mod leader;
 mod levels;
 mod mirror;
+mod mounts;
+mod namespaces;
 mod oci;
 mod privileges;
+mod procfs;
 mod rootfs;
 mod steps;
 mod streams;
@@ -38,7 +42,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use self::cgroup::{Cgroup, Hits};
-use self::channel::{Channel, Launch, Order, Report, Setup};
+use self::channel::{Channel, Degraded, Launch, Order, Report, Setup};
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::record::{Engine, Isolation, Workspace};
@@ -62,7 +66,7 @@ struct Started {
     channel: Channel,
     root: OwnedFd,
     init: i32,
-    notices: Vec<String>,
+    degraded: Degraded,
     landlock: Option<u32>,
     _keeper: Keeper,
 }
@@ -139,17 +143,17 @@ impl Started {
                     channel.tell(&Order::Proceed)?;
                 }
                 (Report::Forked(pid), _) => init = Some(pid),
-                (Report::Ready { notices, landlock }, mut fds) => {
-                    ready = fds.pop().map(|root| (root, notices, landlock))
+                (Report::Ready { degraded, landlock }, mut fds) => {
+                    ready = fds.pop().map(|root| (root, degraded, landlock))
                 }
                 (Report::OverlayRefused(cause), _) => return Err(Failure::Overlay(cause)),
                 (other, _) => return Err(other.into_error().into()),
             }
             // The keeper and init report independently, in either order.
             if let Some(init) = init
-                && let Some((root, notices, landlock)) = ready.take()
+                && let Some((root, degraded, landlock)) = ready.take()
             {
-                return Ok(Self { channel, root, init, notices, landlock, _keeper: keeper });
+                return Ok(Self { channel, root, init, degraded, landlock, _keeper: keeper });
             }
         }
     }
@@ -171,7 +175,12 @@ impl Sandbox {
                 None => steps::prepare(plan, footing, &scratch.join(folder), workspace)?,
             };
             let sandbox = Self::on(&prepared, footing.waiting.take())?;
-            notices.extend([prepared.layers.notices(), &sandbox.started.notices].concat());
+            let degraded = &sandbox.started.degraded;
+            if let Some(gap) = degraded.unprotected.first().filter(|_| footing.is_assumed) {
+                // The host has changed, and another way in may now protect more.
+                return Err(Error::host(gap).into());
+            }
+            notices.extend([prepared.layers.notices(), &degraded.notices].concat());
             Ok((sandbox, prepared))
         };
         let mut result = attempt(workspace, "sandbox");
@@ -235,7 +244,11 @@ impl Sandbox {
             network: Some(plan.network),
             reason: footing.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
             landlock: self.started.landlock,
-            unprotected: levels::unprotected(footing.level, self.started.landlock),
+            unprotected: [
+                levels::unprotected(footing.level, self.started.landlock),
+                self.started.degraded.unprotected.clone(),
+            ]
+            .concat(),
         }
     }
 

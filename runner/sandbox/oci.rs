@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::channel::{Launch, Overlay, Setup, Step};
 use super::privileges::FILE_ACCESS;
-use super::rootfs::KERNEL_CONTROLS;
+use super::procfs::KERNEL_CONTROLS;
 use crate::files::path::{self, text};
 use crate::plan::HOSTNAME;
 use crate::record::{Level, Limits};

@@ -1,12 +1,13 @@
 //! Getting the right to build a sandbox, and giving it up again.
 
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use caps::{CapSet, Capability, CapsHashSet};
 use rustix::process::{getegid, geteuid};
 
+use super::diagnosis;
 use crate::error::{Context, Error, Result};
 use crate::plan::Instruction;
 
@@ -25,6 +26,10 @@ pub fn can_mount() -> bool {
     caps::has_cap(None, CapSet::Effective, Capability::CAP_SYS_ADMIN).unwrap_or(false)
 }
 
+pub fn can_configure_network() -> bool {
+    caps::has_cap(None, CapSet::Effective, Capability::CAP_NET_ADMIN).unwrap_or(false)
+}
+
 /// Whether this is the initial user namespace, the only one with `trusted.*` attributes.
 pub fn in_initial_namespace() -> bool {
     fs::read_to_string("/proc/self/uid_map")
@@ -33,7 +38,9 @@ pub fn in_initial_namespace() -> bool {
 
 /// Maps ids into the user namespace of `pid` as themselves: all for root, else the caller's own.
 pub fn map_ids(pid: u32) -> Result<()> {
-    let write = |file: &str, text: &str| fs::write(format!("/proc/{pid}/{file}"), text);
+    let write = |file: &str, text: &str| {
+        File::options().write(true).open(format!("/proc/{pid}/{file}"))?.write_all(text.as_bytes())
+    };
     let map = |file: &str, own: u32| {
         let ranges = fs::read_to_string(format!("/proc/self/{file}"))?;
         let identity = ranges.lines().filter_map(|line| {
@@ -45,36 +52,13 @@ pub fn map_ids(pid: u32) -> Result<()> {
             .or_else(|_| write(file, &format!("{own} {own} 1\n")))
     };
     // Denying `setgroups` is the kernel's price for a gid map. Supplementary groups still count.
+    // gVisor has no such file, and does not ask for it.
     write("setgroups", "deny")
+        .or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
         .and_then(|()| map("uid_map", geteuid().as_raw()))
         .and_then(|()| map("gid_map", getegid().as_raw()))
         .cannot("map the caller's ids into a user namespace")
-        .map_err(|error| error.cure(cure()))
-}
-
-/// Why this host is likely to refuse namespaces or mounts in them, and what to do about it.
-pub fn cure() -> &'static str {
-    let is =
-        |file: &str, value: &str| fs::read_to_string(file).is_ok_and(|text| text.trim() == value);
-    if is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor denies mounts in user namespaces: run `sudo sysctl \
-         kernel.apparmor_restrict_unprivileged_userns=0`, or give sealrun an AppArmor profile that \
-         allows `userns`"
-    } else if is("/proc/sys/user/max_user_namespaces", "0") {
-        "user namespaces are turned off: run `sudo sysctl user.max_user_namespaces=15000`"
-    } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
-        "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
-    } else if is_filtered() {
-        "a seccomp filter denies namespaces; start a Docker container with `--security-opt \
-         seccomp=unconfined --security-opt apparmor=unconfined`"
-    } else {
-        "this host denies namespaces; ask its administrator to allow user namespaces"
-    }
-}
-
-fn is_filtered() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    status.lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]))
+        .map_err(|error| error.cure(diagnosis::of_namespaces()))
 }
 
 /// Leaves this process and all that it starts without privileges, but for root's access to files.
@@ -87,11 +71,11 @@ pub fn drop_all() -> Result<()> {
             .collect();
         // Where the bounding set cannot be changed, `no_new_privs` keeps `execve` from using it.
         if permitted.contains(&Capability::CAP_SETPCAP) {
-            for capability in caps::read(None, CapSet::Bounding)?.difference(&kept) {
-                caps::drop(None, CapSet::Bounding, *capability)?;
+            for capability in caps::all().difference(&kept) {
+                let _ = caps::drop(None, CapSet::Bounding, *capability);
             }
         }
-        caps::clear(None, CapSet::Ambient)?;
+        // This empties the ambient set too, which gVisor has no call for.
         caps::clear(None, CapSet::Inheritable)?;
         caps::set(None, CapSet::Effective, &kept)?;
         caps::set(None, CapSet::Permitted, &kept)

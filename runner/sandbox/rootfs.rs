@@ -3,88 +3,76 @@
 //! The root is switched first, with the host parked under `/.host`. An absolute link in a target
 //! then resolves within the sandbox, so no step can create anything on the host.
 
-use std::ffi::{CStr, CString};
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind_recursive};
+use rustix::fs::Access;
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 
-use super::channel::{Overlay, Setup, Step};
-use super::{Failure, oci, privileges, workspace};
-use crate::error::{Context, Result};
+use super::channel::{Degraded, Overlay, Setup, Step};
+use super::mounts::{HOST, PLAIN, bind, fresh, make_mount_point, make_read_only, mask};
+use super::workspace::overlay::{self, Features};
+use super::{Failure, diagnosis, oci, procfs};
+use crate::error::{Context, Error, Result};
 use crate::files::{self, path};
 use crate::plan::Layer;
-use crate::record::Level;
 
-const HOST: &str = "/.host";
-const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-
-/// Root can change the host's kernel through these without any capability. The rest of `/proc`
-/// stays writable: `cuInit` names its threads there.
-pub const KERNEL_CONTROLS: [&str; 7] = [
-    "/proc/sys",
-    "/proc/sysrq-trigger",
-    "/proc/irq",
-    "/proc/bus",
-    "/proc/fs",
-    "/proc/acpi",
-    "/proc/scsi",
-];
-
-/// Returns a notice for each folder that had to be read-only instead of copy-on-write.
-pub fn build(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
+/// `has_own_hostname` is false where the suite keeps the host's.
+pub fn build(
+    setup: &Setup,
+    has_own_hostname: bool,
+    degraded: &mut Degraded,
+) -> std::result::Result<(), Failure> {
     enter_empty_root(&setup.anchor)
         .cannot("mount in the new namespace")
-        .map_err(|error| error.cure(privileges::cure()))?;
-    let mut notices = Vec::new();
+        .map_err(|error| error.cure(diagnosis::of_namespaces()))?;
+    let host = Path::new(HOST);
     for (target, step) in &setup.steps {
         match step {
+            Step::Bind { source, writable: false, devices: true } => {
+                device(&path::under(host, source), target, degraded)?
+            }
             Step::Bind { source, writable, devices } => {
-                bind(&on_host(source), target, *writable, *devices)?
+                bind(&path::under(host, source), target, *writable, *devices)?
             }
             Step::Overlay(layers) => {
-                notices.extend(overlay(layers, Path::new(HOST), target, setup.privileged)?)
+                degraded.notices.extend(overlay(layers, host, target, setup.privileged)?)
             }
             Step::File(content) => fs::create_dir_all(path::parent(target))
                 .and_then(|()| fs::write(&**target, content))
                 .cannot_at("write", target)?,
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
-            Step::Mask => mask(target, Path::new(HOST))?,
-            Step::Symlink(text) => link(target, text)?,
-            Step::Proc => proc(target, setup.level)?,
-            Step::Terminals => {
-                fresh(
-                    "devpts",
-                    target,
-                    MountFlags::NOSUID | MountFlags::NOEXEC,
-                    c"newinstance,ptmxmode=0666,mode=0620",
-                )?;
+            // A mask in /proc hides only a description of the host, and none of the user's files.
+            Step::Mask if target.starts_with("/proc") => {
+                let gap = format!("{} can be read", target.display());
+                degraded.optional(mask(target, host), &gap);
             }
+            Step::Mask => mask(target, host)?,
+            Step::Symlink(text) => link(target, text)?,
+            Step::Proc => procfs::mount(target, setup.level, degraded)?,
+            Step::Terminals => terminals(target, degraded)?,
         }
+    }
+    if !has_own_hostname && !setup.network {
+        resolve_hostname_to_loopback()?;
     }
     rustix::mount::unmount(HOST, UnmountFlags::DETACH).cannot("detach the host")?;
     fs::remove_dir(HOST).cannot("detach the host")?;
-    seal(setup)?;
-    Ok(notices)
+    Ok(seal(setup)?)
 }
 
-/// Mounts the overlays where the OCI spec takes them from. Returns what `build` does.
-pub fn stage(setup: &Setup) -> std::result::Result<Vec<String>, Failure> {
+/// Mounts the overlays where the OCI spec takes them from.
+pub fn stage(setup: &Setup, degraded: &mut Degraded) -> std::result::Result<(), Failure> {
     keep_private().cannot("mount in the new namespace")?;
-    let mut notices = Vec::new();
     for (_, step) in &setup.steps {
         if let Step::Overlay(layers) = step {
-            notices.extend(overlay(
-                layers,
-                Path::new("/"),
-                &oci::staged(layers),
-                setup.privileged,
-            )?);
+            let notice = overlay(layers, Path::new("/"), &oci::staged(layers), setup.privileged)?;
+            degraded.notices.extend(notice);
         }
     }
-    Ok(notices)
+    Ok(())
 }
 
 /// Does what an OCI spec cannot say, in the root that a runtime built from it.
@@ -100,7 +88,7 @@ pub fn complete(setup: &Setup) -> Result<()> {
     // libcontainer links it where the kernel has one. The native root has no such thing.
     let _ = fs::remove_file("/dev/kcore");
     seal(setup)?;
-    restrict(Path::new("/dev"), libc::MOUNT_ATTR_RDONLY, 0)
+    make_read_only(Path::new("/dev"))
 }
 
 fn link(target: &Path, text: &Path) -> Result<()> {
@@ -116,10 +104,14 @@ fn seal(setup: &Setup) -> Result<()> {
         // left out.
         let _ = fs::create_dir_all(path::parent(file)).and_then(|()| fs::write(&**file, content));
     }
-    let masks =
-        setup.steps.iter().filter(|(target, step)| matches!(step, Step::Mask) && target.is_dir());
-    let mut folders = masks.map(|(target, _)| &**target).chain([Path::new("/")]);
-    folders.try_for_each(|folder| restrict(folder, libc::MOUNT_ATTR_RDONLY, 0))
+    // A folder that is still a part of procfs is one that could not be masked.
+    let is_procfs = |folder: &Path| {
+        rustix::fs::statfs(folder).is_ok_and(|found| found.f_type == rustix::fs::PROC_SUPER_MAGIC)
+    };
+    let masks = setup.steps.iter().filter(|(target, step)| {
+        matches!(step, Step::Mask) && target.is_dir() && !is_procfs(target)
+    });
+    masks.map(|(target, _)| &**target).chain([Path::new("/")]).try_for_each(make_read_only)
 }
 
 fn keep_private() -> io::Result<()> {
@@ -136,90 +128,53 @@ pub fn empty_root(anchor: &Path) -> io::Result<()> {
 fn enter_empty_root(anchor: &Path) -> io::Result<()> {
     keep_private()?;
     empty_root(anchor)?;
-    let parked = anchor.join(&HOST[1..]);
+    let parked = path::under(anchor, Path::new(HOST));
     fs::create_dir(&parked)?;
-    rustix::process::pivot_root(anchor, &parked)?;
+    if rustix::process::pivot_root(anchor, &parked).is_err() {
+        // Docker's seccomp filter denies `pivot_root`, and it never works on a ramfs root. Moving
+        // the new root over the old one comes to the same, as with runc's `--no-pivot`.
+        rustix::mount::mount_bind_recursive("/", &parked)?;
+        std::env::set_current_dir(anchor)?;
+        rustix::mount::mount_move(".", "/")?;
+        rustix::process::chroot(".")?;
+    }
     std::env::set_current_dir("/")
 }
 
-fn on_host(path: &Path) -> PathBuf {
-    path::under(Path::new(HOST), path)
-}
-
-fn make_mount_point(target: &Path, is_folder: bool) -> Result<()> {
-    let made = if target.exists() {
-        Ok(())
-    } else if is_folder {
-        fs::create_dir_all(target)
-    } else {
-        fs::create_dir_all(path::parent(target)).and_then(|()| File::create_new(target).map(drop))
-    };
-    made.cannot_at("make a place in the sandbox for", target)
-}
-
-fn fresh(kind: &str, target: &Path, flags: MountFlags, options: &CStr) -> Result<()> {
-    make_mount_point(target, true)?;
-    mount(kind, target, kind, flags, options).cannot_at(&format!("mount a {kind} on"), target)
-}
-
-fn bind(source: &Path, target: &Path, writable: bool, devices: bool) -> Result<()> {
-    make_mount_point(target, source.is_dir())?;
-    mount_bind_recursive(source, target).cannot_at("show", target)?;
-    let read_only = if writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
-    let no_devices = if devices { 0 } else { libc::MOUNT_ATTR_NODEV };
-    restrict(target, libc::MOUNT_ATTR_NOSUID | read_only | no_devices, libc::AT_RECURSIVE)
-}
-
-/// Adds attributes to a mount. Unlike a remount, this reaches the mounts below it and keeps the
-/// flags that a user namespace may not clear.
-fn restrict(target: &Path, attributes: u64, flags: i32) -> Result<()> {
-    let name = CString::new(target.as_os_str().as_bytes()).cannot_at("name", target)?;
-    let change =
-        libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    // SAFETY: the kernel only reads `name`, which ends in NUL, and `change`, whose size is passed.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            name.as_ptr(),
-            flags,
-            &raw const change,
-            size_of_val(&change),
-        )
-    };
-    if result == 0 {
+/// On Linux, a device on a read-only mount can be written to, but not chmodded. gVisor refuses the
+/// write too, so there the mount must be writable.
+fn device(source: &Path, target: &Path, degraded: &mut Degraded) -> Result<()> {
+    bind(source, target, false, true)?;
+    if rustix::fs::access(target, Access::WRITE_OK) != Err(Errno::ROFS) {
         return Ok(());
     }
-    Err(io::Error::last_os_error())
-        .cannot_at("restrict the mount on", target)
-        .map_err(|error| error.cure("sealrun needs Linux 5.14 or later"))
+    let cause = Error::host("this host cannot write to a device on a read-only mount");
+    degraded.optional(Err(cause), "the owner of a device node can change its mode");
+    bind(source, target, true, true)
 }
 
-/// Covers `target`. A folder stays writable until it has its mount points.
-fn mask(target: &Path, host: &Path) -> Result<()> {
-    if target.is_dir() {
-        fresh("tmpfs", target, PLAIN, c"mode=755")?;
-    } else if target.exists() {
-        bind(&host.join("dev/null"), target, false, true)?;
+fn terminals(target: &Path, degraded: &mut Degraded) -> Result<()> {
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    let own = fresh("devpts", target, flags, c"newinstance,ptmxmode=0666,mode=0620");
+    if !degraded.optional(own, "the host's terminals can be opened") {
+        bind(&path::under(Path::new(HOST), target), target, true, true)?;
     }
     Ok(())
 }
 
-fn proc(target: &Path, level: Level) -> Result<()> {
-    if level == Level::Full {
-        fresh("proc", target, PLAIN | MountFlags::NOEXEC, c"").map_err(|error| {
-            error.cure(
-                "the kernel refuses a new /proc where parts of the old one are covered, as in \
-                 most containers; start a Docker container with `--security-opt \
-                 systempaths=unconfined`",
-            )
-        })?;
-    } else {
-        // Containers cover files there with /dev/null, which must stay readable.
-        bind(&on_host(target), target, true, true)?;
+/// Suites bind to the address of their own hostname. The host's is out of reach with the network
+/// off, so a first line in `/etc/hosts` leads that name to the loopback interface.
+fn resolve_hostname_to_loopback() -> Result<()> {
+    let (hosts, staged) = (Path::new("/etc/hosts"), Path::new("/.hosts"));
+    let system = rustix::system::uname();
+    let name = system.nodename().to_bytes();
+    if !hosts.is_file() || name == b"localhost" {
+        return Ok(());
     }
-    let controls = KERNEL_CONTROLS.iter().map(Path::new).filter(|control| files::present(control));
-    controls.into_iter().try_for_each(|control| bind(control, control, false, false))
+    let others = fs::read(hosts).cannot_at("read", hosts)?;
+    fs::write(staged, [b"127.0.1.1 ", name, b"\n", &others].concat()).cannot_at("write", hosts)?;
+    bind(staged, hosts, false, false)?;
+    fs::remove_file(staged).cannot_at("remove", staged)
 }
 
 /// Shows a folder of the host, whose root is at `host`, on `target`. Returns a notice if
@@ -239,10 +194,10 @@ fn overlay(
         ..Layer::default()
     };
     let supplied = overlay.supplied.as_ref().map(|mirror| path::under(&on_host(mirror), shown));
-    let attempt = || {
-        workspace::overlay::mount(&source, &layer, supplied.clone(), &folder, target, privileged)
+    let attempt = |layer: &Layer, features| {
+        overlay::mount(&source, layer, supplied.clone(), &folder, target, features)
     };
-    let Err(cause) = attempt() else {
+    let Err(cause) = attempt(&layer, Features::all(privileged)) else {
         return Ok(None);
     };
     let cause = format!("the kernel refuses an overlay of {} ({cause})", shown.display());
@@ -251,12 +206,19 @@ fn overlay(
     }
     // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, for writes that
     // nobody keeps.
-    if fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt().is_ok() {
+    let in_memory = |layer: &Layer, features| {
+        fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt(layer, features).is_ok()
+    };
+    if in_memory(&layer, Features::all(privileged)) {
         return Ok(None);
     }
-    bind(&source, target, false, false)?;
+    // gVisor knows none of the options and makes no whiteouts, so masks cover what is hidden.
+    let is_writable = in_memory(&Layer::default(), Features::None);
+    if !is_writable {
+        bind(&source, target, false, false)?;
+    }
     for secret in &overlay.hidden {
         mask(&path::join(target, secret.strip_prefix(shown).unwrap_or(secret)), host)?;
     }
-    Ok(Some(format!("{cause}, so it was read-only")))
+    Ok((!is_writable).then(|| format!("{cause}, so it was read-only")))
 }

@@ -1,12 +1,13 @@
 //! Passes the suite's output through untouched, and keeps a copy in the log.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
 
@@ -18,10 +19,15 @@ pub type Sink = Box<dyn Write + Send>;
 type Log = Arc<Mutex<io::Result<Sink>>>;
 
 const CHUNK: usize = 64 << 10;
+/// How long, once the suite has ended, a relay waits for its stream to end too.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How many more reads a relay makes once the suite has ended. They empty any pipe or terminal.
+const LAST_READS: usize = 256;
 
 pub struct Streams {
     log: Log,
-    relays: Vec<JoinHandle<()>>,
+    /// Each thread, with the pipe whose closing tells it that the suite has ended.
+    relays: Vec<(JoinHandle<()>, PipeWriter)>,
     terminal: Option<Terminal>,
 }
 
@@ -59,7 +65,9 @@ impl Streams {
             (ours.into(), theirs.into())
         };
         let log = Arc::clone(&self.log);
-        self.relays.push(std::thread::spawn(move || relay(ours.into(), destination, &log)));
+        let (ended, end) = io::pipe()?;
+        let source = Source { stream: ours.into(), ended, deadline: None, reads_left: LAST_READS };
+        self.relays.push((std::thread::spawn(move || relay(source, destination, &log)), end));
         Ok(theirs)
     }
 
@@ -78,9 +86,10 @@ impl Streams {
         self.terminal.iter().for_each(Terminal::take_over);
     }
 
-    /// Waits for the last output. Every writer is dead by now, so each stream ends.
+    /// Waits for the last output. Call this once the suite has ended.
     pub fn finish(self) -> io::Result<()> {
-        for relay in self.relays {
+        for (relay, end) in self.relays {
+            drop(end);
             let _ = relay.join();
         }
         let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
@@ -93,8 +102,35 @@ fn same_file(a: BorrowedFd, b: BorrowedFd) -> bool {
     identity(a).is_some() && identity(a) == identity(b)
 }
 
+/// One of the suite's output streams. It normally ends when the last process of the suite does. On
+/// a host where a daemon can outlive the run, that daemon must not keep sealrun waiting.
+struct Source {
+    stream: File,
+    ended: PipeReader,
+    deadline: Option<Instant>,
+    reads_left: usize,
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut waiting =
+            [PollFd::new(&self.stream, PollFlags::IN), PollFd::new(&self.ended, PollFlags::IN)];
+        rustix::event::poll(&mut waiting, None)?;
+        if !waiting[1].revents().is_empty() {
+            let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
+            let left = left.map_err(io::Error::other)?;
+            if self.reads_left == 0 || rustix::event::poll(&mut waiting[..1], Some(&left))? == 0 {
+                return Ok(0);
+            }
+            self.reads_left -= 1;
+        }
+        self.stream.read(buffer)
+    }
+}
+
 /// The log gets whole lines, so that the other stream cannot come between the pieces of a secret.
-fn relay(mut source: File, destination: BorrowedFd, log: &Log) {
+fn relay(mut source: Source, destination: BorrowedFd, log: &Log) {
     let keep = |parts: [&[u8]; 2]| {
         let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(sink) = &mut *log

@@ -27,10 +27,12 @@ impl Terminal {
             Mode::empty(),
         )?;
         rustix::pty::unlockpt(&master)?;
-        let peer = rustix::pty::ioctl_tiocgptpeer(
-            &master,
-            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
-        )?;
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        // gVisor opens the other end only by its name.
+        let peer = rustix::pty::ioctl_tiocgptpeer(&master, flags).or_else(|_| {
+            let name = rustix::pty::ptsname(&master, Vec::new())?;
+            rustix::fs::openat(root, &name.as_bytes()[1..], flags.into(), Mode::empty())
+        })?;
         let mut terminal = Self { master, real, keyboard: None };
         let mut settings = termios::tcgetattr(real)?;
         // With output piped into a pager, or in the background, the keyboard is someone else's.

@@ -14,22 +14,22 @@ use libcontainer::workload::{
 };
 use rustix::process::{DumpableBehavior, Pid};
 
-use super::channel::{Channel, Launch, Report, Setup, Step};
+use super::channel::{Channel, Degraded, Launch, Report, Setup, Step};
 use super::{Failure, cgroup, init, keeper, oci, rootfs};
 use crate::error::{Context, Error, Result, status};
 use crate::files::tree;
 
 #[derive(Clone)]
-struct Init(Rc<(Channel, Setup, Vec<String>)>);
+struct Init(Rc<(Channel, Setup, Degraded)>);
 
 impl Init {
     fn run(&self) -> Result<()> {
-        let (channel, setup, notices) = &*self.0;
+        let (channel, setup, degraded) = &*self.0;
         keeper::die_with_parent()?;
         // libcontainer hides its processes, and sealrun must attach to this one.
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable).cannot("reveal init")?;
         rootfs::complete(setup)?;
-        init::attend(channel, setup, notices.clone(), None)
+        init::attend(channel, setup, degraded.clone(), None)
     }
 }
 
@@ -55,11 +55,12 @@ impl Executor for Init {
 
 /// Runs in the keeper, in a mount namespace of its own. Returns init.
 pub fn start(channel: &Channel, setup: &Setup, group: &Path) -> std::result::Result<Pid, Failure> {
-    let notices = rootfs::stage(setup)?;
+    let mut degraded = Degraded::default();
+    rootfs::stage(setup, &mut degraded)?;
     cgroup::narrow_view(&setup.anchor)?;
     let bundle = write_bundle(setup, group)?;
     let init =
-        Init(Rc::new((channel.duplicate().cannot("copy a socket")?, setup.clone(), notices)));
+        Init(Rc::new((channel.duplicate().cannot("copy a socket")?, setup.clone(), degraded)));
     let start = || {
         let builder = ContainerBuilder::new("sandbox".into(), SyscallType::default());
         let builder = builder.with_root_path(&bundle)?.with_executor(init);

@@ -59,6 +59,33 @@ fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
     None
 }
 
+/// Which of overlayfs's optional features a mount asks for.
+#[derive(Clone, Copy)]
+pub enum Features {
+    /// Only real root may have lower folders renamed and hard links kept together.
+    Trusted,
+    Unprivileged,
+    /// For an overlay whose upper layer is never read, on a kernel that refuses the others.
+    None,
+}
+
+impl Features {
+    pub fn all(privileged: bool) -> Self {
+        if super::has_trusted_attributes(privileged) { Self::Trusted } else { Self::Unprivileged }
+    }
+
+    /// Unmounting an overlay syncs the whole upper file system, which `volatile` skips. With
+    /// `xino`, which Ubuntu turns on, `stat` gives a library another inode number than its mapping
+    /// has, and library capture could not find the file.
+    fn options(self) -> &'static str {
+        match self {
+            Self::Trusted => ",volatile,xino=off,redirect_dir=on,index=on,metacopy=off",
+            Self::Unprivileged => ",volatile,xino=off,userxattr",
+            Self::None => "",
+        }
+    }
+}
+
 /// Shows `source` at `target`, copy-on-write, keeping the other layers in the empty `folder`.
 /// A middle layer of whiteouts hides what `layer` hides, and `supplied` lies over that.
 pub fn mount(
@@ -67,7 +94,7 @@ pub fn mount(
     supplied: Option<PathBuf>,
     folder: &Path,
     target: &Path,
-    privileged: bool,
+    features: Features,
 ) -> io::Result<()> {
     let [middle, upper, work] = ["middle", super::WRITTEN, "work"].map(|name| folder.join(name));
     if work.join("work").exists() {
@@ -89,11 +116,7 @@ pub fn mount(
     let names: Vec<_> =
         open.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())).collect();
     let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
-    // Only real root may have lower folders renamed and hard links kept together.
-    let trusted = super::has_trusted_attributes(privileged);
-    let features = if trusted { "redirect_dir=on,index=on,metacopy=off" } else { "userxattr" };
-    // Unmounting an overlay syncs the whole upper file system; `volatile` skips that.
-    let options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile,{features}");
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work}{}", features.options());
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     rustix::mount::mount("overlay", target, "overlay", flags, CString::new(options)?.as_c_str())?;
     // With a work folder that it cannot use, the kernel mounts read-only and reports success.

@@ -1,0 +1,116 @@
+//! Works out why this host refused a step of the set-up, and what the user can do about it.
+//!
+//! The kernel only says "operation not permitted", so the cause is read from `/proc`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+use crate::files::{self, path};
+
+const DOCKER_FLAGS: &str = "start a Docker container with `--security-opt seccomp=unconfined \
+                            --security-opt apparmor=unconfined`";
+
+/// The cure for a refused namespace, or for a refused mount in a new one.
+pub fn of_namespaces() -> String {
+    let proc = Path::new("/proc");
+    let is = |file: &str, value: &str| read(&proc.join(file)) == value;
+    let is_filtered = read(&proc.join("self/status"))
+        .lines()
+        .any(|it| it.split_whitespace().eq(["Seccomp:", "2"]));
+    let profile = apparmor_profile(proc);
+    // Ubuntu moves a process into this profile when it creates a user namespace.
+    let is_ubuntus = profile.as_deref().is_none_or(|name| name == "unprivileged_userns");
+    if is_gvisor() {
+        "this gVisor does not allow it; runsc 20240729 is known to".into()
+    } else if is_ubuntus
+        && is("sys/kernel/apparmor_restrict_unprivileged_userns", "1")
+        && !is_filtered
+    {
+        "AppArmor denies mounts in user namespaces: run `sudo sysctl \
+         kernel.apparmor_restrict_unprivileged_userns=0`, or give sealrun an AppArmor profile that \
+         allows `userns`"
+            .into()
+    } else if is("sys/kernel/unprivileged_userns_clone", "0") && !is_filtered {
+        "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+            .into()
+    } else {
+        match (is_filtered, profile) {
+            (true, None) => format!("a seccomp filter denies namespaces; {DOCKER_FLAGS}"),
+            (true, Some(name)) => format!(
+                "a seccomp filter or the AppArmor profile `{name}` denies this; {DOCKER_FLAGS}"
+            ),
+            (false, Some(name)) => {
+                format!("the AppArmor profile `{name}` denies this; {DOCKER_FLAGS}")
+            }
+            (false, None) => {
+                "this host denies namespaces; ask its administrator to allow user namespaces".into()
+            }
+        }
+    }
+}
+
+/// Adds the cause and the cure to `error`, a refusal to mount a new `/proc`. The old one is in the
+/// host's root, which is mounted at `host`.
+pub fn of_new_proc(error: Error, host: &Path) -> Error {
+    let old = host.join("proc");
+    let covered = covered_parts(&old);
+    let Some(first) = covered.first() else {
+        return error.cure(match apparmor_profile(&old) {
+            Some(name) => format!(
+                "the AppArmor profile `{name}` denies it; only the host's administrator can \
+                 change that"
+            ),
+            None => "this host denies a new /proc; only its administrator can change that".into(),
+        });
+    };
+    let others = match covered.len() - 1 {
+        0 => String::new(),
+        more => format!(" and {more} more of its paths"),
+    };
+    let message = format!("{error}, because a mount covers {}{others}", first.display());
+    let is_nvidias = |part: &PathBuf| path::text(part).starts_with("/proc/driver/nvidia");
+    let cure = match covered.iter().filter(|part| is_nvidias(part)).count() {
+        0 => {
+            "the kernel refuses a new /proc where parts of the old one are covered, as in most \
+             containers; start a Docker container with `--security-opt systempaths=unconfined`"
+        }
+        all if all == covered.len() => {
+            "NVIDIA's container runtime covers it whenever it passes a GPU in, and the kernel then \
+             refuses a new /proc in a user namespace; start the container with `--cap-add \
+             SYS_ADMIN` and run sealrun as root"
+        }
+        _ => {
+            "the kernel refuses a new /proc in a user namespace where parts of the old one are \
+             covered, and NVIDIA's container runtime always covers /proc/driver/nvidia; start the \
+             container with `--cap-add SYS_ADMIN` and run sealrun as root"
+        }
+    };
+    Error::host(message).cure(cure)
+}
+
+/// The paths of the procfs at `proc` on which something else is mounted, as under `/proc`.
+fn covered_parts(proc: &Path) -> Vec<PathBuf> {
+    // The kernel does not mind a mount on these folders, which are always empty.
+    let harmless = ["", "sys/fs/binfmt_misc", "fs/nfsd"].map(Path::new);
+    let points = files::mounts::points_in(proc).unwrap_or_default();
+    let inside = points.iter().filter_map(|point| point.strip_prefix(proc).ok());
+    inside.filter(|part| !harmless.contains(part)).map(|it| Path::new("/proc").join(it)).collect()
+}
+
+/// The name of the AppArmor profile that is enforced on this process.
+fn apparmor_profile(proc: &Path) -> Option<String> {
+    ["self/attr/apparmor/current", "self/attr/current"]
+        .into_iter()
+        .find_map(|file| Some(read(&proc.join(file)).strip_suffix(" (enforce)")?.to_owned()))
+}
+
+/// gVisor reports the same made-up kernel build on every host.
+fn is_gvisor() -> bool {
+    rustix::system::uname().version().to_bytes() == b"#1 SMP Sun Jan 10 15:06:54 PST 2016"
+}
+
+/// A setting that cannot be read only makes the advice more general.
+fn read(file: &Path) -> String {
+    fs::read_to_string(file).unwrap_or_default().trim().to_owned()
+}
