@@ -55,7 +55,9 @@ pub fn of_namespaces() -> String {
 pub fn of_new_proc(error: Error, host: &Path) -> Error {
     let old = host.join("proc");
     let covered = covered_parts(&old);
-    let Some(first) = covered.first() else {
+    let is_nvidias = |part: &&PathBuf| path::text(part).starts_with("/proc/driver/nvidia");
+    let nvidias = covered.iter().find(is_nvidias);
+    let Some(first) = nvidias.or(covered.first()) else {
         return error.cure(match apparmor_profile(&old) {
             Some(name) => format!(
                 "the AppArmor profile `{name}` denies it; only the host's administrator can \
@@ -69,22 +71,13 @@ pub fn of_new_proc(error: Error, host: &Path) -> Error {
         more => format!(" and {more} more of its paths"),
     };
     let message = format!("{error}, because a mount covers {}{others}", first.display());
-    let is_nvidias = |part: &PathBuf| path::text(part).starts_with("/proc/driver/nvidia");
-    let cure = match covered.iter().filter(|part| is_nvidias(part)).count() {
-        0 => {
-            "the kernel refuses a new /proc where parts of the old one are covered, as in most \
-             containers; start a Docker container with `--security-opt systempaths=unconfined`"
-        }
-        all if all == covered.len() => {
-            "NVIDIA's container runtime covers it whenever it passes a GPU in, and the kernel then \
-             refuses a new /proc in a user namespace; start the container with `--cap-add \
-             SYS_ADMIN` and run sealrun as root"
-        }
-        _ => {
-            "the kernel refuses a new /proc in a user namespace where parts of the old one are \
-             covered, and NVIDIA's container runtime always covers /proc/driver/nvidia; start the \
-             container with `--cap-add SYS_ADMIN` and run sealrun as root"
-        }
+    let cure = if nvidias.is_some() {
+        "NVIDIA's container runtime covers it whenever it passes a GPU in, and in a user namespace \
+         the kernel then refuses a new /proc; start the container with `--cap-add SYS_ADMIN`, and \
+         run sealrun as root"
+    } else {
+        "the kernel refuses a new /proc where parts of the old one are covered, as in most \
+         containers; start a Docker container with `--security-opt systempaths=unconfined`"
     };
     Error::host(message).cure(cure)
 }
@@ -113,4 +106,19 @@ fn is_gvisor() -> bool {
 /// A setting that cannot be read only makes the advice more general.
 fn read(file: &Path) -> String {
     fs::read_to_string(file).unwrap_or_default().trim().to_owned()
+}
+
+/// The cure for a used-up `user.max_{key}_namespaces`. It also raises the other limits that a run
+/// would meet next, so that one command is enough.
+pub fn of_limit(key: &str) -> String {
+    let is_zero = |key: &str| {
+        fs::read(format!("/proc/sys/user/max_{key}_namespaces")).is_ok_and(|text| text == b"0\n")
+    };
+    let others = ["user", "mnt"].into_iter().filter(|other| *other != key && is_zero(other));
+    let settings: Vec<_> = [key]
+        .into_iter()
+        .chain(others)
+        .map(|key| format!("user.max_{key}_namespaces=15000"))
+        .collect();
+    format!("run `sudo sysctl {}`", settings.join(" "))
 }

@@ -40,7 +40,7 @@ impl Namespace {
             Err(Errno::NOSPC) => Err(Error::host(format!(
                 "cannot create {name} namespace: `user.max_{key}_namespaces` allows no more"
             ))
-            .cure(format!("run `sudo sysctl user.max_{key}_namespaces=15000`"))),
+            .cure(diagnosis::of_limit(key))),
             Err(cause) => Err(Error::host(format!("cannot create {name} namespace: {cause}"))
                 .cure(diagnosis::of_namespaces())),
         }
@@ -85,7 +85,7 @@ pub fn create(setup: &Setup, degraded: &mut Degraded) -> Result<bool> {
 /// Root without `CAP_NET_ADMIN`, as under Docker's `--cap-add SYS_ADMIN`, could not bring up the
 /// loopback interface of a namespace that it created itself.
 fn create_network() -> Result<()> {
-    if privileges::can_configure_network() || join_network_of_child().is_ok() {
+    if !privileges::can_configure_network() && join_network_of_child().is_ok() {
         return Ok(());
     }
     NETWORK.create()
