@@ -29,6 +29,7 @@ mod error;
 mod expect;
 mod files;
 mod hashes;
+mod own_process;
 mod parallel;
 mod pattern;
 mod plan;

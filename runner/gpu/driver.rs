@@ -6,15 +6,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::nvml::Found;
-use super::{LIBRARIES, PROGRAMS, Site, WSL};
+use super::{LIBRARIES, PROGRAMS, Site, WSL, probe};
 use crate::error::{Error, Result};
 use crate::files::{path, tree};
 use crate::plan::{Mount, MountKind};
 
 pub struct Libraries {
     pub mounts: Vec<Mount>,
-    /// The host's libcuda, by its real path.
+    /// The libcuda that the suite gets, by its real path on the host.
     pub cuda: PathBuf,
+    pub notice: Option<String>,
 }
 
 /// Distributions install a 32-bit driver under the same names.
@@ -49,30 +50,53 @@ pub fn libraries(site: &Site, found: &Found) -> Result<Libraries> {
     );
     folders.dedup();
     let mut entries = BTreeMap::new();
-    let is_nvidias =
-        |entry: &PathBuf| ["cuda", "nv"].iter().any(|it| path::name(entry).contains(it));
-    for entry in folders.iter().rev().flat_map(|folder| tree::children_if_any(folder)) {
-        if !path::name(&entry).ends_with(&suffix) && !is_nvidias(&entry) {
-            continue;
-        }
-        let real = path::resolve(&entry).real;
-        let name = path::name(&real).to_owned();
-        if (name.ends_with(&suffix) || name.starts_with("libnvidia-nvvm70.so.")) && is_64_bit(&real)
-        {
-            entries.insert(path::name(&entry).to_owned(), MountKind::Symlink(name.clone().into()));
-            entries.insert(name, MountKind::ReadOnly(real));
-        }
-    }
+    folders.iter().rev().for_each(|folder| add_version(folder, &suffix, &mut entries));
     entries.entry(nvml_name.clone()).or_insert_with(|| MountKind::ReadOnly(found.library.clone()));
+
+    let newer = site.is_real.then(|| forward_compatible(&found.driver)).flatten();
+    let notice = newer.as_ref().map(|newer| {
+        add_version(path::parent(newer), &path::name(newer)["libcuda".len()..], &mut entries);
+        format!("the suite gets {}, the forward-compatible libcuda that you use", newer.display())
+    });
+    let cuda = newer.unwrap_or(cuda);
     for (link, library) in [
-        ("libcuda.so", &cuda_name),
-        ("libcuda.so.1", &cuda_name),
+        ("libcuda.so", path::name(&cuda)),
+        ("libcuda.so.1", path::name(&cuda)),
         ("libnvidia-ml.so.1", &nvml_name),
     ] {
         entries.insert(link.to_owned(), MountKind::Symlink(library.into()));
     }
     let mount = |(name, kind)| Mount::new(Path::new(LIBRARIES).join(name), kind);
-    Ok(Libraries { mounts: entries.into_iter().map(mount).collect(), cuda })
+    Ok(Libraries { mounts: entries.into_iter().map(mount).collect(), cuda, notice })
+}
+
+/// Adds the libraries in `folder` whose real names end in `suffix`, with the links to them.
+fn add_version(folder: &Path, suffix: &str, entries: &mut BTreeMap<String, MountKind>) {
+    for entry in tree::children_if_any(folder) {
+        let link = path::name(&entry);
+        if !link.ends_with(suffix) && !link.contains("cuda") && !link.contains("nv") {
+            continue;
+        }
+        let real = path::resolve(&entry).real;
+        let name = path::name(&real).to_owned();
+        if (name.ends_with(suffix) || name.starts_with("libnvidia-nvvm70.so.")) && is_64_bit(&real)
+        {
+            entries.insert(link.to_owned(), MountKind::Symlink(name.clone().into()));
+            entries.insert(name, MountKind::ReadOnly(real));
+        }
+    }
+}
+
+/// The libcuda that the caller's programs load, if it is newer than the `driver` and works with it.
+/// NVIDIA's container images run a newer CUDA on an older driver that way. A copy that the loader
+/// would not choose, or whose `cuInit` fails, is a decoy.
+fn forward_compatible(driver: &str) -> Option<PathBuf> {
+    let numbers = |version: &str| -> Option<Vec<u32>> {
+        version.split('.').map(|part| part.parse().ok()).collect()
+    };
+    let library = probe::callers_libcuda()?;
+    let version = numbers(path::name(&library).strip_prefix("libcuda.so.")?)?;
+    (version > numbers(driver)? && probe::works_outside(&library)).then_some(library)
 }
 
 /// WSL2's libraries carry no version. They load the Windows driver from its own path under
@@ -88,7 +112,7 @@ fn of_windows<'a>(searched: impl Iterator<Item = &'a Path>) -> Result<Libraries>
     let links = loaders.into_iter().chain([nvml]).filter(|(_, file)| file.exists());
     let links = links
         .map(|(name, file)| Mount::new(Path::new(LIBRARIES).join(name), MountKind::Symlink(file)));
-    Ok(Libraries { mounts: whole.into_iter().chain(links).collect(), cuda })
+    Ok(Libraries { mounts: whole.into_iter().chain(links).collect(), cuda, notice: None })
 }
 
 fn lacking(folder: &Path, library: &str) -> Error {

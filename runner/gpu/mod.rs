@@ -29,6 +29,7 @@ const PROGRAMS: &str = "/run/sealrun/gpu/bin";
 const DRIVER_STATE: &str = "/proc/driver/nvidia";
 const WSL: &str = "/usr/lib/wsl";
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const ORDER: &str = "CUDA_DEVICE_ORDER";
 
 /// Where a driver may be that the loader does not know: Colab, Kubernetes, WSL2 and NixOS.
 const UNLISTED: [&str; 4] =
@@ -46,6 +47,7 @@ const MATCH_VERSIONS: &str = "reboot, so that the kernel module matches the libr
 
 /// Where to look for a driver. This is all that tells the stub from a real one.
 struct Site {
+    is_real: bool,
     /// The NVML libraries to try; none stands for the loader's choice.
     nvml: Vec<Option<PathBuf>>,
     /// Where libcuda may be, if not beside NVML.
@@ -65,6 +67,7 @@ impl Site {
         let others =
             unlisted().map(|folder| folder.join("libnvidia-ml.so.1")).filter(|it| it.exists());
         Self {
+            is_real: true,
             nvml: std::iter::once(None).chain(others.map(Some)).collect(),
             libraries: unlisted().chain(DISTRIBUTIONS.map(PathBuf::from)).collect(),
             programs: listed("PATH").chain(UNLISTED_PROGRAMS.map(PathBuf::from)).collect(),
@@ -86,6 +89,8 @@ pub struct Request<'a> {
     pub env: &'a Environment,
     /// The stub is unpacked in here.
     pub scratch: &'a Path,
+    /// False where the suite sees the host's own `/dev`.
+    pub can_hide_nodes: bool,
 }
 
 #[derive(Default)]
@@ -93,8 +98,8 @@ pub struct Passthrough {
     pub facts: record::Gpu,
     pub mounts: Vec<Mount>,
     pub notices: Vec<String>,
-    /// Whether the devices were chosen from more.
-    is_selection: bool,
+    /// Those that select the GPUs.
+    variables: Environment,
 }
 
 /// Finds what the profile asks for.
@@ -104,6 +109,10 @@ pub fn discover(request: &Request) -> Result<Passthrough> {
         GpuMode::Stub => of_stub(request)?,
         GpuMode::Real => return of_host(request),
     };
+    let has_gpu = || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists());
+    if request.need.mode == GpuMode::None && !request.can_hide_nodes && has_gpu() {
+        passthrough.variables.insert(VISIBLE.into(), "".into());
+    }
     if Path::new(DRIVER_STATE).exists() {
         passthrough.mounts.push(Mount::new(DRIVER_STATE, MountKind::Mask));
     }
@@ -156,25 +165,33 @@ fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthro
             None => select::allocated(&found.cards, Some(wish))?,
         };
     }
-    let visible = allocation.or(wish);
-    let order = variable(request.caller, "CUDA_DEVICE_ORDER");
-    let in_doubt = |it: &&String| select::is_order_in_doubt(&found.cards, it, order.as_deref());
-    let notice = visible.as_ref().filter(in_doubt).map(|visible| {
-        format!(
-            "{VISIBLE}={visible} was counted as `nvidia-smi -L` does, where CUDA alone counts the \
-             fastest GPU first; UUIDs leave no doubt"
-        )
-    });
+    let (mut variables, mut notices) = (Environment::new(), Vec::new());
+    if let Some(asked) = wish.or(allocation.clone()) {
+        // The stub lists only the chosen GPUs at every level. WSL2 has one node for all of them.
+        let sees_all = site.is_real && (!request.can_hide_nodes || site.is_wsl());
+        let value = select::value_inside(&found.cards, &devices, &asked, sees_all);
+        let order = variable(request.env, ORDER).or_else(|| variable(request.caller, ORDER));
+        let in_doubt = |it: &&String| select::is_order_in_doubt(&found.cards, it, order.as_deref());
+        if let Some(doubtful) = allocation.iter().chain([&asked]).find(in_doubt) {
+            notices.push(format!(
+                "{VISIBLE}={doubtful} was counted as `nvidia-smi -L` does, where CUDA alone counts \
+                 the fastest GPU first, so the suite gets {ORDER}=PCI_BUS_ID; UUIDs leave no doubt"
+            ));
+            variables.insert(ORDER.into(), "PCI_BUS_ID".into());
+        }
+        variables.insert(VISIBLE.into(), value.into());
+    }
     request.need.model.iter().try_for_each(|model| require_model(model, &devices))?;
 
-    let mut mounts = nodes::mounts(site, &devices)?;
     let libraries = driver::libraries(site, &found)?;
+    notices.extend(libraries.notice);
     let mut libcuda = None;
     if request.need.mode == GpuMode::Real {
         refuse_stub(&libraries.cuda)?;
         let sha256 = hashes::of(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
         libcuda = Some(record::Library::new(&libraries.cuda, Some(sha256)));
     }
+    let mut mounts = nodes::mounts(site, &devices, &libraries.cuda)?;
     mounts.extend(libraries.mounts);
     mounts.extend(driver::nvidia_smi(site));
     let Found { driver, cuda, .. } = found;
@@ -186,12 +203,7 @@ fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthro
         libcuda,
         cuda_devices: None,
     };
-    Ok(Passthrough {
-        facts,
-        mounts,
-        notices: Vec::from_iter(notice),
-        is_selection: visible.is_some(),
-    })
+    Ok(Passthrough { facts, mounts, notices, variables })
 }
 
 fn require_model(model: &str, devices: &[GpuDevice]) -> Result<()> {
@@ -213,23 +225,13 @@ impl Passthrough {
     }
 
     /// Puts the driver first on the search paths, and names the GPUs that are there.
-    /// `nodes_in_sight` says that the sandbox cannot hide the host's.
-    pub fn add_variables(&self, env: &mut Environment, nodes_in_sight: bool) {
-        if self.facts.mode == GpuMode::None {
-            let has_gpu = || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists());
-            if nodes_in_sight && has_gpu() {
-                env.insert(VISIBLE.into(), "".into());
-            }
-            return;
+    pub fn add_variables(&self, env: &mut Environment) {
+        env.extend(self.variables.clone());
+        if self.facts.mode != GpuMode::None {
+            plan::prepend(env, "LD_LIBRARY_PATH", Path::new(LIBRARIES));
         }
-        plan::prepend(env, "LD_LIBRARY_PATH", Path::new(LIBRARIES));
         if self.mounts.iter().any(|mount| mount.target.starts_with(PROGRAMS)) {
             plan::prepend(env, "PATH", Path::new(PROGRAMS));
-        }
-        // Indices shift when only some GPUs are there. UUIDs do not.
-        if self.is_selection {
-            let uuids: Vec<_> = self.facts.devices.iter().map(|it| it.uuid.as_str()).collect();
-            env.insert(VISIBLE.into(), uuids.join(",").into());
         }
     }
 }

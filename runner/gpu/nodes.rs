@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{Site, mig};
+use super::{Site, mig, probe};
 use crate::error::{Error, Result};
 use crate::files::path;
 use crate::plan::{Mount, MountKind};
@@ -20,8 +20,9 @@ pub fn make_if_absent(node: &Path, arguments: &[&str]) {
     }
 }
 
-pub fn mounts(site: &Site, devices: &[GpuDevice]) -> Result<Vec<Mount>> {
-    let names = if site.is_wsl() { ["dxg".into()].into() } else { names(site, devices)? };
+/// `libcuda` is the driver's.
+pub fn mounts(site: &Site, devices: &[GpuDevice], libcuda: &Path) -> Result<Vec<Mount>> {
+    let names = if site.is_wsl() { ["dxg".into()].into() } else { names(site, devices, libcuda)? };
     let mount = |name: String| {
         let source = path::resolve(&site.nodes.join(&name)).real;
         Mount::new(Path::new("/dev").join(name), MountKind::Device(source))
@@ -29,8 +30,14 @@ pub fn mounts(site: &Site, devices: &[GpuDevice]) -> Result<Vec<Mount>> {
     Ok(names.into_iter().map(mount).collect())
 }
 
-fn names(site: &Site, devices: &[GpuDevice]) -> Result<BTreeSet<String>> {
-    make_if_absent(&site.nodes.join("nvidia-uvm"), &["-u", "-c=0"]);
+fn names(site: &Site, devices: &[GpuDevice], libcuda: &Path) -> Result<BTreeSet<String>> {
+    let uvm = site.nodes.join("nvidia-uvm");
+    make_if_absent(&uvm, &["-u", "-c=0"]);
+    if !uvm.exists() {
+        // Without `nvidia-modprobe`, the first `cuInit` creates the node. If that fails too, the
+        // node is reported as missing below.
+        probe::works_outside(libcuda);
+    }
     let mut names = BTreeSet::from(["nvidiactl", "nvidia-uvm"].map(String::from));
     for device in devices {
         // A GPU's node is numbered by its minor, which is not its index.

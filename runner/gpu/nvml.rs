@@ -59,7 +59,8 @@ fn ask(library: Option<&Path>) -> std::result::Result<Found, NvmlError> {
         cards.push(Card { instances: mig::instances(&handle, &device)?, device });
     }
     let cuda = nvml.sys_cuda_driver_version().ok();
-    let library = library.map(|it| path::resolve(it).real).or_else(loaded_library);
+    let library =
+        library.map(|it| path::resolve(it).real).or_else(|| loaded_library("libnvidia-ml.so"));
     Ok(Found {
         library: library.ok_or(NvmlError::LibraryNotFound)?,
         driver: nvml.sys_driver_version()?,
@@ -85,12 +86,12 @@ fn describe(handle: &Device) -> std::result::Result<GpuDevice, NvmlError> {
 }
 
 /// Only the loader knows which of several copies it chose.
-fn loaded_library() -> Option<PathBuf> {
+pub fn loaded_library(stem: &str) -> Option<PathBuf> {
     let maps = fs::read("/proc/self/maps").ok()?;
     let names = maps
         .split(|&byte| byte == b'\n')
         .filter_map(|line| Some(&line[line.iter().position(|&byte| byte == b'/')?..]));
-    names.map(path::from_bytes).find(|file| path::name(file).starts_with("libnvidia-ml.so"))
+    names.map(path::from_bytes).find(|file| path::name(file).starts_with(stem))
 }
 
 pub fn explain<T>(cause: &NvmlError) -> Result<T> {

@@ -1,21 +1,27 @@
-//! Calls `cuInit` inside the sandbox before the suite, since NVML can work where CUDA does not.
+//! Calls `cuInit` in a process of its own.
 //!
-//! The probe is a process of its own, and is gone before library capture begins.
+//! It is called inside the sandbox before the suite, since NVML can work where CUDA does not. That
+//! process is gone before library capture begins. Outside the sandbox, it tells which libcuda the
+//! caller uses, and has the driver create its device nodes.
 
-use std::ffi::{OsString, c_int, c_uint};
+use std::ffi::{OsStr, OsString, c_int, c_uint};
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GRANT_ACCESS, MATCH_VERSIONS};
+use super::{GRANT_ACCESS, MATCH_VERSIONS, nvml};
 use crate::error::{Error, Result};
 use crate::files::path;
+use crate::own_process;
 
-/// The first argument of a sealrun that is to be the probe. The others are device nodes.
+/// The first argument of a sealrun that is to be the probe. The next is `LOCATE`, or else the
+/// library to initialise and the device nodes to try.
 pub const ARGUMENT: &str = "__cuda-probe";
+const LOCATE: &str = "--locate";
+const SONAME: &str = "libcuda.so.1";
 
 #[derive(Serialize, Deserialize)]
 struct Answer {
@@ -25,8 +31,19 @@ struct Answer {
     closed: Vec<(String, i32)>,
 }
 
-pub fn main(nodes: impl Iterator<Item = OsString>) -> ExitCode {
-    let cuda = initialise().map_err(|error| error.to_string());
+pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    let json = match arguments.next().unwrap_or_default() {
+        first if first == LOCATE => {
+            let found = load(SONAME.as_ref()).ok().and_then(|_| nvml::loaded_library("libcuda.so"));
+            serde_json::json!(found.map(PathBuf::into_os_string))
+        }
+        library => serde_json::json!(answer(&library, arguments)),
+    };
+    writeln!(std::io::stdout(), "{json}").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn answer(library: &OsStr, nodes: impl Iterator<Item = OsString>) -> Answer {
+    let cuda = initialise(library).map_err(|error| error.to_string());
     let try_node = |node: OsString| {
         // The nodes that open a MIG instance are only ever read.
         let is_written = !path::name(node.as_ref()).starts_with("nvidia-cap");
@@ -34,19 +51,22 @@ pub fn main(nodes: impl Iterator<Item = OsString>) -> ExitCode {
         Some((path::text(node), refusal.raw_os_error()?))
     };
     let has_failed = !matches!(cuda, Ok((0, 1..)));
-    let closed = nodes.filter(|_| has_failed).filter_map(try_node).collect();
-    let json = serde_json::json!(Answer { cuda, closed });
-    writeln!(std::io::stdout(), "{json}").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    Answer { cuda, closed: nodes.filter(|_| has_failed).filter_map(try_node).collect() }
+}
+
+/// The library is never unloaded, because it may have threads running.
+#[allow(unsafe_code)]
+fn load(library: &OsStr) -> std::result::Result<&'static libloading::Library, libloading::Error> {
+    // SAFETY: loading runs the driver's initialisers, as it will in the suite, and this process
+    // does nothing else.
+    Ok(Box::leak(Box::new(unsafe { libloading::Library::new(library)? })))
 }
 
 #[allow(unsafe_code)]
-fn initialise() -> std::result::Result<(c_int, c_int), libloading::Error> {
-    let mut count = 0;
-    // SAFETY: loading runs the driver's initialisers, as it will in the suite, and this process
-    // does nothing else. The types are those of cuda.h, and `count` outlives the call. The library
-    // is never unloaded, because it has threads running.
+fn initialise(library: &OsStr) -> std::result::Result<(c_int, c_int), libloading::Error> {
+    let (library, mut count) = (load(library)?, 0);
+    // SAFETY: the types are those of cuda.h, and `count` outlives the call.
     let status = unsafe {
-        let library = Box::leak(Box::new(libloading::Library::new("libcuda.so.1")?));
         let init = library.get::<unsafe extern "C" fn(c_uint) -> c_int>(b"cuInit")?;
         let get_count =
             library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(b"cuDeviceGetCount")?;
@@ -58,8 +78,24 @@ fn initialise() -> std::result::Result<(c_int, c_int), libloading::Error> {
     Ok((status, count))
 }
 
+/// The arguments that probe the libcuda which the suite will load.
 pub fn arguments<'a>(nodes: impl Iterator<Item = &'a PathBuf>) -> Vec<OsString> {
-    std::iter::once(ARGUMENT.into()).chain(nodes.map(OsString::from)).collect()
+    [ARGUMENT, SONAME].map(OsString::from).into_iter().chain(nodes.map(OsString::from)).collect()
+}
+
+fn outside(argument: &OsStr) -> Result<String> {
+    own_process::first_line(own_process::command().arg(ARGUMENT).arg(argument), None)
+}
+
+/// The real path of the libcuda that the caller's own programs load, if they can load one.
+pub fn callers_libcuda() -> Option<PathBuf> {
+    let line = outside(LOCATE.as_ref()).ok()?;
+    serde_json::from_str::<Option<OsString>>(&line).ok()?.map(PathBuf::from)
+}
+
+/// Calls `cuInit` of this libcuda outside the sandbox, and returns whether it found a device.
+pub fn works_outside(library: &Path) -> bool {
+    judge(outside(library.as_os_str())).is_ok()
 }
 
 /// Judges what the probe printed. Returns how many devices CUDA has.
@@ -116,6 +152,10 @@ fn explain(status: c_int, closed: &[(String, i32)]) -> (String, &'static str) {
         (802, None) => {
             fixed("the GPUs' fabric is not up", "run `sudo systemctl start nvidia-fabricmanager`")
         }
+        (805..=810, None) => fixed(
+            "it cannot work with the MPS server",
+            "add `CUDA_MPS_*` to `env.drop` in sealrun.toml, to use the GPU without MPS",
+        ),
         (999, None) => fixed("the driver fails, most often for the module nvidia-uvm", LOAD_UVM),
         (_, None) => fixed("the driver refuses", LOOK_OUTSIDE),
     }

@@ -50,6 +50,28 @@ pub fn among(devices: Vec<GpuDevice>, visible: &str) -> Result<Vec<GpuDevice>> {
     allocated(&cards, Some(visible))
 }
 
+/// The value that selects `chosen`, in that order, inside the sandbox. `asked` is the value that
+/// chose them. `sees_all` says that the other GPUs cannot be hidden, and so keep their indices.
+///
+/// An index stays an index, because programs such as vLLM call `int()` on it. It is counted among
+/// the GPUs that the suite can see.
+pub fn value_inside(cards: &[Card], chosen: &[GpuDevice], asked: &str, sees_all: bool) -> String {
+    let is_in_sight =
+        |device: &&GpuDevice| sees_all || chosen.iter().any(|it| it.uuid == device.uuid);
+    // An index names the first instance of a GPU in MIG mode. The others have only their UUIDs.
+    let firsts = cards.iter().map(|card| usable(card).iter().find(is_in_sight));
+    let by_index: Vec<_> = firsts.filter(|first| sees_all || first.is_some()).collect();
+    let entry = |(device, asked): (&GpuDevice, &str)| {
+        let index = by_index.iter().position(|it| it.is_some_and(|it| it.uuid == device.uuid));
+        index.filter(|_| is_index(asked)).map_or_else(|| device.uuid.clone(), |it| it.to_string())
+    };
+    chosen.iter().zip(asked.split(',')).map(entry).collect::<Vec<_>>().join(",")
+}
+
+fn is_index(entry: &str) -> bool {
+    entry.trim().parse::<usize>().is_ok()
+}
+
 fn named<'a>(cards: &'a [Card], entry: &str) -> Option<&'a GpuDevice> {
     fn only<T>(mut matches: impl Iterator<Item = T>) -> Option<T> {
         matches.next().filter(|_| matches.next().is_none())
@@ -78,7 +100,7 @@ fn named<'a>(cards: &'a [Card], entry: &str) -> Option<&'a GpuDevice> {
 
 /// CUDA counts the fastest GPU first unless told otherwise, and NVML counts along the PCI bus.
 pub fn is_order_in_doubt(cards: &[Card], visible: &str, order: Option<&str>) -> bool {
-    let has_index = visible.split(',').any(|entry| entry.trim().parse::<usize>().is_ok());
+    let has_index = visible.split(',').any(is_index);
     let is_mixed = cards.iter().any(|card| card.device.name != cards[0].device.name);
     has_index && is_mixed && order != Some("PCI_BUS_ID")
 }

@@ -47,6 +47,7 @@ impl Stub {
     /// With no `devices`, it has Colab's T4.
     pub fn unpack(folder: &Path, devices: &[StubDevice]) -> Result<Self> {
         let site = Site {
+            is_real: false,
             nvml: vec![Some(folder.join("lib/libnvidia-ml.so.1"))],
             libraries: Vec::new(),
             programs: vec![folder.join("bin")],

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::etc::{self, Identity};
 use super::graft;
-use crate::files::{self, path};
+use crate::files::{self, path, tree};
 use crate::plan::{self, Access, Layer, Mount, MountKind, Need};
 
 const SYSTEM: [&str; 16] = [
@@ -165,7 +165,14 @@ impl View {
     pub fn need(&mut self, needs: impl IntoIterator<Item = Need>) {
         for need in needs.into_iter().filter(|need| need.path.exists()) {
             let path = self.follow(&need.path);
-            self.needs.push(Need { path, ..need });
+            // An overlay cannot hold devices, so a folder of them is shown node by node.
+            if path.starts_with("/dev") && !path.starts_with("/dev/shm") && path.is_dir() {
+                let inside = tree::leaves(&path).unwrap_or_default();
+                let nodes = inside.into_iter().filter(|node| !node.is_dir());
+                self.need(nodes.map(|path| Need { path, access: need.access }).collect::<Vec<_>>());
+            } else {
+                self.needs.push(Need { path, ..need });
+            }
         }
     }
 

@@ -95,6 +95,7 @@ pub fn gather(job: &Job, record: &mut Record) -> Result<Option<Facts>> {
         caller: &job.caller,
         env: &suite.env,
         scratch: &job.folder.scratch(),
+        can_hide_nodes: mirror.is_none(),
     })
     .inspect_err(|error| record.problems.push(Problem::from_error(Code::Gpu, error)))?;
     record.gpu = gpu.facts.clone();

@@ -10,11 +10,11 @@ use crate::files::path;
 use crate::image::{self, Identity, Image};
 use crate::pattern::any_wildcard;
 use crate::plan::{Access, Environment, Need};
-use crate::record::{Code, Problem, Record, count};
+use crate::record::{Code, GpuMode, Problem, Record, count};
 use crate::state;
-use crate::suite::environment;
 use crate::suite::python::{self, Installation};
 use crate::suite::toolchain::{self, Surroundings};
+use crate::suite::{allocation, environment};
 
 pub struct Suite {
     pub identity: Identity,
@@ -45,7 +45,7 @@ fn surroundings<'a>(job: &'a Job, home: &'a Path) -> Surroundings<'a> {
 impl Suite {
     pub fn gather(job: &Job, image: Option<Image>, record: &mut Record) -> Result<Self> {
         let identity = Identity::of_caller(image::home(state::home()));
-        let environment::Built { mut env, overrides } = environment::build(
+        let environment::Built { mut env, overrides, withheld } = environment::build(
             &job.caller,
             job.settings,
             &job.request.options.env,
@@ -54,6 +54,10 @@ impl Suite {
             image.as_ref().map(|it| it.variables().map(|(a, b)| (a.into(), b.into())).collect()),
         );
         note_overrides(job, &overrides, record);
+        let has_gpu = job.settings.gpu.mode != GpuMode::None;
+        record.notices.extend(withheld.iter().filter(|_| has_gpu).map(|(name, reason)| {
+            format!("dropped {name}, because {reason}; `env.pass` in sealrun.toml passes it in")
+        }));
         let found = match image {
             Some(_) => toolchain::Toolchains::default(),
             None => toolchain::discover(&surroundings(job, &identity.home), &mut env),
@@ -110,6 +114,13 @@ impl Suite {
                 && is_apart(folder, &job.context.checkout.root, &identity.home)
         });
         needs.extend(folders.map(|path| Need { path, access: Access::ReadOnly }));
+        let named = allocation::PATHS.iter().filter_map(|name| env.get(OsStr::new(name)));
+        let named = named.map(PathBuf::from).filter(|path| {
+            has_gpu
+                && path.is_absolute()
+                && is_apart(path, &job.context.checkout.root, &identity.home)
+        });
+        needs.extend(named.map(|path| Need { path, access: Access::ReadOnly }));
         if let Some(moved) = job.caller.get(OsStr::new("HF_HOME")) {
             let real = path::resolve(Path::new(moved)).real;
             if shared.iter().any(|folder| folder.starts_with(&real) || real.starts_with(folder)) {

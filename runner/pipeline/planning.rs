@@ -114,7 +114,7 @@ pub fn plan(
         let folders: Vec<_> = suite.cuda_wheels(job).iter().map(|it| suite.inside(it)).collect();
         add_cuda_wheels(&folders, &mut env, record);
     }
-    gpu.add_variables(&mut env, mirror.is_some());
+    gpu.add_variables(&mut env);
     pytest::add_variables(&mut env, &job.command);
     pytest::block(&mut env, suite.unlisted_plugins(job));
     env.insert("SEALRUN_OUT".into(), plan::OUT.into());

@@ -10,6 +10,7 @@ use crate::digest;
 use crate::error::Result;
 use crate::files::{path, tree};
 use crate::pattern::{any_wildcard, wildcard};
+use crate::plan::{self, MountKind};
 use crate::record::{self, Code, Library, Loaded, Problem, Python, SearchFolder};
 use crate::redact::{self, Reach};
 use crate::suite::pytest::Imports;
@@ -40,7 +41,7 @@ fn section<T: Default>(what: &str, collected: Result<T>, problems: &mut Vec<Prob
 }
 
 /// The suite's variables, fit to be shown.
-pub fn variables(job: &Job, env: &crate::plan::Environment) -> BTreeMap<String, String> {
+pub fn variables(job: &Job, env: &plan::Environment) -> BTreeMap<String, String> {
     let redacted = |(name, value)| {
         let (name, mut value) = (path::text(name), path::text(value));
         job.redactor.text(&mut value, Reach::Looks);
@@ -130,6 +131,23 @@ impl Sight<'_> {
         python
     }
 
+    /// The installed libraries of which nobody can say what was mapped. An environment that a test
+    /// made in a private folder, such as `/tmp`, is the test's own business.
+    fn unhashed<'l>(&self, libraries: &'l [Library]) -> impl Iterator<Item = &'l str> {
+        let plan = &self.facts.plan;
+        let is_installed = move |file: &Path| {
+            let covering = plan::covering(&plan.mounts, &plan.unplace(file));
+            // At `guarded` the private home is in the mirror, and the real one is in sight.
+            let is_private = covering.is_some_and(|it| matches!(it.kind, MountKind::Private(_)))
+                && !(plan.mirror.is_some()
+                    && file.starts_with(&plan.home)
+                    && plan.unplace(file) == file);
+            python::integrity::site_around(file).is_some() && !is_private
+        };
+        let unread = libraries.iter().filter(|it| it.sha256.is_none()).map(|it| it.path.as_str());
+        unread.filter(move |file| is_installed(Path::new(file)))
+    }
+
     /// `libraries` are by the paths that the kernel has for them.
     pub fn loaded(
         &self,
@@ -150,6 +168,7 @@ impl Sight<'_> {
             let (files, allowed) = (imported.chain(mapped).collect(), &job.settings.allow_modified);
             let checked = python::integrity::check(self.root, files, allowed, &mut loaded);
             section("whether the packages are as installed", checked, problems);
+            loaded.unhashed = self.unhashed(libraries).map(name).collect();
         }
         for plugin in &mut loaded.plugins {
             plugin.name = name(&plugin.name);

@@ -35,8 +35,8 @@ impl Request {
 /// The flags of every command that runs the suite.
 #[derive(clap::Args)]
 pub struct Options {
-    /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml
-    #[arg(long, value_name = "NAME", default_value = "cpu")]
+    /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml; the last one given counts
+    #[arg(long, value_name = "NAME", default_value = "cpu", overrides_with = "profile")]
     pub profile: String,
     /// Copy the record, log, report and checksums to this folder
     #[arg(long, value_name = "DIR")]

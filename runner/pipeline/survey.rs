@@ -79,6 +79,7 @@ fn host(trial: &Trial, checkout: Option<&Path>, survey: &mut Survey) -> Result<(
         caller: trial.caller,
         env: &trial.settings.env_set.iter().map(|(a, b)| (a.into(), b.into())).collect(),
         scratch: trial.scratch,
+        can_hide_nodes: footing.level != Level::Guarded,
     });
     let gpu = gpu.inspect_err(|error| without_gpu(survey, error)).unwrap_or_default();
     survey.gpu = gpu.facts.clone();

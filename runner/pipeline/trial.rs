@@ -26,7 +26,7 @@ pub fn plan(
     let mirror = Mirror { root: scratch.join("root"), protected: Vec::new() };
     let mirror = (footing.level == Level::Guarded).then_some(mirror);
     let mut env = Environment::new();
-    gpu.add_variables(&mut env, mirror.is_some());
+    gpu.add_variables(&mut env);
     Plan {
         command: Vec::new(),
         cwd: checkout.to_owned(),

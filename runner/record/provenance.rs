@@ -83,6 +83,8 @@ pub struct Loaded {
     pub checked: usize,
     /// Those that are not as they were installed.
     pub modified: Vec<Modified>,
+    /// The libraries that were mapped from a site folder, and could not be hashed.
+    pub unhashed: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

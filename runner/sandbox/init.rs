@@ -7,8 +7,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid};
 
 use super::channel::{Channel, Degraded, Launch, Order, Report, Setup};
-use super::{errand, family, keeper, landlock, leader, namespaces, privileges, rootfs};
+use super::{family, keeper, landlock, leader, namespaces, privileges, rootfs};
 use crate::error::{Context, Error, Result};
+use crate::own_process;
 use crate::record::Level;
 
 pub fn run(
@@ -53,8 +54,11 @@ pub fn attend(
                 }
             }
             (Order::Errand(launch), _) => {
-                let returned = errand::run(channel, &launch).map(Report::Returned);
-                channel.tell(&returned.unwrap_or_else(Report::from))?
+                let mut command = own_process::command();
+                command.args(&launch.command).env_clear().envs(launch.env);
+                // The channel becomes readable only if sealrun has died.
+                let line = own_process::first_line(&mut command, Some(channel.as_fd()));
+                channel.tell(&line.map_or_else(Report::from, Report::Returned))?
             }
             (Order::Launch(launch), stdio) => return serve(channel, setup, &launch, stdio),
             (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),

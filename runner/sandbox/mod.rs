@@ -12,7 +12,6 @@
 mod cgroup;
 mod channel;
 mod diagnosis;
-mod errand;
 mod family;
 mod init;
 mod keeper;
@@ -36,9 +35,8 @@ mod youki;
 use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::time::Duration;
 
 use self::cgroup::{Cgroup, Hits};
@@ -78,13 +76,10 @@ impl Keeper {
     /// It does nothing until it is told what to set up.
     fn start() -> Result<Self> {
         let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
-        let child = Command::new("/proc/self/exe")
-            .arg0("sealrun")
+        let child = crate::own_process::command()
             .arg(ARGUMENT)
             .env_clear()
             .stdin(far_end)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
             .spawn()
             .cannot("start the sandbox's first process")?;
         Ok(Self(child, channel))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use super::allocation::{self, Decision};
 use super::overrides;
 use crate::config::Settings;
 use crate::pattern::{any_wildcard, wildcard};
@@ -23,6 +24,8 @@ pub struct Built {
     pub env: Environment,
     /// Override variables that `verify` refuses, or that `run` dropped.
     pub overrides: BTreeSet<String>,
+    /// The scheduler's variables that were not passed, each with the reason.
+    pub withheld: Vec<(String, &'static str)>,
 }
 
 /// The entries of `env.secrets` that no variable of the caller's answers to.
@@ -60,7 +63,7 @@ pub fn build(
         env.extend(image);
     }
 
-    let mut found = BTreeSet::new();
+    let (mut found, mut withheld) = (BTreeSet::new(), Vec::new());
     for (name, value) in caller {
         let Some(text) = name.to_str().filter(|name| !any_wildcard(&settings.env_drop, name))
         else {
@@ -77,6 +80,12 @@ pub fn build(
             found.insert(text.to_owned());
         } else if is_passed {
             env.insert(name.clone(), value.clone());
+        } else {
+            match allocation::decide(text, settings.network) {
+                Some(Decision::Pass) => drop(env.insert(name.clone(), value.clone())),
+                Some(Decision::Withhold(reason)) => withheld.push((text.to_owned(), reason)),
+                None => {}
+            }
         }
     }
     env.extend(settings.env_set.iter().map(|(name, value)| (name.into(), value.into())));
@@ -91,5 +100,6 @@ pub fn build(
         }
         env.insert((&flag.name).into(), value);
     }
-    Built { env, overrides: found }
+    withheld.retain(|(name, _)| !env.contains_key(OsStr::new(name)));
+    Built { env, overrides: found, withheld }
 }

@@ -1,5 +1,6 @@
 //! What a suite needs to run and to be read: toolchains, environment, pytest and JUnit.
 
+pub mod allocation;
 pub mod coverage;
 pub mod environment;
 pub mod junit;

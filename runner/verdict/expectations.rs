@@ -14,6 +14,7 @@ pub fn forbidden(terms: &Terms, run: &Run) -> Vec<Problem> {
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, run)));
     problems.extend(modified_packages(run));
+    problems.extend(unhashed_packages(run));
     problems
 }
 
@@ -163,4 +164,17 @@ fn modified_packages(run: &Run) -> Option<Problem> {
             .paths(modified.iter().map(|it| &it.path))
             .cure(cure),
     )
+}
+
+fn unhashed_packages(run: &Run) -> Option<Problem> {
+    let files = &run.loaded.unhashed;
+    (!files.is_empty()).then(|| {
+        let message = format!(
+            "{} in a site folder could not be hashed as it was loaded, and may have been patched",
+            count(files.len(), "library")
+        );
+        Problem::new(Code::CaptureDisturbed, message).paths(files).cure(
+            "use `--capture seccomp`, which reads each library before the suite can replace it",
+        )
+    })
 }

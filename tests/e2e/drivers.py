@@ -26,6 +26,7 @@ class Driver:
     nvml_status: int = 0
     cuda_status: int = 0
     is_wsl: bool = False
+    makes_uvm: bool = False
 
     def __post_init__(self):
         self.tree = self.world.mkdir(self.world.folder / "tree")
@@ -37,7 +38,8 @@ class Driver:
             status = self.nvml_status if is_nvml else self.cuda_status
         flags = ["-shared", "-fPIC", f"-Wl,-soname,{stem}.so.1", f"-DSTATUS={status}"]
         flags += [f'-DDRIVER_VERSION="{version}"', f"-DWSL={int(self.is_wsl)}"]
-        flags += ['-DDEVICES="' + "\\n".join(self.devices) + '"'] * is_nvml
+        flags += ['-DDEVICES="' + "\\n".join(self.devices) + '"']
+        flags += ["-DMAKES_UVM"] * self.makes_uvm
         return hosts.build(self.world, "nvml.c" if is_nvml else "cuda.c", *flags).read_bytes()
 
     def put(self, path, content, mode=None):
@@ -46,10 +48,10 @@ class Driver:
     def link(self, path, target):
         self.world.link(self.tree / path, target)
 
-    def install(self, folder, *stems):
+    def install(self, folder, *stems, version=VERSION, status=None):
         for stem in stems:
-            self.put(f"{folder}/{stem}.so.{VERSION}", self.library(stem))
-            self.link(f"{folder}/{stem}.so.1", f"{stem}.so.{VERSION}")
+            self.put(f"{folder}/{stem}.so.{version}", self.library(stem, version, status))
+            self.link(f"{folder}/{stem}.so.1", f"{stem}.so.{version}")
 
     def smi(self, path):
         self.put(path, "#!/bin/sh\necho the host has me\n", 0o755)

@@ -11,6 +11,8 @@ from harness import wait_for
 SOURCES = Path(__file__).resolve().parent / "imitation"
 # Containers cover files of /proc, and the kernel then refuses a new one.
 COVER_PROC = "mount --bind /dev/null /proc/cmdline"
+# Colab's root has CapEff=a82c25fb: Docker's usual set, with SYS_ADMIN and SYS_PTRACE.
+COLAB_CAPABILITIES = ",".join(["-all", *(f"+cap_{n}" for n in range(32) if 0xA82C25FB >> n & 1)])
 
 levels = pytest.mark.parametrize("level", ["full", "shared-proc", "guarded"])
 lower_levels = pytest.mark.parametrize("level", ["shared-proc", "guarded"])
@@ -32,11 +34,16 @@ def deny(world, *calls):
     world.wrapper += [build(world, "deny.c"), ",".join(calls)]
 
 
-def contain(world, set_up="", uid=None):
+def deny_mounts(world, *sources):
+    """As an AppArmor profile can, denies each mount whose source matches one of these patterns."""
+    world.wrapper += [build(world, "apparmor.c"), ",".join(sources)]
+
+
+def contain(world, set_up="", uid=None, cover_proc=True):
     """As in a container, the mounts belong to a user namespace above sealrun's."""
     uid = world.uid if uid is None else uid
     enter = f'exec unshare --map-user={uid} --map-group={uid} "$@"'
-    world.with_own_mounts(f"{set_up}\n{COVER_PROC}\n{enter}")
+    world.with_own_mounts("\n".join([set_up, COVER_PROC if cover_proc else "", enter]))
 
 
 def imitate(world, level, landlock=True):

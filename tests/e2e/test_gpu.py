@@ -77,15 +77,16 @@ def test_only_the_gpus_that_the_variable_names_have_nodes(world):
     caps = "nvidia-cap417 nvidia-cap418"
     for visible, nodes, rewritten in [
         (None, f"nvidia0 nvidia1 nvidia2 nvidia3 {caps} nvidia-cap453 nvidia-cap454", ""),
-        ("0", "nvidia2", "GPU-aa1"),
-        ("3, 1", "nvidia0 nvidia1", "GPU-c,GPU-aa2"),
+        ("0", "nvidia2", "0"),
+        ("3, 1", "nvidia0 nvidia1", "1,0"),
+        ("GPU-c,1", "nvidia0 nvidia1", "GPU-c,0"),
         ("GPU-aa2", "nvidia0", "GPU-aa2"),
         ("GPU-c,7,0", "nvidia1", "GPU-c"),
-        ("1,GPU-aa,0", "nvidia0", "GPU-aa2"),
-        ("0,-1,1", "nvidia2", "GPU-aa1"),
+        ("1,GPU-aa,0", "nvidia0", "0"),
+        ("0,-1,1", "nvidia2", "0"),
         ("MIG-x2", "nvidia3 nvidia-cap453 nvidia-cap454", "MIG-x2"),
         ("MIG-GPU-b/1/0", f"nvidia3 {caps}", "MIG-x1"),
-        ("2", f"nvidia3 {caps}", "MIG-x1"),
+        ("2", f"nvidia3 {caps}", "0"),
     ]:
         env = {"CUDA_VISIBLE_DEVICES": visible}
         result = project.shell(NODES, "--profile", "gpu", env=env).exits(0)
@@ -102,15 +103,16 @@ def test_only_the_gpus_that_the_variable_names_have_nodes(world):
 def test_the_configuration_chooses_only_within_the_allocation(world):
     project = four_gpus(world).write({"sealrun.toml": 'env.set = { CUDA_VISIBLE_DEVICES = "1" }'})
     result = project.shell(NODES, "--profile", "gpu", env={"CUDA_VISIBLE_DEVICES": "0,3"})
-    assert result.exits(0).stdout == "nvidia1\nGPU-c\n"
-    assert project.shell(NODES, "--profile", "gpu").exits(0).stdout == "nvidia0\nGPU-aa2\n"
+    assert result.exits(0).stdout == "nvidia1\n0\n"
+    assert project.shell(NODES, "--profile", "gpu").exits(0).stdout == "nvidia0\n0\n"
     project.shell(NODES, "--profile", "gpu", env={"CUDA_VISIBLE_DEVICES": "3"}).exits(125, "gpu")
 
 
 def test_an_index_among_unlike_gpus_gets_a_notice(world):
     project = four_gpus(world, ("GPU-a 0 1000000000 6.1 P400", FOUR[0]))
     env = {"CUDA_VISIBLE_DEVICES": "0"}
-    assert "fastest GPU first" in project.shell("true", "--profile", "gpu", env=env).exits(0).stderr
+    result = project.shell("echo $CUDA_DEVICE_ORDER", "--profile", "gpu", env=env).exits(0)
+    assert "fastest GPU first" in result.stderr and result.stdout == "PCI_BUS_ID\n"
     env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     assert "fastest" not in project.shell("true", "--profile", "gpu", env=env).exits(0).stderr
 
@@ -182,10 +184,11 @@ def test_without_a_driver_a_real_profile_never_falls_back(world, profile):
 def test_guarded_gives_the_chosen_gpu_and_cpu_none(world):
     project = four_gpus(world).commit(LOADS_CUDA)
     hosts.imitate(world, "guarded")
-    env = {"CUDA_VISIBLE_DEVICES": "0"}
+    env = {"CUDA_VISIBLE_DEVICES": "1"}
     project.verify("--profile", "gpu", env=env).is_complete()
-    script = "echo $CUDA_VISIBLE_DEVICES; : > /dev/nvidia2"
-    assert project.shell(script, "--profile", "gpu", env=env).exits(0).stdout == "GPU-aa1\n"
+    script = "echo $CUDA_VISIBLE_DEVICES; : > /dev/nvidia0"
+    # The other GPUs stay in sight there, so the index does not change.
+    assert project.shell(script, "--profile", "gpu", env=env).exits(0).stdout == "1\n"
     assert project.shell('echo "${CUDA_VISIBLE_DEVICES-unset}"').exits(0).stdout == "\n"
 
 

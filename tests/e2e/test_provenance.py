@@ -117,3 +117,34 @@ def test_a_section_that_fails_leaves_the_others(world, file):
     result = project.sealrun("verify").exits(3, "collection-error")
     assert file in result.messages[0] and result.outcomes == {"test_it.py::test_0": "passed"}
     assert "odd" in names(result.record["environment"]["pythons"][0]["distributions"])
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_installed"), [("{site}", True), ("/tmp/site-packages", False)]
+)
+def test_an_installed_library_that_cannot_be_hashed_is_a_problem(world, folder, is_installed):
+    project, site = with_venv(world, {})
+    library = f"{folder.format(site=site)}/native.so"
+    world.wrapper += ["setpriv", "--bounding-set", "-dac_override,-dac_read_search"] * (
+        world.uid == 0
+    )
+    test = f"""
+        import mmap, os
+        def test_it():
+            os.makedirs(os.path.dirname({library!r}), exist_ok=True)
+            with open({library!r}, "w+b", buffering=0) as file:
+                file.write(b"patched")
+                os.fchmod(file.fileno(), int(os.environ["MODE"], 8))
+                os.remove(file.name)
+                mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ | mmap.PROT_EXEC).close()
+    """
+    project.commit(suite() | {"test_it.py": test})
+    result = project.sealrun("verify", "--env", "MODE=000")
+    (found,) = [it for it in result.run["libraries"] if it["path"].startswith(library)]
+    assert found["sha256"] is None
+    if is_installed:
+        problem = result.exits(3, "capture-disturbed").problem("capture-disturbed")
+        assert problem["paths"] == [os.path.relpath(found["path"], project.root)]
+        project.sealrun("verify", "--env", "MODE=644", "--capture", "seccomp").is_complete()
+    else:
+        result.is_complete()

@@ -13,8 +13,17 @@ GPU = os.environ.get("REFERENCE_GPU")
 def test_device_nodes_are_there_only_under_a_gpu_profile():
     if GPU is None:
         pytest.skip("not under one of this repository's sealrun profiles")
-    assert Path("/dev/nvidiactl").is_char_device() == (GPU != "none")
-    assert any(Path("/dev").glob("nvidia[0-9]*")) == (GPU != "none")
+    # WSL2 has one node for all its GPUs.
+    has_nodes = Path("/dev/dxg").is_char_device() or (
+        Path("/dev/nvidiactl").is_char_device() and any(Path("/dev").glob("nvidia[0-9]*"))
+    )
+    if os.environ["SEALRUN_OUT"] == "/run/sealrun/out":
+        assert has_nodes == (GPU != "none")
+    elif GPU == "none":
+        # At the level `guarded`, /dev is the host's, and only a variable can hide a GPU.
+        assert not has_nodes or os.environ["CUDA_VISIBLE_DEVICES"] == ""
+    else:
+        assert has_nodes or GPU == "stub"
 
 
 @pytest.mark.skipif(GPU not in ("stub", "real"), reason="needs a GPU or the stub")

@@ -29,8 +29,7 @@ pub fn check(
 ) -> Result<()> {
     let mut sites: BTreeMap<PathBuf, Files> = BTreeMap::new();
     for (file, sha256) in files {
-        let is_site = |it: &&Path| it.ends_with("site-packages") || it.ends_with("dist-packages");
-        if let Some(site) = file.ancestors().find(is_site) {
+        if let Some(site) = site_around(&file) {
             let name = path::text(file.strip_prefix(site).unwrap_or(&file));
             let known = sites.entry(path::resolve_under(root, site).real).or_default();
             let (_, hash) = known.entry(name).or_insert((file, None));
@@ -43,6 +42,11 @@ pub fn check(
     loaded.distributions.sort();
     loaded.distributions.dedup();
     Ok(())
+}
+
+/// The site folder in which `file` lies, if it lies in one.
+pub fn site_around(file: &Path) -> Option<&Path> {
+    file.ancestors().find(|it| it.ends_with("site-packages") || it.ends_with("dist-packages"))
 }
 
 /// The module that a file is: `a/b.py`, `a/b.abi3.so` and `a/b/__init__.py` are all `a/b`.

@@ -46,7 +46,7 @@ const FOLDERS: [Folder; 13] = [
 ];
 
 /// Variables that choose among installed toolchains.
-const CHOICES: [&str; 7] = [
+const CHOICES: [&str; 11] = [
     "PYENV_VERSION",
     "RUSTUP_TOOLCHAIN",
     "CONDA_PREFIX",
@@ -54,6 +54,10 @@ const CHOICES: [&str; 7] = [
     "JAVA_HOME",
     "GOROOT",
     "UV_PROJECT_ENVIRONMENT",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDA_ROOT",
+    "CUDAToolkit_ROOT",
 ];
 
 /// The credential files that may lie in a shown folder. `shared` are the folders of `host.share`.

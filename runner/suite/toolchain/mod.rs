@@ -5,6 +5,7 @@
 
 mod managers;
 mod prefix;
+mod rpath;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -18,8 +19,8 @@ use crate::plan::{self, Access, Environment, Need};
 pub use managers::credentials;
 
 /// Looked up even in system folders, where they may be links to an installation elsewhere.
-const USUAL: [&str; 9] =
-    ["python", "python3", "pytest", "node", "npm", "cargo", "uv", "poetry", "git"];
+const USUAL: [&str; 10] =
+    ["python", "python3", "pytest", "node", "npm", "cargo", "uv", "poetry", "git", "nvcc"];
 
 pub struct Surroundings<'a> {
     pub checkout: &'a Path,
@@ -169,6 +170,8 @@ impl<'a> Search<'a> {
         }
         if let Some(interpreter) = self.interpreter(program) {
             self.program(&interpreter);
+        } else {
+            self.libraries_of(&resolved.real);
         }
     }
 

@@ -11,14 +11,15 @@ use crate::suite::python;
 const PARTS: [&str; 8] =
     ["bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta"];
 /// Any of these marks a folder as one whole installation: Python environments, Node, a JDK, Go,
-/// a Rust toolchain, Homebrew, and version managers such as pyenv, asdf and mise.
-const MARKS: [&str; 9] = [
+/// a Rust toolchain, a CUDA toolkit, Homebrew, and version managers such as pyenv, asdf and mise.
+const MARKS: [&str; 10] = [
     "pyvenv.cfg",
     "conda-meta",
     "lib/node_modules",
     "lib/modules",
     "pkg/tool",
     "lib/rustlib",
+    "nvvm",
     "Cellar",
     "shims",
     "lib/pkgconfig/python3.pc",
@@ -71,6 +72,7 @@ impl Search<'_> {
         {
             return;
         }
+        self.package_tree_of(prefix);
         let is_python = || {
             let entries = std::fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
             let mut folders = entries.filter(|it| it.file_type().is_ok_and(|kind| !kind.is_file()));
