@@ -17,9 +17,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "models", "drivers")
 
-from harness import ORDINARY_ID, World  # noqa: E402
+from harness import ORDINARY_ID, REPOSITORY, World  # noqa: E402
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 IS_ROOT = os.geteuid() == 0
 PACKAGES = "pytest pluggy iniconfig packaging pygments pytest-xdist execnet nvidia-ml-py"
 # What pytest needs before Python 3.11.

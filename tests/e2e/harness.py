@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+REPOSITORY = Path(__file__).resolve().parents[2]
 # An emulated machine needs longer.
 DEADLINE = int(os.environ.get("SEALRUN_DEADLINE", "60"))
 # An id with no passwd entry, as in many containers.

@@ -1,28 +1,13 @@
 """An imitation of Colab, built from public reports of it, and the level `shared-proc`."""
 
 import os
-import subprocess
-from pathlib import Path
 
+import colab_host
 import hosts
 import pytest
-from drivers import LOADS_CUDA, Driver
+from drivers import LOADS_CUDA
 from harness import PASSING, snapshot
 from models import IGNORE, MODEL, add, contents
-
-
-def system_python(world):
-    """Returns its folder, and the mount that installs pytest in it."""
-    python = (world.tools.venv / "bin/python").resolve()
-    code = "import sysconfig; print(sysconfig.get_path('purelib'))"
-    site = subprocess.check_output([python, "-c", code], text=True).strip()
-    if site.startswith("/usr/"):
-        world.mkdir(world.folder / "tree" / site[1:])
-    else:
-        Path(site).mkdir(exist_ok=True)
-    world.link(world.folder / "tree/usr/local/bin/python", python)
-    packages = next(world.tools.venv.glob("lib/python*/site-packages"))
-    return f"mount --bind {packages} {site}"
 
 
 @pytest.fixture
@@ -33,25 +18,7 @@ def colab(world):
     files = LOADS_CUDA | IGNORE | {"test_model.py": test}
     project = add(world.project(files, "content/project").write(MODEL))
     project.sh("rm -r model")
-    world.sh("mkdir upper work")
-    overlay = (
-        "mount -t overlay -o userxattr,lowerdir=content,upperdir=upper,workdir=work it content"
-    )
-    world.env |= {
-        "PATH": f"/usr/local/bin:{world.tools.system_path}",
-        "SEALRUN_HOME": str(world.folder / "content/state"),
-        "COLAB_RELEASE_TAG": "imitation",
-    }
-    python = system_python(world)
-    set_up = [
-        Driver(world).colab().mounts(),
-        python,
-        "mount --bind -o ro /usr/share /sys/fs/cgroup",
-        f'(cd {world.folder}; {overlay}); cd "$PWD"',
-    ]
-    hosts.contain(world, "\n".join(set_up), uid=0)
-    world.wrapper += ["setpriv", "--bounding-set", "-dac_read_search"]
-    hosts.deny(world, "perf", "landlock")
+    colab_host.imitate(world)
     return project
 
 
@@ -62,6 +29,7 @@ def test_the_same_command_verifies_a_t4_with_no_flags(colab):
     assert result.run["capture"] == "seccomp" and result.record["gpu"]["cuda_devices"] == 1
     assert "isolation: shared-proc (cannot mount a proc on /proc" in result.stderr
     assert "the run used a copy of the checkout: the kernel refuses an overlay" in result.stderr
+    assert "/proc/sys" not in result.stderr
     colab.verify("--profile", "stub-gpu", pytest=["test_model.py"]).is_complete()
 
 

@@ -1,0 +1,110 @@
+"""The Colab notebook's own cells, executed on the imitation of Colab, where there is no Rust."""
+
+import importlib.util
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import colab_host
+import pytest
+from drivers import T4
+from harness import REPOSITORY
+
+FILES = "Justfile .gitignore sealrun.toml golden/* scripts/* tests/reference/*.p*"
+GOOGLE_COLAB = """
+    import os, shutil
+
+    class drive:
+        def mount(folder): os.makedirs(f"{folder}/MyDrive", exist_ok=True)
+
+    class files:
+        def download(file): shutil.copy(file, os.environ["DOWNLOADS"])
+"""
+
+
+def wheel(folder, name, program):
+    """A wheel that installs one program, as maturin lays them out."""
+    path, info = folder / f"{name}-1-py3-none-any.whl", f"{name}-1.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.write(program, f"{name}-1.data/scripts/{program.name}")
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def cells(**form):
+    """The notebook's code, with its form filled in."""
+    notebook = json.loads((REPOSITORY / "docs/colab.ipynb").read_text())
+    code = "\n".join("".join(c["source"]) for c in notebook["cells"] if c["cell_type"] == "code")
+    for name, value in form.items():
+        code, count = re.subn(rf"(?m)^{name} = .*# @param", f"{name} = {str(value)!r} #", code)
+        assert count == 1, name
+    return code
+
+
+def run_all(world, profile, has_gpu):
+    """Runs the notebook on this repository. Returns its result, and the records it downloaded."""
+    paths = [path for pattern in FILES.split() for path in REPOSITORY.glob(pattern)]
+    files = {
+        str(path.relative_to(REPOSITORY)): path.read_bytes() for path in paths if path.is_file()
+    }
+    origin = world.project(files, "origin")
+    origin.sh("chmod +x scripts/*")
+    origin.commit()
+
+    site = world.venv(world.folder / "system")
+    shutil.copytree(Path(importlib.util.find_spec("pip").origin).parent, site / "pip")
+    world.write(site / "google/colab.py", GOOGLE_COLAB)
+    wheels, downloads = world.mkdir(world.folder / "wheels"), world.mkdir(world.folder / "got")
+    wheel(wheels, "rust_just", Path(sys.prefix) / "bin/just")
+    sealrun = wheel(wheels, "sealrun", world.tools.sealrun)
+
+    colab_host.imitate(world, site, (T4,) * has_gpu)
+    # The imitation's /usr is read-only, so pip installs elsewhere. Debian's pip adds `local`.
+    tools = world.folder / "installed"
+    env = {"PIP_PREFIX": tools, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels}
+    env |= {"PATH": f"{tools}/bin:{tools}/local/bin:{world.env['PATH']}", "DOWNLOADS": downloads}
+    code = "import shutil; assert not shutil.which('cargo') and not shutil.which('sealrun')\n"
+    code += cells(WHEEL=sealrun, REPOSITORY=origin.root, PROFILE=profile, APT_PACKAGES="")
+    result = world.finish(world.start([*world.wrapper, "python", "-c", code], world.folder, env))
+
+    records = []
+    for archive in downloads.iterdir():
+        check = [world.tools.sealrun, "evidence", "check", archive]
+        assert world.finish(world.start(check, origin.root)).stderr.startswith("intact: ")
+        with tarfile.open(archive) as opened:
+            (name,) = [name for name in opened.getnames() if name.endswith("record.json")]
+            records.append(json.load(opened.extractfile(name)))
+    return result, records
+
+
+@pytest.mark.parametrize(("profile", "has_gpu"), [("stub-gpu", False), ("t4", True)])
+def test_the_notebook_verifies_this_repository_and_leaves_packed_evidence(world, profile, has_gpu):
+    result, records = run_all(world, profile, has_gpu)
+    result.exits(0)
+    (record,) = records
+    assert record["complete"] and record["profile"] == profile
+    assert record["isolation"]["level"] == "shared-proc"
+    assert ("complete on a stub GPU" in result.stdout) != has_gpu
+    assert "error:" not in result.stdout
+    drive = world.folder / "upper/drive/MyDrive/sealrun"
+    assert len(list(drive.glob("evidence/*.tar"))) == 1 and any((drive / "store").iterdir())
+
+
+def test_a_runtime_without_a_gpu_fails_the_notebook_and_still_leaves_evidence(world):
+    result, records = run_all(world, "gpu", has_gpu=False)
+    assert "the run is not complete" in result.exits(1).stderr
+    assert [record["complete"] for record in records] == [False]
+
+
+def test_with_neither_cargo_nor_sealrun_the_script_says_what_to_install(tmp_path):
+    (tmp_path / "dirname").symlink_to(shutil.which("dirname"))
+    script, env = REPOSITORY / "scripts/verify", {"PATH": str(tmp_path)}
+    done = subprocess.run([script], env=env, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 127 and "pip install sealrun's wheel" in done.stderr
