@@ -40,6 +40,20 @@ def gpus():
     return found
 
 
+def cuda_uuids():
+    """The UUID of each device that CUDA lets this process use, in hexadecimal."""
+    cuda, count = Library("libcuda.so.1"), c_int()
+    cuda.cuInit(0)
+    cuda.cuDeviceGetCount(byref(count))
+    found = []
+    for index in range(count.value):
+        device, uuid = c_int(), ctypes.create_string_buffer(16)
+        cuda.cuDeviceGet(byref(device), index)
+        cuda.cuDeviceGetUuid_v2(uuid, device)
+        found.append(uuid.raw.hex())
+    return found
+
+
 def score_on_gpu(model, points):
     cuda = Library("libcuda.so.1")
     device, context, module, kernel = c_int(), c_void_p(), c_void_p(), c_void_p()

@@ -1,0 +1,263 @@
+"""Tries a built sealrun on this machine's real GPU, and writes a folder that says what passed.
+
+It needs Python 3.10 and this checkout: no network, no Rust and no Python package. With git it uses
+`sealrun verify`, and without git `sealrun run`. Every check runs, whatever became of the others.
+All the work is done in a temporary project, with a temporary store.
+"""
+
+import argparse
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+SUITE = "tests/reference/without_pytest.py"
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+# The time that a command gets to end after SIGTERM, in seconds.
+GRACE = 5
+
+
+class Failed(Exception):
+    """A check did not hold. The message says why."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Failed(reason)
+
+
+@dataclass
+class Outcome:
+    check: str
+    passed: bool
+    detail: str
+    seconds: float
+
+
+class Project:
+    """A copy of the reference suite, and the commands that the current check runs in it."""
+
+    def __init__(self, sealrun: Path, work: Path) -> None:
+        self.sealrun, self.root = sealrun, work / "project"
+        self.verb = "verify" if shutil.which("git") else "run"
+        self.folder, self.deadline = work, 0.0
+        # The caller's settings for these tools are no part of what is being tried.
+        dropped = ("SEALRUN_", "PYTEST_", "PYTHON", "GIT_", "VIRTUAL_ENV", "CONDA_")
+        self.env = {name: text for name, text in os.environ.items() if not name.startswith(dropped)}
+        self.env |= {"SEALRUN_HOME": str(work / "state"), "PYTHONDONTWRITEBYTECODE": "1"}
+        self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+    def call(self, *command: object, env: dict[str, str] | None = None) -> tuple[int, str, str]:
+        """Runs and logs a command. Returns its exit status and its two streams."""
+        words = [str(word) for word in command]
+        # Files, unlike pipes, cannot keep us waiting for a process that is stuck in the driver.
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            process = subprocess.Popen(
+                words,
+                cwd=self.root,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+            status = wait_or_end(process, self.deadline - time.monotonic())
+            stdout.seek(0)
+            stderr.seek(0)
+            out, err = (stream.read().decode(errors="replace") for stream in (stdout, stderr))
+        settings = [f"{name}={value}" for name, value in (env or {}).items()]
+        with (self.folder / "log.txt").open("a", encoding="utf-8") as log:
+            log.write(f"$ {shlex.join(settings + words)}\n{out}{err}[exit status {status}]\n\n")
+        if status is None:
+            raise Failed(f"`{Path(words[0]).name} {shlex.join(words[1:2])}` ran out of time")
+        return status, out, err
+
+    def succeed(self, *command: object, env: dict[str, str] | None = None) -> str:
+        status, stdout, stderr = self.call(*command, env=env)
+        require(status == 0, f"exit status {status}: {stderr.strip() or stdout.strip()}")
+        return stdout
+
+    def sealed(self, name: str, verb: str, check: str, *flags: str) -> list[object]:
+        """The command that runs a check of the suite, at the best level that this host gives."""
+        options = ["--isolation", "guarded", "--out", self.folder / name, *flags]
+        return [self.sealrun, verb, *options, "--", "python", SUITE, check]
+
+    def record(self, name: str) -> Any:
+        return json.loads((self.folder / name / "record.json").read_bytes())
+
+
+def wait_or_end(process: "subprocess.Popen[bytes]", seconds: float) -> int | None:
+    """The exit status, or None if the process had to be ended."""
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+    try:
+        process.wait(GRACE)
+    except subprocess.TimeoutExpired:
+        process.kill()
+    return None
+
+
+def set_up(project: Project) -> str:
+    litter = shutil.ignore_patterns("model", "__pycache__")
+    for part in ["tests/reference", "golden"]:
+        shutil.copytree(REPOSITORY / part, project.root / part, ignore=litter)
+    (project.root / ".gitignore").write_text(".venv\nmodel\n__pycache__\nreport.xml\n")
+    (project.root / "sealrun.toml").write_text('junit = "report.xml"\n')
+    project.succeed(sys.executable, "tests/reference/train.py")
+    # An empty environment keeps out what the host has put in its Python, which `verify` may refuse.
+    project.succeed(sys.executable, "-m", "venv", "--without-pip", ".venv")
+    if project.verb == "verify":
+        author = ["-c", "user.name=sealrun", "-c", "user.email=sealrun@example.invalid"]
+        project.succeed("git", "init", "--quiet")
+        project.succeed("git", "add", "--all")
+        project.succeed("git", *author, "commit", "--quiet", "--message", "Add the suite")
+    version = project.succeed(project.sealrun, "--version").strip()
+    return f"{version}, with `sealrun {project.verb}`"
+
+
+def doctor(project: Project) -> str:
+    _, printed, _ = project.call(project.sealrun, "doctor", "--profile", "gpu")
+    _, text, stderr = project.call(project.sealrun, "doctor", "--profile", "gpu", "--json")
+    require(text, stderr.strip())
+    (project.folder / "doctor.json").write_text(text, encoding="utf-8")
+    found = json.loads(text)
+    # What the host says of itself, for whoever has to mend a failure from afar.
+    project.call("cat", "/proc/self/status", "/proc/self/mountinfo", "/proc/driver/nvidia/version")
+    if shutil.which("nvidia-smi"):
+        project.call("nvidia-smi")
+    gpu = found.get("gpu") or {}
+    require(gpu.get("mode") == "real" and gpu.get("cuda_devices"), printed.strip())
+    names = ", ".join(device["name"] for device in gpu["devices"])
+    return f"{names}; isolation `{found['isolation']['level']}`, capture `{found['capture']}`"
+
+
+def kernel(project: Project) -> str:
+    project.succeed(
+        *project.sealed("evidence", project.verb, "kernel", "--profile", "gpu", "--twice")
+    )
+    record = project.record("evidence")
+    outcomes = [[test["outcome"] for test in run["tests"]] for run in record["runs"]]
+    require(outcomes == [["passed"], ["passed"]], f"the two runs ended as {outcomes}")
+    return (
+        f"it agreed with the CPU on 1,000 points, twice, through {record['gpu']['libcuda']['path']}"
+    )
+
+
+def selection(project: Project) -> str:
+    """Holds what CUDA shows a sealed process against what it shows a bare one."""
+
+    def compare(name: str, value: str | None) -> tuple[str | None, list[str]]:
+        # With this order, CUDA and NVML give the GPUs the same indices.
+        env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | ({} if value is None else {VISIBLE: value})
+        bare = json.loads(project.succeed(sys.executable, SUITE, "devices", env=env))
+        require(bare["uuids"], f"CUDA finds no GPU even without sealrun: {bare.get('error')}")
+        command = project.sealed(name, "run", "devices", "--profile", "gpu")
+        sealed = json.loads(project.succeed(*command, env=env))
+        require(sealed["uuids"] == bare["uuids"], f"a bare run saw {bare}, a sealed one {sealed}")
+        return sealed["variable"], sealed["uuids"]
+
+    allocation = os.environ.get(VISIBLE)
+    inside, uuids = compare("all", allocation)
+    require((inside is None) == (allocation is None), f"{VISIBLE}={allocation} became {inside}")
+
+    # Only a GPU that this job was given is ever selected.
+    last = allocation.split(",")[len(uuids) - 1].strip() if allocation else str(len(uuids) - 1)
+    inside, chosen = compare("one", last)
+    record = project.record("one")
+    can_hide = record["isolation"]["level"] != "guarded" and not Path("/dev/dxg").exists()
+    expected = "0" if can_hide else last
+    require(len(chosen) == 1, f"{VISIBLE}={last} selected {len(chosen)} GPUs")
+    require(not last.isdigit() or inside == expected, f"{VISIBLE}={last} became {inside}")
+
+    uuid = record["gpu"]["devices"][0]["uuid"]
+    require(compare("uuid", uuid) == (uuid, chosen), f"{VISIBLE}={uuid} selected another GPU")
+    without = json.loads(project.succeed(*project.sealed("cpu", "run", "devices")))
+    require(not without["uuids"], f"the profile `cpu` saw a GPU: {without}")
+    return f"{VISIBLE}={last} gave 1 of {len(uuids)} as `{inside}`; so did its UUID; `cpu` saw none"
+
+
+def golden_damage(project: Project) -> str:
+    def model() -> dict[Path, bytes]:
+        return {file: file.read_bytes() for file in project.root.glob("tests/reference/model/*")}
+
+    before = model()
+    command = project.sealed("evidence", project.verb, "wipe")
+    _, _, stderr = project.call(*command)
+    require(before and model() == before, "THE MODEL WAS CHANGED OR LOST")
+    require("golden-damaged" in stderr, f"the deletion was not reported: {stderr.strip()}")
+    return "a test deleted the model; sealrun reported it, and the model is intact"
+
+
+# Each check with its time limit in seconds. With the grace periods they come to under five minutes.
+CHECKS: list[tuple[str, Callable[[Project], str], int]] = [
+    ("set-up", set_up, 25),
+    ("doctor", doctor, 50),
+    ("kernel", kernel, 70),
+    ("selection", selection, 90),
+    ("golden-damage", golden_damage, 30),
+]
+
+
+def run_checks(project: Project, out: Path) -> list[Outcome]:
+    outcomes = []
+    for name, check, limit in CHECKS:
+        started = time.monotonic()
+        project.folder, project.deadline = out / name, started + limit
+        project.folder.mkdir()
+        try:
+            passed, detail = True, check(project)
+        except (Failed, OSError) as error:
+            passed, detail = False, str(error)
+        except Exception:
+            passed, detail = False, traceback.format_exc()
+        outcomes.append(Outcome(name, passed, detail, round(time.monotonic() - started, 1)))
+        print(describe(outcomes[-1]), flush=True)
+    return outcomes
+
+
+def describe(outcome: Outcome) -> str:
+    detail = outcome.detail.replace("\n", "\n    ")
+    word = "passed" if outcome.passed else "FAILED"
+    return f"{word} {outcome.check} ({outcome.seconds} s)\n    {detail}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path, help="the sealrun to try")
+    parser.add_argument("--out", type=Path, help="an empty or new folder for the results")
+    arguments = parser.parse_args()
+    binary = shutil.which(arguments.binary) or shutil.which(str(arguments.binary.absolute()))
+    if binary is None:
+        parser.error(f"{arguments.binary} is not a program; give the path of a built sealrun")
+    out = (arguments.out or Path(tempfile.mkdtemp(prefix="sealrun-acceptance-"))).absolute()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        parser.error(f"{out} is in use; give --out an empty or new folder")
+    out.mkdir(parents=True, exist_ok=True)
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
+        outcomes = run_checks(Project(Path(binary).absolute(), Path(work).resolve()), out)
+    failed = [outcome.check for outcome in outcomes if not outcome.passed]
+    verdict = f"not accepted: {', '.join(failed)} failed" if failed else "accepted"
+    host = f"{platform.platform()}, Python {platform.python_version()}, uid {os.geteuid()}"
+    lines = [verdict, host, "", *map(describe, outcomes), ""]
+    (out / "summary.txt").write_text("\n".join(lines), encoding="utf-8")
+    summary = {"accepted": not failed, "host": host, "checks": list(map(asdict, outcomes))}
+    (out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    print(f"\n{verdict}\nThe results, with a log for each check, are in {out}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
