@@ -12,6 +12,10 @@ verify-gpu *args:
 verify-stub-gpu *args:
     scripts/verify --profile stub-gpu "$@"
 
+# Try a built sealrun on this machine's real GPU, and write a folder that says what passed
+accept-gpu binary *args:
+    python3 scripts/accept_gpu.py "$@"
+
 # Run the reference suite twice, the second time on what the first run left
 idempotence *args:
     scripts/verify --twice "$@"
@@ -61,6 +65,22 @@ conformance *args:
 # Run the conformance suite on Debian's Linux 6.1 with cgroup v2, under QEMU
 test-old-kernel *args:
     tests/rigs/old-kernel tests/e2e/test_conformance.py tests/e2e/test_limits.py "$@"
+
+# Run the reference suite and a test that wipes the model in Docker, with four sets of flags
+test-docker:
+    tests/rigs/docker
+
+# The same in rootless podman
+test-podman:
+    tests/rigs/podman
+
+# The same on the gVisor of Debian 13 and of Debian 12
+test-gvisor:
+    tests/rigs/gvisor
+
+# The same on Linux 6.12 with AppArmor and `xino_auto`, under QEMU
+test-apparmor:
+    tests/rigs/apparmor
 
 # Show that the reference suite catches each patch in tests/patches
 prove *args:
