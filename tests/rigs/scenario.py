@@ -86,6 +86,7 @@ def check_a_patched_library(project, flags):
     """A library of a package in the checkout must be hashed, and held against its RECORD."""
     site = project.root / ".venv/lib/python3/site-packages"
     (site / "native-1.dist-info").mkdir(parents=True)
+    (project.root / ".venv/bin").mkdir()
     (project.root / ".venv/pyvenv.cfg").touch()
     (site / "native-1.dist-info/METADATA").write_text("Name: native\nVersion: 1\n")
     content = Path(_ctypes.__file__).read_bytes()
