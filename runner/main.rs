@@ -8,7 +8,7 @@ mod cli;
 
 mod commands;
 
-mod pipeline;
+mod session;
 
 mod checkout;
 mod evidence;
@@ -16,28 +16,20 @@ mod golden;
 mod gpu;
 mod image;
 #[allow(unsafe_code)]
-mod libraries;
+mod observe;
 mod report;
+mod runners;
 #[allow(unsafe_code)]
 mod sandbox;
-mod suite;
+mod toolchains;
+
+mod record;
+
 mod verdict;
 
-mod config;
-mod digest;
-mod error;
-mod expect;
-mod files;
-mod hashes;
-mod own_process;
-mod parallel;
-mod pattern;
-mod plan;
-mod progress;
-mod record;
-mod redact;
-mod state;
-mod survey;
+mod model;
+
+mod util;
 
 fn main() -> std::process::ExitCode {
     cli::main()

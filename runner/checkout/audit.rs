@@ -18,9 +18,9 @@ use super::conversion;
 use super::git::{Kind, Repository, Tree};
 use super::walk::{Found, Walked, walk};
 use super::watch::Watch;
-use crate::error::{Context, Result};
-use crate::files::{self, tree};
-use crate::{parallel, progress};
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, tree};
+use crate::util::{parallel, progress};
 
 /// With fewer files to read than this, asking git about them takes longer.
 const FEW: usize = 64;

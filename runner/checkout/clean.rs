@@ -1,14 +1,14 @@
 //! Remembers which files were found to be the commit's, for as long as `stat` says the same of
-//! them. [`crate::hashes`] says why that is sound.
+//! them. [`crate::util::hashes`] says why that is sound.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::files::Stamp;
-use crate::hashes;
-use crate::state::Locations;
+use crate::util::files::Stamp;
+use crate::util::hashes;
+use crate::util::state::Locations;
 
 /// A digest of a path, its stamp and its blob's id.
 pub type Key = u128;

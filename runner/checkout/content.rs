@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use rustix::fs::FileType;
 
 use super::git::{Entry, Kind};
-use crate::files::Stamp;
-use crate::{digest, hashes};
+use crate::util::files::Stamp;
+use crate::util::{digest, hashes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {

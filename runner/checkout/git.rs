@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
 
-use crate::error::{Error, Result};
-use crate::files::{self, path};
-use crate::parallel;
+use crate::util::error::{Error, Result};
+use crate::util::files::{self, path};
+use crate::util::parallel;
 
 pub struct Repository {
     pub root: PathBuf,

@@ -14,8 +14,8 @@ mod watch;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Result};
-use crate::files::{self, path};
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, path};
 
 pub use audit::{Audit, Thoroughness};
 pub use caches::Caches;
@@ -43,7 +43,7 @@ impl Checkout {
         if let Some(root) = nearest(&[".git"]) {
             return Ok(Self { repository: Some(Repository::at(&root)), root, cwd });
         }
-        let root = nearest(&[crate::config::FILE_NAME])
+        let root = nearest(&[crate::model::config::FILE_NAME])
             .or_else(|| {
                 nearest(&["pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod"])
             })

@@ -8,8 +8,8 @@ use std::path::{Component, Path, PathBuf};
 
 use super::audit::{Audit, Thoroughness};
 use super::git::{self, Kind, Repository};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 pub struct Variant {
     /// Holds each of `changed` that is not deleted.

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::audit::Audit;
 use super::watch::Watch;
-use crate::digest;
-use crate::error::{Context, Result};
-use crate::files::{self, tree};
-use crate::pattern::PathPatterns;
+use crate::util::digest;
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, tree};
+use crate::util::pattern::PathPatterns;
 
 /// What to show besides the commit.
 pub struct Selection<'a> {
@@ -83,7 +83,7 @@ impl Visibility {
 /// The SHA-256 of a file's content, or else of the link's text.
 fn hash(path: &Path) -> std::io::Result<String> {
     if path.is_file() {
-        return crate::hashes::of(path);
+        return crate::util::hashes::of(path);
     }
     Ok(digest::sha256_bytes(fs::read_link(path).unwrap_or_default().as_os_str().as_bytes()))
 }

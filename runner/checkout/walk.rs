@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use super::clean;
 use super::git::{Entry, Kind, Tree};
 use super::watch::{Listing, Watch};
-use crate::error::{Context, Result};
-use crate::files::{self, Stamp, path};
-use crate::parallel;
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, Stamp, path};
+use crate::util::parallel;
 
 /// Paths are absolute.
 #[derive(Default)]

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use crate::files::Stamp;
-use crate::parallel;
+use crate::util::files::Stamp;
+use crate::util::parallel;
 
 #[derive(Default)]
 pub struct Watch {

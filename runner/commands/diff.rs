@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::evidence;
-use crate::error::{Result, status};
 use crate::report::{self, diff};
+use crate::util::error::{Result, status};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,8 +1,8 @@
 //! `sealrun doctor`.
 
-use crate::error::Result;
-use crate::pipeline::survey;
 use crate::report;
+use crate::session::survey;
+use crate::util::error::Result;
 
 #[derive(clap::Args)]
 pub struct Arguments {

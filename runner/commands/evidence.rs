@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result, status};
 use crate::evidence::{Evidence, RunFolder};
-use crate::pipeline::Context;
-use crate::record::count;
-use crate::state::Locations;
+use crate::session::Context;
+use crate::util::error::{Error, Result, status};
+use crate::util::state::Locations;
+use crate::util::text::count;
 use crate::{report, verdict};
 
 #[derive(clap::Subcommand)]
@@ -63,7 +63,7 @@ pub fn scratch() -> PathBuf {
 /// `sources`, with each folder that only holds evidence replaced by what it holds.
 pub fn several(sources: &[PathBuf]) -> Vec<PathBuf> {
     let expand = |source: &PathBuf| {
-        let mut inner = crate::files::tree::children_if_any(source);
+        let mut inner = crate::util::files::tree::children_if_any(source);
         inner.retain(|child| Evidence::is_at(child));
         if inner.is_empty() || Evidence::is_at(source) { vec![source.clone()] } else { inner }
     };

@@ -5,12 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use super::evidence;
 use crate::checkout::{Audit, Thoroughness};
-use crate::error::{Error, Result, status};
 use crate::evidence::RunFolder;
-use crate::files::path;
-use crate::pipeline::Context;
+use crate::model::config;
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Error, Result, status};
+use crate::util::files::path;
 use crate::verdict::gate::Wanted;
-use crate::{config, digest, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,7 +50,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     Err(Error::refused(format!("nothing verifies {what}{objections}")).cure(format!(
         "`sealrun verify --profile {}`, with no command or `--env`, makes such evidence",
-        report::shell_word(&wanted.profile)
+        crate::util::text::shell_word(&wanted.profile)
     )))
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::error::{Result, status};
-use crate::files::path;
 use crate::image::Images;
 use crate::report;
-use crate::state::Locations;
+use crate::util::error::{Result, status};
+use crate::util::files::path;
+use crate::util::state::Locations;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {

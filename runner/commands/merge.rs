@@ -5,12 +5,14 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use super::evidence;
-use crate::error::{Context, Error, Result, status};
 use crate::evidence::{COVERAGE, Evidence, OutFolder, folder_of_run, seal};
-use crate::files::{Staging, path};
-use crate::record::{Code, Coverage, Part, Problem};
-use crate::suite::coverage::Lines;
-use crate::{digest, report, verdict};
+use crate::model::{Code, Coverage, Part};
+use crate::record::Problem;
+use crate::runners::coverage::Lines;
+use crate::util::digest;
+use crate::util::error::{Context, Error, Result, status};
+use crate::util::files::{Staging, path};
+use crate::{report, verdict};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::evidence;
-use crate::error::{Context as _, Error, Result, status};
-use crate::expect::duplicates;
-use crate::expect::list::{self, List};
-use crate::files::{self, path};
-use crate::pipeline::Context;
-use crate::record::{Outcome, Record, count};
-use crate::{config, report};
+use crate::model::expect::duplicates;
+use crate::model::expect::list::{self, List};
+use crate::model::{Outcome, config};
+use crate::record::Record;
+use crate::report;
+use crate::session::Context;
+use crate::util::error::{Context as _, Error, Result, status};
+use crate::util::files::{self, path};
+use crate::util::text::count;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,8 +1,8 @@
 //! `sealrun plan`.
 
-use crate::error::Result;
-use crate::pipeline;
-use crate::record::Mode;
+use crate::model::Mode;
+use crate::session;
+use crate::util::error::Result;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,8 +18,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let mode = if arguments.verify { Mode::Verify } else { Mode::Run };
-    pipeline::preview(
-        &pipeline::Request { will_run: false, ..arguments.run.request(mode)? },
+    session::preview(
+        &session::Request { will_run: false, ..arguments.run.request(mode)? },
         arguments.oci,
     )
 }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::error::Result;
-use crate::pipeline::{self, Options, Request, Trials};
-use crate::record::Mode;
+use crate::model::Mode;
+use crate::session::{self, Options, Request, Trials};
+use crate::util::error::Result;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { patches, revisions, tests, options }: Arguments) -> Result<u8> {
-    pipeline::run(&Request {
+    session::run(&Request {
         trials: Trials { patches, revisions, tests },
         ..Request::new(Mode::Prove, options)
     })

@@ -1,9 +1,9 @@
 //! `sealrun run` and `sealrun verify`.
 
-use crate::error::Result;
-use crate::pipeline::{self, Options, Request};
-use crate::record::{Mode, Series};
-use crate::suite::shard;
+use crate::model::{Mode, Series};
+use crate::runners::shard;
+use crate::session::{self, Options, Request};
+use crate::util::error::Result;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -35,5 +35,5 @@ impl Arguments {
 }
 
 pub fn run(mode: Mode, arguments: Arguments) -> Result<u8> {
-    pipeline::run(&arguments.request(mode)?)
+    session::run(&arguments.request(mode)?)
 }

@@ -1,9 +1,9 @@
 //! `sealrun schema`: JSON Schemas, generated from the types that read and write the files.
 
-use crate::config::Keys;
-use crate::error::{Result, status};
+use crate::model::config::Keys;
 use crate::record::Record;
 use crate::report;
+use crate::util::error::{Result, status};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Subject {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::evidence;
-use crate::error::{Context, Error, Result, status};
 use crate::evidence::{Evidence, LOG};
-use crate::files::{self, path};
 use crate::report::{self, html};
+use crate::util::error::{Context, Error, Result, status};
+use crate::util::files::{self, path};
 
 /// How much of the end of each log a page holds.
 const OUTPUT: u64 = 256 << 10;

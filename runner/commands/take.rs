@@ -6,12 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::checkout::Caches;
-use crate::error::{Context as _, Error, Result, status};
 use crate::evidence::RunFolder;
-use crate::files::{self, Stamp, path, tree};
-use crate::pipeline::Context;
-use crate::record::count;
 use crate::report;
+use crate::session::Context;
+use crate::util::error::{Context as _, Error, Result, status};
+use crate::util::files::{self, Stamp, path, tree};
+use crate::util::text::count;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -158,7 +158,7 @@ fn check(context: &Context, choice: &Choice, force: bool) -> Result<()> {
         }
         let is_golden = artifacts.iter().any(|artifact| {
             let within = destination.strip_prefix(&artifact.location);
-            within.is_ok_and(|within| !artifact.allows(within, crate::record::ChangeKind::Modified))
+            within.is_ok_and(|within| !artifact.allows(within, crate::model::ChangeKind::Modified))
         });
         match Stamp::at(&destination) {
             Some(_) if is_golden => {

@@ -9,7 +9,7 @@ use tar::{EntryType, Header};
 
 use super::checksums::{self, CHECKSUMS, Sums};
 use super::statement::STATEMENT;
-use crate::files::path;
+use crate::util::files::path;
 
 const MOST_MEMBERS: usize = 100_000;
 const DEEPEST: usize = 64;
@@ -42,7 +42,7 @@ pub fn write(folder: &Path, sums: &Sums, statement: &[u8], out: impl Write) -> i
 
 /// Whether `file` starts as our archives do.
 pub fn is_ours(file: &Path) -> bool {
-    crate::files::head(file, 512).starts_with(format!("{CHECKSUMS}\0").as_bytes())
+    crate::util::files::head(file, 512).starts_with(format!("{CHECKSUMS}\0").as_bytes())
 }
 
 /// Unpacks regular files alone, so that nothing can land outside the empty `folder`, and nothing

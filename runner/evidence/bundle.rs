@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checksums::{self, CHECKSUMS, Sums};
-use crate::digest;
-use crate::error::{Context, Result};
-use crate::files::{self, path, tree};
 use crate::record::Record;
-use crate::redact::{Reach, Redactor, Stream};
+use crate::util::digest;
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, path, tree};
+use crate::util::redact::{Reach, Redactor, Stream};
 
 pub const RECORD: &str = "record.json";
 pub const LOG: &str = "output.log";

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::digest;
-use crate::files::path;
+use crate::util::digest;
+use crate::util::files::path;
 
 /// It is also how sealrun knows which files of a folder are its own.
 pub const CHECKSUMS: &str = "SHA256SUMS";

@@ -8,10 +8,10 @@ use super::archive;
 use super::bundle::RECORD;
 use super::checksums::{self, CHECKSUMS, Sums};
 use super::statement::{self, STATEMENT};
-use crate::digest;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
 use crate::record::{Record, SCHEMA};
+use crate::util::digest;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 /// The most that is read of the record, the statement or the checksums.
 const LARGEST: u64 = 256 << 20;

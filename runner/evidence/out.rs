@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::bundle::{LOG, RECORD};
 use super::checksums::{self, CHECKSUMS};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 /// The names that `folder`'s checksums list, if they are sealrun's.
 fn listed(folder: &Path) -> Option<BTreeSet<PathBuf>> {

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use super::bundle::RECORD;
 use super::runs::{Runs, lock_file, started};
-use crate::files::{self, path, tree};
+use crate::util::files::{self, path, tree};
 
 /// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
 const KEPT: usize = 5;

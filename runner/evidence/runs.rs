@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::pruning::{COMPLETE, COPY, KILLED, WRITTEN, WROTE, host};
-use crate::error::{Context, Result};
-use crate::files::{path, tree};
 use crate::record::Record;
+use crate::util::error::{Context, Result};
+use crate::util::files::{path, tree};
 
 pub struct Runs {
     pub(super) folder: PathBuf,
@@ -163,7 +163,7 @@ impl RunFolder {
             [folder, name, Path::new(if is_copy { COPY } else { "" })]
         });
         let parts: Vec<_> = parts.map(|path| path.as_os_str().as_encoded_bytes()).collect();
-        crate::files::write_atomically(
+        crate::util::files::write_atomically(
             &self.path.join(WRITTEN),
             &[&[&*host()], &parts[..]].concat().join(&0),
         )

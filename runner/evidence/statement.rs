@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::bundle::RECORD;
-use crate::record::{Outcome, Record};
+use crate::model::Outcome;
+use crate::record::Record;
 
 pub const STATEMENT: &str = "statement.json";
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::pruning::host;
 use super::runs::{Runs, lock_file, started};
-use crate::files::{self, path, tree};
+use crate::util::files::{self, path, tree};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long after its last run a checkout that is gone keeps its runs.

@@ -6,9 +6,9 @@ use super::listing::{self, Difference, Entry, Listing};
 use super::manifest::Manifest;
 use super::scan::Scan;
 use super::store::{Reason, Store};
-use crate::error::Result;
-use crate::pattern::PathPatterns;
-use crate::record::ChangeKind;
+use crate::model::ChangeKind;
+use crate::util::error::Result;
+use crate::util::pattern::PathPatterns;
 
 pub struct Artifact {
     pub name: String,

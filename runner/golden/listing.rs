@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest;
-use crate::record::ChangeKind;
+use crate::model::ChangeKind;
+use crate::util::digest;
 
 /// The name under which a listing holds the artifact itself.
 pub const ROOT: &str = ".";

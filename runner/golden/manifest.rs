@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::artifact::Artifact;
 use super::listing::{self, Listing};
 use super::store::Store;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 const SCHEMA: u32 = 1;
 /// Tells a manifest from the other JSON that projects keep in a folder called `golden`.

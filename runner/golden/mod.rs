@@ -18,7 +18,7 @@ pub use supply::{blend, supply};
 
 use serde::Deserialize;
 
-use crate::error::{Error, Result};
+use crate::util::error::{Error, Result};
 
 /// The cure for an artifact that is neither in the work tree nor in the store.
 pub const HOW_TO_GET: &str = "run `sealrun golden export FILE` where it is whole and `sealrun \

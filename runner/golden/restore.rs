@@ -14,9 +14,9 @@ use super::artifact::Artifact;
 use super::listing::{Entry, Listing, is_within};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
-use crate::error::{Context, Result};
-use crate::files::{self, path, tree};
-use crate::record::ChangeKind;
+use crate::model::ChangeKind;
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, path, tree};
 
 #[derive(Default)]
 pub struct Restored {

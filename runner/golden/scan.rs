@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::listing::{self, Entry, Listing, ROOT};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
-use crate::hashes;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
+use crate::util::hashes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {

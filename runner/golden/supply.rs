@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use super::artifact::Artifact;
 use super::listing::Entry;
 use super::store::Store;
-use crate::error::{Context, Result};
-use crate::files::{self, path, tree};
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, path, tree};
 
 /// Writes the manifest's entries `names` under `mirror`, each at the real path that it has on the
 /// host. Returns where each went.

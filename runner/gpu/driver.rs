@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::nvml::Found;
 use super::{LIBRARIES, PROGRAMS, Site, WSL, probe};
-use crate::error::{Error, Result};
-use crate::files::{path, tree};
-use crate::plan::{Mount, MountKind};
+use crate::model::plan::{Mount, MountKind};
+use crate::util::error::{Error, Result};
+use crate::util::files::{path, tree};
 
 pub struct Libraries {
     pub mounts: Vec<Mount>,

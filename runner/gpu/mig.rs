@@ -6,8 +6,8 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
 use super::{Site, nodes};
-use crate::error::{Error, Result};
-use crate::record::{GpuDevice, Mig};
+use crate::model::{GpuDevice, Mig};
+use crate::util::error::{Error, Result};
 
 /// None unless the GPU is in MIG mode. `whole` describes it.
 pub fn instances(

@@ -14,12 +14,12 @@ use std::path::{Path, PathBuf};
 
 use self::nvml::Found;
 use self::stub::Stub;
-use crate::config::{GpuNeed, StubDevice};
-use crate::error::{Context, Error, Result};
-use crate::files::path;
-use crate::hashes;
-use crate::plan::{self, Environment, Mount, MountKind};
-use crate::record::{self, GpuDevice, GpuMode};
+use crate::model::config::{GpuNeed, StubDevice};
+use crate::model::plan::{self, Environment, Mount, MountKind};
+use crate::model::{self, GpuDevice, GpuMode};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::path;
+use crate::util::hashes;
 
 pub use stub::is_stub;
 
@@ -95,7 +95,7 @@ pub struct Request<'a> {
 
 #[derive(Default)]
 pub struct Passthrough {
-    pub facts: record::Gpu,
+    pub facts: model::Gpu,
     pub mounts: Vec<Mount>,
     pub notices: Vec<String>,
     /// Those that select the GPUs.
@@ -189,13 +189,13 @@ fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthro
     if request.need.mode == GpuMode::Real {
         refuse_stub(&libraries.cuda)?;
         let sha256 = hashes::of(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
-        libcuda = Some(record::Library::new(&libraries.cuda, Some(sha256)));
+        libcuda = Some(model::Library::new(&libraries.cuda, Some(sha256)));
     }
     let mut mounts = nodes::mounts(site, &devices, &libraries.cuda)?;
     mounts.extend(libraries.mounts);
     mounts.extend(driver::nvidia_smi(site));
     let Found { driver, cuda, .. } = found;
-    let facts = record::Gpu {
+    let facts = model::Gpu {
         mode: request.need.mode,
         driver: Some(driver),
         cuda,

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::{Site, mig, probe};
-use crate::error::{Error, Result};
-use crate::files::path;
-use crate::plan::{Mount, MountKind};
-use crate::record::GpuDevice;
+use crate::model::GpuDevice;
+use crate::model::plan::{Mount, MountKind};
+use crate::util::error::{Error, Result};
+use crate::util::files::path;
 
 /// The driver makes some nodes on first use, which the sandbox has no right to do.
 pub fn make_if_absent(node: &Path, arguments: &[&str]) {

@@ -7,9 +7,9 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::{Site, mig};
-use crate::error::{Error, Result};
-use crate::files::path;
-use crate::record::GpuDevice;
+use crate::model::GpuDevice;
+use crate::util::error::{Error, Result};
+use crate::util::files::path;
 
 pub struct Found {
     /// The real path of the NVML that answered.

@@ -13,9 +13,9 @@ use std::process::ExitCode;
 use serde::{Deserialize, Serialize};
 
 use super::{GRANT_ACCESS, MATCH_VERSIONS, nvml};
-use crate::error::{Error, Result};
-use crate::files::path;
-use crate::own_process;
+use crate::util::error::{Error, Result};
+use crate::util::files::path;
+use crate::util::own_process;
 
 /// The first argument of a sealrun that is to be the probe. The next is `LOCATE`, or else the
 /// library to initialise and the device nodes to try.

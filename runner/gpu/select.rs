@@ -1,8 +1,8 @@
 //! Honours `CUDA_VISIBLE_DEVICES`, which carries a scheduler's allocation.
 
 use super::nvml::Card;
-use crate::error::{Error, Result};
-use crate::record::GpuDevice;
+use crate::model::GpuDevice;
+use crate::util::error::{Error, Result};
 
 /// What CUDA can use of `card`.
 fn usable(card: &Card) -> &[GpuDevice] {

@@ -9,10 +9,10 @@ use std::path::Path;
 use memchr::memmem;
 
 use super::Site;
-use crate::config::StubDevice;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, tree};
-use crate::record::GpuDevice;
+use crate::model::GpuDevice;
+use crate::model::config::StubDevice;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, tree};
 
 /// Every UUID of the stub starts so, after `GPU-` or `MIG-`.
 const UUID: &str = "57ab57ab-57ab-57ab-57ab-57ab57ab";

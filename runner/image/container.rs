@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::path::{Component, Path, PathBuf};
 
-use crate::files::path;
+use crate::util::files::path;
 
 /// `stream` without its gzip or zstd, and whether it had any.
 pub fn decompressed<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a>, bool)> {

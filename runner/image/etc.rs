@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::files::path;
-use crate::plan::HOSTNAME;
+use crate::model::plan::HOSTNAME;
+use crate::util::files::path;
 
 /// Who the suite runs as: the caller, with a private home.
 pub struct Identity {

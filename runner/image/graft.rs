@@ -6,8 +6,8 @@
 use std::fs;
 use std::path::Path;
 
-use crate::files::{self, path, tree};
-use crate::plan::{Layer, Mount, MountKind};
+use crate::model::plan::{Layer, Mount, MountKind};
+use crate::util::files::{self, path, tree};
 
 /// The mounts that show the image at `root` wherever `mounts` put nothing, and in the `home`.
 pub fn around(mounts: &[Mount], root: &Path, home: &Path) -> Vec<Mount> {

@@ -8,9 +8,9 @@ use super::container::{Container, decompressed};
 use super::layers::Root;
 use super::source::{self, Layer, Recipe};
 use super::store::{About, Image, Images, SCHEMA};
-use crate::error::{Context, Error, Result};
-use crate::files::path;
-use crate::{digest, hashes, progress};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::path;
+use crate::util::{digest, hashes, progress};
 
 impl Images<'_> {
     /// Unpacks the image at `source`, which may end in `:TAG`, unless that has been done.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use tar::EntryType;
 
 use super::container::from_top;
-use crate::files::{self, path, tree};
+use crate::util::files::{self, path, tree};
 
 const DEEPEST: usize = 128;
 const MOST_FILES: u64 = 5_000_000;

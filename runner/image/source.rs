@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::container::Container;
-use crate::digest;
+use crate::util::digest;
 
 const LARGEST_DOCUMENT: u64 = 4 << 20;
 const DEEPEST_INDEX: usize = 4;

@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
+use crate::util::digest;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 pub const SCHEMA: u32 = 1;
 
@@ -131,9 +131,9 @@ impl Images<'_> {
         }
         let image = match self.imported(name)? {
             Some(image) => image,
-            None => {
-                self.import(&base.join(path::expand_home(name, crate::state::home().as_deref())))?
-            }
+            None => self.import(
+                &base.join(path::expand_home(name, crate::util::state::home().as_deref())),
+            )?,
         };
         if !is_pinned || image.answers_to(pin) {
             return Ok(image);

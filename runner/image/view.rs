@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::etc::{self, Identity};
 use super::graft;
-use crate::files::{self, path, tree};
-use crate::plan::{self, Access, Layer, Mount, MountKind, Need};
+use crate::model::plan::{self, Access, Layer, Mount, MountKind, Need};
+use crate::util::files::{self, path, tree};
 
 const SYSTEM: [&str; 16] = [
     "/usr",

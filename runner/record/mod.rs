@@ -3,21 +3,15 @@
 //! Field names and values are a contract. Add to them; never rename or remove one. A field that
 //! an earlier release did not write needs `serde(default)`.
 
-mod parts;
-mod provenance;
-mod run;
-mod words;
-
-use std::collections::BTreeMap;
+mod redaction;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::parts::*;
-pub use self::provenance::*;
-pub use self::run::*;
-pub use self::words::*;
-use crate::expect::Expect;
+use crate::model::{
+    Checkout, Code, Environment, Golden, Gpu, GpuMode, Image, Isolation, Mode, Part, PassRate,
+    Proof, Run, Series, Shard, Terms,
+};
 
 pub const SCHEMA: u32 = 1;
 
@@ -70,33 +64,6 @@ pub struct Record {
     pub proofs: Vec<Proof>,
 }
 
-/// What the run was asked to be.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Terms {
-    /// The folder of `sealrun.toml`, from the checkout's root.
-    pub project: String,
-    /// The profile's keys, without those at their defaults and without `expect`.
-    pub resolved: serde_json::Value,
-    /// The SHA-256 of `resolved` and `expect`, from before they were redacted.
-    pub digest: String,
-    /// The flags that made the run another than the profile describes.
-    pub departures: Vec<String>,
-    /// The GPU that the profile needs.
-    pub gpu: GpuMode,
-    /// The only pytest plugins that may load.
-    pub plugins: Option<Vec<String>>,
-    pub expect: Expect,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct PassRate {
-    pub id: String,
-    pub passes: usize,
-    pub runs: usize,
-    /// The 95% Clopper-Pearson interval for the chance of passing.
-    pub interval: (f64, f64),
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub code: Code,
@@ -112,7 +79,7 @@ impl Problem {
     }
 
     pub fn paths<P: AsRef<std::ffi::OsStr>>(mut self, paths: impl IntoIterator<Item = P>) -> Self {
-        self.paths = paths.into_iter().map(crate::files::path::text).collect();
+        self.paths = paths.into_iter().map(crate::util::files::path::text).collect();
         self
     }
 
@@ -126,108 +93,9 @@ impl Problem {
         self
     }
 
-    pub fn from_error(code: Code, error: &crate::error::Error) -> Self {
+    pub fn from_error(code: Code, error: &crate::util::error::Error) -> Self {
         Self { cure: error.cure.clone(), ..Self::new(code, &error.message) }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Image {
-    /// As the flag or the profile gave it.
-    pub name: String,
-    /// `sha256:` and the hash of its manifest, or else of its configuration, or else of its tar
-    /// file.
-    pub digest: String,
-}
-
-/// What the suite's processes may use together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Limits {
-    /// In bytes.
-    pub memory: Option<u64>,
-    /// Threads count too.
-    pub processes: Option<u32>,
-    pub cpus: Option<f64>,
-}
-
-impl Limits {
-    pub fn are_set(&self) -> bool {
-        *self != Self::default()
-    }
-}
-
-/// Each field is null or empty when no sandbox started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Isolation {
-    pub level: Option<Level>,
-    pub engine: Option<Engine>,
-    pub workspace: Option<Workspace>,
-    pub network: Option<bool>,
-    #[serde(default)]
-    pub limits: Limits,
-    /// Why the level is below `full`.
-    pub reason: Option<String>,
-    /// At `guarded`, the version of the Landlock that was in force.
-    pub landlock: Option<u32>,
-    /// What was not protected: because of the level, or because the host refused an optional step
-    /// of the set-up.
-    #[serde(default)]
-    pub unprotected: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Gpu {
-    pub mode: GpuMode,
-    pub driver: Option<String>,
-    pub cuda: Option<String>,
-    pub devices: Vec<GpuDevice>,
-    /// The real driver's libcuda, on the host.
-    pub libcuda: Option<Library>,
-    /// How many devices CUDA had in the sandbox, just before the suite.
-    pub cuda_devices: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct GpuDevice {
-    pub name: String,
-    pub uuid: String,
-    /// Null on WSL2, which has no node for each GPU.
-    pub minor: Option<u32>,
-    pub memory: Option<u64>,
-    pub compute_capability: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mig: Option<Mig>,
-}
-
-/// Which part of a GPU a MIG instance is.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Mig {
-    /// The whole GPU's UUID.
-    pub parent: String,
-    pub gpu_instance: u32,
-    pub compute_instance: u32,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Checkout {
-    pub root: String,
-    pub edited: Vec<String>,
-    pub untracked: Vec<String>,
-    pub hidden: Vec<String>,
-    /// The files that `checkout.keep` showed, with their SHA-256.
-    pub kept: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Golden {
-    pub name: String,
-    pub path: String,
-    /// The version that the manifest names.
-    pub digest: String,
-    /// Whether the store stood in for a work tree that lacked it.
-    pub supplied: bool,
-    /// The version that the run left, if it rewrote the artifact.
-    pub rewritten: Option<String>,
 }
 
 impl Record {
@@ -240,17 +108,4 @@ impl Record {
         self.gpu.mode == GpuMode::Stub
             || self.runs.iter().flat_map(|run| &run.libraries).any(|library| library.stub)
     }
-}
-
-/// "1 file", "2 files".
-pub fn count(number: usize, noun: &str) -> String {
-    if let Some(stem) = noun.strip_suffix('y').filter(|_| number != 1) {
-        return format!("{number} {stem}ies");
-    }
-    let ending = match number {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{number} {noun}{ending}")
 }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{list, wording};
-use crate::digest::{self, short};
-use crate::record::{Record, Run};
+use crate::model::Run;
+use crate::record::Record;
+use crate::util::digest::{self, short};
 
 /// As JSON, its field names and the sections' are a contract.
 #[derive(Serialize)]

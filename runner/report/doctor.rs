@@ -1,8 +1,8 @@
 //! `sealrun doctor`'s findings, for people.
 
 use super::{BAD, GOOD, WARN, plain, print, size};
-use crate::record::{Gpu, GpuDevice, GpuMode};
-use crate::survey::{GoldenState, Subject, Survey};
+use crate::model::diagnosis::{GoldenState, Subject, Survey};
+use crate::model::{Gpu, GpuDevice, GpuMode};
 
 pub fn doctor(survey: &Survey) {
     let isolation = &survey.isolation;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::signs::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
-use crate::files::path;
-use crate::plan::{self, MountKind, Plan};
+use crate::model::plan::{self, MountKind, Plan};
+use crate::util::files::path;
 
 /// What the suite did not get.
 pub struct Withheld<'a> {
@@ -221,7 +221,9 @@ impl Withheld<'_> {
         let kept =
             self.hidden.iter().find(|path| is_module(path, last)).map(|path| self.keep(path));
         let holds_it = |folder: &&PathBuf| {
-            crate::files::tree::children_if_any(folder).iter().any(|path| is_module(path, first))
+            crate::util::files::tree::children_if_any(folder)
+                .iter()
+                .any(|path| is_module(path, first))
         };
         kept.or_else(|| {
             self.python_folders

@@ -5,7 +5,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::wording::{self, Headline, ON_STUB, Tone};
 use super::{plain, plain_lines};
-use crate::record::{Environment, Outcome, Record, Run, count};
+use crate::model::{Environment, Outcome, Run};
+use crate::record::Record;
+use crate::util::text::count;
 
 /// `logs` are the ends of the runs' output.
 pub fn page(record: &Record, logs: &[String]) -> String {
@@ -114,7 +116,7 @@ fn properties(record: &Record) -> Markup {
 fn tests(run: &Run) -> Markup {
     let (passed, others): (Vec<_>, Vec<_>) =
         run.tests.iter().partition(|test| test.outcome == Outcome::Passed);
-    let rows = |mut tests: Vec<&crate::record::Test>| {
+    let rows = |mut tests: Vec<&crate::model::Test>| {
         tests.sort_by_key(|test| std::cmp::Reverse(test.outcome));
         html! { table { @for test in tests { tr {
             th class=(test.outcome) { (test.outcome) }
@@ -144,7 +146,7 @@ fn libraries(run: &Run) -> Markup {
     let rows = html! { table { @for library in &run.libraries { tr {
         td { code { (plain(&library.path)) } @if library.stub { " " strong.doubtful { "stub" } } }
         td.number title=[library.sha256.as_deref().map(plain)] {
-            code { (plain(library.sha256.as_deref().map_or("not read", crate::digest::short))) }
+            code { (plain(library.sha256.as_deref().map_or("not read", crate::util::digest::short))) }
         }
     } } } };
     let title = format!("{}, seen by {}", count(run.libraries.len(), "library"), run.capture);

@@ -2,7 +2,9 @@
 //! neither markup, a link nor a mention.
 
 use super::{change, plain, wording};
-use crate::record::{Outcome, Record, count};
+use crate::model::Outcome;
+use crate::record::Record;
+use crate::util::text::count;
 
 /// With this many rows in a list, and characters in a row, a summary fits in a comment.
 const MOST: usize = 40;

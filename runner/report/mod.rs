@@ -15,8 +15,8 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::error::{Error, status};
-use crate::record::ChangeKind;
+use crate::model::ChangeKind;
+use crate::util::error::{Error, status};
 
 pub use doctor::doctor;
 pub use markdown::markdown;
@@ -50,16 +50,6 @@ pub fn plain(text: &str) -> String {
 
 fn plain_lines(text: &str) -> String {
     text.lines().map(plain).collect::<Vec<_>>().join("\n")
-}
-
-/// `word` as a shell would take it back.
-pub fn shell_word(word: &str) -> String {
-    let is_safe = |letter: char| letter.is_alphanumeric() || "_-./+,:@=".contains(letter);
-    if !word.is_empty() && word.chars().all(is_safe) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 /// One row of a list of changes.

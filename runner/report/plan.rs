@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use super::{list, shell_word, size};
-use crate::files::path::text;
-use crate::plan::{Mount, MountKind, Plan};
-use crate::record::{Level, Record};
+use super::{list, size};
+use crate::model::Level;
+use crate::model::plan::{Mount, MountKind, Plan};
+use crate::record::Record;
+use crate::util::files::path::text;
+use crate::util::text::shell_word;
 
 fn section(title: &str, rows: impl IntoIterator<Item = String>) {
     let mut rows = rows.into_iter().peekable();

@@ -1,7 +1,9 @@
 //! The table of patches against tests.
 
 use super::plain;
-use crate::record::{Fate, Outcome, Record, count};
+use crate::model::{Fate, Outcome};
+use crate::record::Record;
+use crate::util::text::count;
 
 /// Empty unless `record` is of `prove`. It lists at most `most` tests, those that caught most
 /// first.

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use super::wording::{self, Headline, ON_STUB, Tone, pass_rate};
-use super::{BAD, GOOD, QUIET, WARN, emit, plain, print, shell_word};
-use crate::record::{ChangeKind, Isolation, Level, Problem, Record, Run, count};
+use super::{BAD, GOOD, QUIET, WARN, emit, plain, print};
+use crate::model::{ChangeKind, Isolation, Level, Run};
+use crate::record::{Problem, Record};
+use crate::util::text::{count, shell_word};
 
 /// Turns a path in the checkout into what must be typed in the current folder.
 type TakeFrom<'a> = &'a dyn Fn(&str) -> String;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::digest;
-use crate::record::{
-    Capture, Code, Fate, GpuMode, Level, Mode, Outcome, PassRate, Problem, Record, Run, count,
-};
+use crate::model::{Capture, Code, Fate, GpuMode, Level, Mode, Outcome, PassRate, Run};
+use crate::record::{Problem, Record};
+use crate::util::digest;
+use crate::util::text::{count, shell_word};
 
 pub const ON_STUB: &str = "on a stub GPU";
 
@@ -81,7 +81,7 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
     let mut rows = Vec::from_iter(record.commit.iter().map(|commit| ("commit", commit.clone())));
     let departures = record.terms.as_ref().map_or(String::new(), |it| it.departures.join(", "));
     let with = if departures.is_empty() { "" } else { ", with " };
-    let words: Vec<_> = record.command.iter().map(|word| super::shell_word(word)).collect();
+    let words: Vec<_> = record.command.iter().map(|word| shell_word(word)).collect();
     rows.extend([
         ("profile", format!("{}{with}{departures}", record.profile)),
         ("command", words.join(" ")),

@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustix::mount::UnmountFlags;
 
 use super::oci;
-use crate::error::{Context, Error, Result};
-use crate::files::{path, tree};
-use crate::record::Limits;
+use crate::model::Limits;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{path, tree};
 
 const ROOT: &str = "/sys/fs/cgroup";
 /// libcontainer insists on the last on cgroup v1, where it denies no device.

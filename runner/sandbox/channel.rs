@@ -14,9 +14,9 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result};
-use crate::plan::Instruction;
-use crate::record::{Level, Limits};
+use crate::model::plan::Instruction;
+use crate::model::{Level, Limits};
+use crate::util::error::{Context, Error, Result};
 
 /// A path that survives JSON even when it is not UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,8 +5,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::error::Error;
-use crate::files::{self, path};
+use crate::util::error::Error;
+use crate::util::files::{self, path};
 
 const DOCKER_FLAGS: &str = "start a Docker container with `--security-opt seccomp=unconfined \
                             --security-opt apparmor=unconfined`";

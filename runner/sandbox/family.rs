@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, WaitOptions, getpid};
 
 use super::channel::Degraded;
-use crate::error::{Context, Error, Result};
-use crate::files::processes::{self, Process};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::processes::{self, Process};
 
 /// Helpers such as `tee` and Python's resource tracker leave by themselves just after the command.
 const LINGER: Duration = Duration::from_millis(250);

@@ -8,9 +8,9 @@ use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid};
 
 use super::channel::{Channel, Degraded, Launch, Order, Report, Setup};
 use super::{family, keeper, landlock, leader, namespaces, privileges, rootfs};
-use crate::error::{Context, Error, Result};
-use crate::own_process;
-use crate::record::Level;
+use crate::model::Level;
+use crate::util::error::{Context, Error, Result};
+use crate::util::own_process;
 
 pub fn run(
     channel: &Channel,
@@ -129,7 +129,7 @@ fn reap_until(leader: Pid) -> u8 {
                 return leader::shell_status(status.exit_status(), status.terminating_signal());
             }
             Ok(_) => {}
-            Err(_) => return crate::error::status::HOST,
+            Err(_) => return crate::util::error::status::HOST,
         }
     }
 }

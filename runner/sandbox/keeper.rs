@@ -8,8 +8,8 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::channel::{Channel, Degraded, Order, Report};
 use super::{family, init, leader, namespaces, youki};
-use crate::error::{Context, Error, Result, status};
-use crate::record::Level;
+use crate::model::Level;
+use crate::util::error::{Context, Error, Result, status};
 
 /// The only argument of a sealrun that is to be the keeper. Its standard input is the channel.
 pub const ARGUMENT: &str = "__sandbox";
@@ -31,10 +31,10 @@ pub fn main() -> ExitCode {
 
 /// A descriptor that the caller left open would be a way out of the sandbox.
 fn close_inherited() {
-    let listing = crate::files::tree::children_if_any("/proc/self/fd".as_ref());
+    let listing = crate::util::files::tree::children_if_any("/proc/self/fd".as_ref());
     for fd in listing
         .iter()
-        .filter_map(|path| crate::files::path::name(path).parse().ok())
+        .filter_map(|path| crate::util::files::path::name(path).parse().ok())
         .filter(|&fd| fd > 2)
     {
         // SAFETY: nothing in this new process owns a descriptor above 2 yet. The listing's own

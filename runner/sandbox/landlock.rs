@@ -6,7 +6,7 @@ use landlock::{
 };
 
 use super::channel::RawPath;
-use crate::error::{Error, Result};
+use crate::util::error::{Error, Result};
 
 /// Binds this process and all that it starts. Returns Landlock's version, if the host has it.
 pub fn forbid_writes_outside(writable: &[RawPath]) -> Result<Option<u32>> {

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use super::channel::{Channel, Launch, Report};
-use crate::error::{Context, Result, status};
+use crate::util::error::{Context, Result, status};
 
 /// Runs the command and returns its status.
 pub fn run(

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::channel::{Setup, Step};
 use super::{Failure, Keeper, Started, privileges};
-use crate::error::{Context, Error, Result};
-use crate::record::Level;
+use crate::model::Level;
+use crate::util::error::{Context, Error, Result};
 
 /// How sandboxes are made on this host.
 pub struct Footing {

@@ -41,9 +41,9 @@ use std::time::Duration;
 
 use self::cgroup::{Cgroup, Hits};
 use self::channel::{Channel, Degraded, Launch, Order, Report, Setup};
-use crate::error::{Context, Error, Result};
-use crate::plan::Plan;
-use crate::record::{Engine, Isolation, Workspace};
+use crate::model::plan::Plan;
+use crate::model::{Engine, Isolation, Workspace};
+use crate::util::error::{Context, Error, Result};
 
 pub use keeper::{ARGUMENT, main as keeper_main};
 pub use levels::Footing;
@@ -76,7 +76,7 @@ impl Keeper {
     /// It does nothing until it is told what to set up.
     fn start() -> Result<Self> {
         let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
-        let child = crate::own_process::command()
+        let child = crate::util::own_process::command()
             .arg(ARGUMENT)
             .env_clear()
             .stdin(far_end)
@@ -253,7 +253,7 @@ impl Sandbox {
     }
 
     /// Puts the suite under a seccomp program that notifies, and returns the listener.
-    pub fn install_filter(&self, program: Vec<crate::plan::Instruction>) -> Result<OwnedFd> {
+    pub fn install_filter(&self, program: Vec<crate::model::plan::Instruction>) -> Result<OwnedFd> {
         self.started.channel.tell(&Order::Filter(program))?;
         let (report, mut fds) = self.started.channel.hear::<Report>()?;
         fds.pop().ok_or_else(|| report.into_error())

@@ -10,8 +10,8 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_bind_recursive, mount_remount};
 
-use crate::error::{Context, Result};
-use crate::files::{self, path};
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, path};
 
 /// Where the host's root is mounted while the sandbox's root is being built.
 pub const HOST: &str = "/.host";

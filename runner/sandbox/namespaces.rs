@@ -11,9 +11,9 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::channel::{Channel, Degraded, Setup};
 use super::{diagnosis, keeper, privileges};
-use crate::error::{Context, Error, Result};
-use crate::plan::HOSTNAME;
-use crate::record::Level;
+use crate::model::Level;
+use crate::model::plan::HOSTNAME;
+use crate::util::error::{Context, Error, Result};
 
 struct Namespace {
     flag: UnshareFlags,

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::channel::{Launch, Overlay, Setup, Step};
 use super::privileges::FILE_ACCESS;
 use super::procfs::KERNEL_CONTROLS;
-use crate::files::path::{self, text};
-use crate::plan::HOSTNAME;
-use crate::record::{Level, Limits};
+use crate::model::plan::HOSTNAME;
+use crate::model::{Level, Limits};
+use crate::util::files::path::{self, text};
 
 /// Every runtime makes these itself.
 const USUAL_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];

@@ -8,8 +8,8 @@ use caps::{CapSet, Capability, CapsHashSet};
 use rustix::process::{getegid, geteuid};
 
 use super::diagnosis;
-use crate::error::{Context, Error, Result};
-use crate::plan::Instruction;
+use crate::model::plan::Instruction;
+use crate::util::error::{Context, Error, Result};
 
 /// What root needs to work in a checkout that another user owns. `CAP_DAC_READ_SEARCH` is not
 /// among them: it opens any file of the host by handle.

@@ -7,9 +7,9 @@ use rustix::mount::MountFlags;
 use super::channel::Degraded;
 use super::diagnosis;
 use super::mounts::{self, HOST, PLAIN};
-use crate::error::Result;
-use crate::files::{self, path};
-use crate::record::Level;
+use crate::model::Level;
+use crate::util::error::Result;
+use crate::util::files::{self, path};
 
 /// Root can change the host's kernel through these without any capability. The rest of `/proc`
 /// stays writable, because `cuInit` names its threads there.

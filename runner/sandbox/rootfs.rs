@@ -15,9 +15,9 @@ use super::channel::{Degraded, Overlay, Setup, Step};
 use super::mounts::{HOST, PLAIN, bind, fresh, make_mount_point, make_read_only, mask};
 use super::workspace::overlay::{self, Features};
 use super::{Failure, diagnosis, oci, procfs};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path};
-use crate::plan::Layer;
+use crate::model::plan::Layer;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path};
 
 /// `has_own_hostname` is false where the suite keeps the host's.
 pub fn build(

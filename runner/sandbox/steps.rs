@@ -6,10 +6,10 @@ use std::path::Path;
 use super::Footing;
 use super::channel::{Launch, RawPath, Setup, Step};
 use super::workspace::Layers;
-use crate::error::{Context, Result};
-use crate::files::{self, path};
-use crate::plan::{self, MountKind, Plan};
-use crate::record::{Engine, Workspace};
+use crate::model::plan::{self, MountKind, Plan};
+use crate::model::{Engine, Workspace};
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, path};
 
 /// A sandbox's folders, which outlast its processes.
 pub struct Prepared {

@@ -14,7 +14,7 @@ use signal_hook::iterator::Signals;
 use super::Sandbox;
 use super::channel::{Channel, Launch, Order, Report};
 use super::streams::{Sink, Streams};
-use crate::error::{Context, Error, Result};
+use crate::util::error::{Context, Error, Result};
 
 /// How long a suite that was told to stop may take over it.
 const GRACE: Duration = Duration::from_secs(3);

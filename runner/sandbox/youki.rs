@@ -16,8 +16,8 @@ use rustix::process::{DumpableBehavior, Pid};
 
 use super::channel::{Channel, Degraded, Launch, Report, Setup, Step};
 use super::{Failure, cgroup, init, keeper, oci, rootfs};
-use crate::error::{Context, Error, Result, status};
-use crate::files::tree;
+use crate::util::error::{Context, Error, Result, status};
+use crate::util::files::tree;
 
 #[derive(Clone)]
 struct Init(Rc<(Channel, Setup, Degraded)>);

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::expect::{Expect, Floor, Property, duplicates};
-use crate::files::path;
-use crate::pattern::wildcard;
-use crate::record::{Capture, Code, Coverage, Library, Plugin, Problem, Run, Terms, count};
+use crate::model::expect::{Expect, Floor, Property, duplicates};
+use crate::model::{Capture, Code, Coverage, Library, Plugin, Run, Terms};
+use crate::record::Problem;
+use crate::util::files::path;
+use crate::util::pattern::wildcard;
+use crate::util::text::count;
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, run: &Run) -> Vec<Problem> {
@@ -156,8 +158,11 @@ fn modified_packages(run: &Run) -> Option<Problem> {
         count(modified.len(), "file"),
         Vec::from_iter(owners).join(", ")
     );
-    let entry =
-        serde_json::Value::from(format!("{}@{}", first.name, crate::digest::short(&first.sha256)));
+    let entry = serde_json::Value::from(format!(
+        "{}@{}",
+        first.name,
+        crate::util::digest::short(&first.sha256)
+    ));
     let cure = format!("reinstall it; `python.allow_modified = [{entry}]` accepts this very patch");
     Some(
         Problem::new(Code::ModifiedPackage, message)

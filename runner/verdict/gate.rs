@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::digest::short;
-use crate::record::{GpuMode, Level, Mode, Record, Terms};
+use crate::model::{GpuMode, Level, Mode, Terms};
+use crate::record::Record;
+use crate::util::digest::short;
 
 /// How far ahead another machine's clock may be.
 const SKEW: Duration = Duration::from_secs(3600);

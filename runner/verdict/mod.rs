@@ -6,10 +6,10 @@ pub mod proof;
 pub mod series;
 pub mod shards;
 
-use crate::error::status;
-use crate::record::{
-    Capture, Code, Gpu, GpuMode, Limits, Mode, Outcome, Problem, Record, Run, count,
-};
+use crate::model::{Capture, Code, Gpu, GpuMode, Limits, Mode, Outcome, Run};
+use crate::record::{Problem, Record};
+use crate::util::error::status;
+use crate::util::text::count;
 
 const SAMPLED: &str =
     "`sample` capture may have missed a short load; use `--capture perf` or `seccomp`";

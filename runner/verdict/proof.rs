@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::record::{Code, Fate, Outcome, Problem, Proof, Run, Test};
+use crate::model::{Code, Fate, Outcome, Proof, Run, Test};
+use crate::record::Problem;
 
 /// Python's words for code that did not even load.
 const UNLOADABLE: [&str; 5] =

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use statrs::distribution::{Beta, ContinuousCDF};
 
-use crate::record::{Code, Outcome, PassRate, Problem, Run, Series, count};
+use crate::model::{Code, Outcome, PassRate, Run, Series};
+use crate::record::Problem;
+use crate::util::text::count;
 
 /// Each test's outcome in each run; none where that run did not reach it.
 fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a str, Vec<Option<Outcome>>> {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::expect::duplicates;
-use crate::record::{
-    Code, Coverage, GpuMode, Mode, Part, Problem, Record, Run, Series, Shard, count,
-};
+use crate::model::expect::duplicates;
+use crate::model::{Code, Coverage, GpuMode, Mode, Part, Run, Series, Shard};
+use crate::record::{Problem, Record};
+use crate::util::text::count;
 
 fn problem(message: String) -> Problem {
     Problem::new(Code::Shard, message)
@@ -131,7 +131,7 @@ fn add(all: &mut Record, shard: &Record) {
     if shard.gpu.mode == GpuMode::Real
         && shard.runs.iter().any(|it| super::loaded_cuda(&shard.gpu, it))
     {
-        all.gpu = crate::record::Gpu {
+        all.gpu = crate::model::Gpu {
             devices: std::mem::take(&mut all.gpu.devices),
             ..shard.gpu.clone()
         };

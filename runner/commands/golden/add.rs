@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::{extent, warn_if_vanishing};
 use crate::checkout::{Audit, Thoroughness};
-use crate::error::{Error, Result, status};
-use crate::files::{self, path};
 use crate::golden::{Artifact, Manifest, Project, Reason, Scan, Store};
-use crate::pattern::PathPatterns;
-use crate::pipeline::Context;
-use crate::{digest, report};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Error, Result, status};
+use crate::util::files::{self, path};
+use crate::util::pattern::PathPatterns;
 
 pub fn run(
     context: &Context,

@@ -1,10 +1,11 @@
 //! `sealrun golden gc`.
 
-use crate::error::{Result, status};
 use crate::golden::{Store, Sweep};
-use crate::pipeline::Context;
-use crate::record::count;
-use crate::{digest, report};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Result, status};
+use crate::util::text::count;
 
 pub fn run(context: &Context, store: &Store, named: &[String], dry_run: bool) -> Result<u8> {
     let artifacts = context.project().artifacts(store)?;

@@ -1,11 +1,12 @@
 //! `sealrun golden log`.
 
 use super::declared;
-use crate::error::{Result, status};
 use crate::golden::{Project, Store};
-use crate::pipeline::Context;
-use crate::record::count;
-use crate::{digest, report};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Result, status};
+use crate::util::text::count;
 
 pub fn run(context: &Context, store: &Store, name: Option<&str>) -> Result<u8> {
     // The store remembers an artifact after its manifest has gone.

@@ -10,11 +10,11 @@ mod transfer;
 
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
 use crate::golden::{Artifact, Listing, Store};
-use crate::pipeline::Context;
-use crate::record::count;
 use crate::report;
+use crate::session::Context;
+use crate::util::error::{Error, Result};
+use crate::util::text::count;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -68,7 +68,7 @@ pub enum Verb {
 }
 
 pub fn run(verb: Verb) -> Result<u8> {
-    crate::hashes::read_anew();
+    crate::util::hashes::read_anew();
     let in_project = |command: &dyn Fn(&Context, &Store) -> Result<u8>| {
         let context = Context::here()?;
         command(&context, &context.store()?)

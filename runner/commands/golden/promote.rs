@@ -2,11 +2,12 @@
 
 use super::restore::tell_of_rescue;
 use super::{declared, extent, warn_if_vanishing};
-use crate::error::{Error, Result, status};
-use crate::files::path;
 use crate::golden::{self, Difference, Manifest, Reason, Store};
-use crate::pipeline::Context;
-use crate::{digest, report};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Error, Result, status};
+use crate::util::files::path;
 
 pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> Result<u8> {
     let artifact = declared(context, store, Some(name))?.remove(0);

@@ -1,12 +1,12 @@
 //! `sealrun golden restore`.
 
 use super::declared;
-use crate::digest;
-use crate::error::{Error, Result, status};
 use crate::golden::{self, Artifact, Restored, Store};
-use crate::pipeline::Context;
-use crate::record::count;
-use crate::report::{self, shell_word};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Error, Result, status};
+use crate::util::text::{count, shell_word};
 
 pub fn run(
     context: &Context,

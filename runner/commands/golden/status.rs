@@ -1,11 +1,12 @@
 //! `sealrun golden status`.
 
 use super::{declared, extent};
-use crate::digest;
-use crate::error::{Result, status};
 use crate::golden::{Difference, HOW_TO_GET, Store};
-use crate::pipeline::Context;
-use crate::report::{self, shell_word};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Result, status};
+use crate::util::text::shell_word;
 
 pub fn run(context: &Context, store: &Store) -> Result<u8> {
     let mut all_well = true;

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{declared, extent, warn_if_vanishing};
-use crate::error::{Error, Result, status};
-use crate::files::path;
 use crate::golden::{Store, Version};
-use crate::pipeline::Context;
-use crate::state::Locations;
-use crate::{digest, report};
+use crate::report;
+use crate::session::Context;
+use crate::util::digest;
+use crate::util::error::{Error, Result, status};
+use crate::util::files::path;
+use crate::util::state::Locations;
 
 pub fn export(context: &Context, store: &Store, file: &Path, names: &[String]) -> Result<u8> {
     let mut artifacts = if names.is_empty() { declared(context, store, None)? } else { Vec::new() };

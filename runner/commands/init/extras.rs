@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use crate::checkout::{Audit, Caches};
-use crate::files::{self, path, tree};
-use crate::suite::python;
+use crate::toolchains::python;
+use crate::util::files::{self, path, tree};
 
 const TRAINED: [&str; 15] = [
     "safetensors",

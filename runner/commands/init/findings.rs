@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use super::extras::Extras;
 use crate::checkout::{Audit, Checkout, Thoroughness};
-use crate::error::Result;
-use crate::files::{self, path};
-use crate::plan::Environment;
-use crate::suite::python::{self, Installation};
-use crate::suite::toolchain::{self, Surroundings};
-use crate::{config, state};
+use crate::model::config;
+use crate::model::plan::Environment;
+use crate::toolchains::python::{self, Installation};
+use crate::toolchains::{self, Surroundings};
+use crate::util::error::Result;
+use crate::util::files::{self, path};
+use crate::util::state;
 
 const PYTHON: [&str; 5] =
     ["pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "requirements.txt"];
@@ -127,7 +128,7 @@ fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
         network: false,
     };
     let python: Installation =
-        toolchain::discover(&around, &mut caller.clone()).pythons.into_iter().next()?;
+        toolchains::discover(&around, &mut caller.clone()).pythons.into_iter().next()?;
     let packages = python.all_sites().flat_map(|site| python::packages(site).unwrap_or_default());
     let plugins = packages.flat_map(|package| package.pytest_plugins().unwrap_or_default());
     let names = plugins.filter_map(|plugin| Some(plugin.distribution?.name)).collect();

@@ -13,11 +13,11 @@ use self::extras::Extras;
 use self::findings::Findings;
 use super::{pin, run};
 use crate::checkout::Checkout;
-use crate::config;
-use crate::error::{Context, Error, Result, status};
-use crate::files::{self, path, tree};
-use crate::record::Mode;
-use crate::report::{self, shell_word};
+use crate::model::{Mode, config};
+use crate::report;
+use crate::util::error::{Context, Error, Result, status};
+use crate::util::files::{self, path, tree};
+use crate::util::text::shell_word;
 
 /// Each recipe's name, comment and flags.
 const RECIPES: [(&str, &str, &str); 3] = [

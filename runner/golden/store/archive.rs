@@ -11,10 +11,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{Reason, Store, Version};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path};
 use crate::golden::Project;
-use crate::{digest, progress};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path};
+use crate::util::{digest, progress};
 
 const SCHEMA: u32 = 1;
 const INDEX: &str = "sealrun-export.json";

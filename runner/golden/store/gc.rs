@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Reason, Store, Version};
-use crate::digest;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
 use crate::golden::listing::Listing;
+use crate::util::digest;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 /// Without locks, a newer file may belong to a command that is still running.
 const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);

@@ -23,8 +23,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::scan::Scan;
-use crate::error::{Context, Result};
-use crate::files;
+use crate::util::error::{Context, Result};
+use crate::util::files;
 
 pub use gc::Sweep;
 pub use versions::{Reason, Rewrite, Version};

@@ -10,10 +10,10 @@ use std::time::SystemTime;
 use tempfile::NamedTempFile;
 
 use super::{Hold, Store};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
 use crate::golden::listing::Listing;
-use crate::{digest, hashes, parallel, progress};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
+use crate::util::{digest, hashes, parallel, progress};
 
 const LARGE: u64 = 8 << 20;
 
@@ -168,7 +168,7 @@ impl Store {
 
     /// The error for files of the artifact `name` that could not be fetched.
     pub fn lacking(&self, name: &str, files: &[&str]) -> Error {
-        let (number, store) = (crate::record::count(files.len(), "file"), self.root.display());
+        let (number, store) = (crate::util::text::count(files.len(), "file"), self.root.display());
         Error::refused(format!(
             "the store {store} has {number} of `{name}` missing or corrupt\n  {}",
             files.join("\n  ")

@@ -10,11 +10,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{SCHEMA, Store};
-use crate::digest;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, path, tree};
 use crate::golden::listing::{Listing, ROOT};
 use crate::golden::scan::{Attributes, Scan};
+use crate::util::digest;
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, path, tree};
 
 /// Why a version was saved. It may move down this list, and never up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -175,7 +175,7 @@ impl Store {
     pub(super) fn record(&self, name: &str, mut version: Version) -> Result<String> {
         let digest = version.entries.digest();
         let earlier = match self.version(name, &digest) {
-            Err(error) if error.status == crate::error::status::REFUSED => None,
+            Err(error) if error.status == crate::util::error::status::REFUSED => None,
             other => other?,
         };
         if let Some(earlier) = earlier {

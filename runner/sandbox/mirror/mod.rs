@@ -15,10 +15,10 @@ use self::relocate::Relocation;
 use super::channel::{RawPath, Setup};
 use super::steps::Prepared;
 use super::workspace::Layers;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, Staging, path, tree};
-use crate::plan::{self, Mirror, Mount, MountKind, Plan};
-use crate::record::{Level, Workspace};
+use crate::model::plan::{self, Mirror, Mount, MountKind, Plan};
+use crate::model::{Level, Workspace};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, Staging, path, tree};
 
 /// Suites name these outright, whatever `TMPDIR` says.
 const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];

@@ -8,8 +8,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::super::channel::Launch;
-use crate::files::{self, path, tree};
-use crate::plan::{self, MountKind, Plan};
+use crate::model::plan::{self, MountKind, Plan};
+use crate::util::files::{self, path, tree};
 
 /// No script or path file that an installer writes is larger.
 const SMALL: u64 = 1 << 20;

@@ -8,8 +8,8 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use crate::files::{self, path, tree};
-use crate::plan::{Layer, Plan};
+use crate::model::plan::{Layer, Plan};
+use crate::util::files::{self, path, tree};
 
 const SMALL: u64 = 64 << 10;
 /// How many entries are laid out under each of the layer's own folders. Folders beyond are linked.

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::files::{self, path, tree};
-use crate::plan::Layer;
+use crate::model::plan::Layer;
+use crate::util::files::{self, path, tree};
 
 /// The supplied twin of the host's path `host`, if there is one.
 pub fn supplied(layer: &Layer, host: &Path) -> Option<PathBuf> {

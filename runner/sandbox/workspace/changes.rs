@@ -7,9 +7,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::{Touched, Watched, baseline};
-use crate::error::{Context, Result};
-use crate::files::{self, Stamp, path, tree};
-use crate::record::ChangeKind;
+use crate::model::ChangeKind;
+use crate::util::error::{Context, Result};
+use crate::util::files::{self, Stamp, path, tree};
 
 /// With `reduce`, the folder is left holding exactly what the run wrote, and no run can use it
 /// again.

@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::baseline;
-use crate::error::{Context, Result};
-use crate::files::{Stamp, tree};
-use crate::plan::Layer;
+use crate::model::plan::Layer;
+use crate::util::error::{Context, Result};
+use crate::util::files::{Stamp, tree};
 
 /// Gets the host's path and its copy, for each entry that is not a folder.
 pub type Adapt<'a> = &'a dyn Fn(&Path, &Path) -> io::Result<()>;

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 
 use super::channel::{Overlay, RawPath, Step};
 use super::privileges;
-use crate::error::{Context, Error, Result};
-use crate::files::{self, Stamp, path};
-use crate::plan::{Layer, Plan};
-use crate::record::{ChangeKind, Workspace};
+use crate::model::plan::{Layer, Plan};
+use crate::model::{ChangeKind, Workspace};
+use crate::util::error::{Context, Error, Result};
+use crate::util::files::{self, Stamp, path};
 
 /// In a layer's own folder: the overlay's upper layer, or the copy.
 const WRITTEN: &str = "written";

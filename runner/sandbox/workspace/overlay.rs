@@ -12,8 +12,8 @@ use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags};
 use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::process::{getegid, geteuid};
 
-use crate::files::{self, path, tree};
-use crate::plan::Layer;
+use crate::model::plan::Layer;
+use crate::util::files::{self, path, tree};
 
 /// Why `source`, with the mount points `inner`, cannot be the lower layer of an overlay.
 pub fn obstacle(

@@ -1,0 +1,66 @@
+//! A resolved profile as the record has it.
+
+use serde_json::{Value, json};
+
+use super::Settings;
+use crate::model::Terms;
+use crate::util::digest;
+
+/// Leaves out what is at its default, so that a key of a later release changes no digest.
+fn pruned(value: Value) -> Value {
+    let Value::Object(table) = value else { return value };
+    let is_default = |value: &Value| match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(list) => list.is_empty(),
+        Value::Object(table) => table.is_empty(),
+        _ => false,
+    };
+    let kept = table.into_iter().map(|(key, value)| (key, pruned(value)));
+    kept.filter(|(_, value)| !is_default(value)).collect()
+}
+
+impl Settings {
+    /// `project` is the folder of `sealrun.toml`, from the checkout's root.
+    pub fn terms(&self, project: String, departures: Vec<String>) -> Terms {
+        let mut resolved = pruned(json!({
+            "command": self.command,
+            "junit": self.junit,
+            "timeout": self.timeout.map(|it| humantime::format_duration(it).to_string()),
+            "network": self.network,
+            "isolation": self.isolation,
+            "image": self.image,
+            "limits": self.limits,
+            "live": self.is_live,
+            "allow_ci": self.allow_ci,
+            "gpu": { "mode": self.gpu.mode, "model": self.gpu.model },
+            "env": {
+                "pass": self.env_pass,
+                "set": self.env_set,
+                "drop": self.env_drop,
+                "secrets": self.secrets,
+            },
+            "checkout": { "keep": self.keep },
+            "host": { "share": self.share },
+            "python": {
+                "allow_startup": self.allow_startup,
+                "allow_modified": self.allow_modified,
+                "cuda_wheels": self.cuda_wheels,
+            },
+            "stub": { "devices": self.stub_devices },
+        }));
+        resolved.sort_all_objects();
+        // An empty list of plugins, and a property that must be false, are not defaults.
+        let exact = json!([self.plugins, self.expect.tests, self.expect.properties]);
+        let mut whole = json!([resolved, pruned(json!(self.expect)), exact]);
+        whole.sort_all_objects();
+        Terms {
+            project,
+            resolved,
+            digest: digest::sha256_bytes(whole.to_string().as_bytes()),
+            departures,
+            gpu: self.gpu.mode,
+            plugins: self.plugins.clone(),
+            expect: self.expect.clone(),
+        }
+    }
+}

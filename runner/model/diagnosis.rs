@@ -1,0 +1,93 @@
+//! What `sealrun doctor` finds. As JSON, its field names and values are a contract.
+
+use serde::Serialize;
+
+use crate::model::{Capture, Gpu, Isolation};
+use crate::util::error::{Error, status};
+
+#[derive(Serialize)]
+pub struct Survey {
+    pub schema: u32,
+    pub profile: String,
+    /// Whether nothing here would stop `verify`.
+    pub ready: bool,
+    pub isolation: Isolation,
+    pub capture: Option<Capture>,
+    pub gpu: Gpu,
+    pub golden: Vec<Golden>,
+    pub secrets: Vec<Secret>,
+    pub shortfalls: Vec<Shortfall>,
+    #[serde(skip)]
+    pub status: u8,
+}
+
+#[derive(Serialize)]
+pub struct Golden {
+    pub name: String,
+    pub path: String,
+    pub state: GoldenState,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GoldenState {
+    Present,
+    /// The store will supply it.
+    InStore,
+    Differs,
+    Missing,
+}
+
+#[derive(Serialize)]
+pub struct Secret {
+    pub name: String,
+    pub is_set: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    Isolation,
+    Workspace,
+    Capture,
+    Limits,
+    Image,
+    Gpu,
+    Checkout,
+    Golden,
+    Secrets,
+}
+
+#[derive(Serialize)]
+pub struct Shortfall {
+    pub subject: Subject,
+    pub message: String,
+    pub cure: Option<String>,
+    /// Whether the profile cannot do without.
+    pub blocks: bool,
+}
+
+impl Survey {
+    pub fn new(profile: &str) -> Self {
+        Self {
+            schema: 1,
+            profile: profile.to_owned(),
+            ready: true,
+            isolation: Isolation::default(),
+            capture: None,
+            gpu: Gpu::default(),
+            golden: Vec::new(),
+            secrets: Vec::new(),
+            shortfalls: Vec::new(),
+            status: status::DONE,
+        }
+    }
+
+    /// `stops_with` is the status that a run would give for it, if it stops one.
+    pub fn lacks(&mut self, subject: Subject, error: &Error, stops_with: Option<u8>) {
+        let (message, cure) = (error.message.clone(), error.cure.clone());
+        self.shortfalls.push(Shortfall { subject, message, cure, blocks: stops_with.is_some() });
+        self.ready &= stops_with.is_none();
+        self.status = self.status.max(stops_with.unwrap_or(status::DONE));
+    }
+}

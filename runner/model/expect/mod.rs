@@ -1,0 +1,63 @@
+//! `[expect]`: what a run must show to be complete. The record keeps it, so that the verdict can be
+//! derived again.
+
+pub mod list;
+mod property;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::property::Property;
+use crate::util::pattern::any_wildcard;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Expect {
+    /// The exact set.
+    pub tests: Option<Vec<String>>,
+    /// Patterns for the tests that may skip or xfail.
+    pub skips: Vec<String>,
+    /// The tests that the pinned list lets skip. These are ids, in which `*` is plain text.
+    pub pinned_skips: BTreeSet<String>,
+    pub properties: BTreeMap<String, Property>,
+    pub libraries: Vec<String>,
+    pub forbid_libraries: Vec<String>,
+    pub coverage: Option<Floor>,
+}
+
+/// The least coverage to accept.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Floor {
+    /// The Cobertura or LCOV file that the command writes.
+    pub file: String,
+    /// In percent of the lines.
+    #[serde(deserialize_with = "percent")]
+    pub min: f64,
+}
+
+fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error> {
+    // 0.9 is far more likely to mean 90%, and would let almost anything pass.
+    let percent =
+        f64::deserialize(number).ok().filter(|it| *it == 0.0 || (1.0..=100.0).contains(it));
+    percent.ok_or_else(|| serde::de::Error::custom("`min` is in percent, from 1 to 100"))
+}
+
+impl Expect {
+    pub fn allows_skip(&self, id: &str) -> bool {
+        // A module that skips as a whole has its path for an id, and `path::*` is meant to cover
+        // it.
+        self.pinned_skips.contains(id)
+            || any_wildcard(&self.skips, id)
+            || !id.contains("::") && any_wildcard(&self.skips, &format!("{id}::"))
+    }
+}
+
+/// The ids that come more than once, each named once.
+pub fn duplicates<'a>(ids: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let again: BTreeSet<_> = ids.into_iter().filter(|id| !seen.insert(*id)).cloned().collect();
+    Vec::from_iter(again)
+}

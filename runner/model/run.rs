@@ -1,0 +1,138 @@
+//! What one run of the suite did: its tests, its changes and its libraries.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Capture, ChangeKind, Loaded, Outcome};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    /// The command's status, or 128+N when signal N ended it.
+    pub exit_code: u8,
+    pub seconds: f64,
+    pub timed_out: bool,
+    /// The signal that told sealrun to stop the run.
+    pub interrupted_by: Option<i32>,
+    /// How many processes the kernel killed at the memory limit.
+    #[serde(default)]
+    pub killed_for_memory: u64,
+    /// How many processes or threads could not start, at their limit.
+    #[serde(default)]
+    pub forks_denied: u64,
+    /// Why the command could not be started.
+    pub start_error: Option<String>,
+    /// The processes that outlived the command, and were ended.
+    pub survivors: Vec<String>,
+    pub capture: Capture,
+    /// Mapping events that the kernel dropped.
+    pub capture_lost: u64,
+    /// Library loads that a signal interrupted while they waited for sealrun.
+    pub capture_interrupted: u64,
+    /// Why there is no whole test report.
+    pub report_error: Option<String>,
+    pub tests: Vec<Test>,
+    /// The tests that were selected and have no outcome.
+    pub unfinished: Vec<String>,
+    pub changes: Vec<Change>,
+    /// How many changes to caches `changes` leaves out.
+    pub cache_changes: usize,
+    pub libraries: Vec<Library>,
+    /// What the report says of the suite as a whole.
+    #[serde(default)]
+    pub properties: Vec<(String, String)>,
+    /// Present where `expect.coverage` asks for it.
+    #[serde(default)]
+    pub coverage: Option<Coverage>,
+    #[serde(default)]
+    pub loaded: Loaded,
+    /// In a shard, a digest of all the tests that each pytest session divided up.
+    #[serde(default)]
+    pub divided: Vec<String>,
+}
+
+/// Lines of code, as the coverage report counts them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Coverage {
+    pub covered: usize,
+    pub lines: usize,
+    /// Why there are no figures.
+    pub error: Option<String>,
+}
+
+impl Coverage {
+    pub fn percent(&self) -> f64 {
+        100.0 * self.covered as f64 / self.lines.max(1) as f64
+    }
+}
+
+impl Run {
+    /// Each value of each property, with the test that reported it.
+    pub fn all_properties(&self) -> impl Iterator<Item = (Option<&String>, &String, &String)> {
+        let own = self.properties.iter().map(|(name, value)| (None, name, value));
+        own.chain(self.tests.iter().flat_map(|test| {
+            let earlier = test.earlier_properties.iter().map(|(name, value)| (name, value));
+            earlier.chain(&test.properties).map(|(name, value)| (Some(&test.id), name, value))
+        }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Test {
+    pub id: String,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    /// The reason for a skip, or the gist of a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+    /// The values that a later one of the same name replaced in `properties`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_properties: Vec<(String, String)>,
+}
+
+impl Test {
+    pub fn new(id: String, outcome: Outcome) -> Self {
+        let (properties, earlier_properties) = Default::default();
+        Self { id, outcome, seconds: 0.0, message: None, properties, earlier_properties }
+    }
+
+    pub fn add_property(&mut self, name: String, value: String) {
+        if let Some(earlier) = self.properties.insert(name.clone(), value) {
+            self.earlier_properties.push((name, earlier));
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub path: String,
+    pub kind: ChangeKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Library {
+    pub path: String,
+    /// Null when the file was deleted or replaced before it could be read.
+    pub sha256: Option<String>,
+    /// Whether it is a part of sealrun's stub GPU driver.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stub: bool,
+}
+
+impl Library {
+    pub fn new(path: &std::path::Path, sha256: Option<String>) -> Self {
+        Self { path: crate::util::files::path::text(path), sha256, stub: false }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PassRate {
+    pub id: String,
+    pub passes: usize,
+    pub runs: usize,
+    /// The 95% Clopper-Pearson interval for the chance of passing.
+    pub interval: (f64, f64),
+}

@@ -1,0 +1,102 @@
+//! What the sandbox's processes mapped as code, observed from outside.
+
+mod ledger;
+mod maps;
+mod perf;
+mod sample;
+mod seccomp;
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit};
+
+use self::ledger::Ledger;
+use crate::model::plan::Instruction;
+use crate::model::{Capture, Library};
+use crate::util::error::{Context, Error, Result};
+
+/// A sandbox whose command has not started yet.
+pub struct Target<'a> {
+    /// The host's id of the process that the suite will descend from.
+    pub pid: i32,
+    /// Whether the sandbox has a PID namespace, with `pid` as its first process.
+    pub has_own_proc: bool,
+    pub root: BorrowedFd<'a>,
+    /// Where overlays may be mounted.
+    pub layers: Vec<PathBuf>,
+    /// Puts the suite under a seccomp program, and returns its listener.
+    pub install_filter: &'a dyn Fn(Vec<Instruction>) -> Result<OwnedFd>,
+}
+
+#[derive(Default)]
+pub struct Disturbance {
+    pub lost: u64,
+    pub interrupted: u64,
+}
+
+trait Source {
+    /// The command has been executed; until then its process mapped only sealrun. `leader` is its
+    /// parent, by the id that it has in the sandbox.
+    fn suite_started(&mut self, _leader: i32) {}
+
+    /// Takes in the last events. Every process of the suite has ended.
+    fn finish(self: Box<Self>) -> Disturbance;
+}
+
+pub struct Observer {
+    pub capture: Capture,
+    /// Why the best source is not in use.
+    pub obstacle: Option<Error>,
+    source: Box<dyn Source>,
+    ledger: Arc<Ledger>,
+    /// The caller's limit on open files, which the next sandbox must inherit.
+    limit: Rlimit,
+}
+
+impl Observer {
+    /// Uses the source asked for, or else the first that the host allows.
+    pub fn attach(target: &Target, asked: Option<Capture>) -> Result<Self> {
+        // Files wait open for their turn to be hashed. The sandbox has its own limit by now.
+        let limit = rustix::process::getrlimit(Resource::Nofile);
+        let _ = rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: limit.maximum, ..limit },
+        );
+        let root = target.root.try_clone_to_owned().cannot("copy a descriptor")?;
+        let ledger = Arc::new(Ledger::new(root, target.layers.clone()));
+        let open = |capture| -> Result<Self> {
+            let ledger = Arc::clone(&ledger);
+            let source: Box<dyn Source> = match capture {
+                Capture::Perf => Box::new(perf::Perf::open(target.pid, Arc::clone(&ledger))?),
+                Capture::Seccomp => Box::new(seccomp::Seccomp::open(target, Arc::clone(&ledger))?),
+                Capture::Sample => Box::new(sample::Sampler::new(target, Arc::clone(&ledger))),
+            };
+            Ok(Self { capture, obstacle: None, source, ledger, limit })
+        };
+        match asked {
+            Some(capture) => open(capture).map_err(|error| {
+                let cure = error.cure.as_ref().map_or(String::new(), |cure| format!("{cure}, or "));
+                Error::host(format!("this host does not allow `--capture {capture}`: {error}"))
+                    .cure(format!("{cure}leave out `--capture` to use the first source that works"))
+            }),
+            None => open(Capture::Perf).or_else(|obstacle| {
+                let observer = open(Capture::Seccomp).or_else(|_| open(Capture::Sample))?;
+                Ok(Self { obstacle: Some(obstacle), ..observer })
+            }),
+        }
+    }
+
+    pub fn suite_started(&mut self, leader: i32) {
+        self.source.suite_started(leader);
+    }
+
+    /// Call this after the suite has ended, and before its sandbox goes.
+    pub fn finish(self) -> (Vec<Library>, Disturbance) {
+        let disturbance = self.source.finish();
+        let libraries = self.ledger.close();
+        let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);
+        (libraries, disturbance)
+    }
+}

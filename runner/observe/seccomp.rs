@@ -1,0 +1,163 @@
+//! `seccomp`: each executable `mmap` of a file waits until sealrun has opened that file.
+//!
+//! Only `mmap` is trapped. A signal can fail a trapped call, and nothing survives that in
+//! `execve` or `exit_group`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use super::ledger::{Ledger, open_link};
+use super::sample::Sampler;
+use super::{Disturbance, Source, Target, maps};
+use crate::model::plan::Instruction;
+use crate::util::error::{Error, Result};
+use crate::util::files::Stamp;
+
+/// Each `AUDIT_ARCH_*` value that can run here, with the number of its `mmap` or `mmap2`.
+const MMAP: &[(u32, u32)] = cfg_select! {
+    target_arch = "x86_64" => { &[(0xC000_003E, 9), (0x4000_0003, 192)] }
+    target_arch = "aarch64" => { &[(0xC000_00B7, 222), (0x4000_0028, 192)] }
+    _ => { &[] }
+};
+
+fn program() -> Vec<Instruction> {
+    const LOAD: u16 = 0x20;
+    const IF_EQUAL: u16 = 0x15;
+    const IF_ANY_BIT: u16 = 0x45;
+    const RETURN: u16 = 0x06;
+    // Offsets in `seccomp_data`. An argument's low half comes first on these architectures.
+    const NUMBER: u32 = 0;
+    const ARCH: u32 = 4;
+    const PROTECTION: u32 = 32;
+    const FLAGS: u32 = 40;
+    let for_arch = |&(arch, mmap): &(u32, u32)| {
+        // Every test that fails jumps past the end of this block.
+        [
+            (LOAD, 0, 0, ARCH),
+            (IF_EQUAL, 0, 7, arch),
+            (LOAD, 0, 0, NUMBER),
+            (IF_EQUAL, 0, 5, mmap),
+            (LOAD, 0, 0, PROTECTION),
+            (IF_ANY_BIT, 0, 3, libc::PROT_EXEC.cast_unsigned()),
+            (LOAD, 0, 0, FLAGS),
+            (IF_ANY_BIT, 1, 0, libc::MAP_ANONYMOUS.cast_unsigned()),
+            (RETURN, 0, 0, libc::SECCOMP_RET_USER_NOTIF),
+        ]
+    };
+    MMAP.iter().flat_map(for_arch).chain([(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]).collect()
+}
+
+#[derive(Default)]
+struct Shared {
+    interrupted: AtomicU64,
+    finished: AtomicBool,
+}
+
+pub struct Seccomp {
+    shared: Arc<Shared>,
+    /// A statically linked program never calls `mmap` for code, so only sampling can see it.
+    sampler: Sampler,
+}
+
+impl Seccomp {
+    pub fn open(target: &Target, ledger: Arc<Ledger>) -> Result<Self> {
+        if MMAP.is_empty() {
+            return Err(Error::host("it is not built for this architecture"));
+        }
+        let listener = (target.install_filter)(program())?;
+        let shared = Arc::new(Shared::default());
+        let sampler = Sampler::every(Duration::from_millis(200), target, Arc::clone(&ledger));
+        let for_thread = Arc::clone(&shared);
+        // Older kernels never wake a receiver whose filter has gone, so nobody joins this thread.
+        std::thread::spawn(move || listen(&listener, &ledger, &for_thread));
+        Ok(Self { shared, sampler })
+    }
+}
+
+impl Source for Seccomp {
+    fn suite_started(&mut self, leader: i32) {
+        self.sampler.suite_started(leader);
+    }
+
+    fn finish(self: Box<Self>) -> Disturbance {
+        Box::new(self.sampler).finish();
+        self.shared.finished.store(true, Ordering::SeqCst);
+        Disturbance { interrupted: self.shared.interrupted.load(Ordering::SeqCst), lost: 0 }
+    }
+}
+
+fn listen(listener: &OwnedFd, ledger: &Ledger, shared: &Shared) {
+    let mut programs = HashSet::new();
+    while !shared.finished.load(Ordering::SeqCst) {
+        // Blocking here, without polling first, yields one ENOENT for each call that a signal
+        // withdrew.
+        let call = match receive(listener) {
+            Ok(call) => call,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                shared.interrupted.fetch_add(1, Ordering::SeqCst);
+                continue;
+            }
+            Err(_) => return,
+        };
+        let process = PathBuf::from(format!("/proc/{}", call.pid));
+        enter_program(&process, ledger, &mut programs);
+        let link = process.join(format!("fd/{}", call.data.args[4] & 0xffff_ffff));
+        match (fs::read_link(&link), open_link(&link)) {
+            (Ok(name), Some(file)) => ledger.enter(&name, file),
+            (Ok(name), None) if link.is_file() => ledger.enter_unread(&name),
+            _ => {}
+        }
+        // A caller that is gone was killed. One that is still there had its call interrupted.
+        if resume(listener, call.id).is_err() && fs::read_link(process.join("exe")).is_ok() {
+            shared.interrupted.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+}
+
+/// The kernel maps a program and its loader itself, so they are read from `maps`, once a program.
+fn enter_program(process: &Path, ledger: &Ledger, known: &mut HashSet<(PathBuf, Stamp)>) {
+    let exe = process.join("exe");
+    if let (Ok(name), Ok(metadata)) = (fs::read_link(&exe), fs::metadata(&exe))
+        && known.insert((name, Stamp::of(&metadata)))
+    {
+        for mapping in maps::read(process) {
+            ledger.enter_mapping(process, &mapping, SystemTime::now());
+        }
+    }
+}
+
+fn receive(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
+    let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+    let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+    // SAFETY: the request's number encodes the size of `seccomp_notif`, which is all that it
+    // writes.
+    let result =
+        unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) };
+    if result == 0 { Ok(call) } else { Err(io::Error::last_os_error()) }
+}
+
+fn resume(listener: &OwnedFd, id: u64) -> io::Result<()> {
+    let flags = u32::try_from(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE).map_err(io::Error::other)?;
+    let answer = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+    // An answer that is never given would leave the caller waiting for ever.
+    loop {
+        // SAFETY: the request reads one `seccomp_notif_resp`, and writes nothing.
+        if unsafe {
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)
+        } == 0
+        {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Redacts a record. Each field that can hold users' text is named here; sealrun's own words and
+//! digests are left alone, whatever a secret happens to be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::model::expect::{Expect, Property};
+use crate::model::{Run, Terms};
+use crate::record::Record;
+use crate::util::redact::{MARK, Reach, Redactor, is_secret_name};
+
+impl Redactor {
+    fn each<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>, reach: Reach) {
+        texts.into_iter().for_each(|text| self.text(text, reach));
+    }
+
+    /// Ids that differ only in what is taken out are numbered, so that they still differ.
+    fn ids<'a>(&self, ids: impl IntoIterator<Item = &'a mut String>) {
+        let mut changed: BTreeMap<String, BTreeMap<String, Vec<&mut String>>> = BTreeMap::new();
+        for id in ids {
+            let mut clean = id.clone();
+            self.text(&mut clean, Reach::Looks);
+            if clean != *id {
+                changed.entry(clean).or_default().entry(id.clone()).or_default().push(id);
+            }
+        }
+        for (clean, originals) in changed {
+            for (number, places) in (1..).zip(originals.into_values()) {
+                let id = if number == 1 { clean.clone() } else { format!("{clean} ({number})") };
+                places.into_iter().for_each(|place| place.clone_from(&id));
+            }
+        }
+    }
+
+    /// Of `--token abc`, the second word goes too.
+    fn words<'a>(&self, words: impl IntoIterator<Item = &'a mut String>) {
+        let mut is_value = false;
+        for word in words {
+            if is_value && !word.starts_with('-') {
+                MARK.clone_into(word);
+            }
+            is_value = word.starts_with("--") && !word.contains('=') && is_secret_name(word);
+            self.text(word, Reach::Looks);
+        }
+    }
+
+    fn table<V>(&self, table: &mut BTreeMap<String, V>) {
+        let clean = |(mut name, value)| {
+            self.text(&mut name, Reach::Looks);
+            (name, value)
+        };
+        *table = std::mem::take(table).into_iter().map(clean).collect();
+    }
+
+    fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.text(text, Reach::Looks),
+            Value::Array(list) => {
+                self.words(list.iter_mut().filter_map(|item| match item {
+                    Value::String(word) => Some(word),
+                    _ => None,
+                }));
+                list.iter_mut().filter(|it| !it.is_string()).for_each(|item| self.json(item));
+            }
+            Value::Object(table) => {
+                for (name, value) in table {
+                    match value {
+                        Value::String(text) if is_secret_name(name) => MARK.clone_into(text),
+                        _ => self.json(value),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// For data in which every text is someone else's.
+    fn all<T: Serialize + DeserializeOwned + Default>(&self, data: &mut T) {
+        let mut value = serde_json::to_value(&*data).unwrap_or_default();
+        self.json(&mut value);
+        *data = serde_json::from_value(value).unwrap_or_default();
+    }
+
+    pub fn expectations(&self, expect: &mut Expect) {
+        let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
+        self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
+        expect.pinned_skips = BTreeSet::from_iter(pinned);
+        let Expect { skips, libraries, forbid_libraries, coverage, properties, .. } = expect;
+        self.each(skips.iter_mut().chain(libraries).chain(forbid_libraries), Reach::Looks);
+        self.each(coverage.iter_mut().map(|floor| &mut floor.file), Reach::Looks);
+        self.table(properties);
+        for property in properties.values_mut() {
+            match property {
+                Property::Text(text) => self.text(text, Reach::Pieces),
+                Property::Rule(rule) => self.each(&mut rule.pattern, Reach::Values),
+                Property::Flag(_) | Property::Number(_) => {}
+            }
+        }
+    }
+
+    /// A run is judged as the record will have it, so that the verdict can be derived again.
+    /// Its changes are listed later, and redacted then.
+    pub fn run(&self, run: &mut Run) {
+        self.ids(run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished));
+        for test in &mut run.tests {
+            self.table(&mut test.properties);
+            let earlier =
+                test.earlier_properties.iter_mut().flat_map(|(name, value)| [name, value]);
+            let values = test.properties.values_mut().chain(earlier);
+            self.each(values.chain(&mut test.message), Reach::Pieces);
+        }
+        let properties = run.properties.iter_mut().flat_map(|(name, value)| [name, value]);
+        let errors = run.start_error.iter_mut().chain(&mut run.report_error);
+        let errors = errors.chain(run.coverage.iter_mut().flat_map(|it| &mut it.error));
+        self.each(properties.chain(errors).chain(&mut run.survivors), Reach::Pieces);
+        self.each(run.libraries.iter_mut().map(|it| &mut it.path), Reach::Looks);
+        self.all(&mut run.loaded);
+    }
+
+    fn terms(&self, terms: &mut Terms) {
+        self.json(&mut terms.resolved);
+        self.each(&mut terms.departures, Reach::Looks);
+    }
+
+    /// All but the runs and the expectations, which were redacted to be judged.
+    pub fn record(&self, record: &mut Record) {
+        self.words(&mut record.command);
+        record.terms.iter_mut().for_each(|terms| self.terms(terms));
+        self.each(record.image.iter_mut().map(|image| &mut image.name), Reach::Looks);
+        for proof in &mut record.proofs {
+            self.each(proof.files.iter_mut().chain([&mut proof.name]), Reach::Looks);
+            self.each(&mut proof.message, Reach::Pieces);
+        }
+        self.all(&mut record.environment);
+        for problem in &mut record.problems {
+            self.each(problem.paths.iter_mut().chain(&mut problem.tests), Reach::Looks);
+            self.each(problem.cure.iter_mut().chain([&mut problem.message]), Reach::Pieces);
+        }
+        self.each(record.notices.iter_mut().chain(&mut record.hints), Reach::Pieces);
+        let checkout = &mut record.checkout;
+        self.table(&mut checkout.kept);
+        let lists = checkout.edited.iter_mut().chain(&mut checkout.untracked);
+        let lists = lists.chain(&mut checkout.hidden);
+        self.each(lists.chain([&mut checkout.root, &mut record.cwd]), Reach::Looks);
+    }
+}

@@ -1,0 +1,53 @@
+//! Works out which tests changed a golden artifact, from what each pytest process noticed.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::util::files::path;
+
+/// One process saw `changed` change while it ran `tests`.
+#[derive(Deserialize)]
+pub struct Sighting {
+    tests: Vec<String>,
+    changed: BTreeSet<String>,
+    /// Under xdist every worker sees every change. These are the ones that it made itself, in
+    /// Python.
+    written: BTreeSet<String>,
+    /// Whether it started a process meanwhile.
+    spawned: bool,
+    parallel: bool,
+}
+
+#[derive(Default)]
+pub struct Blame {
+    pub tests: BTreeSet<String>,
+    /// Whether some of them may only have been running at the time.
+    pub is_guess: bool,
+}
+
+pub fn sightings(journals: &Path) -> Vec<Sighting> {
+    super::journal::notes(journals, ".golden")
+}
+
+/// The tests behind the changes to the absolute paths `damaged`.
+pub fn blame(sightings: &[Sighting], damaged: impl Iterator<Item = PathBuf>) -> Blame {
+    let mut blame = Blame::default();
+    for file in damaged.map(path::text) {
+        let present: Vec<_> = sightings.iter().filter(|it| it.changed.contains(&file)).collect();
+        let among = |chosen: &dyn Fn(&Sighting) -> bool| {
+            Some(present.iter().copied().filter(|it| chosen(it)).collect::<Vec<_>>())
+                .filter(|it| !it.is_empty())
+        };
+        let certain = among(&|it| !it.parallel || it.written.contains(&file));
+        blame.is_guess |= certain.is_none() && present.len() > 1;
+        for sighting in
+            certain.or_else(|| among(&|it| it.spawned)).unwrap_or_else(|| present.clone())
+        {
+            blame.is_guess |= sighting.tests.len() > 1;
+            blame.tests.extend(sighting.tests.iter().cloned());
+        }
+    }
+    blame
+}

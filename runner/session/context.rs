@@ -1,0 +1,63 @@
+//! Where a command is being run: the checkout, the project in it, and sealrun's own folders.
+
+use std::path::{Path, PathBuf};
+
+use crate::checkout::Checkout;
+use crate::evidence::Runs;
+use crate::golden::{Project, Store};
+use crate::model::config;
+use crate::util::error::Result;
+use crate::util::files::path;
+use crate::util::state::Locations;
+
+pub struct Context {
+    pub checkout: Checkout,
+    pub config: Option<PathBuf>,
+    /// The folder of `sealrun.toml`, or else the checkout's root.
+    pub project: PathBuf,
+    pub locations: Locations,
+}
+
+impl Context {
+    pub fn here() -> Result<Self> {
+        let checkout = Checkout::here()?;
+        let config = config::find(&checkout.cwd, &checkout.root);
+        let project = config.as_deref().map_or(checkout.root.as_path(), path::parent).to_owned();
+        let locations = Locations::outside(&checkout.root)?;
+        Ok(Self { checkout, config, project, locations })
+    }
+
+    pub fn project(&self) -> Project<'_> {
+        Project { folder: &self.project, checkout: &self.checkout.root }
+    }
+
+    pub fn runs(&self) -> Runs {
+        Runs::at(self.locations.runs_of(&self.checkout.root))
+    }
+
+    pub fn store(&self) -> Result<Store> {
+        Store::open(&self.locations.store)
+    }
+
+    /// `path` for records and messages: relative to the checkout's root where it lies inside.
+    pub fn name(&self, path: &Path) -> String {
+        match self.checkout.relative(path) {
+            Some(relative) if relative.as_os_str().is_empty() => ".".into(),
+            relative => path::text(relative.unwrap_or(path)),
+        }
+    }
+
+    /// A path that is relative to the checkout's root, as it must be typed in the current folder.
+    pub fn as_typed_from_here(&self, relative: &str) -> String {
+        let target = self.checkout.root.join(relative);
+        let shared = self
+            .checkout
+            .cwd
+            .ancestors()
+            .enumerate()
+            .find_map(|(up, folder)| Some((up, target.strip_prefix(folder).ok()?)));
+        let typed = shared
+            .map_or_else(|| path::text(&target), |(up, rest)| "../".repeat(up) + &path::text(rest));
+        if typed.is_empty() || typed.starts_with('-') { format!("./{typed}") } else { typed }
+    }
+}

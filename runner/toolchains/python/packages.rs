@@ -1,0 +1,67 @@
+//! The distributions that are installed in a site folder, read from their metadata.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::model::{Distribution, Plugin};
+use crate::util::error::{Context, Result};
+use crate::util::files::{path, tree};
+
+/// One `.dist-info` or `.egg-info`.
+pub struct Package(PathBuf);
+
+pub fn packages(site: &Path) -> io::Result<Vec<Package>> {
+    let is_metadata = |entry: &PathBuf| {
+        let name = path::name(entry);
+        // pip leaves `~name` behind when it is interrupted.
+        (name.ends_with(".dist-info") || name.ends_with(".egg-info"))
+            && !name.starts_with('~')
+            && !name.starts_with("sealrun_pytest-")
+    };
+    Ok(tree::children(site)?.into_iter().filter(is_metadata).map(Package).collect())
+}
+
+impl Package {
+    /// Empty if the package has no such file.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        match fs::read(self.0.join(name)) {
+            Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Ok(Vec::new())
+            }
+            read => read.cannot(format_args!("read {}/{name}", path::name(&self.0))),
+        }
+    }
+
+    /// From its metadata, or else from its folder's name.
+    pub fn distribution(&self) -> Distribution {
+        let stem = path::text(self.0.file_stem().unwrap_or_default());
+        let mut parts = stem.split('-').map(str::to_owned);
+        let (mut name, mut version) =
+            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let files = [self.0.join("METADATA"), self.0.join("PKG-INFO"), self.0.clone()];
+        let file = files.iter().filter(|it| it.is_file()).find_map(|it| File::open(it).ok());
+        let lines =
+            file.into_iter().flat_map(|it| BufReader::new(it).lines().map_while(io::Result::ok));
+        let headers = lines.take_while(|line| !line.is_empty());
+        let is_wanted = |line: &String| line.starts_with("Name:") || line.starts_with("Version:");
+        for line in headers.filter(is_wanted).take(2) {
+            let (key, value) = line.split_once(':').unwrap_or_default();
+            value.trim().clone_into(if key == "Name" { &mut name } else { &mut version });
+        }
+        Distribution { name, version }
+    }
+
+    pub fn pytest_plugins(&self) -> Result<Vec<Plugin>> {
+        let text = self.read("entry_points.txt")?;
+        let text = String::from_utf8_lossy(&text);
+        let lines = text.lines().map(str::trim).skip_while(|line| *line != "[pytest11]").skip(1);
+        let entries =
+            lines.take_while(|line| !line.starts_with('[')).filter_map(|it| it.split_once('='));
+        let plugin = |(name, _): (&str, _)| Plugin {
+            name: name.trim().to_owned(),
+            distribution: Some(self.distribution()),
+        };
+        Ok(entries.map(plugin).collect())
+    }
+}

@@ -1,0 +1,105 @@
+//! Builds the suite's environment from an allowlist.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::allocation::{self, Decision};
+use super::overrides;
+use crate::model::Mode;
+use crate::model::config::Settings;
+use crate::model::plan::Environment;
+use crate::util::pattern::{any_wildcard, wildcard};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// One `--env NAME[=VALUE]`.
+#[derive(Clone, Debug)]
+pub struct Flag {
+    pub name: String,
+    pub value: Option<OsString>,
+}
+
+pub struct Built {
+    pub env: Environment,
+    /// Override variables that `verify` refuses, or that `run` dropped.
+    pub overrides: BTreeSet<String>,
+    /// The scheduler's variables that were not passed, each with the reason.
+    pub withheld: Vec<(String, &'static str)>,
+}
+
+/// The entries of `env.secrets` that no variable of the caller's answers to.
+pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Environment) -> Vec<&'a str> {
+    let names =
+        caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(it, _)| it.to_str());
+    let is_missing = |secret: &&String| !names.clone().any(|name| wildcard(secret, name));
+    settings.secrets.iter().filter(is_missing).map(String::as_str).collect()
+}
+
+/// `image` has the variables of the image that the suite runs on.
+pub fn build(
+    caller: &Environment,
+    settings: &Settings,
+    flags: &[Flag],
+    mode: Mode,
+    (user, home): (&str, &Path),
+    image: Option<Environment>,
+) -> Built {
+    let callers = |name: &str| {
+        caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
+    };
+    let mut env = Environment::new();
+    env.insert("PATH".into(), callers("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
+    env.insert("HOME".into(), home.into());
+    env.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.into())));
+    // `LC_ALL` outranks `LANG`, so it is what the caller's locale really is.
+    let locale = callers("LC_ALL").filter(|value| !value.is_empty()).or_else(|| callers("LANG"));
+    env.extend(locale.map(|value| ("LANG".into(), value)));
+    env.extend(["TZ", "TERM"].into_iter().filter_map(|name| Some((name.into(), callers(name)?))));
+
+    if let Some(mut image) = image {
+        image.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        image.retain(|name, _| ["HOME", "USER", "LOGNAME"].iter().all(|own| name != own));
+        env.extend(image);
+    }
+
+    let (mut found, mut withheld) = (BTreeSet::new(), Vec::new());
+    for (name, value) in caller {
+        let Some(text) = name.to_str().filter(|name| !any_wildcard(&settings.env_drop, name))
+        else {
+            continue;
+        };
+        let lists = [&settings.env_pass, &settings.secrets];
+        let is_passed = lists.iter().any(|list| any_wildcard(list, text)) && text != "HOME";
+        let is_named = settings.env_pass.iter().any(|pass| pass == text)
+            || flags.iter().any(|flag| flag.name == text);
+        let is_override =
+            overrides::is_alarming(text, value) || is_passed && overrides::injects(text, value);
+        // `run` hands an override on when it is asked for by name, though not by a pattern.
+        if is_override && !(mode != Mode::Verify && is_named) {
+            found.insert(text.to_owned());
+        } else if is_passed {
+            env.insert(name.clone(), value.clone());
+        } else {
+            match allocation::decide(text, settings.network) {
+                Some(Decision::Pass) => drop(env.insert(name.clone(), value.clone())),
+                Some(Decision::Withhold(reason)) => withheld.push((text.to_owned(), reason)),
+                None => {}
+            }
+        }
+    }
+    env.extend(settings.env_set.iter().map(|(name, value)| (name.into(), value.into())));
+    for flag in flags {
+        let Some(value) =
+            flag.value.clone().or_else(|| caller.get(OsStr::new(&flag.name)).cloned())
+        else {
+            continue;
+        };
+        if mode == Mode::Verify && overrides::injects(&flag.name, &value) {
+            found.insert(flag.name.clone());
+        }
+        env.insert((&flag.name).into(), value);
+    }
+    withheld.retain(|(name, _)| !env.contains_key(OsStr::new(name)));
+    Built { env, overrides: found, withheld }
+}

@@ -1,0 +1,13 @@
+//! Helpers that know nothing about test suites.
+
+pub mod digest;
+pub mod error;
+pub mod files;
+pub mod hashes;
+pub mod own_process;
+pub mod parallel;
+pub mod pattern;
+pub mod progress;
+pub mod redact;
+pub mod state;
+pub mod text;

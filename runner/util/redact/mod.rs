@@ -1,0 +1,85 @@
+//! Keeps secrets out of the evidence: the declared ones by value, and others by their looks.
+
+mod known;
+mod looks;
+mod stream;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use self::known::Known;
+pub use self::looks::is_secret_name;
+pub use self::stream::Stream;
+
+/// A plain word, which needs no escaping in XML, JSON, a URL or a pattern.
+pub const MARK: &str = "REDACTED";
+/// A shorter value turns up everywhere by chance.
+pub const SHORTEST: usize = 4;
+
+/// How much is taken out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Whole secrets alone: for the suite's own files, which may be binary.
+    Values,
+    /// And what looks secret: for names and paths.
+    Looks,
+    /// And pieces of secrets: for output and messages, which get cut and wrapped.
+    Pieces,
+}
+
+#[derive(Default)]
+pub struct Redactor {
+    known: Option<Known>,
+}
+
+impl Redactor {
+    pub fn new(secrets: &[&[u8]]) -> Result<Self, String> {
+        Ok(Self { known: (!secrets.is_empty()).then(|| Known::new(secrets)).transpose()? })
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        self.known.is_some()
+    }
+
+    /// What must go, in order and without overlap.
+    fn spans(&self, bytes: &[u8], reach: Reach) -> Vec<Range<usize>> {
+        let mut spans = Vec::new();
+        if let Some(known) = &self.known {
+            known.find(bytes, reach == Reach::Pieces, &mut spans);
+        }
+        if reach != Reach::Values {
+            looks::find(bytes, &mut spans);
+        }
+        spans.sort_by_key(|span| span.start);
+        spans.dedup_by(|next, last| {
+            let joins = next.start <= last.end;
+            last.end = if joins { last.end.max(next.end) } else { last.end };
+            joins
+        });
+        spans
+    }
+
+    pub fn bytes<'a>(&self, bytes: &'a [u8], reach: Reach) -> Cow<'a, [u8]> {
+        let spans = self.spans(bytes, reach);
+        if spans.is_empty() { bytes.into() } else { replaced(bytes, &spans).into() }
+    }
+
+    /// Redacts `text` in place.
+    pub fn text(&self, text: &mut String, reach: Reach) {
+        if let Cow::Owned(clean) = self.bytes(text.as_bytes(), reach) {
+            *text = String::from_utf8_lossy(&clean).into_owned();
+        }
+    }
+}
+
+fn replaced(bytes: &[u8], spans: &[Range<usize>]) -> Vec<u8> {
+    let mut clean = Vec::with_capacity(bytes.len());
+    let mut from = 0;
+    for span in spans {
+        clean.extend_from_slice(&bytes[from..span.start]);
+        clean.extend_from_slice(MARK.as_bytes());
+        from = span.end;
+    }
+    clean.extend_from_slice(&bytes[from..]);
+    clean
+}

@@ -1,0 +1,83 @@
+//! Where sealrun keeps things: outside the checkout, where `git clean -xfd` cannot reach.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use uzers::os::unix::UserExt;
+
+use crate::util::digest;
+use crate::util::error::{Error, Result};
+use crate::util::files::path::{self, resolve};
+
+pub struct Locations {
+    /// Golden artifacts.
+    pub store: PathBuf,
+    /// Files that `take` overwrote.
+    pub replaced: PathBuf,
+    pub images: PathBuf,
+    pub runs: PathBuf,
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The caller's real home folder.
+pub fn home() -> Option<PathBuf> {
+    variable("HOME").filter(|home| home.is_absolute()).or_else(|| {
+        uzers::get_user_by_uid(uzers::get_effective_uid()).map(|user| user.home_dir().to_owned())
+    })
+}
+
+/// An XDG base folder. The specification says to ignore a relative one.
+pub fn xdg(name: &str, default: &str) -> Option<PathBuf> {
+    variable(name).filter(|path| path.is_absolute()).or_else(|| Some(home()?.join(default)))
+}
+
+impl Locations {
+    pub fn find() -> Result<Self> {
+        let base = |name, default| {
+            variable("SEALRUN_HOME")
+                .or_else(|| Some(xdg(name, default)?.join("sealrun")))
+                .ok_or_else(|| {
+                    Error::usage("there is no home folder to keep runs and the store in")
+                        .cure("set HOME or SEALRUN_HOME")
+                })
+        };
+        let data = base("XDG_DATA_HOME", ".local/share")?;
+        Ok(Self {
+            store: resolve(&variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store"))).real,
+            replaced: resolve(&data.join("replaced")).real,
+            images: resolve(&data.join("images")).real,
+            runs: resolve(&base("XDG_STATE_HOME", ".local/state")?.join("runs")).real,
+        })
+    }
+
+    pub fn outside(checkout: &Path) -> Result<Self> {
+        let locations = Self::find()?;
+        if let Some(inside) = locations.all().into_iter().find(|path| path.starts_with(checkout)) {
+            return Err(Error::usage(format!(
+                "{} lies inside the checkout {}, where a clean-up would delete it",
+                inside.display(),
+                checkout.display()
+            ))
+            .cure(
+                "run sealrun in a project's own folder, with SEALRUN_HOME and SEALRUN_STORE \
+                 outside it",
+            ));
+        }
+        Ok(locations)
+    }
+
+    /// The folder of one checkout's runs.
+    pub fn runs_of(&self, checkout: &Path) -> PathBuf {
+        let hash = digest::sha256_bytes(checkout.as_os_str().as_encoded_bytes());
+        let name: String =
+            path::name(checkout).chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+        self.runs.join(format!("{name}-{}", digest::short(&hash)))
+    }
+
+    pub fn all(&self) -> [&Path; 4] {
+        [&self.store, &self.replaced, &self.images, &self.runs]
+    }
+}
