@@ -16,9 +16,9 @@ use super::clean::Clean;
 use super::content::{self, Comparison};
 use super::conversion;
 use super::git::{Kind, Repository, Tree};
-use super::walk::{Found, Walked, walk};
+use super::walk::{WalkResult, Walked, walk};
 use super::watch::Watch;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, tree};
 use crate::util::{parallel, progress};
 
@@ -102,7 +102,7 @@ impl Audit {
         let Walked { mut found, extra, missing } = walk(root, &tree, &mut self.watch)?;
         self.extra.extend(extra);
         self.edited.extend(missing);
-        let is_submodule = |it: &mut Found| {
+        let is_submodule = |it: &mut WalkResult| {
             it.entry.kind == Kind::Submodule
                 && FileType::from_raw_mode(it.mode) == FileType::Directory
         };
@@ -119,13 +119,13 @@ impl Audit {
             found.into_iter().partition(|it| clean.has(it.key));
         clean.keep(known.iter().map(|it| it.key));
         if thoroughness == Thoroughness::TrustIndex
-            && (found.len() > FEW || found.iter().any(|it| it.stamp.size() > 1 << 20))
+            && (found.len() > FEW || found.iter().any(|it| it.file_stat.size() > 1 << 20))
         {
             let index = repository.index()?;
-            found.retain(|Found { file, entry, stamp, .. }| {
+            found.retain(|WalkResult { file, entry, file_stat, .. }| {
                 !index
                     .get(*file)
-                    .is_some_and(|seen| seen.id == entry.id && seen.ctime == stamp.ctime())
+                    .is_some_and(|seen| seen.id == entry.id && seen.ctime == file_stat.ctime())
             });
         }
         self.compare_contents(repository, &tree, &found, clean)?;
@@ -155,10 +155,10 @@ impl Audit {
         self.add(&submodule, submodule.unignored(|| submodule.tree(commit))?, thoroughness, clean)
     }
 
-    fn compare_modes(&mut self, repository: &Repository, found: &[Found]) -> Result<()> {
+    fn compare_modes(&mut self, repository: &Repository, found: &[WalkResult]) -> Result<()> {
         let is_executable = |mode: u32| mode & 0o100 != 0;
         let differs =
-            |it: &&Found| it.entry.kind == Kind::File { executable: !is_executable(it.mode) };
+            |it: &&WalkResult| it.entry.kind == Kind::File { executable: !is_executable(it.mode) };
         let mut differing: Vec<_> = found.iter().filter(differs).collect();
         // Windows drives show every file as executable and a mounted Drive shows none, so git
         // turns `core.fileMode` off there. Elsewhere that setting must not hide a `chmod +x`.
@@ -178,14 +178,14 @@ impl Audit {
         &mut self,
         repository: &Repository,
         tree: &Tree,
-        found: &[Found],
+        found: &[WalkResult],
         clean: &mut Clean,
     ) -> Result<()> {
         let bar = progress::files(found.len(), "reading the checkout");
-        let compare = |Found { file, entry, mode, stamp, .. }: &Found| {
+        let compare = |WalkResult { file, entry, mode, file_stat, .. }: &WalkResult| {
             bar.inc(1);
             let location = repository.root.join(file);
-            match content::compare(&location, *mode, stamp, entry) {
+            match content::compare(&location, *mode, file_stat, entry) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     Ok((Comparison::OtherType, false))
                 }

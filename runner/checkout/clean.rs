@@ -6,24 +6,24 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::util::files::Stamp;
+use crate::util::files::FileStat;
 use crate::util::hashes;
 use crate::util::state::Locations;
 
-/// A digest of a path, its stamp and its blob's id.
-pub type Key = u128;
+/// A digest of a path, its `stat` result and its blob's id.
+pub type CleanKey = u128;
 
-pub fn key(file: &Path, stamp: &Stamp, id: &str) -> Key {
-    let hash = Sha256::new_with_prefix(stamp.bytes()).chain_update(id);
+pub fn key(file: &Path, file_stat: &FileStat, id: &str) -> CleanKey {
+    let hash = Sha256::new_with_prefix(file_stat.bytes()).chain_update(id);
     let hash = hash.chain_update(file.as_os_str().as_encoded_bytes()).finalize();
-    Key::from_le_bytes(hash.first_chunk().copied().unwrap_or_default())
+    CleanKey::from_le_bytes(hash.first_chunk().copied().unwrap_or_default())
 }
 
 #[derive(Default)]
 pub struct Clean {
     file: Option<PathBuf>,
-    before: HashSet<Key>,
-    now: Vec<Key>,
+    before: HashSet<CleanKey>,
+    now: Vec<CleanKey>,
 }
 
 impl Clean {
@@ -32,15 +32,15 @@ impl Clean {
         // A folder that no run has made yet would get the wrong mode here.
         let file = folder.filter(|folder| folder.is_dir()).map(|folder| folder.join("clean-1"));
         let bytes = file.as_deref().and_then(hashes::read_sealed).unwrap_or_default();
-        let before = bytes.as_chunks().0.iter().copied().map(Key::from_le_bytes).collect();
+        let before = bytes.as_chunks().0.iter().copied().map(CleanKey::from_le_bytes).collect();
         Self { file, before, now: Vec::new() }
     }
 
-    pub fn has(&self, key: Key) -> bool {
+    pub fn has(&self, key: CleanKey) -> bool {
         self.before.contains(&key)
     }
 
-    pub fn keep(&mut self, keys: impl Iterator<Item = Key>) {
+    pub fn keep(&mut self, keys: impl Iterator<Item = CleanKey>) {
         self.now.extend(keys);
     }
 

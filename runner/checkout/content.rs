@@ -9,8 +9,8 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
-use super::git::{Entry, Kind};
-use crate::util::files::Stamp;
+use super::git::{Kind, TreeEntry};
+use crate::util::files::FileStat;
 use crate::util::{digest, hashes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,19 +21,19 @@ pub enum Comparison {
     OtherType,
 }
 
-/// Says too whether the answer will hold for as long as the file has this `stamp`.
+/// Says too whether the answer will hold for as long as the file has this `file_stat`.
 pub fn compare(
     path: &Path,
     mode: u32,
-    stamp: &Stamp,
-    entry: &Entry,
+    file_stat: &FileStat,
+    entry: &TreeEntry,
 ) -> io::Result<(Comparison, bool)> {
     let begun = SystemTime::now();
     let (id, otherwise, lasts) = match (entry.kind, FileType::from_raw_mode(mode)) {
         (Kind::File { .. }, FileType::RegularFile) => {
             let file = File::open(path)?;
-            let id = blob_id(&file, stamp.size(), &entry.id)?;
-            (id, Comparison::OtherBytes, hashes::will_show_writes(&file, stamp, begun))
+            let id = blob_id(&file, file_stat.size(), &entry.id)?;
+            (id, Comparison::OtherBytes, hashes::will_show_writes(&file, file_stat, begun))
         }
         (Kind::Symlink, FileType::Symlink) => {
             let target = fs::read_link(path)?;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::{self, Repository, Tree};
 use crate::util::digest;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 
 /// The LFS specification's limit on the size of a pointer.

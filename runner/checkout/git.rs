@@ -24,17 +24,17 @@ pub enum Kind {
 
 /// One entry of a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct TreeEntry {
     pub kind: Kind,
     pub id: String,
 }
 
 /// A commit's files, in git's order: that of their paths' bytes.
 #[derive(Default)]
-pub struct Tree(pub Vec<(PathBuf, Entry)>);
+pub struct Tree(pub Vec<(PathBuf, TreeEntry)>);
 
 impl Tree {
-    pub fn get(&self, file: &Path) -> Option<&Entry> {
+    pub fn get(&self, file: &Path) -> Option<&TreeEntry> {
         let found = self.0.binary_search_by(|(name, _)| name.as_os_str().cmp(file.as_os_str()));
         Some(&self.0[found.ok()?].1)
     }
@@ -203,7 +203,7 @@ impl Repository {
             };
             Some((
                 path::from_bytes(&record[tab + 1..]),
-                Entry { kind, id: fields.nth(1)?.to_owned() },
+                TreeEntry { kind, id: fields.nth(1)?.to_owned() },
             ))
         };
         let mut entries: Option<Vec<_>> = records(&listing).map(parse).collect();

@@ -14,7 +14,7 @@ mod watch;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path};
 
 pub use audit::{Audit, Thoroughness};

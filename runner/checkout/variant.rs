@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::audit::{Audit, Thoroughness};
 use super::git::{self, Kind, Repository};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 pub struct Variant {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::audit::Audit;
 use super::watch::Watch;
 use crate::util::digest;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, tree};
 use crate::util::pattern::PathPatterns;
 

@@ -6,32 +6,32 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::clean;
-use super::git::{Entry, Kind, Tree};
-use super::watch::{Listing, Watch};
-use crate::util::error::{Context, Result};
-use crate::util::files::{self, Stamp, path};
+use super::git::{Kind, Tree, TreeEntry};
+use super::watch::{FolderListing, Watch};
+use crate::util::error::{OrCannot, Result};
+use crate::util::files::{self, FileStat, path};
 use crate::util::parallel;
 
 /// Paths are absolute.
 #[derive(Default)]
 pub struct Walked<'a> {
-    pub found: Vec<Found<'a>>,
+    pub found: Vec<WalkResult<'a>>,
     /// The topmost entries that the commit lacks.
     pub extra: Vec<PathBuf>,
     pub missing: Vec<PathBuf>,
 }
 
 /// A committed file that the work tree has.
-pub struct Found<'a> {
+pub struct WalkResult<'a> {
     pub file: &'a Path,
-    pub entry: &'a Entry,
+    pub entry: &'a TreeEntry,
     pub mode: u32,
-    pub stamp: Stamp,
-    pub key: clean::Key,
+    pub file_stat: FileStat,
+    pub key: clean::CleanKey,
 }
 
 /// What the commit has in one folder, by name. A folder has no entry.
-type Contents<'a> = HashMap<&'a OsStr, Option<&'a (PathBuf, Entry)>>;
+type Contents<'a> = HashMap<&'a OsStr, Option<&'a (PathBuf, TreeEntry)>>;
 
 /// Splits a path of git's at its last slash.
 fn split(file: &OsStr) -> (&OsStr, &OsStr) {
@@ -79,17 +79,17 @@ pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked
     let list = |(folder, contents): &(&OsStr, Contents<'a>)| -> Result<_> {
         let location = path::join(root, Path::new(folder));
         let is_file = |name: &OsStr| contents.get(name).is_some_and(Option::is_some);
-        let mut listing = Listing::of(&location, is_file).cannot_at("list", &location)?;
+        let mut listing = FolderListing::of(&location, is_file).cannot_at("list", &location)?;
         let (mut found, mut extra) = (Vec::with_capacity(contents.len()), Vec::new());
         for listed in &mut listing.entries {
             match (contents.get(&*listed.name), listed.seen) {
-                (Some(Some((file, entry))), Some((mode, stamp))) => {
-                    found.push(Found {
+                (Some(Some((file, entry))), Some((mode, file_stat))) => {
+                    found.push(WalkResult {
                         file,
                         entry,
                         mode,
-                        stamp,
-                        key: clean::key(file, &stamp, &entry.id),
+                        file_stat,
+                        key: clean::key(file, &file_stat, &entry.id),
                     });
                     // A submodule's folder is watched by its own listing.
                     listed.seen.take_if(|_| entry.kind == Kind::Submodule);

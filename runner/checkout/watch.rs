@@ -1,7 +1,7 @@
 //! Notices edits to the host's files while a run is using them.
 //!
 //! The overlay shows the live checkout, so an edit reaches the suite even if it is undone before
-//! the end. Comparing stamps catches that, where comparing content would not.
+//! the end. Comparing `stat` results catches that, where comparing content would not.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -12,19 +12,19 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use crate::util::files::Stamp;
+use crate::util::files::FileStat;
 use crate::util::parallel;
 
 #[derive(Default)]
 pub struct Watch {
-    files: Vec<(PathBuf, Option<Stamp>)>,
-    folders: Vec<Listing>,
+    files: Vec<(PathBuf, Option<FileStat>)>,
+    folders: Vec<FolderListing>,
     forgotten: Vec<PathBuf>,
 }
 
-pub struct Listing {
+pub struct FolderListing {
     pub folder: PathBuf,
-    stamp: Stamp,
+    file_stat: FileStat,
     /// By name.
     pub entries: Vec<Listed>,
 }
@@ -32,25 +32,25 @@ pub struct Listing {
 pub struct Listed {
     pub name: OsString,
     inode: u64,
-    /// The mode and stamp of an entry that is watched itself.
-    pub seen: Option<(u32, Stamp)>,
+    /// The mode and `stat` result of an entry that is watched itself.
+    pub seen: Option<(u32, FileStat)>,
 }
 
-impl Listing {
+impl FolderListing {
     /// `is_watched` says which entries to look at more closely.
     pub fn of(folder: &Path, is_watched: impl Fn(&OsStr) -> bool) -> io::Result<Self> {
-        let stamp = Stamp::of(&fs::metadata(folder)?);
+        let file_stat = FileStat::of(&fs::metadata(folder)?);
         let listed = |entry: DirEntry| {
             let name = entry.file_name();
             let metadata = is_watched(&name).then(|| entry.metadata().ok()).flatten();
             let seen =
-                metadata.map(|it| (std::os::unix::fs::MetadataExt::mode(&it), Stamp::of(&it)));
+                metadata.map(|it| (std::os::unix::fs::MetadataExt::mode(&it), FileStat::of(&it)));
             Listed { name, inode: entry.ino(), seen }
         };
         let mut entries =
             fs::read_dir(folder)?.map(|entry| entry.map(listed)).collect::<io::Result<Vec<_>>>()?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { folder: folder.to_owned(), stamp, entries })
+        Ok(Self { folder: folder.to_owned(), file_stat, entries })
     }
 
     pub fn get(&self, name: &OsStr) -> Option<&Listed> {
@@ -60,17 +60,17 @@ impl Listing {
     fn changed(&self, harmless: &impl Fn(&Path) -> bool) -> Vec<PathBuf> {
         let open =
             rustix::fs::open(&self.folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-        let stamp =
+        let file_stat =
             |name: &OsStr| rustix::fs::statat(open.as_ref()?, name, AtFlags::SYMLINK_NOFOLLOW).ok();
         let is_edited = |it: &&Listed| {
-            it.seen.is_some_and(|(_, was)| stamp(&it.name).is_none_or(|now| !was.is(&now)))
+            it.seen.is_some_and(|(_, was)| file_stat(&it.name).is_none_or(|now| !was.is(&now)))
         };
         let mut changed: Vec<_> =
             self.entries.iter().filter(is_edited).map(|it| self.folder.join(&it.name)).collect();
-        if Stamp::at(&self.folder) == Some(self.stamp) {
+        if FileStat::at(&self.folder) == Some(self.file_stat) {
             return changed;
         }
-        fn inodes(listing: &Listing) -> impl Iterator<Item = (&OsString, u64)> {
+        fn inodes(listing: &FolderListing) -> impl Iterator<Item = (&OsString, u64)> {
             listing.entries.iter().map(|entry| (&entry.name, entry.inode))
         }
         match Self::of(&self.folder, |_| false) {
@@ -80,7 +80,7 @@ impl Listing {
                     new.map(|it| self.folder.join(&it.name)).filter(|path| !harmless(path)),
                 );
             }
-            // The same entries under a new stamp: something came and went.
+            // The same entries under a new `stat` result: something came and went.
             _ => changed.push(self.folder.clone()),
         }
         changed
@@ -89,22 +89,22 @@ impl Listing {
 
 impl Watch {
     pub fn file(&mut self, path: &Path) {
-        self.files.push((path.to_owned(), Stamp::at(path)));
+        self.files.push((path.to_owned(), FileStat::at(path)));
     }
 
-    pub fn stamped(&mut self, path: &Path, metadata: &Metadata) {
-        self.files.push((path.to_owned(), Some(Stamp::of(metadata))));
+    pub fn with_metadata(&mut self, path: &Path, metadata: &Metadata) {
+        self.files.push((path.to_owned(), Some(FileStat::of(metadata))));
     }
 
     /// Watches `folder` for new entries, and returns those that it has.
     pub fn folder(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let listing = Listing::of(folder, |_| false)?;
+        let listing = FolderListing::of(folder, |_| false)?;
         let children = listing.entries.iter().map(|entry| folder.join(&entry.name)).collect();
         self.folders.push(listing);
         Ok(children)
     }
 
-    pub fn listing(&mut self, listing: Listing) {
+    pub fn listing(&mut self, listing: FolderListing) {
         self.folders.push(listing);
     }
 
@@ -114,8 +114,8 @@ impl Watch {
 
     /// What has changed, apart from new entries that are `harmless`.
     pub fn changed(&self, harmless: impl Fn(&Path) -> bool + Sync) -> BTreeSet<PathBuf> {
-        let edited = parallel::map(&self.files, 256, |(path, stamp)| {
-            (Stamp::at(path) != *stamp).then(|| path.clone())
+        let edited = parallel::map(&self.files, 256, |(path, file_stat)| {
+            (FileStat::at(path) != *file_stat).then(|| path.clone())
         });
         let listed = parallel::map(&self.folders, 16, |listing| listing.changed(&harmless));
         let changed = edited.into_iter().flatten().chain(listed.into_iter().flatten());

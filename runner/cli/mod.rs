@@ -55,14 +55,14 @@ enum Command {
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print a JSON Schema
-    Schema { subject: schema::Subject },
+    Schema { subject: schema::Document },
     /// Say what this host gives a run, what is missing, and how to mend it
     Doctor(doctor::Arguments),
 }
 
 pub fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
-        return sandbox::keeper_main();
+        return sandbox::intermediate_main();
     }
     if std::env::args_os().nth(1).is_some_and(|first| first == gpu::probe::ARGUMENT) {
         return gpu::probe::main(std::env::args_os().skip(2));

@@ -1,7 +1,7 @@
 //! `sealrun doctor`.
 
 use crate::report;
-use crate::session::survey;
+use crate::session::diagnosis;
 use crate::util::error::Result;
 
 #[derive(clap::Args)]
@@ -15,11 +15,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let survey = survey::take(&arguments.profile)?;
+    let diagnosis = diagnosis::take(&arguments.profile)?;
     if arguments.json {
-        report::json(&survey);
+        report::json(&diagnosis);
     } else {
-        report::doctor(&survey);
+        report::doctor(&diagnosis);
     }
-    Ok(survey.status)
+    Ok(diagnosis.status)
 }

@@ -10,7 +10,7 @@ use crate::model::{Code, Coverage, Part};
 use crate::record::Problem;
 use crate::runners::coverage::Lines;
 use crate::util::digest;
-use crate::util::error::{Context, Error, Result, status};
+use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{Staging, path};
 use crate::{report, verdict};
 

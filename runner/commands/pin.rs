@@ -9,7 +9,7 @@ use crate::model::{Outcome, config};
 use crate::record::Record;
 use crate::report;
 use crate::session::Context;
-use crate::util::error::{Context as _, Error, Result, status};
+use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path};
 use crate::util::text::count;
 

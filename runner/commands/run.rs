@@ -18,7 +18,7 @@ pub struct Arguments {
     repeat: Option<u16>,
     /// Run one part of the suite: I/N from 1, or `auto` to ask the scheduler
     #[arg(long, value_name = "I/N", value_parser = shard::parse)]
-    shard: Option<shard::Choice>,
+    shard: Option<shard::ShardChoice>,
 }
 
 impl Arguments {

@@ -6,17 +6,17 @@ use crate::report;
 use crate::util::error::{Result, status};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Subject {
+pub enum Document {
     /// record.json
     Record,
     /// sealrun.toml
     Config,
 }
 
-pub fn run(subject: Subject) -> Result<u8> {
+pub fn run(subject: Document) -> Result<u8> {
     let (mut schema, title) = match subject {
-        Subject::Record => (schemars::schema_for!(Record), "record.json"),
-        Subject::Config => (schemars::schema_for!(Keys), "sealrun.toml"),
+        Document::Record => (schemars::schema_for!(Record), "record.json"),
+        Document::Config => (schemars::schema_for!(Keys), "sealrun.toml"),
     };
     schema.insert("title".into(), title.into());
     report::json(&schema);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::evidence;
 use crate::evidence::{Evidence, LOG};
 use crate::report::{self, html};
-use crate::util::error::{Context, Error, Result, status};
+use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path};
 
 /// How much of the end of each log a page holds.

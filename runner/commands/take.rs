@@ -9,8 +9,8 @@ use crate::checkout::Caches;
 use crate::evidence::RunFolder;
 use crate::report;
 use crate::session::Context;
-use crate::util::error::{Context as _, Error, Result, status};
-use crate::util::files::{self, Stamp, path, tree};
+use crate::util::error::{Error, OrCannot, Result, status};
+use crate::util::files::{self, FileStat, path, tree};
 use crate::util::text::count;
 
 #[derive(clap::Args)]
@@ -27,12 +27,12 @@ pub struct Arguments {
 }
 
 /// The run to take each file from, by its path in the checkout.
-type Choice<'a> = BTreeMap<PathBuf, &'a RunFolder>;
+type Sources<'a> = BTreeMap<PathBuf, &'a RunFolder>;
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let context = Context::here()?;
     let runs = candidates(&context, arguments.run.as_deref())?;
-    let mut choice = Choice::new();
+    let mut choice = Sources::new();
     for wanted in &arguments.paths {
         choice.extend(choose(&context, &runs, wanted)?);
     }
@@ -86,7 +86,7 @@ fn candidates(context: &Context, id: Option<&str>) -> Result<Vec<RunFolder>> {
 }
 
 /// The files at or below `wanted`, from the latest run that wrote any.
-fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result<Choice<'a>> {
+fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result<Sources<'a>> {
     let root = &context.checkout.root;
     let location = path::locate(wanted);
     let is_gits = |relative: &Path| relative.iter().any(|part| part == ".git");
@@ -113,7 +113,7 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
         let inside = || leaves.iter().filter_map(|leaf| leaf.strip_prefix(&kept).ok());
         let mut caches = Caches::new(root, inside());
         let wants_caches = caches.hold(&relative.join("*"));
-        let chosen: Choice = inside()
+        let chosen: Sources = inside()
             .filter(|leaf| {
                 !leaf.as_os_str().is_empty()
                     && !is_gits(leaf)
@@ -135,7 +135,7 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
 }
 
 /// Refuses, before anything is written, what would cost the user something.
-fn check(context: &Context, choice: &Choice, force: bool) -> Result<()> {
+fn check(context: &Context, choice: &Sources, force: bool) -> Result<()> {
     let root = &context.checkout.root;
     let artifacts = context.project().artifacts(&context.store()?)?;
     let mut objections = Vec::new();
@@ -160,11 +160,11 @@ fn check(context: &Context, choice: &Choice, force: bool) -> Result<()> {
             let within = destination.strip_prefix(&artifact.location);
             within.is_ok_and(|within| !artifact.allows(within, crate::model::ChangeKind::Modified))
         });
-        match Stamp::at(&destination) {
+        match FileStat::at(&destination) {
             Some(_) if is_golden => {
                 objections.push(format!("{} (a golden artifact)", path::text(relative)))
             }
-            Some(stamp) if stamp.changed() > run.started() => objections.push(format!(
+            Some(file_stat) if file_stat.changed() > run.started() => objections.push(format!(
                 "{} (changed since run {})",
                 path::text(relative),
                 run.id()

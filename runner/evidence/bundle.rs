@@ -10,9 +10,9 @@ use std::sync::Arc;
 use super::checksums::{self, CHECKSUMS, Sums};
 use crate::record::Record;
 use crate::util::digest;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path, tree};
-use crate::util::redact::{Reach, Redactor, Stream};
+use crate::util::redact::{Redactor, Scope, Stream};
 
 pub const RECORD: &str = "record.json";
 pub const LOG: &str = "output.log";
@@ -57,12 +57,12 @@ pub fn keep_suite_files(left: &Path, evidence: &Path, redactor: &Arc<Redactor>) 
     tree::children(left)?.iter().try_for_each(|child| keep_plain_files(child))?;
     for file in tree::leaves(left)?.iter().filter(|file| *file != left) {
         let name = file.strip_prefix(left).unwrap_or(file).as_os_str().as_bytes();
-        let mut copy = kept.join(path::from_bytes(&redactor.bytes(name, Reach::Values)));
+        let mut copy = kept.join(path::from_bytes(&redactor.bytes(name, Scope::Values)));
         while files::present(&copy) {
             copy.as_mut_os_string().push("~");
         }
         fs::create_dir_all(path::parent(&copy))?;
-        let mut copy = Stream::new(redactor, Reach::Values, File::create_new(copy)?);
+        let mut copy = Stream::new(redactor, Scope::Values, File::create_new(copy)?);
         io::copy(&mut File::open(file)?, &mut copy)?;
         copy.flush()?;
     }

@@ -10,7 +10,7 @@ use super::checksums::{self, CHECKSUMS, Sums};
 use super::statement::{self, STATEMENT};
 use crate::record::{Record, SCHEMA};
 use crate::util::digest;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 /// The most that is read of the record, the statement or the checksums.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::bundle::{LOG, RECORD};
 use super::checksums::{self, CHECKSUMS};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 /// The names that `folder`'s checksums list, if they are sealrun's.

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use super::pruning::{COMPLETE, COPY, KILLED, WRITTEN, WROTE, host};
 use crate::record::Record;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
 
 pub struct Runs {

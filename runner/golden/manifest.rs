@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::artifact::Artifact;
 use super::listing::{self, Listing};
 use super::store::Store;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 const SCHEMA: u32 = 1;

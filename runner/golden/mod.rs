@@ -12,9 +12,9 @@ pub use artifact::{Artifact, Condition};
 pub use listing::{Difference, Listing};
 pub use manifest::{Manifest, Project};
 pub use restore::{Restored, restore};
-pub use scan::{Known, Link, Scan};
+pub use scan::{KnownEntries, Link, Scan};
 pub use store::{Reason, Rewrite, Store, Sweep, Version};
-pub use supply::{blend, supply};
+pub use supply::{copy_parent_attributes, supply};
 
 use serde::Deserialize;
 

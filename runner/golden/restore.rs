@@ -15,7 +15,7 @@ use super::listing::{Entry, Listing, is_within};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
 use crate::model::ChangeKind;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 #[derive(Default)]
@@ -33,8 +33,11 @@ pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<R
     // Two restores take turns, where the file system has locks.
     let _turn = File::open(beside).inspect(|folder| drop(folder.lock()));
     let _hold = store.hold();
-    let staging =
-        Staging::clear(beside.join(format!("{}restoring-{}", files::TEMPORARY, artifact.name)))?;
+    let staging = StagedRestore::clear(beside.join(format!(
+        "{}restoring-{}",
+        files::TEMPORARY,
+        artifact.name
+    )))?;
     let attributes = store.attributes(&artifact.name, wanted);
     reset_modes(artifact, wanted, &attributes);
     let scan = Scan::of(&artifact.location)?;
@@ -63,16 +66,16 @@ pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<R
 }
 
 /// A folder for the files on their way back. A restore that was killed leaves one behind.
-struct Staging(PathBuf);
+struct StagedRestore(PathBuf);
 
-impl Staging {
+impl StagedRestore {
     fn clear(folder: PathBuf) -> Result<Self> {
         tree::remove(&folder).cannot_at("remove", &folder)?;
         Ok(Self(folder))
     }
 }
 
-impl Drop for Staging {
+impl Drop for StagedRestore {
     fn drop(&mut self) {
         let _ = tree::remove(&self.0);
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::listing::{self, Entry, Listing, ROOT};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 use crate::util::hashes;
 
@@ -39,7 +39,7 @@ pub struct Link {
 }
 
 /// Files whose hash is known for as long as `stat` says the same, by entry.
-pub type Known = BTreeMap<String, (Metadata, Entry)>;
+pub type KnownEntries = BTreeMap<String, (Metadata, Entry)>;
 
 #[derive(Default)]
 pub struct Scan {
@@ -57,11 +57,11 @@ pub struct Scan {
 
 impl Scan {
     pub fn of(location: &Path) -> Result<Self> {
-        Self::under(Path::new("/"), location, &Known::new())
+        Self::under(Path::new("/"), location, &KnownEntries::new())
     }
 
     /// Reads `location` as a process whose root is `root` finds it.
-    pub fn under(root: &Path, location: &Path, known: &Known) -> Result<Self> {
+    pub fn under(root: &Path, location: &Path, known: &KnownEntries) -> Result<Self> {
         let mut scan = Self { root: root.to_owned(), ..Self::default() };
         let folder = path::resolve_under(root, path::parent(location)).real;
         let location = folder.join(location.file_name().unwrap_or_default());
@@ -84,7 +84,13 @@ impl Scan {
     }
 
     /// `trees` are the artifact and each folder that a link led to on the way to `real`.
-    fn visit(&mut self, real: &Path, name: String, trees: &[&Path], known: &Known) -> Result<()> {
+    fn visit(
+        &mut self,
+        real: &Path,
+        name: String,
+        trees: &[&Path],
+        known: &KnownEntries,
+    ) -> Result<()> {
         let here = path::under(&self.root, real);
         let metadata = fs::symlink_metadata(&here).cannot_at("read", real)?;
         let entry = if metadata.is_symlink() {
@@ -128,7 +134,13 @@ impl Scan {
         Ok(())
     }
 
-    fn follow(&mut self, link: Link, target: &Path, trees: &[&Path], known: &Known) -> Result<()> {
+    fn follow(
+        &mut self,
+        link: Link,
+        target: &Path,
+        trees: &[&Path],
+        known: &KnownEntries,
+    ) -> Result<()> {
         // A target that is still a link is part of a loop.
         if !fs::symlink_metadata(path::under(&self.root, target)).is_ok_and(|it| !it.is_symlink()) {
             self.broken.push(link);
@@ -149,9 +161,9 @@ impl Scan {
 
 /// Inodes are not compared, since an overlay may number them anew.
 fn is_untouched(before: &Metadata, now: &Metadata) -> bool {
-    let stamp =
+    let file_stat =
         |it: &Metadata| (it.mode(), it.len(), it.modified().ok(), it.ctime(), it.ctime_nsec());
-    stamp(before) == stamp(now)
+    file_stat(before) == file_stat(now)
 }
 
 fn utf8<'a>(name: &'a std::ffi::OsStr, of: &Path) -> Result<&'a str> {

@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use super::artifact::Artifact;
 use super::listing::Entry;
 use super::store::Store;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
-/// Writes the manifest's entries `names` under `mirror`, each at the real path that it has on the
+/// Writes the manifest's entries `names` under `supplied_root`, each at the real path that it has on the
 /// host. Returns where each went.
 pub fn supply<'a>(
     artifact: &Artifact,
     names: &[&'a str],
     store: &Store,
-    mirror: &Path,
+    supplied_root: &Path,
 ) -> Result<Vec<(&'a str, PathBuf)>> {
     let _hold = store.hold();
     let listing = &artifact.manifest.entries;
@@ -35,7 +35,7 @@ pub fn supply<'a>(
 
     let mut bad = Vec::new();
     for (name, host) in &placed {
-        let copy = path::under(mirror, host);
+        let copy = path::under(supplied_root, host);
         let write = || -> io::Result<bool> {
             fs::create_dir_all(path::parent(&copy))?;
             match &listing.0[*name] {
@@ -53,20 +53,28 @@ pub fn supply<'a>(
     }
     let attributes = store.attributes(&artifact.name, listing);
     for (name, host) in placed.iter().rev() {
-        attributes.get(*name).inspect(|saved| saved.apply(&path::under(mirror, host)));
+        attributes.get(*name).inspect(|saved| saved.apply(&path::under(supplied_root, host)));
     }
-    Ok(placed.into_iter().map(|(name, host)| (name, path::under(mirror, &host))).collect())
+    Ok(placed.into_iter().map(|(name, host)| (name, path::under(supplied_root, &host))).collect())
 }
 
 /// Gives the folders that lead to supplied entries the host's attributes, which they would cover.
 /// `supplied` tells the entries from those folders.
-pub fn blend(mirror: &Path, host: &Path, supplied: &dyn Fn(&Path) -> bool) -> io::Result<()> {
-    let folder = path::under(mirror, host);
+pub fn copy_parent_attributes(
+    supplied_root: &Path,
+    host: &Path,
+    supplied: &dyn Fn(&Path) -> bool,
+) -> io::Result<()> {
+    let folder = path::under(supplied_root, host);
     if !files::is_real_dir(&folder) || supplied(&folder) || !files::is_real_dir(host) {
         return Ok(());
     }
     for child in tree::children(&folder)? {
-        blend(mirror, &host.join(child.file_name().unwrap_or_default()), supplied)?;
+        copy_parent_attributes(
+            supplied_root,
+            &host.join(child.file_name().unwrap_or_default()),
+            supplied,
+        )?;
     }
     tree::copy_attributes(&fs::metadata(host)?, &folder)
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::nvml::Found;
+use super::nvml::Driver;
 use super::{LIBRARIES, PROGRAMS, Site, WSL, probe};
 use crate::model::plan::{Mount, MountKind};
 use crate::util::error::{Error, Result};
@@ -27,7 +27,7 @@ fn is_64_bit(library: &Path) -> bool {
 
 /// Every library of the running driver's version, with its links. Going by version keeps up with
 /// new libraries, and passes over the decoy copies of libcuda in CUDA toolkits.
-pub fn libraries(site: &Site, found: &Found) -> Result<Libraries> {
+pub fn libraries(site: &Site, found: &Driver) -> Result<Libraries> {
     let beside_nvml = path::parent(&found.library);
     let searched =
         || std::iter::once(beside_nvml).chain(site.libraries.iter().map(PathBuf::as_path));

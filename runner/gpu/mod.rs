@@ -12,12 +12,12 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use self::nvml::Found;
+use self::nvml::Driver;
 use self::stub::Stub;
-use crate::model::config::{GpuNeed, StubDevice};
-use crate::model::plan::{self, Environment, Mount, MountKind};
+use crate::model::config::{GpuRequirement, StubDevice};
+use crate::model::plan::{self, Mount, MountKind, Variables};
 use crate::model::{self, GpuDevice, GpuMode};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::path;
 use crate::util::hashes;
 
@@ -58,7 +58,7 @@ struct Site {
 }
 
 impl Site {
-    fn of_host(caller: &Environment) -> Self {
+    fn of_host(caller: &Variables) -> Self {
         let listed = |name: &str| {
             let folders = caller.get(OsStr::new(name)).into_iter().flat_map(std::env::split_paths);
             folders.filter(|folder| folder.is_absolute())
@@ -81,12 +81,12 @@ impl Site {
     }
 }
 
-pub struct Request<'a> {
-    pub need: &'a GpuNeed,
+pub struct GpuRequest<'a> {
+    pub need: &'a GpuRequirement,
     pub stub_devices: &'a [StubDevice],
-    pub caller: &'a Environment,
+    pub caller: &'a Variables,
     /// The suite's variables so far.
-    pub env: &'a Environment,
+    pub env: &'a Variables,
     /// The stub is unpacked in here.
     pub scratch: &'a Path,
     /// False where the suite sees the host's own `/dev`.
@@ -99,11 +99,11 @@ pub struct Passthrough {
     pub mounts: Vec<Mount>,
     pub notices: Vec<String>,
     /// Those that select the GPUs.
-    variables: Environment,
+    variables: Variables,
 }
 
 /// Finds what the profile asks for.
-pub fn discover(request: &Request) -> Result<Passthrough> {
+pub fn discover(request: &GpuRequest) -> Result<Passthrough> {
     let mut passthrough = match request.need.mode {
         GpuMode::None => Passthrough::default(),
         GpuMode::Stub => of_stub(request)?,
@@ -119,7 +119,7 @@ pub fn discover(request: &Request) -> Result<Passthrough> {
     Ok(passthrough)
 }
 
-fn of_stub(request: &Request) -> Result<Passthrough> {
+fn of_stub(request: &GpuRequest) -> Result<Passthrough> {
     let folder = request.scratch.join("stub-gpu");
     let stub = Stub::unpack(&folder, request.stub_devices)?;
     let found = nvml::query(&stub.site).map_err(|cause| {
@@ -127,15 +127,15 @@ fn of_stub(request: &Request) -> Result<Passthrough> {
             .cure("point SEALRUN_HOME at a file system that is not mounted `noexec`")
     })?;
     // CI hides real GPUs with an empty CUDA_VISIBLE_DEVICES, and still wants the usual stub.
-    let none = Environment::new();
-    let unset = Request { caller: &none, env: &none, ..*request };
+    let none = Variables::new();
+    let unset = GpuRequest { caller: &none, env: &none, ..*request };
     let request = if request.stub_devices.is_empty() { &unset } else { request };
     let passthrough = pass_through(&stub.site, found, request)?;
     stub.keep_only(&folder, &passthrough.facts.devices)?;
     Ok(passthrough)
 }
 
-fn of_host(request: &Request) -> Result<Passthrough> {
+fn of_host(request: &GpuRequest) -> Result<Passthrough> {
     let site = Site::of_host(request.caller);
     let found = nvml::query(&site).or_else(|cause| nvml::explain(&cause))?;
     refuse_stub(&found.library)?;
@@ -153,8 +153,8 @@ fn refuse_stub(library: &Path) -> Result<()> {
     .cure("remove it or take its folder off LD_LIBRARY_PATH, or use `--profile stub-gpu`"))
 }
 
-fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthrough> {
-    let variable = |env: &Environment, name: &str| env.get(OsStr::new(name)).map(path::text);
+fn pass_through(site: &Site, found: Driver, request: &GpuRequest) -> Result<Passthrough> {
+    let variable = |env: &Variables, name: &str| env.get(OsStr::new(name)).map(path::text);
     let allocation = variable(request.caller, VISIBLE);
     let mut devices = select::allocated(&found.cards, allocation.as_deref())?;
     // What the configuration or `--env` sets can only narrow the caller's allocation.
@@ -165,7 +165,7 @@ fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthro
             None => select::allocated(&found.cards, Some(wish))?,
         };
     }
-    let (mut variables, mut notices) = (Environment::new(), Vec::new());
+    let (mut variables, mut notices) = (Variables::new(), Vec::new());
     if let Some(asked) = wish.or(allocation.clone()) {
         // The stub lists only the chosen GPUs at every level. WSL2 has one node for all of them.
         let sees_all = site.is_real && (!request.can_hide_nodes || site.is_wsl());
@@ -194,7 +194,7 @@ fn pass_through(site: &Site, found: Found, request: &Request) -> Result<Passthro
     let mut mounts = nodes::mounts(site, &devices, &libraries.cuda)?;
     mounts.extend(libraries.mounts);
     mounts.extend(driver::nvidia_smi(site));
-    let Found { driver, cuda, .. } = found;
+    let Driver { driver, cuda, .. } = found;
     let facts = model::Gpu {
         mode: request.need.mode,
         driver: Some(driver),
@@ -225,7 +225,7 @@ impl Passthrough {
     }
 
     /// Puts the driver first on the search paths, and names the GPUs that are there.
-    pub fn add_variables(&self, env: &mut Environment) {
+    pub fn add_variables(&self, env: &mut Variables) {
         env.extend(self.variables.clone());
         if self.facts.mode != GpuMode::None {
             plan::prepend(env, "LD_LIBRARY_PATH", Path::new(LIBRARIES));

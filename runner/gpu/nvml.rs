@@ -11,7 +11,7 @@ use crate::model::GpuDevice;
 use crate::util::error::{Error, Result};
 use crate::util::files::path;
 
-pub struct Found {
+pub struct Driver {
     /// The real path of the NVML that answered.
     pub library: PathBuf,
     pub driver: String,
@@ -27,7 +27,7 @@ pub struct Card {
 }
 
 /// Asks the first of the site's libraries that works.
-pub fn query(site: &Site) -> std::result::Result<Found, NvmlError> {
+pub fn query(site: &Site) -> std::result::Result<Driver, NvmlError> {
     let mut failure = NvmlError::LibraryNotFound;
     for library in &site.nvml {
         match ask(library.as_deref()) {
@@ -43,7 +43,7 @@ fn is_absent(error: &NvmlError) -> bool {
     matches!(error, NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound)
 }
 
-fn ask(library: Option<&Path>) -> std::result::Result<Found, NvmlError> {
+fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
     let nvml = match library {
         Some(library) => Nvml::builder().lib_path(library.as_os_str()).init()?,
         None => Nvml::init()?,
@@ -61,7 +61,7 @@ fn ask(library: Option<&Path>) -> std::result::Result<Found, NvmlError> {
     let cuda = nvml.sys_cuda_driver_version().ok();
     let library =
         library.map(|it| path::resolve(it).real).or_else(|| loaded_library("libnvidia-ml.so"));
-    Ok(Found {
+    Ok(Driver {
         library: library.ok_or(NvmlError::LibraryNotFound)?,
         driver: nvml.sys_driver_version()?,
         cuda: cuda.map(|it| format!("{}.{}", it / 1000, it % 1000 / 10)),

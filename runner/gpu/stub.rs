@@ -11,7 +11,7 @@ use memchr::memmem;
 use super::Site;
 use crate::model::GpuDevice;
 use crate::model::config::StubDevice;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, tree};
 
 /// Every UUID of the stub starts so, after `GPU-` or `MIG-`.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::container::{Container, decompressed};
 use super::layers::Root;
-use super::source::{self, Layer, Recipe};
+use super::source::{self, ImageLayer, Recipe};
 use super::store::{About, Image, Images, SCHEMA};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::path;
 use crate::util::{digest, hashes, progress};
 
@@ -62,7 +62,7 @@ impl Images<'_> {
                 let link = staging.path().join("layer");
                 std::os::unix::fs::symlink(path::resolve(&tar).real, &link)
                     .cannot_at("write", &link)?;
-                let layers = vec![Layer { file: "layer".into(), digest: None, content }];
+                let layers = vec![ImageLayer { file: "layer".into(), digest: None, content }];
                 let recipe = Recipe { digests: vec![sha256], env: Vec::new(), layers };
                 self.unpack(&Container::Folder(staging.path().to_owned()), recipe, &bad)?
             }
@@ -115,7 +115,7 @@ fn uncompressed(file: &Path, folder: &Path) -> io::Result<PathBuf> {
     io::copy(&mut stream.take(super::layers::LARGEST), &mut File::create_new(&copy)?).map(|_| copy)
 }
 
-fn apply(container: &Container, layer: &Layer, root: &mut Root) -> io::Result<()> {
+fn apply(container: &Container, layer: &ImageLayer, root: &mut Root) -> io::Result<()> {
     let differs =
         || io::Error::other(format!("the layer {} does not match its digest", layer.file));
     if let Some(wanted) = &layer.digest

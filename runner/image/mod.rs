@@ -2,9 +2,9 @@
 
 mod container;
 mod etc;
-mod graft;
 mod import;
 mod layers;
+mod mounts;
 mod source;
 mod store;
 mod view;

@@ -23,10 +23,10 @@ pub struct Recipe {
     /// Every digest that stands for this image here. The record gets the first.
     pub digests: Vec<String>,
     pub env: Vec<String>,
-    pub layers: Vec<Layer>,
+    pub layers: Vec<ImageLayer>,
 }
 
-pub struct Layer {
+pub struct ImageLayer {
     pub file: String,
     /// Of the file, where the image says.
     pub digest: Option<String>,
@@ -56,7 +56,7 @@ impl Platform {
 
 /// An index, or a manifest.
 #[derive(Deserialize)]
-struct Document {
+struct IndexOrManifest {
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
@@ -74,18 +74,18 @@ struct Saved {
 struct Config {
     #[serde(flatten)]
     platform: Platform,
-    config: Option<Process>,
-    rootfs: Contents,
+    config: Option<ProcessConfig>,
+    rootfs: RootFs,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Process {
+struct ProcessConfig {
     env: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
-struct Contents {
+struct RootFs {
     diff_ids: Option<Vec<String>>,
 }
 
@@ -159,7 +159,7 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
         return invalid(format!("it has over {MOST_LAYERS} layers, or not those that it lists"));
     }
     let layer = |((file, digest), content): (_, &String)| {
-        Ok(Layer { file, digest, content: hex(content)? })
+        Ok(ImageLayer { file, digest, content: hex(content)? })
     };
     Ok(Some(Recipe {
         digests,
@@ -169,12 +169,12 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
 }
 
 /// The digests so far, the configuration's file, and each layer's file and digest.
-type Found = (Vec<String>, String, Vec<(String, Option<String>)>);
+type Parts = (Vec<String>, String, Vec<(String, Option<String>)>);
 
-fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Found> {
+fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Parts> {
     let (mut name, mut digests) = ("index.json".to_owned(), Vec::new());
     for depth in 0..=DEEPEST_INDEX {
-        let (found, _): (Document, _) = document(container, &name)?;
+        let (found, _): (IndexOrManifest, _) = document(container, &name)?;
         if let Some(config) = found.config {
             let layer = |it: &Descriptor| hex(&it.digest).map(|hex| (blob(&hex), Some(hex)));
             let layers = found.layers.iter().flatten().map(layer).collect::<io::Result<_>>()?;

@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use super::etc::{self, Identity};
-use super::graft;
-use crate::model::plan::{self, Access, Layer, Mount, MountKind, Need};
+use super::mounts;
+use crate::model::plan::{self, Access, Layer, Mount, MountKind, SharedPath};
 use crate::util::files::{self, path, tree};
 
 const SYSTEM: [&str; 16] = [
@@ -64,7 +64,7 @@ const LINKS: [(&str, &str); 6] = [
 #[derive(Default)]
 pub struct View {
     mounts: Vec<Mount>,
-    needs: Vec<Need>,
+    shared_paths: Vec<SharedPath>,
     links: Vec<(PathBuf, PathBuf)>,
     secrets: Vec<PathBuf>,
     /// An image's unpacked root, and the home in which its files show too.
@@ -131,7 +131,7 @@ impl View {
         }
         // These are often links into /run.
         let linked = ["/etc/localtime"].into_iter().chain(network.then_some("/etc/resolv.conf"));
-        view.need(linked.map(|file| Need { path: file.into(), access: Access::ReadOnly }));
+        view.share(linked.map(|file| SharedPath { path: file.into(), access: Access::ReadOnly }));
         view
     }
 
@@ -162,16 +162,18 @@ impl View {
     }
 
     /// Shows each path that exists, unless it is shown already.
-    pub fn need(&mut self, needs: impl IntoIterator<Item = Need>) {
-        for need in needs.into_iter().filter(|need| need.path.exists()) {
-            let path = self.follow(&need.path);
+    pub fn share(&mut self, shared_paths: impl IntoIterator<Item = SharedPath>) {
+        for share in shared_paths.into_iter().filter(|share| share.path.exists()) {
+            let path = self.follow(&share.path);
             // An overlay cannot hold devices, so a folder of them is shown node by node.
             if path.starts_with("/dev") && !path.starts_with("/dev/shm") && path.is_dir() {
                 let inside = tree::leaves(&path).unwrap_or_default();
                 let nodes = inside.into_iter().filter(|node| !node.is_dir());
-                self.need(nodes.map(|path| Need { path, access: need.access }).collect::<Vec<_>>());
+                self.share(
+                    nodes.map(|path| SharedPath { path, access: share.access }).collect::<Vec<_>>(),
+                );
             } else {
-                self.needs.push(Need { path, ..need });
+                self.shared_paths.push(SharedPath { path, ..share });
             }
         }
     }
@@ -185,10 +187,10 @@ impl View {
     pub fn finish(mut self, checkout: &Path, layer: Layer) -> Vec<Mount> {
         self.mask_parents(checkout);
         self.mounts.push(Mount::new(checkout, MountKind::Layer(layer)));
-        let mut needs = std::mem::take(&mut self.needs);
-        needs.sort();
-        for need in needs.iter().filter(|need| !need.path.starts_with(checkout)) {
-            self.meet(need);
+        let mut shared_paths = std::mem::take(&mut self.shared_paths);
+        shared_paths.sort();
+        for share in shared_paths.iter().filter(|share| !share.path.starts_with(checkout)) {
+            self.mount_shared(share);
         }
         let inherited =
             checkout.ancestors().skip(1).flat_map(|folder| INHERITED.map(|name| folder.join(name)));
@@ -199,7 +201,7 @@ impl View {
         {
             let secret = path::locate(&secret);
             // What the configuration shares by its own name is meant to be seen.
-            if !needs.iter().any(|need| need.path == secret) {
+            if !shared_paths.iter().any(|share| share.path == secret) {
                 self.hide(secret);
             }
         }
@@ -219,8 +221,8 @@ impl View {
             }
         }
         if let Some((root, home)) = &self.image {
-            let grafts = graft::around(&self.mounts, root, home);
-            self.mounts.extend(grafts);
+            let added = mounts::around(&self.mounts, root, home);
+            self.mounts.extend(added);
         }
         self.mounts.sort_by_key(|mount| mount.target.components().count());
         self.mounts
@@ -241,7 +243,7 @@ impl View {
         }
     }
 
-    fn meet(&mut self, Need { path, access }: &Need) {
+    fn mount_shared(&mut self, SharedPath { path, access }: &SharedPath) {
         let is_shown = plan::shows(&self.mounts, path);
         let is_layered = plan::covering(&self.mounts, path)
             .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)));

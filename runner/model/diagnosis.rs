@@ -6,7 +6,7 @@ use crate::model::{Capture, Gpu, Isolation};
 use crate::util::error::{Error, status};
 
 #[derive(Serialize)]
-pub struct Survey {
+pub struct Diagnosis {
     pub schema: u32,
     pub profile: String,
     /// Whether nothing here would stop `verify`.
@@ -14,15 +14,16 @@ pub struct Survey {
     pub isolation: Isolation,
     pub capture: Option<Capture>,
     pub gpu: Gpu,
-    pub golden: Vec<Golden>,
+    pub golden: Vec<GoldenStatus>,
     pub secrets: Vec<Secret>,
-    pub shortfalls: Vec<Shortfall>,
+    #[serde(rename = "shortfalls")]
+    pub limitations: Vec<Limitation>,
     #[serde(skip)]
     pub status: u8,
 }
 
 #[derive(Serialize)]
-pub struct Golden {
+pub struct GoldenStatus {
     pub name: String,
     pub path: String,
     pub state: GoldenState,
@@ -59,7 +60,7 @@ pub enum Subject {
 }
 
 #[derive(Serialize)]
-pub struct Shortfall {
+pub struct Limitation {
     pub subject: Subject,
     pub message: String,
     pub cure: Option<String>,
@@ -67,7 +68,7 @@ pub struct Shortfall {
     pub blocks: bool,
 }
 
-impl Survey {
+impl Diagnosis {
     pub fn new(profile: &str) -> Self {
         Self {
             schema: 1,
@@ -78,7 +79,7 @@ impl Survey {
             gpu: Gpu::default(),
             golden: Vec::new(),
             secrets: Vec::new(),
-            shortfalls: Vec::new(),
+            limitations: Vec::new(),
             status: status::DONE,
         }
     }
@@ -86,7 +87,7 @@ impl Survey {
     /// `stops_with` is the status that a run would give for it, if it stops one.
     pub fn lacks(&mut self, subject: Subject, error: &Error, stops_with: Option<u8>) {
         let (message, cure) = (error.message.clone(), error.cure.clone());
-        self.shortfalls.push(Shortfall { subject, message, cure, blocks: stops_with.is_some() });
+        self.limitations.push(Limitation { subject, message, cure, blocks: stops_with.is_some() });
         self.ready &= stops_with.is_none();
         self.status = self.status.max(stops_with.unwrap_or(status::DONE));
     }

@@ -1,4 +1,4 @@
-//! The record's fixed vocabulary.
+//! The values that the record, the flags and the messages all spell in the same way.
 
 use std::fmt;
 
@@ -90,7 +90,7 @@ spelled!(
 );
 spelled!(
     /// What became of a patch. Only the first counts in its suite's favour.
-    Fate { Caught, Survived, Hang, Broken, NotApplied, NotRun }
+    PatchOutcome { Caught, Survived, Hang, Broken, NotApplied, NotRun }
 );
 spelled!(ChangeKind { Added, Modified, Deleted });
 spelled!(

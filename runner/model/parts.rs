@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fate, Gpu};
+use super::{Gpu, PatchOutcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Shard {
@@ -38,10 +38,11 @@ pub struct Proof {
     pub name: String,
     /// The files that it changes.
     pub files: Vec<String>,
-    pub fate: Fate,
+    #[serde(rename = "fate")]
+    pub outcome: PatchOutcome,
     /// The tests that pass without it, and fail with it.
     pub caught_by: Vec<String>,
-    /// More about any other fate.
+    /// More about any other outcome.
     pub message: Option<String>,
     /// Where its log and report are, in this evidence.
     pub folder: String,

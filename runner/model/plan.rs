@@ -14,16 +14,16 @@ pub const OWN: &str = "/run/sealrun";
 pub const OUT: &str = "/run/sealrun/out";
 pub const HOSTNAME: &str = "sealrun";
 
-pub type Environment = BTreeMap<OsString, OsString>;
+pub type Variables = BTreeMap<OsString, OsString>;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub command: Vec<OsString>,
     pub cwd: PathBuf,
-    pub env: Environment,
+    pub env: Variables,
     /// In mounting order: a folder comes before what is inside it.
     pub mounts: Vec<Mount>,
-    pub seeds: Vec<Seed>,
+    pub injected_files: Vec<InjectedFile>,
     pub network: bool,
     pub timeout: Option<Duration>,
     pub engine: Engine,
@@ -31,13 +31,13 @@ pub struct Plan {
     /// The real path of the private home.
     pub home: PathBuf,
     /// Present where nothing can be mounted.
-    pub mirror: Option<Mirror>,
+    pub guarded_root: Option<GuardedRoot>,
 }
 
 /// A folder that stands for the sandbox's root, at the level `guarded`. The suite works on the
 /// copies in it, and the rest of the host stays in sight.
 #[derive(Clone, Debug)]
-pub struct Mirror {
+pub struct GuardedRoot {
     pub root: PathBuf,
     /// What must not be writable, even where it lies in `/tmp`.
     pub protected: Vec<PathBuf>,
@@ -46,12 +46,12 @@ pub struct Mirror {
 impl Plan {
     /// Where the suite finds what the mounts put at `path`.
     pub fn place(&self, path: &Path) -> PathBuf {
-        self.mirror.as_ref().map_or_else(|| path.to_owned(), |it| path::under(&it.root, path))
+        self.guarded_root.as_ref().map_or_else(|| path.to_owned(), |it| path::under(&it.root, path))
     }
 
-    /// The reverse of [`Self::place`]. A path outside the mirror is the host's own.
+    /// The reverse of [`Self::place`]. A path outside the guarded root is the host's own.
     pub fn unplace(&self, path: &Path) -> PathBuf {
-        let below = self.mirror.as_ref().and_then(|it| path.strip_prefix(&it.root).ok());
+        let below = self.guarded_root.as_ref().and_then(|it| path.strip_prefix(&it.root).ok());
         below.map_or_else(|| path.to_owned(), |below| Path::new("/").join(below))
     }
 
@@ -109,14 +109,14 @@ impl Layer {
 
 /// A file of sealrun's that is written inside the sandbox, where that is possible.
 #[derive(Clone, Debug)]
-pub struct Seed {
+pub struct InjectedFile {
     pub path: PathBuf,
     pub content: String,
 }
 
 /// A host path that the suite needs, before it is worked into the mounts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Need {
+pub struct SharedPath {
     pub path: PathBuf,
     pub access: Access,
 }
@@ -153,7 +153,7 @@ pub fn shows(mounts: &[Mount], path: &Path) -> bool {
 pub type Instruction = (u16, u8, u8, u32);
 
 /// Puts `folder` at the front of the search path in the variable `name`.
-pub fn prepend(env: &mut Environment, name: &str, folder: &Path) {
+pub fn prepend(env: &mut Variables, name: &str, folder: &Path) {
     let mut value = folder.as_os_str().to_owned();
     if let Some(rest) = env.get(std::ffi::OsStr::new(name)).filter(|rest| !rest.is_empty()) {
         value.extend([std::ffi::OsStr::new(":"), rest]);

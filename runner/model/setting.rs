@@ -27,7 +27,7 @@ pub struct Terms {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Image {
+pub struct ImageReference {
     /// As the flag or the profile gave it.
     pub name: String,
     /// `sha256:` and the hash of its manifest, or else of its configuration, or else of its tar
@@ -104,7 +104,7 @@ pub struct Mig {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Checkout {
+pub struct CheckoutState {
     pub root: String,
     pub edited: Vec<String>,
     pub untracked: Vec<String>,

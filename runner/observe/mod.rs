@@ -1,6 +1,6 @@
 //! What the sandbox's processes mapped as code, observed from outside.
 
-mod ledger;
+mod mapped_files;
 mod maps;
 mod perf;
 mod sample;
@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit};
 
-use self::ledger::Ledger;
+use self::mapped_files::MappedFiles;
 use crate::model::plan::Instruction;
 use crate::model::{Capture, Library};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 /// A sandbox whose command has not started yet.
 pub struct Target<'a> {
@@ -37,9 +37,9 @@ pub struct Disturbance {
 }
 
 trait Source {
-    /// The command has been executed; until then its process mapped only sealrun. `leader` is its
+    /// The command has been executed; until then its process mapped only sealrun. `launcher` is its
     /// parent, by the id that it has in the sandbox.
-    fn suite_started(&mut self, _leader: i32) {}
+    fn suite_started(&mut self, _launcher: i32) {}
 
     /// Takes in the last events. Every process of the suite has ended.
     fn finish(self: Box<Self>) -> Disturbance;
@@ -50,7 +50,7 @@ pub struct Observer {
     /// Why the best source is not in use.
     pub obstacle: Option<Error>,
     source: Box<dyn Source>,
-    ledger: Arc<Ledger>,
+    mapped_files: Arc<MappedFiles>,
     /// The caller's limit on open files, which the next sandbox must inherit.
     limit: Rlimit,
 }
@@ -65,15 +65,19 @@ impl Observer {
             Rlimit { current: limit.maximum, ..limit },
         );
         let root = target.root.try_clone_to_owned().cannot("copy a descriptor")?;
-        let ledger = Arc::new(Ledger::new(root, target.layers.clone()));
+        let mapped_files = Arc::new(MappedFiles::new(root, target.layers.clone()));
         let open = |capture| -> Result<Self> {
-            let ledger = Arc::clone(&ledger);
+            let mapped_files = Arc::clone(&mapped_files);
             let source: Box<dyn Source> = match capture {
-                Capture::Perf => Box::new(perf::Perf::open(target.pid, Arc::clone(&ledger))?),
-                Capture::Seccomp => Box::new(seccomp::Seccomp::open(target, Arc::clone(&ledger))?),
-                Capture::Sample => Box::new(sample::Sampler::new(target, Arc::clone(&ledger))),
+                Capture::Perf => Box::new(perf::Perf::open(target.pid, Arc::clone(&mapped_files))?),
+                Capture::Seccomp => {
+                    Box::new(seccomp::Seccomp::open(target, Arc::clone(&mapped_files))?)
+                }
+                Capture::Sample => {
+                    Box::new(sample::Sampler::new(target, Arc::clone(&mapped_files)))
+                }
             };
-            Ok(Self { capture, obstacle: None, source, ledger, limit })
+            Ok(Self { capture, obstacle: None, source, mapped_files, limit })
         };
         match asked {
             Some(capture) => open(capture).map_err(|error| {
@@ -88,14 +92,14 @@ impl Observer {
         }
     }
 
-    pub fn suite_started(&mut self, leader: i32) {
-        self.source.suite_started(leader);
+    pub fn suite_started(&mut self, launcher: i32) {
+        self.source.suite_started(launcher);
     }
 
     /// Call this after the suite has ended, and before its sandbox goes.
     pub fn finish(self) -> (Vec<Library>, Disturbance) {
         let disturbance = self.source.finish();
-        let libraries = self.ledger.close();
+        let libraries = self.mapped_files.close();
         let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);
         (libraries, disturbance)
     }

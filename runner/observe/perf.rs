@@ -14,10 +14,10 @@ use perf_event_open_sys::bindings as abi;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::mm::{MapFlags, ProtFlags};
 
-use super::ledger::Ledger;
+use super::mapped_files::MappedFiles;
 use super::maps::Mapping;
 use super::{Disturbance, Source};
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 
 /// Half of what the kernel lets a user lock for each CPU by default.
@@ -33,7 +33,7 @@ pub struct Perf {
 }
 
 impl Perf {
-    pub fn open(pid: i32, ledger: Arc<Ledger>) -> Result<Self> {
+    pub fn open(pid: i32, mapped_files: Arc<MappedFiles>) -> Result<Self> {
         let open_all = |bytes| {
             cpus()?
                 .into_iter()
@@ -46,7 +46,10 @@ impl Perf {
             .cannot("open a perf event")
             .map_err(|error| error.cure(cure()))?;
         let (stopped, stop) = io::pipe().cannot("make a pipe")?;
-        Ok(Self { stop, thread: std::thread::spawn(move || follow(&rings, &stopped, &ledger)) })
+        Ok(Self {
+            stop,
+            thread: std::thread::spawn(move || follow(&rings, &stopped, &mapped_files)),
+        })
     }
 }
 
@@ -88,7 +91,7 @@ fn cpus() -> io::Result<Vec<i32>> {
 }
 
 /// Returns how many records the kernel dropped.
-fn follow(rings: &[Ring], stopped: &PipeReader, ledger: &Ledger) -> u64 {
+fn follow(rings: &[Ring], stopped: &PipeReader, mapped_files: &MappedFiles) -> u64 {
     let mut lost = 0;
     // The kernel reports a loss with the next record that fits, and there may be no next one.
     let mut maybe_losing = vec![false; rings.len()];
@@ -113,16 +116,16 @@ fn follow(rings: &[Ring], stopped: &PipeReader, ledger: &Ledger) -> u64 {
             }
             for record in records(&bytes) {
                 match record {
-                    Record::Mapped { pid, mapping, when } => {
+                    PerfRecord::Mapped { pid, mapping, when } => {
                         is_routine &= mapping.is_anonymous() || !known.insert(mapping.path.clone());
-                        ledger.enter_mapping(
+                        mapped_files.enter_mapping(
                             &PathBuf::from(format!("/proc/{pid}")),
                             &mapping,
                             when,
                         );
                     }
-                    Record::Lost(count) => lost += count,
-                    Record::Other => {}
+                    PerfRecord::Lost(count) => lost += count,
+                    PerfRecord::Other => {}
                 }
             }
         }
@@ -132,14 +135,14 @@ fn follow(rings: &[Ring], stopped: &PipeReader, ledger: &Ledger) -> u64 {
     }
 }
 
-enum Record {
+enum PerfRecord {
     Mapped { pid: u32, mapping: Mapping, when: SystemTime },
     Lost(u64),
     Other,
 }
 
 /// The layouts are those of `linux/perf_event.h`, each with the time appended.
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
+fn records(mut bytes: &[u8]) -> impl Iterator<Item = PerfRecord> {
     fn field<const N: usize>(record: &[u8], offset: usize) -> Option<[u8; N]> {
         record.get(offset..)?.first_chunk().copied()
     }
@@ -149,7 +152,7 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
         (record, bytes) = bytes.split_at_checked(size)?;
         let long = |offset| field(record, offset).map(u64::from_ne_bytes);
         Some(match u32::from_ne_bytes(field(record, 0)?) {
-            abi::PERF_RECORD_MMAP2 => Record::Mapped {
+            abi::PERF_RECORD_MMAP2 => PerfRecord::Mapped {
                 pid: u32::from_ne_bytes(field(record, 8)?),
                 mapping: Mapping {
                     start: long(16)?,
@@ -159,8 +162,8 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
                 },
                 when: UNIX_EPOCH + Duration::from_nanos(long(size - 8)?),
             },
-            abi::PERF_RECORD_LOST => Record::Lost(long(16)?),
-            _ => Record::Other,
+            abi::PERF_RECORD_LOST => PerfRecord::Lost(long(16)?),
+            _ => PerfRecord::Other,
         })
     })
 }

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use super::ledger::{Ledger, open_link};
+use super::mapped_files::{MappedFiles, open_link};
 use super::sample::Sampler;
 use super::{Disturbance, Source, Target, maps};
 use crate::model::plan::Instruction;
 use crate::util::error::{Error, Result};
-use crate::util::files::Stamp;
+use crate::util::files::FileStat;
 
 /// Each `AUDIT_ARCH_*` value that can run here, with the number of its `mmap` or `mmap2`.
 const MMAP: &[(u32, u32)] = cfg_select! {
@@ -66,23 +66,23 @@ pub struct Seccomp {
 }
 
 impl Seccomp {
-    pub fn open(target: &Target, ledger: Arc<Ledger>) -> Result<Self> {
+    pub fn open(target: &Target, mapped_files: Arc<MappedFiles>) -> Result<Self> {
         if MMAP.is_empty() {
             return Err(Error::host("it is not built for this architecture"));
         }
         let listener = (target.install_filter)(program())?;
         let shared = Arc::new(Shared::default());
-        let sampler = Sampler::every(Duration::from_millis(200), target, Arc::clone(&ledger));
+        let sampler = Sampler::every(Duration::from_millis(200), target, Arc::clone(&mapped_files));
         let for_thread = Arc::clone(&shared);
         // Older kernels never wake a receiver whose filter has gone, so nobody joins this thread.
-        std::thread::spawn(move || listen(&listener, &ledger, &for_thread));
+        std::thread::spawn(move || listen(&listener, &mapped_files, &for_thread));
         Ok(Self { shared, sampler })
     }
 }
 
 impl Source for Seccomp {
-    fn suite_started(&mut self, leader: i32) {
-        self.sampler.suite_started(leader);
+    fn suite_started(&mut self, launcher: i32) {
+        self.sampler.suite_started(launcher);
     }
 
     fn finish(self: Box<Self>) -> Disturbance {
@@ -92,7 +92,7 @@ impl Source for Seccomp {
     }
 }
 
-fn listen(listener: &OwnedFd, ledger: &Ledger, shared: &Shared) {
+fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, shared: &Shared) {
     let mut programs = HashSet::new();
     while !shared.finished.load(Ordering::SeqCst) {
         // Blocking here, without polling first, yields one ENOENT for each call that a signal
@@ -107,11 +107,11 @@ fn listen(listener: &OwnedFd, ledger: &Ledger, shared: &Shared) {
             Err(_) => return,
         };
         let process = PathBuf::from(format!("/proc/{}", call.pid));
-        enter_program(&process, ledger, &mut programs);
+        enter_program(&process, mapped_files, &mut programs);
         let link = process.join(format!("fd/{}", call.data.args[4] & 0xffff_ffff));
         match (fs::read_link(&link), open_link(&link)) {
-            (Ok(name), Some(file)) => ledger.enter(&name, file),
-            (Ok(name), None) if link.is_file() => ledger.enter_unread(&name),
+            (Ok(name), Some(file)) => mapped_files.enter(&name, file),
+            (Ok(name), None) if link.is_file() => mapped_files.enter_unread(&name),
             _ => {}
         }
         // A caller that is gone was killed. One that is still there had its call interrupted.
@@ -122,13 +122,17 @@ fn listen(listener: &OwnedFd, ledger: &Ledger, shared: &Shared) {
 }
 
 /// The kernel maps a program and its loader itself, so they are read from `maps`, once a program.
-fn enter_program(process: &Path, ledger: &Ledger, known: &mut HashSet<(PathBuf, Stamp)>) {
+fn enter_program(
+    process: &Path,
+    mapped_files: &MappedFiles,
+    known: &mut HashSet<(PathBuf, FileStat)>,
+) {
     let exe = process.join("exe");
     if let (Ok(name), Ok(metadata)) = (fs::read_link(&exe), fs::metadata(&exe))
-        && known.insert((name, Stamp::of(&metadata)))
+        && known.insert((name, FileStat::of(&metadata)))
     {
         for mapping in maps::read(process) {
-            ledger.enter_mapping(process, &mapping, SystemTime::now());
+            mapped_files.enter_mapping(process, &mapping, SystemTime::now());
         }
     }
 }

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Checkout, Code, Environment, Golden, Gpu, GpuMode, Image, Isolation, Mode, Part, PassRate,
-    Proof, Run, Series, Shard, Terms,
+    CheckoutState, Code, Environment, Golden, Gpu, GpuMode, ImageReference, Isolation, Mode, Part,
+    PassRate, Proof, Run, Series, Shard, Terms,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -37,9 +37,9 @@ pub struct Record {
     pub isolation: Isolation,
     /// Null where the suite ran on the host's system folders.
     #[serde(default)]
-    pub image: Option<Image>,
+    pub image: Option<ImageReference>,
     pub gpu: Gpu,
-    pub checkout: Checkout,
+    pub checkout: CheckoutState,
     pub golden: Vec<Golden>,
     /// What the environment said before the run. Each run has what was really `loaded`.
     #[serde(default)]

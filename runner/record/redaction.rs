@@ -10,11 +10,11 @@ use serde_json::Value;
 use crate::model::expect::{Expect, Property};
 use crate::model::{Run, Terms};
 use crate::record::Record;
-use crate::util::redact::{MARK, Reach, Redactor, is_secret_name};
+use crate::util::redact::{MARK, Redactor, Scope, is_secret_name};
 
 impl Redactor {
-    fn each<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>, reach: Reach) {
-        texts.into_iter().for_each(|text| self.text(text, reach));
+    fn each<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>, scope: Scope) {
+        texts.into_iter().for_each(|text| self.text(text, scope));
     }
 
     /// Ids that differ only in what is taken out are numbered, so that they still differ.
@@ -22,7 +22,7 @@ impl Redactor {
         let mut changed: BTreeMap<String, BTreeMap<String, Vec<&mut String>>> = BTreeMap::new();
         for id in ids {
             let mut clean = id.clone();
-            self.text(&mut clean, Reach::Looks);
+            self.text(&mut clean, Scope::Patterns);
             if clean != *id {
                 changed.entry(clean).or_default().entry(id.clone()).or_default().push(id);
             }
@@ -43,13 +43,13 @@ impl Redactor {
                 MARK.clone_into(word);
             }
             is_value = word.starts_with("--") && !word.contains('=') && is_secret_name(word);
-            self.text(word, Reach::Looks);
+            self.text(word, Scope::Patterns);
         }
     }
 
     fn table<V>(&self, table: &mut BTreeMap<String, V>) {
         let clean = |(mut name, value)| {
-            self.text(&mut name, Reach::Looks);
+            self.text(&mut name, Scope::Patterns);
             (name, value)
         };
         *table = std::mem::take(table).into_iter().map(clean).collect();
@@ -57,7 +57,7 @@ impl Redactor {
 
     fn json(&self, value: &mut Value) {
         match value {
-            Value::String(text) => self.text(text, Reach::Looks),
+            Value::String(text) => self.text(text, Scope::Patterns),
             Value::Array(list) => {
                 self.words(list.iter_mut().filter_map(|item| match item {
                     Value::String(word) => Some(word),
@@ -89,13 +89,13 @@ impl Redactor {
         self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
         expect.pinned_skips = BTreeSet::from_iter(pinned);
         let Expect { skips, libraries, forbid_libraries, coverage, properties, .. } = expect;
-        self.each(skips.iter_mut().chain(libraries).chain(forbid_libraries), Reach::Looks);
-        self.each(coverage.iter_mut().map(|floor| &mut floor.file), Reach::Looks);
+        self.each(skips.iter_mut().chain(libraries).chain(forbid_libraries), Scope::Patterns);
+        self.each(coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
         self.table(properties);
         for property in properties.values_mut() {
             match property {
-                Property::Text(text) => self.text(text, Reach::Pieces),
-                Property::Rule(rule) => self.each(&mut rule.pattern, Reach::Values),
+                Property::Text(text) => self.text(text, Scope::Pieces),
+                Property::Rule(rule) => self.each(&mut rule.pattern, Scope::Values),
                 Property::Flag(_) | Property::Number(_) => {}
             }
         }
@@ -110,40 +110,40 @@ impl Redactor {
             let earlier =
                 test.earlier_properties.iter_mut().flat_map(|(name, value)| [name, value]);
             let values = test.properties.values_mut().chain(earlier);
-            self.each(values.chain(&mut test.message), Reach::Pieces);
+            self.each(values.chain(&mut test.message), Scope::Pieces);
         }
         let properties = run.properties.iter_mut().flat_map(|(name, value)| [name, value]);
         let errors = run.start_error.iter_mut().chain(&mut run.report_error);
         let errors = errors.chain(run.coverage.iter_mut().flat_map(|it| &mut it.error));
-        self.each(properties.chain(errors).chain(&mut run.survivors), Reach::Pieces);
-        self.each(run.libraries.iter_mut().map(|it| &mut it.path), Reach::Looks);
+        self.each(properties.chain(errors).chain(&mut run.survivors), Scope::Pieces);
+        self.each(run.libraries.iter_mut().map(|it| &mut it.path), Scope::Patterns);
         self.all(&mut run.loaded);
     }
 
     fn terms(&self, terms: &mut Terms) {
         self.json(&mut terms.resolved);
-        self.each(&mut terms.departures, Reach::Looks);
+        self.each(&mut terms.departures, Scope::Patterns);
     }
 
     /// All but the runs and the expectations, which were redacted to be judged.
     pub fn record(&self, record: &mut Record) {
         self.words(&mut record.command);
         record.terms.iter_mut().for_each(|terms| self.terms(terms));
-        self.each(record.image.iter_mut().map(|image| &mut image.name), Reach::Looks);
+        self.each(record.image.iter_mut().map(|image| &mut image.name), Scope::Patterns);
         for proof in &mut record.proofs {
-            self.each(proof.files.iter_mut().chain([&mut proof.name]), Reach::Looks);
-            self.each(&mut proof.message, Reach::Pieces);
+            self.each(proof.files.iter_mut().chain([&mut proof.name]), Scope::Patterns);
+            self.each(&mut proof.message, Scope::Pieces);
         }
         self.all(&mut record.environment);
         for problem in &mut record.problems {
-            self.each(problem.paths.iter_mut().chain(&mut problem.tests), Reach::Looks);
-            self.each(problem.cure.iter_mut().chain([&mut problem.message]), Reach::Pieces);
+            self.each(problem.paths.iter_mut().chain(&mut problem.tests), Scope::Patterns);
+            self.each(problem.cure.iter_mut().chain([&mut problem.message]), Scope::Pieces);
         }
-        self.each(record.notices.iter_mut().chain(&mut record.hints), Reach::Pieces);
+        self.each(record.notices.iter_mut().chain(&mut record.hints), Scope::Pieces);
         let checkout = &mut record.checkout;
         self.table(&mut checkout.kept);
         let lists = checkout.edited.iter_mut().chain(&mut checkout.untracked);
         let lists = lists.chain(&mut checkout.hidden);
-        self.each(lists.chain([&mut checkout.root, &mut record.cwd]), Reach::Looks);
+        self.each(lists.chain([&mut checkout.root, &mut record.cwd]), Scope::Patterns);
     }
 }

@@ -11,7 +11,7 @@ use crate::util::digest::{self, short};
 
 /// As JSON, its field names and the sections' are a contract.
 #[derive(Serialize)]
-pub struct Difference {
+pub struct RecordDifference {
     section: &'static str,
     name: String,
     /// Null where that run has no such thing.
@@ -24,9 +24,9 @@ const SECTIONS: [&str; 9] =
 
 /// A name has several values where a series, or a test, gave several.
 #[derive(Default)]
-struct Facts(BTreeMap<(&'static str, String), BTreeSet<String>>);
+struct Comparable(BTreeMap<(&'static str, String), BTreeSet<String>>);
 
-impl Facts {
+impl Comparable {
     fn add(&mut self, section: &'static str, name: &str, value: impl ToString) {
         self.0.entry((section, name.to_owned())).or_default().insert(value.to_string());
     }
@@ -91,10 +91,10 @@ impl Facts {
     }
 }
 
-pub fn between(a: &Record, b: &Record) -> Vec<Difference> {
-    let (a, b) = (Facts::of(a), Facts::of(b));
+pub fn between(a: &Record, b: &Record) -> Vec<RecordDifference> {
+    let (a, b) = (Comparable::of(a), Comparable::of(b));
     let keys: BTreeSet<_> = a.0.keys().chain(b.0.keys()).collect();
-    let row = |key: &(_, String)| Difference {
+    let row = |key: &(_, String)| RecordDifference {
         section: key.0,
         name: key.1.clone(),
         a: a.get(key),
@@ -105,7 +105,7 @@ pub fn between(a: &Record, b: &Record) -> Vec<Difference> {
     rows
 }
 
-pub fn print(differences: &[Difference]) {
+pub fn print(differences: &[RecordDifference]) {
     let side = |value: &Option<String>| match value.as_deref() {
         Some(hash) if digest::is_sha256(hash) => short(hash).to_owned(),
         other => other.unwrap_or("(none)").to_owned(),

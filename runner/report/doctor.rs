@@ -1,14 +1,14 @@
 //! `sealrun doctor`'s findings, for people.
 
 use super::{BAD, GOOD, WARN, plain, print, size};
-use crate::model::diagnosis::{GoldenState, Subject, Survey};
+use crate::model::diagnosis::{Diagnosis, GoldenState, Subject};
 use crate::model::{Gpu, GpuDevice, GpuMode};
 
-pub fn doctor(survey: &Survey) {
-    let isolation = &survey.isolation;
+pub fn doctor(diagnosis: &Diagnosis) {
+    let isolation = &diagnosis.isolation;
     let mut level = Vec::from_iter(isolation.level.map(|level| level.to_string()));
     level.extend(isolation.unprotected.iter().map(|gap| format!("not protected: {gap}")));
-    let golden = survey.golden.iter().map(|golden| {
+    let golden = diagnosis.golden.iter().map(|golden| {
         let state = match golden.state {
             GoldenState::Present => "as its manifest has it",
             GoldenState::InStore => "supplied by the store",
@@ -17,7 +17,7 @@ pub fn doctor(survey: &Survey) {
         };
         format!("{}: {state}", golden.name)
     });
-    let secrets = survey
+    let secrets = diagnosis
         .secrets
         .iter()
         .map(|it| format!("{}: {}", it.name, if it.is_set { "set" } else { "missing" }));
@@ -28,31 +28,31 @@ pub fn doctor(survey: &Survey) {
             "workspace",
             Vec::from_iter(isolation.workspace.map(|it| it.to_string())),
         ),
-        (Subject::Capture, "capture", Vec::from_iter(survey.capture.map(|it| it.to_string()))),
+        (Subject::Capture, "capture", Vec::from_iter(diagnosis.capture.map(|it| it.to_string()))),
         (
             Subject::Limits,
             "limits",
             Vec::from_iter(isolation.limits.are_set().then(|| "enforced".into())),
         ),
         (Subject::Image, "image", Vec::new()),
-        (Subject::Gpu, "gpu", gpu(&survey.gpu)),
+        (Subject::Gpu, "gpu", gpu(&diagnosis.gpu)),
         (Subject::Checkout, "checkout", Vec::new()),
         (Subject::Golden, "golden", golden.collect()),
         (Subject::Secrets, "secrets", secrets.collect()),
     ];
     for (subject, label, facts) in rows {
         let mut lines: Vec<_> = facts.iter().map(|fact| plain(fact)).collect();
-        for shortfall in survey.shortfalls.iter().filter(|it| it.subject == subject) {
-            let (style, word) = if shortfall.blocks { (BAD, "missing") } else { (WARN, "short") };
-            lines.push(format!("{style}{word}:{style:#} {}", plain(&shortfall.message)));
-            lines.extend(shortfall.cure.iter().map(|cure| format!("cure: {}", plain(cure))));
+        for limitation in diagnosis.limitations.iter().filter(|it| it.subject == subject) {
+            let (style, word) = if limitation.blocks { (BAD, "missing") } else { (WARN, "short") };
+            lines.push(format!("{style}{word}:{style:#} {}", plain(&limitation.message)));
+            lines.extend(limitation.cure.iter().map(|cure| format!("cure: {}", plain(cure))));
         }
         for (number, line) in lines.iter().enumerate() {
             print(&format!("{:<11}{line}", if number == 0 { label } else { "" }));
         }
     }
-    let (style, word) = if survey.ready { (GOOD, "ready") } else { (BAD, "not ready") };
-    print(&format!("{style}{word}{style:#} for profile {}", plain(&survey.profile)));
+    let (style, word) = if diagnosis.ready { (GOOD, "ready") } else { (BAD, "not ready") };
+    print(&format!("{style}{word}{style:#} for profile {}", plain(&diagnosis.profile)));
 }
 
 pub fn gpu(gpu: &Gpu) -> Vec<String> {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::signs::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
+use super::error_messages::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
 use crate::model::plan::{self, MountKind, Plan};
 use crate::util::files::path;
 
@@ -44,7 +44,7 @@ const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its 
 
 pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let lower = output.to_lowercase();
-    let has = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+    let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
     let mut hints = Vec::new();
     let offline = !withheld.plan.network;
     let lost_libraries = withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
@@ -121,7 +121,7 @@ fn toml_list(item: &str) -> String {
 impl Withheld<'_> {
     fn in_line(&self, line: &str) -> Vec<String> {
         let lower = line.to_lowercase();
-        let has = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+        let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
         let mut hints = Vec::new();
         if let Some((_, rest)) = line.split_once("No module named ") {
             hints.extend(names(rest).next().and_then(|module| self.module(module)));
@@ -160,7 +160,7 @@ impl Withheld<'_> {
 
     fn wheel(&self, line: &str) -> Option<String> {
         let lower = line.to_lowercase();
-        let is_complaint = MISSING.iter().chain(&["load"]).any(|sign| lower.contains(sign));
+        let is_complaint = MISSING.iter().chain(&["load"]).any(|text| lower.contains(text));
         let words =
             line.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
         let mut libraries = words
@@ -185,7 +185,7 @@ impl Withheld<'_> {
             || real.starts_with("/proc")
             || real.starts_with("/dev");
         // At `guarded` only what is reached through the private home is out of sight.
-        let is_in_sight = self.plan.mirror.is_some() && !real.starts_with(&self.plan.home);
+        let is_in_sight = self.plan.guarded_root.is_some() && !real.starts_with(&self.plan.home);
         real.exists()
             && !is_in_sight
             && !plan::shows(&self.plan.mounts, &real)

@@ -2,12 +2,12 @@
 
 pub mod diff;
 mod doctor;
+mod error_messages;
 pub mod hints;
 pub mod html;
 mod markdown;
 mod plan;
 mod proofs;
-mod signs;
 mod summary;
 mod wording;
 

@@ -56,8 +56,11 @@ pub fn plan<'a>(
     ];
     let rows = rows.into_iter().filter_map(|(label, value)| Some(format!("{label:<15}{}", value?)));
     section(&format!("sealrun {}", record.mode), rows);
-    let title =
-        if plan.mirror.is_some() { "mounts, as far as a copy can imitate them" } else { "mounts" };
+    let title = if plan.guarded_root.is_some() {
+        "mounts, as far as a copy can imitate them"
+    } else {
+        "mounts"
+    };
     section(title, plan.mounts.iter().filter_map(mount));
     let hidden = plan.mounts.iter().flat_map(|mount| match &mount.kind {
         MountKind::Layer(layer) => Vec::from_iter(&layer.hidden),

@@ -1,7 +1,7 @@
 //! The table of patches against tests.
 
 use super::plain;
-use crate::model::{Fate, Outcome};
+use crate::model::{Outcome, PatchOutcome};
 use crate::record::Record;
 use crate::util::text::count;
 
@@ -11,14 +11,20 @@ pub fn table(record: &Record, most: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let width = record.proofs.len().to_string().len();
     for (number, proof) in (1..).zip(&record.proofs) {
-        let by = match proof.fate {
-            Fate::Caught => format!(", by {}", count(proof.caught_by.len(), "test")),
+        let by = match proof.outcome {
+            PatchOutcome::Caught => format!(", by {}", count(proof.caught_by.len(), "test")),
             _ => String::new(),
         };
-        lines.push(format!("{number:>width$}  {:<12}{}{by}", proof.fate.to_string(), proof.name));
+        lines.push(format!(
+            "{number:>width$}  {:<12}{}{by}",
+            proof.outcome.to_string(),
+            proof.name
+        ));
     }
-    let has_run =
-        record.proofs.iter().any(|proof| !matches!(proof.fate, Fate::NotRun | Fate::NotApplied));
+    let has_run = record
+        .proofs
+        .iter()
+        .any(|proof| !matches!(proof.outcome, PatchOutcome::NotRun | PatchOutcome::NotApplied));
     let Some(baseline) = record.runs.first().filter(|_| has_run) else { return lines };
     let caught: Vec<std::collections::HashSet<_>> =
         record.proofs.iter().map(|it| it.caught_by.iter().collect()).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::model::{Capture, Code, Fate, GpuMode, Level, Mode, Outcome, PassRate, Run};
+use crate::model::{Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, PatchOutcome, Run};
 use crate::record::{Problem, Record};
 use crate::util::digest;
 use crate::util::text::{count, shell_word};
@@ -190,7 +190,7 @@ pub fn headline(record: &Record) -> Headline {
             tallies.len()
         ),
     };
-    let caught = record.proofs.iter().filter(|proof| proof.fate == Fate::Caught).count();
+    let caught = record.proofs.iter().filter(|proof| proof.outcome == PatchOutcome::Caught).count();
     let outcome = match record.proofs.len() {
         0 => outcome,
         all => format!("{caught} of {all} caught, on a baseline of {outcome}"),

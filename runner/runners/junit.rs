@@ -6,7 +6,7 @@ use std::io::BufRead;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::Report;
+use super::TestReport;
 use crate::model::{Outcome, Test};
 use crate::util::text::count;
 
@@ -178,11 +178,16 @@ impl Reading {
 }
 
 /// `name` is what messages call the report.
-pub fn read(xml: impl BufRead, name: &str) -> Report {
+pub fn read(xml: impl BufRead, name: &str) -> TestReport {
     let mut reading = Reading::default();
     let error =
         reading.read(xml).err().map(|cause| format!("{name} is not a whole JUnit report: {cause}"));
-    Report { tests: reading.tests, unfinished: Vec::new(), error, properties: reading.properties }
+    TestReport {
+        tests: reading.tests,
+        unfinished: Vec::new(),
+        error,
+        properties: reading.properties,
+    }
 }
 
 /// XML 1.0 cannot hold most control characters, even escaped.

@@ -9,7 +9,7 @@ use crate::model::Test;
 
 /// What a test report says.
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct TestReport {
     pub tests: Vec<Test>,
     /// Selected tests that have no outcome.
     pub unfinished: Vec<String>,
@@ -19,7 +19,7 @@ pub struct Report {
     pub properties: Vec<(String, String)>,
 }
 
-impl Report {
+impl TestReport {
     pub fn missing(why: impl Into<String>) -> Self {
         Self { error: Some(why.into()), ..Self::default() }
     }

@@ -3,27 +3,27 @@
 use std::ffi::OsStr;
 
 use crate::model::Shard;
-use crate::model::plan::Environment;
+use crate::model::plan::Variables;
 use crate::util::error::{Error, Result};
 use crate::util::files::path;
 
 const MOST: u32 = 10_000;
 
 #[derive(Clone, Copy)]
-pub enum Choice {
+pub enum ShardChoice {
     Given(Shard),
     /// The scheduler says, but for a total that may be given.
     Auto(Option<u32>),
 }
 
-pub fn parse(text: &str) -> std::result::Result<Choice, &'static str> {
+pub fn parse(text: &str) -> std::result::Result<ShardChoice, &'static str> {
     let number = |text: &str| text.parse().ok().filter(|number| (1..=MOST).contains(number));
     let choice = match text.split_once('/') {
-        None => (text == "auto").then_some(Choice::Auto(None)),
-        Some(("auto", total)) => number(total).map(|total| Choice::Auto(Some(total))),
+        None => (text == "auto").then_some(ShardChoice::Auto(None)),
+        Some(("auto", total)) => number(total).map(|total| ShardChoice::Auto(Some(total))),
         Some((index, total)) => {
             let pair = number(index).zip(number(total)).filter(|(index, total)| index <= total);
-            pair.map(|(index, total)| Choice::Given(Shard { index, total }))
+            pair.map(|(index, total)| ShardChoice::Given(Shard { index, total }))
         }
     };
     choice.ok_or("give I/N, counted from 1, or `auto`, or `auto/N`")
@@ -44,8 +44,8 @@ fn unclear<T>(why: String) -> Result<T> {
     ))
 }
 
-impl Choice {
-    pub fn resolve(self, caller: &Environment) -> Result<Shard> {
+impl ShardChoice {
+    pub fn resolve(self, caller: &Variables) -> Result<Shard> {
         let given = match self {
             Self::Given(shard) => return Ok(shard),
             Self::Auto(total) => total,
@@ -89,7 +89,7 @@ impl Choice {
     }
 }
 
-pub fn add_variables(env: &mut Environment, Shard { index, total }: Shard) {
+pub fn add_variables(env: &mut Variables, Shard { index, total }: Shard) {
     env.insert("SEALRUN_SHARD_INDEX".into(), index.to_string().into());
     env.insert("SEALRUN_SHARD_TOTAL".into(), total.to_string().into());
 }

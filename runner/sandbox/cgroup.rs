@@ -12,7 +12,7 @@ use rustix::mount::UnmountFlags;
 
 use super::oci;
 use crate::model::Limits;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{path, tree};
 
 const ROOT: &str = "/sys/fs/cgroup";

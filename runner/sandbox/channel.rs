@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::plan::Instruction;
 use crate::model::{Level, Limits};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 /// A path that survives JSON even when it is not UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,9 +46,9 @@ pub struct Setup {
     /// The cgroup, where the youki engine is to build the sandbox.
     pub youki: Option<RawPath>,
     /// An empty folder to build the root on.
-    pub anchor: RawPath,
+    pub root_folder: RawPath,
     pub steps: Vec<(RawPath, Step)>,
-    pub seeds: Vec<(RawPath, String)>,
+    pub injected_files: Vec<(RawPath, String)>,
     /// At `guarded`, all that Landlock is to leave writable.
     pub writable: Vec<RawPath>,
 }
@@ -114,12 +114,12 @@ impl Degraded {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum ToSandbox {
     Setup(Setup),
     Proceed,
     Filter(Vec<Instruction>),
     /// Run sealrun itself, with the arguments in `command`.
-    Errand(Launch),
+    RunSealrun(Launch),
     /// Comes with standard input, output and error.
     Launch(Launch),
     /// Signal the command's process group, as a terminal would.
@@ -128,7 +128,7 @@ pub enum Order {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum FromSandbox {
     Unshared,
     /// Init's process id on the host.
     Forked(i32),
@@ -138,7 +138,7 @@ pub enum Report {
         /// The version of the Landlock that is in force.
         landlock: Option<u32>,
     },
-    /// What an errand printed.
+    /// What that other sealrun printed.
     Returned(String),
     OverlayRefused(String),
     /// Comes with the seccomp listener.
@@ -156,7 +156,7 @@ pub enum Report {
     },
 }
 
-impl Report {
+impl FromSandbox {
     pub fn into_error(self) -> Error {
         match self {
             Self::Failed { message, cure } => Error { cure, ..Error::host(message) },
@@ -165,7 +165,7 @@ impl Report {
     }
 }
 
-impl From<Error> for Report {
+impl From<Error> for FromSandbox {
     fn from(error: Error) -> Self {
         Self::Failed { message: error.message, cure: error.cure }
     }
@@ -198,13 +198,13 @@ impl Channel {
         let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 
-    pub fn tell(&self, message: &impl Serialize) -> Result<()> {
-        self.hand(message, &[])
+    pub fn send(&self, message: &impl Serialize) -> Result<()> {
+        self.send_with(message, &[])
     }
 
     /// Sends a message with up to three descriptors.
-    pub fn hand(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> Result<()> {
-        let send = || -> io::Result<()> {
+    pub fn send_with(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> Result<()> {
+        let transfer = || -> io::Result<()> {
             let body = serde_json::to_vec(message)?;
             let frame = [&body.len().to_ne_bytes()[..], &body].concat();
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
@@ -223,10 +223,10 @@ impl Channel {
             })?;
             (&self.0).write_all(&frame[sent..])
         };
-        send().cannot("reach the sandbox")
+        transfer().cannot("reach the sandbox")
     }
 
-    pub fn hear<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>)> {
+    pub fn receive<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>)> {
         let receive = || -> io::Result<_> {
             let mut length = 0usize.to_ne_bytes();
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];

@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid};
 
-use super::channel::{Channel, Degraded, Launch, Order, Report, Setup};
-use super::{family, keeper, landlock, leader, namespaces, privileges, rootfs};
+use super::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
+use super::{intermediate, landlock, launcher, namespaces, privileges, reaper, rootfs};
 use crate::model::Level;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::own_process;
 
 pub fn run(
@@ -20,16 +20,16 @@ pub fn run(
 ) -> Result<()> {
     if setup.level == Level::Guarded {
         let landlock = landlock::forbid_writes_outside(&setup.writable)?;
-        return attend(channel, setup, degraded, landlock);
+        return wait_for_messages(channel, setup, degraded, landlock);
     }
     match rootfs::build(setup, has_own_hostname, &mut degraded) {
-        Ok(()) => attend(channel, setup, degraded, None),
+        Ok(()) => wait_for_messages(channel, setup, degraded, None),
         Err(failure) => failure.report(channel),
     }
 }
 
 /// Gives up its privileges in the finished root, and then takes orders.
-pub fn attend(
+pub fn wait_for_messages(
     channel: &Channel,
     setup: &Setup,
     mut degraded: Degraded,
@@ -44,23 +44,25 @@ pub fn attend(
     privileges::drop_all()?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .cannot("open the new root")?;
-    channel.hand(&Report::Ready { degraded, landlock }, &[root.as_fd()])?;
+    channel.send_with(&FromSandbox::Ready { degraded, landlock }, &[root.as_fd()])?;
     loop {
-        match channel.hear()? {
-            (Order::Filter(program), _) => {
+        match channel.receive()? {
+            (ToSandbox::Filter(program), _) => {
                 match privileges::install_filter(&program).cannot("install a seccomp filter") {
-                    Ok(listener) => channel.hand(&Report::Filtering, &[listener.as_fd()])?,
-                    Err(error) => channel.tell(&Report::from(error))?,
+                    Ok(listener) => {
+                        channel.send_with(&FromSandbox::Filtering, &[listener.as_fd()])?
+                    }
+                    Err(error) => channel.send(&FromSandbox::from(error))?,
                 }
             }
-            (Order::Errand(launch), _) => {
+            (ToSandbox::RunSealrun(launch), _) => {
                 let mut command = own_process::command();
                 command.args(&launch.command).env_clear().envs(launch.env);
                 // The channel becomes readable only if sealrun has died.
                 let line = own_process::first_line(&mut command, Some(channel.as_fd()));
-                channel.tell(&line.map_or_else(Report::from, Report::Returned))?
+                channel.send(&line.map_or_else(FromSandbox::from, FromSandbox::Returned))?
             }
-            (Order::Launch(launch), stdio) => return serve(channel, setup, &launch, stdio),
+            (ToSandbox::Launch(launch), stdio) => return serve(channel, setup, &launch, stdio),
             (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),
         }
     }
@@ -73,37 +75,37 @@ fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>)
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield init")?;
     // libcontainer has started one already.
     if setup.youki.is_none() {
-        keeper::start_session()?;
+        intermediate::start_session()?;
     }
     if launch.interactive {
         rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
     }
-    let bystander = getpid().is_init().then(start_bystander).transpose()?;
-    let Some(leader) = keeper::fork()? else {
+    let idle_process = getpid().is_init().then(start_idle_process).transpose()?;
+    let Some(launcher) = intermediate::fork()? else {
         std::process::exit(
-            leader::run(channel, launch, &stdio, setup.limits.memory.is_some())?.into(),
+            launcher::run(channel, launch, &stdio, setup.limits.memory.is_some())?.into(),
         );
     };
     // Both sides set the group, so that it exists before either goes on.
-    let _ = rustix::process::setpgid(Some(leader), Some(leader));
+    let _ = rustix::process::setpgid(Some(launcher), Some(launcher));
     std::thread::scope(|scope| {
-        scope.spawn(|| obey(channel, leader));
-        let status = reap_until(leader);
-        drop(bystander);
-        let survivors = family::end_survivors(getpid());
+        scope.spawn(|| forward_signals(channel, launcher));
+        let status = reap_until(launcher);
+        drop(idle_process);
+        let survivors = reaper::end_survivors(getpid());
         drop(stdio);
-        // The mounts must last until the supervisor has read from them, so `obey` ends this
+        // The mounts must last until the supervisor has read from them, so `forward_signals` ends this
         // process.
-        let ended = survivors.map(|survivors| Report::Ended { status, survivors });
-        channel.tell(&ended.unwrap_or_else(Report::from))
+        let ended = survivors.map(|survivors| FromSandbox::Ended { status, survivors });
+        channel.send(&ended.unwrap_or_else(FromSandbox::from))
     })
 }
 
 /// Starts a process that idles until the returned pipe closes. No real machine's processes form a
 /// single chain, and code that walks the process table, as psutil's suite does, relies on that.
-fn start_bystander() -> Result<io::PipeWriter> {
+fn start_idle_process() -> Result<io::PipeWriter> {
     let (mut dismissed, dismiss) = io::pipe().cannot("make a pipe")?;
-    if keeper::fork()?.is_none() {
+    if intermediate::fork()?.is_none() {
         drop(dismiss);
         let _ = io::copy(&mut dismissed, &mut io::sink());
         std::process::exit(0);
@@ -111,22 +113,22 @@ fn start_bystander() -> Result<io::PipeWriter> {
     Ok(dismiss)
 }
 
-fn obey(channel: &Channel, leader: Pid) {
+fn forward_signals(channel: &Channel, launcher: Pid) {
     loop {
-        match channel.hear() {
-            Ok((Order::SignalGroup(signal), _)) => family::kill(-leader.as_raw_pid(), signal),
-            Ok((Order::SignalAll(signal), _)) => family::signal_all(getpid(), signal),
-            _ => std::process::exit(family::end_all(getpid()).is_err().into()),
+        match channel.receive() {
+            Ok((ToSandbox::SignalGroup(signal), _)) => reaper::kill(-launcher.as_raw_pid(), signal),
+            Ok((ToSandbox::SignalAll(signal), _)) => reaper::signal_all(getpid(), signal),
+            _ => std::process::exit(reaper::end_all(getpid()).is_err().into()),
         }
     }
 }
 
-/// Reaps orphans, as every init must, until `leader` ends.
-fn reap_until(leader: Pid) -> u8 {
+/// Reaps orphans, as every init must, until `launcher` ends.
+fn reap_until(launcher: Pid) -> u8 {
     loop {
         match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
-            Ok(Some((pid, status))) if pid == leader => {
-                return leader::shell_status(status.exit_status(), status.terminating_signal());
+            Ok(Some((pid, status))) if pid == launcher => {
+                return launcher::shell_status(status.exit_status(), status.terminating_signal());
             }
             Ok(_) => {}
             Err(_) => return crate::util::error::status::HOST,

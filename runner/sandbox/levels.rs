@@ -5,12 +5,12 @@ use std::fs;
 use std::path::Path;
 
 use super::channel::{Setup, Step};
-use super::{Failure, Keeper, Started, privileges};
+use super::{Failure, Intermediate, Started, privileges};
 use crate::model::Level;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 /// How sandboxes are made on this host.
-pub struct Footing {
+pub struct AvailableIsolation {
     pub level: Level,
     /// Whether the namespaces are made without a user namespace.
     pub(super) privileged: bool,
@@ -20,14 +20,14 @@ pub struct Footing {
     pub(super) is_assumed: bool,
     /// Whether the host refused an optional step of the set-up.
     has_gaps: bool,
-    pub(super) waiting: Cell<Option<Keeper>>,
+    pub(super) waiting: Cell<Option<Intermediate>>,
 }
 
-impl Footing {
+impl AvailableIsolation {
     /// Starts the next sandbox's first process, so that it loads while the plan is being made.
     pub fn get_ready(&self) {
         // The sandbox tries again, and reports why.
-        self.waiting.set(Keeper::start().ok());
+        self.waiting.set(Intermediate::start().ok());
     }
 
     /// Notes in the file `memo` whether this is `full`, with every step of the set-up.
@@ -41,7 +41,7 @@ impl Footing {
         };
     }
 
-    /// `full`, if `memo` says that this host gave it last time. The sandbox is then its own trial.
+    /// `full`, if `memo` says that this host gave it last time. The sandbox is then its own probe.
     pub fn as_before(memo: &Path) -> Option<Self> {
         memo.exists().then(|| Self {
             level: Level::Full,
@@ -53,14 +53,14 @@ impl Footing {
         })
     }
 
-    /// `scratch` is a folder for the trials.
+    /// `scratch` is a folder for the probes.
     pub fn find(scratch: &Path, network: bool) -> Result<Self> {
-        let anchor = scratch.join("trial");
-        fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
+        let root_folder = scratch.join("probe");
+        fs::create_dir_all(&root_folder).cannot_at("create", &root_folder)?;
         let mut obstacle = None;
         let mut found = (Level::Guarded, false, 0);
         for level in [Level::Full, Level::SharedProc] {
-            match best_way_to(level, &anchor, network) {
+            match best_way_to(level, &root_folder, network) {
                 Ok((privileged, gaps)) => {
                     found = (level, privileged, gaps);
                     break;
@@ -101,7 +101,7 @@ impl Footing {
 
 /// Tries `level` with and without a user namespace. Returns whether the better way is the
 /// privileged one, and how many optional steps the host refused on it.
-fn best_way_to(level: Level, anchor: &Path, network: bool) -> Result<(bool, usize)> {
+fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<(bool, usize)> {
     const NULL: &str = "/dev/null";
     let attempt = |privileged| {
         let setup = Setup {
@@ -110,13 +110,13 @@ fn best_way_to(level: Level, anchor: &Path, network: bool) -> Result<(bool, usiz
             network,
             limits: Default::default(),
             youki: None,
-            anchor: anchor.into(),
+            root_folder: root_folder.into(),
             steps: vec![
                 ("/proc".into(), Step::Proc),
                 ("/dev/pts".into(), Step::Terminals),
                 (NULL.into(), Step::Bind { source: NULL.into(), writable: false, devices: true }),
             ],
-            seeds: Vec::new(),
+            injected_files: Vec::new(),
             writable: Vec::new(),
         };
         let started = Started::new(setup, None).map_err(Failure::into_error)?;

@@ -1,29 +1,29 @@
-//! Runs a plan: in Linux namespaces, or else on a mirror of it under Landlock.
+//! Runs a plan: in Linux namespaces, or else on a copy of the files under Landlock.
 //!
 //! ```text
-//! sealrun (supervisor)   outside; relays output, forwards signals, keeps the time
-//!   keeper               sealrun again; makes the namespaces
-//!     init               builds the root, reaps, and takes every process with it
-//!       bystander        idles, so that a process table of our own is not a single chain
-//!       leader           heads the suite's process group, as a shell would
+//! sealrun (supervisor)     stays outside; relays output, forwards signals and keeps the time
+//!   intermediate process   a fresh sealrun that creates the namespaces, as in runc and youki
+//!     init                 builds the root, reaps orphans, and ends every process when it ends
+//!       idle process       keeps the sandbox's process table from being a single chain
+//!       launcher           leads the suite's process group, as a shell would
 //!         the command
 //! ```
 
 mod cgroup;
 mod channel;
-mod diagnosis;
-mod family;
+mod guarded;
 mod init;
-mod keeper;
+mod intermediate;
 mod landlock;
-mod leader;
+mod launcher;
 mod levels;
-mod mirror;
 mod mounts;
 mod namespaces;
 mod oci;
 mod privileges;
 mod procfs;
+mod reaper;
+mod refusals;
 mod rootfs;
 mod steps;
 mod streams;
@@ -40,13 +40,13 @@ use std::process::Child;
 use std::time::Duration;
 
 use self::cgroup::{Cgroup, Hits};
-use self::channel::{Channel, Degraded, Launch, Order, Report, Setup};
+use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
 use crate::model::plan::Plan;
 use crate::model::{Engine, Isolation, Workspace};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
-pub use keeper::{ARGUMENT, main as keeper_main};
-pub use levels::Footing;
+pub use intermediate::{ARGUMENT, main as intermediate_main};
+pub use levels::AvailableIsolation;
 pub use steps::Prepared;
 pub use supervise::{Ending, expect_children};
 pub use workspace::Touched;
@@ -59,20 +59,20 @@ pub struct Sandbox {
     group: Option<Cgroup>,
 }
 
-/// The keeper and init, waiting for orders.
+/// The intermediate process and init, waiting for orders.
 struct Started {
     channel: Channel,
     root: OwnedFd,
     init: i32,
     degraded: Degraded,
     landlock: Option<u32>,
-    _keeper: Keeper,
+    _intermediate: Intermediate,
 }
 
-/// The keeper waits for init, which ends when its channel closes.
-struct Keeper(Child, Channel);
+/// The intermediate process waits for init, which ends when its channel closes.
+struct Intermediate(Child, Channel);
 
-impl Keeper {
+impl Intermediate {
     /// It does nothing until it is told what to set up.
     fn start() -> Result<Self> {
         let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
@@ -86,7 +86,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Intermediate {
     fn drop(&mut self) {
         self.1.close();
         let _ = self.0.wait();
@@ -103,7 +103,7 @@ impl Failure {
     /// Tells the supervisor, in the way that lets it try a copy.
     fn report(self, channel: &Channel) -> Result<()> {
         match self {
-            Self::Overlay(cause) => channel.tell(&Report::OverlayRefused(cause)),
+            Self::Overlay(cause) => channel.send(&FromSandbox::OverlayRefused(cause)),
             Self::Other(error) => Err(error),
         }
     }
@@ -123,32 +123,39 @@ impl From<Error> for Failure {
 }
 
 impl Started {
-    fn new(setup: Setup, waiting: Option<Keeper>) -> std::result::Result<Self, Failure> {
-        let keeper = waiting.map_or_else(Keeper::start, Ok)?;
-        let channel = keeper.1.duplicate().cannot("copy a socket")?;
+    fn new(setup: Setup, waiting: Option<Intermediate>) -> std::result::Result<Self, Failure> {
+        let intermediate = waiting.map_or_else(Intermediate::start, Ok)?;
+        let channel = intermediate.1.duplicate().cannot("copy a socket")?;
         let needs_mapping = !setup.privileged;
-        channel.tell(&Order::Setup(setup))?;
+        channel.send(&ToSandbox::Setup(setup))?;
         let (mut init, mut ready) = (None, None);
         loop {
-            match channel.hear()? {
-                (Report::Unshared, _) => {
+            match channel.receive()? {
+                (FromSandbox::Unshared, _) => {
                     if needs_mapping {
-                        privileges::map_ids(keeper.0.id())?;
+                        privileges::map_ids(intermediate.0.id())?;
                     }
-                    channel.tell(&Order::Proceed)?;
+                    channel.send(&ToSandbox::Proceed)?;
                 }
-                (Report::Forked(pid), _) => init = Some(pid),
-                (Report::Ready { degraded, landlock }, mut fds) => {
+                (FromSandbox::Forked(pid), _) => init = Some(pid),
+                (FromSandbox::Ready { degraded, landlock }, mut fds) => {
                     ready = fds.pop().map(|root| (root, degraded, landlock))
                 }
-                (Report::OverlayRefused(cause), _) => return Err(Failure::Overlay(cause)),
+                (FromSandbox::OverlayRefused(cause), _) => return Err(Failure::Overlay(cause)),
                 (other, _) => return Err(other.into_error().into()),
             }
-            // The keeper and init report independently, in either order.
+            // The intermediate process and init report independently, in either order.
             if let Some(init) = init
                 && let Some((root, degraded, landlock)) = ready.take()
             {
-                return Ok(Self { channel, root, init, degraded, landlock, _keeper: keeper });
+                return Ok(Self {
+                    channel,
+                    root,
+                    init,
+                    degraded,
+                    landlock,
+                    _intermediate: intermediate,
+                });
             }
         }
     }
@@ -159,19 +166,19 @@ impl Sandbox {
     /// for, it uses an overlay where that works and otherwise a copy, with a notice.
     pub fn create(
         plan: &Plan,
-        footing: &Footing,
+        available: &AvailableIsolation,
         scratch: &Path,
         workspace: Option<Workspace>,
         notices: &mut Vec<String>,
     ) -> Result<(Self, Prepared)> {
         let mut attempt = |workspace, folder: &str| -> std::result::Result<_, Failure> {
-            let prepared = match &plan.mirror {
-                Some(mirror) => mirror::prepare(plan, mirror, workspace)?,
-                None => steps::prepare(plan, footing, &scratch.join(folder), workspace)?,
+            let prepared = match &plan.guarded_root {
+                Some(guarded_root) => guarded::prepare(plan, guarded_root, workspace)?,
+                None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
             };
-            let sandbox = Self::on(&prepared, footing.waiting.take())?;
+            let sandbox = Self::on(&prepared, available.waiting.take())?;
             let degraded = &sandbox.started.degraded;
-            if let Some(gap) = degraded.unprotected.first().filter(|_| footing.is_assumed) {
+            if let Some(gap) = degraded.unprotected.first().filter(|_| available.is_assumed) {
                 // The host has changed, and another way in may now protect more.
                 return Err(Error::host(gap).into());
             }
@@ -192,7 +199,10 @@ impl Sandbox {
         Self::on(prepared, None).map_err(Failure::into_error)
     }
 
-    fn on(prepared: &Prepared, waiting: Option<Keeper>) -> std::result::Result<Self, Failure> {
+    fn on(
+        prepared: &Prepared,
+        waiting: Option<Intermediate>,
+    ) -> std::result::Result<Self, Failure> {
         let mut setup = prepared.setup.clone();
         let group =
             (prepared.engine == Engine::Youki).then(|| Cgroup::make(setup.limits)).transpose()?;
@@ -206,12 +216,12 @@ impl Sandbox {
     /// The OCI runtime spec of `plan`, whose own folders would lie under `scratch`.
     pub fn spec(
         plan: &Plan,
-        footing: &Footing,
+        available: &AvailableIsolation,
         scratch: &Path,
         workspace: Option<Workspace>,
     ) -> Result<serde_json::Value> {
         let plan = &Plan { engine: Engine::Youki, ..plan.clone() };
-        let Prepared { setup, launch, .. } = steps::prepare(plan, footing, scratch, workspace)?;
+        let Prepared { setup, launch, .. } = steps::prepare(plan, available, scratch, workspace)?;
         Ok(oci::spec(&setup, &launch))
     }
 
@@ -230,17 +240,22 @@ impl Sandbox {
     }
 
     /// What this sandbox protects, and what it does not.
-    pub fn isolation(&self, plan: &Plan, footing: &Footing, prepared: &Prepared) -> Isolation {
+    pub fn isolation(
+        &self,
+        plan: &Plan,
+        available: &AvailableIsolation,
+        prepared: &Prepared,
+    ) -> Isolation {
         Isolation {
-            level: Some(footing.level),
+            level: Some(available.level),
             engine: Some(plan.engine),
             limits: plan.limits,
             workspace: Some(prepared.layers.workspace()),
             network: Some(plan.network),
-            reason: footing.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
+            reason: available.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
             landlock: self.started.landlock,
             unprotected: [
-                levels::unprotected(footing.level, self.started.landlock),
+                levels::unprotected(available.level, self.started.landlock),
                 self.started.degraded.unprotected.clone(),
             ]
             .concat(),
@@ -254,18 +269,18 @@ impl Sandbox {
 
     /// Puts the suite under a seccomp program that notifies, and returns the listener.
     pub fn install_filter(&self, program: Vec<crate::model::plan::Instruction>) -> Result<OwnedFd> {
-        self.started.channel.tell(&Order::Filter(program))?;
-        let (report, mut fds) = self.started.channel.hear::<Report>()?;
+        self.started.channel.send(&ToSandbox::Filter(program))?;
+        let (report, mut fds) = self.started.channel.receive::<FromSandbox>()?;
         fds.pop().ok_or_else(|| report.into_error())
     }
 
     /// Runs sealrun in here with `arguments` and the suite's variables, and returns the line that
     /// it prints.
     pub fn ask(&self, arguments: Vec<OsString>) -> Result<String> {
-        let errand = Launch { command: arguments, ..self.launch.clone() };
-        self.started.channel.tell(&Order::Errand(errand))?;
-        match self.started.channel.hear()? {
-            (Report::Returned(line), _) => Ok(line),
+        let launch = Launch { command: arguments, ..self.launch.clone() };
+        self.started.channel.send(&ToSandbox::RunSealrun(launch))?;
+        match self.started.channel.receive()? {
+            (FromSandbox::Returned(line), _) => Ok(line),
             (other, _) => Err(other.into_error()),
         }
     }

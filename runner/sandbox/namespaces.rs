@@ -10,10 +10,10 @@ use rustix::process::WaitOptions;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::channel::{Channel, Degraded, Setup};
-use super::{diagnosis, keeper, privileges};
+use super::{intermediate, privileges, refusals};
 use crate::model::Level;
 use crate::model::plan::HOSTNAME;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 struct Namespace {
     flag: UnshareFlags,
@@ -40,9 +40,9 @@ impl Namespace {
             Err(Errno::NOSPC) => Err(Error::host(format!(
                 "cannot create {name} namespace: `user.max_{key}_namespaces` allows no more"
             ))
-            .cure(diagnosis::of_limit(key))),
+            .cure(refusals::of_limit(key))),
             Err(cause) => Err(Error::host(format!("cannot create {name} namespace: {cause}"))
-                .cure(diagnosis::of_namespaces())),
+                .cure(refusals::of_namespaces())),
         }
     }
 }
@@ -95,16 +95,16 @@ fn create_network() -> Result<()> {
 /// The owner of a user namespace has every capability over what belongs to it.
 fn join_network_of_child() -> Result<()> {
     let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
-    let Some(child) = keeper::fork()? else {
+    let Some(child) = intermediate::fork()? else {
         let hand_over = || {
             USER.create().and_then(|()| NETWORK.create())?;
             let network = File::open("/proc/self/ns/net").cannot("open the network namespace")?;
-            Channel::over(far_end).hand(&(), &[network.as_fd()])
+            Channel::over(far_end).send_with(&(), &[network.as_fd()])
         };
         std::process::exit(hand_over().is_err().into());
     };
     drop(far_end);
-    let received = channel.hear::<()>();
+    let received = channel.receive::<()>();
     rustix::process::waitpid(Some(child), WaitOptions::empty()).cannot("wait for a child")?;
     let network = received?.1.pop().ok_or_else(|| Error::host("no namespace arrived"))?;
     rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))

@@ -15,7 +15,7 @@ use crate::util::files::path::{self, text};
 const USUAL_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 /// In microseconds.
 pub const PERIOD: u32 = 100_000;
-/// Init with its second thread, the bystander, and the leader.
+/// Init with its second thread, the idle process, and the launcher.
 pub const OWN_TASKS: u64 = 4;
 
 /// Where an overlay is mounted before the runtime starts. A spec cannot describe its whiteouts.
@@ -70,7 +70,7 @@ fn resources(Limits { memory, processes, cpus }: Limits) -> Value {
     Value::from_iter(parts.into_iter().flatten())
 }
 
-/// The keeper has made the user namespace by then, if one is needed.
+/// The intermediate process has made the user namespace by then, if one is needed.
 pub fn spec(setup: &Setup, launch: &Launch) -> Value {
     let devices = json!({ "destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": ["nosuid", "mode=755"] });
     let mounts = setup.steps.iter().filter_map(|(target, step)| mount(target, step, setup.level));
@@ -92,7 +92,7 @@ pub fn spec(setup: &Setup, launch: &Launch) -> Value {
     json!({
         "ociVersion": "1.1.0",
         "hostname": HOSTNAME,
-        "root": { "path": text(&*setup.anchor), "readonly": true },
+        "root": { "path": text(&*setup.root_folder), "readonly": true },
         "process": {
             "user": { "uid": uid, "gid": gid },
             "args": launch.command.iter().map(text).collect::<Vec<_>>(),

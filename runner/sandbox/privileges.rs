@@ -7,9 +7,9 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use caps::{CapSet, Capability, CapsHashSet};
 use rustix::process::{getegid, geteuid};
 
-use super::diagnosis;
+use super::refusals;
 use crate::model::plan::Instruction;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 /// What root needs to work in a checkout that another user owns. `CAP_DAC_READ_SEARCH` is not
 /// among them: it opens any file of the host by handle.
@@ -58,7 +58,7 @@ pub fn map_ids(pid: u32) -> Result<()> {
         .and_then(|()| map("uid_map", geteuid().as_raw()))
         .and_then(|()| map("gid_map", getegid().as_raw()))
         .cannot("map the caller's ids into a user namespace")
-        .map_err(|error| error.cure(diagnosis::of_namespaces()))
+        .map_err(|error| error.cure(refusals::of_namespaces()))
 }
 
 /// Leaves this process and all that it starts without privileges, but for root's access to files.

@@ -5,8 +5,8 @@ use std::path::Path;
 use rustix::mount::MountFlags;
 
 use super::channel::Degraded;
-use super::diagnosis;
 use super::mounts::{self, HOST, PLAIN};
+use super::refusals;
 use crate::model::Level;
 use crate::util::error::Result;
 use crate::util::files::{self, path};
@@ -27,7 +27,7 @@ pub fn mount(target: &Path, level: Level, degraded: &mut Degraded) -> Result<()>
     let host = Path::new(HOST);
     if level == Level::Full {
         mounts::fresh("proc", target, PLAIN | MountFlags::NOEXEC, c"")
-            .map_err(|error| diagnosis::of_new_proc(error, host))?;
+            .map_err(|error| refusals::of_new_proc(error, host))?;
     } else {
         // Containers cover files there with /dev/null, which must stay readable.
         mounts::bind(&path::under(host, target), target, true, true)?;

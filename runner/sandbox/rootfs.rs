@@ -14,9 +14,9 @@ use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 use super::channel::{Degraded, Overlay, Setup, Step};
 use super::mounts::{HOST, PLAIN, bind, fresh, make_mount_point, make_read_only, mask};
 use super::workspace::overlay::{self, Features};
-use super::{Failure, diagnosis, oci, procfs};
+use super::{Failure, oci, procfs, refusals};
 use crate::model::plan::Layer;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path};
 
 /// `has_own_hostname` is false where the suite keeps the host's.
@@ -25,9 +25,9 @@ pub fn build(
     has_own_hostname: bool,
     degraded: &mut Degraded,
 ) -> std::result::Result<(), Failure> {
-    enter_empty_root(&setup.anchor)
+    enter_empty_root(&setup.root_folder)
         .cannot("mount in the new namespace")
-        .map_err(|error| error.cure(diagnosis::of_namespaces()))?;
+        .map_err(|error| error.cure(refusals::of_namespaces()))?;
     let host = Path::new(HOST);
     for (target, step) in &setup.steps {
         match step {
@@ -97,11 +97,11 @@ fn link(target: &Path, text: &Path) -> Result<()> {
         .cannot_at("link", target)
 }
 
-/// Writes the seeds, and makes the folders read-only that only had to hold mount points.
+/// Writes the injected files, and makes the folders read-only that only had to hold mount points.
 fn seal(setup: &Setup) -> Result<()> {
-    for (file, content) in &setup.seeds {
-        // A seed is a second way in for something that has a first; one that cannot be written is
-        // left out.
+    for (file, content) in &setup.injected_files {
+        // An injected file is only a backup for something that a mount provides too, so one that
+        // cannot be written is left out.
         let _ = fs::create_dir_all(path::parent(file)).and_then(|()| fs::write(&**file, content));
     }
     // A folder that is still a part of procfs is one that could not be masked.
@@ -121,20 +121,20 @@ fn keep_private() -> io::Result<()> {
     )?)
 }
 
-pub fn empty_root(anchor: &Path) -> io::Result<()> {
-    Ok(mount("tmpfs", anchor, "tmpfs", PLAIN, c"mode=755")?)
+pub fn empty_root(root_folder: &Path) -> io::Result<()> {
+    Ok(mount("tmpfs", root_folder, "tmpfs", PLAIN, c"mode=755")?)
 }
 
-fn enter_empty_root(anchor: &Path) -> io::Result<()> {
+fn enter_empty_root(root_folder: &Path) -> io::Result<()> {
     keep_private()?;
-    empty_root(anchor)?;
-    let parked = path::under(anchor, Path::new(HOST));
+    empty_root(root_folder)?;
+    let parked = path::under(root_folder, Path::new(HOST));
     fs::create_dir(&parked)?;
-    if rustix::process::pivot_root(anchor, &parked).is_err() {
+    if rustix::process::pivot_root(root_folder, &parked).is_err() {
         // Docker's seccomp filter denies `pivot_root`, and it never works on a ramfs root. Moving
         // the new root over the old one comes to the same, as with runc's `--no-pivot`.
         rustix::mount::mount_bind_recursive("/", &parked)?;
-        std::env::set_current_dir(anchor)?;
+        std::env::set_current_dir(root_folder)?;
         rustix::mount::mount_move(".", "/")?;
         rustix::process::chroot(".")?;
     }
@@ -193,7 +193,8 @@ fn overlay(
         hidden: overlay.hidden.iter().map(|path| on_host(path)).collect(),
         ..Layer::default()
     };
-    let supplied = overlay.supplied.as_ref().map(|mirror| path::under(&on_host(mirror), shown));
+    let supplied =
+        overlay.supplied.as_ref().map(|supplied_root| path::under(&on_host(supplied_root), shown));
     let attempt = |layer: &Layer, features| {
         overlay::mount(&source, layer, supplied.clone(), &folder, target, features)
     };

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use super::Footing;
+use super::AvailableIsolation;
 use super::channel::{Launch, RawPath, Setup, Step};
 use super::workspace::Layers;
 use crate::model::plan::{self, MountKind, Plan};
 use crate::model::{Engine, Workspace};
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path};
 
 /// A sandbox's folders, which outlast its processes.
@@ -23,12 +23,12 @@ pub struct Prepared {
 
 pub fn prepare(
     plan: &Plan,
-    &Footing { level, privileged, .. }: &Footing,
+    &AvailableIsolation { level, privileged, .. }: &AvailableIsolation,
     scratch: &Path,
     workspace: Option<Workspace>,
 ) -> Result<Prepared> {
-    let anchor = scratch.join("root");
-    fs::create_dir_all(&anchor).cannot_at("create", &anchor)?;
+    let root_folder = scratch.join("root");
+    fs::create_dir_all(&root_folder).cannot_at("create", &root_folder)?;
     let mut layers = Layers::new(plan, scratch, workspace, privileged)?;
     let mut steps: Vec<(RawPath, Step)> = Vec::new();
     for (number, mount) in plan.mounts.iter().enumerate() {
@@ -82,17 +82,21 @@ pub fn prepare(
     // A layer adds a step for each mount point inside it, and those may lie deeper than later
     // mounts.
     steps.sort_by_key(|(target, _)| target.components().count());
-    let seeds = plan.seeds.iter().map(|seed| ((&seed.path).into(), seed.content.clone())).collect();
-    let (network, anchor) = (plan.network, anchor.into());
+    let injected_files = plan
+        .injected_files
+        .iter()
+        .map(|injected| ((&injected.path).into(), injected.content.clone()))
+        .collect();
+    let (network, root_folder) = (plan.network, root_folder.into());
     let setup = Setup {
         level,
         privileged,
         network,
         limits: plan.limits,
         youki: None,
-        anchor,
+        root_folder,
         steps,
-        seeds,
+        injected_files,
         writable: Vec::new(),
     };
     let launch = Launch {

@@ -66,7 +66,8 @@ impl Streams {
         };
         let log = Arc::clone(&self.log);
         let (ended, end) = io::pipe()?;
-        let source = Source { stream: ours.into(), ended, deadline: None, reads_left: LAST_READS };
+        let source =
+            OutputSource { stream: ours.into(), ended, deadline: None, reads_left: LAST_READS };
         self.relays.push((std::thread::spawn(move || relay(source, destination, &log)), end));
         Ok(theirs)
     }
@@ -104,14 +105,14 @@ fn same_file(a: BorrowedFd, b: BorrowedFd) -> bool {
 
 /// One of the suite's output streams. It normally ends when the last process of the suite does. On
 /// a host where a daemon can outlive the run, that daemon must not keep sealrun waiting.
-struct Source {
+struct OutputSource {
     stream: File,
     ended: PipeReader,
     deadline: Option<Instant>,
     reads_left: usize,
 }
 
-impl Read for Source {
+impl Read for OutputSource {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut waiting =
             [PollFd::new(&self.stream, PollFlags::IN), PollFd::new(&self.ended, PollFlags::IN)];
@@ -130,7 +131,7 @@ impl Read for Source {
 }
 
 /// The log gets whole lines, so that the other stream cannot come between the pieces of a secret.
-fn relay(mut source: Source, destination: BorrowedFd, log: &Log) {
+fn relay(mut source: OutputSource, destination: BorrowedFd, log: &Log) {
     let keep = |parts: [&[u8]; 2]| {
         let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(sink) = &mut *log

@@ -12,9 +12,9 @@ use signal_hook::consts::{
 use signal_hook::iterator::Signals;
 
 use super::Sandbox;
-use super::channel::{Channel, Launch, Order, Report};
+use super::channel::{Channel, FromSandbox, Launch, ToSandbox};
 use super::streams::{Sink, Streams};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 /// How long a suite that was told to stop may take over it.
 const GRACE: Duration = Duration::from_secs(3);
@@ -35,7 +35,7 @@ pub struct Ending {
 
 enum Event {
     Signal(i32),
-    Report(Result<Report>),
+    Message(Result<FromSandbox>),
 }
 
 pub fn run(
@@ -47,11 +47,12 @@ pub fn run(
     let channel = &sandbox.started.channel;
     let (sender, events) = mpsc::channel();
     relay_signals(sender.clone())?;
-    relay_reports(channel.duplicate().cannot("copy a socket")?, sender);
+    relay_messages(channel.duplicate().cannot("copy a socket")?, sender);
     let (mut streams, stdio) =
         Streams::connect(sandbox.root(), log).cannot("connect the suite's streams")?;
     let launch = Launch { interactive: streams.is_interactive(), ..sandbox.launch.clone() };
-    channel.hand(&Order::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
+    channel
+        .send_with(&ToSandbox::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
     drop(stdio);
     let mut ending = wait(channel, &events, &mut streams, timeout, started)?;
     // Once nobody listens, a signal has its usual effect. After Ctrl-C, more of the same is
@@ -85,46 +86,48 @@ fn wait(
     loop {
         let patience = deadline
             .map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        let mut stop = |order| {
+        let mut stop = |message| {
             let now = Instant::now();
             match stopping_since {
                 None => {
                     (stopping_since, deadline) = (Some(now), Some(now + GRACE));
-                    channel.tell(&order)
+                    channel.send(&message)
                 }
                 Some(since) if now - since < ECHO => Ok(()),
                 Some(_) => {
                     deadline = None;
-                    channel.tell(&Order::SignalAll(SIGKILL))
+                    channel.send(&ToSandbox::SignalAll(SIGKILL))
                 }
             }
         };
         match events.recv_timeout(patience) {
             Err(RecvTimeoutError::Timeout) => {
                 ending.timed_out |= ending.interrupted_by.is_none();
-                stop(Order::SignalAll(SIGTERM))?;
+                stop(ToSandbox::SignalAll(SIGTERM))?;
             }
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(Error::host("lost track of the sandbox"));
             }
             Ok(Event::Signal(SIGWINCH)) => streams.resize(),
             Ok(Event::Signal(SIGTSTP)) => {
-                channel.tell(&Order::SignalAll(SIGSTOP))?;
+                channel.send(&ToSandbox::SignalAll(SIGSTOP))?;
                 streams.while_suspended(|| drop(signal_hook::low_level::raise(SIGSTOP)));
-                channel.tell(&Order::SignalAll(SIGCONT))?;
+                channel.send(&ToSandbox::SignalAll(SIGCONT))?;
             }
             // Schedulers warn a job with these.
             Ok(Event::Signal(signal @ (SIGUSR1 | SIGUSR2))) => {
-                channel.tell(&Order::SignalGroup(signal))?
+                channel.send(&ToSandbox::SignalGroup(signal))?
             }
             Ok(Event::Signal(signal)) => {
                 ending.interrupted_by.get_or_insert(signal);
-                stop(Order::SignalGroup(signal))?;
+                stop(ToSandbox::SignalGroup(signal))?;
             }
-            Ok(Event::Report(report)) => match report? {
-                Report::Started(leader) => started.take().map_or((), |started| started(leader)),
-                Report::NotStarted(cause) => ending.start_error = Some(cause),
-                Report::Ended { status, survivors } => {
+            Ok(Event::Message(report)) => match report? {
+                FromSandbox::Started(launcher) => {
+                    started.take().map_or((), |started| started(launcher))
+                }
+                FromSandbox::NotStarted(cause) => ending.start_error = Some(cause),
+                FromSandbox::Ended { status, survivors } => {
                     return Ok(Ending { status, survivors, elapsed: begun.elapsed(), ..ending });
                 }
                 other => return Err(other.into_error()),
@@ -166,12 +169,13 @@ fn hangup_is_ignored() -> bool {
     mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }
 
-fn relay_reports(channel: Channel, sender: Sender<Event>) {
+fn relay_messages(channel: Channel, sender: Sender<Event>) {
     std::thread::spawn(move || {
         loop {
-            let report = channel.hear().map(|(report, _)| report);
-            let is_last = !matches!(report, Ok(Report::Started(_) | Report::NotStarted(_)));
-            if sender.send(Event::Report(report)).is_err() || is_last {
+            let report = channel.receive().map(|(report, _)| report);
+            let is_last =
+                !matches!(report, Ok(FromSandbox::Started(_) | FromSandbox::NotStarted(_)));
+            if sender.send(Event::Message(report)).is_err() || is_last {
                 return;
             }
         }

@@ -14,9 +14,9 @@ use libcontainer::workload::{
 };
 use rustix::process::{DumpableBehavior, Pid};
 
-use super::channel::{Channel, Degraded, Launch, Report, Setup, Step};
-use super::{Failure, cgroup, init, keeper, oci, rootfs};
-use crate::util::error::{Context, Error, Result, status};
+use super::channel::{Channel, Degraded, FromSandbox, Launch, Setup, Step};
+use super::{Failure, cgroup, init, intermediate, oci, rootfs};
+use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::tree;
 
 #[derive(Clone)]
@@ -25,18 +25,18 @@ struct Init(Rc<(Channel, Setup, Degraded)>);
 impl Init {
     fn run(&self) -> Result<()> {
         let (channel, setup, degraded) = &*self.0;
-        keeper::die_with_parent()?;
+        intermediate::die_with_parent()?;
         // libcontainer hides its processes, and sealrun must attach to this one.
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable).cannot("reveal init")?;
         rootfs::complete(setup)?;
-        init::attend(channel, setup, degraded.clone(), None)
+        init::wait_for_messages(channel, setup, degraded.clone(), None)
     }
 }
 
 impl Executor for Init {
     fn exec(&self, _: &Spec) -> std::result::Result<(), ExecutorError> {
         if let Err(error) = self.run() {
-            let _ = self.0.0.tell(&Report::from(error));
+            let _ = self.0.0.send(&FromSandbox::from(error));
         }
         std::process::exit(status::HOST.into())
     }
@@ -53,11 +53,11 @@ impl Executor for Init {
     }
 }
 
-/// Runs in the keeper, in a mount namespace of its own. Returns init.
+/// Runs in the intermediate process, in a mount namespace of its own. Returns init.
 pub fn start(channel: &Channel, setup: &Setup, group: &Path) -> std::result::Result<Pid, Failure> {
     let mut degraded = Degraded::default();
     rootfs::stage(setup, &mut degraded)?;
-    cgroup::narrow_view(&setup.anchor)?;
+    cgroup::narrow_view(&setup.root_folder)?;
     let bundle = write_bundle(setup, group)?;
     let init =
         Init(Rc::new((channel.duplicate().cannot("copy a socket")?, setup.clone(), degraded)));
@@ -98,15 +98,15 @@ fn write_bundle(setup: &Setup, group: &Path) -> Result<PathBuf> {
     // Init sees to these two itself, once it has made the links and raised the loopback.
     spec["root"]["readonly"] = false.into();
     spec["process"]["capabilities"].take();
-    let bundle = setup.anchor.with_file_name("bundle");
+    let bundle = setup.root_folder.with_file_name("bundle");
     let write = || {
-        for folder in [&bundle, &*setup.anchor] {
+        for folder in [&bundle, &*setup.root_folder] {
             tree::remove(folder).and_then(|()| fs::create_dir(folder))?;
         }
         fs::write(bundle.join("config.json"), spec.to_string())
     };
     write().cannot_at("write", &bundle)?;
     // In memory, as under the native engine.
-    rootfs::empty_root(&setup.anchor).cannot("mount the sandbox's root")?;
+    rootfs::empty_root(&setup.root_folder).cannot("mount the sandbox's root")?;
     Ok(bundle)
 }

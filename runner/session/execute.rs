@@ -5,19 +5,19 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use super::provenance::Sight;
+use super::provenance::SandboxFiles;
 use super::reports::Reports;
 use super::{Facts, Job, bytecode, guarded, planning, startup};
 use crate::model::plan::{MountKind, Plan};
 use crate::model::{Capture, Code, Level, Run};
 use crate::observe::{Observer, Target};
 use crate::record::{Problem, Record};
-use crate::runners::pytest::{self, Sighting};
+use crate::runners::pytest::{self, ArtifactChange};
 use crate::sandbox::Sandbox;
 use crate::toolchains::python::Installation;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files;
-use crate::util::redact::{Reach, Stream};
+use crate::util::redact::{Scope, Stream};
 use crate::util::text::count;
 use crate::{evidence, gpu};
 
@@ -28,7 +28,7 @@ pub struct Executed {
     pub evidence: PathBuf,
     /// The interpreters that ran pytest.
     pub pythons: Vec<PathBuf>,
-    pub sightings: Vec<Sighting>,
+    pub artifact_changes: Vec<ArtifactChange>,
     pub missed_the_network: bool,
     /// The files that pytest's processes imported.
     pub imported: BTreeSet<PathBuf>,
@@ -64,12 +64,12 @@ pub fn execute(
     let log = fs::create_dir_all(&evidence)
         .and_then(|()| File::create(evidence.join(evidence::LOG)))
         .cannot_at("write in", &evidence)?;
-    let log = Box::new(Stream::new(&job.redactor, Reach::Pieces, log));
+    let log = Box::new(Stream::new(&job.redactor, Scope::Pieces, log));
     let plan = &facts.plan;
     let mut reports = Reports::expect(job, plan, &sandbox, &evidence);
-    let mut observer = observe(plan, facts.footing.level, &sandbox, job.request.options.capture)?;
+    let mut observer = observe(plan, facts.available.level, &sandbox, job.request.options.capture)?;
     let capture = observer.capture;
-    let ending = sandbox.run(plan.timeout, log, |leader| observer.suite_started(leader))?;
+    let ending = sandbox.run(plan.timeout, log, |launcher| observer.suite_started(launcher))?;
     let (mut libraries, disturbance) = observer.finish();
 
     let root = PathBuf::from(format!("/proc/self/fd/{}", sandbox.root().as_raw_fd()));
@@ -77,13 +77,14 @@ pub fn execute(
     if !facts.is_patched {
         facts.artifacts.save_rewritten(job, plan, &root, ending.status, record);
     }
-    let (sight, mut problems) = (Sight { root: &root, facts }, Vec::new());
+    let (files_inside, mut problems) = (SandboxFiles { root: &root, facts }, Vec::new());
     let imports = pytest::imports(&planning::journals(job));
-    let loaded = sight.loaded(job, &imports, &libraries, &mut problems);
+    let loaded = files_inside.loaded(job, &imports, &libraries, &mut problems);
     let mapped = libraries.iter().map(|library| Path::new(&library.path));
     let code = imports.files.iter().map(PathBuf::as_path).chain(mapped);
-    problems
-        .extend(plan.mirror.as_ref().and_then(|_| guarded::original_used(job, &facts.suite, code)));
+    problems.extend(
+        plan.guarded_root.as_ref().and_then(|_| guarded::original_used(job, &facts.suite, code)),
+    );
     for library in &mut libraries {
         let path = Path::new(&library.path);
         library.stub = files::open_in_root(sandbox.root(), path).is_ok_and(gpu::is_stub);
@@ -127,7 +128,7 @@ pub fn execute(
     let pythons = pythons.unwrap_or_default();
     if record.environment.is_none() {
         let used = installations(facts, &pythons, &run);
-        record.environment = Some(sight.environment(job, &used, &mut problems));
+        record.environment = Some(files_inside.environment(job, &used, &mut problems));
     }
     let missed_the_network = sandbox.missed_the_network();
     let mut failures: Vec<_> = reports.not_kept.into_iter().map(|error| error.message).collect();
@@ -139,12 +140,12 @@ pub fn execute(
     record.problems.extend(failures.into_iter().map(|it| Problem::new(Code::CollectionError, it)));
     record.notices.extend(notices(job, &run));
     record.notices.extend(bytecode::notices(facts, &imports.files));
-    let sightings = pytest::sightings(&planning::journals(job));
+    let artifact_changes = pytest::artifact_changes(&planning::journals(job));
     Ok(Executed {
         run,
         evidence,
         pythons,
-        sightings,
+        artifact_changes,
         missed_the_network,
         imported: imports.files,
         problems,

@@ -27,8 +27,8 @@ pub fn hints(job: &Job, facts: &Facts, executed: &Executed, record: &Record) -> 
         );
     }
     output.extend(run.start_error.iter().map(|cause| format!("\n{cause}")));
-    if let Some(mirror) = &plan.mirror {
-        output = output.replace(&path::text(&mirror.root), "");
+    if let Some(guarded_root) = &plan.guarded_root {
+        output = output.replace(&path::text(&guarded_root.root), "");
     }
     let python_folders =
         if job.is_verify() { suite.outside_code(&job.context.checkout.root) } else { Vec::new() };

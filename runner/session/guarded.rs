@@ -4,28 +4,28 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::needs::Suite;
+use super::shared_paths::Suite;
 use super::{Job, planning};
 use crate::image;
 use crate::model::Code;
-use crate::model::plan::Mirror;
+use crate::model::plan::GuardedRoot;
 use crate::record::Problem;
 use crate::toolchains::python;
 use crate::util::files::{self, path};
 use crate::util::state;
 use crate::util::text::count;
 
-pub fn mirror(job: &Job) -> Mirror {
+pub fn guarded_root(job: &Job) -> GuardedRoot {
     let mut protected = Vec::from(job.context.locations.all().map(PathBuf::from));
     protected.extend(state::home().map(|home| path::resolve(&home).real));
     protected.extend(job.out.map(|out| out.path.clone()));
-    Mirror { root: planning::sandboxes(job).join("root"), protected }
+    GuardedRoot { root: planning::sandboxes(job).join("root"), protected }
 }
 
 /// Test tools look for settings in every folder above the copy, and nothing can hide those.
-pub fn inherited(job: &Job, mirror: &Mirror) -> Option<Problem> {
+pub fn inherited(job: &Job, guarded_root: &GuardedRoot) -> Option<Problem> {
     let above =
-        mirror.root.ancestors().flat_map(|folder| image::INHERITED.map(|it| folder.join(it)));
+        guarded_root.root.ancestors().flat_map(|folder| image::INHERITED.map(|it| folder.join(it)));
     let found: Vec<_> = above.filter(|file| files::present(file)).collect();
     (!found.is_empty()).then(|| {
         let number = count(found.len(), "file");

@@ -3,12 +3,11 @@
 mod artifacts;
 mod bytecode;
 mod context;
-mod denial;
+pub mod diagnosis;
 mod execute;
 mod explain;
 mod facts;
 mod guarded;
-mod needs;
 mod planning;
 mod preview;
 mod provenance;
@@ -16,10 +15,11 @@ mod proving;
 mod reports;
 mod request;
 mod series;
+mod shared_paths;
 mod startup;
-pub mod survey;
 mod terms;
 mod trial;
+mod work_tree;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ use std::sync::Arc;
 use self::facts::Facts;
 use crate::evidence::{self, OutFolder, RunFolder};
 use crate::model::config::{self, Settings};
-use crate::model::plan::Environment;
+use crate::model::plan::Variables;
 use crate::model::{self, Code, Engine, Mode};
 use crate::record::{Problem, Record};
 use crate::util::error::{Error, Result, status};
@@ -49,7 +49,7 @@ struct Job<'a> {
     /// The list that `expect.tests` names.
     tests_file: Option<PathBuf>,
     redactor: Arc<Redactor>,
-    caller: Environment,
+    caller: Variables,
     command: Vec<OsString>,
     cwd: PathBuf,
     folder: &'a RunFolder,
@@ -172,7 +172,7 @@ fn carry_out(job: &Job, record: &mut Record) -> Result<()> {
     }
     if job.is_verify() {
         record.problems.extend(facts.tree.changed_meanwhile(job));
-    } else if facts.plan.mirror.is_some() {
+    } else if facts.plan.guarded_root.is_some() {
         record.notices.extend(facts.tree.changed_meanwhile(job).map(guarded::describe_changes));
     }
     Ok(())
@@ -219,7 +219,7 @@ fn blank_record(job: &Job) -> Record {
         isolation: model::Isolation::default(),
         image: None,
         gpu: model::Gpu::default(),
-        checkout: model::Checkout {
+        checkout: model::CheckoutState {
             root: path::text(&job.context.checkout.root),
             ..Default::default()
         },

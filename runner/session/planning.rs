@@ -5,13 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::artifacts::Artifacts;
-use super::denial::Tree;
-use super::needs::Suite;
+use super::shared_paths::Suite;
+use super::work_tree::WorkTree;
 use super::{Job, guarded};
 use crate::gpu::Passthrough;
 use crate::image::View;
 use crate::model::plan::{
-    self, Access, Environment, Layer, Mirror, Mount, MountKind, Need, Plan, Seed,
+    self, Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Plan, SharedPath, Variables,
 };
 use crate::record::Record;
 use crate::runners::pytest;
@@ -49,14 +49,14 @@ pub fn suite_files(job: &Job) -> PathBuf {
 pub fn plan(
     job: &Job,
     suite: &Suite,
-    tree: &Tree,
+    tree: &WorkTree,
     artifacts: &Artifacts,
     gpu: &Passthrough,
-    mirror: Option<Mirror>,
+    guarded_root: Option<GuardedRoot>,
     record: &mut Record,
 ) -> Plan {
     let root = &job.context.checkout.root;
-    let mirror_root = mirror.as_ref().map(|mirror| mirror.root.as_path());
+    let root_prefix = guarded_root.as_ref().map(|guarded_root| guarded_root.root.as_path());
     let mut env = suite.env.clone();
     let layer = |reported_as| Layer {
         from: None,
@@ -66,21 +66,21 @@ pub fn plan(
     };
     let mut view =
         View::new(&suite.identity, job.settings.network, suite.image.as_ref().map(|it| &*it.root));
-    view.need(suite.needs.iter().cloned());
+    view.share(suite.shared_paths.iter().cloned());
     if !job.is_verify() {
-        view.need(
+        view.share(
             suite
                 .outside_code(root)
                 .into_iter()
-                .map(|path| Need { path, access: Access::CopyOnWrite }),
+                .map(|path| SharedPath { path, access: Access::CopyOnWrite }),
         );
     }
     view.add(gpu.mounts.iter().cloned());
-    view.add(pytest::mounts(&journals(job), &artifacts.locations(), mirror_root));
+    view.add(pytest::mounts(&journals(job), &artifacts.locations(), root_prefix));
     record.injected.push(pytest::REPORTER.into());
     record.injected.extend((!artifacts.locations().is_empty()).then(|| pytest::WATCHER.into()));
-    if let Some(mirror) = mirror_root.filter(|_| guarded::needs_redirect(suite, root)) {
-        view.add([redirect::mount(root, &path::under(mirror, root))]);
+    if let Some(guarded_root) = root_prefix.filter(|_| guarded::needs_redirect(suite, root)) {
+        view.add([redirect::mount(root, &path::under(guarded_root, root))]);
         redirect::add_variables(&mut env);
         record.injected.push(redirect::NAME.into());
     }
@@ -127,25 +127,27 @@ pub fn plan(
             python.user_sites(&suite.identity.home)
         }
     };
-    let mut seeds =
-        pytest::seeds(&suite.pythons.iter().flat_map(sites).collect::<Vec<_>>(), mirror_root);
-    seeds.extend(git_trust(root, &suite.identity.home, &mounts));
+    let mut injected_files = pytest::injected_files(
+        &suite.pythons.iter().flat_map(sites).collect::<Vec<_>>(),
+        root_prefix,
+    );
+    injected_files.extend(git_trust(root, &suite.identity.home, &mounts));
     Plan {
         command: job.command.clone(),
         cwd: job.cwd.clone(),
         env,
         mounts,
-        seeds,
-        network: job.settings.network || mirror.is_some(),
+        injected_files,
+        network: job.settings.network || guarded_root.is_some(),
         timeout: job.request.options.timeout.or(job.settings.timeout),
         engine: job.engine(),
         limits: job.settings.limits,
         home: path::resolve(&suite.identity.home).real,
-        mirror,
+        guarded_root,
     }
 }
 
-fn add_cuda_wheels(folders: &[PathBuf], env: &mut Environment, record: &mut Record) {
+fn add_cuda_wheels(folders: &[PathBuf], env: &mut Variables, record: &mut Record) {
     for folder in folders.iter().rev() {
         if path::text(folder).contains([':', ';']) {
             record.notices.push(format!(
@@ -165,10 +167,10 @@ fn add_cuda_wheels(folders: &[PathBuf], env: &mut Environment, record: &mut Reco
 
 /// git refuses a checkout that another user owns, and the user's exception for it is in the real
 /// home.
-fn git_trust(root: &Path, home: &Path, mounts: &[Mount]) -> Option<Seed> {
+fn git_trust(root: &Path, home: &Path, mounts: &[Mount]) -> Option<InjectedFile> {
     let is_foreign =
         root.metadata().is_ok_and(|metadata| metadata.uid() != uzers::get_effective_uid());
     let path = home.join(".gitconfig");
     (is_foreign && !plan::shows(mounts, &path))
-        .then(|| Seed { path, content: "[safe]\n\tdirectory = *\n".into() })
+        .then(|| InjectedFile { path, content: "[safe]\n\tdirectory = *\n".into() })
 }

@@ -31,15 +31,15 @@ fn show(job: &Job, as_oci: bool) -> Result<u8> {
     let plan = Plan { env, command, ..facts.plan };
     if !as_oci {
         let withheld = job.caller.keys().filter(|name| !plan.env.contains_key(*name));
-        report::plan(&plan, facts.footing.level, &record, withheld);
-    } else if facts.footing.level == Level::Guarded {
+        report::plan(&plan, facts.available.level, &record, withheld);
+    } else if facts.available.level == Level::Guarded {
         return Err(Error::host("at `guarded` there is no container, and so no OCI spec")
             .cure("leave out `--oci`"));
     } else {
         let scratch = job.folder.scratch().join("sandbox");
         report::json(&Sandbox::spec(
             &plan,
-            &facts.footing,
+            &facts.available,
             &scratch,
             job.request.options.workspace,
         )?);

@@ -15,7 +15,7 @@ use crate::util::digest;
 use crate::util::error::Result;
 use crate::util::files::{path, tree};
 use crate::util::pattern::{any_wildcard, wildcard};
-use crate::util::redact::{self, Reach};
+use crate::util::redact::{self, Scope};
 
 const CUDA: [&str; 13] = [
     "libcuda.so*",
@@ -42,10 +42,10 @@ fn section<T: Default>(what: &str, collected: Result<T>, problems: &mut Vec<Prob
 }
 
 /// The suite's variables, fit to be shown.
-pub fn variables(job: &Job, env: &plan::Environment) -> BTreeMap<String, String> {
+pub fn variables(job: &Job, env: &plan::Variables) -> BTreeMap<String, String> {
     let redacted = |(name, value)| {
         let (name, mut value) = (path::text(name), path::text(value));
-        job.redactor.text(&mut value, Reach::Looks);
+        job.redactor.text(&mut value, Scope::Patterns);
         let is_secret = any_wildcard(&job.settings.secrets, &name) || redact::is_secret_name(&name);
         (name, if is_secret { redact::MARK.to_owned() } else { value })
     };
@@ -53,21 +53,21 @@ pub fn variables(job: &Job, env: &plan::Environment) -> BTreeMap<String, String>
 }
 
 /// Reads the sandbox's files by the paths that the suite has for them.
-pub struct Sight<'a> {
+pub struct SandboxFiles<'a> {
     pub root: &'a Path,
     pub facts: &'a Facts,
 }
 
-impl Sight<'_> {
-    fn reach(&self, path: &Path) -> PathBuf {
+impl SandboxFiles<'_> {
+    fn scope(&self, path: &Path) -> PathBuf {
         let placed = self.facts.plan.place(path);
-        let is_placed = self.facts.plan.mirror.is_none() || placed.exists();
+        let is_placed = self.facts.plan.guarded_root.is_none() || placed.exists();
         let real = path::resolve_under(self.root, if is_placed { &placed } else { path }).real;
         path::under(self.root, &real)
     }
 
     fn folder(&self, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {
-        let listed = tree::children(&self.reach(&self.facts.plan.cwd.join(folder)));
+        let listed = tree::children(&self.scope(&self.facts.plan.cwd.join(folder)));
         let unreadable = listed.as_ref().err().map(|error| match error.kind() {
             ErrorKind::NotFound => "it is not there".to_owned(),
             _ => error.to_string(),
@@ -110,7 +110,7 @@ impl Sight<'_> {
         for site in users.iter().chain(installation.all_sites()) {
             let is_users = users.contains(site);
             let site = &self.facts.suite.inside(site);
-            let packages = python::packages(&self.reach(site)).unwrap_or_default();
+            let packages = python::packages(&self.scope(site)).unwrap_or_default();
             if is_users && packages.is_empty() {
                 continue;
             }
@@ -140,7 +140,7 @@ impl Sight<'_> {
             let covering = plan::covering(&plan.mounts, &plan.unplace(file));
             // At `guarded` the private home is in the mirror, and the real one is in sight.
             let is_private = covering.is_some_and(|it| matches!(it.kind, MountKind::Private(_)))
-                && !(plan.mirror.is_some()
+                && !(plan.guarded_root.is_some()
                     && file.starts_with(&plan.home)
                     && plan.unplace(file) == file);
             python::integrity::site_around(file).is_some() && !is_private

@@ -8,12 +8,12 @@ use std::time::{Duration, SystemTime};
 use super::{Facts, Job, execute, series};
 use crate::checkout::Variant;
 use crate::model::plan::{MountKind, Plan};
-use crate::model::{Code, Fate, Proof};
+use crate::model::{Code, PatchOutcome, Proof};
 use crate::record::Record;
-use crate::util::error::{Context, Error, Result, status};
+use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path, tree};
 use crate::util::pattern::PathPatterns;
-use crate::util::redact::Reach;
+use crate::util::redact::Scope;
 use crate::{evidence, golden, report, verdict};
 
 /// What `--against` leaves as it is today, unless `--tests` says.
@@ -53,7 +53,8 @@ pub fn run(job: &Job, facts: &mut Facts, record: &mut Record) -> Result<()> {
         }
     }
     let has_others = !record.problems.is_empty();
-    let judged = record.proofs.iter().filter(|proof| !(has_others && proof.fate == Fate::NotRun));
+    let judged =
+        record.proofs.iter().filter(|proof| !(has_others && proof.outcome == PatchOutcome::NotRun));
     record.problems.extend(judged.filter_map(verdict::proof::problem));
     result
 }
@@ -81,7 +82,7 @@ fn prepare(job: &Job, record: &mut Record) -> Result<Vec<Option<Variant>>> {
             (Some(file), _) => {
                 fs::read(file).map_err(|cause| Error::usage(cause.to_string())).and_then(|patch| {
                     let kept = job.folder.evidence().join(&folder).join("patch.diff");
-                    files::write_atomically(&kept, &job.redactor.bytes(&patch, Reach::Pieces))
+                    files::write_atomically(&kept, &job.redactor.bytes(&patch, Scope::Pieces))
                         .cannot_at("write", &kept)?;
                     Variant::of_patch(
                         &checkout.root,
@@ -101,7 +102,11 @@ fn prepare(job: &Job, record: &mut Record) -> Result<Vec<Option<Variant>>> {
         record.proofs.push(Proof {
             name: if patch.is_some() { name } else { format!("the code of {name}") },
             files: variant.iter().flat_map(|it| &it.changed).map(path::text).collect(),
-            fate: if variant.is_some() { Fate::NotRun } else { Fate::NotApplied },
+            outcome: if variant.is_some() {
+                PatchOutcome::NotRun
+            } else {
+                PatchOutcome::NotApplied
+            },
             caught_by: Vec::new(),
             message,
             folder,
@@ -143,7 +148,7 @@ fn try_each(
             let file = facts.plan.place(&job.context.checkout.root.join(name));
             name.extension().is_some_and(|it| it == "py") && !executed.imported.contains(&file)
         };
-        if proof.fate == Fate::Survived
+        if proof.outcome == PatchOutcome::Survived
             && !executed.imported.is_empty()
             && variant.changed.iter().all(is_unused)
         {
@@ -158,7 +163,8 @@ fn try_each(
 
 /// `plan`, with the variant's files over the checkout's and over what the store supplies.
 fn patched(job: &Job, plan: &Plan, variant: &Variant) -> io::Result<Plan> {
-    let (root, mirror) = (&job.context.checkout.root, variant.folder.with_extension("mirror"));
+    let (root, supplied_root) =
+        (&job.context.checkout.root, variant.folder.with_extension("mirror"));
     let mut plan = plan.clone();
     let checkout = plan.mounts.iter_mut().find_map(|mount| match &mut mount.kind {
         MountKind::Layer(layer) if mount.target == *root => Some(layer),
@@ -167,7 +173,7 @@ fn patched(job: &Job, plan: &Plan, variant: &Variant) -> io::Result<Plan> {
     let layer = checkout.ok_or_else(|| io::Error::other("the plan has no checkout"))?;
     let mut placed = std::collections::BTreeSet::new();
     let mut place = |from: &Path, host: &Path| {
-        let to = path::under(&mirror, host);
+        let to = path::under(&supplied_root, host);
         fs::create_dir_all(path::parent(&to)).and_then(|()| tree::remove(&to))?;
         if files::is_real_dir(from) { fs::create_dir(&to) } else { fs::hard_link(from, &to) }?;
         placed.insert(to);
@@ -192,8 +198,8 @@ fn patched(job: &Job, plan: &Plan, variant: &Variant) -> io::Result<Plan> {
         let compiled = tree::children_if_any(&host.with_file_name("__pycache__")).into_iter();
         layer.hidden.extend(compiled.filter(|file| path::name(file).starts_with(&stem)));
     }
-    golden::blend(&mirror, root, &|copy| placed.contains(copy))?;
-    layer.supplied = Some(mirror);
+    golden::copy_parent_attributes(&supplied_root, root, &|copy| placed.contains(copy))?;
+    layer.supplied = Some(supplied_root);
     Ok(plan)
 }
 

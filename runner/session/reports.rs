@@ -11,11 +11,11 @@ use crate::evidence;
 use crate::model::plan::Plan;
 use crate::model::{Coverage, Run};
 use crate::runners::coverage::Lines;
-use crate::runners::{Report, junit, pytest};
+use crate::runners::{TestReport, junit, pytest};
 use crate::sandbox::Sandbox;
-use crate::util::error::{Context, Error};
-use crate::util::files::{self, Stamp, path};
-use crate::util::redact::{Reach, Stream};
+use crate::util::error::{Error, OrCannot};
+use crate::util::files::{self, FileStat, path};
+use crate::util::redact::{Scope, Stream};
 
 const NONE: &str = "there is no test report: pytest did not run, or ran with plugin autoloading \
                     off, and `junit` in sealrun.toml names no other runner's";
@@ -38,14 +38,15 @@ impl<'a> Reports<'a> {
     pub fn expect(job: &'a Job, plan: &'a Plan, sandbox: &'a Sandbox, evidence: &'a Path) -> Self {
         let mut reports =
             Self { job, plan, sandbox, evidence, old: Vec::new(), not_kept: Vec::new() };
-        let stamped = planning::report_paths(job).filter_map(|it| Some((reports.open(&it)?.1, it)));
-        reports.old = stamped.map(|(changed, report)| (report, changed)).collect();
+        let with_metadata =
+            planning::report_paths(job).filter_map(|it| Some((reports.open(&it)?.1, it)));
+        reports.old = with_metadata.map(|(changed, report)| (report, changed)).collect();
         reports
     }
 
     fn open(&self, report: &Path) -> Option<(File, SystemTime)> {
         let file = files::open_in_root(self.sandbox.root(), &self.plan.place(report)).ok()?;
-        let changed = Stamp::of(&file.metadata().ok()?).changed();
+        let changed = FileStat::of(&file.metadata().ok()?).changed();
         Some((file, changed))
     }
 
@@ -66,7 +67,7 @@ impl<'a> Reports<'a> {
         }
         let kept = self.evidence.join(kept);
         let copied = File::create(&kept).and_then(|copy| {
-            let mut copy = Stream::new(&self.job.redactor, Reach::Pieces, copy);
+            let mut copy = Stream::new(&self.job.redactor, Scope::Pieces, copy);
             io::copy(&mut file, &mut copy).and_then(|_| copy.flush())
         });
         self.not_kept.extend(copied.cannot_at("write", &kept).err());
@@ -76,7 +77,7 @@ impl<'a> Reports<'a> {
     }
 
     /// Returns pytest's interpreters too, if it ran.
-    pub fn tests(&mut self) -> (Report, Option<Vec<PathBuf>>) {
+    pub fn tests(&mut self) -> (TestReport, Option<Vec<PathBuf>>) {
         let sessions = pytest::read(&planning::journals(self.job));
         let from_pytest = |junit: &PathBuf| {
             let mut own = sessions.iter().flat_map(|it| &it.junits);
@@ -86,14 +87,14 @@ impl<'a> Reports<'a> {
             planning::junit_path(self.job).filter(|junit| !from_pytest(junit)).map(|junit| {
                 let name = self.job.context.name(&junit);
                 self.take(&junit, evidence::JUNIT, "test")
-                    .map_or_else(Report::missing, |file| junit::read(file, &name))
+                    .map_or_else(TestReport::missing, |file| junit::read(file, &name))
             });
         match sessions {
             Some(pytest::Sessions { mut report, pythons, .. }) => {
                 report.merge(other.unwrap_or_default());
                 (report, Some(pythons))
             }
-            None => (other.unwrap_or_else(|| Report::missing(NONE)), None),
+            None => (other.unwrap_or_else(|| TestReport::missing(NONE)), None),
         }
     }
 

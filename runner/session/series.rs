@@ -9,9 +9,9 @@ use crate::gpu::probe;
 use crate::model::{Change, Code, GpuMode, Series};
 use crate::record::{Problem, Record};
 use crate::sandbox::{Prepared, Sandbox, Touched};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::tree;
-use crate::util::redact::Reach;
+use crate::util::redact::Scope;
 use crate::{report, verdict};
 
 /// Each problem once, with the runs that had it.
@@ -107,7 +107,7 @@ fn run_each(job: &Job, facts: &Facts, findings: &mut Findings, record: &mut Reco
             .into_iter()
             .filter(|it| earlier.as_ref().is_none_or(|old| old.binary_search(it).is_err()))
             .collect();
-        problems.extend(facts.artifacts.damage(job, &facts.plan, &new, &executed.sightings));
+        problems.extend(facts.artifacts.damage(job, &facts.plan, &new, &executed.artifact_changes));
         findings.add(number, problems);
         record.runs.push(executed.run);
         if stops || is_stuck {
@@ -132,13 +132,13 @@ pub fn open(
     if let Some(prepared) = prepared {
         return Ok((Sandbox::resume(&prepared)?, prepared));
     }
-    let Facts { plan, footing, .. } = facts;
+    let Facts { plan, available, .. } = facts;
     let (sandbox, prepared) =
-        Sandbox::create(plan, footing, &own, job.request.options.workspace, &mut record.notices)?;
+        Sandbox::create(plan, available, &own, job.request.options.workspace, &mut record.notices)?;
     let written = prepared.layers.written().filter(|_| !facts.is_patched);
     job.folder.note_written(written).cannot_at("write in", &job.folder.scratch())?;
     record.variables = sandbox.variables().map(crate::util::files::path::text).collect();
-    record.isolation = sandbox.isolation(plan, footing, &prepared);
+    record.isolation = sandbox.isolation(plan, available, &prepared);
     Ok((sandbox, prepared))
 }
 
@@ -154,7 +154,7 @@ fn list_changes(job: &Job, touched: &[Touched], executed: &mut Executed) {
     let mut caches = Caches::new(root, touched.iter().map(|it| it.path.as_path()));
     let change = |it: &Touched| {
         let mut path = job.context.name(&root.join(&it.path));
-        job.redactor.text(&mut path, Reach::Looks);
+        job.redactor.text(&mut path, Scope::Patterns);
         Change { path, kind: it.kind }
     };
     executed.run.changes = touched.iter().filter(|it| !caches.hold(&it.path)).map(change).collect();

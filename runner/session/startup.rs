@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Job;
-use super::needs::Suite;
+use super::shared_paths::Suite;
 use crate::model::plan::{self, Plan};
 use crate::model::{Capture, Code, Run};
 use crate::record::{Problem, Record};
@@ -111,7 +111,7 @@ pub fn audit_unforeseen(
     let mut found = BTreeSet::new();
     for python in used.iter().filter_map(|it| Installation::of(&plan.unplace(it))).filter(is_new) {
         let is_shown = |file: &Path| {
-            plan.mirror.is_some() || plan::shows(&plan.mounts, &path::resolve(file).real)
+            plan.guarded_root.is_some() || plan::shows(&plan.mounts, &path::resolve(file).real)
         };
         found.extend(
             python::strays(&python, &job.settings.allow_startup)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Job, Request};
 use crate::model::config::Settings;
-use crate::model::plan::Environment;
+use crate::model::plan::Variables;
 use crate::model::{Code, Terms};
 use crate::record::{Problem, Record};
 use crate::toolchains::variables;
@@ -49,7 +49,7 @@ fn departures(Job { request, settings, command, cwd, context, .. }: &Job) -> Vec
 }
 
 /// Knows each value that a declared secret has, wherever it comes from.
-pub fn redactor(request: &Request, settings: &Settings, caller: &Environment) -> Result<Redactor> {
+pub fn redactor(request: &Request, settings: &Settings, caller: &Variables) -> Result<Redactor> {
     let callers = caller.iter().map(|(name, value)| (path::text(name), value.as_bytes()));
     let set = settings.env_set.iter().map(|(name, value)| (name.clone(), value.as_bytes()));
     let flags = request.options.env.iter();
@@ -75,7 +75,7 @@ pub fn redactor(request: &Request, settings: &Settings, caller: &Environment) ->
 }
 
 /// The variable that shows CI, where the profile is not to run there.
-pub fn forbidding_ci(settings: &Settings, caller: &Environment) -> Option<Problem> {
+pub fn forbidding_ci(settings: &Settings, caller: &Variables) -> Option<Problem> {
     let is_set = |name: &&str| {
         let value = caller.get(std::ffi::OsStr::new(name)).map(path::text).unwrap_or_default();
         !["", "0", "false"].contains(&value.to_lowercase().as_str())
@@ -88,7 +88,7 @@ pub fn forbidding_ci(settings: &Settings, caller: &Environment) -> Option<Proble
 }
 
 /// `live` refuses what other profiles only mention. `env` is the suite's.
-pub fn check(job: &Job, env: &Environment, record: &mut Record) {
+pub fn check(job: &Job, env: &Variables, record: &mut Record) {
     if !job.request.options.allow_ci {
         record.problems.extend(forbidding_ci(job.settings, &job.caller));
     }

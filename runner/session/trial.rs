@@ -6,47 +6,47 @@ use std::path::Path;
 use super::{Facts, Job};
 use crate::gpu::Passthrough;
 use crate::image::{self, Identity, View};
-use crate::model::plan::{Environment, Layer, Mirror, Plan};
+use crate::model::plan::{GuardedRoot, Layer, Plan, Variables};
 use crate::model::{Engine, Level, Limits, Workspace};
-use crate::sandbox::{Footing, Sandbox};
-use crate::util::error::{Context, Result};
+use crate::sandbox::{AvailableIsolation, Sandbox};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 use crate::util::state;
 
 pub fn plan(
     scratch: &Path,
     network: bool,
-    footing: &Footing,
+    available: &AvailableIsolation,
     checkout: &Path,
     gpu: &Passthrough,
 ) -> Plan {
     let identity = Identity::of_caller(image::home(state::home()));
     let mut view = View::new(&identity, network, None);
     view.add(gpu.mounts.iter().cloned());
-    let mirror = Mirror { root: scratch.join("root"), protected: Vec::new() };
-    let mirror = (footing.level == Level::Guarded).then_some(mirror);
-    let mut env = Environment::new();
+    let guarded_root = GuardedRoot { root: scratch.join("root"), protected: Vec::new() };
+    let guarded_root = (available.level == Level::Guarded).then_some(guarded_root);
+    let mut env = Variables::new();
     gpu.add_variables(&mut env);
     Plan {
         command: Vec::new(),
         cwd: checkout.to_owned(),
         env,
         mounts: view.finish(checkout, Layer { reported_as: Some("".into()), ..Layer::default() }),
-        seeds: Vec::new(),
-        network: network || mirror.is_some(),
+        injected_files: Vec::new(),
+        network: network || guarded_root.is_some(),
         timeout: None,
         engine: Engine::Native,
         limits: Limits::default(),
         home: path::resolve(&identity.home).real,
-        mirror,
+        guarded_root,
     }
 }
 
 /// One with the same GPU as the run's.
-pub fn beside(job: &Job, Facts { footing, gpu, .. }: &Facts) -> Result<Sandbox> {
+pub fn beside(job: &Job, Facts { available, gpu, .. }: &Facts) -> Result<Sandbox> {
     let folder = job.folder.scratch().join("beside");
     let empty = folder.join("empty");
     fs::create_dir_all(&empty).cannot_at("create", &empty)?;
-    let plan = plan(&folder, job.settings.network, footing, &empty, gpu);
-    Ok(Sandbox::create(&plan, footing, &folder, Some(Workspace::Copy), &mut Vec::new())?.0)
+    let plan = plan(&folder, job.settings.network, available, &empty, gpu);
+    Ok(Sandbox::create(&plan, available, &folder, Some(Workspace::Copy), &mut Vec::new())?.0)
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Search;
-use crate::model::plan::{Access, Environment};
+use crate::model::plan::{Access, Variables};
 use crate::toolchains::python;
 use crate::util::digest;
 use crate::util::files::{path, tree};
@@ -61,7 +61,7 @@ const CHOICES: [&str; 11] = [
 ];
 
 /// The credential files that may lie in a shown folder. `shared` are the folders of `host.share`.
-pub fn credentials(caller: &Environment, home: &Path, shared: &[PathBuf]) -> Vec<PathBuf> {
+pub fn credentials(caller: &Variables, home: &Path, shared: &[PathBuf]) -> Vec<PathBuf> {
     let moved = |name: &str| caller.get(OsStr::new(name)).map(PathBuf::from);
     let mut folders =
         vec![home.join(".cargo"), home.join(".cache/huggingface"), home.join(".huggingface")];
@@ -113,7 +113,7 @@ impl Search<'_> {
             if !variable.is_empty() && (xdg.is_some() || self.variable(variable).is_some()) {
                 self.found.variables.insert(variable.into(), (&location).into());
             }
-            self.need(location, access);
+            self.share(location, access);
         }
         for (name, value) in CHOICES
             .into_iter()
@@ -121,7 +121,7 @@ impl Search<'_> {
             .collect::<Vec<_>>()
         {
             if value.is_absolute() {
-                self.need(value.clone(), Access::ReadOnly);
+                self.share(value.clone(), Access::ReadOnly);
             }
             self.found.variables.insert(name.into(), value.into());
         }

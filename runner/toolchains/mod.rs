@@ -17,7 +17,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use self::python::Installation;
-use crate::model::plan::{self, Access, Environment, Need};
+use crate::model::plan::{self, Access, SharedPath, Variables};
 use crate::util::files::{self, path, tree};
 
 pub use managers::credentials;
@@ -30,18 +30,18 @@ pub struct Surroundings<'a> {
     pub checkout: &'a Path,
     pub cwd: &'a Path,
     pub home: &'a Path,
-    pub caller: &'a Environment,
+    pub caller: &'a Variables,
     pub command: &'a [OsString],
     pub network: bool,
 }
 
 #[derive(Default)]
 pub struct Toolchains {
-    pub needs: BTreeSet<Need>,
+    pub shared_paths: BTreeSet<SharedPath>,
     /// The Python installations that the command is likely to use.
     pub pythons: Vec<Installation>,
     /// Variables that point at the toolchains.
-    pub variables: Environment,
+    pub variables: Variables,
 }
 
 struct Search<'a> {
@@ -54,8 +54,8 @@ struct Search<'a> {
 }
 
 /// Also puts the project's virtual environment on `env`'s `PATH`, unless one is active.
-pub fn discover(around: &Surroundings, env: &mut Environment) -> Toolchains {
-    let folders = |env: &Environment| -> Vec<PathBuf> {
+pub fn discover(around: &Surroundings, env: &mut Variables) -> Toolchains {
+    let folders = |env: &Variables| -> Vec<PathBuf> {
         let path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
         std::env::split_paths(&path).map(|folder| around.cwd.join(folder)).collect()
     };
@@ -106,9 +106,9 @@ impl<'a> Search<'a> {
         self.private.iter().any(|private| private.starts_with(&real))
     }
 
-    fn need(&mut self, path: PathBuf, access: Access) {
+    fn share(&mut self, path: PathBuf, access: Access) {
         if path.exists() && !self.is_too_wide(&path) {
-            self.found.needs.insert(Need { path, access });
+            self.found.shared_paths.insert(SharedPath { path, access });
         }
     }
 
@@ -161,7 +161,7 @@ impl<'a> Search<'a> {
         if !self.visited.insert(program.to_owned()) {
             return;
         }
-        self.need(program.to_owned(), Access::ReadOnly);
+        self.share(program.to_owned(), Access::ReadOnly);
         let resolved = path::resolve(program);
         for hop in resolved
             .links
@@ -229,18 +229,18 @@ impl<'a> Search<'a> {
         }
         if installation.is_environment {
             // As in a bare run, pip, uv and the bytecode cache may write there.
-            self.need(installation.prefix.clone(), Access::CopyOnWrite);
+            self.share(installation.prefix.clone(), Access::CopyOnWrite);
             // In an environment that another user owns, only a layer's own top folder is writable.
             for site in installation
                 .sites
                 .iter()
                 .filter(|site| rustix::fs::access(*site, rustix::fs::Access::WRITE_OK).is_err())
             {
-                self.found.needs.remove(&Need {
+                self.found.shared_paths.remove(&SharedPath {
                     path: installation.prefix.clone(),
                     access: Access::CopyOnWrite,
                 });
-                self.need(site.clone(), Access::CopyOnWrite);
+                self.share(site.clone(), Access::CopyOnWrite);
             }
         }
         self.found.pythons.push(installation);
@@ -248,8 +248,8 @@ impl<'a> Search<'a> {
 }
 
 /// Shows the Python environment at `prefix`, which lies in the checkout, with its interpreter.
-pub fn needs_of_environment(around: &Surroundings, prefix: &Path) -> BTreeSet<Need> {
+pub fn paths_of_environment(around: &Surroundings, prefix: &Path) -> BTreeSet<SharedPath> {
     let mut search = Search::new(around, Vec::new());
     search.program(&prefix.join("bin/python"));
-    search.found.needs
+    search.found.shared_paths
 }

@@ -42,7 +42,7 @@ impl Search<'_> {
         if is_windows && Path::new("/proc/sys/fs/binfmt_misc/WSLInterop").exists() {
             return;
         }
-        self.need(folder.to_owned(), Access::ReadOnly);
+        self.share(folder.to_owned(), Access::ReadOnly);
         if self.is_too_wide(folder) && real != self.around.checkout {
             return;
         }
@@ -63,7 +63,7 @@ impl Search<'_> {
         if let Some(modules) =
             program.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
         {
-            self.need(modules.to_owned(), Access::ReadOnly);
+            self.share(modules.to_owned(), Access::ReadOnly);
         }
         let folder = path::parent(program);
         let prefix = path::parent(folder);
@@ -80,21 +80,21 @@ impl Search<'_> {
         };
         let is_whole = MARKS.iter().any(|mark| prefix.join(mark).exists()) || is_python();
         if is_whole && !self.is_too_wide(prefix) {
-            self.need(prefix.to_owned(), Access::ReadOnly);
+            self.share(prefix.to_owned(), Access::ReadOnly);
         } else if prefix == self.around.home.join(".local") {
             // `share` holds every application's data, and `lib` the user's Python site folder.
             let libraries = tree::children_if_any(&prefix.join("lib")).into_iter();
             libraries
                 .filter(|it| !path::name(it).starts_with("python"))
-                .for_each(|it| self.need(it, Access::ReadOnly));
+                .for_each(|it| self.share(it, Access::ReadOnly));
         } else if is_whole || !self.is_too_wide(prefix) {
-            PARTS.iter().for_each(|part| self.need(prefix.join(part), Access::ReadOnly));
+            PARTS.iter().for_each(|part| self.share(prefix.join(part), Access::ReadOnly));
         }
         if python::is_venv(prefix) {
             self.program(&prefix.join("bin/python"));
             // A venv made with `--copies` has no link to follow.
             if let Some(base) = python::base_folder(prefix) {
-                self.need(base.clone(), Access::ReadOnly);
+                self.share(base.clone(), Access::ReadOnly);
                 self.installation_of(&base.join("python"));
             }
         }

@@ -77,7 +77,7 @@ impl Search<'_> {
             let is_systems = ["/usr", "/lib", "/lib64"].iter().any(|it| real.starts_with(it));
             if !real.starts_with(prefix) && !is_systems && real.is_dir() {
                 leads_out = true;
-                self.need(folder.clone(), Access::ReadOnly);
+                self.share(folder.clone(), Access::ReadOnly);
                 self.package_tree_of(path::parent(&real));
             }
         }
@@ -86,7 +86,7 @@ impl Search<'_> {
             let found = searched.iter().map(|folder| folder.join(&name)).find(|it| it.is_file());
             if let Some(library) = found.filter(|it| self.visited.insert(it.clone())) {
                 // A library may be a link into yet another prefix.
-                self.need(library.clone(), Access::ReadOnly);
+                self.share(library.clone(), Access::ReadOnly);
                 leads_out |= self.follow_rpath(&path::resolve(&library).real, prefix, &searched);
             }
         }
@@ -105,7 +105,7 @@ impl Search<'_> {
             None
         };
         if let Some(tree) = tree {
-            self.need(tree.to_owned(), Access::ReadOnly);
+            self.share(tree.to_owned(), Access::ReadOnly);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::allocation::{self, Decision};
 use super::overrides;
 use crate::model::Mode;
 use crate::model::config::Settings;
-use crate::model::plan::Environment;
+use crate::model::plan::Variables;
 use crate::util::pattern::{any_wildcard, wildcard};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -21,7 +21,7 @@ pub struct Flag {
 }
 
 pub struct Built {
-    pub env: Environment,
+    pub env: Variables,
     /// Override variables that `verify` refuses, or that `run` dropped.
     pub overrides: BTreeSet<String>,
     /// The scheduler's variables that were not passed, each with the reason.
@@ -29,7 +29,7 @@ pub struct Built {
 }
 
 /// The entries of `env.secrets` that no variable of the caller's answers to.
-pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Environment) -> Vec<&'a str> {
+pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Variables) -> Vec<&'a str> {
     let names =
         caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(it, _)| it.to_str());
     let is_missing = |secret: &&String| !names.clone().any(|name| wildcard(secret, name));
@@ -38,17 +38,17 @@ pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Environment) -> Vec<
 
 /// `image` has the variables of the image that the suite runs on.
 pub fn build(
-    caller: &Environment,
+    caller: &Variables,
     settings: &Settings,
     flags: &[Flag],
     mode: Mode,
     (user, home): (&str, &Path),
-    image: Option<Environment>,
+    image: Option<Variables>,
 ) -> Built {
     let callers = |name: &str| {
         caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
     };
-    let mut env = Environment::new();
+    let mut env = Variables::new();
     env.insert("PATH".into(), callers("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
     env.insert("HOME".into(), home.into());
     env.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.into())));

@@ -63,7 +63,7 @@ impl Display for Error {
 }
 
 /// Turns a failed system call into "cannot `what`: cause".
-pub trait Context<T>: Sized {
+pub trait OrCannot<T>: Sized {
     fn cannot(self, what: impl Display) -> Result<T>;
 
     fn cannot_at(self, verb: &str, path: &Path) -> Result<T> {
@@ -71,7 +71,7 @@ pub trait Context<T>: Sized {
     }
 }
 
-impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> OrCannot<T> for std::result::Result<T, E> {
     fn cannot(self, what: impl Display) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();

@@ -14,13 +14,13 @@ use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 
-use crate::util::files::{self, Stamp};
+use crate::util::files::{self, FileStat};
 use crate::util::{digest, progress, state};
 
 /// The file starts over when it has more entries than this.
 const MOST: usize = 32_768;
 
-/// A digest of a path and its stamp.
+/// A digest of a path and its `stat` result.
 type Key = [u8; 16];
 
 #[derive(Default)]
@@ -76,22 +76,22 @@ fn settling_time(file: &File) -> Option<Duration> {
     }
 }
 
-/// Whether `file`, whose reading began at `begun`, still has `stamp` and will lose it on any write.
-pub fn will_show_writes(file: &File, stamp: &Stamp, begun: SystemTime) -> bool {
+/// Whether `file`, whose reading began at `begun`, still has `file_stat` and will lose it on any write.
+pub fn will_show_writes(file: &File, file_stat: &FileStat, begun: SystemTime) -> bool {
     // Some file systems keep whole seconds.
-    let rounding = Duration::from_secs(if stamp.ctime().1 == 0 { 2 } else { 0 });
-    settling_time(file).is_some_and(|settling| stamp.changed() + settling + rounding < begun)
-        && file.metadata().is_ok_and(|after| Stamp::of(&after) == *stamp)
+    let rounding = Duration::from_secs(if file_stat.ctime().1 == 0 { 2 } else { 0 });
+    settling_time(file).is_some_and(|settling| file_stat.changed() + settling + rounding < begun)
+        && file.metadata().is_ok_and(|after| FileStat::of(&after) == *file_stat)
 }
 
 fn key(name: &Path, metadata: &Metadata) -> Key {
-    let hash = Sha256::new_with_prefix(Stamp::of(metadata).bytes());
+    let hash = Sha256::new_with_prefix(FileStat::of(metadata).bytes());
     let hash = hash.chain_update(name.as_os_str().as_encoded_bytes()).finalize();
     hash.first_chunk().copied().unwrap_or_default()
 }
 
 /// From now on, only what this process has read itself is known. A disk can corrupt a file with no
-/// trace in its stamp, and the commands that save or repair one must see that.
+/// trace in its `stat` result, and the commands that save or repair one must see that.
 pub fn read_anew() {
     READS_ANEW.store(true, Ordering::Relaxed);
 }
@@ -113,7 +113,7 @@ pub fn known(name: &Path, metadata: &Metadata) -> Option<String> {
 /// Notes `sha256` for `file`, which looked like `before` when its reading began at `begun`.
 pub fn remember(name: &Path, file: &File, before: &Metadata, begun: SystemTime, sha256: &str) {
     let mut hash = [0; 32];
-    if will_show_writes(file, &Stamp::of(before), begun)
+    if will_show_writes(file, &FileStat::of(before), begun)
         && hex::decode_to_slice(sha256, &mut hash).is_ok()
     {
         let (key, mut table) = (key(name, before), table());

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 
 /// Without persistence mode, `cuInit` takes seconds for each GPU.
 const PATIENCE: Timespec = Timespec { tv_sec: 180, tv_nsec: 0 };

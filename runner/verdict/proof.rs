@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Code, Fate, Outcome, Proof, Run, Test};
+use crate::model::{Code, Outcome, PatchOutcome, Proof, Run, Test};
 use crate::record::Problem;
 
 /// Python's words for code that did not even load.
@@ -21,36 +21,44 @@ pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
     let caught = failed().filter(|test| passed.contains(&test.id) && !is_unloadable(test));
     let caught: BTreeSet<_> = caught.map(|test| test.id.clone()).collect();
     let running = run.unfinished.first().map_or(String::new(), |id| format!(", in {id}"));
-    (proof.fate, proof.message) = if run.interrupted_by.is_some() {
-        (Fate::NotRun, Some("the run was interrupted".into()))
+    (proof.outcome, proof.message) = if run.interrupted_by.is_some() {
+        (PatchOutcome::NotRun, Some("the run was interrupted".into()))
     } else if run.timed_out {
-        (Fate::Hang, Some(format!("the suite was stopped after {:.0} s{running}", run.seconds)))
+        (
+            PatchOutcome::Hang,
+            Some(format!("the suite was stopped after {:.0} s{running}", run.seconds)),
+        )
     } else if !caught.is_empty() {
         proof.caught_by = Vec::from_iter(caught);
-        (Fate::Caught, None)
+        (PatchOutcome::Caught, None)
     } else if let Some(test) = failed().next() {
         let gist = test.message.as_deref().and_then(|it| it.lines().last()).unwrap_or("it failed");
-        (Fate::Broken, Some(format!("it only breaks collection or import: {}: {gist}", test.id)))
+        (
+            PatchOutcome::Broken,
+            Some(format!("it only breaks collection or import: {}: {gist}", test.id)),
+        )
     } else if run.exit_code != 0 || run.report_error.is_some() || !run.unfinished.is_empty() {
         let message = format!(
             "no test failed, and the suite broke off with status {}{running}",
             run.exit_code
         );
-        (Fate::Broken, Some(message))
+        (PatchOutcome::Broken, Some(message))
     } else {
-        (Fate::Survived, None)
+        (PatchOutcome::Survived, None)
     };
 }
 
-pub fn problem(Proof { name, fate, message, .. }: &Proof) -> Option<Problem> {
+pub fn problem(Proof { name, outcome, message, .. }: &Proof) -> Option<Problem> {
     let why = message.as_ref().map_or(String::new(), |message| format!(": {message}"));
-    Some(match fate {
-        Fate::Caught => return None,
-        Fate::Survived => Problem::new(Code::Survived, format!("no test failed with {name}{why}"))
-            .cure("add a test that fails with it"),
-        Fate::NotApplied => Problem::new(Code::Patch, format!("cannot apply {name}{why}"))
+    Some(match outcome {
+        PatchOutcome::Caught => return None,
+        PatchOutcome::Survived => {
+            Problem::new(Code::Survived, format!("no test failed with {name}{why}"))
+                .cure("add a test that fails with it")
+        }
+        PatchOutcome::NotApplied => Problem::new(Code::Patch, format!("cannot apply {name}{why}"))
             .cure("a patch is as `git diff` writes it, for the work tree as it is now"),
-        Fate::Hang | Fate::Broken | Fate::NotRun => {
+        PatchOutcome::Hang | PatchOutcome::Broken | PatchOutcome::NotRun => {
             Problem::new(Code::NotProven, format!("{name} proves nothing{why}"))
         }
     })

@@ -1,6 +1,6 @@
 //! `sealrun golden promote`: how a retrained model leaves the sandbox on purpose.
 
-use super::restore::tell_of_rescue;
+use super::restore::report_rescue;
 use super::{declared, extent, warn_if_vanishing};
 use crate::golden::{self, Difference, Manifest, Reason, Store};
 use crate::report;
@@ -44,7 +44,7 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
         &Manifest::new(old.path.clone(), old.mutable.clone(), version.entries.clone()),
     )?;
 
-    tell_of_rescue(name, &restored);
+    report_rescue(name, &restored);
     let (short, size) = (digest::short(&rewrite.digest), extent(&version.entries));
     report::say(&format!("promoted `{name}` from run {} as version {short} ({size})", rewrite.run));
     for Difference { name, kind } in old.entries.differences(&version.entries) {

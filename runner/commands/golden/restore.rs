@@ -42,7 +42,7 @@ fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Res
         }
     };
     let restored = golden::restore(artifact, &wanted, store)?;
-    tell_of_rescue(name, &restored);
+    report_rescue(name, &restored);
     report::say(&match (restored.written, restored.removed) {
         (0, 0) => format!("`{name}` is intact"),
         (written, removed) => {
@@ -55,7 +55,7 @@ fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Res
     Ok(())
 }
 
-pub fn tell_of_rescue(name: &str, restored: &Restored) {
+pub fn report_rescue(name: &str, restored: &Restored) {
     if let Some(digest) = &restored.rescued {
         let digest = digest::short(digest);
         report::say(&format!(

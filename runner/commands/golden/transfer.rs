@@ -33,13 +33,13 @@ pub fn export(context: &Context, store: &Store, file: &Path, names: &[String]) -
         versions.insert(name.clone(), version.ok_or_else(|| store.lacking(name, &lacking))?);
     }
     store.export(versions.clone(), file)?;
-    tell("exported", &versions);
+    report_versions("exported", &versions);
     Ok(status::DONE)
 }
 
 pub fn import(file: &Path) -> Result<u8> {
     let store = Store::open(&Locations::find()?.store)?;
-    tell("imported", &store.import(file)?);
+    report_versions("imported", &store.import(file)?);
     report::say(
         "runs now get these from the store; `sealrun golden restore` puts them in the work tree",
     );
@@ -47,7 +47,7 @@ pub fn import(file: &Path) -> Result<u8> {
     Ok(status::DONE)
 }
 
-fn tell(done: &str, versions: &BTreeMap<String, Version>) {
+fn report_versions(done: &str, versions: &BTreeMap<String, Version>) {
     for (name, Version { entries, .. }) in versions {
         report::say(&format!(
             "{done} `{name}`, version {} ({})",

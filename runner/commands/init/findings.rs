@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::extras::Extras;
 use crate::checkout::{Audit, Checkout, Thoroughness};
 use crate::model::config;
-use crate::model::plan::Environment;
+use crate::model::plan::Variables;
 use crate::toolchains::python::{self, Installation};
 use crate::toolchains::{self, Surroundings};
 use crate::util::error::Result;
@@ -118,7 +118,7 @@ fn runner(folder: &Path) -> Runner {
 /// Those of the project's environment. The machine's own interpreter has whatever it has, and a
 /// list of that would hold on no other machine.
 fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
-    let (caller, home): (Environment, _) = (std::env::vars_os().collect(), state::home()?);
+    let (caller, home): (Variables, _) = (std::env::vars_os().collect(), state::home()?);
     let around = Surroundings {
         checkout: &checkout.root,
         cwd: folder,

@@ -15,7 +15,7 @@ use super::{pin, run};
 use crate::checkout::Checkout;
 use crate::model::{Mode, config};
 use crate::report;
-use crate::util::error::{Context, Error, Result, status};
+use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path, tree};
 use crate::util::text::shell_word;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reason, Store, Version};
 use crate::golden::Project;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path};
 use crate::util::{digest, progress};
 

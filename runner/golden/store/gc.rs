@@ -8,19 +8,19 @@ use std::time::Duration;
 use super::{Reason, Store, Version};
 use crate::golden::listing::Listing;
 use crate::util::digest;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 /// Without locks, a newer file may belong to a command that is still running.
 const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A version's artifact and digest.
-type Key = (String, String);
+type VersionKey = (String, String);
 
 /// What goes, or would go.
 #[derive(Default)]
 pub struct Sweep {
-    pub versions: Vec<(Key, Reason)>,
+    pub versions: Vec<(VersionKey, Reason)>,
     pub files: usize,
     pub bytes: u64,
 }
@@ -33,8 +33,8 @@ impl Store {
         let lock = self.lock_file().filter(|lock| lock.lock().is_ok());
         let is_settled = |file: &Path| {
             lock.is_some()
-                || files::Stamp::at(file)
-                    .and_then(|stamp| stamp.changed().elapsed().ok())
+                || files::FileStat::at(file)
+                    .and_then(|file_stat| file_stat.changed().elapsed().ok())
                     .is_some_and(|age| age > SETTLED)
         };
         // A version that cannot be read stops everything here, since it may need any object.
@@ -123,12 +123,12 @@ impl Store {
 /// The one version that `DIGEST` or `NAME@DIGEST` names.
 fn choose<'a>(
     text: &str,
-    versions: &'a BTreeMap<Key, Version>,
+    versions: &'a BTreeMap<VersionKey, Version>,
     in_use: &BTreeSet<String>,
-) -> Result<&'a Key> {
+) -> Result<&'a VersionKey> {
     let (wanted, prefix) =
         text.rsplit_once('@').map_or((None, text), |(name, prefix)| (Some(name), prefix));
-    let matches = |(name, digest): &&Key| {
+    let matches = |(name, digest): &&VersionKey| {
         prefix.len() >= 6
             && digest.starts_with(prefix)
             && wanted.is_none_or(|wanted| wanted == name)

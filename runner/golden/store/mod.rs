@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::scan::Scan;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files;
 
 pub use gc::Sweep;

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::{Hold, Store};
 use crate::golden::listing::Listing;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 use crate::util::{digest, hashes, parallel, progress};
 

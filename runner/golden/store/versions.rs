@@ -13,7 +13,7 @@ use super::{SCHEMA, Store};
 use crate::golden::listing::{Listing, ROOT};
 use crate::golden::scan::{Attributes, Scan};
 use crate::util::digest;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 /// Why a version was saved. It may move down this list, and never up.

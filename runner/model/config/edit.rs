@@ -6,7 +6,7 @@ use std::path::Path;
 use toml_edit::{DocumentMut, Item, Table};
 
 use super::{bad, read_text};
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path};
 
 /// Sets `expect.tests` of `profile` to `list`.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
-use super::values::{Command, Cpus, Name, Patterns, Size, Tests, Timeout, Word};
+use super::values::{CommandWords, Cpus, Name, Patterns, Size, Tests, Timeout, Word};
 use crate::model::Level;
 use crate::model::expect::{Floor, Property};
 
@@ -16,7 +16,7 @@ use crate::model::expect::{Floor, Property};
 #[serde(default, deny_unknown_fields)]
 pub struct Keys {
     /// What to run when the command line names nothing.
-    command: Option<Command>,
+    command: Option<CommandWords>,
     /// Where a runner other than pytest writes its report.
     junit: Option<Word>,
     /// The limit for each run, such as "30m".
@@ -29,13 +29,13 @@ pub struct Keys {
     image: Option<Word>,
     /// Whether a `live` profile may run under CI.
     allow_ci: Option<bool>,
-    env: Env,
-    checkout: Checkout,
-    host: Host,
-    python: Python,
-    limits: Limits,
-    stub: Stub,
-    expect: Expect,
+    env: EnvKeys,
+    checkout: CheckoutKeys,
+    host: HostKeys,
+    python: PythonKeys,
+    limits: LimitKeys,
+    stub: StubKeys,
+    expect: ExpectKeys,
     /// The profile that this one builds on.
     pub extends: Option<String>,
     pub profile: BTreeMap<String, Keys>,
@@ -43,7 +43,7 @@ pub struct Keys {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Env {
+struct EnvKeys {
     /// The caller's variables to pass in.
     pass: Option<Vec<Name>>,
     /// Variables to set.
@@ -56,21 +56,21 @@ struct Env {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Checkout {
+struct CheckoutKeys {
     /// Ignored files that `verify` shows.
     keep: Option<Patterns>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Host {
+struct HostKeys {
     /// Files and folders of the host to show, copy-on-write.
     share: Option<Vec<Word>>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Python {
+struct PythonKeys {
     /// Start-up files to accept though no package owns them.
     allow_startup: Option<Vec<String>>,
     /// Patched files of installed packages to accept, as `PATH` or `PATH@SHA256`.
@@ -83,7 +83,7 @@ struct Python {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Limits {
+struct LimitKeys {
     /// Such as "8GiB".
     memory: Option<Size>,
     /// Processes and threads at one time.
@@ -94,14 +94,14 @@ struct Limits {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Stub {
+struct StubKeys {
     /// The GPUs that the stub driver claims to have.
     devices: Option<super::stub::Devices>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Expect {
+struct ExpectKeys {
     /// The exact set of tests.
     tests: Option<Tests>,
     /// The tests that may skip or xfail.

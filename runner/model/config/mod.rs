@@ -51,13 +51,13 @@ pub struct Settings {
     /// Whether the profile is `live`, or builds on it.
     pub is_live: bool,
     pub allow_ci: bool,
-    pub gpu: GpuNeed,
+    pub gpu: GpuRequirement,
 }
 
 /// Only a built-in profile says this, so that the name `gpu` in a record cannot hide a stub.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct GpuNeed {
+pub struct GpuRequirement {
     pub mode: GpuMode,
     /// A word that the name of every GPU must hold.
     pub model: Option<String>,

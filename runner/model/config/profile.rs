@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use super::file::Keys;
-use super::{GpuNeed, Settings};
+use super::{GpuRequirement, Settings};
 use crate::util::error::{Error, Result};
 
 const BUILT_IN: [(&str, &str); 5] = [
@@ -20,7 +20,7 @@ const BUILT_IN: [(&str, &str); 5] = [
 #[serde(deny_unknown_fields)]
 struct BuiltIn {
     extends: Option<String>,
-    gpu: Option<GpuNeed>,
+    gpu: Option<GpuRequirement>,
     #[serde(default)]
     live: bool,
 }

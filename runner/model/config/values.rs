@@ -11,9 +11,9 @@ use crate::util::pattern::PathPatterns;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "toml::Value")]
 #[schemars(with = "Vec<String>")]
-pub struct Command(pub Vec<String>);
+pub struct CommandWords(pub Vec<String>);
 
-impl TryFrom<toml::Value> for Command {
+impl TryFrom<toml::Value> for CommandWords {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {

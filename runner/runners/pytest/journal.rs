@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::{Outcome, Test};
-use crate::runners::Report;
+use crate::runners::TestReport;
 use crate::util::files::{path, tree};
 
 #[derive(Deserialize)]
@@ -48,7 +48,7 @@ struct Phase {
 
 #[derive(Default)]
 pub struct Sessions {
-    pub report: Report,
+    pub report: TestReport,
     pub pythons: Vec<PathBuf>,
     /// The JUnit reports that these sessions wrote by themselves.
     pub junits: Vec<PathBuf>,
@@ -66,7 +66,7 @@ pub fn read(folder: &Path) -> Option<Sessions> {
             Ok(file) => read_one(BufReader::new(file), &mut sessions),
             Err(error) => sessions
                 .report
-                .merge(Report::missing(format!("cannot read pytest's report: {error}"))),
+                .merge(TestReport::missing(format!("cannot read pytest's report: {error}"))),
         }
     }
     (!journals.is_empty()).then_some(sessions)
@@ -124,7 +124,7 @@ impl Session {
         }
     }
 
-    fn into_report(mut self, error: Option<String>) -> Report {
+    fn into_report(mut self, error: Option<String>) -> TestReport {
         // A test that crashed its xdist worker has no teardown.
         let mut crashed: Vec<_> = self
             .running
@@ -143,7 +143,7 @@ impl Session {
             }
             _ => true,
         });
-        Report { tests: self.tests, unfinished: self.selected, error, ..Report::default() }
+        TestReport { tests: self.tests, unfinished: self.selected, error, ..TestReport::default() }
     }
 }
 

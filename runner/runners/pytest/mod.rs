@@ -4,7 +4,7 @@
 //! runs unchanged where it cannot. It lies on `PYTHONPATH` for any interpreter, and in the site
 //! folders of the known ones for wrappers that set `PYTHONPATH` themselves.
 
-mod culprits;
+mod blame;
 mod journal;
 mod loaded;
 
@@ -12,10 +12,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::model::Shard;
-use crate::model::plan::{Environment, Mount, MountKind, Seed};
+use crate::model::plan::{InjectedFile, Mount, MountKind, Variables};
 use crate::util::files::path;
 
-pub use culprits::{Sighting, blame, sightings};
+pub use blame::{ArtifactChange, artifact_changes, blame};
 pub use journal::{Sessions, read};
 pub use loaded::{Imports, imports};
 
@@ -33,11 +33,11 @@ const PACKAGE: &str = "/run/sealrun/python";
 const JOURNALS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 
-fn package(mirror: Option<&Path>) -> [(&'static str, String); 6] {
-    let mirror = crate::util::text::python_literal(mirror.unwrap_or(Path::new("")));
+fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 6] {
+    let guarded_root = crate::util::text::python_literal(guarded_root.unwrap_or(Path::new("")));
     let plugin = include_str!("sealrun_pytest.py").replacen(
-        "MIRROR = \"\"",
-        &format!("MIRROR = {mirror}"),
+        "ROOT = \"\"",
+        &format!("ROOT = {guarded_root}"),
         1,
     );
     [
@@ -56,15 +56,16 @@ fn package(mirror: Option<&Path>) -> [(&'static str, String); 6] {
     ]
 }
 
-/// `golden` are the places of the artifacts to watch, and `mirror` is the sandbox's root where that
+/// `golden` are the places of the artifacts to watch, and `guarded_root` is the sandbox's root where that
 /// is only a folder.
-pub fn mounts(journals: &Path, golden: &[&Path], mirror: Option<&Path>) -> Vec<Mount> {
-    let files = package(mirror)
+pub fn mounts(journals: &Path, golden: &[&Path], guarded_root: Option<&Path>) -> Vec<Mount> {
+    let files = package(guarded_root)
         .map(|(name, content)| Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content)));
     let mut mounts = Vec::from(files);
     mounts.push(Mount::new(JOURNALS, MountKind::Output(journals.to_owned())));
     if !golden.is_empty() {
-        let placed = golden.iter().map(|it| path::under(mirror.unwrap_or(Path::new("/")), it));
+        let placed =
+            golden.iter().map(|it| path::under(guarded_root.unwrap_or(Path::new("/")), it));
         let list = serde_json::Value::from_iter(placed.map(path::text));
         mounts.push(Mount::new(GOLDEN, MountKind::File(list.to_string())));
     }
@@ -85,16 +86,17 @@ pub fn divided(journals: &Path) -> Vec<String> {
     Vec::from_iter(notes.map(|note| note.digest).collect::<std::collections::BTreeSet<_>>())
 }
 
-pub fn seeds(sites: &[PathBuf], mirror: Option<&Path>) -> Vec<Seed> {
+pub fn injected_files(sites: &[PathBuf], guarded_root: Option<&Path>) -> Vec<InjectedFile> {
     sites
         .iter()
         .flat_map(|site| {
-            package(mirror).map(|(name, content)| Seed { path: site.join(name), content })
+            package(guarded_root)
+                .map(|(name, content)| InjectedFile { path: site.join(name), content })
         })
         .collect()
 }
 
-pub fn add_variables(env: &mut Environment, command: &[OsString]) {
+pub fn add_variables(env: &mut Variables, command: &[OsString]) {
     let mut append = |name: &str, separator: &str, value: &str| {
         let list = env.entry(name.into()).or_default();
         list.extend([if list.is_empty() { "" } else { separator }, value].map(OsStr::new));
@@ -108,7 +110,7 @@ pub fn add_variables(env: &mut Environment, command: &[OsString]) {
 
 /// Keeps the plugins with these entry point `names` from loading. Turning autoloading off would
 /// take sealrun's own plugin with them, behind a wrapper.
-pub fn block(env: &mut Environment, names: impl IntoIterator<Item = String>) {
+pub fn block(env: &mut Variables, names: impl IntoIterator<Item = String>) {
     for name in names {
         let options = env.entry("PYTEST_ADDOPTS".into()).or_default();
         options.push(format!(" -p 'no:{}'", name.replace('\'', r"'\''")));

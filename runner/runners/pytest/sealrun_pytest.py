@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 # sealrun fills this in where the sandbox is a folder, and has no root of its own.
-MIRROR = ""
-JOURNALS = MIRROR + "/run/sealrun/pytest"
-GOLDEN = MIRROR + "/run/sealrun/golden.json"
-SHARD = MIRROR + "/run/sealrun/shard.json"
+ROOT = ""
+JOURNALS = ROOT + "/run/sealrun/pytest"
+GOLDEN = ROOT + "/run/sealrun/golden.json"
+SHARD = ROOT + "/run/sealrun/shard.json"
 MESSAGE_LIMIT = 500
 
 
@@ -58,7 +58,7 @@ def _read(file: str) -> "list[Any]":
 def _restore_environment() -> None:
     """Takes out what sealrun added to load this plugin, so that tests see their own values."""
     for name, separator, ours in (
-        ("PYTHONPATH", ":", MIRROR + "/run/sealrun/python"),
+        ("PYTHONPATH", ":", ROOT + "/run/sealrun/python"),
         ("PYTEST_PLUGINS", ",", __name__),
     ):
         parts = os.environ.get(name, "").split(separator)

@@ -11,7 +11,7 @@ pub fn supplied(layer: &Layer, host: &Path) -> Option<PathBuf> {
     layer
         .supplied
         .as_ref()
-        .map(|mirror| path::under(mirror, host))
+        .map(|guarded_root| path::under(guarded_root, host))
         .filter(|twin| files::present(twin))
 }
 

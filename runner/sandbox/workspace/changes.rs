@@ -8,19 +8,19 @@ use std::path::{Path, PathBuf};
 
 use super::{Touched, Watched, baseline};
 use crate::model::ChangeKind;
-use crate::util::error::{Context, Result};
-use crate::util::files::{self, Stamp, path, tree};
+use crate::util::error::{OrCannot, Result};
+use crate::util::files::{self, FileStat, path, tree};
 
 /// With `reduce`, the folder is left holding exactly what the run wrote, and no run can use it
 /// again.
 pub fn list(
     watched: &Watched,
-    seeds: &BTreeSet<PathBuf>,
+    injected_files: &BTreeSet<PathBuf>,
     trusted: bool,
     reduce: bool,
 ) -> Result<Vec<Touched>> {
     let namespace = if trusted { "trusted" } else { "user" };
-    let mut walk = Walk { watched, seeds, namespace, reduce, touched: Vec::new() };
+    let mut walk = Walk { watched, injected_files, namespace, reduce, touched: Vec::new() };
     let lower = watched.copied.is_none().then_some(watched.source.as_path());
     walk.entry(&watched.written, &watched.source, true, lower)
         .cannot_at("list the run's changes to", &watched.source)?;
@@ -29,7 +29,7 @@ pub fn list(
 
 struct Walk<'a> {
     watched: &'a Watched,
-    seeds: &'a BTreeSet<PathBuf>,
+    injected_files: &'a BTreeSet<PathBuf>,
     namespace: &'static str,
     reduce: bool,
     touched: Vec<Touched>,
@@ -47,7 +47,8 @@ impl Walk<'_> {
 
     /// Where the entry that the suite found at `host` came from.
     fn origin(&self, host: &Path) -> Option<PathBuf> {
-        let copied = self.watched.copied.as_ref().is_none_or(|stamps| stamps.contains_key(host));
+        let copied =
+            self.watched.copied.as_ref().is_none_or(|file_stats| file_stats.contains_key(host));
         baseline::origin(&self.watched.layer, host).filter(|_| copied)
     }
 
@@ -86,7 +87,7 @@ impl Walk<'_> {
     ) -> io::Result<()> {
         let now = fs::symlink_metadata(written)?;
         let before = self.original(host).filter(|_| reachable);
-        if self.seeds.contains(host) || self.watched.covered.contains(host) {
+        if self.injected_files.contains(host) || self.watched.covered.contains(host) {
             return self.discard(written);
         }
         if now.is_dir() {
@@ -100,7 +101,7 @@ impl Walk<'_> {
             self.watched
                 .copied
                 .as_ref()
-                .is_some_and(|stamps| stamps.get(host) == Some(&Stamp::of(&now)))
+                .is_some_and(|file_stats| file_stats.get(host) == Some(&FileStat::of(&now)))
         };
         let is_same = |origin: &Path| tree::same_entry(written, origin).unwrap_or(false);
         match before {
@@ -150,7 +151,9 @@ impl Walk<'_> {
         let is_empty = fs::read_dir(written)?.next().is_none();
         match before {
             Some(before) if before.mode() != now.mode() => self.note(host, ChangeKind::Modified),
-            None if is_empty && !self.seeds.iter().any(|seed| seed.starts_with(host)) => {
+            None if is_empty
+                && !self.injected_files.iter().any(|injected| injected.starts_with(host)) =>
+            {
                 self.note(host, ChangeKind::Added)
             }
             _ if is_empty => self.discard(written)?,

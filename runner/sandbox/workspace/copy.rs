@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::baseline;
 use crate::model::plan::Layer;
-use crate::util::error::{Context, Result};
-use crate::util::files::{Stamp, tree};
+use crate::util::error::{OrCannot, Result};
+use crate::util::files::{FileStat, tree};
 
 /// Gets the host's path and its copy, for each entry that is not a folder.
 pub type Adapt<'a> = &'a dyn Fn(&Path, &Path) -> io::Result<()>;
@@ -24,18 +24,22 @@ struct Copier<'a> {
 }
 
 /// Copies what `layer` shows of `source`, leaving an empty place for each `covered` mount point.
-/// Returns the stamp of each copy, by its path on the host.
+/// Returns the `stat` result of each copy, by its path on the host.
 pub fn make(
     source: &Path,
     layer: &Layer,
     covered: &BTreeSet<PathBuf>,
     to: &Path,
     adapt: Adapt,
-) -> Result<HashMap<PathBuf, Stamp>> {
+) -> Result<HashMap<PathBuf, FileStat>> {
     let mut copier = Copier { adapt, layer, covered, linked: HashMap::new(), made: Vec::new() };
     copier.copy(source, to)?;
-    // Stamps come last, because a later hard link moves a file's ctime.
-    Ok(copier.made.into_iter().filter_map(|(host, copy)| Some((host, Stamp::at(&copy)?))).collect())
+    // `stat` results come last, because a later hard link moves a file's ctime.
+    Ok(copier
+        .made
+        .into_iter()
+        .filter_map(|(host, copy)| Some((host, FileStat::at(&copy)?)))
+        .collect())
 }
 
 impl Copier<'_> {

@@ -13,8 +13,8 @@ use super::channel::{Overlay, RawPath, Step};
 use super::privileges;
 use crate::model::plan::{Layer, Plan};
 use crate::model::{ChangeKind, Workspace};
-use crate::util::error::{Context, Error, Result};
-use crate::util::files::{self, Stamp, path};
+use crate::util::error::{Error, OrCannot, Result};
+use crate::util::files::{self, FileStat, path};
 
 /// In a layer's own folder: the overlay's upper layer, or the copy.
 const WRITTEN: &str = "written";
@@ -32,7 +32,7 @@ pub struct Layers {
     asked: Option<Workspace>,
     privileged: bool,
     mount_points: Vec<PathBuf>,
-    seeds: BTreeSet<PathBuf>,
+    injected_files: BTreeSet<PathBuf>,
     made: usize,
     watched: Vec<Watched>,
     notices: Vec<String>,
@@ -49,7 +49,7 @@ struct Watched {
     /// The overlay's upper folder, or the copy.
     written: PathBuf,
     /// For a copy, what each host path's twin was like at the start.
-    copied: Option<HashMap<PathBuf, Stamp>>,
+    copied: Option<HashMap<PathBuf, FileStat>>,
 }
 
 /// Real root keeps an overlay's bookkeeping in `trusted.*` attributes; others use `user.*`.
@@ -69,7 +69,11 @@ impl Layers {
             asked,
             privileged,
             mount_points: files::mounts::points().cannot("read the mount table")?,
-            seeds: plan.seeds.iter().map(|seed| seed.path.clone()).collect(),
+            injected_files: plan
+                .injected_files
+                .iter()
+                .map(|injected| injected.path.clone())
+                .collect(),
             made: 0,
             watched: Vec::new(),
             notices: Vec::new(),
@@ -141,8 +145,11 @@ impl Layers {
             };
             (Step::Overlay(overlay), None)
         } else {
-            let stamps = copy::make(source, layer, &covered, &written, &|_, _| Ok(()))?;
-            (Step::Bind { source: (&written).into(), writable: true, devices: false }, Some(stamps))
+            let file_stats = copy::make(source, layer, &covered, &written, &|_, _| Ok(()))?;
+            (
+                Step::Bind { source: (&written).into(), writable: true, devices: false },
+                Some(file_stats),
+            )
         };
         let mut steps = vec![(source.into(), step)];
         if let Some(reported_as) = layer.reported_as.clone() {
@@ -210,7 +217,7 @@ impl Layers {
         let trusted = has_trusted_attributes(self.privileged);
         let mut touched = Vec::new();
         for layer in &self.watched {
-            touched.extend(changes::list(layer, &self.seeds, trusted, reduce)?);
+            touched.extend(changes::list(layer, &self.injected_files, trusted, reduce)?);
         }
         touched.sort();
         touched.dedup_by(|a, b| a.path == b.path);

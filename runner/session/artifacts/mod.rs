@@ -1,6 +1,6 @@
 //! The golden artifacts of one run: checked, saved and supplied before it, and checked after it.
 
-mod aftermath;
+mod damage;
 mod originals;
 mod tracked;
 
@@ -14,7 +14,7 @@ use crate::checkout::{Audit, Watch};
 use crate::golden::{self, Artifact, Condition, Link, Store};
 use crate::model::{self, Code};
 use crate::record::{Problem, Record};
-use crate::util::error::{Context, Result, status};
+use crate::util::error::{OrCannot, Result, status};
 use crate::util::files::path;
 
 pub use tracked::is_absent;
@@ -23,7 +23,7 @@ pub struct Artifacts {
     store: Store,
     all: Vec<Tracked>,
     /// The tree of what the store supplies, once there is any.
-    mirror: Option<PathBuf>,
+    supplied_root: Option<PathBuf>,
 }
 
 /// `verify` refuses what `run` only mentions.
@@ -56,12 +56,12 @@ impl Artifacts {
             }
             all.push(tracked);
         }
-        Ok(Self { store, all, mirror: None })
+        Ok(Self { store, all, supplied_root: None })
     }
 
     /// Saves what the store lacks, and takes from it what the work tree lacks.
     pub fn prepare(&mut self, job: &Job, record: &mut Record) -> Result<()> {
-        let mirror = job.folder.scratch().join("supplied");
+        let supplied_root = job.folder.scratch().join("supplied");
         let mut supplied = BTreeSet::new();
         for (index, Tracked { artifact, condition, wanted, is_absent, start, .. }) in
             self.all.iter_mut().enumerate()
@@ -76,8 +76,8 @@ impl Artifacts {
                 continue;
             }
             let names: Vec<_> = wanted.iter().map(String::as_str).collect();
-            let copies =
-                golden::supply(artifact, &names, &self.store, &mirror).inspect_err(|error| {
+            let copies = golden::supply(artifact, &names, &self.store, &supplied_root)
+                .inspect_err(|error| {
                     // Part of a model is worse than none, so `run` stops here too.
                     if error.status == status::REFUSED {
                         record.problems.push(Problem::from_error(Code::GoldenMismatch, error));
@@ -100,16 +100,18 @@ impl Artifacts {
         if !supplied.is_empty() {
             let linked = self.links().map(|(link, _)| path::resolve(&link.at).real);
             for top in linked.chain([job.context.checkout.root.clone()]) {
-                golden::blend(&mirror, &top, &|copy| supplied.contains(copy))
-                    .cannot_at("write in", &mirror)?;
+                golden::copy_parent_attributes(&supplied_root, &top, &|copy| {
+                    supplied.contains(copy)
+                })
+                .cannot_at("write in", &supplied_root)?;
             }
-            self.mirror = Some(mirror);
+            self.supplied_root = Some(supplied_root);
         }
         Ok(())
     }
 
     pub fn supplied(&self) -> Option<PathBuf> {
-        self.mirror.clone()
+        self.supplied_root.clone()
     }
 
     pub fn locations(&self) -> Vec<&Path> {
@@ -157,7 +159,7 @@ impl Artifacts {
 
     pub fn watch(&self, watch: &mut Watch) {
         for (real, metadata) in self.all.iter().flat_map(|it| it.condition.scan.sources.values()) {
-            watch.stamped(real, metadata);
+            watch.with_metadata(real, metadata);
         }
         self.links().for_each(|(link, _)| watch.file(&link.at));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::checkout::Audit;
-use crate::golden::{Artifact, Condition, HOW_TO_GET, Known, Scan, Store};
+use crate::golden::{Artifact, Condition, HOW_TO_GET, KnownEntries, Scan, Store};
 use crate::model::Code;
 use crate::record::Problem;
 use crate::session::Job;
@@ -18,7 +18,7 @@ pub struct Tracked {
     /// Whether that is the whole artifact.
     pub is_absent: bool,
     /// What the suite starts with.
-    pub start: Known,
+    pub start: KnownEntries,
     /// At `guarded`, the work tree's artifact as it was saved before the run.
     pub original: Option<Scan>,
 }

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use super::packages::packages;
 use crate::model::{Distribution, Loaded, Modified};
 use crate::util::digest;
-use crate::util::error::{Context, Result};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 use crate::util::pattern::wildcard;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::model::plan::{self, Environment, Mount, MountKind};
+use crate::model::plan::{self, Mount, MountKind, Variables};
 use crate::util::text::python_literal;
 
 /// What the record calls this addition.
@@ -15,6 +15,6 @@ pub fn mount(original: &Path, copy: &Path) -> Mount {
     Mount::new(Path::new(FOLDER).join("sitecustomize.py"), MountKind::File(code))
 }
 
-pub fn add_variables(env: &mut Environment) {
+pub fn add_variables(env: &mut Variables) {
     plan::prepend(env, "PYTHONPATH", Path::new(FOLDER));
 }

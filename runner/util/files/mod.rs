@@ -21,16 +21,16 @@ pub use self::staging::Staging;
 /// How the name of each of our temporary files and folders starts.
 pub const TEMPORARY: &str = ".sealrun-";
 
-/// What `stat` says of a file. Nobody can set a ctime, so an equal stamp means an untouched file.
+/// What `stat` says of a file. Nobody can set a ctime, so an equal `stat` result means an untouched file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp {
+pub struct FileStat {
     inode: u64,
     size: u64,
     mtime: (i64, i64),
     ctime: (i64, i64),
 }
 
-impl Stamp {
+impl FileStat {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             inode: metadata.ino(),

@@ -1,14 +1,14 @@
-//! Keeps secrets out of the evidence: the declared ones by value, and others by their looks.
+//! Keeps secrets out of the evidence: the declared ones by value, and others by pattern.
 
-mod known;
-mod looks;
+mod declared;
+mod patterns;
 mod stream;
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use self::known::Known;
-pub use self::looks::is_secret_name;
+use self::declared::DeclaredSecrets;
+pub use self::patterns::is_secret_name;
 pub use self::stream::Stream;
 
 /// A plain word, which needs no escaping in XML, JSON, a URL or a pattern.
@@ -18,37 +18,39 @@ pub const SHORTEST: usize = 4;
 
 /// How much is taken out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum Scope {
     /// Whole secrets alone: for the suite's own files, which may be binary.
     Values,
-    /// And what looks secret: for names and paths.
-    Looks,
-    /// And pieces of secrets: for output and messages, which get cut and wrapped.
+    /// Also what matches the pattern of a secret: for names and paths.
+    Patterns,
+    /// Also pieces of secrets: for output and messages, which get cut and wrapped.
     Pieces,
 }
 
 #[derive(Default)]
 pub struct Redactor {
-    known: Option<Known>,
+    declared: Option<DeclaredSecrets>,
 }
 
 impl Redactor {
     pub fn new(secrets: &[&[u8]]) -> Result<Self, String> {
-        Ok(Self { known: (!secrets.is_empty()).then(|| Known::new(secrets)).transpose()? })
+        Ok(Self {
+            declared: (!secrets.is_empty()).then(|| DeclaredSecrets::new(secrets)).transpose()?,
+        })
     }
 
     pub fn has_secrets(&self) -> bool {
-        self.known.is_some()
+        self.declared.is_some()
     }
 
     /// What must go, in order and without overlap.
-    fn spans(&self, bytes: &[u8], reach: Reach) -> Vec<Range<usize>> {
+    fn spans(&self, bytes: &[u8], scope: Scope) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
-        if let Some(known) = &self.known {
-            known.find(bytes, reach == Reach::Pieces, &mut spans);
+        if let Some(declared) = &self.declared {
+            declared.find(bytes, scope == Scope::Pieces, &mut spans);
         }
-        if reach != Reach::Values {
-            looks::find(bytes, &mut spans);
+        if scope != Scope::Values {
+            patterns::find(bytes, &mut spans);
         }
         spans.sort_by_key(|span| span.start);
         spans.dedup_by(|next, last| {
@@ -59,14 +61,14 @@ impl Redactor {
         spans
     }
 
-    pub fn bytes<'a>(&self, bytes: &'a [u8], reach: Reach) -> Cow<'a, [u8]> {
-        let spans = self.spans(bytes, reach);
+    pub fn bytes<'a>(&self, bytes: &'a [u8], scope: Scope) -> Cow<'a, [u8]> {
+        let spans = self.spans(bytes, scope);
         if spans.is_empty() { bytes.into() } else { replaced(bytes, &spans).into() }
     }
 
     /// Redacts `text` in place.
-    pub fn text(&self, text: &mut String, reach: Reach) {
-        if let Cow::Owned(clean) = self.bytes(text.as_bytes(), reach) {
+    pub fn text(&self, text: &mut String, scope: Scope) {
+        if let Cow::Owned(clean) = self.bytes(text.as_bytes(), scope) {
             *text = String::from_utf8_lossy(&clean).into_owned();
         }
     }

@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::{Reach, Redactor, looks, replaced};
+use super::{Redactor, Scope, patterns, replaced};
 
 const BATCH: usize = 256 << 10;
 
 /// The end of what was written waits for [`Write::flush`], which says that no more is coming.
 pub struct Stream<W> {
     redactor: Arc<Redactor>,
-    reach: Reach,
+    scope: Scope,
     /// What waits, after some of what has gone: a name there gives its value away.
     window: Vec<u8>,
     released: usize,
@@ -18,18 +18,22 @@ pub struct Stream<W> {
 }
 
 impl<W: Write> Stream<W> {
-    pub fn new(redactor: &Arc<Redactor>, reach: Reach, destination: W) -> Self {
-        Self { redactor: Arc::clone(redactor), reach, window: Vec::new(), released: 0, destination }
+    pub fn new(redactor: &Arc<Redactor>, scope: Scope, destination: W) -> Self {
+        Self { redactor: Arc::clone(redactor), scope, window: Vec::new(), released: 0, destination }
     }
 
     /// Whatever starts this far from the end may be unfinished.
     fn margin(&self) -> usize {
-        self.redactor.known.as_ref().map_or(0, |known| known.longest).max(2 * looks::SPAN)
+        self.redactor
+            .declared
+            .as_ref()
+            .map_or(0, |declared| declared.longest)
+            .max(2 * patterns::SPAN)
     }
 
     fn release(&mut self, margin: usize) -> io::Result<()> {
         let (from, to) = (self.released, self.window.len() - margin);
-        let mut spans = self.redactor.spans(&self.window, self.reach);
+        let mut spans = self.redactor.spans(&self.window, self.scope);
         spans.retain(|span| span.start < to && span.end > from);
         // One that began in the last batch has had its mark.
         let carried = spans.first().filter(|span| span.start < from).map(|span| span.end.min(to));
@@ -47,8 +51,8 @@ impl<W: Write> Write for Stream<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.window.extend_from_slice(bytes);
         let spans_lines = || {
-            self.redactor.known.as_ref().is_some_and(|known| known.spans_lines)
-                || looks::has_private_key(&self.window)
+            self.redactor.declared.as_ref().is_some_and(|declared| declared.spans_lines)
+                || patterns::has_private_key(&self.window)
         };
         // Whole lines go at once, so that a run that is killed still has its log.
         if bytes.ends_with(b"\n") && !spans_lines() {
@@ -92,7 +96,7 @@ mod tests {
                 if seed % 8 == 0 { (12_000, alphabet.len() - 1) } else { (50, alphabet.len()) };
             let whole: String = (0..parts).map(|part| text(60, kinds) + &forms[part % 5]).collect();
             let redactor = Arc::new(Redactor::new(&[secret.as_bytes()]).expect("short"));
-            let mut stream = Stream::new(&redactor, Reach::Pieces, Vec::new());
+            let mut stream = Stream::new(&redactor, Scope::Pieces, Vec::new());
             let mut rest = whole.as_bytes();
             while !rest.is_empty() {
                 let piece =
@@ -102,7 +106,7 @@ mod tests {
             stream.flush().expect("in memory");
             assert!(!stream.destination.contains(&b'Q'), "seed {seed}");
             assert!(
-                stream.destination == *redactor.bytes(whole.as_bytes(), Reach::Pieces),
+                stream.destination == *redactor.bytes(whole.as_bytes(), Scope::Pieces),
                 "seed {seed}"
             );
         }

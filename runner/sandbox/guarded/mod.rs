@@ -15,20 +15,24 @@ use self::relocate::Relocation;
 use super::channel::{RawPath, Setup};
 use super::steps::Prepared;
 use super::workspace::Layers;
-use crate::model::plan::{self, Mirror, Mount, MountKind, Plan};
+use crate::model::plan::{self, GuardedRoot, Mount, MountKind, Plan};
 use crate::model::{Level, Workspace};
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, Staging, path, tree};
 
 /// Suites name these outright, whatever `TMPDIR` says.
 const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
-pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Result<Prepared> {
+pub fn prepare(
+    plan: &Plan,
+    guarded_root: &GuardedRoot,
+    workspace: Option<Workspace>,
+) -> Result<Prepared> {
     if workspace == Some(Workspace::Overlay) {
         return Err(Error::host("cannot use an overlay: this host allows no mounts")
             .cure("use `--workspace copy`"));
     }
-    let mut layers = Layers::new(plan, &mirror.root, Some(Workspace::Copy), false)?;
+    let mut layers = Layers::new(plan, &guarded_root.root, Some(Workspace::Copy), false)?;
     layers.note(
         "the run used a copy of the checkout, at another path: this host allows no mounts".into(),
     );
@@ -41,47 +45,51 @@ pub fn prepare(plan: &Plan, mirror: &Mirror, workspace: Option<Workspace>) -> Re
         layers.add_copy(target, layer, place, &|host, copy| relocation.adapt(host, copy))?;
     }
     for mount in others {
-        lay(plan, mirror, mount).cannot_at("mirror", &mount.target)?;
+        lay(plan, guarded_root, mount).cannot_at("copy", &mount.target)?;
     }
-    for seed in plan.seeds.iter().filter(|seed| is_private(mirror, &plan.place(&seed.path))) {
-        let file = plan.place(&seed.path);
-        // A seed is a second way in for something that has a first.
+    for injected in plan
+        .injected_files
+        .iter()
+        .filter(|injected| is_private(guarded_root, &plan.place(&injected.path)))
+    {
+        let file = plan.place(&injected.path);
+        // An injected file is only a backup for something that a mount provides too.
         let _ = fs::create_dir_all(path::parent(&file))
             .and_then(|()| tree::remove(&file))
-            .and_then(|()| fs::write(&file, &seed.content));
+            .and_then(|()| fs::write(&file, &injected.content));
     }
 
     // A short `TMPDIR`: the path of a socket has room for 107 bytes.
-    let temporary = Staging::new(Path::new("/tmp")).or_else(|_| Staging::new(&mirror.root));
-    let temporary = temporary.cannot_at("make a temporary folder in", &mirror.root)?;
+    let temporary = Staging::new(Path::new("/tmp")).or_else(|_| Staging::new(&guarded_root.root));
+    let temporary = temporary.cannot_at("make a temporary folder in", &guarded_root.root)?;
     let setup = Setup {
         level: Level::Guarded,
         privileged: false,
         network: true,
         limits: plan.limits,
         youki: None,
-        anchor: (&mirror.root).into(),
+        root_folder: (&guarded_root.root).into(),
         steps: Vec::new(),
-        seeds: Vec::new(),
-        writable: writable(plan, mirror, &temporary).into_iter().map(RawPath::from).collect(),
+        injected_files: Vec::new(),
+        writable: writable(plan, guarded_root, &temporary).into_iter().map(RawPath::from).collect(),
     };
     let launch = relocation.launch(temporary.path());
     Ok(Prepared { setup, launch, engine: plan.engine, layers, _temporary: Some(temporary) })
 }
 
-/// Whether making `place` would stay in the mirror, and not go through a link to the host.
-fn is_private(mirror: &Mirror, place: &Path) -> bool {
-    !path::upward(path::parent(place), &mirror.root).any(Path::is_symlink)
+/// Whether making `place` would stay in the guarded root, and not go through a link to the host.
+fn is_private(guarded_root: &GuardedRoot, place: &Path) -> bool {
+    !path::upward(path::parent(place), &guarded_root.root).any(Path::is_symlink)
 }
 
-fn lay(plan: &Plan, mirror: &Mirror, Mount { target, kind }: &Mount) -> io::Result<()> {
+fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) -> io::Result<()> {
     let place = plan.place(target);
     let is_own = target.starts_with(plan::OWN);
     // Elsewhere the suite uses the host's own path.
     let is_reached =
         is_own || target.starts_with(&plan.home) || matches!(kind, MountKind::Layer(_));
     let is_copied = plan.watched().any(|layer| target.starts_with(layer));
-    if !is_reached || is_copied || !is_private(mirror, &place) {
+    if !is_reached || is_copied || !is_private(guarded_root, &place) {
         return Ok(());
     }
     fs::create_dir_all(path::parent(&place))?;
@@ -105,17 +113,17 @@ fn lay(plan: &Plan, mirror: &Mirror, Mount { target, kind }: &Mount) -> io::Resu
 }
 
 /// What the suite may write to, as it could in namespaces.
-fn writable(plan: &Plan, mirror: &Mirror, temporary: &Staging) -> Vec<PathBuf> {
+fn writable(plan: &Plan, guarded_root: &GuardedRoot, temporary: &Staging) -> Vec<PathBuf> {
     // `cuInit` names its threads in /proc.
     let mut paths = Vec::from(["/proc", "/dev/ptmx", "/dev/pts"].map(PathBuf::from));
-    paths.extend([mirror.root.clone(), temporary.path().to_owned()]);
+    paths.extend([guarded_root.root.clone(), temporary.path().to_owned()]);
     paths.extend(plan.mounts.iter().filter_map(|mount| match &mount.kind {
         MountKind::Output(source) | MountKind::Device(source) => Some(source.clone()),
         _ => None,
     }));
     // A rule covers all below its folder, and none can take that back.
     let layers = plan.mounts.iter().filter(|it| matches!(it.kind, MountKind::Layer(_)));
-    let protected: Vec<_> = layers.map(|it| &it.target).chain(&mirror.protected).collect();
+    let protected: Vec<_> = layers.map(|it| &it.target).chain(&guarded_root.protected).collect();
     let shared = SHARED.iter().map(|folder| path::resolve(Path::new(folder)).real);
     paths.extend(shared.filter(|folder| !protected.iter().any(|it| it.starts_with(folder))));
     paths

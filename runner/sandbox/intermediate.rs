@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::channel::{Channel, Degraded, Order, Report};
-use super::{family, init, leader, namespaces, youki};
+use super::channel::{Channel, Degraded, FromSandbox, ToSandbox};
+use super::{init, launcher, namespaces, reaper, youki};
 use crate::model::Level;
-use crate::util::error::{Context, Error, Result, status};
+use crate::util::error::{Error, OrCannot, Result, status};
 
-/// The only argument of a sealrun that is to be the keeper. Its standard input is the channel.
+/// The only argument of a sealrun that is to be the intermediate process. Its standard input is the channel.
 pub const ARGUMENT: &str = "__sandbox";
 
 pub fn main() -> ExitCode {
@@ -23,7 +23,7 @@ pub fn main() -> ExitCode {
     match run(&channel) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = channel.tell(&Report::from(error));
+            let _ = channel.send(&FromSandbox::from(error));
             ExitCode::from(status::HOST)
         }
     }
@@ -46,23 +46,23 @@ fn close_inherited() {
 fn run(channel: &Channel) -> Result<()> {
     // The terminal's signals go to the supervisor alone, which forwards each of them once.
     start_session()?;
-    let (Order::Setup(setup), _) = channel.hear()? else {
+    let (ToSandbox::Setup(setup), _) = channel.receive()? else {
         return Err(Error::host("the sandbox was not told what to set up"));
     };
     // A scheduler signals every process of a job. Ours must stay to end the others.
-    leader::mask_signals(libc::SIG_BLOCK);
+    launcher::mask_signals(libc::SIG_BLOCK);
     let (mut degraded, mut has_own_hostname) = (Degraded::default(), false);
     if setup.level != Level::Guarded {
         has_own_hostname = namespaces::create(&setup, &mut degraded)?;
-        channel.tell(&Report::Unshared)?;
-        channel.hear::<Order>()?;
+        channel.send(&FromSandbox::Unshared)?;
+        channel.receive::<ToSandbox>()?;
     }
 
-    // With a PID namespace, init's death ends the suite. Without one, the keeper and init must
+    // With a PID namespace, init's death ends the suite. Without one, the intermediate process and init must
     // outlive sealrun, and each ends the suite if the other cannot.
     let has_namespace = setup.level == Level::Full;
     let tie = |degraded: &mut Degraded| {
-        if has_namespace { die_with_parent() } else { family::adopt_orphans(degraded) }
+        if has_namespace { die_with_parent() } else { reaper::adopt_orphans(degraded) }
     };
     // Init is refused whatever this process is refused, and reports it.
     tie(&mut Degraded::default())?;
@@ -79,11 +79,11 @@ fn run(channel: &Channel) -> Result<()> {
             }
         },
     };
-    let forked = channel.tell(&Report::Forked(init.as_raw_pid()));
+    let forked = channel.send(&FromSandbox::Forked(init.as_raw_pid()));
     rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
         .cannot("wait for init")?;
     if !has_namespace {
-        family::end_all(init)?;
+        reaper::end_all(init)?;
     }
     forked
 }
@@ -105,7 +105,7 @@ pub fn die_with_parent() -> Result<()> {
 
 /// Returns the child's id in the parent, and None in the child.
 pub fn fork() -> Result<Option<Pid>> {
-    // SAFETY: the keeper and init call this before they start any thread, so the child inherits
+    // SAFETY: the intermediate process and init call this before they start any thread, so the child inherits
     // no lock that someone else holds and may do all that its parent can.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()).cannot("fork"),

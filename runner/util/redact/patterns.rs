@@ -42,7 +42,7 @@ const TOKENS: [(&str, usize); 24] = [
 
 static KEY: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("PRIVATE KEY-----"));
 
-/// Nothing else that is found by its looks has several lines.
+/// Nothing else that is found by a pattern has several lines.
 pub fn has_private_key(bytes: &[u8]) -> bool {
     KEY.find(bytes).is_some()
 }
@@ -178,11 +178,11 @@ fn token(bytes: &[u8], at: usize, (start, least): (&str, usize)) -> Option<Range
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Reach, Redactor};
+    use super::super::{Redactor, Scope};
 
     fn clean(text: &str) -> String {
         let mut text = text.to_owned();
-        Redactor::default().text(&mut text, Reach::Looks);
+        Redactor::default().text(&mut text, Scope::Patterns);
         text.replace("REDACTED", "#")
     }
 

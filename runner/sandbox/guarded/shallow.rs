@@ -22,7 +22,7 @@ pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     if is_environment && !files::present(&place) {
         return symlink(source, place);
     }
-    let walk = Walk { plan, source, layer };
+    let walk = ShallowCopy { plan, source, layer };
     for top in walk.entry(source, true)? {
         let mut pending = std::collections::VecDeque::from([top]);
         let mut made = 0;
@@ -34,13 +34,13 @@ pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     Ok(())
 }
 
-struct Walk<'a> {
+struct ShallowCopy<'a> {
     plan: &'a Plan,
     source: &'a Path,
     layer: &'a Layer,
 }
 
-impl Walk<'_> {
+impl ShallowCopy<'_> {
     /// Lays out the host's entry `host`, and returns what is in it if that is still to do.
     fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<std::path::PathBuf>> {
         let place = self.plan.place(host);

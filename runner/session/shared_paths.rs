@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Job;
 use crate::image::{self, Identity, Image};
-use crate::model::plan::{Access, Environment, Need};
+use crate::model::plan::{Access, SharedPath, Variables};
 use crate::model::{Code, GpuMode};
 use crate::record::{Problem, Record};
 use crate::toolchains::python::{self, Installation};
@@ -19,8 +19,8 @@ use crate::util::text::count;
 
 pub struct Suite {
     pub identity: Identity,
-    pub env: Environment,
-    pub needs: BTreeSet<Need>,
+    pub env: Variables,
+    pub shared_paths: BTreeSet<SharedPath>,
     pub pythons: Vec<Installation>,
     pub image: Option<Image>,
     /// The image's first Python on `PATH`, by its paths on the host. `pythons` is then empty.
@@ -76,7 +76,7 @@ impl Suite {
             env.entry(name).or_insert(value);
         }
 
-        let mut needs = found.needs;
+        let mut shared_paths = found.shared_paths;
         let mut shared = Vec::new();
         for text in &job.settings.share {
             let folder =
@@ -101,7 +101,7 @@ impl Suite {
                      shows it"
                 ));
             }
-            needs.insert(Need { path: folder, access: Access::CopyOnWrite });
+            shared_paths.insert(SharedPath { path: folder, access: Access::CopyOnWrite });
             shared.push(real);
         }
         // A search path that was let in would be no use without its folders.
@@ -114,26 +114,26 @@ impl Suite {
                 && folder.is_absolute()
                 && is_apart(folder, &job.context.checkout.root, &identity.home)
         });
-        needs.extend(folders.map(|path| Need { path, access: Access::ReadOnly }));
+        shared_paths.extend(folders.map(|path| SharedPath { path, access: Access::ReadOnly }));
         let named = allocation::PATHS.iter().filter_map(|name| env.get(OsStr::new(name)));
         let named = named.map(PathBuf::from).filter(|path| {
             has_gpu
                 && path.is_absolute()
                 && is_apart(path, &job.context.checkout.root, &identity.home)
         });
-        needs.extend(named.map(|path| Need { path, access: Access::ReadOnly }));
+        shared_paths.extend(named.map(|path| SharedPath { path, access: Access::ReadOnly }));
         if let Some(moved) = job.caller.get(OsStr::new("HF_HOME")) {
             let real = path::resolve(Path::new(moved)).real;
             if shared.iter().any(|folder| folder.starts_with(&real) || real.starts_with(folder)) {
                 env.entry("HF_HOME".into()).or_insert_with(|| moved.clone());
             }
         }
-        needs.extend(
+        shared_paths.extend(
             job.context
                 .checkout
                 .git_folders()
                 .into_iter()
-                .map(|path| Need { path, access: Access::CopyOnWrite }),
+                .map(|path| SharedPath { path, access: Access::CopyOnWrite }),
         );
 
         let mut concealed = toolchains::credentials(&job.caller, &identity.home, &shared);
@@ -141,7 +141,7 @@ impl Suite {
         Ok(Self {
             identity,
             env,
-            needs,
+            shared_paths,
             pythons: found.pythons,
             image,
             images_python,
@@ -158,7 +158,7 @@ impl Suite {
                 self.concealed.push(prefix.clone());
                 continue;
             }
-            self.needs.extend(toolchains::needs_of_environment(
+            self.shared_paths.extend(toolchains::paths_of_environment(
                 &surroundings(job, &self.identity.home),
                 prefix,
             ));
@@ -166,8 +166,10 @@ impl Suite {
             if let Some(python) = python
                 .filter(|python| self.pythons.iter().all(|known| known.prefix != python.prefix))
             {
-                self.needs
-                    .insert(Need { path: python.prefix.clone(), access: Access::CopyOnWrite });
+                self.shared_paths.insert(SharedPath {
+                    path: python.prefix.clone(),
+                    access: Access::CopyOnWrite,
+                });
                 self.pythons.push(python);
             }
         }

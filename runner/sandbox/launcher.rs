@@ -10,8 +10,8 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command};
 
-use super::channel::{Channel, Launch, Report};
-use crate::util::error::{Context, Result, status};
+use super::channel::{Channel, FromSandbox, Launch};
+use crate::util::error::{OrCannot, Result, status};
 
 /// Runs the command and returns its status.
 pub fn run(
@@ -20,7 +20,7 @@ pub fn run(
     stdio: &[OwnedFd; 3],
     is_limited: bool,
 ) -> Result<u8> {
-    // Signals to the group are for the command. They are blocked here, as in the keeper.
+    // Signals to the group are for the command. They are blocked here, as in the intermediate process.
     rustix::process::setpgid(None, None).cannot("start a process group")?;
     if launch.interactive {
         rustix::termios::tcsetpgrp(&stdio[0], rustix::process::getpid())
@@ -32,11 +32,11 @@ pub fn run(
         let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
         let _ = std::fs::write("/proc/self/oom_score_adj", "900");
         rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
-            .cannot("shield the leader")?;
+            .cannot("shield the launcher")?;
     }
     match spawn(launch, stdio) {
         Ok(mut child) => {
-            channel.tell(&Report::Started(rustix::process::getpid().as_raw_pid()))?;
+            channel.send(&FromSandbox::Started(rustix::process::getpid().as_raw_pid()))?;
             let ended = child.wait().cannot("wait for the command")?;
             Ok(shell_status(ended.code(), ended.signal()))
         }
@@ -48,7 +48,7 @@ pub fn run(
                 }
                 _ => (status::CANNOT_EXECUTE, format!("cannot execute `{program}`: {cause}")),
             };
-            channel.tell(&Report::NotStarted(message))?;
+            channel.send(&FromSandbox::NotStarted(message))?;
             Ok(status)
         }
     }

@@ -9,7 +9,7 @@ use crate::golden::{Listing, Rewrite, Scan};
 use crate::model::Code;
 use crate::model::plan::Plan;
 use crate::record::{Problem, Record};
-use crate::runners::pytest::{self, Sighting};
+use crate::runners::pytest::{self, ArtifactChange};
 use crate::sandbox::Touched;
 use crate::session::Job;
 use crate::util::digest;
@@ -98,13 +98,13 @@ impl Artifacts {
         job: &Job,
         plan: &Plan,
         touched: &[Touched],
-        sightings: &[Sighting],
+        artifact_changes: &[ArtifactChange],
     ) -> Vec<Problem> {
         const CURE: &str = "have the test work on a temporary copy; `sealrun golden add --mutable \
                             GLOB` declares files that may change";
         let damage = |tracked: &Tracked| {
             let damaged = tracked.damaged(&job.context.checkout.root, touched);
-            let blame = pytest::blame(sightings, damaged.iter().map(|it| plan.place(it)));
+            let blame = pytest::blame(artifact_changes, damaged.iter().map(|it| plan.place(it)));
             let (number, name) = (count(damaged.len(), "file"), &tracked.artifact.name);
             let doubt = if blame.is_guess {
                 "; the tests named were running at the time, and may not all be at fault"

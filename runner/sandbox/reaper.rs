@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, WaitOptions, getpid};
 
 use super::channel::Degraded;
-use crate::util::error::{Context, Error, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::processes::{self, Process};
 
 /// Helpers such as `tee` and Python's resource tracker leave by themselves just after the command.
@@ -54,7 +54,7 @@ pub fn signal_all(init: Pid, signal: i32) {
         return kill(-1, signal);
     }
     // Whole groups are signalled, which also catches a process that forks and exits faster than
-    // the table can be read. No outsider can be in one: the keeper has a session of its own.
+    // the table can be read. No outsider can be in one: the intermediate process has a session of its own.
     let own = rustix::process::getpgrp().as_raw_pid();
     let whom = |it: Process| if it.group == own || it.group <= 1 { it.pid } else { -it.group };
     let targets: BTreeSet<_> = members(init).into_iter().map(whom).collect();

@@ -80,7 +80,7 @@ impl<'a> Relocation<'a> {
         )
     }
 
-    /// The command, folder and variables, as they must be in the mirror.
+    /// The command, folder and variables, as they must be in the guarded root.
     pub fn launch(&self, temporary: &Path) -> Launch {
         let mut env = self.plan.env.clone();
         for (name, value) in &mut env {

@@ -12,7 +12,7 @@ use regex::bytes::{Regex, RegexBuilder};
 /// value, quote included.
 const PIECE: usize = 10;
 
-pub struct Known {
+pub struct DeclaredSecrets {
     /// One for each secret, since two may overlap.
     spellings: Vec<Regex>,
     encoded: AhoCorasick,
@@ -22,7 +22,7 @@ pub struct Known {
     pub spans_lines: bool,
 }
 
-impl Known {
+impl DeclaredSecrets {
     pub fn new(secrets: &[&[u8]]) -> Result<Self, String> {
         let secrets: Vec<_> = secrets.iter().map(|secret| secret.trim_ascii()).collect();
         // The libraries' own errors would quote the secret.

@@ -11,7 +11,7 @@ use crate::util::files::{self, path, tree};
 
 /// The mounts that show the image at `root` wherever `mounts` put nothing, and in the `home`.
 pub fn around(mounts: &[Mount], root: &Path, home: &Path) -> Vec<Mount> {
-    let mut grafts = Vec::new();
+    let mut added = Vec::new();
     let mut pending = vec![Path::new("/").to_owned()];
     while let Some(folder) = pending.pop() {
         for source in tree::children_if_any(&path::under(root, &folder)) {
@@ -43,10 +43,10 @@ pub fn around(mounts: &[Mount], root: &Path, home: &Path) -> Vec<Mount> {
                     continue;
                 }
             };
-            grafts.push(Mount { target, kind });
+            added.push(Mount { target, kind });
         }
     }
-    grafts
+    added
 }
 
 /// Whether the image has a plain file for `mount` to cover. That is so in `/etc`, which would be

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Job;
 use super::artifacts::Artifacts;
-use super::needs::Suite;
+use super::shared_paths::Suite;
 use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
 use crate::evidence;
 use crate::model::Code;
@@ -20,14 +20,14 @@ use crate::util::text::count;
 const OR_RUN: &str = "or use `sealrun run` to test work in progress";
 
 #[derive(Default)]
-pub struct Tree {
+pub struct WorkTree {
     /// The ignored files that the suite does not see.
     pub hidden: BTreeSet<PathBuf>,
     pub watch: Watch,
     commit: Option<String>,
 }
 
-impl Tree {
+impl WorkTree {
     pub fn gather(
         job: &Job,
         audit: Option<Audit>,

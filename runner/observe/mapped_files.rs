@@ -12,14 +12,14 @@ use std::time::SystemTime;
 
 use super::maps::{self, Mapping};
 use crate::model::Library;
-use crate::util::files::{self, Stamp, path, tree};
+use crate::util::files::{self, FileStat, path, tree};
 use crate::util::{digest, hashes};
 
 /// A library that the suite itself wrote may be rewritten at any moment, so up to this size it is
 /// hashed on the spot. Everything else waits for a background thread.
 const AT_ONCE: u64 = 16 << 20;
 
-pub struct Ledger {
+pub struct MappedFiles {
     root: Mutex<Option<OwnedFd>>,
     layers: Vec<PathBuf>,
     opened: SystemTime,
@@ -28,18 +28,18 @@ pub struct Ledger {
 
 #[derive(Default)]
 struct State {
-    seen: HashSet<(PathBuf, Stamp)>,
+    seen: HashSet<(PathBuf, FileStat)>,
     done: BTreeSet<Library>,
-    worker: Option<(Sender<Job>, JoinHandle<Vec<Library>>)>,
+    worker: Option<(Sender<HashJob>, JoinHandle<Vec<Library>>)>,
 }
 
-struct Job {
+struct HashJob {
     path: PathBuf,
     file: File,
     before: Metadata,
 }
 
-impl Job {
+impl HashJob {
     fn hash(self) -> Library {
         let written = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
         let unchanged =
@@ -69,13 +69,13 @@ pub fn open_link(link: &Path) -> Option<File> {
 /// overlayfs and btrfs give `stat` another one than the mapping has. File systems hand out an inode
 /// number again at once, so a newer file may be another.
 fn is_mapped(file: &Metadata, mapping: &Mapping, when: SystemTime) -> bool {
-    file.ino() == mapping.inode && Stamp::of(file).changed() <= when
+    file.ino() == mapping.inode && FileStat::of(file).changed() <= when
 }
 
-impl Ledger {
+impl MappedFiles {
     pub fn new(root: OwnedFd, layers: Vec<PathBuf>) -> Self {
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let worker = std::thread::spawn(move || queue.into_iter().map(Job::hash).collect());
+        let (jobs, queue) = mpsc::channel::<HashJob>();
+        let worker = std::thread::spawn(move || queue.into_iter().map(HashJob::hash).collect());
         let state = Mutex::new(State { worker: Some((jobs, worker)), ..State::default() });
         // A file's ctime comes from a clock that may be a tick behind.
         let opened = SystemTime::now() - std::time::Duration::from_millis(20);
@@ -103,13 +103,13 @@ impl Ledger {
         };
         let path =
             maps::without_deleted(name).filter(|_| is_deleted()).unwrap_or_else(|| name.to_owned());
-        let stamp = Stamp::of(&before);
+        let file_stat = FileStat::of(&before);
         let mut state = lock(&self.state);
-        if !state.seen.insert((path.clone(), stamp)) {
+        if !state.seen.insert((path.clone(), file_stat)) {
             return;
         }
-        let at_once = stamp.changed() >= self.opened && before.len() <= AT_ONCE;
-        let job = Job { path, file, before };
+        let at_once = file_stat.changed() >= self.opened && before.len() <= AT_ONCE;
+        let job = HashJob { path, file, before };
         match &state.worker {
             Some((jobs, _)) if !at_once => drop(jobs.send(job)),
             _ => drop(state.done.insert(job.hash())),
@@ -169,7 +169,7 @@ impl Ledger {
         };
         // FUSE and stacked overlays may disagree on the inode too; a file from before the run is
         // still the one.
-        let is_old = |it: Metadata| Stamp::of(&it).changed() <= self.opened;
+        let is_old = |it: Metadata| FileStat::of(&it).changed() <= self.opened;
         let untouched = || self.open(&mapping.path).filter(|it| it.metadata().is_ok_and(is_old));
         held.find(|file| file.metadata().is_ok_and(is_intact))
             .or_else(under_another_root)

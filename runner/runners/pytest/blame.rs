@@ -9,7 +9,7 @@ use crate::util::files::path;
 
 /// One process saw `changed` change while it ran `tests`.
 #[derive(Deserialize)]
-pub struct Sighting {
+pub struct ArtifactChange {
     tests: Vec<String>,
     changed: BTreeSet<String>,
     /// Under xdist every worker sees every change. These are the ones that it made itself, in
@@ -27,26 +27,26 @@ pub struct Blame {
     pub is_guess: bool,
 }
 
-pub fn sightings(journals: &Path) -> Vec<Sighting> {
+pub fn artifact_changes(journals: &Path) -> Vec<ArtifactChange> {
     super::journal::notes(journals, ".golden")
 }
 
 /// The tests behind the changes to the absolute paths `damaged`.
-pub fn blame(sightings: &[Sighting], damaged: impl Iterator<Item = PathBuf>) -> Blame {
+pub fn blame(artifact_changes: &[ArtifactChange], damaged: impl Iterator<Item = PathBuf>) -> Blame {
     let mut blame = Blame::default();
     for file in damaged.map(path::text) {
-        let present: Vec<_> = sightings.iter().filter(|it| it.changed.contains(&file)).collect();
-        let among = |chosen: &dyn Fn(&Sighting) -> bool| {
+        let present: Vec<_> =
+            artifact_changes.iter().filter(|it| it.changed.contains(&file)).collect();
+        let among = |chosen: &dyn Fn(&ArtifactChange) -> bool| {
             Some(present.iter().copied().filter(|it| chosen(it)).collect::<Vec<_>>())
                 .filter(|it| !it.is_empty())
         };
         let certain = among(&|it| !it.parallel || it.written.contains(&file));
         blame.is_guess |= certain.is_none() && present.len() > 1;
-        for sighting in
-            certain.or_else(|| among(&|it| it.spawned)).unwrap_or_else(|| present.clone())
+        for change in certain.or_else(|| among(&|it| it.spawned)).unwrap_or_else(|| present.clone())
         {
-            blame.is_guess |= sighting.tests.len() > 1;
-            blame.tests.extend(sighting.tests.iter().cloned());
+            blame.is_guess |= change.tests.len() > 1;
+            blame.tests.extend(change.tests.iter().cloned());
         }
     }
     blame
