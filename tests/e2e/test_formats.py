@@ -3,10 +3,13 @@
 import os
 import shutil
 from pathlib import Path
+from xml.sax.saxutils import quoteattr
 
 import pytest
 from harness import PASSING
 from models import IGNORE, MODEL, contents
+
+import images
 
 FORMATS = sorted((Path(__file__).parents[1] / "formats").iterdir())
 
@@ -46,3 +49,71 @@ def test_released_evidence_still_opens(world, stored):
     assert "complete: 1 passed, 1 skipped" in project.sealrun("show", copy).exits(0).stdout
     project.sealrun("evidence", "pack", copy, world.folder / "again.tar").exits(0)
     assert project.sealrun("diff", "--json", copy, world.folder / "again.tar").exits(0).json == []
+
+
+def released(name):
+    """Runs a test on that file of each release."""
+    files = [folder / name for folder in FORMATS if (folder / name).exists()]
+    assert files, f"no release has {name}"
+    return pytest.mark.parametrize("stored", files, ids=lambda file: file.parent.name)
+
+
+PASSED = ["test_a.py::test_plain[a b]", "# no comment", "may-skip in name only"]
+MAY_SKIP = ['"two"\nlines, \u00e9', "test_a.py::test_gpu"]
+
+
+@released("tests.txt")
+def test_a_released_test_list_still_opens(world, stored):
+    config = 'command = ["cp", "committed.xml", "r"]\njunit = "r"\nexpect.tests = "tests.txt"'
+    project = world.project({"sealrun.toml": config, "tests.txt": stored.read_bytes()})
+
+    def verify(passed, skipped):
+        cases = [f"<testcase name={quoteattr(it)}/>" for it in passed]
+        cases += [f"<testcase name={quoteattr(it)}><skipped/></testcase>" for it in skipped]
+        report = f"<testsuite>{''.join(cases)}</testsuite>"
+        return project.commit({"committed.xml": report}).sealrun("verify")
+
+    verify(PASSED, MAY_SKIP).is_complete()
+    result = verify(MAY_SKIP, PASSED).exits(3, "unexpected-skip")
+    assert sorted(result.problem("unexpected-skip")["tests"]) == sorted(PASSED)
+    result = verify(PASSED[:1], []).exits(3, "test-set")
+    assert sorted(result.problem("test-set")["tests"]) == sorted(PASSED[1:] + MAY_SKIP)
+
+
+IMAGE = "sha256:259af5361ebe2004a73d841e9f9a30abea53a25158cd7598a69f36d26ad9a039"
+
+
+@released("images.tar")
+def test_a_released_image_store_still_opens(world, stored):
+    world.write(world.folder / "images.tar", stored.read_bytes())
+    world.sh("tar -xpf ../images.tar", world.mkdir(world.state))
+    # The image holds no program, so the checkout brings the host's own, with their loader.
+    system = {name: it for name, it in images.system().items() if isinstance(it, bytes)}
+    project = world.project({})
+    for name, content in system.items():
+        world.write(project / "host" / Path(name).name, content, 0o755)
+    (loader,) = (project / "host").glob("ld-*")
+    start = [str(loader), "--library-path", "host"]
+    script = """
+        echo /opt/*; echo "$FROM"
+        "$@" host/cat /etc/os-release /opt/latest
+        "$@" host/stat -c '%n: %F %a' /opt/empty /opt/latest
+        "$@" host/stat -c '%n: %h links, %a, %Y' /opt/twin
+    """
+    listed = project.sealrun("image", "list").exits(0).stdout
+    assert listed.split() == [IMAGE, "10", "B", "tiny"]
+    for reference in ["tiny", IMAGE, f"tiny@{IMAGE}"]:
+        command = [*start, "host/sh", "-ec", script, "sh", *start]
+        result = project.sealrun("run", "--image", reference, "--", *command).exits(0)
+        assert result.record["image"]["digest"] == IMAGE
+        assert result.stdout.splitlines() == [
+            "/opt/data /opt/empty /opt/latest /opt/twin",
+            "the image",
+            "tiny",
+            "kept",
+            "/opt/empty: directory 755",
+            "/opt/latest: symbolic link 777",
+            "/opt/twin: 2 links, 555, 1000000000",
+        ]
+    project.sealrun("image", "remove", "tiny").exits(0)
+    assert project.sealrun("image", "list").exits(0).stdout == ""
