@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -121,17 +122,69 @@ def test_runs_go_with_their_checkout_only_when_it_is_long_gone_from_this_host(wo
     assert not folders["gone"].parent.exists()
 
 
-def test_a_full_disk_is_never_a_complete_run(world):
+FULL = "No space left on device"
+FILL = "cat /dev/zero 2> /dev/null > /tmp/filler"
+# This is more than a pipe holds, so sealrun has tried to log some of it by the time it ends.
+PRINT = "head -c 2M /dev/zero"
+
+
+def verify_on_a_small_disk(world, script, size="8m", set_up=":"):
+    """Verifies with the runs on a disk of that size, and checks that nothing else has changed."""
     project = with_model(world).commit({"sealrun.toml": 'junit = "r"'})
     disk = world.mkdir(world.folder / "disk")
     world.env |= {"SEALRUN_STORE": str(world.state / "store"), "SEALRUN_HOME": str(disk)}
+    world.with_own_mounts(f'mount -t tmpfs -o size={size} it {disk}; {set_up}; exec "$@"')
     before = snapshot(project.root), snapshot(world.state / "store/objects")
-    for size in [4, 16, 64, 128, 192, 256, 1024]:
-        world.with_own_mounts(f'mount -t tmpfs -o size={size}k it {disk}; exec "$@"')
-        script = f"{REPORT}; head -c 2M /dev/zero > /tmp/a; head -c 2M /dev/zero"
-        result = project.sealrun("verify", "--", "sh", "-c", script)
-        assert result.status in (1, 3, 125) and "space" in result.stderr, result.stderr
+    result = project.sealrun("verify", "--", "sh", "-c", script)
     assert (snapshot(project.root), snapshot(world.state / "store/objects")) == before
+    return result
+
+
+def assert_stopped_for_space(result, cause):
+    error, cure = result.exits(125).stderr.splitlines()
+    assert re.match(f"sealrun: error: {cause}: {FULL}", error)
+    assert cure == "free some space, or point SEALRUN_HOME at a disk that has it"
+    assert not (result.out / "record.json").exists()
+
+
+def test_a_disk_that_is_full_beforehand_starts_nothing(world):
+    fill = f"cat /dev/zero 2> /dev/null > {world.folder}/disk/filler || true"
+    result = verify_on_a_small_disk(world, "echo ran", set_up=fill)
+    assert_stopped_for_space(result, r"cannot make a folder for the run in \S+")
+    assert result.stdout == ""
+
+
+def test_a_disk_that_fills_while_the_sandbox_is_made_starts_nothing(world):
+    # A file takes at least a page. The run's folder has two, and its sandbox has several more.
+    result = verify_on_a_small_disk(world, "echo ran", size=3 * mmap.PAGESIZE)
+    assert_stopped_for_space(result, r"cannot write \S+/scratch/\S+")
+    assert result.stdout == ""
+
+
+def test_a_suite_that_fails_on_a_full_disk_has_failed(world):
+    script = f"{REPORT}; {FILL}; status=$?; rm /tmp/filler; exit $status"
+    result = verify_on_a_small_disk(world, script).exits(1, "tests-failed")
+    assert result.run["exit_code"] == 1 and result.outcomes == {"a": "passed"}
+
+
+def test_a_report_that_found_no_room_is_no_report(world):
+    script = f"{FILL}; exec 2> /dev/null; {REPORT}; rm /tmp/filler"
+    result = verify_on_a_small_disk(world, script).exits(3, "no-report")
+    assert result.run["exit_code"] == 0 and result.outcomes == {}
+
+
+def test_a_log_that_found_no_room_makes_the_run_incomplete(world):
+    result = verify_on_a_small_disk(world, f"{REPORT}; {FILL}; {PRINT}; rm /tmp/filler")
+    (message,) = result.exits(3, "collection-error").messages
+    assert message.startswith(f"the output log is not whole: {FULL}")
+    assert len(result.stdout) == 2 << 20 and result.outcomes == {"a": "passed"}
+
+
+def test_a_passing_suite_whose_record_finds_no_room_is_an_error(world):
+    script = f'{REPORT}; cat /dev/zero 2> /dev/null > "$SEALRUN_OUT/kept"; {PRINT}'
+    result = verify_on_a_small_disk(world, script)
+    assert_stopped_for_space(result, r"cannot write the evidence in \S+")
+    assert len(result.stdout) == 2 << 20
 
 
 def test_sixteen_runs_at_once_keep_apart(world):
