@@ -1,7 +1,8 @@
 """The sandbox's promises, each stated once and tried on every backend.
 
 A check says whether its promise held. Where a backend declares that it lacks the promise, the check
-must say no.
+must say no. Where this host is known to refuse a backend, its promises are deselected and the
+refusal is tested instead. Any other backend that does not start fails.
 """
 
 import hashlib
@@ -15,9 +16,12 @@ import backends
 import hosts
 import pytest
 from backends import BACKENDS, PROMISES
+from deselection import only_where
 from harness import processes_named, read_until, snapshot, wait_for
 
 import images
+
+pytest_plugins = ["deselection"]
 
 
 def writes(world, project):
@@ -76,9 +80,9 @@ def survivors(world, project):
     return wait_for(lambda: not processes_named(marker), "the suite to end with sealrun")
 
 
-def has_library(project, result):
-    wanted = hashlib.sha256((project / "lib.so").read_bytes()).hexdigest()
-    return {"path": str(project / "lib.so"), "sha256": wanted} in result.run["libraries"]
+def has_library(project, result, name="lib.so"):
+    wanted = hashlib.sha256((project / name).read_bytes()).hexdigest()
+    return {"path": str(project / name), "sha256": wanted} in result.run["libraries"]
 
 
 def libraries(world, project):
@@ -90,9 +94,14 @@ def libraries(world, project):
 
 
 def brief(world, project):
-    result = project.shell("./probe load ./lib.so").exits(0)
-    # A sample may catch it by luck, so what counts there is that the summary promises nothing.
-    return "may miss" not in result.stderr and has_library(project, result)
+    """Loads many libraries, each for an instant. A sample catches some by luck, but never all."""
+    content = (project / "lib.so").read_bytes()
+    names = [f"brief/{number}.so" for number in range(50)]
+    project.write(dict.fromkeys(names, content))
+    result = project.shell("for library in brief/*; do ./probe load $library; done").exits(0)
+    saw_all = all(has_library(project, result, name) for name in names)
+    assert ("may miss" in result.stderr) != saw_all, "the summary must say what was observed"
+    return saw_all
 
 
 def stub(world, project):
@@ -109,8 +118,6 @@ def image(world, project):
 
 def limits(world, project):
     result = project.write({"sealrun.toml": 'limits.memory = "32MiB"'}).shell("./probe eat")
-    if "youki" in world.flags and not backends.may_limit(world.uid):
-        return "cannot enforce" in result.exits(125).stderr
     return result.status != 125 and result.exits(137).codes == ["out-of-memory"]
 
 
@@ -123,18 +130,29 @@ def cases():
                 yield pytest.param(backend, promise, id=f"{backend}-{promise}")
 
 
+def can_be_tried(uid, backend, promise):
+    # youki may start for a user who cannot set limits. test_limits.py tests that refusal.
+    needs_cgroup = promise == "limits" and backend.keeps(promise)
+    return not backends.refusal(backend, uid) and (not needs_cgroup or backends.may_limit(uid))
+
+
+def choose(world, backend):
+    hosts.imitate(world, backend.kind.level, backend.kind.landlock)
+    world.flags += ["--engine", backend.kind.engine, "--workspace", backend.workspace]
+    world.flags += ["--capture", backend.capture]
+
+
+@only_where(can_be_tried)
 @pytest.mark.parametrize(("backend", "promise"), list(cases()))
 def test_a_backend_keeps_the_promises_that_it_declares(world, backend, promise):
     project = world.project({"b": "b"})
     world.write(project / "probe", hosts.build(world, "probe.c", "-ldl").read_bytes(), 0o755)
     world.write(project / "lib.so", hosts.build(world, "probe.c", "-shared", "-fPIC").read_bytes())
     kind = backend.kind
-    hosts.imitate(world, kind.level, kind.landlock)
-    world.flags += ["--engine", kind.engine, "--workspace", backend.workspace]
-    world.flags += ["--capture", backend.capture]
-    if words := backends.refusal(backend, world.uid):
-        assert words in project.shell("true").exits(125).stderr
-        return
+    choose(world, backend)
+    if not backend.keeps(promise):
+        # A backend that never started would seem to lack the promise too.
+        project.shell("true").exits(0)
     assert globals()[promise](world, project) == backend.keeps(promise)
     if promise == "status":
         result = project.shell("true").exits(0)
@@ -145,6 +163,15 @@ def test_a_backend_keeps_the_promises_that_it_declares(world, backend, promise):
             backend.workspace,
             backend.capture,
         ]
+
+
+@only_where(backends.refusal)
+@pytest.mark.parametrize("backend", BACKENDS, ids=str)
+def test_a_backend_that_this_host_cannot_give_is_refused(world, backend):
+    project = world.project({})
+    choose(world, backend)
+    result = project.shell("echo ran").exits(125)
+    assert backends.refusal(backend, world.uid) in result.stderr and result.stdout == ""
 
 
 @hosts.lower_levels
