@@ -1,64 +1,24 @@
-//! Parses arguments, calls one command, renders errors.
+//! Parses the arguments, calls one command, and renders its error.
+
+mod arguments;
+mod logging;
+mod suite_flags;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser};
 
+use self::arguments::{Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand};
+use self::suite_flags::RunFlags;
+use crate::commands::prove::Patches;
 use crate::commands::{
     diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, prove, run, schema, show,
     take,
 };
 use crate::model::Mode;
+use crate::util::error::{Result, status};
+use crate::util::hashes;
 use crate::{gpu, report, sandbox};
-
-/// Runs a test suite so that it cannot damage anything, and so that green means what it says.
-#[derive(Parser)]
-#[command(version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run a command in the sandbox, on the work tree as it is
-    Run(run::Arguments),
-    /// Run the suite on exactly the commit, and judge whether the run is complete
-    Verify(run::Arguments),
-    /// Break the code on purpose, in the sandbox, and see which tests notice
-    Prove(prove::Arguments),
-    /// Join the evidence of a suite's shards
-    Merge(merge::Arguments),
-    /// Copy what a recent run wrote into the checkout
-    Take(take::Arguments),
-    /// Keep trained artifacts safe
-    #[command(subcommand)]
-    Golden(golden::Verb),
-    /// Write the list of tests, with the skips to allow, from the last run
-    Pin(pin::Arguments),
-    /// Print a run's summary again, as text, Markdown or a page
-    Show(show::Arguments),
-    /// Show what differs between two runs
-    Diff(diff::Arguments),
-    /// Pack a run's evidence, or check it
-    #[command(subcommand)]
-    Evidence(evidence::Verb),
-    /// Exit 0 only if this very commit has complete evidence
-    Gate(gate::Arguments),
-    /// Import, list and remove images to run on
-    #[command(subcommand)]
-    Image(image::Verb),
-    /// Print what a run would mount, pass and hide
-    Plan(plan::Arguments),
-    /// Write a first sealrun.toml and Justfile recipes
-    Init(init::Arguments),
-    /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
-    /// Print a JSON Schema
-    Schema { subject: schema::Document },
-    /// Say what this host gives a run, what is missing, and how to mend it
-    Doctor(doctor::Arguments),
-}
 
 pub fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
@@ -68,34 +28,85 @@ pub fn main() -> ExitCode {
         return gpu::probe::main(std::env::args_os().skip(2));
     }
     sandbox::expect_children();
-    let result = match Cli::parse().command {
-        Command::Run(arguments) => run::run(Mode::Run, arguments),
-        Command::Verify(arguments) => run::run(Mode::Verify, arguments),
-        Command::Take(arguments) => take::run(&arguments),
-        Command::Doctor(arguments) => doctor::run(&arguments),
-        Command::Pin(arguments) => pin::run(&arguments),
-        Command::Show(arguments) => show::run(&arguments),
-        Command::Diff(arguments) => diff::run(&arguments),
-        Command::Evidence(verb) => evidence::run(&verb),
-        Command::Gate(arguments) => gate::run(&arguments),
-        Command::Schema { subject } => schema::run(subject),
-        Command::Image(verb) => image::run(&verb),
-        Command::Plan(arguments) => plan::run(arguments),
-        Command::Prove(arguments) => prove::run(arguments),
-        Command::Merge(arguments) => merge::run(&arguments),
-        Command::Init(arguments) => init::run(&arguments),
+    let Cli { verbose, command } = Cli::parse();
+    let result = logging::start(verbose).and_then(|()| call(command));
+    hashes::save();
+    ExitCode::from(result.unwrap_or_else(|error| {
+        tracing::debug!(?error, "stopped");
+        report::error(&error);
+        error.kind.status()
+    }))
+}
+
+/// Returns the exit status.
+fn call(command: Command) -> Result<u8> {
+    match command {
+        Command::Run(flags) => run_suite(Mode::Run, flags),
+        Command::Verify(flags) => run_suite(Mode::Verify, flags),
+        Command::Prove { patches, revisions, tests, suite } => {
+            prove::run(suite.into(), &Patches { files: patches, revisions, tests })
+        }
+        Command::Plan { verify, oci, run } => {
+            let mode = if verify { Mode::Verify } else { Mode::Run };
+            plan::run(run::request(mode, run.suite.into(), run.shard)?, oci)
+        }
+        Command::Merge { out, sources } => merge::run(&out, &sources),
+        Command::Take { run, force, paths } => take::run(run.as_deref(), force, &paths),
+        Command::Doctor { profile, json } => doctor::run(&profile, json),
+        Command::Pin { source } => pin::run(source.as_deref()),
+        Command::Show { source, markdown, html } => {
+            show::run(source.as_deref(), markdown, html.as_deref())
+        }
+        Command::Diff { a, b, json, exit_code } => diff::run(&a, &b, json, exit_code),
+        Command::Gate { profile, max_age, sources } => gate::run(&profile, max_age, &sources),
+        Command::Init { pin, stage, command } => init::run(pin, stage, &command),
+        Command::Evidence(EvidenceCommand::Pack { source, file }) => evidence::pack(&source, &file),
+        Command::Evidence(EvidenceCommand::Check { source }) => evidence::check(&source),
+        Command::Image(ImageCommand::Import { source, name }) => {
+            image::import(&source, name.as_deref())
+        }
+        Command::Image(ImageCommand::List) => image::list(),
+        Command::Image(ImageCommand::Remove { names }) => image::remove(&names),
+        Command::Schema { subject: Document::Record } => Ok(schema::of_record()),
+        Command::Schema { subject: Document::Config } => Ok(schema::of_configuration()),
+        Command::Golden(command) => call_golden(command),
         Command::Completions { shell } => {
             // Written to stdout directly, a closed pipe would be a panic.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "sealrun", &mut script);
             report::raw(&String::from_utf8_lossy(&script));
-            Ok(crate::util::error::status::DONE)
+            Ok(status::DONE)
         }
-        Command::Golden(verb) => golden::run(verb),
-    };
-    crate::util::hashes::save();
-    ExitCode::from(result.unwrap_or_else(|error| {
-        report::error(&error);
-        error.status
-    }))
+    }
+}
+
+fn run_suite(mode: Mode, flags: RunFlags) -> Result<u8> {
+    let repetition = flags.repetition();
+    run::run(&run::request(mode, flags.suite.into(), flags.shard)?, repetition)
+}
+
+fn call_golden(command: GoldenCommand) -> Result<u8> {
+    use golden::{add, gc, in_project, log, promote, restore, transfer};
+    match command {
+        GoldenCommand::Add { path, name, mutable } => {
+            in_project(|here, store| add::run(here, store, &path, name, mutable))
+        }
+        GoldenCommand::Status => in_project(golden::status::run),
+        GoldenCommand::Restore { name, version } => {
+            in_project(|here, store| restore::run(here, store, name.as_deref(), version.as_deref()))
+        }
+        GoldenCommand::Log { name } => {
+            in_project(|here, store| log::run(here, store, name.as_deref()))
+        }
+        GoldenCommand::Promote { name, run } => {
+            in_project(|here, store| promote::run(here, store, &name, run.as_deref()))
+        }
+        GoldenCommand::Export { file, names } => {
+            in_project(|here, store| transfer::export(here, store, &file, &names))
+        }
+        GoldenCommand::Import { file } => transfer::import(&file),
+        GoldenCommand::Gc { dry_run, versions } => {
+            in_project(|here, store| gc::run(here, store, &versions, dry_run))
+        }
+    }
 }

@@ -9,39 +9,20 @@ use crate::util::state::Locations;
 use crate::util::text::count;
 use crate::{report, verdict};
 
-#[derive(clap::Subcommand)]
-pub enum Verb {
-    /// Make one reproducible tar file of a run's evidence
-    Pack {
-        /// The evidence: a folder, or a run's id
-        #[arg(value_name = "DIR")]
-        source: PathBuf,
-        file: PathBuf,
-    },
-    /// Find any changed, missing or extra file, and derive the verdict again
-    Check {
-        #[arg(value_name = "DIR|FILE")]
-        source: PathBuf,
-    },
+pub fn pack(source: &Path, file: &Path) -> Result<u8> {
+    let evidence = open(source)?;
+    evidence.pack(file)?;
+    let verdict = report::verdict(&evidence.record);
+    report::say(&format!("packed {} ({verdict})", file.display()));
+    Ok(status::DONE)
 }
 
-pub fn run(verb: &Verb) -> Result<u8> {
-    match verb {
-        Verb::Pack { source, file } => {
-            let evidence = open(source)?;
-            evidence.pack(file)?;
-            let verdict = report::verdict(&evidence.record);
-            report::say(&format!("packed {} ({verdict})", file.display()));
-            Ok(status::DONE)
-        }
-        Verb::Check { source } => {
-            let evidence = open(source)?;
-            let files = count(evidence.files(), "file");
-            report::say(&format!("intact: {files}, and the recorded facts bear the verdict out"));
-            report::conclusion(&evidence.record);
-            Ok(if evidence.record.complete { status::DONE } else { status::REFUSED })
-        }
-    }
+pub fn check(source: &Path) -> Result<u8> {
+    let evidence = open(source)?;
+    let files = count(evidence.files(), "file");
+    report::say(&format!("intact: {files}, and the recorded facts bear the verdict out"));
+    report::conclusion(&evidence.record);
+    Ok(if evidence.record.complete { status::DONE } else { status::REFUSED })
 }
 
 /// This checkout's runs, newest first.

@@ -14,24 +14,11 @@ use crate::util::error::{Error, Result, status};
 use crate::util::files::path;
 use crate::verdict::gate::Wanted;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The profile that the evidence must have been made with
-    #[arg(long, value_name = "NAME", default_value = "cpu")]
-    profile: String,
-    /// Accept nothing older than this, such as 30d
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    max_age: Option<Duration>,
-    /// Evidence, or folders with several [default: this checkout's runs]
-    #[arg(value_name = "DIR|FILE")]
-    sources: Vec<PathBuf>,
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8> {
+pub fn run(profile: &str, max_age: Option<Duration>, sources: &[PathBuf]) -> Result<u8> {
     let context = Context::here()?;
-    let wanted = wanted(&context, arguments)?;
-    let runs = if arguments.sources.is_empty() { evidence::runs(&context) } else { Vec::new() };
-    let named = evidence::several(&arguments.sources).into_iter();
+    let wanted = wanted(&context, profile, max_age)?;
+    let runs = if sources.is_empty() { evidence::runs(&context) } else { Vec::new() };
+    let named = evidence::several(sources).into_iter();
     let what = format!("commit {} under profile {}", digest::short(&wanted.commit), wanted.profile);
     let mut objections = String::new();
     for source in named.chain(runs.iter().map(RunFolder::evidence)) {
@@ -54,8 +41,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     )))
 }
 
-fn wanted(context: &Context, arguments: &Arguments) -> Result<Wanted> {
-    let mut settings = config::load(context.config.as_deref(), &arguments.profile)?;
+fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<Wanted> {
+    let mut settings = config::load(context.config.as_deref(), profile)?;
     let tests_file = settings.read_tests(&context.project)?;
     let audit = context.checkout.repository.as_ref().map(|it| Audit::of(it, Thoroughness::Content));
     let audit = audit.transpose()?.unwrap_or_default();
@@ -78,10 +65,10 @@ fn wanted(context: &Context, arguments: &Arguments) -> Result<Wanted> {
     }
     Ok(Wanted {
         commit,
-        profile: arguments.profile.clone(),
+        profile: profile.to_owned(),
         terms: settings.terms(context.name(&context.project), Vec::new()),
         isolation: settings.isolation,
-        max_age: arguments.max_age,
+        max_age,
         now: SystemTime::now(),
     })
 }

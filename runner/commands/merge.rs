@@ -14,19 +14,9 @@ use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{Staging, path};
 use crate::{report, verdict};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The folder for the merged evidence
-    #[arg(long, value_name = "DIR")]
-    out: PathBuf,
-    /// Each shard's evidence, or a folder that holds them all
-    #[arg(required = true, value_name = "DIR|FILE")]
-    sources: Vec<PathBuf>,
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8> {
-    let out = path::resolve(&arguments.out).real;
-    let mut sources = evidence::several(&arguments.sources);
+pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
+    let out = path::resolve(out).real;
+    let mut sources = evidence::several(sources);
     // A glob or a folder may take in what the last merge left.
     let is_earlier = |it: &Path| evidence::open(it).is_ok_and(|it| !it.record.merged.is_empty());
     sources.retain(|source| !(path::resolve(source).real == out && is_earlier(source)));

@@ -13,15 +13,8 @@ use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path};
 use crate::util::text::count;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The evidence to take the tests from [default: the last run]
-    #[arg(value_name = "DIR|FILE")]
-    source: Option<PathBuf>,
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8> {
-    write(arguments.source.as_deref())?;
+pub fn run(source: Option<&Path>) -> Result<u8> {
+    write(source)?;
     report::say("read it over, and commit it");
     Ok(status::DONE)
 }

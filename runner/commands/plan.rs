@@ -1,25 +1,8 @@
 //! `sealrun plan`.
 
-use crate::model::Mode;
-use crate::session;
+use crate::session::{self, Request};
 use crate::util::error::Result;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Show the plan of `verify`, and not of `run`
-    #[arg(long)]
-    verify: bool,
-    /// Print the OCI runtime spec
-    #[arg(long)]
-    oci: bool,
-    #[command(flatten)]
-    run: super::run::Arguments,
-}
-
-pub fn run(arguments: Arguments) -> Result<u8> {
-    let mode = if arguments.verify { Mode::Verify } else { Mode::Run };
-    session::preview(
-        &session::Request { will_run: false, ..arguments.run.request(mode)? },
-        arguments.oci,
-    )
+pub fn run(request: Request, as_oci: bool) -> Result<u8> {
+    session::preview(&Request { will_run: false, ..request }, as_oci)
 }

@@ -3,22 +3,18 @@
 use crate::model::config::Keys;
 use crate::record::Record;
 use crate::report;
-use crate::util::error::{Result, status};
+use crate::util::error::status;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Document {
-    /// record.json
-    Record,
-    /// sealrun.toml
-    Config,
+pub fn of_record() -> u8 {
+    print(schemars::schema_for!(Record), "record.json")
 }
 
-pub fn run(subject: Document) -> Result<u8> {
-    let (mut schema, title) = match subject {
-        Document::Record => (schemars::schema_for!(Record), "record.json"),
-        Document::Config => (schemars::schema_for!(Keys), "sealrun.toml"),
-    };
+pub fn of_configuration() -> u8 {
+    print(schemars::schema_for!(Keys), "sealrun.toml")
+}
+
+fn print(mut schema: schemars::Schema, title: &str) -> u8 {
     schema.insert("title".into(), title.into());
     report::json(&schema);
-    Ok(status::DONE)
+    status::DONE
 }

@@ -1,6 +1,6 @@
 //! `sealrun show`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::evidence;
 use crate::evidence::{Evidence, LOG};
@@ -11,27 +11,14 @@ use crate::util::files::{self, path};
 /// How much of the end of each log a page holds.
 const OUTPUT: u64 = 256 << 10;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The evidence: a folder, an archive or a run's id [default: the last run]
-    #[arg(value_name = "DIR|FILE")]
-    source: Option<PathBuf>,
-    /// Print Markdown, for a pull request or GITHUB_STEP_SUMMARY
-    #[arg(long)]
-    markdown: bool,
-    /// Write one self-contained page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8> {
-    let evidence = evidence::open_or_latest(arguments.source.as_deref())?;
-    if let Some(file) = &arguments.html {
+pub fn run(source: Option<&Path>, markdown: bool, page: Option<&Path>) -> Result<u8> {
+    let evidence = evidence::open_or_latest(source)?;
+    if let Some(file) = page {
         write_page(&evidence, file)?;
     }
-    if arguments.markdown {
+    if markdown {
         report::raw(&report::markdown(&evidence.record));
-    } else if arguments.html.is_none() {
+    } else if page.is_none() {
         report::summary_again(&evidence.record, &evidence.source);
     }
     Ok(status::DONE)

@@ -13,27 +13,14 @@ use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, FileStat, path, tree};
 use crate::util::text::count;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The run's id, as in its record [default: the latest run that wrote the path]
-    #[arg(long, value_name = "ID")]
-    run: Option<String>,
-    /// Also replace files that were edited since the run, and golden artifacts
-    #[arg(long)]
-    force: bool,
-    /// Files or folders of the checkout
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
-}
-
 /// The run to take each file from, by its path in the checkout.
 type Sources<'a> = BTreeMap<PathBuf, &'a RunFolder>;
 
-pub fn run(arguments: &Arguments) -> Result<u8> {
+pub fn run(run: Option<&str>, force: bool, paths: &[PathBuf]) -> Result<u8> {
     let context = Context::here()?;
-    let runs = candidates(&context, arguments.run.as_deref())?;
+    let runs = candidates(&context, run)?;
     let mut choice = Sources::new();
-    for wanted in &arguments.paths {
+    for wanted in paths {
         choice.extend(choose(&context, &runs, wanted)?);
     }
     let root = &context.checkout.root;
@@ -42,7 +29,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         files::is_real_dir(&from) && to.is_dir() || tree::same_entry(&from, &to).unwrap_or(false)
     };
     choice.retain(|relative, run| !is_there(relative, run));
-    check(&context, &choice, arguments.force)?;
+    check(&context, &choice, force)?;
 
     let mut backup = None;
     for (relative, run) in &choice {

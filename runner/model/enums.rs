@@ -64,21 +64,12 @@ spelled!(
 );
 spelled!(
     /// Ordered from the most isolation to the least.
-    #[derive(clap::ValueEnum, Default)]
+    #[derive(Default)]
     Level { Full, #[default] SharedProc, Guarded }
 );
-spelled!(
-    #[derive(clap::ValueEnum)]
-    Engine { Native, Youki }
-);
-spelled!(
-    #[derive(clap::ValueEnum)]
-    Workspace { Overlay, Copy }
-);
-spelled!(
-    #[derive(clap::ValueEnum)]
-    Capture { Perf, Seccomp, Sample }
-);
+spelled!(Engine { Native, Youki });
+spelled!(Workspace { Overlay, Copy });
+spelled!(Capture { Perf, Seccomp, Sample });
 spelled!(
     #[derive(Default)]
     GpuMode {

@@ -16,7 +16,7 @@ use std::io::Write;
 use anstyle::{AnsiColor, Style};
 
 use crate::model::ChangeKind;
-use crate::util::error::{Error, status};
+use crate::util::error::{Error, Kind};
 
 pub use doctor::doctor;
 pub use markdown::markdown;
@@ -106,7 +106,7 @@ pub fn list(text: &str) {
 }
 
 pub fn error(error: &Error) {
-    let label = if error.status == status::REFUSED { "refused" } else { "error" };
+    let label = if error.kind == Kind::Refused { "refused" } else { "error" };
     emit(&format!("sealrun: {BAD}{label}{BAD:#}: {}", plain_lines(&error.message)));
     if let Some(cure) = &error.cure {
         emit(&plain(cure));

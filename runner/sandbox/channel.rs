@@ -159,7 +159,7 @@ pub enum FromSandbox {
 impl FromSandbox {
     pub fn into_error(self) -> Error {
         match self {
-            Self::Failed { message, cure } => Error { cure, ..Error::host(message) },
+            Self::Failed { message, cure } => Error::host(message).with_cure(cure),
             other => Error::host(format!("the sandbox reported {other:?} out of turn")),
         }
     }

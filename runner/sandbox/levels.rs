@@ -80,7 +80,7 @@ impl AvailableIsolation {
         };
         let message =
             format!("{what} needs `{needed}` isolation, which this host cannot give: {obstacle}");
-        Err(Error { cure: obstacle.cure.clone(), ..Error::host(message) })
+        Err(Error::host(message).with_cure(obstacle.cure.clone()))
     }
 
     /// Fails if this is less than `minimum`.

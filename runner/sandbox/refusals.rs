@@ -79,7 +79,7 @@ pub fn of_new_proc(error: Error, host: &Path) -> Error {
         "the kernel refuses a new /proc where parts of the old one are covered, as in most \
          containers; start a Docker container with `--security-opt systempaths=unconfined`"
     };
-    Error::host(message).cure(cure)
+    error.reworded(message).cure(cure)
 }
 
 /// The paths of the procfs at `proc` on which something else is mounted, as under `/proc`.

@@ -70,7 +70,7 @@ fn host(trial: &Trial, checkout: Option<&Path>, diagnosis: &mut Diagnosis) -> Re
     let any = GpuRequirement { mode: GpuMode::Real, model: None };
     let without_gpu = |diagnosis: &mut Diagnosis, error: &Error| {
         let message = error.message.trim_start_matches(gpu::NEEDED).to_owned();
-        let error = Error { message, cure: error.cure.clone(), ..*error };
+        let error = Error::host(message).with_cure(error.cure.clone());
         diagnosis.lacks(Subject::Gpu, &error, is_needed.then_some(status::HOST));
     };
     let gpu = gpu::discover(&gpu::GpuRequest {
@@ -97,7 +97,7 @@ fn host(trial: &Trial, checkout: Option<&Path>, diagnosis: &mut Diagnosis) -> Re
     let (plan, sandbox, prepared) =
         open(checkout.unwrap_or(&empty), Workspace::Overlay).or_else(|error| {
             let cure = (available.level != Level::Guarded).then_some(USE_OVERLAY.to_owned());
-            diagnosis.lacks(Subject::Workspace, &Error { cure, ..error }, None);
+            diagnosis.lacks(Subject::Workspace, &error.with_cure(cure), None);
             open(&empty, Workspace::Copy)
         })?;
     diagnosis.isolation = sandbox.isolation(&plan, &available, &prepared);
@@ -132,7 +132,7 @@ fn host(trial: &Trial, checkout: Option<&Path>, diagnosis: &mut Diagnosis) -> Re
         let message = format!("{obstacle}; {loss}");
         diagnosis.lacks(
             Subject::Capture,
-            &Error { message, cure: obstacle.cure.clone(), ..*obstacle },
+            &Error::host(message).with_cure(obstacle.cure.clone()),
             None,
         );
     }
@@ -190,7 +190,7 @@ fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
 
 fn secrets(settings: &Settings, caller: &Variables, diagnosis: &mut Diagnosis) {
     if let Some(problem) = terms::forbidding_ci(settings, caller) {
-        let error = Error { cure: problem.cure, ..Error::refused(problem.message) };
+        let error = Error::refused(problem.message).with_cure(problem.cure);
         diagnosis.lacks(Subject::Secrets, &error, Some(status::REFUSED));
     }
     let missing = variables::missing_secrets(settings, caller);

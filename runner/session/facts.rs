@@ -9,7 +9,7 @@ use crate::model::plan::Plan;
 use crate::model::{self, Code, Engine, Level};
 use crate::record::{Problem, Record};
 use crate::sandbox::AvailableIsolation;
-use crate::util::error::{Error, Result, status};
+use crate::util::error::{Error, Result};
 
 pub struct Facts {
     pub available: AvailableIsolation,
@@ -62,7 +62,8 @@ fn image(job: &Job, record: &mut Record) -> Result<Option<Image>> {
     };
     let image = Images(&job.context.locations.images).find(name, base).inspect_err(|error| {
         record.problems.extend(
-            (error.status != status::HOST).then(|| Problem::from_error(Code::Image, error)),
+            (error.kind != crate::util::error::Kind::Host)
+                .then(|| Problem::from_error(Code::Image, error)),
         );
     })?;
     record.image = Some(model::ImageReference { name: name.clone(), digest: image.digest() });

@@ -31,7 +31,7 @@ use crate::model::config::{self, Settings};
 use crate::model::plan::Variables;
 use crate::model::{self, Code, Engine, Mode};
 use crate::record::{Problem, Record};
-use crate::util::error::{Error, Result, status};
+use crate::util::error::{Error, Result};
 use crate::util::files::{path, tree};
 use crate::util::redact::Redactor;
 use crate::{report, verdict};
@@ -85,7 +85,7 @@ pub fn run(request: &Request) -> Result<u8> {
         let never_started = record.isolation.level.is_none() && record.problems.is_empty();
         if was_assumed
             && never_started
-            && stopped.as_ref().is_some_and(|it| it.status == status::HOST)
+            && stopped.as_ref().is_some_and(|it| it.kind == crate::util::error::Kind::Host)
         {
             let _ = (tree::remove(&memo), tree::remove(&job.folder.scratch()));
             record = blank_record(job);

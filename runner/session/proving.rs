@@ -10,7 +10,7 @@ use crate::checkout::Variant;
 use crate::model::plan::{MountKind, Plan};
 use crate::model::{Code, PatchOutcome, Proof};
 use crate::record::Record;
-use crate::util::error::{Error, OrCannot, Result, status};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 use crate::util::pattern::PathPatterns;
 use crate::util::redact::Scope;
@@ -34,9 +34,9 @@ const USUAL_TESTS: [&str; 13] = [
 ];
 
 /// What `prove` is to try.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Trials {
-    pub patches: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     pub revisions: Vec<String>,
     /// Patterns for the files that are tests.
     pub tests: Vec<String>,
@@ -72,7 +72,7 @@ fn prepare(job: &Job, record: &mut Record) -> Result<Vec<Option<Variant>>> {
     let stays = |name: &Path| tests.matches(name) || own(&checkout.root.join(name));
 
     let mut variants = Vec::new();
-    let patches = trials.patches.iter().map(|file| (path::text(file), Some(file)));
+    let patches = trials.files.iter().map(|file| (path::text(file), Some(file)));
     for (number, (name, patch)) in
         (1..).zip(patches.chain(trials.revisions.iter().map(|it| (it.clone(), None))))
     {
@@ -95,7 +95,7 @@ fn prepare(job: &Job, record: &mut Record) -> Result<Vec<Option<Variant>>> {
             (None, None) => Err(Error::usage("this is not a git checkout")),
         };
         let (variant, message) = match variant {
-            Err(error) if error.status == status::HOST => return Err(error),
+            Err(error) if error.kind == crate::util::error::Kind::Host => return Err(error),
             Err(error) => (None, Some(error.message)),
             Ok(variant) => (Some(variant), None),
         };

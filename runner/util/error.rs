@@ -1,6 +1,6 @@
 //! Exit statuses, and the one error type that decides both status and wording.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
@@ -22,43 +22,74 @@ pub mod status {
     }
 }
 
-#[derive(Debug)]
+/// Whose move it is. This decides the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The command line or the configuration is wrong.
+    Usage,
+    /// sealrun could go on, and will not: a check does not hold.
+    Refused,
+    /// This machine cannot do it.
+    Host,
+}
+
+impl Kind {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Usage => status::USAGE,
+            Self::Refused => status::REFUSED,
+            Self::Host => status::HOST,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
-    pub status: u8,
-    /// What happened, and to what.
+    pub kind: Kind,
+    /// What happened, and to what. It includes the cause, so it can be shown alone.
     pub message: String,
     /// What to do next.
     pub cure: Option<String>,
+    /// The error that led to this one, for the log.
+    #[source]
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    fn new(status: u8, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), cure: None }
+    fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), cure: None, source: None }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
-        Self::new(status::USAGE, message)
+        Self::new(Kind::Usage, message)
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
-        Self::new(status::REFUSED, message)
+        Self::new(Kind::Refused, message)
     }
 
     pub fn host(message: impl Into<String>) -> Self {
-        Self::new(status::HOST, message)
+        Self::new(Kind::Host, message)
     }
 
-    pub fn cure(mut self, cure: impl Into<String>) -> Self {
-        self.cure = Some(cure.into());
-        self
+    pub fn cure(self, cure: impl Into<String>) -> Self {
+        self.with_cure(Some(cure.into()))
     }
-}
 
-impl Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+    pub fn with_cure(self, cure: Option<String>) -> Self {
+        Self { cure, ..self }
+    }
+
+    pub fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Box::new(source)), ..self }
+    }
+
+    /// An error of the same kind and cure that says more, and has this one as its source.
+    pub fn reworded(self, message: String) -> Self {
+        Self::new(self.kind, message).with_cure(self.cure.clone()).caused_by(self)
     }
 }
 
@@ -75,13 +106,12 @@ impl<T, E: Into<io::Error>> OrCannot<T> for std::result::Result<T, E> {
     fn cannot(self, what: impl Display) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
-            let error = Error::host(format!("cannot {what}: {cause}"));
-            match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    error.cure("free some space, or point SEALRUN_HOME at a disk that has it")
-                }
-                _ => error,
-            }
+            let is_full =
+                matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let cure = "free some space, or point SEALRUN_HOME at a disk that has it";
+            Error::host(format!("cannot {what}: {cause}"))
+                .with_cure(is_full.then(|| cure.to_owned()))
+                .caused_by(cause)
         })
     }
 }

@@ -27,7 +27,7 @@ pub fn run(context: &Context, store: &Store, name: Option<&str>) -> Result<u8> {
                 Ok(version) => versions.extend(version.map(|version| (digest, version))),
                 Err(error) => {
                     report::error(&error);
-                    exit = error.status;
+                    exit = error.kind.status();
                 }
             }
         }

@@ -19,7 +19,7 @@ pub fn run(
         // One artifact that cannot be restored must not hold up the others.
         if let Err(error) = restore_one(store, &artifact, version) {
             report::error(&error);
-            exit = error.status;
+            exit = error.kind.status();
         }
     }
     Ok(exit)

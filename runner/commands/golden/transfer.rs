@@ -37,7 +37,9 @@ pub fn export(context: &Context, store: &Store, file: &Path, names: &[String]) -
     Ok(status::DONE)
 }
 
+/// This needs no project, so that a new machine's store can be filled before the clone.
 pub fn import(file: &Path) -> Result<u8> {
+    crate::util::hashes::read_anew();
     let store = Store::open(&Locations::find()?.store)?;
     report_versions("imported", &store.import(file)?);
     report::say(

@@ -7,14 +7,13 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use clap::Parser;
-
 use self::extras::Extras;
 use self::findings::Findings;
 use super::{pin, run};
 use crate::checkout::Checkout;
 use crate::model::{Mode, config};
 use crate::report;
+use crate::session::Options;
 use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path, tree};
 use crate::util::text::shell_word;
@@ -26,46 +25,33 @@ const RECIPES: [(&str, &str, &str); 3] = [
     ("idempotence", "Verify it twice, the second time on what the first run left", " --twice"),
 ];
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Also run the suite once, and pin its tests with the skips that it has today
-    #[arg(long)]
-    pin: bool,
-    /// Also `git add` the files that this writes
-    #[arg(long)]
-    stage: bool,
-    /// The test command, as from the project's folder [default: the usual one for such a project]
-    #[arg(last = true)]
-    command: Vec<String>,
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8> {
+pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     let checkout = Checkout::here()?;
-    if arguments.stage && checkout.repository.is_none() {
+    if stage && checkout.repository.is_none() {
         return Err(Error::usage("`--stage` needs a git checkout").cure("run `git init` first"));
     }
     let findings = Findings::of(&checkout)?;
     let configuration = findings.folder.join(config::FILE_NAME);
-    if !arguments.command.is_empty()
+    if !command.is_empty()
         && files::present(&configuration)
-        && config::load(Some(&configuration), "cpu")?.command.as_ref() != Some(&arguments.command)
+        && config::load(Some(&configuration), "cpu")?.command.as_deref() != Some(command)
     {
         let message = format!("{} is there already, without that command", configuration.display());
         return Err(Error::usage(message).cure("set `command` in it, and leave it out here"));
     }
-    create(&configuration, &findings.configuration(&arguments.command))?;
+    create(&configuration, &findings.configuration(command))?;
     let mut ours = vec![configuration];
     ours.extend(add_recipes(&findings.folder)?);
     for environment in &findings.extras.environments {
         // As uv and Python 3.13 do for theirs.
         create(&environment.join(".gitignore"), "# An environment is not for git.\n*\n")?;
     }
-    let pinned = arguments.pin.then(run_and_pin).transpose();
+    let pinned = pin.then(run_and_pin).transpose();
     // What it has to say comes after the suite's output, and matters most if that failed.
     ours.extend(pinned.iter().flatten().cloned());
     advise(&findings.extras, &ours, &checkout);
     pinned?;
-    match checkout.repository.filter(|_| arguments.stage) {
+    match checkout.repository.filter(|_| stage) {
         Some(repository) => {
             repository.stage(&ours)?;
             report::say("look at `git diff --staged`, commit, and run `sealrun verify`");
@@ -77,12 +63,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 /// Returns the list of tests.
 fn run_and_pin() -> Result<PathBuf> {
-    #[derive(Parser)]
-    struct Bare {
-        #[command(flatten)]
-        arguments: run::Arguments,
-    }
-    run::run(Mode::Run, Bare::parse_from(["run"]).arguments)?;
+    let options = Options { profile: "cpu".into(), ..Options::default() };
+    run::run(&run::request(Mode::Run, options, None)?, run::Repetition::Once)?;
     pin::write(None)
 }
 

@@ -13,7 +13,7 @@ use super::{SCHEMA, Store};
 use crate::golden::listing::{Listing, ROOT};
 use crate::golden::scan::{Attributes, Scan};
 use crate::util::digest;
-use crate::util::error::{Error, OrCannot, Result};
+use crate::util::error::{Error, Kind, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
 /// Why a version was saved. It may move down this list, and never up.
@@ -175,7 +175,7 @@ impl Store {
     pub(super) fn record(&self, name: &str, mut version: Version) -> Result<String> {
         let digest = version.entries.digest();
         let earlier = match self.version(name, &digest) {
-            Err(error) if error.status == crate::util::error::status::REFUSED => None,
+            Err(error) if error.kind == Kind::Refused => None,
             other => other?,
         };
         if let Some(earlier) = earlier {

@@ -14,7 +14,7 @@ use crate::checkout::{Audit, Watch};
 use crate::golden::{self, Artifact, Condition, Link, Store};
 use crate::model::{self, Code};
 use crate::record::{Problem, Record};
-use crate::util::error::{OrCannot, Result, status};
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 
 pub use tracked::is_absent;
@@ -79,7 +79,7 @@ impl Artifacts {
             let copies = golden::supply(artifact, &names, &self.store, &supplied_root)
                 .inspect_err(|error| {
                     // Part of a model is worse than none, so `run` stops here too.
-                    if error.status == status::REFUSED {
+                    if error.kind == crate::util::error::Kind::Refused {
                         record.problems.push(Problem::from_error(Code::GoldenMismatch, error));
                     }
                 })?;

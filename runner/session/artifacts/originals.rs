@@ -10,7 +10,7 @@ use crate::model::{ChangeKind, Code};
 use crate::record::Problem;
 use crate::session::Job;
 use crate::util::digest;
-use crate::util::error::{Error, Result};
+use crate::util::error::Result;
 use crate::util::text::{count, shell_word};
 
 impl Tracked {
@@ -43,9 +43,9 @@ impl Artifacts {
                 continue;
             }
             let name = &tracked.artifact.name;
-            self.store.save(name, &scan, Reason::Rescued).map_err(|error| Error {
-                message: format!("`{name}` must be saved before a `guarded` run: {error}"),
-                ..error
+            self.store.save(name, &scan, Reason::Rescued).map_err(|error| {
+                let message = format!("`{name}` must be saved before a `guarded` run: {error}");
+                error.reworded(message)
             })?;
             tracked.original = Some(scan);
         }

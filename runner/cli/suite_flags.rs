@@ -1,0 +1,130 @@
+//! The flags of the commands that run the suite.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
+
+use crate::commands::run::Repetition;
+use crate::model::{Capture, Engine, Level, Workspace, config};
+use crate::runners::shard;
+use crate::session::Options;
+use crate::toolchains::variables::Flag;
+
+/// The flags of every command that runs the suite.
+#[derive(clap::Args)]
+pub struct SuiteFlags {
+    /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml; the last one given counts
+    #[arg(long, value_name = "NAME", default_value = "cpu", overrides_with = "profile")]
+    profile: String,
+    /// Copy the record, log, report and checksums to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Stop the suite after this long, such as 90s or 30m
+    #[arg(long, value_name = "TIME", value_parser = config::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Pass a variable in, or set it
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable_parser())]
+    env: Vec<Flag>,
+    /// The least isolation to accept [default: the profile's, or shared-proc]
+    #[arg(long, value_name = "LEVEL")]
+    isolation: Option<Level>,
+    /// How the checkout is made copy-on-write [default: overlay, where it works]
+    #[arg(long)]
+    workspace: Option<Workspace>,
+    /// Run on this image, and not on the host's system folders
+    #[arg(long, value_name = "NAME|PATH")]
+    image: Option<String>,
+    /// What builds the sandbox [default: native, or youki with `[limits]`]
+    #[arg(long)]
+    engine: Option<Engine>,
+    /// How loaded libraries are observed [default: the first that the host allows]
+    #[arg(long, value_name = "SOURCE")]
+    capture: Option<Capture>,
+    /// Let a `live` profile run under CI
+    #[arg(long)]
+    allow_ci: bool,
+    /// The test command [default: `command` in sealrun.toml]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl From<SuiteFlags> for Options {
+    fn from(flags: SuiteFlags) -> Self {
+        Self {
+            profile: flags.profile,
+            out: flags.out,
+            timeout: flags.timeout,
+            env: flags.env,
+            isolation: flags.isolation,
+            workspace: flags.workspace,
+            image: flags.image,
+            engine: flags.engine,
+            capture: flags.capture,
+            allow_ci: flags.allow_ci,
+            command: flags.command,
+        }
+    }
+}
+
+fn variable_parser() -> impl TypedValueParser<Value = Flag> {
+    OsStringValueParser::new().try_map(parse_variable)
+}
+
+fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    let name = parts
+        .next()
+        .and_then(|name| std::str::from_utf8(name).ok())
+        .filter(|name| !name.is_empty());
+    let name = name.ok_or("give a variable's name, as NAME or NAME=VALUE")?.to_owned();
+    Ok(Flag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
+}
+
+/// The flags of `run`, `verify` and `plan`.
+#[derive(clap::Args)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub suite: SuiteFlags,
+    /// Run the suite again on what the first run left behind
+    #[arg(long, conflicts_with = "repeat")]
+    twice: bool,
+    /// Run it in K fresh sandboxes, and report how often each test passes
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: Option<u16>,
+    /// Run one part of the suite: I/N from 1, or `auto` to ask the scheduler
+    #[arg(long, value_name = "I/N", value_parser = shard::parse)]
+    pub shard: Option<shard::ShardChoice>,
+}
+
+impl RunFlags {
+    pub fn repetition(&self) -> Repetition {
+        match self.repeat {
+            Some(times) => Repetition::Fresh(times.into()),
+            None if self.twice => Repetition::Twice,
+            None => Repetition::Once,
+        }
+    }
+}
+
+/// Lets a flag take the values of an enum of the model, which knows nothing about clap.
+macro_rules! flag_values {
+    ($name:ident { $($variant:ident = $spelling:literal),* }) => {
+        impl clap::ValueEnum for $name {
+            fn value_variants<'a>() -> &'a [Self] {
+                &[$(Self::$variant),*]
+            }
+
+            fn to_possible_value(&self) -> Option<PossibleValue> {
+                Some(PossibleValue::new(match self { $(Self::$variant => $spelling),* }))
+            }
+        }
+    };
+}
+
+flag_values!(Level { Full = "full", SharedProc = "shared-proc", Guarded = "guarded" });
+flag_values!(Engine { Native = "native", Youki = "youki" });
+flag_values!(Workspace { Overlay = "overlay", Copy = "copy" });
+flag_values!(Capture { Perf = "perf", Seccomp = "seccomp", Sample = "sample" });
