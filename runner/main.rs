@@ -10,6 +10,8 @@ mod commands;
 
 mod session;
 
+mod host;
+
 mod checkout;
 mod evidence;
 mod golden;

@@ -3,9 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-const FOLDERS: [&str; 8] = [
+const FOLDERS: [&str; 7] = [
     "__pycache__",
-    ".pytest_cache",
     ".mypy_cache",
     ".ruff_cache",
     ".hypothesis",
@@ -26,6 +25,8 @@ const VENV: &str = "pyvenv.cfg";
 
 pub struct Caches<'a> {
     root: &'a Path,
+    /// The names of the test runners' cache folders.
+    of_runners: Vec<&'static str>,
     /// The marker files that the run itself wrote.
     written: HashSet<&'a Path>,
     known: HashMap<PathBuf, bool>,
@@ -33,19 +34,23 @@ pub struct Caches<'a> {
 
 impl<'a> Caches<'a> {
     /// `changed` are a run's changes, relative to the checkout at `root`.
-    pub fn new(root: &'a Path, changed: impl Iterator<Item = &'a Path>) -> Self {
+    pub fn new(
+        root: &'a Path,
+        of_runners: Vec<&'static str>,
+        changed: impl Iterator<Item = &'a Path>,
+    ) -> Self {
         let written = changed.filter(|path| path.ends_with(TAG) || path.ends_with(VENV)).collect();
-        Self { root, written, known: HashMap::new() }
+        Self { root, of_runners, written, known: HashMap::new() }
     }
 
     /// Whether the last part of `path` is a well-known cache.
-    pub fn is_named(path: &Path) -> bool {
-        FOLDERS.iter().chain(&PATHS).any(|name| path.ends_with(name))
+    pub fn is_named(path: &Path, of_runners: &[&str]) -> bool {
+        FOLDERS.iter().chain(&PATHS).chain(of_runners).any(|name| path.ends_with(name))
     }
 
     /// Whether `relative` is, or lies in, a cache.
     pub fn hold(&mut self, relative: &Path) -> bool {
-        relative.ancestors().any(Self::is_named)
+        relative.ancestors().any(|path| Self::is_named(path, &self.of_runners))
             || relative.ancestors().skip(1).any(|folder| self.is_tagged(folder))
     }
 

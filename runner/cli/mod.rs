@@ -10,10 +10,9 @@ use clap::{CommandFactory, Parser};
 
 use self::arguments::{Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand};
 use self::suite_flags::RunFlags;
-use crate::commands::prove::Patches;
+use crate::commands::prove::{self, Patches};
 use crate::commands::{
-    diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, prove, run, schema, show,
-    take,
+    diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run, schema, show, take,
 };
 use crate::model::Mode;
 use crate::util::error::{Result, status};
@@ -82,7 +81,7 @@ fn call(command: Command) -> Result<u8> {
 
 fn run_suite(mode: Mode, flags: RunFlags) -> Result<u8> {
     let repetition = flags.repetition();
-    run::run(&run::request(mode, flags.suite.into(), flags.shard)?, repetition)
+    run::run(run::request(mode, flags.suite.into(), flags.shard)?, repetition)
 }
 
 fn call_golden(command: GoldenCommand) -> Result<u8> {

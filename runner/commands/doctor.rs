@@ -1,15 +1,113 @@
-//! `sealrun doctor`.
+//! `sealrun doctor`: tries what a run would need of this host and project, without the suite.
 
-use crate::report;
-use crate::session::diagnosis;
-use crate::util::error::Result;
+use crate::checkout::{Audit, Thoroughness};
+use crate::image::Images;
+use crate::model::config::{self, Settings};
+use crate::model::diagnosis::{Diagnosis, GoldenState, GoldenStatus, Secret, Subject};
+use crate::model::facts::HOW_TO_GET;
+use crate::model::plan::Variables;
+use crate::session::{self, Context};
+use crate::toolchains::variables;
+use crate::util::error::{Error, OrCannot, Result, status};
+use crate::util::files::Staging;
+use crate::util::state::Locations;
+use crate::util::text::shell_word;
+use crate::{host, report, verdict};
 
 pub fn run(profile: &str, json: bool) -> Result<u8> {
-    let diagnosis = diagnosis::take(profile)?;
+    let diagnosis = diagnose(profile)?;
     if json {
         report::json(&diagnosis);
     } else {
         report::doctor(&diagnosis);
     }
     Ok(diagnosis.status)
+}
+
+fn diagnose(profile: &str) -> Result<Diagnosis> {
+    // The host can be examined from anywhere, even from the home folder, where no run may start.
+    let (context, locations) = (Context::here(), Locations::find()?);
+    let project = context.as_ref().ok();
+    let settings = config::load(project.and_then(|context| context.config.as_deref()), profile)?;
+    let caller: Variables = std::env::vars_os().collect();
+    let mut diagnosis = Diagnosis::new(profile);
+
+    let scratch = Staging::new(&locations.runs).cannot_at("write in", &locations.runs);
+    let scratch = scratch
+        .map_err(|error| error.cure("point SEALRUN_HOME at a folder that you can write to"))?;
+    let checkout = project.map(|context| context.checkout.root.as_path());
+    host::examine(&settings, &caller, scratch.path(), checkout, &mut diagnosis)?;
+    if let Some((name, context)) = settings.image.as_ref().zip(project)
+        && let Err(error) = Images(&locations.images).find(name, &context.project)
+    {
+        diagnosis.lacks(Subject::Image, &error, Some(status::REFUSED));
+    }
+
+    match &context {
+        Ok(context) => golden(context, &mut diagnosis)?,
+        Err(error) => diagnosis.lacks(Subject::Checkout, error, Some(status::REFUSED)),
+    }
+    secrets(&settings, &caller, &mut diagnosis);
+    Ok(diagnosis)
+}
+
+fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
+    let store = context.store()?;
+    let repository = context.checkout.repository.as_ref();
+    let audit = repository.map(|it| Audit::of(it, Thoroughness::TrustIndex)).transpose();
+    let audit =
+        audit.inspect_err(|it| diagnosis.lacks(Subject::Checkout, it, Some(status::REFUSED)));
+    let audit = audit.unwrap_or_default();
+    for artifact in context.project().artifacts(&store)? {
+        let condition = artifact.condition()?;
+        let is_stored = store.lacks(&artifact.manifest.entries).is_empty();
+        let (name, path) = (artifact.name.clone(), context.name(&artifact.location));
+        let is_absent = session::is_absent(&artifact, &condition, audit.as_ref());
+        let state = match (condition.differences.is_empty(), is_absent) {
+            (true, _) => GoldenState::Present,
+            (false, true) if is_stored => GoldenState::InStore,
+            (false, true) => GoldenState::Missing,
+            (false, false) => GoldenState::Differs,
+        };
+        let refusal = match state {
+            GoldenState::Missing => Some(
+                Error::refused(format!("`{name}` is neither at {path} nor in the store"))
+                    .cure(HOW_TO_GET),
+            ),
+            GoldenState::Differs => {
+                Some(Error::refused(format!("`{name}` differs from its manifest")).cure(format!(
+                    "`sealrun golden add {}` accepts this version; `sealrun golden restore {}` \
+                     brings the saved one back",
+                    shell_word(&context.as_typed_from_here(&path)),
+                    shell_word(&name)
+                )))
+            }
+            GoldenState::Present | GoldenState::InStore => None,
+        };
+        refusal.inspect(|error| diagnosis.lacks(Subject::Golden, error, Some(status::REFUSED)));
+        diagnosis.golden.push(GoldenStatus { name, path, state });
+    }
+    if let Some(why) = store.will_vanish().filter(|_| !diagnosis.golden.is_empty()) {
+        let error = Error::host(format!("the store {} {why}", store.root.display()))
+            .cure("point SEALRUN_STORE at a disk that lasts, such as a mounted Drive");
+        diagnosis.lacks(Subject::Golden, &error, None);
+    }
+    Ok(())
+}
+
+fn secrets(settings: &Settings, caller: &Variables, diagnosis: &mut Diagnosis) {
+    let ci = variables::ci_variable(caller).filter(|_| settings.is_live && !settings.allow_ci);
+    if let Some(problem) = ci.map(verdict::live_in_ci) {
+        let error = Error::refused(problem.message).with_cure(problem.cure);
+        diagnosis.lacks(Subject::Secrets, &error, Some(status::REFUSED));
+    }
+    let missing = variables::missing_secrets(settings, caller);
+    for name in &settings.secrets {
+        let is_set = !missing.contains(&name.as_str());
+        if !is_set {
+            let error = Error::refused(format!("{name} is not set")).cure(format!("export {name}"));
+            diagnosis.lacks(Subject::Secrets, &error, settings.is_live.then_some(status::REFUSED));
+        }
+        diagnosis.secrets.push(Secret { name: name.clone(), is_set });
+    }
 }

@@ -7,7 +7,7 @@ use crate::session::Context;
 use crate::util::error::{Error, Result, status};
 use crate::util::state::Locations;
 use crate::util::text::count;
-use crate::{report, verdict};
+use crate::{report, runners, verdict};
 
 pub fn pack(source: &Path, file: &Path) -> Result<u8> {
     let evidence = open(source)?;
@@ -59,7 +59,8 @@ pub fn open(source: &Path) -> Result<Evidence> {
     let run = if source.exists() { None } else { by_id() };
     let evidence =
         Evidence::open(&run.map_or_else(|| source.into(), |it| it.evidence()), &scratch())?;
-    match verdict::contradiction(&evidence.record) {
+    let recorded = evidence.record.complete.then(|| evidence.record.recorded(runners::WORDING));
+    match recorded.as_ref().and_then(verdict::recorded::contradiction) {
         Some(cause) => Err(Error::refused(format!(
             "the record in {} calls itself complete, but {cause}",
             source.display()

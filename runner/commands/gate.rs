@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 use super::evidence;
 use crate::checkout::{Audit, Thoroughness};
 use crate::evidence::RunFolder;
+use crate::evidence::gate::Wanted;
 use crate::model::config;
 use crate::report;
 use crate::session::Context;
 use crate::util::digest;
 use crate::util::error::{Error, Result, status};
 use crate::util::files::path;
-use crate::verdict::gate::Wanted;
 
 pub fn run(profile: &str, max_age: Option<Duration>, sources: &[PathBuf]) -> Result<u8> {
     let context = Context::here()?;

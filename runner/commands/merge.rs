@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::evidence;
 use crate::evidence::{COVERAGE, Evidence, OutFolder, folder_of_run, seal};
-use crate::model::{Code, Coverage, Part};
-use crate::record::Problem;
+use crate::model::{Coverage, Part};
 use crate::runners::coverage::Lines;
-use crate::util::digest;
 use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{Staging, path};
-use crate::{report, verdict};
+use crate::{record, report, runners};
 
 pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
     let out = path::resolve(out).real;
@@ -34,15 +32,13 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
         match evidence::open(source) {
             Ok(evidence) => match evidence.record.shard {
                 Some(shard) => shards.push((shard, evidence)),
-                None => unusable
-                    .push(Problem::new(Code::Shard, format!("{} is no shard", source.display()))),
+                None => unusable.push(Error::refused(format!("{} is no shard", source.display()))),
             },
-            Err(error) => unusable.push(Problem::from_error(Code::Shard, &error)),
+            Err(error) => unusable.push(error),
         }
     }
     if shards.is_empty() {
-        let causes: String =
-            unusable.iter().map(|problem| format!("\n{}", problem.message)).collect();
+        let causes: String = unusable.iter().map(|error| format!("\n{error}")).collect();
         return Err(Error::refused(format!("there is no shard to merge{causes}"))
             .cure("name the `--out` folders of `sealrun verify --shard I/N`"));
     }
@@ -59,12 +55,11 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
         parts.push((Part { shard: *shard, id, folder, complete: record.complete, gpu }, record));
     }
     let folders: Vec<_> = shards.iter().map(|(_, evidence)| evidence.folder.as_path()).collect();
-    let mut record = verdict::shards::merge(parts, |number| coverage(&folders, number), unusable);
-    let ids: String = record.merged.iter().map(|part| part.id.as_str()).collect();
-    record.id = format!("merged-{}", digest::short(&digest::sha256_bytes(ids.as_bytes())));
+    let record =
+        record::merge(parts, |number| coverage(&folders, number), &unusable, runners::WORDING);
     seal(staging.path(), &record)?;
     out.fill(staging.path())?;
-    report::summary(&record, &out.path, None);
+    report::summary(&record, &[], &out.path, None);
     Ok(if record.complete { status::DONE } else { status::REFUSED })
 }
 

@@ -1,9 +1,11 @@
 //! `sealrun run` and `sealrun verify`.
 
+use crate::model::facts::Attempts;
 use crate::model::{Mode, Series};
 use crate::runners::shard::ShardChoice;
-use crate::session::{self, Options, Request};
+use crate::session::{self, AttemptSpec, Invocation, Options, Request, Session, Writes};
 use crate::util::error::Result;
+use crate::{evidence, report};
 
 /// How often the suite runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,11 +22,42 @@ pub fn request(mode: Mode, options: Options, shard: Option<ShardChoice>) -> Resu
     Ok(Request { shard, ..Request::new(mode, options) })
 }
 
-pub fn run(request: &Request, repetition: Repetition) -> Result<u8> {
-    let (series, times) = match repetition {
-        Repetition::Once => (Series::Once, 1),
-        Repetition::Twice => (Series::Twice, 2),
-        Repetition::Fresh(times) => (Series::Repeat, times),
+pub fn run(request: Request, repetition: Repetition) -> Result<u8> {
+    let series = match repetition {
+        Repetition::Once => Series::Once,
+        Repetition::Twice => Series::Twice,
+        Repetition::Fresh(_) => Series::Repeat,
     };
-    session::run(&Request { series, times, ..request.clone() })
+    let invocation = Invocation::new(Request { series, ..request })?;
+    session::carry_out(&invocation, |session| run_series(session, repetition))
+}
+
+/// Runs the suite as it is. The series ends early if a run is interrupted, or cannot be kept.
+pub fn run_series(session: &Session, repetition: Repetition) -> Attempts {
+    let times = match repetition {
+        Repetition::Once => 1,
+        Repetition::Twice => 2,
+        Repetition::Fresh(times) => times,
+    };
+    let (mut attempts, mut leftovers) = (Attempts::default(), None);
+    for number in 1..=times {
+        if times > 1 {
+            report::say(&format!("sealrun: run {number} of {times}"));
+        }
+        let hands_on = repetition == Repetition::Twice && number < times;
+        let attempt = session.attempt(AttemptSpec {
+            evidence: evidence::folder_of_run(&session.invocation.folder.evidence(), number),
+            after: leftovers.take(),
+            patch: None,
+            timeout: None,
+            writes: if hands_on { Writes::HandOn } else { Writes::Keep },
+        });
+        let goes_on = attempt.allows_another() && (!hands_on || attempt.leftovers.is_some());
+        (attempts.failure, leftovers) = (attempt.failure, attempt.leftovers);
+        attempts.series.push(attempt.facts);
+        if !goes_on {
+            break;
+        }
+    }
+    attempts
 }

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use crate::checkout::Caches;
 use crate::evidence::RunFolder;
-use crate::report;
 use crate::session::Context;
 use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, FileStat, path, tree};
 use crate::util::text::count;
+use crate::{report, runners};
 
 /// The run to take each file from, by its path in the checkout.
 type Sources<'a> = BTreeMap<PathBuf, &'a RunFolder>;
@@ -98,7 +98,7 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
         }
         let leaves = tree::leaves(&source).cannot_at("list", &source)?;
         let inside = || leaves.iter().filter_map(|leaf| leaf.strip_prefix(&kept).ok());
-        let mut caches = Caches::new(root, inside());
+        let mut caches = Caches::new(root, runners::all(|names| names.cache_folders), inside());
         let wants_caches = caches.hold(&relative.join("*"));
         let chosen: Sources = inside()
             .filter(|leaf| {

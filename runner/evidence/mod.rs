@@ -3,6 +3,7 @@
 mod archive;
 mod bundle;
 mod checksums;
+pub mod gate;
 mod opened;
 mod out;
 mod pruning;

@@ -20,11 +20,6 @@ use serde::Deserialize;
 
 use crate::util::error::{Error, Result};
 
-/// The cure for an artifact that is neither in the work tree nor in the store.
-pub const HOW_TO_GET: &str = "run `sealrun golden export FILE` where it is whole and `sealrun \
-                              golden import FILE` here, point SEALRUN_STORE at a store that has \
-                              it, or train it and run `sealrun golden add`";
-
 /// Refuses a stored format that only a later sealrun can read whole.
 fn check_schema(json: &[u8], known: u32, file: &std::path::Path) -> Result<()> {
     #[derive(Deserialize)]

@@ -21,7 +21,7 @@ use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::path;
 use crate::util::hashes;
 
-pub use stub::is_stub;
+pub use stub::{has_drivers_name, is_stub, is_stub_digest};
 
 /// Where the suite finds the driver, whatever the host's layout.
 const LIBRARIES: &str = "/run/sealrun/gpu/lib";

@@ -30,7 +30,9 @@ pub struct Card {
 pub fn query(site: &Site) -> std::result::Result<Driver, NvmlError> {
     let mut failure = NvmlError::LibraryNotFound;
     for library in &site.nvml {
-        match ask(library.as_deref()) {
+        let answer = ask(library.as_deref());
+        tracing::debug!(?library, failure = ?answer.as_ref().err(), "asked NVML");
+        match answer {
             Ok(found) => return Ok(found),
             Err(cause) if is_absent(&failure) => failure = cause,
             Err(_) => {}

@@ -11,8 +11,9 @@ use memchr::memmem;
 use super::Site;
 use crate::model::GpuDevice;
 use crate::model::config::StubDevice;
+use crate::util::digest;
 use crate::util::error::{Error, OrCannot, Result};
-use crate::util::files::{self, tree};
+use crate::util::files::{self, path, tree};
 
 /// Every UUID of the stub starts so, after `GPU-` or `MIG-`.
 const UUID: &str = "57ab57ab-57ab-57ab-57ab-57ab57ab";
@@ -30,6 +31,16 @@ pub fn is_stub(mut file: File) -> bool {
     is_small
         && file.read_to_end(&mut bytes).is_ok()
         && [env!("STUB_MARK"), UUID].iter().any(|it| memmem::find(&bytes, it.as_bytes()).is_some())
+}
+
+/// Whether a file with this hash is a part of this very build's stub.
+pub fn is_stub_digest(sha256: &str) -> bool {
+    [NVML, CUDA, SMI].iter().any(|file| digest::sha256_bytes(file) == sha256)
+}
+
+/// Whether a library of this name stands in for the driver, as the stub's do.
+pub fn has_drivers_name(library: &Path) -> bool {
+    ["libcuda.so", "libnvidia-ml.so"].iter().any(|stem| path::name(library).starts_with(stem))
 }
 
 /// One line of the description that `nvml.c` reads.

@@ -11,4 +11,4 @@ mod view;
 
 pub use etc::Identity;
 pub use store::{Image, Images};
-pub use view::{INHERITED, View, home};
+pub use view::{View, home};

@@ -35,20 +35,6 @@ const STRUCTURAL: [&str; 6] = [
     "/usr/local/share",
     "/usr/local/bin",
 ];
-/// What test tools look for in the folders above a project.
-pub const INHERITED: [&str; 11] = [
-    "pytest.ini",
-    ".pytest.ini",
-    "pytest.toml",
-    ".pytest.toml",
-    "pyproject.toml",
-    "tox.ini",
-    "setup.cfg",
-    "conftest.py",
-    ".env",
-    "package.json",
-    "node_modules",
-];
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const LINKS: [(&str, &str); 6] = [
@@ -192,12 +178,8 @@ impl View {
         for share in shared_paths.iter().filter(|share| !share.path.starts_with(checkout)) {
             self.mount_shared(share);
         }
-        let inherited =
-            checkout.ancestors().skip(1).flat_map(|folder| INHERITED.map(|name| folder.join(name)));
-        for secret in std::mem::take(&mut self.secrets)
-            .into_iter()
-            .chain(inherited)
-            .filter(|path| files::present(path))
+        for secret in
+            std::mem::take(&mut self.secrets).into_iter().filter(|path| files::present(path))
         {
             let secret = path::locate(&secret);
             // What the configuration shares by its own name is meant to be seen.

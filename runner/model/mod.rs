@@ -1,6 +1,6 @@
 //! Plain data that every layer above shares.
 //!
-//! The types that are exported here are parts of `record.json`. Their field names and values are a
+//! The types here that derive `JsonSchema` are parts of `record.json`. Their field names and values are a
 //! contract: add to them, and never rename or remove one. A field that an earlier release did not
 //! write needs `serde(default)`.
 
@@ -8,14 +8,20 @@ pub mod config;
 pub mod diagnosis;
 mod enums;
 pub mod expect;
+pub mod facts;
 mod parts;
 pub mod plan;
+pub mod policy;
 mod provenance;
 mod run;
+mod runner_wording;
+mod sandbox_path;
 mod setting;
 
 pub use self::enums::*;
 pub use self::parts::*;
 pub use self::provenance::*;
 pub use self::run::*;
+pub use self::runner_wording::RunnerWording;
+pub use self::sandbox_path::SandboxPath;
 pub use self::setting::*;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::model::{Engine, Limits};
+use crate::model::{Engine, Limits, SandboxPath};
 use crate::util::files::path;
 
 /// Holds all that sealrun itself gives the suite.
@@ -44,15 +44,22 @@ pub struct GuardedRoot {
 }
 
 impl Plan {
-    /// Where the suite finds what the mounts put at `path`.
-    pub fn place(&self, path: &Path) -> PathBuf {
-        self.guarded_root.as_ref().map_or_else(|| path.to_owned(), |it| path::under(&it.root, path))
+    /// Where the suite finds what the mounts put at the host's `path`.
+    pub fn to_sandbox(&self, path: &Path) -> SandboxPath {
+        SandboxPath::new(self.copy_of(path))
     }
 
-    /// The reverse of [`Self::place`]. A path outside the guarded root is the host's own.
-    pub fn unplace(&self, path: &Path) -> PathBuf {
-        let below = self.guarded_root.as_ref().and_then(|it| path.strip_prefix(&it.root).ok());
+    /// The reverse of [`Self::to_sandbox`]. A path outside the guarded root is the host's own.
+    pub fn to_host(&self, path: &SandboxPath) -> PathBuf {
+        let path = path.as_inside();
+        let below = self.guarded_root.as_ref().and_then(|root| path.strip_prefix(&root.root).ok());
         below.map_or_else(|| path.to_owned(), |below| Path::new("/").join(below))
+    }
+
+    /// At `guarded`, where the copy of the host's `path` lies on the host.
+    pub fn copy_of(&self, path: &Path) -> PathBuf {
+        let under = |guarded: &GuardedRoot| path::under(&guarded.root, path);
+        self.guarded_root.as_ref().map_or_else(|| path.to_owned(), under)
     }
 
     /// The layers whose changes are reported: the checkout, and what artifacts' links lead to.

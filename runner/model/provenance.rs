@@ -58,11 +58,11 @@ pub struct Plugin {
 
 impl Plugin {
     /// Whether this entry of `python.plugins` means it: its own name, or its distribution's with
-    /// or without `pytest-`.
-    pub fn answers_to(&self, entry: &str) -> bool {
+    /// or without the runner's `prefix`.
+    pub fn answers_to(&self, entry: &str, prefix: &str) -> bool {
         let plain = |name: &str| {
             let name = name.to_lowercase().replace(['_', '.'], "-");
-            name.strip_prefix("pytest-").unwrap_or(&name).to_owned()
+            name.strip_prefix(prefix).unwrap_or(&name).to_owned()
         };
         let names = self.distribution.iter().map(|it| &it.name).chain([&self.name]);
         names.into_iter().any(|name| plain(name) == plain(entry))

@@ -10,8 +10,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
+use super::MappedFile;
 use super::maps::{self, Mapping};
-use crate::model::Library;
 use crate::util::files::{self, FileStat, path, tree};
 use crate::util::{digest, hashes};
 
@@ -29,8 +29,8 @@ pub struct MappedFiles {
 #[derive(Default)]
 struct State {
     seen: HashSet<(PathBuf, FileStat)>,
-    done: BTreeSet<Library>,
-    worker: Option<(Sender<HashJob>, JoinHandle<Vec<Library>>)>,
+    done: BTreeSet<MappedFile>,
+    worker: Option<(Sender<HashJob>, JoinHandle<Vec<MappedFile>>)>,
 }
 
 struct HashJob {
@@ -40,7 +40,7 @@ struct HashJob {
 }
 
 impl HashJob {
-    fn hash(self) -> Library {
+    fn hash(self) -> MappedFile {
         let written = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
         let unchanged =
             || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
@@ -51,7 +51,7 @@ impl HashJob {
             Some(sha256)
         };
         let sha256 = hashes::known(&self.path, &self.before).or_else(read);
-        Library::new(&self.path, sha256)
+        MappedFile::new(&self.path, sha256)
     }
 }
 
@@ -90,8 +90,9 @@ impl MappedFiles {
 
     /// Enters a file that is in hand, under the name that the kernel has for it.
     pub fn enter(&self, name: &Path, file: File) {
-        if let Ok(metadata) = file.metadata() {
-            self.enter_seen(name, file, metadata);
+        match file.metadata() {
+            Ok(metadata) => self.enter_seen(name, file, metadata),
+            Err(_) => self.enter_unread(name),
         }
     }
 
@@ -140,7 +141,7 @@ impl MappedFiles {
 
     /// Enters a file that was mapped but cannot be read.
     pub fn enter_unread(&self, path: &Path) {
-        lock(&self.state).done.insert(Library::new(path, None));
+        lock(&self.state).done.insert(MappedFile::new(path, None));
     }
 
     fn by_name(&self, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File, Metadata)> {
@@ -177,7 +178,7 @@ impl MappedFiles {
     }
 
     /// Waits for the hashes, and lets go of the sandbox's mounts.
-    pub fn close(&self) -> Vec<Library> {
+    pub fn close(&self) -> Vec<MappedFile> {
         lock(&self.root).take();
         let mut state = lock(&self.state);
         if let Some((jobs, worker)) = state.worker.take() {

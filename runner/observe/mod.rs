@@ -7,14 +7,14 @@ mod sample;
 mod seccomp;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit};
 
 use self::mapped_files::MappedFiles;
 use crate::model::plan::Instruction;
-use crate::model::{Capture, Library};
+use crate::model::{Capture, SandboxPath};
 use crate::util::error::{Error, OrCannot, Result};
 
 /// A sandbox whose command has not started yet.
@@ -28,6 +28,20 @@ pub struct Target<'a> {
     pub layers: Vec<PathBuf>,
     /// Puts the suite under a seccomp program, and returns its listener.
     pub install_filter: &'a dyn Fn(Vec<Instruction>) -> Result<OwnedFd>,
+}
+
+/// A file that a process of the suite mapped as code.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct MappedFile {
+    pub path: SandboxPath,
+    /// None if it was deleted or replaced before it could be read.
+    pub sha256: Option<String>,
+}
+
+impl MappedFile {
+    fn new(path: &Path, sha256: Option<String>) -> Self {
+        Self { path: SandboxPath::new(path), sha256 }
+    }
 }
 
 #[derive(Default)]
@@ -86,7 +100,11 @@ impl Observer {
                     .cure(format!("{cure}leave out `--capture` to use the first source that works"))
             }),
             None => open(Capture::Perf).or_else(|obstacle| {
-                let observer = open(Capture::Seccomp).or_else(|_| open(Capture::Sample))?;
+                tracing::debug!(cause = ?obstacle.message, "perf capture is not available");
+                let observer = open(Capture::Seccomp).or_else(|error| {
+                    tracing::debug!(cause = ?error.message, "seccomp capture is not available");
+                    open(Capture::Sample)
+                })?;
                 Ok(Self { obstacle: Some(obstacle), ..observer })
             }),
         }
@@ -97,7 +115,7 @@ impl Observer {
     }
 
     /// Call this after the suite has ended, and before its sandbox goes.
-    pub fn finish(self) -> (Vec<Library>, Disturbance) {
+    pub fn finish(self) -> (Vec<MappedFile>, Disturbance) {
         let disturbance = self.source.finish();
         let libraries = self.mapped_files.close();
         let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);

@@ -3,15 +3,23 @@
 //! Field names and values are a contract. Add to them; never rename or remove one. A field that
 //! an earlier release did not write needs `serde(default)`.
 
+mod assembly;
+mod merge;
 mod redaction;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::model::policy::Policy;
 use crate::model::{
-    CheckoutState, Code, Environment, Golden, Gpu, GpuMode, ImageReference, Isolation, Mode, Part,
-    PassRate, Proof, Run, Series, Shard, Terms,
+    CheckoutState, Environment, Golden, Gpu, GpuMode, ImageReference, Isolation, Mode, Part,
+    PassRate, Proof, Run, RunnerWording, Series, Shard, Terms,
 };
+use crate::verdict::recorded::Recorded;
+use crate::verdict::{Problem, Rules};
+
+pub use self::assembly::Heading;
+pub use self::merge::merge;
 
 pub const SCHEMA: u32 = 1;
 
@@ -64,41 +72,37 @@ pub struct Record {
     pub proofs: Vec<Proof>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Problem {
-    pub code: Code,
-    pub message: String,
-    pub paths: Vec<String>,
-    pub tests: Vec<String>,
-    pub cure: Option<String>,
-}
-
-impl Problem {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), paths: Vec::new(), tests: Vec::new(), cure: None }
-    }
-
-    pub fn paths<P: AsRef<std::ffi::OsStr>>(mut self, paths: impl IntoIterator<Item = P>) -> Self {
-        self.paths = paths.into_iter().map(crate::util::files::path::text).collect();
-        self
-    }
-
-    pub fn tests(mut self, tests: Vec<String>) -> Self {
-        self.tests = tests;
-        self
-    }
-
-    pub fn cure(mut self, cure: impl Into<String>) -> Self {
-        self.cure = Some(cure.into());
-        self
-    }
-
-    pub fn from_error(code: Code, error: &crate::util::error::Error) -> Self {
-        Self { cure: error.cure.clone(), ..Self::new(code, &error.message) }
-    }
-}
-
 impl Record {
+    /// What the verdict needs, to be derived again.
+    pub fn recorded(&self, runner: &'static RunnerWording) -> Recorded<'_> {
+        let rules = Rules {
+            policy: Policy::of(self.mode),
+            terms: self.terms.as_ref(),
+            series: self.series,
+            is_shard: self.shard.is_some(),
+            limits: self.isolation.limits,
+            // These two can only refuse a run, and a refused run has no facts to judge again.
+            is_live: false,
+            allows_ci: true,
+            runner,
+        };
+        Recorded {
+            rules,
+            mode: self.mode,
+            commit: self.commit.as_deref(),
+            profile: &self.profile,
+            command: &self.command,
+            cwd: &self.cwd,
+            image: self.image.as_ref(),
+            gpu: &self.gpu,
+            checkout: &self.checkout,
+            golden: &self.golden,
+            runs: &self.runs,
+            merged: &self.merged,
+            problems: &self.problems,
+        }
+    }
+
     pub fn started_at(&self) -> Option<std::time::SystemTime> {
         humantime::parse_rfc3339(&self.started).ok()
     }

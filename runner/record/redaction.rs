@@ -78,10 +78,11 @@ impl Redactor {
     }
 
     /// For data in which every text is someone else's.
-    fn all<T: Serialize + DeserializeOwned + Default>(&self, data: &mut T) {
-        let mut value = serde_json::to_value(&*data).unwrap_or_default();
+    fn all<T: Serialize + DeserializeOwned>(&self, data: &mut T) {
+        let mut value = serde_json::to_value(&*data).expect("plain data serialises");
         self.json(&mut value);
-        *data = serde_json::from_value(value).unwrap_or_default();
+        // An empty default here would hide a modified package from the verdict.
+        *data = serde_json::from_value(value).expect("only texts have changed, into other texts");
     }
 
     pub fn expectations(&self, expect: &mut Expect) {
@@ -126,7 +127,7 @@ impl Redactor {
     }
 
     /// All but the runs and the expectations, which were redacted to be judged.
-    pub fn record(&self, record: &mut Record) {
+    pub(super) fn record(&self, record: &mut Record) {
         self.words(&mut record.command);
         record.terms.iter_mut().for_each(|terms| self.terms(terms));
         self.each(record.image.iter_mut().map(|image| &mut image.name), Scope::Patterns);

@@ -5,20 +5,27 @@ use std::path::Path;
 use super::wording::{self, Headline, ON_STUB, Tone, pass_rate};
 use super::{BAD, GOOD, QUIET, WARN, emit, plain, print};
 use crate::model::{ChangeKind, Isolation, Level, Run};
-use crate::record::{Problem, Record};
+use crate::record::Record;
 use crate::util::text::{count, shell_word};
+use crate::verdict::Problem;
 
 /// Turns a path in the checkout into what must be typed in the current folder.
 type TakeFrom<'a> = &'a dyn Fn(&str) -> String;
 
-pub fn summary(record: &Record, evidence: &Path, take_from: Option<TakeFrom>) {
+/// `more_notices` are about other runs than this one, and so are not in its record.
+pub fn summary(
+    record: &Record,
+    more_notices: &[String],
+    evidence: &Path,
+    take_from: Option<TakeFrom>,
+) {
     let gap = if record.runs.is_empty() { "" } else { "\n" };
-    emit(&format!("{gap}{}", whole(record, evidence, take_from)));
+    emit(&format!("{gap}{}", whole(record, more_notices, evidence, take_from)));
 }
 
 /// The summary as a command's result.
 pub fn summary_again(record: &Record, evidence: &Path) {
-    print(&whole(record, evidence, None));
+    print(&whole(record, &[], evidence, None));
 }
 
 /// The problems and the verdict alone.
@@ -29,13 +36,22 @@ pub fn conclusion(record: &Record) {
     emit(&lines.join("\n"));
 }
 
-fn whole(record: &Record, evidence: &Path, take_from: Option<TakeFrom>) -> String {
+fn whole(
+    record: &Record,
+    more_notices: &[String],
+    evidence: &Path,
+    take_from: Option<TakeFrom>,
+) -> String {
     let mut lines = Vec::new();
     if let Some(run) = record.runs.last() {
         changes(run, record, take_from, &mut lines);
     }
     lines.extend(
-        record.notices.iter().map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
+        record
+            .notices
+            .iter()
+            .chain(more_notices)
+            .map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
     );
     isolation(&record.isolation, &mut lines);
     lines.extend(super::proofs::table(record, 30).iter().map(|line| plain(line)));

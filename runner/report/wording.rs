@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::model::{Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, PatchOutcome, Run};
-use crate::record::{Problem, Record};
+use crate::record::Record;
 use crate::util::digest;
 use crate::util::text::{count, shell_word};
+use crate::verdict::Problem;
 
 pub const ON_STUB: &str = "on a stub GPU";
 

@@ -1,11 +1,160 @@
-//! What a suite needs to run and to be read: toolchains, environment, pytest and JUnit.
+//! Test runners: what to add to a suite so that it reports, and how to read what it reported.
+//!
+//! All that sealrun knows about one runner is in that runner's file or folder.
 
+mod blame;
 pub mod coverage;
+mod googletest;
+mod gotestsum;
+mod jest;
 pub mod junit;
-pub mod pytest;
+mod nextest;
+mod npm;
+mod pytest;
 pub mod shard;
+mod vitest;
 
-use crate::model::Test;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use self::blame::{ArtifactChange, blame};
+pub use self::pytest::{PLUGIN_GROUP, USUAL, WORDING};
+use crate::model::facts::Unknown;
+use crate::model::plan::{InjectedFile, Mount, Variables};
+use crate::model::{Interpreter, Plugin, SandboxPath, Shard, Test};
+
+/// In the order in which `init` tries them.
+const ALL: [&dyn Runner; 7] = [
+    &pytest::Pytest,
+    &nextest::Nextest,
+    &vitest::Vitest,
+    &jest::Jest,
+    &npm::NpmScript,
+    &gotestsum::Gotestsum,
+    &googletest::GoogleTest,
+];
+
+/// Any command may start any runner, so each method is called on all of them for every run.
+trait Runner {
+    fn conventions(&self) -> Conventions {
+        Conventions::default()
+    }
+
+    /// What `init` should configure, if the project in this folder looks like this runner's.
+    fn suggest(&self, _project: &Path) -> Option<Suggestion> {
+        None
+    }
+
+    /// Adds whatever makes the runner report to sealrun directly.
+    fn instrument(&self, _suite: &SuiteSetup, _env: &mut Variables, _additions: &mut Additions) {}
+
+    /// Reads what the runner wrote into [`SuiteSetup::results`]. None if it did not run.
+    fn results(&self, _folder: &Path) -> Option<Results> {
+        None
+    }
+
+    /// How its JUnit reports differ from the usual ones.
+    fn dialect(&self) -> Option<&dyn junit::Dialect> {
+        None
+    }
+}
+
+/// The names that mean something to a runner.
+#[derive(Default)]
+pub struct Conventions {
+    /// Its programs that are scripts of an interpreter, which the sandbox must show too.
+    pub programs: &'static [&'static str],
+    /// The files that it looks for in the folders above a project.
+    pub inherited_files: &'static [&'static str],
+    /// The variables that inject code or options into it.
+    pub override_variables: &'static [&'static str],
+    pub cache_folders: &'static [&'static str],
+    /// Patterns for the files and folders that belong to the tests, and not to the code.
+    pub test_files: &'static [&'static str],
+}
+
+/// One list of names, from every runner.
+pub fn all(list: fn(Conventions) -> &'static [&'static str]) -> Vec<&'static str> {
+    ALL.iter().flat_map(|runner| list(runner.conventions())).copied().collect()
+}
+
+/// A first configuration for a project.
+#[derive(Clone, Copy)]
+pub struct Suggestion {
+    pub command: &'static str,
+    /// None for a runner that reports to sealrun directly.
+    pub junit: Option<&'static str>,
+    pub remark: Option<&'static str>,
+}
+
+pub fn suggest(project: &Path) -> Option<Suggestion> {
+    ALL.iter().find_map(|runner| runner.suggest(project))
+}
+
+/// What a runner may need to know about the run that is being planned.
+pub struct SuiteSetup<'a> {
+    pub command: &'a [OsString],
+    /// An empty folder of the host, for the runner's results.
+    pub results: &'a Path,
+    /// The golden artifacts to watch.
+    pub golden: &'a [&'a Path],
+    pub shard: Option<Shard>,
+    /// The sandbox's root, where that is only a folder.
+    pub guarded_root: Option<&'a Path>,
+    /// The site folders of the known Python interpreters.
+    pub python_sites: &'a [PathBuf],
+    /// The names of the installed plugins that must not load.
+    pub blocked_plugins: &'a BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Additions {
+    pub mounts: Vec<Mount>,
+    pub files: Vec<InjectedFile>,
+    /// What the record calls each addition.
+    pub descriptions: Vec<String>,
+}
+
+pub fn instrument(suite: &SuiteSetup, env: &mut Variables) -> Additions {
+    let mut additions = Additions::default();
+    if let Some(shard) = suite.shard {
+        shard::add_variables(env, shard);
+    }
+    ALL.iter().for_each(|runner| runner.instrument(suite, env, &mut additions));
+    additions
+}
+
+/// What a runner that reports to sealrun directly says about one run.
+#[derive(Default)]
+pub struct Results {
+    pub report: TestReport,
+    /// The interpreters that its sessions were started with.
+    pub executables: Vec<SandboxPath>,
+    /// The JUnit reports that it wrote itself, which hold the same tests again.
+    pub own_junit: Vec<SandboxPath>,
+    /// The files of the modules that its processes imported.
+    pub imported: BTreeSet<SandboxPath>,
+    pub plugins: BTreeSet<Plugin>,
+    pub interpreters: BTreeSet<Interpreter>,
+    pub artifact_changes: Vec<ArtifactChange>,
+    /// In a shard, a digest of all the tests that each session divided up.
+    pub divided: BTreeSet<String>,
+    pub unknown: Vec<Unknown>,
+}
+
+/// None if no such runner ran.
+pub fn results(folder: &Path) -> Option<Results> {
+    ALL.iter().find_map(|runner| runner.results(folder))
+}
+
+/// The report of a run in which no runner reported directly, and none was configured to write one.
+pub fn no_report() -> TestReport {
+    TestReport::missing(format!(
+        "there is no test report: {}, and `junit` in sealrun.toml names no other runner's",
+        pytest::WHY_SILENT
+    ))
+}
 
 /// What a test report says.
 #[derive(Debug, Default)]

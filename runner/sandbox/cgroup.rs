@@ -178,7 +178,7 @@ impl Cgroup {
         Ok(())
     }
 
-    pub fn hits(&self) -> Hits {
+    pub fn hits(&self) -> Result<Hits> {
         let count = |folder: &Path, file: &str, key: &str| {
             let text = fs::read_to_string(folder.join(file)).ok()?;
             text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
@@ -187,10 +187,18 @@ impl Cgroup {
         let killed = ["memory.events", "memory.oom_control"]
             .iter()
             .find_map(|it| count(memory, it, "oom_kill "));
-        Hits {
-            memory: killed.unwrap_or(0),
-            processes: count(pids, "pids.events", "max ").unwrap_or(0),
-        }
+        // A limit that was reached, and could not be counted, must not read as one that was not.
+        let known = |count: Option<u64>, is_limited: bool, what: &str| match count {
+            None if is_limited => {
+                Err(Error::host(format!("cannot tell whether the suite reached its {what} limit")))
+            }
+            _ => Ok(count.unwrap_or(0)),
+        };
+        let denied = count(pids, "pids.events", "max ");
+        Ok(Hits {
+            memory: known(killed, self.limits.memory.is_some(), "memory")?,
+            processes: known(denied, self.limits.processes.is_some(), "process")?,
+        })
     }
 }
 

@@ -71,6 +71,23 @@ pub enum Step {
     Terminals,
 }
 
+impl Step {
+    /// A word for the log, which must not hold a file's content.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Bind { writable: true, .. } => "writable",
+            Self::Bind { writable: false, .. } => "read-only",
+            Self::Overlay(_) => "overlay",
+            Self::File(_) => "file",
+            Self::Memory => "tmpfs",
+            Self::Mask => "mask",
+            Self::Symlink(_) => "link",
+            Self::Proc => "proc",
+            Self::Terminals => "devpts",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlay {
     pub source: RawPath,

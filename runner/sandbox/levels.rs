@@ -17,7 +17,7 @@ pub struct AvailableIsolation {
     /// Why the next better level cannot be had.
     pub obstacle: Option<Error>,
     /// Whether this was taken over from an earlier run, and not tried.
-    pub(super) is_assumed: bool,
+    pub is_assumed: bool,
     /// Whether the host refused an optional step of the set-up.
     has_gaps: bool,
     pub(super) waiting: Cell<Option<Intermediate>>,
@@ -30,27 +30,21 @@ impl AvailableIsolation {
         self.waiting.set(Intermediate::start().ok());
     }
 
-    /// Notes in the file `memo` whether this is `full`, with every step of the set-up.
-    pub fn remember(&self, memo: &Path) {
-        // Without the note, the next run only tries the levels again.
-        let _ = match self.level {
-            Level::Full if self.privileged == privileges::can_mount() && !self.has_gaps => {
-                fs::write(memo, [])
-            }
-            _ => fs::remove_file(memo),
-        };
+    /// Whether this is `full`, with every step of the set-up, by the way that is tried first.
+    pub fn is_best_possible(&self) -> bool {
+        self.level == Level::Full && self.privileged == privileges::can_mount() && !self.has_gaps
     }
 
-    /// `full`, if `memo` says that this host gave it last time. The sandbox is then its own probe.
-    pub fn as_before(memo: &Path) -> Option<Self> {
-        memo.exists().then(|| Self {
+    /// `full`, untried. The first real sandbox fails if the host refuses any part of it.
+    pub fn assume_best_possible() -> Self {
+        Self {
             level: Level::Full,
             privileged: privileges::can_mount(),
             obstacle: None,
             is_assumed: true,
             has_gaps: false,
             waiting: Cell::default(),
-        })
+        }
     }
 
     /// `scratch` is a folder for the probes.
@@ -119,7 +113,11 @@ fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<(bool,
             injected_files: Vec::new(),
             writable: Vec::new(),
         };
-        let started = Started::new(setup, None).map_err(Failure::into_error)?;
+        let started = Started::new(setup, None).map_err(Failure::into_error).inspect_err(|error| {
+            tracing::debug!(%level, privileged, cause = ?error.message, "the host refuses this level");
+        })?;
+        let gaps = &started.degraded.unprotected;
+        tracing::debug!(%level, privileged, ?gaps, "the host allows this level");
         Ok((privileged, started.degraded.unprotected.len()))
     };
     if !privileges::can_mount() {

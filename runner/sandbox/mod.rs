@@ -34,16 +34,18 @@ mod youki;
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::Duration;
 
 use self::cgroup::{Cgroup, Hits};
 use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
 use crate::model::plan::Plan;
-use crate::model::{Engine, Isolation, Workspace};
+use crate::model::{Engine, Isolation, SandboxPath, Workspace};
 use crate::util::error::{Error, OrCannot, Result};
+use crate::util::files::{self, path};
 
 pub use intermediate::{ARGUMENT, main as intermediate_main};
 pub use levels::AvailableIsolation;
@@ -126,6 +128,9 @@ impl Started {
     fn new(setup: Setup, waiting: Option<Intermediate>) -> std::result::Result<Self, Failure> {
         let intermediate = waiting.map_or_else(Intermediate::start, Ok)?;
         let channel = intermediate.1.duplicate().cannot("copy a socket")?;
+        for (target, step) in &setup.steps {
+            tracing::trace!(target = ?&**target, kind = step.name(), "mount");
+        }
         let needs_mapping = !setup.privileged;
         channel.send(&ToSandbox::Setup(setup))?;
         let (mut init, mut ready) = (None, None);
@@ -187,6 +192,7 @@ impl Sandbox {
         };
         let mut result = attempt(workspace, "sandbox");
         if let (Err(Failure::Overlay(cause)), None) = (&result, workspace) {
+            tracing::debug!(?cause, "an overlay was refused, so a copy is tried");
             let notice = format!("the run used a copy of the checkout: {cause}");
             result = attempt(Some(Workspace::Copy), "sandbox-copy");
             notices.push(notice);
@@ -225,13 +231,29 @@ impl Sandbox {
         Ok(oci::spec(&setup, &launch))
     }
 
-    pub fn limit_hits(&self) -> Hits {
-        self.group.as_ref().map(Cgroup::hits).unwrap_or_default()
+    pub fn limit_hits(&self) -> Result<Hits> {
+        self.group.as_ref().map_or_else(|| Ok(Hits::default()), Cgroup::hits)
     }
 
     /// The sandbox's root folder. It stays whole after the suite has ended.
     pub fn root(&self) -> BorrowedFd<'_> {
         self.started.root.as_fd()
+    }
+
+    /// The same folder, as a path that this process can use while the sandbox lasts.
+    pub fn root_path(&self) -> PathBuf {
+        PathBuf::from(format!("/proc/self/fd/{}", self.root().as_raw_fd()))
+    }
+
+    /// Opens a regular file as the suite would find it.
+    pub fn open(&self, file: &SandboxPath) -> io::Result<fs::File> {
+        files::open_in_root(self.root(), file.as_inside())
+    }
+
+    /// A path at which this process finds what the suite has at `inside`, with its links followed.
+    pub fn resolve(&self, inside: &SandboxPath) -> PathBuf {
+        let root = self.root_path();
+        path::under(&root, &path::resolve_under(&root, inside.as_inside()).real)
     }
 
     /// The host's id of the process that every process of the suite descends from.

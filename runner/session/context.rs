@@ -47,6 +47,10 @@ impl Context {
         }
     }
 
+    pub fn names<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
+        paths.into_iter().map(|path| self.name(path)).collect()
+    }
+
     /// A path that is relative to the checkout's root, as it must be typed in the current folder.
     pub fn as_typed_from_here(&self, relative: &str) -> String {
         let target = self.checkout.root.join(relative);

@@ -1,167 +1,147 @@
-//! Works the gathered facts into the plan.
+//! Works what the preflight found into a plan.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::artifacts::Artifacts;
-use super::shared_paths::Suite;
-use super::work_tree::WorkTree;
-use super::{Job, guarded};
-use crate::gpu::Passthrough;
+use super::{Session, python};
 use crate::image::View;
+use crate::model::Level;
 use crate::model::plan::{
-    self, Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Plan, SharedPath, Variables,
+    self, Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Plan, SharedPath,
 };
-use crate::record::Record;
-use crate::runners::pytest;
-use crate::toolchains::python::{Installation, redirect};
+use crate::runners::{self, SuiteSetup};
+use crate::toolchains::python::redirect;
 use crate::util::files::path;
+use crate::util::state;
 
-/// The report that `junit` names.
-pub fn junit_path(job: &Job) -> Option<PathBuf> {
-    job.settings.junit.as_ref().map(|junit| path::locate(&job.context.project.join(junit)))
+/// A scratch folder for one attempt at a time, and the plan that uses it.
+///
+/// Attempts that follow each other get the same slot. At `guarded` the suite sees the slot's path,
+/// and a test whose id holds a path must have the same id each time.
+pub struct Slot {
+    pub folder: PathBuf,
+    pub plan: Plan,
+    /// What the record calls each thing that sealrun adds to the suite.
+    pub additions: Vec<String>,
+    pub notices: Vec<String>,
 }
 
-pub fn coverage_path(job: &Job) -> Option<PathBuf> {
-    let floor = job.settings.expect.coverage.as_ref()?;
-    Some(path::locate(&job.context.project.join(&floor.file)))
-}
+/// The folder in a slot to which runners report.
+pub const RESULTS: &str = "results";
+/// The folder in a slot that the suite knows as `SEALRUN_OUT`.
+pub const SUITE_FILES: &str = "out";
 
-pub fn report_paths(job: &Job) -> impl Iterator<Item = PathBuf> {
-    junit_path(job).into_iter().chain(coverage_path(job))
-}
+impl Session<'_> {
+    pub(super) fn take_slot(&self) -> Slot {
+        let idle = self.idle_slots.borrow_mut().pop();
+        idle.unwrap_or_else(|| {
+            self.slots_made.update(|made| made + 1);
+            self.plan(
+                self.invocation.folder.scratch().join(format!("slot-{}", self.slots_made.get())),
+            )
+        })
+    }
 
-/// Holds the folders of the sandbox that is in use.
-pub fn sandboxes(job: &Job) -> PathBuf {
-    job.folder.scratch().join("sandboxes")
-}
+    pub(super) fn put_back(&self, slot: Slot) {
+        self.idle_slots.borrow_mut().push(slot);
+    }
 
-pub fn journals(job: &Job) -> PathBuf {
-    job.folder.scratch().join("pytest")
-}
+    fn plan(&self, folder: PathBuf) -> Slot {
+        let Self { invocation, suite, gpu, .. } = self;
+        let (root, settings) = (invocation.root(), &invocation.settings);
+        let guarded_root =
+            (self.available.level == Level::Guarded).then(|| self.guarded_root(&folder));
+        let root_prefix = guarded_root.as_ref().map(|guarded| guarded.root.as_path());
 
-/// What the suite knows as `SEALRUN_OUT`.
-pub fn suite_files(job: &Job) -> PathBuf {
-    job.folder.scratch().join("out")
-}
-
-pub fn plan(
-    job: &Job,
-    suite: &Suite,
-    tree: &WorkTree,
-    artifacts: &Artifacts,
-    gpu: &Passthrough,
-    guarded_root: Option<GuardedRoot>,
-    record: &mut Record,
-) -> Plan {
-    let root = &job.context.checkout.root;
-    let root_prefix = guarded_root.as_ref().map(|guarded_root| guarded_root.root.as_path());
-    let mut env = suite.env.clone();
-    let layer = |reported_as| Layer {
-        from: None,
-        hidden: tree.hidden.clone(),
-        supplied: artifacts.supplied(),
-        reported_as,
-    };
-    let mut view =
-        View::new(&suite.identity, job.settings.network, suite.image.as_ref().map(|it| &*it.root));
-    view.share(suite.shared_paths.iter().cloned());
-    if !job.is_verify() {
-        view.share(
-            suite
-                .outside_code(root)
-                .into_iter()
-                .map(|path| SharedPath { path, access: Access::CopyOnWrite }),
-        );
-    }
-    view.add(gpu.mounts.iter().cloned());
-    view.add(pytest::mounts(&journals(job), &artifacts.locations(), root_prefix));
-    record.injected.push(pytest::REPORTER.into());
-    record.injected.extend((!artifacts.locations().is_empty()).then(|| pytest::WATCHER.into()));
-    if let Some(guarded_root) = root_prefix.filter(|_| guarded::needs_redirect(suite, root)) {
-        view.add([redirect::mount(root, &path::under(guarded_root, root))]);
-        redirect::add_variables(&mut env);
-        record.injected.push(redirect::NAME.into());
-    }
-    if let Some(shard) = job.request.shard {
-        view.add([pytest::shard(shard)]);
-        crate::runners::shard::add_variables(&mut env, shard);
-        record.injected.push(pytest::DIVIDER.into());
-    }
-    view.add([Mount::new(plan::OUT, MountKind::Output(suite_files(job)))]);
-    // Scripts in a venv hold the path by which it was made, links and all.
-    if let Some(typed) = job
-        .caller
-        .get(OsStr::new("PWD"))
-        .filter(|typed| path::resolve(Path::new(typed)).real == job.context.checkout.cwd)
-    {
-        view.follow(Path::new(typed));
-    }
-    for (link, place) in artifacts.links() {
-        let target = view.follow(&link.at);
-        let reported_as = job.context.checkout.relative(&place).map(PathBuf::from);
-        if !target.starts_with(root) {
-            view.layer(&target, layer(reported_as));
-        }
-    }
-    view.conceal(suite.concealed.iter().cloned());
-    // An old report must not pass for this run's.
-    view.conceal(
-        report_paths(job).filter(|it| it.is_file()).chain(job.out.map(|out| out.path.clone())),
-    );
-    let mounts = view.finish(root, layer(Some(PathBuf::new())));
-
-    if job.settings.cuda_wheels {
-        let folders: Vec<_> = suite.cuda_wheels(job).iter().map(|it| suite.inside(it)).collect();
-        add_cuda_wheels(&folders, &mut env, record);
-    }
-    gpu.add_variables(&mut env);
-    pytest::add_variables(&mut env, &job.command);
-    pytest::block(&mut env, suite.unlisted_plugins(job));
-    env.insert("SEALRUN_OUT".into(), plan::OUT.into());
-    let sites = |python: &Installation| {
-        if python.is_environment {
-            python.sites.clone()
+        let mut env = suite.env.clone();
+        let notices = if settings.cuda_wheels {
+            python::add_cuda_wheels(invocation, suite, &mut env)
         } else {
-            python.user_sites(&suite.identity.home)
+            Vec::new()
+        };
+        gpu.add_variables(&mut env);
+        env.insert("SEALRUN_OUT".into(), plan::OUT.into());
+        let setup = SuiteSetup {
+            command: &invocation.command,
+            results: &folder.join(RESULTS),
+            golden: &self.artifacts.locations(),
+            shard: invocation.request.shard,
+            guarded_root: root_prefix,
+            python_sites: &python::writable_sites(suite),
+            blocked_plugins: &python::unlisted_plugins(invocation, suite),
+        };
+        let mut added = runners::instrument(&setup, &mut env);
+        if let Some(prefix) = root_prefix.filter(|_| python::needs_redirect(suite, root)) {
+            added.mounts.push(redirect::mount(root, &path::under(prefix, root)));
+            redirect::add_variables(&mut env);
+            added.descriptions.push(redirect::NAME.into());
         }
-    };
-    let mut injected_files = pytest::injected_files(
-        &suite.pythons.iter().flat_map(sites).collect::<Vec<_>>(),
-        root_prefix,
-    );
-    injected_files.extend(git_trust(root, &suite.identity.home, &mounts));
-    Plan {
-        command: job.command.clone(),
-        cwd: job.cwd.clone(),
-        env,
-        mounts,
-        injected_files,
-        network: job.settings.network || guarded_root.is_some(),
-        timeout: job.request.options.timeout.or(job.settings.timeout),
-        engine: job.engine(),
-        limits: job.settings.limits,
-        home: path::resolve(&suite.identity.home).real,
-        guarded_root,
-    }
-}
+        added.mounts.push(Mount::new(plan::OUT, MountKind::Output(folder.join(SUITE_FILES))));
 
-fn add_cuda_wheels(folders: &[PathBuf], env: &mut Variables, record: &mut Record) {
-    for folder in folders.iter().rev() {
-        if path::text(folder).contains([':', ';']) {
-            record.notices.push(format!(
-                "the loader's path cannot hold {}, for the `:` or `;` in it",
-                folder.display()
-            ));
-        } else {
-            plan::prepend(env, "LD_LIBRARY_PATH", folder);
-        }
+        let mounts = self.mounts(added.mounts);
+        added.files.extend(git_trust(root, &suite.identity.home, &mounts));
+        tracing::debug!(mounts = mounts.len(), variables = env.len(), ?folder, "made the plan");
+        let plan = Plan {
+            command: invocation.command.clone(),
+            cwd: invocation.cwd.clone(),
+            env,
+            mounts,
+            injected_files: added.files,
+            network: settings.network || guarded_root.is_some(),
+            timeout: invocation.request.options.timeout.or(settings.timeout),
+            engine: invocation.engine(),
+            limits: settings.limits,
+            home: path::resolve(&suite.identity.home).real,
+            guarded_root,
+        };
+        Slot { folder, plan, additions: added.descriptions, notices }
     }
-    if folders.is_empty() {
-        record
-            .notices
-            .push("`python.cuda_wheels` is set, and no `nvidia-*` wheel is installed".into());
+
+    fn guarded_root(&self, slot: &Path) -> GuardedRoot {
+        let mut protected = Vec::from(self.invocation.context.locations.all().map(PathBuf::from));
+        protected.extend(state::home().map(|home| path::resolve(&home).real));
+        protected.extend(self.invocation.out.as_ref().map(|out| out.path.clone()));
+        GuardedRoot { root: slot.join("root"), protected }
+    }
+
+    /// All the mounts, with sealrun's `own` among them.
+    fn mounts(&self, own: Vec<Mount>) -> Vec<Mount> {
+        let Self { invocation, suite, tree, artifacts, .. } = self;
+        let (root, checkout) = (invocation.root(), &invocation.context.checkout);
+        let layer = |reported_as| Layer {
+            from: None,
+            hidden: tree.hidden.clone(),
+            supplied: artifacts.supplied(),
+            reported_as,
+        };
+        let image = suite.image.as_ref().map(|image| &*image.root);
+        let mut view = View::new(&suite.identity, invocation.settings.network, image);
+        view.share(suite.shared_paths.iter().cloned());
+        if invocation.policy.shows_outside_code {
+            let outside = suite.outside_code(root).into_iter();
+            view.share(outside.map(|path| SharedPath { path, access: Access::CopyOnWrite }));
+        }
+        view.add(self.gpu.mounts.iter().cloned().chain(own));
+        // Scripts in a venv hold the path by which it was made, links and all.
+        let typed = invocation.caller.get(OsStr::new("PWD")).map(Path::new);
+        if let Some(typed) = typed.filter(|typed| path::resolve(typed).real == checkout.cwd) {
+            view.follow(typed);
+        }
+        for (link, place) in artifacts.links() {
+            let target = view.follow(&link.at);
+            if !target.starts_with(root) {
+                view.layer(&target, layer(checkout.relative(&place).map(PathBuf::from)));
+            }
+        }
+        view.conceal(suite.concealed.iter().cloned());
+        // An old report must not pass for this run's.
+        view.conceal(invocation.reports().filter(|report| report.is_file()));
+        view.conceal(invocation.out.as_ref().map(|out| out.path.clone()));
+        let inherited = runners::all(|names| names.inherited_files);
+        let above = root.ancestors().skip(1);
+        view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
+        view.finish(root, layer(Some(PathBuf::new())))
     }
 }
 

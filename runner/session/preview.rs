@@ -1,48 +1,48 @@
 //! Makes a run's plan, and shows it in place of running it.
 
-use super::{Context, Job, Request, blank_record, facts, with_job};
-use crate::model::Level;
+use super::{Invocation, Session, provenance};
+use crate::model::facts::Facts;
 use crate::model::plan::Plan;
-use crate::report;
+use crate::record::Record;
 use crate::sandbox::Sandbox;
 use crate::util::error::{Error, Result, status};
 use crate::util::files::tree;
+use crate::{report, verdict};
 
 /// Returns the exit status.
-pub fn preview(request: &Request, as_oci: bool) -> Result<u8> {
-    with_job(request, &Context::here()?, None, |job| {
-        let shown = show(job, as_oci);
-        let _ = tree::remove(job.folder.path());
-        shown
-    })
+pub fn preview(invocation: &Invocation, as_oci: bool) -> Result<u8> {
+    let shown = show(invocation, as_oci);
+    // Nothing ran, so there is no run to keep. What cannot be removed now is pruned later.
+    let _ = tree::remove(invocation.folder.path());
+    shown
 }
 
-fn show(job: &Job, as_oci: bool) -> Result<u8> {
-    let mut record = blank_record(job);
-    let facts = facts::gather(job, &mut record)?;
-    job.redactor.record(&mut record);
-    let Some(facts) = facts else {
+fn show(invocation: &Invocation, as_oci: bool) -> Result<u8> {
+    let (preflight, session) = Session::prepare(invocation, None);
+    let session = session.map_err(|failure| failure.error)?;
+    let facts = Facts { preflight, ..Facts::default() };
+    let verdict = verdict::judge(&invocation.rules(), &facts);
+    let record =
+        Record::assemble(invocation.heading(), facts, verdict, Vec::new(), &invocation.redactor);
+    let Some(session) = session else {
         report::conclusion(&record);
         return Ok(status::REFUSED);
     };
-    let variables = super::provenance::variables(job, &facts.plan.env);
+
+    let slot = session.take_slot();
+    let variables = provenance::variables(invocation, &slot.plan.env);
     let env = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    let command = record.command.iter().map(Into::into).collect();
-    let plan = Plan { env, command, ..facts.plan };
+    let plan = Plan { env, command: record.command.iter().map(Into::into).collect(), ..slot.plan };
     if !as_oci {
-        let withheld = job.caller.keys().filter(|name| !plan.env.contains_key(*name));
-        report::plan(&plan, facts.available.level, &record, withheld);
-    } else if facts.available.level == Level::Guarded {
+        let withheld = invocation.caller.keys().filter(|name| !plan.env.contains_key(*name));
+        report::plan(&plan, session.available.level, &record, withheld);
+    } else if plan.guarded_root.is_some() {
         return Err(Error::host("at `guarded` there is no container, and so no OCI spec")
             .cure("leave out `--oci`"));
     } else {
-        let scratch = job.folder.scratch().join("sandbox");
-        report::json(&Sandbox::spec(
-            &plan,
-            &facts.available,
-            &scratch,
-            job.request.options.workspace,
-        )?);
+        let (scratch, workspace) =
+            (slot.folder.join("sandbox"), invocation.request.options.workspace);
+        report::json(&Sandbox::spec(&plan, &session.available, &scratch, workspace)?);
     }
     Ok(status::DONE)
 }

@@ -1,15 +1,18 @@
-//! Collects what the environment said, and what a run loaded. Each section stands alone: one that
-//! fails is a problem in the record, and the others are still there.
+//! Collects what the environment said, and what a run loaded. Each part stands alone: one that
+//! fails is unknown, and the others are still there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{Facts, Job};
-use crate::model::plan::{self, MountKind};
-use crate::model::{self, Code, Library, Loaded, Python, SearchFolder};
-use crate::record::Problem;
-use crate::runners::pytest::Imports;
+use super::{Invocation, Session};
+use crate::gpu;
+use crate::model::facts::Unknown;
+use crate::model::plan::{self, MountKind, Plan, Variables};
+use crate::model::{Environment, GpuMode, Library, Loaded, Python, SandboxPath, SearchFolder};
+use crate::observe::MappedFile;
+use crate::runners::{self, Results};
+use crate::sandbox::Sandbox;
 use crate::toolchains::python::{self, Installation, Package};
 use crate::util::digest;
 use crate::util::error::Result;
@@ -33,84 +36,94 @@ const CUDA: [&str; 13] = [
     "libnvidia-ml.so*",
 ];
 
-fn section<T: Default>(what: &str, collected: Result<T>, problems: &mut Vec<Problem>) -> T {
-    collected.unwrap_or_else(|error| {
-        let problem = Problem::new(Code::CollectionError, format!("cannot record {what}: {error}"));
-        problems.push(problem.cure("make it readable, or reinstall its package"));
-        T::default()
-    })
-}
-
 /// The suite's variables, fit to be shown.
-pub fn variables(job: &Job, env: &plan::Variables) -> BTreeMap<String, String> {
+pub fn variables(invocation: &Invocation, env: &Variables) -> BTreeMap<String, String> {
     let redacted = |(name, value)| {
         let (name, mut value) = (path::text(name), path::text(value));
-        job.redactor.text(&mut value, Scope::Patterns);
-        let is_secret = any_wildcard(&job.settings.secrets, &name) || redact::is_secret_name(&name);
+        invocation.redactor.text(&mut value, Scope::Patterns);
+        let is_secret =
+            any_wildcard(&invocation.settings.secrets, &name) || redact::is_secret_name(&name);
         (name, if is_secret { redact::MARK.to_owned() } else { value })
     };
     env.iter().map(redacted).collect()
 }
 
-/// Reads the sandbox's files by the paths that the suite has for them.
-pub struct SandboxFiles<'a> {
-    pub root: &'a Path,
-    pub facts: &'a Facts,
+/// Reads the files of a sandbox whose suite has ended.
+pub struct Provenance<'a> {
+    session: &'a Session<'a>,
+    plan: &'a Plan,
+    sandbox: &'a Sandbox,
+    /// What could not be read so far.
+    pub unknown: Vec<Unknown>,
 }
 
-impl SandboxFiles<'_> {
-    fn scope(&self, path: &Path) -> PathBuf {
-        let placed = self.facts.plan.place(path);
-        let is_placed = self.facts.plan.guarded_root.is_none() || placed.exists();
-        let real = path::resolve_under(self.root, if is_placed { &placed } else { path }).real;
-        path::under(self.root, &real)
+impl<'a> Provenance<'a> {
+    pub fn new(session: &'a Session, plan: &'a Plan, sandbox: &'a Sandbox) -> Self {
+        Self { session, plan, sandbox, unknown: Vec::new() }
+    }
+
+    fn or_unknown<T: Default>(&mut self, what: &str, collected: Result<T>) -> T {
+        collected.unwrap_or_else(|error| {
+            let cure = Some("make it readable, or reinstall its package".into());
+            self.unknown.push(Unknown { reason: format!("cannot record {what}: {error}"), cure });
+            T::default()
+        })
+    }
+
+    /// Where this process can read what the suite had at the host's `path`.
+    fn as_the_suite_had(&self, path: &Path) -> PathBuf {
+        let is_copied = self.plan.guarded_root.is_none() || self.plan.copy_of(path).exists();
+        self.sandbox.resolve(&if is_copied {
+            self.plan.to_sandbox(path)
+        } else {
+            SandboxPath::new(path)
+        })
     }
 
     fn folder(&self, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {
-        let listed = tree::children(&self.scope(&self.facts.plan.cwd.join(folder)));
+        let listed = tree::children(&self.as_the_suite_had(&self.plan.cwd.join(folder)));
         let unreadable = listed.as_ref().err().map(|error| match error.kind() {
             ErrorKind::NotFound => "it is not there".to_owned(),
             _ => error.to_string(),
         });
         let entries = listed.unwrap_or_default();
         let names = entries.iter().map(|entry| path::name(entry));
-        let cuda = names.filter(|name| CUDA.iter().any(|it| wildcard(it, name))).map(String::from);
+        let cuda = names
+            .filter(|name| CUDA.iter().any(|pattern| wildcard(pattern, name)))
+            .map(String::from);
         (SearchFolder { path: path::text(folder), cuda: cuda.collect(), unreadable }, entries)
     }
 
     /// `pythons` are the installations to describe.
-    pub fn environment(
-        &self,
-        job: &Job,
-        pythons: &[Installation],
-        problems: &mut Vec<Problem>,
-    ) -> model::Environment {
-        let variables = variables(job, &self.facts.plan.env);
+    pub fn environment(&mut self, pythons: &[Installation]) -> Environment {
+        let variables = variables(self.session.invocation, &self.plan.env);
         // Split after redaction: a password may hold the separator.
         let folders =
-            variables.get("LD_LIBRARY_PATH").into_iter().flat_map(|it| it.split([':', ';']));
+            variables.get("LD_LIBRARY_PATH").into_iter().flat_map(|list| list.split([':', ';']));
         let system = rustix::system::uname();
-        let kernel =
-            [system.sysname(), system.release(), system.machine()].map(|it| it.to_string_lossy());
-        model::Environment {
+        let kernel = [system.sysname(), system.release(), system.machine()]
+            .map(|part| part.to_string_lossy());
+        Environment {
             uid: uzers::get_effective_uid(),
             kernel: kernel.join(" "),
             library_path: folders.map(|folder| self.folder(Path::new(folder)).0).collect(),
-            pythons: pythons.iter().map(|python| self.python(python, problems)).collect(),
+            pythons: pythons.iter().map(|python| self.python(python)).collect(),
             variables,
         }
     }
 
-    fn python(&self, installation: &Installation, problems: &mut Vec<Problem>) -> Python {
+    fn python(&mut self, installation: &Installation) -> Python {
+        let suite = &self.session.suite;
         let mut python = Python {
-            prefix: path::text(self.facts.suite.inside(&installation.prefix)),
+            prefix: path::text(suite.mounted_at(&installation.prefix)),
             ..Python::default()
         };
-        let users = installation.user_sites(&self.facts.suite.identity.home);
+        let users = installation.user_sites(&suite.identity.home);
         for site in users.iter().chain(installation.all_sites()) {
             let is_users = users.contains(site);
-            let site = &self.facts.suite.inside(site);
-            let packages = python::packages(&self.scope(site)).unwrap_or_default();
+            let site = &suite.mounted_at(site);
+            // A folder that cannot be listed is recorded as unreadable just below.
+            let packages = python::packages(&self.as_the_suite_had(site)).unwrap_or_default();
             if is_users && packages.is_empty() {
                 continue;
             }
@@ -122,64 +135,99 @@ impl SandboxFiles<'_> {
             }
             python.distributions.extend(packages.iter().map(Package::distribution));
             for package in &packages {
-                python.plugins.extend(section(
-                    "the installed plugins",
-                    package.pytest_plugins(),
-                    problems,
-                ));
+                let plugins = package.plugins(runners::PLUGIN_GROUP);
+                python.plugins.extend(self.or_unknown("the installed plugins", plugins));
             }
         }
         python
     }
 
-    /// The installed libraries of which nobody can say what was mapped. An environment that a test
-    /// made in a private folder, such as `/tmp`, is the test's own business.
-    fn unhashed<'l>(&self, libraries: &'l [Library]) -> impl Iterator<Item = &'l str> {
-        let plan = &self.facts.plan;
-        let is_installed = move |file: &Path| {
-            let covering = plan::covering(&plan.mounts, &plan.unplace(file));
-            // At `guarded` the private home is in the mirror, and the real one is in sight.
-            let is_private = covering.is_some_and(|it| matches!(it.kind, MountKind::Private(_)))
-                && !(plan.guarded_root.is_some()
-                    && file.starts_with(&plan.home)
-                    && plan.unplace(file) == file);
-            python::integrity::site_around(file).is_some() && !is_private
-        };
-        let unread = libraries.iter().filter(|it| it.sha256.is_none()).map(|it| it.path.as_str());
-        unread.filter(move |file| is_installed(Path::new(file)))
+    /// The mapped files as the record has them, each marked if it is a part of the stub GPU.
+    pub fn libraries(&mut self, mapped: &[MappedFile]) -> Vec<Library> {
+        let mut libraries = BTreeSet::new();
+        for MappedFile { path, sha256 } in mapped {
+            let library = Library::new(&self.plan.to_host(path), sha256.clone());
+            let stub = match (self.sandbox.open(path), sha256) {
+                (Ok(file), _) => gpu::is_stub(file),
+                (Err(_), Some(sha256)) => gpu::is_stub_digest(sha256),
+                (Err(cause), None) => {
+                    if self.session.gpu.facts.mode == GpuMode::Real
+                        && gpu::has_drivers_name(path.as_inside())
+                    {
+                        let file = &library.path;
+                        let reason =
+                            format!("cannot tell whether {file} was the stub GPU: {cause}");
+                        let cure = Some(
+                            "use `--capture seccomp`, which reads each library in time".into(),
+                        );
+                        self.unknown.push(Unknown { reason, cure });
+                    }
+                    false
+                }
+            };
+            libraries.insert(Library { stub, ..library });
+        }
+        Vec::from_iter(libraries)
     }
 
-    /// `libraries` are by the paths that the kernel has for them.
-    pub fn loaded(
-        &self,
-        job: &Job,
-        imports: &Imports,
-        libraries: &[Library],
-        problems: &mut Vec<Problem>,
-    ) -> Loaded {
-        let name = |path: &str| job.context.name(&self.facts.plan.unplace(Path::new(path)));
+    /// Whether `file` lies in a site folder. An environment that a test made in a private folder,
+    /// such as `/tmp`, is the test's own business.
+    fn is_installed(&self, file: &SandboxPath) -> bool {
+        let (plan, on_host) = (self.plan, self.plan.to_host(file));
+        let covering = plan::covering(&plan.mounts, &on_host);
+        // At `guarded` the private home is a copy, and the real one can be reached too.
+        let is_in_real_home = plan.guarded_root.is_some()
+            && on_host == file.as_inside()
+            && on_host.starts_with(&plan.home);
+        let is_private = covering.is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)))
+            && !is_in_real_home;
+        python::integrity::site_around(file.as_inside()).is_some() && !is_private
+    }
+
+    pub fn loaded(&mut self, results: &Results, mapped: &[MappedFile]) -> Loaded {
+        let (invocation, plan) = (self.session.invocation, self.plan);
+        let name = |inside: &SandboxPath| invocation.context.name(&plan.to_host(inside));
         let mut loaded = Loaded {
-            interpreters: imports.interpreters.iter().cloned().collect(),
-            plugins: imports.plugins.iter().cloned().collect(),
+            interpreters: results.interpreters.iter().cloned().collect(),
+            plugins: results.plugins.iter().cloned().collect(),
             ..Loaded::default()
         };
-        if job.is_verify() {
-            let imported = imports.files.iter().map(|file| (file.clone(), None));
-            let mapped = libraries.iter().map(|it| (PathBuf::from(&it.path), it.sha256.clone()));
-            let (files, allowed) = (imported.chain(mapped).collect(), &job.settings.allow_modified);
-            let checked = python::integrity::check(self.root, files, allowed, &mut loaded);
-            section("whether the packages are as installed", checked, problems);
-            loaded.unhashed = self.unhashed(libraries).map(name).collect();
+        if invocation.policy.requires_unmodified_packages {
+            let imported = results.imported.iter().map(|file| (file.clone(), None));
+            let hashed = mapped.iter().map(|file| (file.path.clone(), file.sha256.clone()));
+            let (files, allowed) =
+                (imported.chain(hashed).collect(), &invocation.settings.allow_modified);
+            let checked =
+                python::integrity::check(&self.sandbox.root_path(), files, allowed, &mut loaded);
+            self.or_unknown("whether the packages are as installed", checked);
+            let unread = mapped.iter().filter(|file| file.sha256.is_none()).map(|file| &file.path);
+            loaded.unhashed = unread.filter(|file| self.is_installed(file)).map(name).collect();
         }
-        for plugin in &mut loaded.plugins {
-            plugin.name = name(&plugin.name);
-        }
-        for file in &mut loaded.modified {
-            file.path = name(&file.path);
+        let plugins = loaded.plugins.iter_mut().map(|plugin| &mut plugin.name);
+        for text in plugins.chain(loaded.modified.iter_mut().map(|file| &mut file.path)) {
+            *text = name(&SandboxPath::new(&*text));
         }
         for python in &mut loaded.interpreters {
-            python.executable = path::text(self.facts.plan.unplace(Path::new(&python.executable)));
+            python.executable = path::text(plan.to_host(&SandboxPath::new(&python.executable)));
         }
         loaded
+    }
+
+    /// At `guarded`, the files that were loaded from the checkout itself, and not from its copy.
+    pub fn originals_used(&self, results: &Results, mapped: &[MappedFile]) -> Vec<String> {
+        let Session { invocation, suite, .. } = self.session;
+        let root = invocation.root();
+        // An environment's packages are the same in both places.
+        let is_projects = |file: &PathBuf| {
+            file.starts_with(root)
+                && !suite.environments().any(|prefix| prefix != root && file.starts_with(prefix))
+        };
+        let loaded = results.imported.iter().chain(mapped.iter().map(|file| &file.path));
+        // At that level the suite's paths are the host's own.
+        let on_host =
+            loaded.filter(|_| self.plan.guarded_root.is_some()).map(SandboxPath::as_inside);
+        let used: BTreeSet<_> =
+            on_host.map(|file| path::resolve(file).real).filter(is_projects).collect();
+        invocation.context.names(&used)
     }
 }

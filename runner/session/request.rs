@@ -4,33 +4,25 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Trials;
 use crate::model::{Capture, Engine, Level, Mode, Series, Shard, Workspace};
 use crate::toolchains::variables::Flag;
 
-#[derive(Clone)]
 pub struct Request {
     pub mode: Mode,
     pub options: Options,
     pub shard: Option<Shard>,
-    pub trials: Trials,
     pub series: Series,
-    /// How many runs the series has.
-    pub times: usize,
-    /// False where the plan is only shown. Nothing is then saved or supplied.
-    pub will_run: bool,
 }
 
 impl Request {
     /// For one run of the whole suite.
     pub fn new(mode: Mode, options: Options) -> Self {
-        let (series, trials) = (Series::Once, Trials::default());
-        Self { mode, options, shard: None, trials, series, times: 1, will_run: true }
+        Self { mode, options, shard: None, series: Series::Once }
     }
 }
 
 /// The choices that every command which runs the suite offers. None stands for the default.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Options {
     pub profile: String,
     pub out: Option<PathBuf>,

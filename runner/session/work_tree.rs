@@ -1,142 +1,170 @@
-//! Holds the work tree against the commit: what `verify` refuses, and what it hides.
+//! Compares the work tree with the commit, works out what to hide, and watches for later edits.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::Job;
 use super::artifacts::Artifacts;
-use super::shared_paths::Suite;
+use super::suite::Suite;
+use super::{Context, Invocation};
 use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
-use crate::evidence;
-use crate::model::Code;
-use crate::record::{Problem, Record};
-use crate::toolchains::python;
+use crate::model::CheckoutState;
+use crate::model::facts::{CheckoutChanges, Git, Unknown};
+use crate::model::policy::Policy;
+use crate::toolchains::{self, python};
 use crate::util::error::{Error, Result};
 use crate::util::files::{path, tree};
 use crate::util::parallel;
 use crate::util::pattern::PathPatterns;
-use crate::util::text::count;
-
-const OR_RUN: &str = "or use `sealrun run` to test work in progress";
+use crate::{evidence, runners};
 
 #[derive(Default)]
 pub struct WorkTree {
     /// The ignored files that the suite does not see.
     pub hidden: BTreeSet<PathBuf>,
     pub watch: Watch,
-    commit: Option<String>,
+    pub commit: Option<String>,
+}
+
+pub struct WorkTreeFacts {
+    pub state: CheckoutState,
+    pub untracked_environment: Option<String>,
+    pub notices: Vec<String>,
+}
+
+pub fn audit(context: &Context, policy: Policy) -> (Git, Option<Audit>) {
+    let thoroughness = if policy.refuses_uncommitted_changes {
+        Thoroughness::Content
+    } else {
+        Thoroughness::TrustIndex
+    };
+    match context.checkout.repository.as_ref().map(|repository| Audit::of(repository, thoroughness))
+    {
+        None => (Git::NoRepository, None),
+        Some(Err(error)) => (Git::Unknown(error.into()), None),
+        Some(Ok(audit)) => {
+            let (edited, untracked) = (audit.edited.len(), audit.untracked.len());
+            tracing::debug!(commit = ?audit.commit, edited, untracked, "audited the work tree");
+            (Git::Audited, Some(audit))
+        }
+    }
 }
 
 impl WorkTree {
+    /// Also tells `suite` of the environments that lie in the checkout.
     pub fn gather(
-        job: &Job,
-        audit: Option<Audit>,
+        invocation: &Invocation,
+        mut audit: Audit,
         artifacts: &Artifacts,
         suite: &mut Suite,
-        record: &mut Record,
-    ) -> Result<Self> {
-        let Some(mut audit) = audit else {
-            return Ok(Self::default());
-        };
-        if let Some(out) = job.out {
+    ) -> Result<(Self, WorkTreeFacts)> {
+        let Invocation { context, policy, .. } = invocation;
+        if let Some(out) = &invocation.out {
             audit.exempt(&out.path);
         }
-        let mut whole = artifacts.places_in(&job.context.checkout.root);
-        audit.untracked.retain(|file| !whole.iter().any(|artifact| file.starts_with(artifact)));
+        let golden = artifacts.places_in(invocation.root());
+        audit.untracked.retain(|file| !golden.iter().any(|artifact| file.starts_with(artifact)));
         // These decide what is tested, so an ignore rule does not excuse them from being committed.
-        let rules = job
-            .context
-            .config
-            .iter()
-            .chain(&job.tests_file)
-            .chain(artifacts.manifests())
-            .flat_map(|file| [file.clone(), path::resolve(file).real]);
-        audit
-            .untracked
-            .extend(rules.filter(|file| !audit.committed.contains(file)).collect::<Vec<_>>());
-        record.commit.clone_from(&audit.commit);
-        record.checkout.edited = job.names(&audit.edited);
-        record.checkout.untracked = job.names(&audit.untracked);
-        suite.add_environments(
-            job,
-            audit.extra.iter().filter(|extra| python::is_environment(extra)),
-        );
-        if !job.is_verify() {
-            return Ok(Self { watch: audit.watch, commit: audit.commit, ..Self::default() });
-        }
+        let rules =
+            context.config.iter().chain(&invocation.tests_file).chain(artifacts.manifests());
+        let rules = rules.flat_map(|file| [file.clone(), path::resolve(file).real]);
+        let uncommitted: Vec<_> = rules.filter(|file| !audit.committed.contains(file)).collect();
+        audit.untracked.extend(uncommitted);
 
-        refuse(&audit, job, record);
-        let dependencies = dependencies(&audit, suite, &job.context.checkout.root);
-        whole.extend(dependencies.iter().cloned());
-        let keep = PathPatterns::new(&job.settings.keep).map_err(Error::usage)?;
-        let selection = Selection {
-            whole: &whole,
-            keep: &keep,
-            base: &job.context.project,
-            never: job.out.map(|out| out.path.as_path()),
+        let environments = || audit.extra.iter().filter(|extra| python::is_environment(extra));
+        suite.add_environments(invocation, environments());
+        let untracked_environment = environments().find(|folder| audit.has_untracked_in(folder));
+        let absent = audit.absent_submodules.iter().filter(|_| policy.refuses_uncommitted_changes);
+        let notice =
+            |folder: &PathBuf| format!("the submodule {} is not checked out", context.name(folder));
+        let mut facts = WorkTreeFacts {
+            state: CheckoutState {
+                edited: context.names(&audit.edited),
+                untracked: context.names(&audit.untracked),
+                ..CheckoutState::default()
+            },
+            untracked_environment: untracked_environment.map(|folder| context.name(folder)),
+            notices: absent.map(notice).collect(),
         };
-        let Visibility { mut hidden, kept } = Visibility::of(&mut audit, &selection)?;
-        // No installer puts a module there. With one, a folder that poses as a venv would be a
-        // package.
-        let loose = dependencies.iter().flat_map(|folder| tree::children_if_any(folder));
-        hidden.extend(loose.filter(|file| {
-            file.extension().is_some_and(|it| it == "py" || it == "pyc")
-                && !file.parent().is_some_and(|it| it.ends_with("bin"))
-        }));
-        hidden.extend(artifacts.undeclared().filter(|path| !audit.committed.contains(path)));
-        if record.problems.is_empty() && job.cwd.ancestors().any(|folder| hidden.contains(folder)) {
-            return Err(Error::usage(format!(
-                "the current folder {} is not in the commit, so `verify` hides it",
-                job.context.name(&job.cwd)
-            ))
-            .cure("run it from a committed folder"));
+        let mut hidden = BTreeSet::new();
+        if !policy.shows_ignored_files {
+            let visibility = visibility(invocation, &mut audit, golden, artifacts, suite)?;
+            let named = |(file, sha256): (PathBuf, _)| (context.name(&file), sha256);
+            facts.state.kept = visibility.kept.into_iter().map(named).collect();
+            facts.state.hidden = context.names(&visibility.hidden);
+            hidden = visibility.hidden;
         }
-        for site in suite.pythons.iter().flat_map(|python| &python.sites) {
-            // One that cannot be listed has nothing that the suite could import.
-            let _ = audit.watch.folder(site);
-        }
-        record.checkout.hidden = job.names(&hidden);
-        record.checkout.kept =
-            kept.into_iter().map(|(file, sha256)| (job.context.name(&file), sha256)).collect();
-        Ok(Self { hidden, watch: audit.watch, commit: audit.commit })
+        Ok((Self { hidden, watch: audit.watch, commit: audit.commit }, facts))
     }
 
-    pub fn changed_meanwhile(&self, job: &Job) -> Option<Problem> {
+    pub fn require_visible_cwd(&self, Invocation { cwd, context, .. }: &Invocation) -> Result<()> {
+        if !cwd.ancestors().any(|folder| self.hidden.contains(folder)) {
+            return Ok(());
+        }
+        let folder = context.name(cwd);
+        let message =
+            format!("the current folder {folder} is not in the commit, so `verify` hides it");
+        Err(Error::usage(message).cure("run it from a committed folder"))
+    }
+
+    /// How the checkout has changed since the audit.
+    pub fn changes(&self, context: &Context) -> CheckoutChanges {
         let is_editors = |name: &str| {
             name.starts_with('.') && name.ends_with(".swp")
                 || name.starts_with(".#")
                 || name.ends_with('~')
         };
+        let caches = runners::all(|names| names.cache_folders);
         let is_harmless = |path: &Path| {
-            Caches::is_named(path) || is_editors(path::name(path)) || evidence::holds_evidence(path)
+            Caches::is_named(path, &caches)
+                || is_editors(path::name(path))
+                || evidence::holds_evidence(path)
         };
-        let repository = job.context.checkout.repository.as_ref();
-        let head = || repository.and_then(|repository| repository.head().ok()).flatten();
+        let head = || context.checkout.repository.as_ref().map_or(Ok(None), |git| git.head());
         let (head, changed) = parallel::both(head, || self.watch.changed(is_harmless));
-        let message = match changed.len() {
-            0 if head == self.commit => return None,
-            0 => "HEAD moved during the run".to_owned(),
-            number => format!(
-                "{} changed during the run, so what it tested is not the commit",
-                count(number, "path")
-            ),
-        };
-        Some(
-            Problem::new(Code::CheckoutChanged, message)
-                .paths(job.names(&changed))
-                .cure("run it again, and leave the checkout alone meanwhile"),
-        )
+        let has_head_moved = head.map(|head| head != self.commit).map_err(|error| {
+            Unknown::because(format!("cannot tell whether HEAD moved during the run: {error}"))
+        });
+        CheckoutChanges { paths: context.names(&changed), has_head_moved }
     }
+}
+
+/// Sorts the ignored files into those that are hidden and those that are kept. The folders in
+/// `whole` are shown with all that is in them.
+fn visibility(
+    invocation: &Invocation,
+    audit: &mut Audit,
+    mut whole: BTreeSet<PathBuf>,
+    artifacts: &Artifacts,
+    suite: &Suite,
+) -> Result<Visibility> {
+    let dependencies = dependencies(audit, suite, invocation.root());
+    whole.extend(dependencies.iter().cloned());
+    let selection = Selection {
+        whole: &whole,
+        keep: &PathPatterns::new(&invocation.settings.keep).map_err(Error::usage)?,
+        base: &invocation.context.project,
+        never: invocation.out.as_ref().map(|out| out.path.as_path()),
+    };
+    let mut visibility = Visibility::of(audit, &selection)?;
+    // No installer puts a module at the top of an environment. With one there, a folder that only
+    // poses as an environment would be a package.
+    let loose = dependencies.iter().flat_map(|folder| tree::children_if_any(folder));
+    visibility.hidden.extend(loose.filter(|file| {
+        file.extension().is_some_and(|ending| ending == "py" || ending == "pyc")
+            && !path::parent(file).ends_with("bin")
+    }));
+    visibility.hidden.extend(artifacts.undeclared().filter(|path| !audit.committed.contains(path)));
+    for site in suite.pythons.iter().flat_map(|python| &python.sites) {
+        // One that cannot be listed has nothing that the suite could import.
+        let _ = audit.watch.folder(site);
+    }
+    Ok(visibility)
 }
 
 /// The installed dependencies in the checkout, which `verify` shows though they are ignored.
 fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> {
-    let mut found: BTreeSet<_> = audit
-        .extra
-        .iter()
-        .filter(|extra| python::is_environment(extra) || extra.ends_with("node_modules"))
-        .cloned()
-        .collect();
+    let mut found: BTreeSet<_> =
+        audit.extra.iter().filter(|extra| toolchains::holds_dependencies(extra)).cloned().collect();
     // These include environments deep in an ignored folder, such as `.pixi` or `.direnv`.
     for prefix in suite.environments().filter(|prefix| prefix.starts_with(root)) {
         if prefix == root {
@@ -146,83 +174,4 @@ fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> 
         }
     }
     found
-}
-
-/// None where there is nothing to audit against. Only `verify` minds. `meanwhile` is done while git
-/// works.
-pub fn audit<T>(
-    job: &Job,
-    record: &mut Record,
-    meanwhile: impl FnOnce(&mut Record) -> T,
-) -> (Option<Audit>, T) {
-    let thoroughness =
-        if job.is_verify() { Thoroughness::Content } else { Thoroughness::TrustIndex };
-    let repository = job.context.checkout.repository.as_ref();
-    let audit = || repository.map(|repository| Audit::of(repository, thoroughness));
-    let (audit, done) = parallel::both(audit, || meanwhile(record));
-    match audit {
-        Some(Ok(audit)) => return (Some(audit), done),
-        Some(Err(error)) if job.is_verify() => {
-            record.problems.push(Problem::from_error(Code::CollectionError, &error))
-        }
-        Some(Err(error)) => {
-            record.notices.push(format!("the commit and edits are not recorded: {error}"))
-        }
-        None if job.is_verify() => record.problems.push(
-            Problem::new(
-                Code::Untracked,
-                "this is not a git checkout, so there is no commit to verify",
-            )
-            .cure(format!("run `git init` and commit, {OR_RUN}")),
-        ),
-        None => {}
-    }
-    (None, done)
-}
-
-fn refuse(audit: &Audit, job: &Job, record: &mut Record) {
-    if audit.commit.is_none() && audit.untracked.is_empty() {
-        record.problems.push(
-            Problem::new(Code::Untracked, "there is no commit to verify yet")
-                .cure(format!("commit, {OR_RUN}")),
-        );
-    }
-    if !audit.untracked.is_empty() {
-        let them = if audit.untracked.len() == 1 { "it" } else { "them" };
-        let is_loose = |it: &&PathBuf| python::is_environment(it) && audit.has_untracked_in(it);
-        let cure = match audit.extra.iter().find(is_loose).map(|it| job.context.name(it)) {
-            Some(environment) => format!(
-                "add the environment {environment} to .gitignore, and commit or remove the rest, \
-                 {OR_RUN}"
-            ),
-            None => format!("commit or remove {them}, {OR_RUN}"),
-        };
-        record.problems.push(
-            Problem::new(
-                Code::Untracked,
-                format!("{} could change this run", count(audit.untracked.len(), "untracked file")),
-            )
-            .paths(&record.checkout.untracked)
-            .cure(cure),
-        );
-    }
-    if !audit.edited.is_empty() {
-        record.problems.push(
-            Problem::new(
-                Code::Dirty,
-                format!(
-                    "the work tree differs from the commit in {}",
-                    count(audit.edited.len(), "file")
-                ),
-            )
-            .paths(&record.checkout.edited)
-            .cure(format!(
-                "commit or undo the edits, {OR_RUN}; where `git status` shows none, look for \
-                 assume-unchanged, a sparse checkout or a clean filter"
-            )),
-        );
-    }
-    for submodule in job.names(&audit.absent_submodules) {
-        record.notices.push(format!("the submodule {submodule} is not checked out"));
-    }
 }

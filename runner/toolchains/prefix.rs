@@ -2,28 +2,13 @@
 
 use std::path::Path;
 
-use super::Search;
+use super::{ALL, Search, all};
 use crate::model::plan::Access;
-use crate::toolchains::python;
 use crate::util::files::{path, tree};
 
 /// The parts of an installation that shares its folder with other things.
 const PARTS: [&str; 8] =
     ["bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta"];
-/// Any of these marks a folder as one whole installation: Python environments, Node, a JDK, Go,
-/// a Rust toolchain, a CUDA toolkit, Homebrew, and version managers such as pyenv, asdf and mise.
-const MARKS: [&str; 10] = [
-    "pyvenv.cfg",
-    "conda-meta",
-    "lib/node_modules",
-    "lib/modules",
-    "pkg/tool",
-    "lib/rustlib",
-    "nvvm",
-    "Cellar",
-    "shims",
-    "lib/pkgconfig/python3.pc",
-];
 
 impl Search<'_> {
     /// Shows a folder of `PATH`, and what the links in it lead to, as pipx and uv install tools.
@@ -59,12 +44,7 @@ impl Search<'_> {
     }
 
     pub(super) fn installation_of(&mut self, program: &Path) {
-        // Node finds a package's dependencies beside it.
-        if let Some(modules) =
-            program.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
-        {
-            self.share(modules.to_owned(), Access::ReadOnly);
-        }
+        ALL.iter().for_each(|ecosystem| ecosystem.show_around(self, program));
         let folder = path::parent(program);
         let prefix = path::parent(folder);
         if !matches!(path::name(folder), "bin" | "sbin" | "shims" | "condabin" | "libexec")
@@ -73,12 +53,8 @@ impl Search<'_> {
             return;
         }
         self.package_tree_of(prefix);
-        let is_python = || {
-            let entries = std::fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
-            let mut folders = entries.filter(|it| it.file_type().is_ok_and(|kind| !kind.is_file()));
-            folders.any(|folder| folder.path().join("os.py").exists())
-        };
-        let is_whole = MARKS.iter().any(|mark| prefix.join(mark).exists()) || is_python();
+        let is_whole = all(|layout| layout.marks).any(|mark| prefix.join(mark).exists())
+            || ALL.iter().any(|ecosystem| ecosystem.is_installation(prefix));
         if is_whole && !self.is_too_wide(prefix) {
             self.share(prefix.to_owned(), Access::ReadOnly);
         } else if prefix == self.around.home.join(".local") {
@@ -89,14 +65,6 @@ impl Search<'_> {
                 .for_each(|it| self.share(it, Access::ReadOnly));
         } else if is_whole || !self.is_too_wide(prefix) {
             PARTS.iter().for_each(|part| self.share(prefix.join(part), Access::ReadOnly));
-        }
-        if python::is_venv(prefix) {
-            self.program(&prefix.join("bin/python"));
-            // A venv made with `--copies` has no link to follow.
-            if let Some(base) = python::base_folder(prefix) {
-                self.share(base.clone(), Access::ReadOnly);
-                self.installation_of(&base.join("python"));
-            }
         }
     }
 }

@@ -5,13 +5,25 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::allocation::{self, Decision};
-use super::overrides;
-use crate::model::Mode;
+use super::overrides::Overrides;
 use crate::model::config::Settings;
 use crate::model::plan::Variables;
+use crate::model::policy::Policy;
+use crate::util::files::path;
 use crate::util::pattern::{any_wildcard, wildcard};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Variables that CI services set.
+const CI: [&str; 7] = [
+    "CI",
+    "GITHUB_ACTIONS",
+    "GITLAB_CI",
+    "BUILDKITE",
+    "JENKINS_URL",
+    "TF_BUILD",
+    "TEAMCITY_VERSION",
+];
 
 /// One `--env NAME[=VALUE]`.
 #[derive(Clone, Debug)]
@@ -28,6 +40,14 @@ pub struct Built {
     pub withheld: Vec<(String, &'static str)>,
 }
 
+/// The caller's variable which says that this is CI.
+pub fn ci_variable(caller: &Variables) -> Option<&'static str> {
+    CI.into_iter().find(|name| {
+        let value = caller.get(OsStr::new(name)).map(path::text).unwrap_or_default();
+        !["", "0", "false"].contains(&value.to_lowercase().as_str())
+    })
+}
+
 /// The entries of `env.secrets` that no variable of the caller's answers to.
 pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Variables) -> Vec<&'a str> {
     let names =
@@ -41,10 +61,12 @@ pub fn build(
     caller: &Variables,
     settings: &Settings,
     flags: &[Flag],
-    mode: Mode,
+    policy: Policy,
+    runner_overrides: Vec<&'static str>,
     (user, home): (&str, &Path),
     image: Option<Variables>,
 ) -> Built {
+    let overrides = Overrides::new(runner_overrides);
     let callers = |name: &str| {
         caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
     };
@@ -74,9 +96,9 @@ pub fn build(
         let is_named = settings.env_pass.iter().any(|pass| pass == text)
             || flags.iter().any(|flag| flag.name == text);
         let is_override =
-            overrides::is_alarming(text, value) || is_passed && overrides::injects(text, value);
-        // `run` hands an override on when it is asked for by name, though not by a pattern.
-        if is_override && !(mode != Mode::Verify && is_named) {
+            overrides.is_alarming(text, value) || is_passed && overrides.injects(text, value);
+        // A lenient policy hands an override on when it is asked for by name, though not by a pattern.
+        if is_override && (policy.refuses_overrides || !is_named) {
             found.insert(text.to_owned());
         } else if is_passed {
             env.insert(name.clone(), value.clone());
@@ -95,7 +117,7 @@ pub fn build(
         else {
             continue;
         };
-        if mode == Mode::Verify && overrides::injects(&flag.name, &value) {
+        if policy.refuses_overrides && overrides.injects(&flag.name, &value) {
             found.insert(flag.name.clone());
         }
         env.insert((&flag.name).into(), value);

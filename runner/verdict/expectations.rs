@@ -3,31 +3,33 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::Problem;
+use super::run::SAMPLED;
 use crate::model::expect::{Expect, Floor, Property, duplicates};
-use crate::model::{Capture, Code, Coverage, Library, Plugin, Run, Terms};
-use crate::record::Problem;
+use crate::model::{Capture, Code, Coverage, Library, Plugin, Run, RunnerWording, Terms};
 use crate::util::files::path;
 use crate::util::pattern::wildcard;
 use crate::util::text::count;
 
 /// What must not happen, which counts however the run ended.
-pub fn forbidden(terms: &Terms, run: &Run) -> Vec<Problem> {
+pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let mut problems = Vec::from_iter(skips(&terms.expect, run));
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
-    problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, run)));
+    problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
     problems.extend(modified_packages(run));
     problems.extend(unhashed_packages(run));
     problems
 }
 
 /// What must happen, which only a run that reached its end can show.
-pub fn required(terms: &Terms, run: &Run) -> Vec<Problem> {
+pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let expect = &terms.expect;
     let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
-    problems.extend(expect.properties.keys().filter_map(|name| missing_property(name, run)));
+    problems
+        .extend(expect.properties.keys().filter_map(|name| missing_property(name, runner, run)));
     problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
     problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
-    problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, run)));
+    problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, runner, run)));
     problems
 }
 
@@ -59,10 +61,10 @@ fn test_set(expected: &[String], run: &Run) -> Vec<Problem> {
     faults.into_iter().filter(|(tests, ..)| !tests.is_empty()).map(problem).collect()
 }
 
-fn missing_property(name: &str, run: &Run) -> Option<Problem> {
+fn missing_property(name: &str, runner: &RunnerWording, run: &Run) -> Option<Problem> {
     run.all_properties().all(|(_, key, _)| key != name).then(|| {
         Problem::new(Code::Property, format!("no test reported the property `{name}`"))
-            .cure("in pytest, a test does that with the `record_property` fixture")
+            .cure(runner.property_cure)
     })
 }
 
@@ -98,7 +100,7 @@ fn library(pattern: &str, run: &Run) -> Option<Problem> {
     let wider = format!("{stem}*");
     let cure = match loaded(&wider, run).next().filter(|_| stem.len() > 3) {
         Some(near) => format!("it loaded {}; patterns match such real names", near.path),
-        None if run.capture == Capture::Sample => super::SAMPLED.into(),
+        None if run.capture == Capture::Sample => SAMPLED.into(),
         None => "`libraries` in record.json lists what it loaded".into(),
     };
     Some(Problem::new(Code::Library, format!("the suite never loaded `{pattern}`")).cure(cure))
@@ -131,16 +133,19 @@ fn coverage(floor: &Floor, run: &Run) -> Option<Problem> {
     Some(Problem::new(Code::Coverage, message))
 }
 
-fn plugin(entry: &str, run: &Run) -> Option<Problem> {
-    (!run.loaded.plugins.iter().any(|plugin| plugin.answers_to(entry))).then(|| {
-        Problem::new(Code::Plugin, format!("pytest did not load the plugin `{entry}`"))
-            .cure("install it, or take it out of `python.plugins`")
-    })
+fn plugin(entry: &str, runner: &RunnerWording, run: &Run) -> Option<Problem> {
+    (!run.loaded.plugins.iter().any(|plugin| plugin.answers_to(entry, runner.plugin_prefix))).then(
+        || {
+            Problem::new(Code::Plugin, format!("{} did not load the plugin `{entry}`", runner.name))
+                .cure("install it, or take it out of `python.plugins`")
+        },
+    )
 }
 
-fn other_plugins(listed: &[String], run: &Run) -> Option<Problem> {
+fn other_plugins(listed: &[String], runner: &RunnerWording, run: &Run) -> Option<Problem> {
     let is_other = |plugin: &&Plugin| {
-        plugin.distribution.is_some() && !listed.iter().any(|entry| plugin.answers_to(entry))
+        plugin.distribution.is_some()
+            && !listed.iter().any(|entry| plugin.answers_to(entry, runner.plugin_prefix))
     };
     let others: Vec<_> = run.loaded.plugins.iter().filter(is_other).map(|it| &*it.name).collect();
     (!others.is_empty()).then(|| {

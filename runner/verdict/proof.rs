@@ -2,20 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Code, Outcome, PatchOutcome, Proof, Run, Test};
-use crate::record::Problem;
+use super::Problem;
+use crate::model::{Code, Outcome, PatchOutcome, Proof, Run, RunnerWording, Test};
 
-/// Python's words for code that did not even load.
-const UNLOADABLE: [&str; 5] =
-    ["SyntaxError", "IndentationError", "TabError", "ImportError", "ModuleNotFoundError"];
-
-/// Fills in the fate of `proof`.
-pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
+/// Fills in the outcome of `proof`.
+pub fn judge(runner: &RunnerWording, baseline: &Run, run: &Run, proof: &mut Proof) {
     let passed = baseline.tests.iter().filter(|test| test.outcome == Outcome::Passed);
     let passed: BTreeSet<_> = passed.map(|test| &test.id).collect();
     let is_unloadable = |test: &Test| {
         let message = test.message.as_deref().unwrap_or("").trim_start_matches(['E', ' ']);
-        UNLOADABLE.iter().any(|error| message.lines().any(|line| line.starts_with(error)))
+        runner.load_errors.iter().any(|error| message.lines().any(|line| line.starts_with(error)))
     };
     let failed = || run.tests.iter().filter(|test| test.outcome.is_failure());
     let caught = failed().filter(|test| passed.contains(&test.id) && !is_unloadable(test));
@@ -48,7 +44,13 @@ pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
     };
 }
 
-pub fn problem(Proof { name, outcome, message, .. }: &Proof) -> Option<Problem> {
+/// A patch that was never tried is no further problem where there are others that explain it.
+pub(super) fn problems(proofs: &[Proof], has_others: bool) -> impl Iterator<Item = Problem> {
+    let is_judged = move |proof: &&Proof| !(has_others && proof.outcome == PatchOutcome::NotRun);
+    proofs.iter().filter(is_judged).filter_map(problem)
+}
+
+fn problem(Proof { name, outcome, message, .. }: &Proof) -> Option<Problem> {
     let why = message.as_ref().map_or(String::new(), |message| format!(": {message}"));
     Some(match outcome {
         PatchOutcome::Caught => return None,

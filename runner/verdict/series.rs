@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use statrs::distribution::{Beta, ContinuousCDF};
 
+use super::Problem;
 use crate::model::{Code, Outcome, PassRate, Run, Series};
-use crate::record::Problem;
 use crate::util::text::count;
 
 /// Each test's outcome in each run; none where that run did not reach it.
@@ -22,11 +22,17 @@ fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a str, Vec<Option<Outcome>>> {
 }
 
 /// A run that the user cut short says nothing about the tests.
-fn comparable(runs: &[Run]) -> Vec<&Run> {
-    runs.iter().filter(|run| run.interrupted_by.is_none()).collect()
+fn comparable<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<&'a Run> {
+    runs.into_iter().filter(|run| run.interrupted_by.is_none()).collect()
 }
 
-pub fn judge(series: Series, runs: &[Run]) -> Option<Problem> {
+pub(super) fn judge<'a>(
+    series: Series,
+    runs: impl IntoIterator<Item = &'a Run>,
+) -> Option<Problem> {
+    if series == Series::Once {
+        return None;
+    }
     let runs = comparable(runs);
     let is_mixed = |row: &Vec<Option<Outcome>>| row.iter().any(|outcome| *outcome != row[0]);
     let mixed: Vec<_> = outcomes(&runs)

@@ -93,7 +93,8 @@ def check_a_patched_library(project, flags):
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
     (site / "native-1.dist-info/RECORD").write_text(f"native.so,sha256={digest},{len(content)}\n")
     library = str(site.relative_to(project.root) / "native.so")
-    test = f"import ctypes\ndef test_loads(): ctypes.CDLL({library!r})\n"
+    # It is unloaded at once, so that sealrun must find it by its name and inode.
+    test = f"import _ctypes\ndef test_loads(): _ctypes.dlclose(_ctypes.dlopen({library!r}))\n"
     (project.root / "tests/reference/test_loads.py").write_text(test)
     project.commit()
 

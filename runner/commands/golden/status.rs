@@ -1,7 +1,8 @@
 //! `sealrun golden status`.
 
 use super::{declared, extent};
-use crate::golden::{Difference, HOW_TO_GET, Store};
+use crate::golden::{Difference, Store};
+use crate::model::facts::HOW_TO_GET;
 use crate::report;
 use crate::session::Context;
 use crate::util::digest;

@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use crate::checkout::{Audit, Caches};
+use crate::runners;
 use crate::toolchains::python;
 use crate::util::files::{self, path, tree};
+use crate::util::pattern::wildcard;
 
 const TRAINED: [&str; 15] = [
     "safetensors",
@@ -43,6 +45,7 @@ pub struct Extras {
 impl Extras {
     pub fn of(audit: &Audit, project: &Path) -> Self {
         let mut extras = Self::default();
+        let runner_caches = runners::all(|names| names.cache_folders);
         let is_declared =
             |it: &Path| project.join(format!("golden/{}.json", path::name(it))).exists();
         for extra in audit.extra.iter().filter(|extra| !is_declared(extra)) {
@@ -51,7 +54,7 @@ impl Extras {
                 if is_environment { &mut extras.environments } else { &mut extras.untracked }
             } else if !extra.starts_with(project)
                 || python::is_environment(extra)
-                || Caches::is_named(extra)
+                || Caches::is_named(extra, &runner_caches)
                 || BUILT.contains(&path::name(extra))
             {
                 continue;
@@ -87,12 +90,12 @@ fn to_keep(file: &Path, project: &Path) -> Option<String> {
             || ["_version.py", "_pb2.py", "_pb2_grpc.py"].iter().any(|end| name.ends_with(end))
             || package.is_some() && comments.any(|line| line.contains("generated"))
     };
-    let is_pytests = name == "conftest.py" || name.starts_with("test_");
+    let is_test = runners::all(|names| names.test_files).iter().any(|test| wildcard(test, name));
     match file.extension()?.to_str()? {
         "so" => pattern(folder, "*.so"),
         "mo" => pattern(package?, "**/*.mo"),
         "egg-info" => pattern(folder, &globset::escape(name)),
-        "py" if !is_pytests && is_generated() => pattern(folder, &globset::escape(name)),
+        "py" if !is_test && is_generated() => pattern(folder, &globset::escape(name)),
         _ if name == "Cargo.lock" => pattern(folder, name),
         _ => None,
     }

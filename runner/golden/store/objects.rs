@@ -173,6 +173,6 @@ impl Store {
             "the store {store} has {number} of `{name}` missing or corrupt\n  {}",
             files.join("\n  ")
         ))
-        .cure(crate::golden::HOW_TO_GET)
+        .cure(crate::model::facts::HOW_TO_GET)
     }
 }

@@ -1,130 +1,88 @@
-//! Gets a report out of pytest, however it is started.
-//!
-//! The plugin is offered as an installed package, because pytest then loads it where it can and
-//! runs unchanged where it cannot. It lies on `PYTHONPATH` for any interpreter, and in the site
-//! folders of the known ones for wrappers that set `PYTHONPATH` themselves.
+//! pytest, which reports to sealrun through a plugin.
 
-mod blame;
-mod journal;
-mod loaded;
+mod events;
+mod plugin;
+mod session;
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::model::Shard;
-use crate::model::plan::{InjectedFile, Mount, MountKind, Variables};
-use crate::util::files::path;
+use super::junit::{Dialect, Element};
+use super::{Additions, Conventions, Results, Runner, Suggestion, SuiteSetup};
+use crate::model::plan::Variables;
+use crate::model::{Outcome, RunnerWording};
 
-pub use blame::{ArtifactChange, artifact_changes, blame};
-pub use journal::{Sessions, read};
-pub use loaded::{Imports, imports};
+pub const WORDING: &RunnerWording = &RunnerWording {
+    name: "pytest",
+    plugin_prefix: "pytest-",
+    unfinished_cure: "look for `os._exit`, `pytest.exit` or a crash in the first of them",
+    property_cure: "in pytest, a test does that with the `record_property` fixture",
+    load_errors: &[
+        "SyntaxError",
+        "IndentationError",
+        "TabError",
+        "ImportError",
+        "ModuleNotFoundError",
+    ],
+};
 
-/// What the record calls these additions.
-pub const REPORTER: &str = "the pytest plugin sealrun_pytest, which writes the test report";
-pub const WATCHER: &str =
-    "the pytest plugin sealrun_golden, which looks at golden artifacts between tests";
+/// The group of entry points under which packages offer plugins.
+pub const PLUGIN_GROUP: &str = "pytest11";
 
-pub const DIVIDER: &str =
-    "the pytest plugin sealrun_shard, which deselects the other shards' tests";
+/// What `init` configures for a project of which it can tell nothing.
+pub const USUAL: Suggestion = Suggestion { command: "python -m pytest", junit: None, remark: None };
 
-const MODULE: &str = "sealrun_pytest";
-/// The plugin has these paths too.
-const PACKAGE: &str = "/run/sealrun/python";
-const JOURNALS: &str = "/run/sealrun/pytest";
-const GOLDEN: &str = "/run/sealrun/golden.json";
+pub const WHY_SILENT: &str = "pytest did not run, or ran with plugin autoloading off";
 
-fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 6] {
-    let guarded_root = crate::util::text::python_literal(guarded_root.unwrap_or(Path::new("")));
-    let plugin = include_str!("sealrun_pytest.py").replacen(
-        "ROOT = \"\"",
-        &format!("ROOT = {guarded_root}"),
-        1,
-    );
-    [
-        ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
-        ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
-        ("sealrun_shard.py", include_str!("sealrun_shard.py").into()),
-        ("sealrun_pytest.py", plugin),
-        (
-            "sealrun_pytest-1.dist-info/METADATA",
-            "Metadata-Version: 2.1\nName: sealrun-pytest\nVersion: 1\n".into(),
-        ),
-        (
-            "sealrun_pytest-1.dist-info/entry_points.txt",
-            format!("[pytest11]\n{MODULE} = {MODULE}\n"),
-        ),
-    ]
-}
+/// The `type` of the `<skipped>` element that stands for an expected failure.
+pub const XFAIL: &str = "pytest.xfail";
 
-/// `golden` are the places of the artifacts to watch, and `guarded_root` is the sandbox's root where that
-/// is only a folder.
-pub fn mounts(journals: &Path, golden: &[&Path], guarded_root: Option<&Path>) -> Vec<Mount> {
-    let files = package(guarded_root)
-        .map(|(name, content)| Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content)));
-    let mut mounts = Vec::from(files);
-    mounts.push(Mount::new(JOURNALS, MountKind::Output(journals.to_owned())));
-    if !golden.is_empty() {
-        let placed =
-            golden.iter().map(|it| path::under(guarded_root.unwrap_or(Path::new("/")), it));
-        let list = serde_json::Value::from_iter(placed.map(path::text));
-        mounts.push(Mount::new(GOLDEN, MountKind::File(list.to_string())));
-    }
-    mounts
-}
+pub struct Pytest;
 
-pub fn shard(Shard { index, total }: Shard) -> Mount {
-    Mount::new("/run/sealrun/shard.json", MountKind::File(format!("[{index}, {total}]")))
-}
-
-/// A digest of all the tests that each session divided into shards.
-pub fn divided(journals: &Path) -> Vec<String> {
-    #[derive(serde::Deserialize)]
-    struct Note {
-        digest: String,
-    }
-    let notes = journal::notes::<Note>(journals, ".divided").into_iter();
-    Vec::from_iter(notes.map(|note| note.digest).collect::<std::collections::BTreeSet<_>>())
-}
-
-pub fn injected_files(sites: &[PathBuf], guarded_root: Option<&Path>) -> Vec<InjectedFile> {
-    sites
-        .iter()
-        .flat_map(|site| {
-            package(guarded_root)
-                .map(|(name, content)| InjectedFile { path: site.join(name), content })
-        })
-        .collect()
-}
-
-pub fn add_variables(env: &mut Variables, command: &[OsString]) {
-    let mut append = |name: &str, separator: &str, value: &str| {
-        let list = env.entry(name.into()).or_default();
-        list.extend([if list.is_empty() { "" } else { separator }, value].map(OsStr::new));
-    };
-    append("PYTHONPATH", ":", PACKAGE);
-    // Naming the plugin works with autoloading off, but breaks a pytest that cannot import it.
-    if starts_pytest_directly(command) {
-        append("PYTEST_PLUGINS", ",", MODULE);
-    }
-}
-
-/// Keeps the plugins with these entry point `names` from loading. Turning autoloading off would
-/// take sealrun's own plugin with them, behind a wrapper.
-pub fn block(env: &mut Variables, names: impl IntoIterator<Item = String>) {
-    for name in names {
-        let options = env.entry("PYTEST_ADDOPTS".into()).or_default();
-        options.push(format!(" -p 'no:{}'", name.replace('\'', r"'\''")));
-    }
-}
-
-fn starts_pytest_directly(command: &[OsString]) -> bool {
-    match command {
-        [program, ..] if matches!(path::name(Path::new(program)), "pytest" | "py.test") => true,
-        [program, flag, module, ..] => {
-            path::name(Path::new(program)).starts_with("python")
-                && flag == "-m"
-                && module == "pytest"
+impl Runner for Pytest {
+    fn conventions(&self) -> Conventions {
+        Conventions {
+            programs: &["pytest"],
+            inherited_files: &[
+                "pytest.ini",
+                ".pytest.ini",
+                "pytest.toml",
+                ".pytest.toml",
+                "pyproject.toml",
+                "tox.ini",
+                "setup.cfg",
+                "conftest.py",
+                ".env",
+            ],
+            override_variables: &[
+                "PYTEST_ADDOPTS",
+                "PYTEST_PLUGINS",
+                "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
+            ],
+            cache_folders: &[".pytest_cache"],
+            test_files: &["test_*", "conftest.py", "pytest.ini"],
         }
-        _ => false,
+    }
+
+    fn suggest(&self, project: &Path) -> Option<Suggestion> {
+        let files = ["pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "requirements.txt"];
+        files.iter().any(|file| project.join(file).exists()).then_some(USUAL)
+    }
+
+    fn instrument(&self, suite: &SuiteSetup, env: &mut Variables, additions: &mut Additions) {
+        plugin::install(suite, env, additions);
+    }
+
+    fn results(&self, folder: &Path) -> Option<Results> {
+        events::read(folder)
+    }
+
+    fn dialect(&self) -> Option<&dyn Dialect> {
+        Some(self)
+    }
+}
+
+impl Dialect for Pytest {
+    fn outcome(&self, element: &Element) -> Option<Outcome> {
+        (element.tag == "skipped" && element.get("type") == Some(XFAIL)).then_some(Outcome::Xfailed)
     }
 }

@@ -102,6 +102,7 @@ class Watcher:
             paths = before.keys() | self.state.keys()
             changed = [path for path in paths if before.get(path) != self.state.get(path)]
             self.note(
+                event="artifact-changed",
                 tests=self.tests,
                 changed=changed,
                 written=self.wrote(changed),

@@ -54,6 +54,7 @@ class Inventory:
             # The suite goes on. Without the note, sealrun reports the gap.
             return
         self.note(
+            event="loaded",
             files=sorted(self.files - {""}),
             plugins=plugins,
             interpreter={"executable": sys.executable or "", "version": self.version},

@@ -1,6 +1,6 @@
-"""sealrun's pytest plugin: writes a journal of what was selected and how each test ended.
+"""sealrun's pytest plugin: reports what was selected and how each test ended.
 
-It only listens, unless a shard is asked for. Each event is appended at once, so the journal is true
+It only listens, unless a shard is asked for. Each event is appended at once, so the stream is true
 even when the process dies, and sealrun can tell half a suite from a whole one.
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # sealrun fills this in where the sandbox is a folder, and has no root of its own.
 ROOT = ""
-JOURNALS = ROOT + "/run/sealrun/pytest"
+EVENTS = ROOT + "/run/sealrun/pytest"
 GOLDEN = ROOT + "/run/sealrun/golden.json"
 SHARD = ROOT + "/run/sealrun/shard.json"
 MESSAGE_LIMIT = 500
@@ -45,7 +45,7 @@ def _ancestry() -> "Iterator[str]":
 
 
 def _marker(process: str) -> str:
-    return os.path.join(JOURNALS, process + ".active")
+    return os.path.join(EVENTS, process + ".active")
 
 
 def _read(file: str) -> "list[Any]":
@@ -84,13 +84,16 @@ def _gist(report: "pytest.TestReport | pytest.CollectReport") -> str:
 
 
 class Writer:
-    """Appends events to one file."""
+    """Appends timed events to the stream of one process."""
 
-    def __init__(self, name: str) -> None:
-        self.path = os.path.join(JOURNALS, name)
-        # Tests patch `os` and `json`, and pyfakefs replaces them in every module.
+    def __init__(self, process: str, role: str) -> None:
+        # The names sort in the order in which the processes started.
+        name = "%020d-%s.%s.jsonl" % (time.time() * 1e6, process, role)
+        self.path = os.path.join(EVENTS, name)
+        # Tests patch `os`, `time` and `json`, and pyfakefs replaces them in every module.
         self.open, self.write, self.close = posix.open, posix.write, posix.close
         self.getpid, self.pid = posix.getpid, posix.getpid()
+        self.clock = time.monotonic
         self.encode = json.JSONEncoder().encode
         self.flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 
@@ -98,7 +101,7 @@ class Writer:
         # A test that forks must not speak for the session twice.
         if self.getpid() != self.pid:
             return
-        line = (self.encode(event) + "\n").encode()
+        line = (self.encode(dict(event, time=self.clock())) + "\n").encode()
         # The file is opened for each event, since tests count and close descriptors.
         try:
             descriptor = self.open(self.path, self.flags, 0o600)
@@ -112,11 +115,11 @@ class Writer:
             self.pid = 0
 
 
-class Journal(Writer):
+class Reporter(Writer):
     """Listens to one pytest session."""
 
     def __init__(self, config: "pytest.Config", process: str, shard: int) -> None:
-        super().__init__("%020d-%s.jsonl" % (time.time() * 1e6, process))
+        super().__init__(process, "session")
         self.config, self.shard = config, shard
         # Its presence tells a pytest that this session starts that it is not the suite.
         self.marker = _marker(process)
@@ -172,23 +175,25 @@ class Journal(Writer):
 
 def pytest_sessionstart(session: "pytest.Session") -> None:
     config, ancestry = session.config, list(_ancestry())
-    if not ancestry or not os.access(JOURNALS, os.W_OK):
+    if not ancestry or not os.access(EVENTS, os.W_OK):
         return
     sessions_above = [os.path.exists(_marker(process)) for process in ancestry]
     is_worker = hasattr(config, "workerinput")
     shard = _read(SHARD)
     if not any(sessions_above) and not is_worker:
-        config.pluginmanager.register(Journal(config, ancestry[0], shard[0] if shard else 1))
-    elif not (is_worker and sessions_above[:2] == [False, True]):
+        reporter = Reporter(config, ancestry[0], shard[0] if shard else 1)
+        config.pluginmanager.register(reporter)
+        note = reporter.note
+    elif is_worker and sessions_above[:2] == [False, True]:
+        note = Writer(ancestry[0], "worker").note
+    else:
         return
-    config.pluginmanager.register(Inventory(config, Writer(ancestry[0] + ".loaded").note))
+    config.pluginmanager.register(Inventory(config, note))
     if shard:
-        divided = Writer(ancestry[0] + ".divided").note
-        config.pluginmanager.register(Divider(shard[0], shard[1], divided))
+        config.pluginmanager.register(Divider(shard[0], shard[1], note))
     paths = _read(GOLDEN)
     # Under xdist the workers run the tests, and the controller only hears of them.
     if paths and not config.pluginmanager.has_plugin("dsession"):
-        note = Writer(ancestry[0] + ".golden").note
         config.pluginmanager.register(Watcher(paths, note, parallel=is_worker))
 
 

@@ -41,7 +41,7 @@ class Divider:
     ) -> "Iterator[None]":
         yield
         ids = sorted(item.nodeid for item in items)
-        self.note(digest=hashlib.sha256(ascii(ids).encode()).hexdigest())
+        self.note(event="divided", digest=hashlib.sha256(ascii(ids).encode()).hexdigest())
         ours = set(divide(ids, self.total)[self.index - 1])
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in ours])
         items[:] = [item for item in items if item.nodeid in ours]

@@ -40,7 +40,7 @@ pub fn prepare(
     let (watched, others): (Vec<_>, Vec<_>) =
         plan.mounts.iter().partition(|mount| plan.watched().any(|it| it == mount.target));
     for Mount { target, kind } in watched {
-        let (MountKind::Layer(layer), place) = (kind, plan.place(target)) else { continue };
+        let (MountKind::Layer(layer), place) = (kind, plan.copy_of(target)) else { continue };
         fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
         layers.add_copy(target, layer, place, &|host, copy| relocation.adapt(host, copy))?;
     }
@@ -50,9 +50,9 @@ pub fn prepare(
     for injected in plan
         .injected_files
         .iter()
-        .filter(|injected| is_private(guarded_root, &plan.place(&injected.path)))
+        .filter(|injected| is_private(guarded_root, &plan.copy_of(&injected.path)))
     {
-        let file = plan.place(&injected.path);
+        let file = plan.copy_of(&injected.path);
         // An injected file is only a backup for something that a mount provides too.
         let _ = fs::create_dir_all(path::parent(&file))
             .and_then(|()| tree::remove(&file))
@@ -83,7 +83,7 @@ fn is_private(guarded_root: &GuardedRoot, place: &Path) -> bool {
 }
 
 fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) -> io::Result<()> {
-    let place = plan.place(target);
+    let place = plan.copy_of(target);
     let is_own = target.starts_with(plan::OWN);
     // Elsewhere the suite uses the host's own path.
     let is_reached =
@@ -106,7 +106,7 @@ fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) 
             let real = path::resolve(target).real;
             let is_layered = plan::covering(&plan.mounts, &real)
                 .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)));
-            symlink(if is_layered { plan.place(&real) } else { real }, &place)
+            symlink(if is_layered { plan.copy_of(&real) } else { real }, &place)
         }
         _ => Ok(()),
     }

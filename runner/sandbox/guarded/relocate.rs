@@ -39,7 +39,7 @@ impl<'a> Relocation<'a> {
         let ways = [path::locate(path), path::resolve(path).real];
         let real = ways.into_iter().find(|real| self.copied_layer(real).is_some());
         let own = || path.starts_with(plan::OWN).then(|| path.to_owned());
-        real.or_else(own).filter(|_| path.is_absolute()).map(|real| self.plan.place(&real))
+        real.or_else(own).filter(|_| path.is_absolute()).map(|real| self.plan.copy_of(&real))
     }
 
     /// Mends `copy`, which was just made of `host`.
@@ -69,14 +69,14 @@ impl<'a> Relocation<'a> {
         if let Some(folder) = text.strip_prefix(b"gitdir: ") {
             let folder = path::parent(host).join(path::from_bytes(folder.trim_ascii_end()));
             let real = path::resolve(&folder).real;
-            let folder = if self.is_layered(&real) { self.plan.place(&real) } else { real };
+            let folder = if self.is_layered(&real) { self.plan.copy_of(&real) } else { real };
             return [b"gitdir: ", folder.as_os_str().as_bytes(), b"\n"].concat();
         }
         let Some(layer) = self.copied_layer(host) else { return text.to_vec() };
         replace_path(
             text,
             layer.as_os_str().as_bytes(),
-            self.plan.place(layer).as_os_str().as_bytes(),
+            self.plan.copy_of(layer).as_os_str().as_bytes(),
         )
     }
 
@@ -89,7 +89,7 @@ impl<'a> Relocation<'a> {
         env.entry("TMPDIR".into()).or_insert_with(|| temporary.into());
         Launch {
             command: self.plan.command.iter().map(|word| self.in_argument(word)).collect(),
-            cwd: self.plan.place(&self.plan.cwd).into(),
+            cwd: self.plan.copy_of(&self.plan.cwd).into(),
             env: env.into_iter().collect(),
             interactive: false,
         }
@@ -101,7 +101,7 @@ impl<'a> Relocation<'a> {
         let is_private =
             name == "HOME" && real == self.plan.home || names_a_cache && self.is_layered(&real);
         if Path::new(value).is_absolute() && is_private {
-            return self.plan.place(&real).into();
+            return self.plan.copy_of(&real).into();
         }
         let parts = value.as_bytes().split(|&byte| byte == b':').map(|part| self.in_word(part));
         OsString::from_vec(parts.collect::<Vec<_>>().join(&b':'))

@@ -18,7 +18,7 @@ const ENTRIES: usize = 2000;
 pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     // A Python environment is used by its own path, which its scripts hold.
     let is_environment = ["pyvenv.cfg", "conda-meta"].iter().any(|it| source.join(it).exists());
-    let place = plan.place(source);
+    let place = plan.copy_of(source);
     if is_environment && !files::present(&place) {
         return symlink(source, place);
     }
@@ -43,7 +43,7 @@ struct ShallowCopy<'a> {
 impl ShallowCopy<'_> {
     /// Lays out the host's entry `host`, and returns what is in it if that is still to do.
     fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<std::path::PathBuf>> {
-        let place = self.plan.place(host);
+        let place = self.plan.copy_of(host);
         let is_wanted = !self.layer.hides(host) && !self.plan.watched().any(|it| it == host);
         let Some(metadata) = fs::symlink_metadata(host).ok().filter(|_| is_wanted) else {
             return Ok(Vec::new());
@@ -62,7 +62,7 @@ impl ShallowCopy<'_> {
         if metadata.is_symlink() {
             let target = path::locate(&path::parent(host).join(fs::read_link(host)?));
             let is_inner = target.starts_with(self.source);
-            symlink(if is_inner { self.plan.place(&target) } else { target }, &place)?;
+            symlink(if is_inner { self.plan.copy_of(&target) } else { target }, &place)?;
         } else if !(metadata.is_file() && metadata.len() <= SMALL)
             || tree::copy_entry(host, &metadata, &place).is_err()
         {

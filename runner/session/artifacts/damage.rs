@@ -6,20 +6,19 @@ use std::path::{Path, PathBuf};
 use super::Artifacts;
 use super::tracked::Tracked;
 use crate::golden::{Listing, Rewrite, Scan};
-use crate::model::Code;
+use crate::model::facts::GoldenDamage;
 use crate::model::plan::Plan;
-use crate::record::{Problem, Record};
-use crate::runners::pytest::{self, ArtifactChange};
-use crate::sandbox::Touched;
-use crate::session::Job;
+use crate::runners::{self, ArtifactChange};
+use crate::sandbox::{Sandbox, Touched};
+use crate::session::Context;
 use crate::util::digest;
 use crate::util::error::Result;
 use crate::util::files::path;
-use crate::util::text::{count, shell_word};
+use crate::util::text::shell_word;
 
 impl Tracked {
     /// The places in the artifact that `touched` damages.
-    fn damaged(&self, checkout: &Path, touched: &[Touched]) -> BTreeSet<PathBuf> {
+    fn damaged(&self, checkout: &Path, touched: &[&Touched]) -> BTreeSet<PathBuf> {
         let artifact = &self.artifact;
         // A change shows under the artifact's own path, or where one of its links leads.
         let mut regions = vec![(artifact.location.clone(), artifact.location.clone())];
@@ -46,31 +45,27 @@ impl Tracked {
 }
 
 impl Artifacts {
-    /// Saves each artifact that the suite rewrote, as the sandbox at `root` still has it.
+    /// Saves each artifact that the suite rewrote, as `sandbox` still has it. Returns the name and
+    /// the new version of each, and notices.
     pub fn save_rewritten(
         &self,
-        job: &Job,
+        run: &str,
         plan: &Plan,
-        root: &Path,
+        sandbox: &Sandbox,
         exit_code: u8,
-        record: &mut Record,
-    ) {
-        for (index, Tracked { artifact, start, .. }) in self.all.iter().enumerate() {
+    ) -> (Vec<(String, String)>, Vec<String>) {
+        let (mut rewrites, mut notices) = (Vec::new(), Vec::new());
+        for Tracked { artifact, start, .. } in &self.all {
             let save = || -> Result<Option<String>> {
-                let after =
-                    Scan::under(root, &plan.place(&artifact.location), start)?.without_bytecode();
-                let started = Listing(
-                    start.iter().map(|(name, (_, entry))| (name.clone(), entry.clone())).collect(),
-                );
-                if !artifact.is_rewritten(&started, &after.listing) {
+                let inside = plan.to_sandbox(&artifact.location);
+                let after = Scan::under(&sandbox.root_path(), inside.as_inside(), start)?
+                    .without_bytecode();
+                let started = start.iter().map(|(name, (_, entry))| (name.clone(), entry.clone()));
+                if !artifact.is_rewritten(&Listing(started.collect()), &after.listing) {
                     return Ok(None);
                 }
-                let rewrite = Rewrite::new(
-                    job.folder.id(),
-                    &artifact.location,
-                    after.listing.digest(),
-                    exit_code,
-                );
+                let rewrite =
+                    Rewrite::new(run, &artifact.location, after.listing.digest(), exit_code);
                 self.store.save_rewrite(&artifact.name, &after, &rewrite)?;
                 Ok(Some(rewrite.digest))
             };
@@ -79,46 +74,39 @@ impl Artifacts {
                 Ok(None) => {}
                 Ok(Some(digest)) => {
                     let (short, word) = (digest::short(&digest), shell_word(name));
-                    record.notices.push(format!(
+                    notices.push(format!(
                         "saved `{name}` as the run rewrote it, as version {short}; `sealrun \
                          golden promote {word}` adopts it"
                     ));
-                    record.golden[index].rewritten = Some(digest);
+                    rewrites.push((name.clone(), digest));
                 }
-                Err(error) => record.notices.push(format!(
+                // The damage itself is found from the workspace, so the verdict does not miss it.
+                Err(error) => notices.push(format!(
                     "could not save `{name}` as the run left it ({error}); `sealrun take --force` \
                      still reaches it"
                 )),
             }
         }
+        (rewrites, notices)
     }
 
+    /// The artifacts that `touched` damages, with the tests that were `seen` to change them.
     pub fn damage(
         &self,
-        job: &Job,
+        context: &Context,
         plan: &Plan,
-        touched: &[Touched],
-        artifact_changes: &[ArtifactChange],
-    ) -> Vec<Problem> {
-        const CURE: &str = "have the test work on a temporary copy; `sealrun golden add --mutable \
-                            GLOB` declares files that may change";
+        touched: &[&Touched],
+        seen: &[ArtifactChange],
+    ) -> Vec<GoldenDamage> {
         let damage = |tracked: &Tracked| {
-            let damaged = tracked.damaged(&job.context.checkout.root, touched);
-            let blame = pytest::blame(artifact_changes, damaged.iter().map(|it| plan.place(it)));
-            let (number, name) = (count(damaged.len(), "file"), &tracked.artifact.name);
-            let doubt = if blame.is_guess {
-                "; the tests named were running at the time, and may not all be at fault"
-            } else {
-                ""
-            };
-            let message = format!(
-                "the suite changed {number} of the golden artifact `{name}`, and yours is \
-                 intact{doubt}"
-            );
-            let problem = Problem::new(Code::GoldenDamaged, message)
-                .paths(job.names(&damaged))
-                .tests(Vec::from_iter(blame.tests));
-            (!damaged.is_empty()).then(|| problem.cure(CURE))
+            let damaged = tracked.damaged(&context.checkout.root, touched);
+            let blame = runners::blame(seen, damaged.iter().map(|file| plan.to_sandbox(file)));
+            (!damaged.is_empty()).then(|| GoldenDamage {
+                name: tracked.artifact.name.clone(),
+                files: context.names(&damaged),
+                tests: Vec::from_iter(blame.tests),
+                is_guess: blame.is_guess,
+            })
         };
         self.all.iter().filter_map(damage).collect()
     }

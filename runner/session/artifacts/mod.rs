@@ -9,11 +9,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::tracked::Tracked;
-use super::Job;
+use super::{Context, Invocation};
 use crate::checkout::{Audit, Watch};
-use crate::golden::{self, Artifact, Condition, Link, Store};
-use crate::model::{self, Code};
-use crate::record::{Problem, Record};
+use crate::golden::{self, Condition, Link, Store};
+use crate::model::Golden;
+use crate::model::facts::GoldenMismatch;
+use crate::model::policy::Policy;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 
@@ -26,48 +27,54 @@ pub struct Artifacts {
     supplied_root: Option<PathBuf>,
 }
 
-/// `verify` refuses what `run` only mentions.
-fn refuse_or_note(job: &Job, problem: Problem, record: &mut Record) {
-    if job.is_verify() {
-        record.problems.push(problem);
-    } else {
-        record.notices.push(format!("{}; {}", problem.message, problem.cure.unwrap_or_default()));
-    }
-}
-
 impl Artifacts {
-    pub fn gather(job: &Job, audit: Option<&Audit>, record: &mut Record) -> Result<Self> {
-        let store = job.context.store()?;
-        let mut all = Vec::new();
-        for artifact in job.context.project().artifacts(&store)? {
-            let mut tracked = Tracked::new(job, artifact, audit)?;
-            let Artifact { name, location, manifest, .. } = &tracked.artifact;
-            let (path, digest) = (job.context.name(location), manifest.entries.digest());
-            record.golden.push(model::Golden {
-                name: name.clone(),
-                path,
-                digest,
-                supplied: false,
-                rewritten: None,
-            });
-            if let Some(problem) = tracked.mismatch(job, &store) {
-                refuse_or_note(job, problem, record);
+    /// Also returns each artifact that the suite cannot get as its manifest has it.
+    pub fn gather(
+        context: &Context,
+        policy: Policy,
+        audit: Option<&Audit>,
+    ) -> Result<(Self, Vec<GoldenMismatch>)> {
+        let store = context.store()?;
+        let (mut all, mut mismatches) = (Vec::new(), Vec::new());
+        for artifact in context.project().artifacts(&store)? {
+            let mut tracked = Tracked::new(artifact, policy, audit)?;
+            let mismatch = tracked.mismatch(context, &store);
+            let (name, from_store) = (&tracked.artifact.name, tracked.wanted.len());
+            tracing::debug!(
+                ?name,
+                matches = mismatch.is_none(),
+                from_store,
+                "checked a golden artifact"
+            );
+            if mismatch.is_some() {
                 tracked.wanted.clear();
             }
+            mismatches.extend(mismatch);
             all.push(tracked);
         }
-        Ok(Self { store, all, supplied_root: None })
+        Ok((Self { store, all, supplied_root: None }, mismatches))
     }
 
-    /// Saves what the store lacks, and takes from it what the work tree lacks.
-    pub fn prepare(&mut self, job: &Job, record: &mut Record) -> Result<()> {
-        let supplied_root = job.folder.scratch().join("supplied");
+    /// The artifacts as the record lists them.
+    pub fn described(&self, context: &Context) -> Vec<Golden> {
+        let describe = |Tracked { artifact, is_absent, wanted, .. }: &Tracked| Golden {
+            name: artifact.name.clone(),
+            path: context.name(&artifact.location),
+            digest: artifact.manifest.entries.digest(),
+            supplied: self.supplied_root.is_some() && *is_absent && !wanted.is_empty(),
+            rewritten: None,
+        };
+        self.all.iter().map(describe).collect()
+    }
+
+    /// Saves what the store lacks, and takes from it what the work tree lacks. Returns notices.
+    pub fn save_and_supply(&mut self, invocation: &Invocation) -> Result<Vec<String>> {
+        let supplied_root = invocation.folder.scratch().join("supplied");
+        let mut notices = Vec::new();
         let mut supplied = BTreeSet::new();
-        for (index, Tracked { artifact, condition, wanted, is_absent, start, .. }) in
-            self.all.iter_mut().enumerate()
-        {
+        for Tracked { artifact, condition, wanted, is_absent, start, .. } in &mut self.all {
             if artifact.secure(condition, &self.store)? {
-                record.notices.push(format!(
+                notices.push(format!(
                     "saved the golden artifact `{}`, which the store lacked",
                     artifact.name
                 ));
@@ -76,13 +83,8 @@ impl Artifacts {
                 continue;
             }
             let names: Vec<_> = wanted.iter().map(String::as_str).collect();
-            let copies = golden::supply(artifact, &names, &self.store, &supplied_root)
-                .inspect_err(|error| {
-                    // Part of a model is worse than none, so `run` stops here too.
-                    if error.kind == crate::util::error::Kind::Refused {
-                        record.problems.push(Problem::from_error(Code::GoldenMismatch, error));
-                    }
-                })?;
+            // Part of a model is worse than none, so an error here stops every kind of run.
+            let copies = golden::supply(artifact, &names, &self.store, &supplied_root)?;
             for (name, copy) in copies {
                 let metadata = fs::symlink_metadata(&copy).cannot_at("read", &copy)?;
                 start
@@ -90,8 +92,7 @@ impl Artifacts {
                 supplied.insert(copy);
             }
             if *is_absent {
-                record.golden[index].supplied = true;
-                record.notices.push(format!(
+                notices.push(format!(
                     "the store supplied the golden artifact `{}`, which the work tree lacks",
                     artifact.name
                 ));
@@ -99,7 +100,7 @@ impl Artifacts {
         }
         if !supplied.is_empty() {
             let linked = self.links().map(|(link, _)| path::resolve(&link.at).real);
-            for top in linked.chain([job.context.checkout.root.clone()]) {
+            for top in linked.chain([invocation.root().to_owned()]) {
                 golden::copy_parent_attributes(&supplied_root, &top, &|copy| {
                     supplied.contains(copy)
                 })
@@ -107,7 +108,7 @@ impl Artifacts {
             }
             self.supplied_root = Some(supplied_root);
         }
-        Ok(())
+        Ok(notices)
     }
 
     pub fn supplied(&self) -> Option<PathBuf> {

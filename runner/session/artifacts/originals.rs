@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use super::Artifacts;
 use super::tracked::Tracked;
 use crate::golden::{self, Reason, Scan};
-use crate::model::{ChangeKind, Code};
-use crate::record::Problem;
-use crate::session::Job;
-use crate::util::digest;
+use crate::model::ChangeKind;
+use crate::model::facts::{GoldenRepair, RepairOutcome};
+use crate::session::Context;
 use crate::util::error::Result;
-use crate::util::text::{count, shell_word};
 
 impl Tracked {
     fn scan(&self) -> Result<Scan> {
@@ -53,42 +51,22 @@ impl Artifacts {
     }
 
     /// Restores what has changed since [`Self::save_originals`]. The suite must be gone.
-    pub fn repair_originals(&self, job: &Job) -> Vec<Problem> {
+    pub fn repair_originals(&self, context: &Context) -> Vec<GoldenRepair> {
         let repair = |tracked: &Tracked| {
             let before = tracked.original.as_ref()?;
-            let harmed = Some(tracked.harmed(before)).filter(|it| !it.is_empty())?;
-            let name = &tracked.artifact.name;
-            let restore = |version: &str| {
-                format!(
-                    "`sealrun golden restore {} --version {}`",
-                    shell_word(name),
-                    digest::short(version)
-                )
+            let harmed = Some(tracked.harmed(before)).filter(|places| !places.is_empty())?;
+            let outcome = match golden::restore(&tracked.artifact, &before.listing, &self.store) {
+                Ok(restored) => RepairOutcome::Restored { rescued: restored.rescued },
+                Err(error) => RepairOutcome::Failed {
+                    cause: error.message,
+                    original: before.listing.digest(),
+                },
             };
-            let (outcome, cure) =
-                match golden::restore(&tracked.artifact, &before.listing, &self.store) {
-                    Ok(restored) => {
-                        let rescued = restored
-                            .rescued
-                            .map(|it| format!("; {} brings back what the run left", restore(&it)));
-                        (
-                            "and it has been restored".to_owned(),
-                            format!(
-                                "have the tests use no absolute path to it{}",
-                                rescued.unwrap_or_default()
-                            ),
-                        )
-                    }
-                    Err(error) => (
-                        format!("and restoring it failed: {error}"),
-                        format!("mend that, and run {}", restore(&before.listing.digest())),
-                    ),
-                };
-            let number = count(harmed.len(), "file");
-            let message = format!(
-                "{number} of the real golden artifact `{name}` changed during the run, {outcome}"
-            );
-            Some(Problem::new(Code::GoldenDamaged, message).paths(job.names(&harmed)).cure(cure))
+            Some(GoldenRepair {
+                name: tracked.artifact.name.clone(),
+                files: context.names(&harmed),
+                outcome,
+            })
         };
         self.all.iter().filter_map(repair).collect()
     }

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::checkout::Audit;
-use crate::golden::{Artifact, Condition, HOW_TO_GET, KnownEntries, Scan, Store};
-use crate::model::Code;
-use crate::record::Problem;
-use crate::session::Job;
+use crate::golden::{Artifact, Condition, KnownEntries, Scan, Store};
+use crate::model::facts::{GoldenMismatch, MismatchKind};
+use crate::model::policy::Policy;
+use crate::session::Context;
 use crate::util::error::Result;
-use crate::util::text::{count, shell_word};
 
 pub struct Tracked {
     pub artifact: Artifact,
@@ -35,11 +34,11 @@ pub fn is_absent(artifact: &Artifact, condition: &Condition, audit: Option<&Audi
 }
 
 impl Tracked {
-    pub fn new(job: &Job, artifact: Artifact, audit: Option<&Audit>) -> Result<Self> {
+    pub fn new(artifact: Artifact, policy: Policy, audit: Option<&Audit>) -> Result<Self> {
         let condition = artifact.condition()?;
         let (found, entries) = (&condition.scan, &artifact.manifest.entries.0);
         let is_absent = is_absent(&artifact, &condition, audit);
-        let resets_mutable = job.is_verify() && condition.differences.is_empty();
+        let resets_mutable = !policy.shows_ignored_files && condition.differences.is_empty();
         let is_wanted = |name: &&String| match found.listing.0.get(*name) {
             None => is_absent || resets_mutable,
             other => resets_mutable && other != entries.get(*name),
@@ -54,48 +53,30 @@ impl Tracked {
         Ok(Self { artifact, condition, wanted, is_absent, start, original: None })
     }
 
-    pub fn mismatch(&self, job: &Job, store: &Store) -> Option<Problem> {
+    pub fn mismatch(&self, context: &Context, store: &Store) -> Option<GoldenMismatch> {
         let Self { artifact, condition, .. } = self;
         if condition.differences.is_empty() && self.wanted.is_empty() {
             return None;
         }
-        let (name, place) = (&artifact.name, job.context.name(&artifact.location));
         let lacking = store.lacks(&artifact.manifest.entries);
-        let add =
-            format!("`sealrun golden add {}`", shell_word(&job.context.as_typed_from_here(&place)));
-        let mut names: Vec<_> = condition.differences.iter().map(|it| it.name.as_str()).collect();
-        let (message, cure) = if self.is_absent || names.is_empty() {
-            names = lacking.into_iter().filter(|name| self.wanted.contains(*name)).collect();
-            names.first()?;
-            if self.is_absent {
-                (
-                    format!("the golden artifact `{name}` is neither at {place} nor in the store"),
-                    HOW_TO_GET.to_owned(),
-                )
+        let (kind, names): (_, Vec<_>) = if self.is_absent || condition.differences.is_empty() {
+            let kind = if self.is_absent {
+                MismatchKind::Nowhere
             } else {
-                let message = format!(
-                    "the store lacks {} of `{name}` as the manifest has it",
-                    count(names.len(), "mutable file")
-                );
-                (message, format!("{add} accepts what is there now; or {HOW_TO_GET}"))
-            }
-        } else {
-            let restore = format!(
-                "`sealrun golden restore {}` brings the saved version back",
-                shell_word(name)
-            );
-            let back = if lacking.is_empty() {
-                restore
-            } else {
-                format!("for the manifest's version, {HOW_TO_GET}")
+                MismatchKind::MutableFilesNotStored
             };
-            let message = format!(
-                "the golden artifact `{name}` differs from its manifest in {}",
-                count(names.len(), "file")
-            );
-            (message, format!("{add} accepts this version; {back}"))
+            (kind, lacking.into_iter().filter(|name| self.wanted.contains(*name)).collect())
+        } else {
+            let names = condition.differences.iter().map(|difference| difference.name.as_str());
+            (MismatchKind::Differs { is_stored: lacking.is_empty() }, names.collect())
         };
-        let places: Vec<_> = names.iter().map(|name| artifact.place(name)).collect();
-        Some(Problem::new(Code::GoldenMismatch, message).paths(job.names(&places)).cure(cure))
+        let path = context.name(&artifact.location);
+        (!names.is_empty()).then(|| GoldenMismatch {
+            name: artifact.name.clone(),
+            typed_path: context.as_typed_from_here(&path),
+            path,
+            files: names.iter().map(|name| context.name(&artifact.place(name))).collect(),
+            kind,
+        })
     }
 }

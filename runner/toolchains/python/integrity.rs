@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::packages::packages;
-use crate::model::{Distribution, Loaded, Modified};
+use crate::model::{Distribution, Loaded, Modified, SandboxPath};
 use crate::util::digest;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
@@ -23,12 +23,13 @@ type Files = BTreeMap<String, (PathBuf, Option<String>)>;
 /// `files` are as a process whose root is `root` names them. `allowed` is `python.allow_modified`.
 pub fn check(
     root: &Path,
-    files: BTreeMap<PathBuf, Option<String>>,
+    files: BTreeMap<SandboxPath, Option<String>>,
     allowed: &[String],
     loaded: &mut Loaded,
 ) -> Result<()> {
     let mut sites: BTreeMap<PathBuf, Files> = BTreeMap::new();
     for (file, sha256) in files {
+        let file = file.as_inside().to_owned();
         if let Some(site) = site_around(&file) {
             let name = path::text(file.strip_prefix(site).unwrap_or(&file));
             let known = sites.entry(path::resolve_under(root, site).real).or_default();

@@ -1,20 +1,24 @@
 //! The layout of Python installations, read from disk without starting them.
 
+pub mod bytecode;
+mod discovery;
 mod editable;
 pub mod integrity;
+mod managers;
 mod owners;
 mod packages;
 pub mod redirect;
-mod startup;
+pub mod startup;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::util::files::{path, tree};
 
+pub(super) use discovery::PythonEcosystem;
+pub use discovery::paths_of_environment;
 pub use editable::editable_sources;
 pub use packages::{Package, packages};
-pub use startup::strays;
 
 #[derive(Clone, Debug)]
 pub struct Installation {

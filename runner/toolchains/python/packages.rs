@@ -14,10 +14,10 @@ pub struct Package(PathBuf);
 pub fn packages(site: &Path) -> io::Result<Vec<Package>> {
     let is_metadata = |entry: &PathBuf| {
         let name = path::name(entry);
-        // pip leaves `~name` behind when it is interrupted.
+        // pip leaves `~name` behind when it is interrupted. sealrun's own plugin is no package of the user's.
         (name.ends_with(".dist-info") || name.ends_with(".egg-info"))
             && !name.starts_with('~')
-            && !name.starts_with("sealrun_pytest-")
+            && !name.starts_with("sealrun_")
     };
     Ok(tree::children(site)?.into_iter().filter(is_metadata).map(Package).collect())
 }
@@ -52,10 +52,12 @@ impl Package {
         Distribution { name, version }
     }
 
-    pub fn pytest_plugins(&self) -> Result<Vec<Plugin>> {
+    /// The entry points that it offers in `group`.
+    pub fn plugins(&self, group: &str) -> Result<Vec<Plugin>> {
         let text = self.read("entry_points.txt")?;
         let text = String::from_utf8_lossy(&text);
-        let lines = text.lines().map(str::trim).skip_while(|line| *line != "[pytest11]").skip(1);
+        let heading = format!("[{group}]");
+        let lines = text.lines().map(str::trim).skip_while(|line| *line != heading).skip(1);
         let entries =
             lines.take_while(|line| !line.starts_with('[')).filter_map(|it| it.split_once('='));
         let plugin = |(name, _): (&str, _)| Plugin {

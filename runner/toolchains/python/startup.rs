@@ -1,22 +1,80 @@
 //! Finds code that Python runs at start-up and that no installed package accounts for.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Installation;
-use super::editable::is_code;
+use super::editable::{editable_sources, is_code};
 use super::owners::{self, Ownership};
 use crate::util::files::{path, tree};
 use crate::util::pattern::any_wildcard;
 
-pub struct Stray {
-    pub file: PathBuf,
+/// What decides whether a file is accounted for.
+pub struct StartupRules<'a> {
+    pub checkout: &'a Path,
+    pub home: &'a Path,
+    /// The real paths of `host.share`.
+    pub shared: &'a [PathBuf],
+    /// `python.allow_startup`.
+    pub allowed: &'a [String],
+}
+
+/// The code that interpreters bring along, and that nothing accounts for.
+#[derive(Default)]
+pub struct StartupCode {
+    /// Start-up files in the project's virtual or conda environments.
+    pub in_environments: BTreeSet<PathBuf>,
+    /// Those in the machine's own interpreter, which the user may be unable to change.
+    pub in_interpreters: BTreeSet<PathBuf>,
+    /// Importable folders outside the checkout, each with the file that makes it importable.
+    pub outside: BTreeSet<(PathBuf, PathBuf)>,
+}
+
+impl StartupCode {
+    pub fn add(&mut self, python: &Installation, rules: &StartupRules) {
+        for Stray { file, in_environment } in strays(python, rules.allowed) {
+            let list =
+                if in_environment { &mut self.in_environments } else { &mut self.in_interpreters };
+            list.insert(file);
+        }
+        let sources = python.all_sites().flat_map(|site| editable_sources(site));
+        self.outside.extend(sources.filter(|(source, _)| !is_accounted_for(source, python, rules)));
+    }
+
+    /// A user site folder that is shared is shown, so it is held to the same rule as an environment.
+    pub fn add_shared_user_sites(&mut self, python: &Installation, rules: &StartupRules) {
+        let mut sites = python.user_sites(rules.home);
+        sites.retain(|site| {
+            rules.shared.iter().any(|shared| path::resolve(site).real.starts_with(shared))
+        });
+        let (base_sites, library) = Default::default();
+        let user =
+            Installation { is_environment: true, sites, base_sites, library, ..python.clone() };
+        self.add(&user, rules);
+    }
+}
+
+/// Whether `source` is this checkout's, the interpreter's, the system's, or shared by name.
+fn is_accounted_for(source: &Path, python: &Installation, rules: &StartupRules) -> bool {
+    let system = ["/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share"];
+    let is_shared =
+        |shared: &PathBuf| source.starts_with(shared) && !rules.checkout.starts_with(shared);
+    source.starts_with(rules.checkout)
+        || rules.checkout.starts_with(source)
+        || source.starts_with(&python.prefix)
+        || system.iter().any(|folder| source.starts_with(folder))
+        || rules.shared.iter().any(is_shared)
+}
+
+struct Stray {
+    file: PathBuf,
     /// Whether it lies in the project's environment, and not in the machine's interpreter.
-    pub in_environment: bool,
+    in_environment: bool,
 }
 
 /// The start-up files that `python` would run, apart from owned ones and those in `allowed`.
-pub fn strays(python: &Installation, allowed: &[String]) -> Vec<Stray> {
+fn strays(python: &Installation, allowed: &[String]) -> Vec<Stray> {
     let own = python.sites.iter().map(|site| (site, true, python.is_environment));
     let base = python.base_sites.iter().map(|site| (site, true, false));
     let library = python.library.iter().map(|folder| (folder, false, false));

@@ -1,10 +1,10 @@
-//! Works out which tests changed a golden artifact, from what each pytest process noticed.
+//! Works out which tests changed a golden artifact, from what each of the runner's processes noticed.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::model::SandboxPath;
 use crate::util::files::path;
 
 /// One process saw `changed` change while it ran `tests`.
@@ -12,8 +12,7 @@ use crate::util::files::path;
 pub struct ArtifactChange {
     tests: Vec<String>,
     changed: BTreeSet<String>,
-    /// Under xdist every worker sees every change. These are the ones that it made itself, in
-    /// Python.
+    /// Parallel workers all see every change. These are the ones that this process made itself.
     written: BTreeSet<String>,
     /// Whether it started a process meanwhile.
     spawned: bool,
@@ -27,14 +26,13 @@ pub struct Blame {
     pub is_guess: bool,
 }
 
-pub fn artifact_changes(journals: &Path) -> Vec<ArtifactChange> {
-    super::journal::notes(journals, ".golden")
-}
-
 /// The tests behind the changes to the absolute paths `damaged`.
-pub fn blame(artifact_changes: &[ArtifactChange], damaged: impl Iterator<Item = PathBuf>) -> Blame {
+pub fn blame(
+    artifact_changes: &[ArtifactChange],
+    damaged: impl Iterator<Item = SandboxPath>,
+) -> Blame {
     let mut blame = Blame::default();
-    for file in damaged.map(path::text) {
+    for file in damaged.map(|file| path::text(file.as_inside())) {
         let present: Vec<_> =
             artifact_changes.iter().filter(|it| it.changed.contains(&file)).collect();
         let among = |chosen: &dyn Fn(&ArtifactChange) -> bool| {

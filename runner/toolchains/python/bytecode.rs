@@ -3,21 +3,23 @@
 //! uv and Poetry install none, and leave it to the first import. What a sandbox compiles is thrown
 //! away, so every run would be that first one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::Facts;
 use crate::util::files::path;
 use crate::util::text::shell_word;
 
 /// Fewer modules than this compile in about a second.
 const MANY: usize = 200;
 
-/// `imported` are the files that the suite imported, by the paths that it has for them.
-pub fn notices(Facts { suite, plan, .. }: &Facts, imported: &BTreeSet<PathBuf>) -> Vec<String> {
+/// `imported` are the files that the suite imported, and `environments` the prefixes to look in.
+pub fn notices<'a>(
+    environments: impl Iterator<Item = &'a PathBuf>,
+    imported: impl Iterator<Item = PathBuf>,
+) -> Vec<String> {
     let mut modules_in: HashMap<PathBuf, usize> = HashMap::new();
-    for file in imported.iter().filter(|file| file.extension().is_some_and(|it| it == "py")) {
-        *modules_in.entry(plan.unplace(path::parent(file))).or_default() += 1;
+    for file in imported.filter(|file| file.extension().is_some_and(|it| it == "py")) {
+        *modules_in.entry(path::parent(&file).to_owned()).or_default() += 1;
     }
     let notice = |prefix: &PathBuf| {
         let is_bare = |folder: &PathBuf| {
@@ -33,5 +35,5 @@ pub fn notices(Facts { suite, plan, .. }: &Facts, imported: &BTreeSet<PathBuf>) 
             )
         })
     };
-    suite.environments().filter_map(notice).collect()
+    environments.filter_map(notice).collect()
 }

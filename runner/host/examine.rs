@@ -1,0 +1,103 @@
+//! Tries all that a run would need of this host, for `sealrun doctor`.
+
+use std::path::Path;
+
+use super::{Probe, cuda_devices, observe};
+use crate::gpu::{self, GpuRequest, Passthrough};
+use crate::model::config::{GpuRequirement, Settings};
+use crate::model::diagnosis::{Diagnosis, Subject};
+use crate::model::plan::{Plan, Variables};
+use crate::model::{Capture, Engine, GpuMode, Level, Workspace};
+use crate::sandbox::AvailableIsolation;
+use crate::util::error::{Error, Result, status};
+
+const USE_OVERLAY: &str = "a copy only costs time; an overlay needs SEALRUN_HOME on a local disk \
+                           or volume and, without root, a checkout that is all yours with no \
+                           mount in it";
+
+/// `scratch` is an empty folder. `checkout` is tried as an overlay, and is never copied.
+pub fn examine(
+    settings: &Settings,
+    caller: &Variables,
+    scratch: &Path,
+    checkout: Option<&Path>,
+    diagnosis: &mut Diagnosis,
+) -> Result<()> {
+    let available = AvailableIsolation::find(scratch, settings.network)?;
+    match (available.require(settings.isolation), &available.obstacle) {
+        (Err(error), _) => diagnosis.lacks(Subject::Isolation, &error, Some(status::HOST)),
+        (Ok(()), Some(obstacle)) => diagnosis.lacks(Subject::Isolation, obstacle, None),
+        (Ok(()), None) => {}
+    }
+    let gpu = find_gpu(settings, caller, scratch, available.level);
+    let gpu = gpu.inspect_err(|error| lacks_gpu(settings, error, diagnosis)).unwrap_or_default();
+    diagnosis.gpu = gpu.facts.clone();
+
+    let probe = Probe { scratch, network: settings.network, available: &available, gpu: &gpu };
+    let empty = probe.empty_checkout()?;
+    let start = |checkout: &Path, workspace| {
+        let plan = probe.plan(checkout);
+        probe.start(&plan, workspace).map(|(sandbox, prepared)| (plan, sandbox, prepared))
+    };
+    let (plan, sandbox, prepared) =
+        start(checkout.unwrap_or(&empty), Workspace::Overlay).or_else(|error| {
+            let cure = (available.level != Level::Guarded).then_some(USE_OVERLAY.to_owned());
+            diagnosis.lacks(Subject::Workspace, &error.with_cure(cure), None);
+            start(&empty, Workspace::Copy)
+        })?;
+    diagnosis.isolation = sandbox.isolation(&plan, &available, &prepared);
+
+    if settings.limits.are_set() {
+        let plan = Plan { engine: Engine::Youki, limits: settings.limits, ..probe.plan(&empty) };
+        let allowed = available.require_for("`[limits]`", Level::Full);
+        match allowed.and_then(|()| probe.start(&plan, Workspace::Copy)) {
+            Ok(_) => {
+                diagnosis.isolation.engine = Some(plan.engine);
+                diagnosis.isolation.limits = plan.limits;
+            }
+            Err(error) => diagnosis.lacks(Subject::Limits, &error, Some(status::HOST)),
+        }
+    }
+    if gpu.facts.mode == GpuMode::Real {
+        match cuda_devices(&sandbox, &gpu) {
+            Ok(number) => diagnosis.gpu.cuda_devices = Some(number),
+            Err(error) => lacks_gpu(settings, &error, diagnosis),
+        }
+    }
+    let mut observer = observe(&plan, available.level, &sandbox, None)?;
+    diagnosis.capture = Some(observer.capture);
+    if let Some(obstacle) = observer.obstacle.take() {
+        let loss = match observer.capture {
+            Capture::Sample => "`sample` misses short-lived loads",
+            _ => "under `seccomp` a signal can interrupt a load",
+        };
+        let message = format!("{obstacle}; {loss}");
+        diagnosis.lacks(Subject::Capture, &obstacle.reworded(message), None);
+    }
+    observer.finish();
+    Ok(())
+}
+
+/// Under a profile that needs no GPU, a real one is still worth reporting.
+fn find_gpu(
+    settings: &Settings,
+    caller: &Variables,
+    scratch: &Path,
+    level: Level,
+) -> Result<Passthrough> {
+    let any = GpuRequirement { mode: GpuMode::Real, model: None };
+    gpu::discover(&GpuRequest {
+        need: if settings.gpu.mode == GpuMode::None { &any } else { &settings.gpu },
+        stub_devices: &settings.stub_devices,
+        caller,
+        env: &settings.env_set.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        scratch,
+        can_hide_nodes: level != Level::Guarded,
+    })
+}
+
+fn lacks_gpu(settings: &Settings, error: &Error, diagnosis: &mut Diagnosis) {
+    let cause = Error::host(error.message.trim_start_matches(gpu::NEEDED));
+    let stops_with = (settings.gpu.mode != GpuMode::None).then_some(status::HOST);
+    diagnosis.lacks(Subject::Gpu, &cause.with_cure(error.cure.clone()), stops_with);
+}

@@ -1,0 +1,32 @@
+//! What this machine gives, found by trying. It knows nothing about a project or its suite.
+
+mod examine;
+pub mod isolation;
+mod probe;
+
+pub use self::examine::examine;
+pub use self::probe::{Probe, cuda_devices};
+use crate::model::plan::{MountKind, Plan};
+use crate::model::{Capture, Level};
+use crate::observe::{Observer, Target};
+use crate::sandbox::Sandbox;
+use crate::util::error::Result;
+
+/// Starts watching what the processes of `sandbox` will map, by the source that was `asked` for or
+/// else by the best that this host allows.
+pub fn observe(
+    plan: &Plan,
+    level: Level,
+    sandbox: &Sandbox,
+    asked: Option<Capture>,
+) -> Result<Observer> {
+    let layered = plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
+    let target = Target {
+        pid: sandbox.init_pid(),
+        has_own_proc: level == Level::Full,
+        root: sandbox.root(),
+        layers: layered.map(|mount| plan.copy_of(&mount.target)).collect(),
+        install_filter: &|program| sandbox.install_filter(program),
+    };
+    Observer::attach(&target, asked)
+}

@@ -1,0 +1,68 @@
+//! A sandbox with the host's system folders and the GPU, and no suite.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::gpu::{self, Passthrough};
+use crate::image::{self, Identity, View};
+use crate::model::plan::{GuardedRoot, Layer, Plan, Variables};
+use crate::model::{Engine, Level, Limits, Workspace};
+use crate::sandbox::{AvailableIsolation, Prepared, Sandbox};
+use crate::util::error::{OrCannot, Result};
+use crate::util::files::path;
+use crate::util::state;
+
+pub struct Probe<'a> {
+    pub scratch: &'a Path,
+    pub network: bool,
+    pub available: &'a AvailableIsolation,
+    pub gpu: &'a Passthrough,
+}
+
+impl Probe<'_> {
+    /// An empty folder that stands in for a checkout.
+    pub(super) fn empty_checkout(&self) -> Result<PathBuf> {
+        let empty = self.scratch.join("empty");
+        fs::create_dir_all(&empty).cannot_at("create", &empty).map(|()| empty)
+    }
+
+    pub(super) fn plan(&self, checkout: &Path) -> Plan {
+        let identity = Identity::of_caller(image::home(state::home()));
+        let mut view = View::new(&identity, self.network, None);
+        view.add(self.gpu.mounts.iter().cloned());
+        let root = GuardedRoot { root: self.scratch.join("root"), protected: Vec::new() };
+        let guarded_root = (self.available.level == Level::Guarded).then_some(root);
+        let mut env = Variables::new();
+        self.gpu.add_variables(&mut env);
+        let layer = Layer { reported_as: Some("".into()), ..Layer::default() };
+        Plan {
+            command: Vec::new(),
+            cwd: checkout.to_owned(),
+            env,
+            mounts: view.finish(checkout, layer),
+            injected_files: Vec::new(),
+            network: self.network || guarded_root.is_some(),
+            timeout: None,
+            engine: Engine::Native,
+            limits: Limits::default(),
+            home: path::resolve(&identity.home).real,
+            guarded_root,
+        }
+    }
+
+    pub(super) fn start(&self, plan: &Plan, workspace: Workspace) -> Result<(Sandbox, Prepared)> {
+        let folder = self.scratch.join(format!("{}-{workspace}", plan.engine));
+        Sandbox::create(plan, self.available, &folder, Some(workspace), &mut Vec::new())
+    }
+
+    pub fn empty_sandbox(&self) -> Result<Sandbox> {
+        Ok(self.start(&self.plan(&self.empty_checkout()?), Workspace::Copy)?.0)
+    }
+}
+
+/// How many devices CUDA has inside `sandbox`. NVML can work where CUDA does not.
+pub fn cuda_devices(sandbox: &Sandbox, gpu: &Passthrough) -> Result<u32> {
+    let answer = sandbox.ask(gpu::probe::arguments(gpu.nodes()));
+    tracing::debug!(?answer, "called cuInit in the sandbox");
+    gpu::probe::judge(answer)
+}

@@ -1,0 +1,74 @@
+//! What each mode shows, refuses and requires.
+//!
+//! This is the only place that tells `run`, `verify` and `prove` apart. The layers below the
+//! commands ask the policy, and never the mode.
+
+use super::Mode;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// Whether the suite sees the files that git ignores, and mutable golden files as they are now.
+    pub shows_ignored_files: bool,
+    /// Whether it sees code from beyond the checkout and its environment: editable installs, the
+    /// user's site folder and `PYTHONPATH`.
+    pub shows_outside_code: bool,
+
+    /// Whether the work tree must be the commit, before the run and all through it.
+    pub refuses_uncommitted_changes: bool,
+    /// Otherwise an override variable is dropped, unless it is asked for by name.
+    pub refuses_overrides: bool,
+    pub refuses_golden_mismatch: bool,
+    pub refuses_stray_startup_code: bool,
+
+    /// Whether there must be a whole test report, in which some test ran.
+    pub requires_report: bool,
+    /// Whether `[expect]`, the plugin list and the use of the GPU are judged.
+    pub requires_expectations: bool,
+    /// Whether loaded files are compared with what their packages installed.
+    pub requires_unmodified_packages: bool,
+
+    pub success: Success,
+}
+
+/// What exit status 0 means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Success {
+    /// The command's own status was 0.
+    CommandSucceeded,
+    NoProblems,
+    /// There are no problems, and the record says so with `complete`.
+    Complete,
+}
+
+impl Policy {
+    pub fn of(mode: Mode) -> Self {
+        let run = Self {
+            shows_ignored_files: true,
+            shows_outside_code: true,
+            refuses_uncommitted_changes: false,
+            refuses_overrides: false,
+            refuses_golden_mismatch: false,
+            refuses_stray_startup_code: false,
+            requires_report: false,
+            requires_expectations: false,
+            requires_unmodified_packages: false,
+            success: Success::CommandSucceeded,
+        };
+        match mode {
+            Mode::Run => run,
+            Mode::Prove => Self { requires_report: true, success: Success::NoProblems, ..run },
+            Mode::Verify => Self {
+                shows_ignored_files: false,
+                shows_outside_code: false,
+                refuses_uncommitted_changes: true,
+                refuses_overrides: true,
+                refuses_golden_mismatch: true,
+                refuses_stray_startup_code: true,
+                requires_report: true,
+                requires_expectations: true,
+                requires_unmodified_packages: true,
+                success: Success::Complete,
+            },
+        }
+    }
+}

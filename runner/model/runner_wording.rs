@@ -1,0 +1,14 @@
+//! What the verdict must know about a test runner, as plain data.
+
+/// The words for the runner that reports plugins, properties and unfinished tests.
+pub struct RunnerWording {
+    pub name: &'static str,
+    /// What the names of its plugins' distributions start with.
+    pub plugin_prefix: &'static str,
+    /// The cure for selected tests that have no outcome.
+    pub unfinished_cure: &'static str,
+    /// The cure for a property that no test reported.
+    pub property_cure: &'static str,
+    /// How a failure's message starts when the code did not even load.
+    pub load_errors: &'static [&'static str],
+}

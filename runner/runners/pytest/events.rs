@@ -1,0 +1,181 @@
+//! Reads the plugin's events: one stream of JSON lines for each of pytest's processes.
+//!
+//! Each event also has a `time`, in seconds of the machine's monotonic clock.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::session::{Phase, PytestSession};
+use crate::model::facts::Unknown;
+use crate::model::{Interpreter, Outcome, Plugin, SandboxPath, Test};
+use crate::runners::{ArtifactChange, Results, TestReport};
+use crate::util::files::{path, tree};
+
+/// The endings of the streams' names. A session is a pytest that the command started, and a worker
+/// is a process that xdist started for a session.
+const SESSION: &str = ".session.jsonl";
+const WORKER: &str = ".worker.jsonl";
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+enum Event {
+    Start {
+        python: Option<SandboxPath>,
+    },
+    Selected {
+        ids: Vec<String>,
+    },
+    /// A module that was skipped or could not be imported.
+    Collected {
+        id: String,
+        outcome: Outcome,
+        message: Option<String>,
+    },
+    Phase(Phase),
+    Stopped,
+    Finish {
+        status: i64,
+        junit: Option<SandboxPath>,
+    },
+    Loaded {
+        files: Vec<SandboxPath>,
+        plugins: Vec<Plugin>,
+        interpreter: Interpreter,
+    },
+    ArtifactChanged(ArtifactChange),
+    /// A digest of all the tests that were divided into shards.
+    Divided {
+        digest: String,
+    },
+}
+
+/// None if pytest never ran.
+pub fn read(folder: &Path) -> Option<Results> {
+    let (mut results, mut has_session) = (Results::default(), false);
+    let files = tree::children_if_any(folder).into_iter();
+    for file in files.filter(|file| !file.is_symlink() && file.is_file()) {
+        let is_session = path::name(&file).ends_with(SESSION);
+        if !is_session && !path::name(&file).ends_with(WORKER) {
+            continue;
+        }
+        has_session |= is_session;
+        match (File::open(&file).map(BufReader::new), is_session) {
+            (Ok(stream), true) => read_session(stream, &mut results),
+            (Ok(stream), false) => read_worker(stream, &mut results),
+            (Err(cause), true) => {
+                let error = format!("cannot read pytest's report: {cause}");
+                results.report.merge(TestReport::missing(error));
+            }
+            (Err(cause), false) => {
+                let reason = format!("cannot read what a pytest worker loaded: {cause}");
+                results.unknown.push(Unknown::because(reason));
+            }
+        }
+    }
+    if results.report.error.is_none() && results.interpreters.is_empty() {
+        results.unknown.push(Unknown::because("pytest did not say what it loaded"));
+    }
+    has_session.then_some(results)
+}
+
+/// Each event, or None for a line that is not one.
+fn events(stream: impl BufRead) -> impl Iterator<Item = Option<Event>> {
+    stream.lines().map(|line| serde_json::from_str(&without_lone_surrogates(&line.ok()?)).ok())
+}
+
+fn read_session(stream: impl BufRead, results: &mut Results) {
+    let mut session = PytestSession::default();
+    let mut ending = Some("pytest died before the end of its session".to_owned());
+    let mut flaw = None;
+    for event in events(stream) {
+        match event {
+            Some(Event::Start { python }) => results.executables.extend(python),
+            Some(Event::Selected { ids }) => session.selected = ids,
+            Some(Event::Collected { id, outcome, message }) => {
+                session.collected(Test { message, ..Test::new(id, outcome) })
+            }
+            Some(Event::Phase(phase)) => session.phase(phase),
+            Some(Event::Stopped) => {
+                flaw = Some("pytest was stopped before the end of its session".to_owned())
+            }
+            Some(Event::Finish { status, junit }) => {
+                results.own_junit.extend(junit);
+                // 5 means "no tests". A wrapper may swallow any other status, such as that of a
+                // coverage floor.
+                ending = (!matches!(status, 0 | 5))
+                    .then(|| format!("pytest ended with status {status}"));
+            }
+            Some(other) => take_in(other, results),
+            None => {
+                flaw = Some("pytest's report is cut short or garbled".to_owned());
+                break;
+            }
+        }
+    }
+    results.report.merge(session.into_report(flaw.or(ending)));
+}
+
+/// A worker's tests are in its session's stream.
+fn read_worker(stream: impl BufRead, results: &mut Results) {
+    for event in events(stream) {
+        let Some(event) = event else {
+            let reason = "a pytest worker's account of what it loaded is cut short or garbled";
+            return results.unknown.push(Unknown::because(reason));
+        };
+        take_in(event, results);
+    }
+}
+
+/// Takes in the events that are about a process, and not about tests.
+fn take_in(event: Event, results: &mut Results) {
+    match event {
+        Event::Loaded { files, plugins, interpreter } => {
+            results.imported.extend(files);
+            results.plugins.extend(plugins);
+            results.interpreters.insert(interpreter);
+        }
+        Event::ArtifactChanged(change) => results.artifact_changes.push(change),
+        Event::Divided { digest } => drop(results.divided.insert(digest)),
+        _ => {}
+    }
+}
+
+/// Python writes an undecodable byte of a name or message as `\udcXX`, which is not Unicode.
+fn without_lone_surrogates(line: &str) -> String {
+    let mut clean = String::with_capacity(line.len());
+    let mut rest = line;
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    while let Some(start) = rest.find('\\') {
+        clean.push_str(&rest[..start]);
+        rest = &rest[start..];
+        let length = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => 12,
+            (Some(0xD800..0xE000), _) => {
+                clean.push('\\');
+                6
+            }
+            _ => 2,
+        };
+        let (escape, after) = rest.split_at_checked(length).unwrap_or((rest, ""));
+        clean.push_str(escape);
+        rest = after;
+    }
+    clean + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_surrogate_becomes_text_and_a_pair_stays_a_character() {
+        let json = without_lone_surrogates(r#""a\udcff \ud83d\ude00 \\udc80 \n""#);
+        assert_eq!(
+            serde_json::from_str::<String>(&json).expect("valid"),
+            "a\\udcff \u{1f600} \\udc80 \n"
+        );
+    }
+}

@@ -1,0 +1,17 @@
+//! Vitest, which writes a plain JUnit report.
+
+use std::path::Path;
+
+use super::{Runner, Suggestion, npm};
+
+pub struct Vitest;
+
+impl Runner for Vitest {
+    fn suggest(&self, project: &Path) -> Option<Suggestion> {
+        npm::depends_on(project, "vitest").then_some(Suggestion {
+            command: "npx vitest run --reporter=default --reporter=junit --outputFile=junit.xml",
+            junit: Some("junit.xml"),
+            remark: None,
+        })
+    }
+}

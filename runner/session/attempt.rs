@@ -1,0 +1,247 @@
+//! One attempt: a sandbox, a run of the suite in it, and what becomes of the files that it wrote.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::execution::Execution;
+use super::planning::{RESULTS, SUITE_FILES, Slot};
+use super::{Session, patching};
+use crate::checkout::{Caches, Variant};
+use crate::host;
+use crate::model::facts::{AttemptFacts, Failure, Stage, Unknown};
+use crate::model::plan::Plan;
+use crate::model::{Change, GpuMode, Run};
+use crate::runners;
+use crate::sandbox::{Prepared, Sandbox, Touched};
+use crate::util::error::{OrCannot, Result};
+use crate::util::files::{path, tree};
+use crate::util::redact::Scope;
+
+pub struct AttemptSpec<'a> {
+    /// The folder for its log and reports.
+    pub evidence: PathBuf,
+    /// The checkout, home and `/tmp` that an earlier attempt left. Without them it starts afresh.
+    pub after: Option<Leftovers>,
+    /// Changed code to lay over the checkout.
+    pub patch: Option<&'a Variant>,
+    /// A time limit in place of the plan's.
+    pub timeout: Option<Duration>,
+    pub writes: Writes,
+}
+
+/// What becomes of the files that an attempt wrote.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    /// They are kept for `sealrun take`, in place of an earlier attempt's.
+    Keep,
+    /// They are handed back, for another attempt to start on. If the run was stopped, a second run
+    /// on them would show nothing about the suite, so they are kept instead.
+    HandOn,
+    /// They are thrown away, and so is any artifact that was rewritten.
+    Discard,
+}
+
+pub struct Attempt {
+    pub facts: AttemptFacts,
+    /// The error that ended it early.
+    pub failure: Option<Failure>,
+    /// The modules that the runner's processes imported, by their paths on the host.
+    pub imported: BTreeSet<PathBuf>,
+    pub leftovers: Option<Leftovers>,
+}
+
+impl Attempt {
+    /// False after an error or an interruption, and where its results could not be kept.
+    pub fn allows_another(&self) -> bool {
+        let has_ended_by_itself =
+            self.facts.run.as_ref().is_some_and(|run| run.interrupted_by.is_none());
+        has_ended_by_itself && self.facts.not_kept.is_empty()
+    }
+}
+
+pub struct Leftovers {
+    slot: Slot,
+    prepared: Prepared,
+    /// What the attempts so far have changed.
+    touched: Vec<Touched>,
+}
+
+impl Session<'_> {
+    pub fn attempt(&self, spec: AttemptSpec) -> Attempt {
+        self.attempts_made.update(|made| made + 1);
+        let _span = tracing::debug_span!("attempt", number = self.attempts_made.get()).entered();
+        let mut attempt = Attempt {
+            facts: AttemptFacts::default(),
+            failure: None,
+            imported: BTreeSet::new(),
+            leftovers: None,
+        };
+        attempt.failure = self.try_attempt(spec, &mut attempt).err();
+        attempt
+    }
+
+    fn try_attempt(
+        &self,
+        spec: AttemptSpec,
+        attempt: &mut Attempt,
+    ) -> std::result::Result<(), Failure> {
+        let AttemptSpec { evidence, after, patch, timeout, writes } = spec;
+        let (slot, resumed, earlier) = match after {
+            Some(Leftovers { slot, prepared, touched }) => (slot, Some(prepared), touched),
+            None => (self.take_slot(), None, Vec::new()),
+        };
+        let patched =
+            patch.map(|variant| patching::patched(self.invocation.root(), &slot.plan, variant));
+        let patched = patched.transpose().cannot("lay the patch over the checkout")?;
+        let plan = patched.as_ref().unwrap_or(&slot.plan);
+        let facts = &mut attempt.facts;
+
+        let (sandbox, prepared) = self.start_sandbox(&slot, plan, resumed, writes, facts)?;
+        if self.attempts_made.get() == 1 && self.gpu.facts.mode == GpuMode::Real {
+            facts.cuda_devices = Some(self.cuda_devices(&sandbox)?);
+        }
+        let execution = Execution {
+            session: self,
+            plan,
+            slot: &slot.folder,
+            evidence: &evidence,
+            timeout: timeout.or(plan.timeout),
+            saves_rewrites: writes != Writes::Discard,
+        };
+        let executed = execution.run(sandbox, facts);
+        facts.golden_repairs = self.artifacts.repair_originals(&self.invocation.context);
+        let mut executed = match executed {
+            Ok(executed) => executed,
+            Err(error) => {
+                let advice = self.rescue_files(prepared, writes, facts);
+                let cure = [error.cure.clone(), advice].into_iter().flatten().collect::<Vec<_>>();
+                return Err(error.with_cure((!cure.is_empty()).then(|| cure.join("; "))).into());
+            }
+        };
+        attempt.imported = executed.imported;
+
+        let was_stopped = executed.run.interrupted_by.is_some() || executed.run.timed_out;
+        let (touched, prepared) = match writes {
+            Writes::Discard => (Ok(Vec::new()), None),
+            Writes::HandOn if !was_stopped && facts.not_kept.is_empty() => {
+                (prepared.layers.changes(), Some(prepared))
+            }
+            Writes::HandOn | Writes::Keep => (self.keep_files(prepared), None),
+        };
+        let touched = touched.unwrap_or_else(|error| {
+            facts.not_kept.push(Unknown::because(format!("{error}; {}", self.where_files_are())));
+            facts.is_scratch_needed = true;
+            Vec::new()
+        });
+        self.list_changes(&touched, &mut executed.run);
+        if !executed.run.changes.is_empty() || facts.is_scratch_needed {
+            // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+            let _ = self.invocation.folder.mark_as_writer();
+        }
+        facts.run = Some(executed.run);
+        // What an earlier attempt damaged is not this one's doing.
+        let new: Vec<_> =
+            touched.iter().filter(|file| earlier.binary_search(file).is_err()).collect();
+        let (context, seen) = (&self.invocation.context, &executed.artifact_changes);
+        facts.golden_damage = self.artifacts.damage(context, plan, &new, seen);
+        match prepared.filter(|_| facts.not_kept.is_empty()) {
+            Some(prepared) => attempt.leftovers = Some(Leftovers { slot, prepared, touched }),
+            None if facts.is_scratch_needed => {}
+            None => self.put_back(slot),
+        }
+        Ok(())
+    }
+
+    /// A sandbox on the folders that were `resumed`, or else on fresh ones.
+    fn start_sandbox(
+        &self,
+        slot: &Slot,
+        plan: &Plan,
+        resumed: Option<Prepared>,
+        writes: Writes,
+        facts: &mut AttemptFacts,
+    ) -> std::result::Result<(Sandbox, Prepared), Failure> {
+        let (run, workspace) = (&self.invocation.folder, self.invocation.request.options.workspace);
+        let own = [RESULTS, SUITE_FILES].map(|name| slot.folder.join(name));
+        for folder in resumed.is_none().then_some(&slot.folder).into_iter().chain(&own) {
+            tree::remove(folder)
+                .and_then(|()| fs::create_dir(folder))
+                .cannot_at("create", folder)?;
+        }
+        let started = match resumed {
+            Some(prepared) => Sandbox::resume(&prepared).map(|sandbox| (sandbox, prepared)),
+            None => {
+                Sandbox::create(plan, &self.available, &slot.folder, workspace, &mut facts.notices)
+            }
+        };
+        let (sandbox, prepared) = started.map_err(|error| Stage::StartingSandbox.failed(error))?;
+        let written = prepared.layers.written().filter(|_| writes != Writes::Discard);
+        run.note_written(written).cannot_at("write in", &run.scratch())?;
+        let isolation = sandbox.isolation(plan, &self.available, &prepared);
+        tracing::debug!(?isolation, init = sandbox.init_pid(), "started the sandbox");
+        facts.variables = sandbox.variables().map(path::text).collect();
+        facts.isolation = Some(isolation);
+        Ok((sandbox, prepared))
+    }
+
+    fn cuda_devices(&self, sandbox: &Sandbox) -> std::result::Result<u32, Failure> {
+        let probe = host::Probe {
+            scratch: &self.invocation.folder.scratch().join("beside"),
+            network: self.invocation.settings.network,
+            available: &self.available,
+            gpu: &self.gpu,
+        };
+        // sealrun may not run on an image's C library, so CUDA is asked beside such a sandbox.
+        let beside = self.suite.image.as_ref().map(|_| probe.empty_sandbox()).transpose()?;
+        host::cuda_devices(beside.as_ref().unwrap_or(sandbox), &self.gpu)
+            .map_err(|error| Stage::FindingGpu.failed(error))
+    }
+
+    fn keep_files(&self, prepared: Prepared) -> Result<Vec<Touched>> {
+        let files = self.invocation.folder.files();
+        tree::remove(&files).cannot_at("remove", &files)?;
+        prepared.layers.collect(&files)
+    }
+
+    /// Keeps the files of a run that sealrun lost track of, and says how to get them.
+    fn rescue_files(
+        &self,
+        prepared: Prepared,
+        writes: Writes,
+        facts: &mut AttemptFacts,
+    ) -> Option<String> {
+        let run = &self.invocation.folder;
+        let advice = match (writes != Writes::Discard).then(|| self.keep_files(prepared))? {
+            Ok(touched) if touched.is_empty() => return None,
+            Ok(_) => {
+                format!("`sealrun take --run {} PATH` copies out what the run wrote", run.id())
+            }
+            Err(_) => {
+                facts.is_scratch_needed = true;
+                self.where_files_are()
+            }
+        };
+        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+        let _ = run.mark_as_writer();
+        Some(advice)
+    }
+
+    fn where_files_are(&self) -> String {
+        format!("what the run wrote is still under {}", self.invocation.folder.scratch().display())
+    }
+
+    fn list_changes(&self, touched: &[Touched], run: &mut Run) {
+        let (invocation, paths) = (self.invocation, touched.iter().map(|file| file.path.as_path()));
+        let mut caches =
+            Caches::new(invocation.root(), runners::all(|names| names.cache_folders), paths);
+        let change = |file: &Touched| {
+            let mut path = invocation.context.name(&invocation.root().join(&file.path));
+            invocation.redactor.text(&mut path, Scope::Patterns);
+            Change { path, kind: file.kind }
+        };
+        run.changes = touched.iter().filter(|file| !caches.hold(&file.path)).map(change).collect();
+        run.cache_changes = touched.len() - run.changes.len();
+    }
+}

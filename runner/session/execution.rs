@@ -1,0 +1,163 @@
+//! Runs the suite in a sandbox, and collects the facts that last only as long as that sandbox.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::planning::{RESULTS, SUITE_FILES};
+use super::provenance::Provenance;
+use super::reports::Reports;
+use super::{Session, python};
+use crate::model::Run;
+use crate::model::facts::{AttemptFacts, Unknown};
+use crate::model::plan::Plan;
+use crate::runners::{self, ArtifactChange};
+use crate::sandbox::Sandbox;
+use crate::toolchains::python::bytecode;
+use crate::util::error::{OrCannot, Result};
+use crate::util::redact::{Scope, Stream};
+use crate::util::text::count;
+use crate::{evidence, host};
+
+pub struct Execution<'a> {
+    pub session: &'a Session<'a>,
+    pub plan: &'a Plan,
+    /// The attempt's scratch folder.
+    pub slot: &'a Path,
+    pub evidence: &'a Path,
+    pub timeout: Option<Duration>,
+    pub saves_rewrites: bool,
+}
+
+pub struct Executed {
+    /// Without its changes, which can be read only once the sandbox is gone.
+    pub run: Run,
+    pub artifact_changes: Vec<ArtifactChange>,
+    /// The modules that the runner's processes imported, by their paths on the host.
+    pub imported: BTreeSet<PathBuf>,
+}
+
+impl Execution<'_> {
+    /// The sandbox is gone when this returns. What is not a part of the run goes into `facts`.
+    pub fn run(&self, sandbox: Sandbox, facts: &mut AttemptFacts) -> Result<Executed> {
+        let Self { session, plan, evidence, .. } = *self;
+        let Session { invocation, suite, .. } = session;
+        let log = fs::create_dir_all(evidence)
+            .and_then(|()| File::create(evidence.join(evidence::LOG)))
+            .cannot_at("write in", evidence)?;
+        let log = Box::new(Stream::new(&invocation.redactor, Scope::Pieces, log));
+        let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
+        let asked = invocation.request.options.capture;
+        let mut observer = host::observe(plan, session.available.level, &sandbox, asked)?;
+        let capture = observer.capture;
+        tracing::debug!(%capture, "starting the suite");
+        let ending = sandbox.run(self.timeout, log, |launcher| observer.suite_started(launcher))?;
+        let (mapped, disturbance) = observer.finish();
+        tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
+
+        if self.saves_rewrites {
+            let (rewrites, notices) = session.artifacts.save_rewritten(
+                invocation.folder.id(),
+                plan,
+                &sandbox,
+                ending.status,
+            );
+            facts.golden_rewrites = rewrites;
+            facts.notices.extend(notices);
+        }
+        let results = runners::results(&self.slot.join(RESULTS));
+        let has_reported = results.is_some();
+        let mut results = results.unwrap_or_default();
+        let mut provenance = Provenance::new(session, plan, &sandbox);
+        let loaded = provenance.loaded(&results, &mapped);
+        facts.originals_used = provenance.originals_used(&results, &mapped);
+
+        let own = has_reported.then(|| std::mem::take(&mut results.report));
+        let report = reports.tests(own, &results.own_junit);
+        let hits = sandbox.limit_hits().unwrap_or_else(|error| {
+            facts.unknown.push(error.into());
+            Default::default()
+        });
+        let mut run = Run {
+            exit_code: ending.status,
+            seconds: ending.elapsed.as_secs_f64(),
+            timed_out: ending.timed_out,
+            interrupted_by: ending.interrupted_by,
+            killed_for_memory: hits.memory,
+            forks_denied: hits.processes,
+            start_error: ending.start_error,
+            survivors: ending.survivors,
+            capture,
+            capture_lost: disturbance.lost,
+            capture_interrupted: disturbance.interrupted,
+            report_error: report.error,
+            tests: report.tests,
+            unfinished: report.unfinished,
+            changes: Vec::new(),
+            cache_changes: 0,
+            libraries: provenance.libraries(&mapped),
+            properties: report.properties,
+            coverage: reports.coverage(),
+            loaded,
+            divided: Vec::from_iter(results.divided),
+        };
+        invocation.redactor.run(&mut run);
+        if has_reported {
+            reports.write_junit(&run);
+        }
+        // The record describes the environment once.
+        if session.attempts_made.get() == 1 {
+            let pythons = python::installations(suite, plan, &results.executables, &run);
+            facts.environment = Some(provenance.environment(&pythons));
+        }
+        facts.unknown.extend(provenance.unknown.into_iter().chain(results.unknown));
+        facts.not_kept = reports.not_kept;
+        facts.missed_the_network = sandbox.missed_the_network();
+        drop(sandbox);
+
+        let left = self.slot.join(SUITE_FILES);
+        if let Err(error) = evidence::keep_suite_files(&left, evidence, &invocation.redactor) {
+            let reason = format!("cannot keep the files in SEALRUN_OUT: {error}");
+            facts.not_kept.push(Unknown::because(reason));
+            facts.is_scratch_needed = true;
+        }
+        let cut_short =
+            ending.log_error.map(|cause| format!("the output log is not whole: {cause}"));
+        facts.not_kept.extend(cut_short.map(Unknown::because));
+        // An image's start-up files are a part of what its digest pins.
+        if invocation.policy.refuses_stray_startup_code && suite.image.is_none() {
+            facts.stray_startup_files =
+                python::audit_unforeseen(invocation, suite, plan, &results.executables);
+        }
+        let imported: BTreeSet<_> =
+            results.imported.iter().map(|file| plan.to_host(file)).collect();
+        facts.notices.extend(notices(&run));
+        facts.notices.extend(bytecode::notices(suite.environments(), imported.iter().cloned()));
+        if python::may_have_run(&run) {
+            facts.notices.extend(session.python_notices.iter().cloned());
+        }
+        Ok(Executed { run, artifact_changes: results.artifact_changes, imported })
+    }
+}
+
+fn notices(run: &Run) -> Vec<String> {
+    let mut notices = Vec::new();
+    if !run.survivors.is_empty() {
+        let names: BTreeSet<_> = run.survivors.iter().map(String::as_str).collect();
+        notices.push(format!(
+            "ended {} that outlived the command: {}",
+            count(run.survivors.len(), "process"),
+            Vec::from_iter(names).join(", ")
+        ));
+    }
+    let unread = run.libraries.iter().filter(|library| library.sha256.is_none()).count();
+    if unread > 0 {
+        notices.push(format!(
+            "no SHA-256 for {} that went before it could be read; `--capture seccomp` reads each \
+             in time",
+            count(unread, "mapped file")
+        ));
+    }
+    notices
+}

@@ -1,0 +1,75 @@
+//! Gathers what the sandbox withheld from a run that went wrong, for the hints.
+
+use std::path::Path;
+
+use super::{Session, python};
+use crate::evidence;
+use crate::model::facts::AttemptFacts;
+use crate::model::plan::Plan;
+use crate::model::{GpuMode, Run, Workspace};
+use crate::report::hints::{self, Withheld};
+use crate::toolchains::python::package_around;
+use crate::util::files::{self, path};
+
+/// How much of the end of the output is searched.
+const HINT_WINDOW: u64 = 1 << 20;
+
+impl Session<'_> {
+    /// `evidence` is the folder of that attempt's log.
+    pub(super) fn hints(&self, attempt: &AttemptFacts, evidence: &Path) -> Vec<String> {
+        let Some((run, isolation)) = attempt.run.as_ref().zip(attempt.isolation.as_ref()) else {
+            return Vec::new();
+        };
+        let Self { invocation, suite, tree, .. } = self;
+        let (slot, project) = (self.take_slot(), &invocation.context.project);
+        let plan = &slot.plan;
+        let python_folders = if invocation.policy.shows_outside_code {
+            Vec::new()
+        } else {
+            suite.outside_code(invocation.root())
+        };
+        let cuda_wheels = if invocation.settings.cuda_wheels {
+            Vec::new()
+        } else {
+            python::cuda_wheels(invocation, suite)
+        };
+        let in_packages = tree.hidden.iter().filter(|file| package_around(file, project).is_some());
+        let not_passed = invocation.caller.keys().filter(|name| !plan.env.contains_key(*name));
+        let withheld = Withheld {
+            plan,
+            project,
+            home: &suite.identity.home,
+            hidden: &tree.hidden,
+            hidden_in_packages: in_packages.collect(),
+            concealed: &suite.concealed,
+            variables: not_passed.map(path::text).collect(),
+            python_folders: &python_folders,
+            cuda_wheels: &cuda_wheels,
+            has_landlock: isolation.landlock.is_some(),
+            has_gpu: self.gpu.facts.mode != GpuMode::None,
+            uses_overlay: isolation.workspace == Some(Workspace::Overlay),
+            missed_the_network: attempt.missed_the_network,
+        };
+        let hints = hints::find(&self.output(plan, run, evidence), &withheld);
+        self.put_back(slot);
+        hints
+    }
+
+    /// The end of what the run printed, with the gist of each failure and the reason of each skip,
+    /// since the output may be cut or quiet.
+    fn output(&self, plan: &Plan, run: &Run, evidence: &Path) -> String {
+        let log = files::tail(&evidence.join(evidence::LOG), HINT_WINDOW).unwrap_or_default();
+        let mut output = anstream::adapter::strip_str(&log).to_string();
+        for test in &run.tests {
+            let is_allowed =
+                test.outcome.is_skip() && self.invocation.settings.expect.allows_skip(&test.id);
+            let message = test.message.iter().filter(|_| !is_allowed);
+            output.extend(message.map(|message| format!("\n{}: {message}", test.outcome)));
+        }
+        output.extend(run.start_error.iter().map(|cause| format!("\n{cause}")));
+        match &plan.guarded_root {
+            Some(guarded) => output.replace(&path::text(&guarded.root), ""),
+            None => output,
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! One command that runs the suite: what it was asked for, and where its results go.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Context, Options, Request};
+use crate::evidence::{OutFolder, RunFolder};
+use crate::model::config::{self, Settings};
+use crate::model::plan::Variables;
+use crate::model::policy::Policy;
+use crate::model::{Engine, Terms};
+use crate::record::Heading;
+use crate::runners;
+use crate::util::error::{Error, Result};
+use crate::util::files::path;
+use crate::util::pattern::any_wildcard;
+use crate::util::redact::{self, Redactor};
+use crate::verdict::Rules;
+
+pub struct Invocation {
+    pub request: Request,
+    pub policy: Policy,
+    pub context: Context,
+    pub settings: Settings,
+    /// The resolved profile, with its expectations redacted as the runs will be.
+    terms: Terms,
+    /// The list that `expect.tests` names.
+    pub tests_file: Option<PathBuf>,
+    pub redactor: Arc<Redactor>,
+    pub caller: Variables,
+    pub command: Vec<OsString>,
+    pub cwd: PathBuf,
+    pub folder: RunFolder,
+    pub out: Option<OutFolder>,
+    /// False where the plan is only shown. Nothing is then saved or supplied.
+    pub will_run: bool,
+}
+
+impl Invocation {
+    pub fn new(request: Request) -> Result<Self> {
+        Self::open(request, true)
+    }
+
+    /// For showing the plan. It needs no command, and leaves `--out` alone.
+    pub fn dry(request: Request) -> Result<Self> {
+        Self::open(request, false)
+    }
+
+    fn open(request: Request, will_run: bool) -> Result<Self> {
+        let (context, options, policy) =
+            (Context::here()?, &request.options, Policy::of(request.mode));
+        let out = options.out.as_deref().filter(|_| will_run);
+        let out = out.map(|folder| claim_out(folder, &context)).transpose()?;
+        let mut settings = config::load(context.config.as_deref(), &options.profile)?;
+        // The list need not exist yet under another policy: that is how it comes to be.
+        let tests_file = if policy.requires_expectations {
+            settings.read_tests(&context.project)?
+        } else {
+            None
+        };
+        let caller = std::env::vars_os().collect();
+        let redactor = Arc::new(redactor(options, &settings, &caller)?);
+
+        let configured = settings.command.as_ref().map(|words| {
+            (words.iter().map(OsString::from).collect::<Vec<_>>(), context.project.clone())
+        });
+        let here = context.checkout.cwd.clone();
+        let (command, cwd) = match &configured {
+            _ if !options.command.is_empty() => (options.command.clone(), here),
+            Some(configured) => configured.clone(),
+            None if !will_run => (vec!["COMMAND".into()], here),
+            None => {
+                return Err(Error::usage("there is no command to run").cure(format!(
+                    "name one, as in `sealrun {} -- {}`, or set `command` in sealrun.toml",
+                    request.mode,
+                    runners::WORDING.name
+                )));
+            }
+        };
+        let is_configured =
+            configured.is_some_and(|(words, folder)| words == command && folder == cwd);
+        let departures = departures(options, &settings, is_configured);
+        let mut terms = settings.terms(context.name(&context.project), departures);
+        redactor.expectations(&mut terms.expect);
+
+        let folder = context.runs().begin(&context.checkout.root)?;
+        tracing::debug!(config = ?context.config, profile = ?options.profile, folder = ?folder.path(), "read the configuration");
+        Ok(Self {
+            request,
+            policy,
+            context,
+            settings,
+            terms,
+            tests_file,
+            redactor,
+            caller,
+            command,
+            cwd,
+            folder,
+            out,
+            will_run,
+        })
+    }
+
+    pub fn rules(&self) -> Rules<'_> {
+        Rules {
+            policy: self.policy,
+            terms: Some(&self.terms),
+            series: self.request.series,
+            is_shard: self.request.shard.is_some(),
+            limits: self.settings.limits,
+            is_live: self.settings.is_live,
+            allows_ci: self.settings.allow_ci || self.request.options.allow_ci,
+            runner: runners::WORDING,
+        }
+    }
+
+    pub(super) fn heading(&self) -> Heading {
+        Heading {
+            id: self.folder.id().to_owned(),
+            started: self.folder.started(),
+            mode: self.request.mode,
+            profile: self.request.options.profile.clone(),
+            command: self.command.iter().map(path::text).collect(),
+            cwd: self.context.name(&self.cwd),
+            checkout_root: path::text(self.root()),
+            terms: self.terms.clone(),
+            series: self.request.series,
+            shard: self.request.shard,
+        }
+    }
+
+    /// The checkout's root.
+    pub fn root(&self) -> &Path {
+        &self.context.checkout.root
+    }
+
+    pub(super) fn engine(&self) -> Engine {
+        let usual = if self.settings.limits.are_set() { Engine::Youki } else { Engine::Native };
+        self.request.options.engine.unwrap_or(usual)
+    }
+
+    /// The report that `junit` names.
+    pub(super) fn junit_report(&self) -> Option<PathBuf> {
+        self.settings.junit.as_ref().map(|file| path::locate(&self.context.project.join(file)))
+    }
+
+    pub(super) fn coverage_report(&self) -> Option<PathBuf> {
+        let floor = self.settings.expect.coverage.as_ref()?;
+        Some(path::locate(&self.context.project.join(&floor.file)))
+    }
+
+    pub(super) fn reports(&self) -> impl Iterator<Item = PathBuf> {
+        self.junit_report().into_iter().chain(self.coverage_report())
+    }
+}
+
+fn claim_out(folder: &Path, context: &Context) -> Result<OutFolder> {
+    let real = path::resolve(folder).real;
+    // A manifest that cannot be read is reported a moment later.
+    let artifacts =
+        context.store().and_then(|store| context.project().artifacts(&store)).unwrap_or_default();
+    let reserved = artifacts
+        .iter()
+        .map(|artifact| artifact.location.clone())
+        .chain(context.locations.all().map(PathBuf::from));
+    match reserved
+        .chain([context.checkout.root.join(".git")])
+        .find(|reserved| real.starts_with(reserved))
+    {
+        Some(reserved) => {
+            Err(Error::usage(format!("`--out` must not lie in {}", reserved.display()))
+                .cure("name another folder"))
+        }
+        None => OutFolder::claim(folder),
+    }
+}
+
+/// The flags that make a run another than its profile describes.
+fn departures(options: &Options, settings: &Settings, is_configured_command: bool) -> Vec<String> {
+    let mut found = Vec::from_iter((!is_configured_command).then(|| "another command".to_owned()));
+    found.extend(options.env.iter().map(|flag| format!("--env {}", flag.name)));
+    let other = options.image.as_ref().filter(|image| settings.image.as_ref() != Some(image));
+    found.extend(other.map(|image| format!("--image {image}")));
+    let weaker = options.isolation.filter(|level| *level > settings.isolation);
+    found.extend(weaker.map(|level| format!("--isolation {level}")));
+    let longer = options.timeout.filter(|time| settings.timeout.is_some_and(|own| *time > own));
+    found.extend(longer.map(|time| format!("--timeout {}", humantime::format_duration(time))));
+    found
+}
+
+/// Knows each value that a declared secret has, wherever it comes from.
+fn redactor(options: &Options, settings: &Settings, caller: &Variables) -> Result<Redactor> {
+    let callers = caller.iter().map(|(name, value)| (path::text(name), value.as_bytes()));
+    let set = settings.env_set.iter().map(|(name, value)| (name.clone(), value.as_bytes()));
+    let flags = options.env.iter();
+    let flags = flags.filter_map(|it| Some((it.name.clone(), it.value.as_ref()?.as_bytes())));
+    let mut values = Vec::new();
+    for (name, value) in callers.chain(set).chain(flags) {
+        match value.trim_ascii().len() {
+            _ if !any_wildcard(&settings.secrets, &name) => {}
+            0 => {}
+            1..redact::SHORTEST => {
+                return Err(Error::usage(format!(
+                    "the secret {name} is too short to be told from ordinary text"
+                ))
+                .cure("if it is no secret, move it from `env.secrets` to `env.pass`"));
+            }
+            _ => values.push(value),
+        }
+    }
+    Redactor::new(&values).map_err(|cause| {
+        Error::usage(format!("cannot keep a secret out of the evidence: {cause}"))
+            .cure("put it in a file, and name that in `host.share`")
+    })
+}

@@ -1,0 +1,172 @@
+//! Settles all that must be known before the first sandbox starts.
+
+use super::artifacts::Artifacts;
+use super::suite::Suite;
+use super::work_tree::{self, WorkTree};
+use super::{Invocation, Session, python};
+use crate::gpu::{self, GpuRequest};
+use crate::image::{Image, Images};
+use crate::model::facts::{Failure, Preflight, Stage};
+use crate::model::{Engine, ImageReference, Level};
+use crate::sandbox::AvailableIsolation;
+use crate::toolchains::variables;
+use crate::util::error::{Error, Result};
+use crate::util::{files, parallel};
+use crate::{host, runners, verdict};
+
+impl<'a> Session<'a> {
+    /// Returns what it found, however far it got, and then the session. There is no session if the
+    /// verdict refuses the run. `assumed` is an isolation level that need not be tried first.
+    pub(super) fn prepare(
+        invocation: &'a Invocation,
+        assumed: Option<AvailableIsolation>,
+    ) -> (Preflight, std::result::Result<Option<Self>, Failure>) {
+        let _span = tracing::debug_span!("preflight").entered();
+        let mut facts = Preflight::default();
+        let session = Self::go_through_stages(invocation, assumed, &mut facts);
+        (facts, session)
+    }
+
+    fn go_through_stages(
+        invocation: &'a Invocation,
+        assumed: Option<AvailableIsolation>,
+        facts: &mut Preflight,
+    ) -> std::result::Result<Option<Self>, Failure> {
+        let Invocation { settings, policy, caller, context, .. } = invocation;
+        let available = isolation(invocation, assumed)?;
+        let can_hide = available.level != Level::Guarded;
+        let image = image(invocation).map_err(|error| Stage::FindingImage.failed(error))?;
+        let (reference, image) = image.unzip();
+        facts.image = reference;
+
+        // The search for toolchains goes on while git works.
+        let ((git, audit), suite) = parallel::both(
+            || work_tree::audit(context, *policy),
+            || Suite::gather(invocation, image),
+        );
+        facts.git = Some(git);
+        let (mut artifacts, mismatches) = Artifacts::gather(context, *policy, audit.as_ref())?;
+        (facts.golden, facts.golden_mismatches) = (artifacts.described(context), mismatches);
+        let mut suite = suite?;
+        facts.overrides.clone_from(&suite.overrides);
+        facts.notices.append(&mut suite.notices);
+
+        let mut tree = WorkTree::default();
+        if let Some(audit) = audit {
+            let found;
+            (tree, found) = WorkTree::gather(invocation, audit, &artifacts, &mut suite)?;
+            (facts.commit, facts.checkout) = (tree.commit.clone(), found.state);
+            facts.untracked_environment = found.untracked_environment;
+            facts.notices.extend(found.notices);
+        }
+        artifacts.watch(&mut tree.watch);
+        facts.ci_variable = variables::ci_variable(caller);
+        facts.missing_secrets = variables::missing_secrets(settings, &suite.env)
+            .into_iter()
+            .map(String::from)
+            .collect();
+        let mut python_notices = Vec::new();
+        if policy.refuses_stray_startup_code {
+            let found = python::audit_startup(invocation, &suite, can_hide);
+            (facts.stray_startup_files, facts.outside_code) =
+                (found.stray_files, found.outside_code);
+            suite.concealed.extend(found.hidden);
+            python_notices = found.notices;
+        }
+        if !can_hide {
+            facts.inherited_files = inherited_files(invocation);
+        }
+        if verdict::refuses(&invocation.rules(), facts) {
+            tracing::debug!("the run is refused");
+            return Ok(None);
+        }
+        tree.require_visible_cwd(invocation)?;
+
+        let gpu = gpu::discover(&GpuRequest {
+            need: &settings.gpu,
+            stub_devices: &settings.stub_devices,
+            caller,
+            env: &suite.env,
+            scratch: &invocation.folder.scratch(),
+            can_hide_nodes: can_hide,
+        })
+        .map_err(|error| Stage::FindingGpu.failed(error))?;
+        tracing::debug!(found = ?gpu.facts, nodes = ?gpu.nodes().collect::<Vec<_>>(), "chose the GPUs");
+        facts.gpu = gpu.facts.clone();
+        facts.notices.extend(gpu.notices.iter().cloned());
+        if invocation.will_run {
+            let notices = artifacts.save_and_supply(invocation);
+            facts.notices.extend(notices.map_err(|error| Stage::SupplyingGolden.failed(error))?);
+            facts.golden = artifacts.described(context);
+            if !can_hide {
+                artifacts.save_originals()?;
+            }
+        }
+
+        let session = Self {
+            invocation,
+            available,
+            gpu,
+            suite,
+            tree,
+            artifacts,
+            python_notices,
+            idle_slots: Default::default(),
+            slots_made: Default::default(),
+            attempts_made: Default::default(),
+        };
+        let slot = session.take_slot();
+        facts.injected.clone_from(&slot.additions);
+        facts.notices.extend(slot.notices.iter().cloned());
+        session.put_back(slot);
+        tracing::debug!("the session is prepared");
+        Ok(Some(session))
+    }
+}
+
+fn isolation(
+    invocation: &Invocation,
+    assumed: Option<AvailableIsolation>,
+) -> Result<AvailableIsolation> {
+    let Invocation { settings, request, context, folder, .. } = invocation;
+    if settings.limits.are_set() && invocation.engine() == Engine::Native {
+        return Err(Error::host("the native engine cannot enforce `[limits]`")
+            .cure("leave out `--engine native`"));
+    }
+    let find = || host::isolation::find(&context.locations, &folder.scratch(), settings.network);
+    let available = assumed.map_or_else(find, Ok)?;
+    tracing::debug!(level = %available.level, as_last_time = available.is_assumed, "chose the isolation");
+    if invocation.engine() == Engine::Youki {
+        let what = if settings.limits.are_set() { "`[limits]`" } else { "the youki engine" };
+        available.require_for(what, Level::Full)?;
+    }
+    if request.options.image.is_some() || settings.image.is_some() {
+        available.require_for("an image", Level::SharedProc)?;
+    }
+    available.require(request.options.isolation.unwrap_or(settings.isolation))?;
+    if invocation.will_run {
+        available.get_ready();
+    }
+    Ok(available)
+}
+
+fn image(
+    Invocation { request, settings, context, .. }: &Invocation,
+) -> Result<Option<(ImageReference, Image)>> {
+    let (name, base) = match (&request.options.image, &settings.image) {
+        (Some(name), _) => (name, &context.checkout.cwd),
+        (None, Some(name)) => (name, &context.project),
+        (None, None) => return Ok(None),
+    };
+    let image = Images(&context.locations.images).find(name, base)?;
+    Ok(Some((ImageReference { name: name.clone(), digest: image.digest() }, image)))
+}
+
+/// At `guarded` the checkout's copy lies in the run's folder. Test runners look for settings in
+/// every folder above it, and nothing can hide those.
+fn inherited_files(invocation: &Invocation) -> Vec<String> {
+    let (names, scratch) =
+        (runners::all(|names| names.inherited_files), invocation.folder.scratch());
+    let above = scratch.ancestors().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    invocation.context.names(&above.filter(|file| files::present(file)).collect::<Vec<_>>())
+}

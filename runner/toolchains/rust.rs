@@ -1,0 +1,30 @@
+//! Rust: cargo and rustup.
+
+use super::{Ecosystem, Folder, Layout, folder};
+use crate::model::plan::Access;
+
+pub struct Rust;
+
+const FOLDERS: &[Folder] = &[
+    folder("cargo", "CARGO_HOME", "home/.cargo", Access::CopyOnWrite),
+    folder("cargo", "RUSTUP_HOME", "home/.rustup", Access::CopyOnWrite),
+];
+
+impl Ecosystem for Rust {
+    fn layout(&self) -> Layout {
+        Layout {
+            programs: &["cargo"],
+            marks: &["lib/rustlib"],
+            folders: FOLDERS,
+            selectors: &["RUSTUP_TOOLCHAIN"],
+            overrides: &["CARGO_TARGET_*_RUNNER"],
+            overrides_when_passed: &[
+                "RUSTFLAGS",
+                "CARGO_ENCODED_RUSTFLAGS",
+                "RUSTDOCFLAGS",
+                "RUSTC_WRAPPER",
+                "RUSTC",
+            ],
+        }
+    }
+}
