@@ -15,7 +15,7 @@ use rustix::fs::FileType;
 use super::clean::Clean;
 use super::content::{self, Comparison};
 use super::conversion;
-use super::git::{Kind, Repository, Tree};
+use super::git::{EntryKind, Repository, Tree};
 use super::walk::{WalkResult, Walked, walk};
 use super::watch::Watch;
 use crate::util::error::{OrCannot, Result};
@@ -59,7 +59,7 @@ impl Committed {
         let tidy: PathBuf = file.components().collect();
         self.0
             .iter()
-            .any(|(root, tree)| tidy.strip_prefix(root).is_ok_and(|it| tree.get(it).is_some()))
+            .any(|(root, tree)| tidy.strip_prefix(root).is_ok_and(|name| tree.get(name).is_some()))
     }
 }
 
@@ -98,13 +98,13 @@ impl Audit {
     ) -> Result<()> {
         let root = &repository.root;
         self.untracked
-            .extend(others.iter().map(|file| root.join(file)).filter(|it| files::present(it)));
+            .extend(others.iter().map(|file| root.join(file)).filter(|file| files::present(file)));
         let Walked { mut found, extra, missing } = walk(root, &tree, &mut self.watch)?;
         self.extra.extend(extra);
         self.edited.extend(missing);
-        let is_submodule = |it: &mut WalkResult| {
-            it.entry.kind == Kind::Submodule
-                && FileType::from_raw_mode(it.mode) == FileType::Directory
+        let is_submodule = |found: &mut WalkResult| {
+            found.entry.kind == EntryKind::Submodule
+                && FileType::from_raw_mode(found.mode) == FileType::Directory
         };
         for submodule in found.extract_if(.., is_submodule).collect::<Vec<_>>() {
             self.add_submodule(
@@ -116,10 +116,10 @@ impl Audit {
         }
         self.compare_modes(repository, &found)?;
         let (known, mut found): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|it| clean.has(it.key));
-        clean.keep(known.iter().map(|it| it.key));
+            found.into_iter().partition(|file| clean.has(file.key));
+        clean.keep(known.iter().map(|file| file.key));
         if thoroughness == Thoroughness::TrustIndex
-            && (found.len() > FEW || found.iter().any(|it| it.file_stat.size() > 1 << 20))
+            && (found.len() > FEW || found.iter().any(|file| file.file_stat.size() > 1 << 20))
         {
             let index = repository.index()?;
             found.retain(|WalkResult { file, entry, file_stat, .. }| {
@@ -157,8 +157,9 @@ impl Audit {
 
     fn compare_modes(&mut self, repository: &Repository, found: &[WalkResult]) -> Result<()> {
         let is_executable = |mode: u32| mode & 0o100 != 0;
-        let differs =
-            |it: &&WalkResult| it.entry.kind == Kind::File { executable: !is_executable(it.mode) };
+        let differs = |file: &&WalkResult| {
+            file.entry.kind == EntryKind::File { executable: !is_executable(file.mode) }
+        };
         let mut differing: Vec<_> = found.iter().filter(differs).collect();
         // Windows drives show every file as executable and a mounted Drive shows none, so git
         // turns `core.fileMode` off there. Elsewhere that setting must not hide a `chmod +x`.
@@ -168,9 +169,9 @@ impl Audit {
             let plain = if dot_git.is_dir() { dot_git.join("HEAD") } else { dot_git };
             let all_executable =
                 fs::metadata(plain).is_ok_and(|metadata| is_executable(metadata.mode()));
-            differing.retain(|it| is_executable(it.mode) && !all_executable);
+            differing.retain(|file| is_executable(file.mode) && !all_executable);
         }
-        self.edited.extend(differing.into_iter().map(|it| repository.root.join(it.file)));
+        self.edited.extend(differing.into_iter().map(|found| repository.root.join(found.file)));
         Ok(())
     }
 
@@ -193,12 +194,12 @@ impl Audit {
             }
         };
         let mut suspects = Vec::new();
-        for (it, comparison) in found.iter().zip(parallel::map(found, FEW, compare)) {
+        for (entry, comparison) in found.iter().zip(parallel::map(found, FEW, compare)) {
             match comparison? {
-                (Comparison::Same, lasts) => clean.keep(lasts.then_some(it.key).into_iter()),
-                (Comparison::OtherBytes, _) => suspects.push(it.file.to_owned()),
+                (Comparison::Same, lasts) => clean.keep(lasts.then_some(entry.key).into_iter()),
+                (Comparison::OtherBytes, _) => suspects.push(entry.file.to_owned()),
                 (Comparison::OtherType, _) => {
-                    self.edited.insert(repository.root.join(it.file));
+                    self.edited.insert(repository.root.join(entry.file));
                 }
             }
         }

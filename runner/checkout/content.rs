@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
-use super::git::{Kind, TreeEntry};
+use super::git::{EntryKind, TreeEntry};
 use crate::util::files::FileStat;
 use crate::util::{digest, hashes};
 
@@ -30,12 +30,12 @@ pub fn compare(
 ) -> io::Result<(Comparison, bool)> {
     let begun = SystemTime::now();
     let (id, otherwise, lasts) = match (entry.kind, FileType::from_raw_mode(mode)) {
-        (Kind::File { .. }, FileType::RegularFile) => {
+        (EntryKind::File { .. }, FileType::RegularFile) => {
             let file = File::open(path)?;
             let id = blob_id(&file, file_stat.size(), &entry.id)?;
             (id, Comparison::OtherBytes, hashes::will_show_writes(&file, file_stat, begun))
         }
-        (Kind::Symlink, FileType::Symlink) => {
+        (EntryKind::Symlink, FileType::Symlink) => {
             let target = fs::read_link(path)?;
             let text = target.as_os_str().as_bytes();
             (blob_id(text, text.len() as u64, &entry.id)?, Comparison::OtherType, false)

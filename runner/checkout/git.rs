@@ -16,7 +16,7 @@ pub struct Repository {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EntryKind {
     File { executable: bool },
     Symlink,
     Submodule,
@@ -25,7 +25,7 @@ pub enum Kind {
 /// One entry of a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TreeEntry {
-    pub kind: Kind,
+    pub kind: EntryKind,
     pub id: String,
 }
 
@@ -50,10 +50,10 @@ pub fn command(root: &Path) -> Command {
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
         let folders = std::env::var_os("PATH").unwrap_or_default();
         let mut programs = std::env::split_paths(&folders).map(|folder| folder.join("git"));
-        let can_run = |it: &PathBuf| {
-            it.is_absolute()
-                && it.is_file()
-                && rustix::fs::access(it, rustix::fs::Access::EXEC_OK).is_ok()
+        let can_run = |file: &PathBuf| {
+            file.is_absolute()
+                && file.is_file()
+                && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
         };
         programs.find(can_run).unwrap_or_else(|| "git".into())
     });
@@ -197,9 +197,9 @@ impl Repository {
             let tab = record.iter().position(|&byte| byte == b'\t')?;
             let mut fields = std::str::from_utf8(&record[..tab]).ok()?.split(' ');
             let kind = match fields.next()? {
-                "120000" => Kind::Symlink,
-                "160000" => Kind::Submodule,
-                mode => Kind::File { executable: mode == "100755" },
+                "120000" => EntryKind::Symlink,
+                "160000" => EntryKind::Submodule,
+                mode => EntryKind::File { executable: mode == "100755" },
             };
             Some((
                 path::from_bytes(&record[tab + 1..]),
@@ -210,7 +210,7 @@ impl Repository {
         // A submodule sorts as a file does, but nothing promises that.
         entries
             .iter_mut()
-            .for_each(|it| it.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str())));
+            .for_each(|list| list.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str())));
         entries.map(Tree).ok_or_else(|| {
             Error::refused(format!("cannot understand git's listing of commit {commit}"))
         })

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use super::audit::{Audit, Thoroughness};
-use super::git::{self, Kind, Repository};
+use super::git::{self, EntryKind, Repository};
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -44,7 +44,7 @@ impl Variant {
             git::answer(&mut git, patch)?.map_err(|said| {
                 Error::usage(
                     said.lines()
-                        .map(|it| it.trim_start_matches("error: "))
+                        .map(|line| line.trim_start_matches("error: "))
                         .collect::<Vec<_>>()
                         .join("; "),
                 )
@@ -55,7 +55,7 @@ impl Variant {
             [apply(&["--numstat", "-z"])?, apply(&["--numstat", "-z", "--reverse"])?].concat();
         let names = listing
             .split(|byte| *byte == 0)
-            .filter_map(|it| it.splitn(3, |it| *it == b'\t').nth(2));
+            .filter_map(|line| line.splitn(3, |byte| *byte == b'\t').nth(2));
         let mut changed: BTreeSet<_> = names.map(path::from_bytes).collect();
         for name in &changed {
             let (original, copy) = (root.join(name), folder.join(name));
@@ -100,8 +100,11 @@ impl Variant {
             .map(|head| repository.tree(head))
             .transpose()?
             .unwrap_or_default();
-        let uncommitted =
-            audit.edited.iter().chain(&audit.untracked).filter_map(|it| it.strip_prefix(root).ok());
+        let uncommitted = audit
+            .edited
+            .iter()
+            .chain(&audit.untracked)
+            .filter_map(|file| file.strip_prefix(root).ok());
         let committed =
             then.names().chain(now.names()).filter(|name| then.get(name) != now.get(name));
         let mut changed: BTreeSet<_> = committed.chain(uncommitted).map(Path::to_owned).collect();
@@ -113,15 +116,16 @@ impl Variant {
         for (name, entry) in old {
             let content =
                 blobs.get(&entry.id).filter(|blob| !blob.starts_with(b"version https://git-lfs"));
-            let content = content.filter(|_| entry.kind != Kind::Submodule).ok_or_else(|| {
-                Error::usage(format!(
-                    "{} is a submodule, is in LFS or was not fetched; `--tests` can keep it",
-                    name.display()
-                ))
-            })?;
+            let content =
+                content.filter(|_| entry.kind != EntryKind::Submodule).ok_or_else(|| {
+                    Error::usage(format!(
+                        "{} is a submodule, is in LFS or was not fetched; `--tests` can keep it",
+                        name.display()
+                    ))
+                })?;
             let file = folder.join(name);
             let write = || match entry.kind {
-                Kind::File { executable } => fs::write(&file, content)
+                EntryKind::File { executable } => fs::write(&file, content)
                     .and_then(|()| files::set_mode(&file, if executable { 0o755 } else { 0o644 })),
                 _ => symlink(path::from_bytes(content), &file),
             };

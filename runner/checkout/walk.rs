@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::clean;
-use super::git::{Kind, Tree, TreeEntry};
+use super::git::{EntryKind, Tree, TreeEntry};
 use super::watch::{FolderListing, Watch};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, FileStat, path};
@@ -92,7 +92,7 @@ pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked
                         key: clean::key(file, &file_stat, &entry.id),
                     });
                     // A submodule's folder is watched by its own listing.
-                    listed.seen.take_if(|_| entry.kind == Kind::Submodule);
+                    listed.seen.take_if(|_| entry.kind == EntryKind::Submodule);
                 }
                 (None, _) if !(folder.is_empty() && listed.name == ".git") => {
                     extra.push(location.join(&listed.name))
@@ -102,10 +102,12 @@ pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked
         }
         let mut missing = Vec::new();
         if found.len() < contents.values().flatten().count() {
-            let present: BTreeSet<_> = found.iter().map(|it| it.file.as_os_str()).collect();
+            let present: BTreeSet<_> = found.iter().map(|entry| entry.file.as_os_str()).collect();
             let files = contents.values().flatten().map(|(file, _)| file);
             missing.extend(
-                files.filter(|it| !present.contains(it.as_os_str())).map(|it| root.join(it)),
+                files
+                    .filter(|name| !present.contains(name.as_os_str()))
+                    .map(|name| root.join(name)),
             );
         }
         Ok((listing, Walked { found, extra, missing }))

@@ -43,8 +43,8 @@ impl FolderListing {
         let listed = |entry: DirEntry| {
             let name = entry.file_name();
             let metadata = is_watched(&name).then(|| entry.metadata().ok()).flatten();
-            let seen =
-                metadata.map(|it| (std::os::unix::fs::MetadataExt::mode(&it), FileStat::of(&it)));
+            let seen = metadata
+                .map(|found| (std::os::unix::fs::MetadataExt::mode(&found), FileStat::of(&found)));
             Listed { name, inode: entry.ino(), seen }
         };
         let mut entries =
@@ -54,7 +54,7 @@ impl FolderListing {
     }
 
     pub fn get(&self, name: &OsStr) -> Option<&Listed> {
-        self.entries.get(self.entries.binary_search_by(|it| (*it.name).cmp(name)).ok()?)
+        self.entries.get(self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok()?)
     }
 
     fn changed(&self, harmless: &impl Fn(&Path) -> bool) -> Vec<PathBuf> {
@@ -62,11 +62,17 @@ impl FolderListing {
             rustix::fs::open(&self.folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         let file_stat =
             |name: &OsStr| rustix::fs::statat(open.as_ref()?, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-        let is_edited = |it: &&Listed| {
-            it.seen.is_some_and(|(_, was)| file_stat(&it.name).is_none_or(|now| !was.is(&now)))
+        let is_edited = |entry: &&Listed| {
+            entry
+                .seen
+                .is_some_and(|(_, was)| file_stat(&entry.name).is_none_or(|now| !was.is(&now)))
         };
-        let mut changed: Vec<_> =
-            self.entries.iter().filter(is_edited).map(|it| self.folder.join(&it.name)).collect();
+        let mut changed: Vec<_> = self
+            .entries
+            .iter()
+            .filter(is_edited)
+            .map(|entry| self.folder.join(&entry.name))
+            .collect();
         if FileStat::at(&self.folder) == Some(self.file_stat) {
             return changed;
         }
@@ -75,9 +81,9 @@ impl FolderListing {
         }
         match Self::of(&self.folder, |_| false) {
             Ok(now) if !inodes(&now).eq(inodes(self)) => {
-                let new = now.entries.iter().filter(|it| self.get(&it.name).is_none());
+                let new = now.entries.iter().filter(|entry| self.get(&entry.name).is_none());
                 changed.extend(
-                    new.map(|it| self.folder.join(&it.name)).filter(|path| !harmless(path)),
+                    new.map(|entry| self.folder.join(&entry.name)).filter(|path| !harmless(path)),
                 );
             }
             // The same entries under a new `stat` result: something came and went.

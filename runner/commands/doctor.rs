@@ -54,9 +54,9 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
 fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
     let store = context.store()?;
     let repository = context.checkout.repository.as_ref();
-    let audit = repository.map(|it| Audit::of(it, Thoroughness::TrustIndex)).transpose();
+    let audit = repository.map(|git| Audit::of(git, Thoroughness::TrustIndex)).transpose();
     let audit =
-        audit.inspect_err(|it| diagnosis.lacks(Subject::Checkout, it, Some(status::REFUSED)));
+        audit.inspect_err(|error| diagnosis.lacks(Subject::Checkout, error, Some(status::REFUSED)));
     let audit = audit.unwrap_or_default();
     for artifact in context.project().artifacts(&store)? {
         let condition = artifact.condition()?;

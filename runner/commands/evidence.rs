@@ -58,7 +58,7 @@ pub fn open(source: &Path) -> Result<Evidence> {
         || runs(&Context::here().ok()?).into_iter().find(|run| Path::new(run.id()) == source);
     let run = if source.exists() { None } else { by_id() };
     let evidence =
-        Evidence::open(&run.map_or_else(|| source.into(), |it| it.evidence()), &scratch())?;
+        Evidence::open(&run.map_or_else(|| source.into(), |run| run.evidence()), &scratch())?;
     let recorded = evidence.record.complete.then(|| evidence.record.recorded(runners::WORDING));
     match recorded.as_ref().and_then(verdict::recorded::contradiction) {
         Some(cause) => Err(Error::refused(format!(

@@ -44,7 +44,8 @@ pub fn run(profile: &str, max_age: Option<Duration>, sources: &[PathBuf]) -> Res
 fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<Wanted> {
     let mut settings = config::load(context.config.as_deref(), profile)?;
     let tests_file = settings.read_tests(&context.project)?;
-    let audit = context.checkout.repository.as_ref().map(|it| Audit::of(it, Thoroughness::Content));
+    let audit =
+        context.checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::Content));
     let audit = audit.transpose()?.unwrap_or_default();
     let commit = audit.commit.clone().ok_or_else(|| {
         Error::refused("there is no commit here to find evidence for").cure("run it in a clone")

@@ -16,7 +16,8 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
     let out = path::resolve(out).real;
     let mut sources = evidence::several(sources);
     // A glob or a folder may take in what the last merge left.
-    let is_earlier = |it: &Path| evidence::open(it).is_ok_and(|it| !it.record.merged.is_empty());
+    let is_earlier =
+        |source: &Path| evidence::open(source).is_ok_and(|opened| !opened.record.merged.is_empty());
     sources.retain(|source| !(path::resolve(source).real == out && is_earlier(source)));
     let overlaps = |real: PathBuf| real.starts_with(&out) || out.starts_with(&real);
     if let Some(source) = sources.iter().find(|source| overlaps(path::resolve(source).real)) {
@@ -67,9 +68,13 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
 fn coverage(shards: &[&Path], number: usize) -> Coverage {
     let mut lines = Lines::default();
     // A shard with no tests may have written none.
-    let reports =
-        shards.iter().filter_map(|it| File::open(folder_of_run(it, number).join(COVERAGE)).ok());
-    match reports.into_iter().try_for_each(|it| lines.add(BufReader::new(it), "a shard's report")) {
+    let reports = shards
+        .iter()
+        .filter_map(|shard| File::open(folder_of_run(shard, number).join(COVERAGE)).ok());
+    match reports
+        .into_iter()
+        .try_for_each(|report| lines.add(BufReader::new(report), "a shard's report"))
+    {
         Ok(()) => lines.totals(),
         Err(cause) => Coverage { error: Some(cause), ..Coverage::default() },
     }

@@ -24,7 +24,7 @@ pub fn write(source: Option<&Path>) -> Result<PathBuf> {
     let context = Context::here()?;
     let record = evidence::open_or_latest(source)?.record;
     let project = record.terms.as_ref().map(|terms| &terms.project);
-    if let Some(other) = project.filter(|it| **it != context.name(&context.project)) {
+    if let Some(other) = project.filter(|folder| **folder != context.name(&context.project)) {
         return Err(Error::refused(format!("that run is of the project in {other}"))
             .cure("run this project's suite first"));
     }
@@ -35,7 +35,7 @@ pub fn write(source: Option<&Path>) -> Result<PathBuf> {
             .cure(r#"name a file in its place, as in `tests = "tests.txt"`"#));
     }
     let word: String =
-        profile.chars().map(|it| if it.is_alphanumeric() { it } else { '-' }).collect();
+        profile.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect();
     let name = settings.tests_file.clone().unwrap_or_else(|| format!("expected-tests.{word}.txt"));
     let file = path::resolve(&context.project.join(&name)).real;
     let old = earlier(&file, settings.tests_file.is_some())?;

@@ -54,8 +54,9 @@ pub fn unpack(file: &Path, folder: &Path) -> io::Result<Result<(), String>> {
             return Ok(Err(format!("its member {} is damaged", number + 1)));
         };
         let name = path::from_bytes(&member.path_bytes());
-        let is_plain =
-            name.components().all(|part| matches!(part, Component::Normal(it) if it.len() < 256));
+        let is_plain = name
+            .components()
+            .all(|part| matches!(part, Component::Normal(name) if name.len() < 256));
         let depth = name.components().count();
         if number >= MOST_MEMBERS || depth > DEEPEST {
             return Ok(Err(format!(
@@ -63,8 +64,8 @@ pub fn unpack(file: &Path, folder: &Path) -> io::Result<Result<(), String>> {
             )));
         }
         let destination = folder.join(&name);
-        let is_free =
-            path::upward(&destination, folder).all(|it| !it.is_file()) && !destination.exists();
+        let is_free = path::upward(&destination, folder).all(|above| !above.is_file())
+            && !destination.exists();
         if member.header().entry_type() != EntryType::Regular || !is_plain || !is_free {
             return Ok(Err(format!("{} is no file that evidence can hold", path::text(&name))));
         }

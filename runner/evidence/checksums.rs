@@ -39,7 +39,7 @@ pub fn parse(text: &[u8]) -> Result<Sums, usize> {
         let read = || {
             let rest = whole.strip_prefix(b"\\").unwrap_or(whole).strip_suffix(b"\n")?;
             let sha256 =
-                std::str::from_utf8(rest.get(..64)?).ok().filter(|it| digest::is_sha256(it))?;
+                std::str::from_utf8(rest.get(..64)?).ok().filter(|text| digest::is_sha256(text))?;
             let (mut written, mut name) = (rest.get(66..)?.iter(), Vec::new());
             while let Some(byte) = written.next() {
                 name.push(match (byte, if *byte == b'\\' { written.next() } else { None }) {

@@ -25,7 +25,8 @@ impl Wanted {
             return Some("the sealrun that made it did not record how the profile resolved".into());
         };
         let commit = record.commit.as_deref().unwrap_or("none");
-        let codes: Vec<_> = record.problems.iter().map(|it| it.code.to_string()).collect();
+        let codes: Vec<_> =
+            record.problems.iter().map(|problem| problem.code.to_string()).collect();
         let is_weaker = record.isolation.level.is_none_or(|level| level > self.isolation);
         let is_real = record.gpu.mode == GpuMode::Real && !record.used_the_stub();
         let objections = [
@@ -55,7 +56,7 @@ impl Wanted {
         objections
             .into_iter()
             .find(|(holds, _)| *holds)
-            .map(|(_, it)| it)
+            .map(|(_, reason)| reason)
             .or_else(|| self.age(record))
     }
 

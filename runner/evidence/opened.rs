@@ -37,7 +37,7 @@ impl Evidence {
         archive::is_ours(source)
             || [RECORD, CHECKSUMS, "evidence/record.json"]
                 .iter()
-                .any(|it| source.join(it).is_file())
+                .any(|name| source.join(name).is_file())
     }
 
     /// Opens a folder of evidence, a run's folder around one, or an archive. An archive is
@@ -195,7 +195,8 @@ fn read_record(folder: &Path, source: &Path) -> Result<Record> {
             .cure("if a newer sealrun made it, upgrade this one")
     };
     let json = read(&folder.join(RECORD)).cannot_at("read", source)?;
-    let Head { schema } = serde_json::from_slice(&json).map_err(|it| unreadable(it.to_string()))?;
+    let Head { schema } =
+        serde_json::from_slice(&json).map_err(|cause| unreadable(cause.to_string()))?;
     if schema != SCHEMA {
         return Err(unreadable(format!("it has format {schema}, and this sealrun reads {SCHEMA}")));
     }

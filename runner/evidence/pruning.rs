@@ -81,7 +81,7 @@ fn size(run: &Path, has_ended: bool) -> u64 {
         let files = files.flat_map(|part| tree::leaves(&run.join(part)).unwrap_or_default());
         let size = files
             .filter_map(|file| fs::symlink_metadata(file).ok())
-            .map(|it| it.len().min(it.blocks() * 512))
+            .map(|stat| stat.len().min(stat.blocks() * 512))
             .sum();
         if has_ended {
             let _ = fs::write(run.join(SIZE), format!("{size}"));
@@ -118,7 +118,7 @@ fn salvage(run: &Path) -> io::Result<bool> {
             // A copy of the checkout has kept its mtimes, and sealrun's plugin lies in its venv.
             let is_ours = below
                 .iter()
-                .any(|part| ["__pycache__", "site-packages"].iter().any(|it| part == *it));
+                .any(|part| ["__pycache__", "site-packages"].iter().any(|name| part == *name));
             if metadata.is_file()
                 && (kind != Path::new(COPY) || metadata.modified()? >= begun)
                 && !is_ours

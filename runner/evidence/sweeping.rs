@@ -44,7 +44,7 @@ impl Runs {
             return Vec::new();
         }
         let mut notices = Vec::new();
-        let others = tree::children_if_any(all).into_iter().filter(|it| *it != self.folder);
+        let others = tree::children_if_any(all).into_iter().filter(|folder| *folder != self.folder);
         for runs in others.map(Runs::at) {
             let Some(checkout) = runs.origin() else { continue };
             // A folder that cannot be reached is not known to be gone.

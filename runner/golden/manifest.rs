@@ -164,7 +164,11 @@ mod tests {
                 project.artifact("m", &store).ok().flatten()
             };
             let mut json = super::super::to_json(&manifest);
-            assert_eq!(read(&json).map(|it| it.manifest), Some(manifest), "seed {seed}");
+            assert_eq!(
+                read(&json).map(|artifact| artifact.manifest),
+                Some(manifest),
+                "seed {seed}"
+            );
             let quotes: Vec<_> = memchr::memchr_iter(b'"', &json).collect();
             let at = quotes[random.usize(..quotes.len())] + 1;
             json.splice(

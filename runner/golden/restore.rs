@@ -48,7 +48,7 @@ pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<R
 
     let staged = stage(artifact, wanted, &work.write, store, &staging.0)?;
     let holds_content =
-        |name: &&str| scan.listing.0.get(*name).is_some_and(|it| *it != Entry::Folder);
+        |name: &&str| scan.listing.0.get(*name).is_some_and(|entry| *entry != Entry::Folder);
     let at_risk = work.write.iter().any(|name| scan.listing.0.contains_key(*name))
         || work.remove.iter().any(holds_content);
     let rescued =

@@ -142,7 +142,9 @@ impl Scan {
         known: &KnownEntries,
     ) -> Result<()> {
         // A target that is still a link is part of a loop.
-        if !fs::symlink_metadata(path::under(&self.root, target)).is_ok_and(|it| !it.is_symlink()) {
+        if !fs::symlink_metadata(path::under(&self.root, target))
+            .is_ok_and(|found| !found.is_symlink())
+        {
             self.broken.push(link);
             return Ok(());
         }
@@ -161,8 +163,9 @@ impl Scan {
 
 /// Inodes are not compared, since an overlay may number them anew.
 fn is_untouched(before: &Metadata, now: &Metadata) -> bool {
-    let file_stat =
-        |it: &Metadata| (it.mode(), it.len(), it.modified().ok(), it.ctime(), it.ctime_nsec());
+    let file_stat = |stat: &Metadata| {
+        (stat.mode(), stat.len(), stat.modified().ok(), stat.ctime(), stat.ctime_nsec())
+    };
     file_stat(before) == file_stat(now)
 }
 

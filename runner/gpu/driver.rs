@@ -46,7 +46,11 @@ pub fn libraries(site: &Site, found: &Driver) -> Result<Libraries> {
     let mut folders = vec![path::parent(&cuda), beside_nvml];
     // Debian keeps what several versions would fight over in `nvidia/current`, and the rest above.
     folders.extend(
-        cuda.ancestors().skip(2).take(1).filter(|it| it.ends_with("nvidia")).map(path::parent),
+        cuda.ancestors()
+            .skip(2)
+            .take(1)
+            .filter(|folder| folder.ends_with("nvidia"))
+            .map(path::parent),
     );
     folders.dedup();
     let mut entries = BTreeMap::new();
@@ -121,7 +125,8 @@ fn lacking(folder: &Path, library: &str) -> Error {
 }
 
 pub fn nvidia_smi(site: &Site) -> Option<Mount> {
-    let found = site.programs.iter().map(|it| it.join("nvidia-smi")).find(|file| file.is_file())?;
+    let found =
+        site.programs.iter().map(|folder| folder.join("nvidia-smi")).find(|file| file.is_file())?;
     let source = MountKind::ReadOnly(path::resolve(&found).real);
     Some(Mount::new(Path::new(PROGRAMS).join("nvidia-smi"), source))
 }

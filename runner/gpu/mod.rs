@@ -65,7 +65,7 @@ impl Site {
         };
         let unlisted = || listed("LD_LIBRARY_PATH").chain(UNLISTED.map(PathBuf::from));
         let others =
-            unlisted().map(|folder| folder.join("libnvidia-ml.so.1")).filter(|it| it.exists());
+            unlisted().map(|folder| folder.join("libnvidia-ml.so.1")).filter(|file| file.exists());
         Self {
             is_real: true,
             nvml: std::iter::once(None).chain(others.map(Some)).collect(),
@@ -109,7 +109,7 @@ pub fn discover(request: &GpuRequest) -> Result<Passthrough> {
         GpuMode::Stub => of_stub(request)?,
         GpuMode::Real => return of_host(request),
     };
-    let has_gpu = || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|it| Path::new(it).exists());
+    let has_gpu = || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists());
     if request.need.mode == GpuMode::None && !request.can_hide_nodes && has_gpu() {
         passthrough.variables.insert(VISIBLE.into(), "".into());
     }
@@ -171,7 +171,8 @@ fn pass_through(site: &Site, found: Driver, request: &GpuRequest) -> Result<Pass
         let sees_all = site.is_real && (!request.can_hide_nodes || site.is_wsl());
         let value = select::value_inside(&found.cards, &devices, &asked, sees_all);
         let order = variable(request.env, ORDER).or_else(|| variable(request.caller, ORDER));
-        let in_doubt = |it: &&String| select::is_order_in_doubt(&found.cards, it, order.as_deref());
+        let in_doubt =
+            |asked: &&String| select::is_order_in_doubt(&found.cards, asked, order.as_deref());
         if let Some(doubtful) = allocation.iter().chain([&asked]).find(in_doubt) {
             notices.push(format!(
                 "{VISIBLE}={doubtful} was counted as `nvidia-smi -L` does, where CUDA alone counts \

@@ -50,7 +50,9 @@ fn names(site: &Site, devices: &[GpuDevice], libcuda: &Path) -> Result<BTreeSet<
             names.extend(mig::nodes(site, minor, instance)?);
         }
     }
-    if let Some(missing) = names.iter().map(|name| site.nodes.join(name)).find(|it| !it.exists()) {
+    if let Some(missing) =
+        names.iter().map(|name| site.nodes.join(name)).find(|node| !node.exists())
+    {
         return Err(Error::host(format!("the GPU's device node {} is missing", missing.display()))
             .cure("run `sudo nvidia-modprobe -u -c=0`, or start the container with its GPUs"));
     }

@@ -62,11 +62,11 @@ fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
     }
     let cuda = nvml.sys_cuda_driver_version().ok();
     let library =
-        library.map(|it| path::resolve(it).real).or_else(|| loaded_library("libnvidia-ml.so"));
+        library.map(|file| path::resolve(file).real).or_else(|| loaded_library("libnvidia-ml.so"));
     Ok(Driver {
         library: library.ok_or(NvmlError::LibraryNotFound)?,
         driver: nvml.sys_driver_version()?,
-        cuda: cuda.map(|it| format!("{}.{}", it / 1000, it % 1000 / 10)),
+        cuda: cuda.map(|version| format!("{}.{}", version / 1000, version % 1000 / 10)),
         cards,
     })
 }
@@ -82,7 +82,8 @@ fn describe(handle: &Device) -> std::result::Result<GpuDevice, NvmlError> {
             other => Some(other?),
         },
         memory: handle.memory_info().ok().map(|memory| memory.total),
-        compute_capability: capability.map(|it| format!("{}.{}", it.major, it.minor)),
+        compute_capability: capability
+            .map(|version| format!("{}.{}", version.major, version.minor)),
         mig: None,
     })
 }

@@ -57,13 +57,16 @@ pub fn among(devices: Vec<GpuDevice>, visible: &str) -> Result<Vec<GpuDevice>> {
 /// the GPUs that the suite can see.
 pub fn value_inside(cards: &[Card], chosen: &[GpuDevice], asked: &str, sees_all: bool) -> String {
     let is_in_sight =
-        |device: &&GpuDevice| sees_all || chosen.iter().any(|it| it.uuid == device.uuid);
+        |device: &&GpuDevice| sees_all || chosen.iter().any(|other| other.uuid == device.uuid);
     // An index names the first instance of a GPU in MIG mode. The others have only their UUIDs.
     let firsts = cards.iter().map(|card| usable(card).iter().find(is_in_sight));
     let by_index: Vec<_> = firsts.filter(|first| sees_all || first.is_some()).collect();
     let entry = |(device, asked): (&GpuDevice, &str)| {
-        let index = by_index.iter().position(|it| it.is_some_and(|it| it.uuid == device.uuid));
-        index.filter(|_| is_index(asked)).map_or_else(|| device.uuid.clone(), |it| it.to_string())
+        let index =
+            by_index.iter().position(|place| place.is_some_and(|other| other.uuid == device.uuid));
+        index
+            .filter(|_| is_index(asked))
+            .map_or_else(|| device.uuid.clone(), |index| index.to_string())
     };
     chosen.iter().zip(asked.split(',')).map(entry).collect::<Vec<_>>().join(",")
 }

@@ -30,7 +30,9 @@ pub fn is_stub(mut file: File) -> bool {
     let is_small = file.metadata().is_ok_and(|metadata| metadata.len() <= LARGEST);
     is_small
         && file.read_to_end(&mut bytes).is_ok()
-        && [env!("STUB_MARK"), UUID].iter().any(|it| memmem::find(&bytes, it.as_bytes()).is_some())
+        && [env!("STUB_MARK"), UUID]
+            .iter()
+            .any(|mark| memmem::find(&bytes, mark.as_bytes()).is_some())
 }
 
 /// Whether a file with this hash is a part of this very build's stub.
@@ -92,7 +94,7 @@ impl Stub {
         let lay_out = || -> io::Result<()> {
             ["lib", "bin", "dev/nvidia-caps"]
                 .iter()
-                .try_for_each(|it| fs::create_dir_all(folder.join(it)))?;
+                .try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
             fs::write(&site.mig_table, table)?;
             fs::write(folder.join(format!("lib/libcuda.so.{VERSION}")), CUDA)?;
             symlink(format!("libnvidia-ml.so.{VERSION}"), folder.join("lib/libnvidia-ml.so.1"))?;
@@ -107,8 +109,9 @@ impl Stub {
     /// Leaves only the `chosen` devices, as a real NVML lists only those whose nodes it finds.
     pub fn keep_only(&self, folder: &Path, chosen: &[GpuDevice]) -> Result<()> {
         let is_chosen = |line: &&Line| {
-            let is_parent =
-                |it: &GpuDevice| it.mig.as_ref().is_some_and(|it| it.parent == line.uuid);
+            let is_parent = |device: &GpuDevice| {
+                device.mig.as_ref().is_some_and(|instance| instance.parent == line.uuid)
+            };
             chosen.iter().any(|device| device.uuid == line.uuid || is_parent(device))
         };
         describe(folder, self.lines.iter().filter(is_chosen))

@@ -19,7 +19,7 @@ impl Images<'_> {
         let splits =
             text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
         let Some((file, tag)) =
-            [(source, None)].into_iter().chain(splits).find(|(it, _)| it.exists())
+            [(source, None)].into_iter().chain(splits).find(|(file, _)| file.exists())
         else {
             return Err(Error::usage(format!("{text} is neither an imported image nor a file"))
                 .cure(

@@ -58,7 +58,7 @@ impl<'a> Root<'a> {
                 Some(b".wh..opq") => {
                     tree::children_if_any(folder)
                         .iter()
-                        .try_for_each(|it| remove_lower(it, &own))?;
+                        .try_for_each(|child| remove_lower(child, &own))?;
                     own.extend(path::upward(folder, self.folder).map(Path::to_owned));
                 }
                 Some(b"" | b"." | b"..") => {
@@ -68,8 +68,8 @@ impl<'a> Root<'a> {
                 None => {
                     let placed =
                         fs::create_dir_all(folder).and_then(|()| self.place(&mut entry, &place));
-                    placed.map_err(|it| {
-                        io::Error::new(it.kind(), format!("{}: {it}", name.display()))
+                    placed.map_err(|cause| {
+                        io::Error::new(cause.kind(), format!("{}: {cause}", name.display()))
                     })?;
                     for part in path::upward(&place, self.folder) {
                         if !own.insert(part.to_owned()) {

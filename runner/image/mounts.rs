@@ -17,7 +17,7 @@ pub fn around(mounts: &[Mount], root: &Path, home: &Path) -> Vec<Mount> {
         for source in tree::children_if_any(&path::under(root, &folder)) {
             let target = folder.join(source.file_name().unwrap_or_default());
             let inside: Vec<_> =
-                mounts.iter().filter(|it| it.target.starts_with(&target)).collect();
+                mounts.iter().filter(|mount| mount.target.starts_with(&target)).collect();
             let is_taken = mounts.iter().any(|mount| mount.target == target);
             let is_folder = files::is_real_dir(&source);
             let kind = match inside.first() {
@@ -34,7 +34,8 @@ pub fn around(mounts: &[Mount], root: &Path, home: &Path) -> Vec<Mount> {
                 },
                 Some(_) if !is_folder => continue,
                 Some(_)
-                    if !home.starts_with(&target) && inside.iter().all(|it| has_room(root, it)) =>
+                    if !home.starts_with(&target)
+                        && inside.iter().all(|inner| has_room(root, inner)) =>
                 {
                     MountKind::ReadOnly(source)
                 }

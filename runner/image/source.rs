@@ -1,10 +1,11 @@
 //! Reads which layers make an image, from an OCI layout or a `docker save` archive.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 
+use oci_spec::image::{Arch, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::container::Container;
 use crate::util::digest;
@@ -34,59 +35,17 @@ pub struct ImageLayer {
     pub content: String,
 }
 
-#[derive(Deserialize)]
-struct Descriptor {
-    digest: String,
-    platform: Option<Platform>,
-    #[serde(default)]
-    annotations: BTreeMap<String, String>,
+fn is_ours(os: &Os, architecture: &Arch) -> bool {
+    *os == Os::Linux && *architecture == Arch::from(ARCHITECTURE)
 }
 
-#[derive(Deserialize)]
-struct Platform {
-    os: String,
-    architecture: String,
-}
-
-impl Platform {
-    fn is_ours(&self) -> bool {
-        self.os == "linux" && self.architecture == ARCHITECTURE
-    }
-}
-
-/// An index, or a manifest.
-#[derive(Deserialize)]
-struct IndexOrManifest {
-    manifests: Option<Vec<Descriptor>>,
-    config: Option<Descriptor>,
-    layers: Option<Vec<Descriptor>>,
-}
-
+/// One image in the `manifest.json` of a `docker save` archive.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Saved {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Config {
-    #[serde(flatten)]
-    platform: Platform,
-    config: Option<ProcessConfig>,
-    rootfs: RootFs,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ProcessConfig {
-    env: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct RootFs {
-    diff_ids: Option<Vec<String>>,
 }
 
 fn invalid<T>(message: String) -> io::Result<T> {
@@ -105,7 +64,7 @@ fn blob(hex: &str) -> String {
 }
 
 /// Reads a JSON file, and returns its digest too. A name that holds a digest is held to it.
-fn document<T: DeserializeOwned>(container: &Container, name: &str) -> io::Result<(T, String)> {
+fn document(container: &Container, name: &str) -> io::Result<(Value, String)> {
     let mut bytes = Vec::new();
     container.open(name)?.take(LARGEST_DOCUMENT + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_DOCUMENT {
@@ -115,9 +74,32 @@ fn document<T: DeserializeOwned>(container: &Container, name: &str) -> io::Resul
     if name.split(['/', '.', ':']).any(|part| digest::is_sha256(part) && part != sha256) {
         return invalid(format!("{name} does not match its digest"));
     }
-    let parsed =
+    let json =
         serde_json::from_slice(&bytes).or_else(|cause| invalid(format!("{name}: {cause}")))?;
-    Ok((parsed, sha256))
+    Ok((json, sha256))
+}
+
+fn parse<T: DeserializeOwned>(name: &str, mut json: Value) -> io::Result<T> {
+    add_unused_fields(&mut json);
+    serde_json::from_value(json).or_else(|cause| invalid(format!("{name}: {cause}")))
+}
+
+/// The specification requires some fields that sealrun never reads. Layouts that were written by
+/// hand leave them out, and sealrun has always taken those.
+fn add_unused_fields(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(add_unused_fields),
+        Value::Object(fields) => {
+            let inner = ["manifests", "layers", "config", "rootfs"];
+            let inner = fields.iter_mut().filter(|(name, _)| inner.contains(&name.as_str()));
+            inner.for_each(|(_, value)| add_unused_fields(value));
+            fields.entry("schemaVersion").or_insert(2.into());
+            fields.entry("mediaType").or_insert("".into());
+            fields.entry("size").or_insert(0.into());
+            fields.entry("type").or_insert("layers".into());
+        }
+        _ => {}
+    }
 }
 
 /// The one of `all` that `tag` names, or the only one.
@@ -138,21 +120,23 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
     let (mut digests, config, layers) = if container.open("oci-layout").is_ok() {
         of_layout(container, tag)?
     } else if container.open("manifest.json").is_ok() && container.open("etc").is_err() {
-        let (saved, _): (Vec<Saved>, _) = document(container, "manifest.json")?;
-        let tags = |mut it: Saved| {
-            let tags = it.repo_tags.take().unwrap_or_default();
-            (it, tags)
+        let (json, _) = document(container, "manifest.json")?;
+        let saved: Vec<Saved> = parse("manifest.json", json)?;
+        let tags = |mut image: Saved| {
+            let tags = image.repo_tags.take().unwrap_or_default();
+            (image, tags)
         };
         let saved = tagged(saved.into_iter().map(tags).collect(), tag)?;
         (Vec::new(), saved.config, saved.layers.into_iter().map(|file| (file, None)).collect())
     } else {
         return Ok(None);
     };
-    let (Config { platform, config, rootfs }, id) = document(container, &config)?;
+    let (json, id) = document(container, &config)?;
+    let config: ImageConfiguration = parse(&config, json)?;
     digests.push(id);
-    let contents = rootfs.diff_ids.unwrap_or_default();
-    if !platform.is_ours() {
-        let Platform { os, architecture } = platform;
+    let (os, architecture, contents) =
+        (config.os(), config.architecture(), config.rootfs().diff_ids());
+    if !is_ours(os, architecture) {
         return invalid(format!("it is for {os}/{architecture}, and this is linux/{ARCHITECTURE}"));
     }
     if contents.len() != layers.len() || layers.len() > MOST_LAYERS {
@@ -163,8 +147,8 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
     };
     Ok(Some(Recipe {
         digests,
-        env: config.and_then(|process| process.env).unwrap_or_default(),
-        layers: layers.into_iter().zip(&contents).map(layer).collect::<io::Result<_>>()?,
+        env: config.config().as_ref().and_then(|run| run.env().clone()).unwrap_or_default(),
+        layers: layers.into_iter().zip(contents).map(layer).collect::<io::Result<_>>()?,
     }))
 }
 
@@ -174,23 +158,29 @@ type Parts = (Vec<String>, String, Vec<(String, Option<String>)>);
 fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Parts> {
     let (mut name, mut digests) = ("index.json".to_owned(), Vec::new());
     for depth in 0..=DEEPEST_INDEX {
-        let (found, _): (IndexOrManifest, _) = document(container, &name)?;
-        if let Some(config) = found.config {
-            let layer = |it: &Descriptor| hex(&it.digest).map(|hex| (blob(&hex), Some(hex)));
-            let layers = found.layers.iter().flatten().map(layer).collect::<io::Result<_>>()?;
-            return Ok((digests, blob(&hex(&config.digest)?), layers));
+        let (json, _) = document(container, &name)?;
+        if json.get("config").is_some() {
+            let manifest: ImageManifest = parse(&name, json)?;
+            let layer = |layer: &Descriptor| {
+                hex(layer.digest().as_ref()).map(|hex| (blob(&hex), Some(hex)))
+            };
+            let layers = manifest.layers().iter().map(layer).collect::<io::Result<_>>()?;
+            return Ok((digests, blob(&hex(manifest.config().digest().as_ref())?), layers));
         }
-        let mut entries = found.manifests.unwrap_or_default();
-        entries.retain(|entry| entry.platform.as_ref().is_none_or(Platform::is_ours));
-        let tags = |entry: Descriptor| {
-            let keys = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
-            let tags = keys.iter().filter_map(|key| entry.annotations.get(*key).cloned()).collect();
-            (entry.digest, tags)
+        let index: ImageIndex = parse(&name, json)?;
+        let fits = |entry: &&Descriptor| {
+            entry.platform().as_ref().is_none_or(|made| is_ours(made.os(), made.architecture()))
         };
-        let mut entries: Vec<(String, Vec<String>)> = entries.into_iter().map(tags).collect();
+        let tags = |entry: &Descriptor| {
+            let keys = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
+            let tags = keys.iter().filter_map(|key| entry.annotations().as_ref()?.get(*key));
+            (entry.digest().to_string(), Vec::from_iter(tags.cloned()))
+        };
+        let mut entries: Vec<_> = index.manifests().iter().filter(fits).map(tags).collect();
         // Several tags for one image, or variants for one platform, leave no real choice.
         if depth > 0
-            || tag.is_none() && entries.iter().all(|it| it.0 == entries[0].0 || it.1.is_empty())
+            || tag.is_none()
+                && entries.iter().all(|entry| entry.0 == entries[0].0 || entry.1.is_empty())
         {
             entries.truncate(1);
         }

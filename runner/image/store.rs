@@ -69,7 +69,7 @@ impl Images<'_> {
         let Ok(lock) = File::open(folder.join("image.json")) else { return Ok(None) };
         let _ = lock.lock_shared();
         let about = serde_json::from_reader(io::BufReader::new(&lock)).ok();
-        match about.filter(|it: &About| it.schema == SCHEMA && !it.digests.is_empty()) {
+        match about.filter(|about: &About| about.schema == SCHEMA && !about.digests.is_empty()) {
             // It may have been removed while we waited for the lock.
             Some(about) => {
                 Ok(folder.exists().then(|| Image { root: folder.join("root"), about, lock }))
@@ -99,8 +99,9 @@ impl Images<'_> {
     pub fn list(&self) -> Result<Vec<(Image, Vec<String>)>> {
         let names = tree::children_if_any(&self.0.join("names"));
         let mut all = Vec::new();
-        for folder in
-            tree::children_if_any(self.0).iter().filter(|it| digest::is_sha256(path::name(it)))
+        for folder in tree::children_if_any(self.0)
+            .iter()
+            .filter(|folder| digest::is_sha256(path::name(folder)))
         {
             let is_its = |name: &&PathBuf| {
                 fs::read_to_string(name).is_ok_and(|hex| hex == path::name(folder))
@@ -162,10 +163,10 @@ impl Images<'_> {
             Error::usage(format!("there is no image `{name}`"))
                 .cure("`sealrun image list` lists them")
         })?;
-        let listed = self.list()?.into_iter().find(|(it, _)| it.root == image.root);
+        let listed = self.list()?.into_iter().find(|(other, _)| other.root == image.root);
         let mut names = listed.map_or(Vec::new(), |(_, names)| names);
-        let goes = names.len() < 2 || !names.iter().any(|it| it == name);
-        names.retain(|it| goes || it == name);
+        let goes = names.len() < 2 || !names.iter().any(|other| other == name);
+        names.retain(|other| goes || other == name);
         if goes {
             if matches!(image.lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
                 return Err(
@@ -178,7 +179,7 @@ impl Images<'_> {
         }
         names
             .iter()
-            .try_for_each(|it| fs::remove_file(self.0.join("names").join(it)))
+            .try_for_each(|file| fs::remove_file(self.0.join("names").join(file)))
             .cannot("remove a name")?;
         Ok(goes)
     }

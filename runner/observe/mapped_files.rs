@@ -149,7 +149,7 @@ impl MappedFiles {
         let in_layers = self.layers.iter().map(|layer| path::under(layer, &mapping.path));
         std::iter::once(mapping.path.clone()).chain(in_layers).find_map(|name| {
             let file = self.open(&name)?;
-            let metadata = file.metadata().ok().filter(|it| is_mapped(it, mapping, when))?;
+            let metadata = file.metadata().ok().filter(|found| is_mapped(found, mapping, when))?;
             Some((name, file, metadata))
         })
     }
@@ -160,18 +160,19 @@ impl MappedFiles {
         // that is still open.
         let descriptors = std::iter::once_with(|| tree::children_if_any(&process.join("fd")));
         let links = [mapping.link(process), process.join("exe")].into_iter();
-        let is_intact = |it: Metadata| {
-            it.ino() == mapping.inode && it.modified().is_ok_and(|time| time <= when)
+        let is_intact = |now: Metadata| {
+            now.ino() == mapping.inode && now.modified().is_ok_and(|time| time <= when)
         };
         let mut held = links.chain(descriptors.flatten()).filter_map(|link| open_link(&link));
         let under_another_root = || {
             open_link(&path::under(&process.join("root"), &mapping.path))
-                .filter(|file| file.metadata().is_ok_and(|it| is_mapped(&it, mapping, when)))
+                .filter(|file| file.metadata().is_ok_and(|now| is_mapped(&now, mapping, when)))
         };
         // FUSE and stacked overlays may disagree on the inode too; a file from before the run is
         // still the one.
-        let is_old = |it: Metadata| FileStat::of(&it).changed() <= self.opened;
-        let untouched = || self.open(&mapping.path).filter(|it| it.metadata().is_ok_and(is_old));
+        let is_old = |now: Metadata| FileStat::of(&now).changed() <= self.opened;
+        let untouched =
+            || self.open(&mapping.path).filter(|file| file.metadata().is_ok_and(is_old));
         held.find(|file| file.metadata().is_ok_and(is_intact))
             .or_else(under_another_root)
             .or_else(untouched)

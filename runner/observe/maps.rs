@@ -101,7 +101,7 @@ mod tests {
             line.truncate(random.usize(..line.len()));
             line.iter_mut()
                 .for_each(|byte| *byte = if random.u8(..9) == 0 { random.u8(..) } else { *byte });
-            assert!(parse(&line).iter().all(|it| it.path.is_absolute()), "seed {seed}");
+            assert!(parse(&line).iter().all(|mapping| mapping.path.is_absolute()), "seed {seed}");
         }
     }
 

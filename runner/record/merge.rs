@@ -77,7 +77,7 @@ fn add(all: &mut Record, shard: &Record) {
     }
     // Machines have different drivers. The record names one that the suite loaded.
     if shard.gpu.mode == GpuMode::Real
-        && shard.runs.iter().any(|it| verdict::loaded_cuda(&shard.gpu, it))
+        && shard.runs.iter().any(|run| verdict::loaded_cuda(&shard.gpu, run))
     {
         all.gpu = Gpu { devices: std::mem::take(&mut all.gpu.devices), ..shard.gpu.clone() };
     }

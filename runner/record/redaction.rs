@@ -63,7 +63,7 @@ impl Redactor {
                     Value::String(word) => Some(word),
                     _ => None,
                 }));
-                list.iter_mut().filter(|it| !it.is_string()).for_each(|item| self.json(item));
+                list.iter_mut().filter(|item| !item.is_string()).for_each(|item| self.json(item));
             }
             Value::Object(table) => {
                 for (name, value) in table {
@@ -115,9 +115,9 @@ impl Redactor {
         }
         let properties = run.properties.iter_mut().flat_map(|(name, value)| [name, value]);
         let errors = run.start_error.iter_mut().chain(&mut run.report_error);
-        let errors = errors.chain(run.coverage.iter_mut().flat_map(|it| &mut it.error));
+        let errors = errors.chain(run.coverage.iter_mut().flat_map(|figures| &mut figures.error));
         self.each(properties.chain(errors).chain(&mut run.survivors), Scope::Pieces);
-        self.each(run.libraries.iter_mut().map(|it| &mut it.path), Scope::Patterns);
+        self.each(run.libraries.iter_mut().map(|library| &mut library.path), Scope::Patterns);
         self.all(&mut run.loaded);
     }
 

@@ -54,7 +54,10 @@ impl Comparable {
                 format!("{} ({})", device.name, device.uuid),
             );
         }
-        record.golden.iter().for_each(|it| facts.add("golden", &it.name, &it.digest));
+        record
+            .golden
+            .iter()
+            .for_each(|artifact| facts.add("golden", &artifact.name, &artifact.digest));
         if let Some(environment) = &record.environment {
             facts.add("run", "kernel", &environment.kernel);
             for package in environment.pythons.iter().flat_map(|python| &python.distributions) {
@@ -77,9 +80,12 @@ impl Comparable {
         }
         run.coverage
             .iter()
-            .for_each(|it| self.add("run", "coverage", format!("{:.2}%", it.percent())));
-        run.loaded.interpreters.iter().for_each(|it| self.add("packages", "Python", &it.version));
-        run.loaded.modified.iter().for_each(|it| self.add("packages", &it.name, &it.sha256));
+            .for_each(|lines| self.add("run", "coverage", format!("{:.2}%", lines.percent())));
+        run.loaded
+            .interpreters
+            .iter()
+            .for_each(|python| self.add("packages", "Python", &python.version));
+        run.loaded.modified.iter().for_each(|file| self.add("packages", &file.name, &file.sha256));
         run.loaded.plugins.iter().for_each(|plugin| self.add("plugins", &plugin.name, "loaded"));
         run.changes.iter().for_each(|change| self.add("changes", &change.path, change.kind));
         // By name, since two machines keep the same library in different places.
@@ -113,7 +119,7 @@ pub fn print(differences: &[RecordDifference]) {
     for rows in differences.chunk_by(|a, b| a.section == b.section) {
         list(rows[0].section);
         rows.iter()
-            .for_each(|it| list(&format!("  {}: {} -> {}", it.name, side(&it.a), side(&it.b))));
+            .for_each(|row| list(&format!("  {}: {} -> {}", row.name, side(&row.a), side(&row.b))));
     }
     if differences.is_empty() {
         list("the two runs do not differ");

@@ -17,18 +17,21 @@ pub fn doctor(diagnosis: &Diagnosis) {
         };
         format!("{}: {state}", golden.name)
     });
-    let secrets = diagnosis
-        .secrets
-        .iter()
-        .map(|it| format!("{}: {}", it.name, if it.is_set { "set" } else { "missing" }));
+    let secrets = diagnosis.secrets.iter().map(|secret| {
+        format!("{}: {}", secret.name, if secret.is_set { "set" } else { "missing" })
+    });
     let rows = [
         (Subject::Isolation, "isolation", level),
         (
             Subject::Workspace,
             "workspace",
-            Vec::from_iter(isolation.workspace.map(|it| it.to_string())),
+            Vec::from_iter(isolation.workspace.map(|workspace| workspace.to_string())),
         ),
-        (Subject::Capture, "capture", Vec::from_iter(diagnosis.capture.map(|it| it.to_string()))),
+        (
+            Subject::Capture,
+            "capture",
+            Vec::from_iter(diagnosis.capture.map(|capture| capture.to_string())),
+        ),
         (
             Subject::Limits,
             "limits",
@@ -42,7 +45,7 @@ pub fn doctor(diagnosis: &Diagnosis) {
     ];
     for (subject, label, facts) in rows {
         let mut lines: Vec<_> = facts.iter().map(|fact| plain(fact)).collect();
-        for limitation in diagnosis.limitations.iter().filter(|it| it.subject == subject) {
+        for limitation in diagnosis.limitations.iter().filter(|found| found.subject == subject) {
             let (style, word) = if limitation.blocks { (BAD, "missing") } else { (WARN, "short") };
             lines.push(format!("{style}{word}:{style:#} {}", plain(&limitation.message)));
             lines.extend(limitation.cure.iter().map(|cure| format!("cure: {}", plain(cure))));
@@ -61,13 +64,14 @@ pub fn gpu(gpu: &Gpu) -> Vec<String> {
     }
     let label = if gpu.mode == GpuMode::Stub { "stub " } else { "" };
     let device = |GpuDevice { name, uuid, memory, compute_capability, .. }: &GpuDevice| {
-        let capability = compute_capability.iter().map(|it| format!("compute capability {it}"));
+        let capability =
+            compute_capability.iter().map(|version| format!("compute capability {version}"));
         let figures = memory.map(size).into_iter().chain(capability).chain([uuid.clone()]);
         format!("{label}{name} ({})", figures.collect::<Vec<_>>().join(", "))
     };
     let versions = [("driver", &gpu.driver), ("CUDA", &gpu.cuda)];
     let versions =
-        versions.iter().filter_map(|(name, it)| Some(format!("{name} {}", it.as_ref()?)));
+        versions.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?)));
     let probed = gpu.cuda_devices.map(|_| "cuInit works in the sandbox".to_owned());
     let driver = versions.chain(probed).collect::<Vec<_>>().join(", ");
     gpu.devices.iter().map(device).chain([driver]).collect()

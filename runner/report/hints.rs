@@ -137,7 +137,7 @@ impl Withheld<'_> {
         } else if lower.contains("read-only file system") {
             let is_read_only = |path: &PathBuf| {
                 plan::covering(&self.plan.mounts, path)
-                    .is_some_and(|it| matches!(it.kind, MountKind::ReadOnly(_)))
+                    .is_some_and(|mount| matches!(mount.kind, MountKind::ReadOnly(_)))
             };
             let written = names(line)
                 .filter(|name| name.starts_with('/'))
@@ -167,7 +167,7 @@ impl Withheld<'_> {
             .map(|word| word.trim_end_matches('.'))
             .filter(|word| is_complaint && word.starts_with("lib") && word.contains(".so"));
         let found = libraries.find_map(|name| {
-            self.cuda_wheels.iter().map(|it| it.join(name)).find(|it| it.exists())
+            self.cuda_wheels.iter().map(|folder| folder.join(name)).find(|file| file.exists())
         })?;
         Some(format!(
             "{} is in a wheel, at {}, where the loader does not look; `python.cuda_wheels = true` \
@@ -201,7 +201,7 @@ impl Withheld<'_> {
             .iter()
             .map(|(link, _)| link)
             .chain([&wanted.real])
-            .find_map(|hop| hop.ancestors().find(|it| self.hidden.contains(*it)));
+            .find_map(|hop| hop.ancestors().find(|above| self.hidden.contains(*above)));
         // A bare word such as "build" or "data" is too likely to be prose.
         let looks_like_path = name.contains(['/', '.']);
         match hidden {

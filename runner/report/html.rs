@@ -63,7 +63,9 @@ fn output(log: &str) -> String {
     let mut parts = log.split("\x1b[");
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        match part.trim_start_matches(|it: char| it.is_ascii_digit() || it == ';').strip_prefix('m')
+        match part
+            .trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';')
+            .strip_prefix('m')
         {
             Some(rest) => text.push_str(rest),
             None => text.extend(["\x1b[", part]),
@@ -162,7 +164,7 @@ fn said(environment: &Environment) -> Markup {
         @if !environment.library_path.is_empty() { (folded("Library path", false, table(folders))) }
         @for python in &environment.pythons {
             @let title = format!("{} in {}", count(python.distributions.len(), "package"), python.prefix);
-            (folded(&title, false, table(python.distributions.iter().map(|it| (&it.name, &it.version)))))
+            (folded(&title, false, table(python.distributions.iter().map(|package| (&package.name, &package.version)))))
         }
     }
 }

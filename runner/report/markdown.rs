@@ -25,7 +25,7 @@ fn code(text: &str) -> String {
 fn prose(text: &str) -> String {
     let word = |word: &str| {
         let bare = word.trim_end_matches([',', ';', ':']);
-        let is_word = bare.chars().all(|it| it.is_alphanumeric() || "-'".contains(it));
+        let is_word = bare.chars().all(|letter| letter.is_alphanumeric() || "-'".contains(letter));
         if is_word { word.to_owned() } else { code(bare) + &word[bare.len()..] }
     };
     let parts = text.split('`').enumerate().filter(|(_, part)| !part.is_empty());
@@ -79,11 +79,11 @@ pub fn markdown(record: &Record) -> String {
         lines.push(format!("| {label} | {} |", cell(&value)));
     }
     for (name, values, expected) in wording::properties(record).into_iter().take(MOST) {
-        let rule = expected.map_or(String::new(), |it| format!(", must be {}", cell(&it)));
+        let rule = expected.map_or(String::new(), |rule| format!(", must be {}", cell(&rule)));
         lines.push(format!("| {} | {}{rule} |", cell(name), cell(&values)));
     }
     let remarks =
-        record.hints.iter().chain(&record.notices).map(|it| format!("note: {}", prose(it)));
+        record.hints.iter().chain(&record.notices).map(|note| format!("note: {}", prose(note)));
     folded("Notes", remarks.collect(), &mut lines);
     if let Some(run) = record.runs.last() {
         let mut tests = Vec::from_iter(&run.tests);
@@ -93,7 +93,7 @@ pub fn markdown(record: &Record) -> String {
             other => format!("**{other}** {}", code(&test.id)),
         });
         folded(&format!("Tests: {}", wording::tally(run)), tests.collect(), &mut lines);
-        let changes = run.changes.iter().map(|it| change(it.kind, &code(&it.path)));
+        let changes = run.changes.iter().map(|file| change(file.kind, &code(&file.path)));
         folded(&count(run.changes.len(), "change"), changes.collect(), &mut lines);
         let libraries = run.libraries.iter().map(|library| code(&library.path));
         folded(&count(run.libraries.len(), "library"), libraries.collect(), &mut lines);

@@ -30,7 +30,8 @@ fn mount(Mount { target, kind }: &Mount) -> Option<String> {
         MountKind::Proc => ("processes", None),
         MountKind::Mask => return None,
     };
-    let source = source.filter(|source| *source != target).map(|it| format!(" ({})", text(it)));
+    let source =
+        source.filter(|source| *source != target).map(|source| format!(" ({})", text(source)));
     Some(format!("{word:<15}{}{}", text(target), source.unwrap_or_default()))
 }
 

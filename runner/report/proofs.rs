@@ -27,7 +27,7 @@ pub fn table(record: &Record, most: usize) -> Vec<String> {
         .any(|proof| !matches!(proof.outcome, PatchOutcome::NotRun | PatchOutcome::NotApplied));
     let Some(baseline) = record.runs.first().filter(|_| has_run) else { return lines };
     let caught: Vec<std::collections::HashSet<_>> =
-        record.proofs.iter().map(|it| it.caught_by.iter().collect()).collect();
+        record.proofs.iter().map(|proof| proof.caught_by.iter().collect()).collect();
     let passed = baseline.tests.iter().filter(|test| test.outcome == Outcome::Passed);
     let mut rows: Vec<(Vec<bool>, _)> = passed
         .map(|test| (caught.iter().map(|ids| ids.contains(&test.id)).collect(), &test.id))

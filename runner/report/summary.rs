@@ -82,7 +82,7 @@ fn verdict(record: &Record, lines: &mut Vec<String>) {
     let expected = wording::properties(record).into_iter().filter(|(.., rule)| rule.is_some());
     let values: Vec<_> = expected.map(|(name, values, _)| format!("{name} = {values}")).collect();
     let details =
-        [values.join("; "), wording::setting(record)].into_iter().filter(|it| !it.is_empty());
+        [values.join("; "), wording::setting(record)].into_iter().filter(|part| !part.is_empty());
     lines.extend(details.map(|detail| format!("{QUIET}  {}{QUIET:#}", plain(&detail))));
 }
 

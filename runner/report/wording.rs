@@ -35,7 +35,7 @@ pub fn verdict(record: &Record) -> String {
 pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<String>)> {
     if problem.code == Code::UnexpectedSkip {
         let skipped =
-            record.runs.iter().flat_map(|run| &run.tests).filter(|it| it.outcome.is_skip());
+            record.runs.iter().flat_map(|run| &run.tests).filter(|test| test.outcome.is_skip());
         let reasons: HashMap<_, _> = skipped
             .filter_map(|test| Some((&test.id, test.message.as_ref()?.lines().next()?)))
             .collect();
@@ -56,7 +56,10 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<
     let details = details(problem, record);
     let by = if problem.code == Code::GoldenDamaged { "by " } else { "" };
     let with_detail = |id: &String| {
-        format!("{by}{id}{}", details.get(id).map_or(String::new(), |it| format!(" ({it})")))
+        format!(
+            "{by}{id}{}",
+            details.get(id).map_or(String::new(), |detail| format!(" ({detail})"))
+        )
     };
     let lists = [problem.tests.iter().map(with_detail).collect(), problem.paths.clone()];
     lists.into_iter().filter(|list: &Vec<_>| !list.is_empty()).map(|list| (None, list)).collect()
@@ -80,7 +83,8 @@ pub fn properties(record: &Record) -> Vec<(&String, String, Option<String>)> {
 /// Where the result came from, as rows of a table.
 pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
     let mut rows = Vec::from_iter(record.commit.iter().map(|commit| ("commit", commit.clone())));
-    let departures = record.terms.as_ref().map_or(String::new(), |it| it.departures.join(", "));
+    let departures =
+        record.terms.as_ref().map_or(String::new(), |terms| terms.departures.join(", "));
     let with = if departures.is_empty() { "" } else { ", with " };
     let words: Vec<_> = record.command.iter().map(|word| shell_word(word)).collect();
     rows.extend([
@@ -89,34 +93,49 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
         ("started", record.started.clone()),
     ]);
     rows.extend(record.shard.map(|shard| ("shard", shard.to_string())));
-    rows.extend(record.merged.iter().map(|it| ("shard", format!("{}, run {}", it.shard, it.id))));
-    rows.extend(record.image.iter().map(|it| ("image", format!("{} ({})", it.name, it.digest))));
+    rows.extend(
+        record.merged.iter().map(|part| ("shard", format!("{}, run {}", part.shard, part.id))),
+    );
+    rows.extend(
+        record.image.iter().map(|image| ("image", format!("{} ({})", image.name, image.digest))),
+    );
     rows.extend(super::doctor::gpu(&record.gpu).into_iter().map(|line| ("GPU", line)));
-    rows.extend(record.golden.iter().map(|it| ("golden", format!("{} {}", it.name, it.digest))));
+    rows.extend(
+        record
+            .golden
+            .iter()
+            .map(|artifact| ("golden", format!("{} {}", artifact.name, artifact.digest))),
+    );
     if let Some(level) = record.isolation.level {
         let network = if record.isolation.network == Some(true) { "on" } else { "off" };
         rows.push(("isolation", format!("{level}, network {network}")));
     }
     rows.extend(record.isolation.unprotected.iter().map(|gap| ("not protected", gap.clone())));
     rows.extend(
-        record.environment.iter().map(|it| ("host", format!("{}, uid {}", it.kernel, it.uid))),
+        record
+            .environment
+            .iter()
+            .map(|host| ("host", format!("{}, uid {}", host.kernel, host.uid))),
     );
     let Some(Run { loaded, coverage, .. }) = record.runs.first() else { return rows };
     rows.extend(
         loaded
             .interpreters
             .iter()
-            .map(|it| ("Python", format!("{} at {}", it.version, it.executable))),
+            .map(|python| ("Python", format!("{} at {}", python.version, python.executable))),
     );
     let plugins: Vec<_> = loaded.plugins.iter().map(|plugin| plugin.name.as_str()).collect();
     rows.extend((!plugins.is_empty()).then(|| ("plugins", plugins.join(", "))));
     rows.extend(
-        loaded.modified.iter().map(|it| ("patched", format!("{} of {}", it.name, it.distribution))),
+        loaded
+            .modified
+            .iter()
+            .map(|file| ("patched", format!("{} of {}", file.name, file.distribution))),
     );
-    let coverage = coverage.iter().filter(|it| it.error.is_none());
-    rows.extend(
-        coverage.map(|it| ("coverage", format!("{:.2}% of {} lines", it.percent(), it.lines))),
-    );
+    let coverage = coverage.iter().filter(|figures| figures.error.is_none());
+    rows.extend(coverage.map(|figures| {
+        ("coverage", format!("{:.2}% of {} lines", figures.percent(), figures.lines))
+    }));
     rows
 }
 
@@ -128,7 +147,7 @@ fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a String, Str
             let by_run: Vec<HashMap<_, _>> = record
                 .runs
                 .iter()
-                .map(|run| run.tests.iter().map(|it| (&it.id, it.outcome)).collect())
+                .map(|run| run.tests.iter().map(|test| (&test.id, test.outcome)).collect())
                 .collect();
             let word = |run: &HashMap<&String, Outcome>, id| {
                 run.get(id).map_or("not run".into(), Outcome::to_string)
@@ -181,7 +200,7 @@ pub fn headline(record: &Record) -> Headline {
     let tallies: Vec<_> = record.runs.iter().map(tally).collect();
     let outcome = match &tallies[..] {
         [only] => only.clone(),
-        [first, rest @ ..] if rest.iter().all(|it| it == first) => {
+        [first, rest @ ..] if rest.iter().all(|other| other == first) => {
             format!("{first} in each of {} runs,", tallies.len())
         }
         [first, second] => format!("{first}; then {second},"),

@@ -34,14 +34,15 @@ pub fn blame(
     let mut blame = Blame::default();
     for file in damaged.map(|file| path::text(file.as_inside())) {
         let present: Vec<_> =
-            artifact_changes.iter().filter(|it| it.changed.contains(&file)).collect();
+            artifact_changes.iter().filter(|change| change.changed.contains(&file)).collect();
         let among = |chosen: &dyn Fn(&ArtifactChange) -> bool| {
-            Some(present.iter().copied().filter(|it| chosen(it)).collect::<Vec<_>>())
-                .filter(|it| !it.is_empty())
+            Some(present.iter().copied().filter(|change| chosen(change)).collect::<Vec<_>>())
+                .filter(|changes| !changes.is_empty())
         };
-        let certain = among(&|it| !it.parallel || it.written.contains(&file));
+        let certain = among(&|change| !change.parallel || change.written.contains(&file));
         blame.is_guess |= certain.is_none() && present.len() > 1;
-        for change in certain.or_else(|| among(&|it| it.spawned)).unwrap_or_else(|| present.clone())
+        for change in
+            certain.or_else(|| among(&|change| change.spawned)).unwrap_or_else(|| present.clone())
         {
             blame.is_guess |= change.tests.len() > 1;
             blame.tests.extend(change.tests.iter().cloned());

@@ -50,9 +50,10 @@ impl ShardChoice {
             Self::Given(shard) => return Ok(shard),
             Self::Auto(total) => total,
         };
-        let text =
-            |name: &str| caller.get(OsStr::new(name)).map(path::text).filter(|it| !it.is_empty());
-        let number = |name: &str| match text(name).map(|it| it.parse::<u32>()) {
+        let text = |name: &str| {
+            caller.get(OsStr::new(name)).map(path::text).filter(|value| !value.is_empty())
+        };
+        let number = |name: &str| match text(name).map(|value| value.parse::<u32>()) {
             Some(Ok(number)) => Ok(number),
             Some(Err(_)) => unclear(format!("{name} is not a number")),
             None => unclear(format!("{name} is not set")),

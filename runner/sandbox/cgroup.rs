@@ -60,7 +60,7 @@ pub fn narrow_view(aside: &Path) -> Result<()> {
     if is_v2() {
         Ok(())
     } else {
-        narrow().cannot("use this host's cgroups").map_err(|it| it.cure(CURE))
+        narrow().cannot("use this host's cgroups").map_err(|error| error.cure(CURE))
     }
 }
 
@@ -95,8 +95,8 @@ impl Cgroup {
             match fs::create_dir_all(folder) {
                 // Without limits, libcontainer gets by on v2 where it is.
                 Err(_) if is_v2() && !limits.are_set() && uzers::get_effective_uid() != 0 => {}
-                made => made.map_err(|it| {
-                    unable(io::Error::other(format!("{}: {it}", folder.display())))
+                made => made.map_err(|cause| {
+                    unable(io::Error::other(format!("{}: {cause}", folder.display())))
                 })?,
             }
         }
@@ -114,7 +114,8 @@ impl Cgroup {
         let is_beside = limits.are_set() && own != Path::new(ROOT);
         let parent = if is_beside { path::parent(&own) } else { &own };
         let limited = ["memory.max", "memory.high", "cpu.max"].into_iter().find(|file| {
-            is_beside && fs::read_to_string(own.join(file)).is_ok_and(|it| !it.starts_with("max"))
+            is_beside
+                && fs::read_to_string(own.join(file)).is_ok_and(|limit| !limit.starts_with("max"))
         });
         if let Some(file) = limited {
             return Err(io::Error::other(format!(
@@ -126,7 +127,7 @@ impl Cgroup {
         let control = parent.join("cgroup.subtree_control");
         let enabled = fs::read_to_string(&control)?;
         for (controller, _) in CONTROLLERS.iter().zip(needed).filter(|(_, is_needed)| *is_needed) {
-            if !enabled.split_whitespace().any(|it| it == *controller) {
+            if !enabled.split_whitespace().any(|name| name == *controller) {
                 fs::write(&control, format!("+{controller}")).map_err(|cause| {
                     io::Error::other(format!(
                         "{} has no {controller} controller: {cause}",
@@ -155,7 +156,7 @@ impl Cgroup {
             let is_member = words("cgroup.procs").lines().any(|pid| pid.parse() == Ok(init));
             let found = files
                 .iter()
-                .find_map(|it| words(it).split_whitespace().next()?.parse::<u64>().ok());
+                .find_map(|file| words(file).split_whitespace().next()?.parse::<u64>().ok());
             if !is_member || found.is_none_or(|found| found > most) {
                 let message = format!("this host did not apply `[limits]` in {}", folder.display());
                 return Err(Error::host(message).cure(CURE));
@@ -186,7 +187,7 @@ impl Cgroup {
         let [memory, pids, ..] = &self.folders;
         let killed = ["memory.events", "memory.oom_control"]
             .iter()
-            .find_map(|it| count(memory, it, "oom_kill "));
+            .find_map(|file| count(memory, file, "oom_kill "));
         // A limit that was reached, and could not be counted, must not read as one that was not.
         let known = |count: Option<u64>, is_limited: bool, what: &str| match count {
             None if is_limited => {

@@ -4,10 +4,12 @@ use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 
+use nix::sys::signal::SigSet;
+use nix::unistd::ForkResult;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::channel::{Channel, Degraded, FromSandbox, ToSandbox};
-use super::{init, launcher, namespaces, reaper, youki};
+use super::{init, namespaces, reaper, youki};
 use crate::model::Level;
 use crate::util::error::{Error, OrCannot, Result, status};
 
@@ -50,7 +52,7 @@ fn run(channel: &Channel) -> Result<()> {
         return Err(Error::host("the sandbox was not told what to set up"));
     };
     // A scheduler signals every process of a job. Ours must stay to end the others.
-    launcher::mask_signals(libc::SIG_BLOCK);
+    SigSet::all().thread_block().cannot("block signals")?;
     let (mut degraded, mut has_own_hostname) = (Degraded::default(), false);
     if setup.level != Level::Guarded {
         has_own_hostname = namespaces::create(&setup, &mut degraded)?;
@@ -89,12 +91,8 @@ fn run(channel: &Channel) -> Result<()> {
 }
 
 pub fn start_session() -> Result<()> {
-    // SAFETY: `setsid` touches no memory. rustix's wrapper is not used, because it takes the result
-    // for a process id, and older versions of gVisor return 0.
-    match unsafe { libc::setsid() } {
-        -1 => Err(io::Error::last_os_error()).cannot("start a session"),
-        _ => Ok(()),
-    }
+    // rustix's wrapper takes the result for a process id, and older versions of gVisor return 0.
+    nix::unistd::setsid().map(drop).cannot("start a session")
 }
 
 /// A parent that died before this call is noticed too, as a closed channel.
@@ -107,8 +105,8 @@ pub fn die_with_parent() -> Result<()> {
 pub fn fork() -> Result<Option<Pid>> {
     // SAFETY: the intermediate process and init call this before they start any thread, so the child inherits
     // no lock that someone else holds and may do all that its parent can.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()).cannot("fork"),
-        pid => Ok(Pid::from_raw(pid)),
-    }
+    Ok(match unsafe { nix::unistd::fork() }.cannot("fork")? {
+        ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
+        ForkResult::Child => None,
+    })
 }

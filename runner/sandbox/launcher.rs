@@ -4,11 +4,12 @@
 //! as the head of its group it could not call `setsid`. Under this process it is as under a script.
 
 use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command};
+
+use nix::sys::signal::SigSet;
 
 use super::channel::{Channel, FromSandbox, Launch};
 use crate::util::error::{OrCannot, Result, status};
@@ -58,23 +59,9 @@ fn spawn(launch: &Launch, [input, output, error]: &[OwnedFd; 3]) -> io::Result<C
     let mut command = Command::new(&launch.command[0]);
     command.args(&launch.command[1..]).env_clear().envs(launch.env.iter().cloned());
     command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(error.try_clone()?);
-    // SAFETY: the hook calls only `sigfillset` and `sigprocmask`, which are async-signal-safe.
-    unsafe {
-        command.pre_exec(|| {
-            mask_signals(libc::SIG_UNBLOCK);
-            Ok(())
-        })
-    };
+    // SAFETY: the hook calls only `sigfillset` and `pthread_sigmask`, which are async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(SigSet::all().thread_unblock()?)) };
     command.spawn()
-}
-
-pub fn mask_signals(how: i32) {
-    let mut all = MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises the set before `sigprocmask` reads it.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::sigprocmask(how, all.as_ptr(), std::ptr::null_mut());
-    }
 }
 
 pub fn shell_status(code: Option<i32>, signal: Option<i32>) -> u8 {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::channel::{Setup, Step};
-use super::{Failure, Intermediate, Started, privileges};
+use super::{Intermediate, SetupError, Started, privileges};
 use crate::model::Level;
 use crate::util::error::{Error, OrCannot, Result};
 
@@ -113,7 +113,7 @@ fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<(bool,
             injected_files: Vec::new(),
             writable: Vec::new(),
         };
-        let started = Started::new(setup, None).map_err(Failure::into_error).inspect_err(|error| {
+        let started = Started::new(setup, None).map_err(SetupError::into_error).inspect_err(|error| {
             tracing::debug!(%level, privileged, cause = ?error.message, "the host refuses this level");
         })?;
         let gaps = &started.degraded.unprotected;

@@ -95,13 +95,13 @@ impl Drop for Intermediate {
     }
 }
 
-enum Failure {
+enum SetupError {
     /// The kernel would not mount the checkout's overlay; a copy may work.
     Overlay(String),
     Other(Error),
 }
 
-impl Failure {
+impl SetupError {
     /// Tells the supervisor, in the way that lets it try a copy.
     fn report(self, channel: &Channel) -> Result<()> {
         match self {
@@ -118,14 +118,14 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for SetupError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
 impl Started {
-    fn new(setup: Setup, waiting: Option<Intermediate>) -> std::result::Result<Self, Failure> {
+    fn new(setup: Setup, waiting: Option<Intermediate>) -> std::result::Result<Self, SetupError> {
         let intermediate = waiting.map_or_else(Intermediate::start, Ok)?;
         let channel = intermediate.1.duplicate().cannot("copy a socket")?;
         for (target, step) in &setup.steps {
@@ -146,7 +146,7 @@ impl Started {
                 (FromSandbox::Ready { degraded, landlock }, mut fds) => {
                     ready = fds.pop().map(|root| (root, degraded, landlock))
                 }
-                (FromSandbox::OverlayRefused(cause), _) => return Err(Failure::Overlay(cause)),
+                (FromSandbox::OverlayRefused(cause), _) => return Err(SetupError::Overlay(cause)),
                 (other, _) => return Err(other.into_error().into()),
             }
             // The intermediate process and init report independently, in either order.
@@ -176,7 +176,7 @@ impl Sandbox {
         workspace: Option<Workspace>,
         notices: &mut Vec<String>,
     ) -> Result<(Self, Prepared)> {
-        let mut attempt = |workspace, folder: &str| -> std::result::Result<_, Failure> {
+        let mut attempt = |workspace, folder: &str| -> std::result::Result<_, SetupError> {
             let prepared = match &plan.guarded_root {
                 Some(guarded_root) => guarded::prepare(plan, guarded_root, workspace)?,
                 None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
@@ -191,24 +191,24 @@ impl Sandbox {
             Ok((sandbox, prepared))
         };
         let mut result = attempt(workspace, "sandbox");
-        if let (Err(Failure::Overlay(cause)), None) = (&result, workspace) {
+        if let (Err(SetupError::Overlay(cause)), None) = (&result, workspace) {
             tracing::debug!(?cause, "an overlay was refused, so a copy is tried");
             let notice = format!("the run used a copy of the checkout: {cause}");
             result = attempt(Some(Workspace::Copy), "sandbox-copy");
             notices.push(notice);
         }
-        result.map_err(Failure::into_error)
+        result.map_err(SetupError::into_error)
     }
 
     /// A new sandbox on the checkout, home and `/tmp` that the last one left.
     pub fn resume(prepared: &Prepared) -> Result<Self> {
-        Self::on(prepared, None).map_err(Failure::into_error)
+        Self::on(prepared, None).map_err(SetupError::into_error)
     }
 
     fn on(
         prepared: &Prepared,
         waiting: Option<Intermediate>,
-    ) -> std::result::Result<Self, Failure> {
+    ) -> std::result::Result<Self, SetupError> {
         let mut setup = prepared.setup.clone();
         let group =
             (prepared.engine == Engine::Youki).then(|| Cgroup::make(setup.limits)).transpose()?;
@@ -225,7 +225,7 @@ impl Sandbox {
         available: &AvailableIsolation,
         scratch: &Path,
         workspace: Option<Workspace>,
-    ) -> Result<serde_json::Value> {
+    ) -> Result<oci_spec::runtime::Spec> {
         let plan = &Plan { engine: Engine::Youki, ..plan.clone() };
         let Prepared { setup, launch, .. } = steps::prepare(plan, available, scratch, workspace)?;
         Ok(oci::spec(&setup, &launch))

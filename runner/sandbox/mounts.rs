@@ -74,7 +74,8 @@ fn set_attributes(target: &Path, flags: MountFlags, how: i32) -> io::Result<()> 
         (MountFlags::NOSUID, libc::MOUNT_ATTR_NOSUID),
         (MountFlags::NODEV, libc::MOUNT_ATTR_NODEV),
     ];
-    let attr_set = attributes.iter().filter(|(flag, _)| flags.contains(*flag)).map(|it| it.1).sum();
+    let attr_set =
+        attributes.iter().filter(|(flag, _)| flags.contains(*flag)).map(|pair| pair.1).sum();
     let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let name = CString::new(target.as_os_str().as_bytes())?;
     // SAFETY: the kernel only reads `name`, which ends in NUL, and `change`, whose size is passed.

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use rustix::process::{Pid, WaitOptions, getpid};
 
 use super::channel::Degraded;
@@ -45,8 +46,10 @@ fn members(init: Pid) -> Vec<Process> {
 
 /// `whom` is as for kill(2).
 pub fn kill(whom: i32, signal: i32) {
-    // SAFETY: `kill` touches no memory.
-    unsafe { libc::kill(whom, signal) };
+    if let Ok(signal) = Signal::try_from(signal) {
+        // It fails only where those processes have ended already.
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(whom), signal);
+    }
 }
 
 pub fn signal_all(init: Pid, signal: i32) {
@@ -56,7 +59,9 @@ pub fn signal_all(init: Pid, signal: i32) {
     // Whole groups are signalled, which also catches a process that forks and exits faster than
     // the table can be read. No outsider can be in one: the intermediate process has a session of its own.
     let own = rustix::process::getpgrp().as_raw_pid();
-    let whom = |it: Process| if it.group == own || it.group <= 1 { it.pid } else { -it.group };
+    let whom = |member: Process| {
+        if member.group == own || member.group <= 1 { member.pid } else { -member.group }
+    };
     let targets: BTreeSet<_> = members(init).into_iter().map(whom).collect();
     targets.into_iter().for_each(|whom| kill(whom, signal));
 }
@@ -67,7 +72,9 @@ fn reap_all(init: Pid, patience: Duration, meanwhile: impl Fn()) -> bool {
     while begun.elapsed() < patience {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
-            Err(_) if gets_orphans() || members(init).iter().all(|it| it.is_zombie) => return true,
+            Err(_) if gets_orphans() || members(init).iter().all(|member| member.is_zombie) => {
+                return true;
+            }
             _ => {
                 meanwhile();
                 std::thread::sleep(PAUSE.min(begun.elapsed() / 2));
@@ -91,7 +98,8 @@ pub fn end_survivors(init: Pid) -> Result<Vec<String>> {
     if reap_all(init, LINGER, || {}) {
         return Ok(Vec::new());
     }
-    let (dead, living): (Vec<_>, Vec<_>) = members(init).into_iter().partition(|it| it.is_zombie);
+    let (dead, living): (Vec<_>, Vec<_>) =
+        members(init).into_iter().partition(|member| member.is_zombie);
     // One that keeps forking may be seen only in what it leaves behind.
     let seen = if living.is_empty() { dead } else { living };
     let names = seen.into_iter().map(|process| process.name).collect();

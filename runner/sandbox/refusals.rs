@@ -17,7 +17,7 @@ pub fn of_namespaces() -> String {
     let is = |file: &str, value: &str| read(&proc.join(file)) == value;
     let is_filtered = read(&proc.join("self/status"))
         .lines()
-        .any(|it| it.split_whitespace().eq(["Seccomp:", "2"]));
+        .any(|line| line.split_whitespace().eq(["Seccomp:", "2"]));
     let profile = apparmor_profile(proc);
     // Ubuntu moves a process into this profile when it creates a user namespace.
     let is_ubuntus = profile.as_deref().is_none_or(|name| name == "unprivileged_userns");
@@ -88,7 +88,10 @@ fn covered_parts(proc: &Path) -> Vec<PathBuf> {
     let harmless = ["", "sys/fs/binfmt_misc", "fs/nfsd"].map(Path::new);
     let points = files::mounts::points_in(proc).unwrap_or_default();
     let inside = points.iter().filter_map(|point| point.strip_prefix(proc).ok());
-    inside.filter(|part| !harmless.contains(part)).map(|it| Path::new("/proc").join(it)).collect()
+    inside
+        .filter(|part| !harmless.contains(part))
+        .map(|part| Path::new("/proc").join(part))
+        .collect()
 }
 
 /// The name of the AppArmor profile that is enforced on this process.

@@ -14,7 +14,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 use super::channel::{Degraded, Overlay, Setup, Step};
 use super::mounts::{HOST, PLAIN, bind, fresh, make_mount_point, make_read_only, mask};
 use super::workspace::overlay::{self, Features};
-use super::{Failure, oci, procfs, refusals};
+use super::{SetupError, oci, procfs, refusals};
 use crate::model::plan::Layer;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path};
@@ -24,7 +24,7 @@ pub fn build(
     setup: &Setup,
     has_own_hostname: bool,
     degraded: &mut Degraded,
-) -> std::result::Result<(), Failure> {
+) -> std::result::Result<(), SetupError> {
     enter_empty_root(&setup.root_folder)
         .cannot("mount in the new namespace")
         .map_err(|error| error.cure(refusals::of_namespaces()))?;
@@ -64,7 +64,7 @@ pub fn build(
 }
 
 /// Mounts the overlays where the OCI spec takes them from.
-pub fn stage(setup: &Setup, degraded: &mut Degraded) -> std::result::Result<(), Failure> {
+pub fn stage(setup: &Setup, degraded: &mut Degraded) -> std::result::Result<(), SetupError> {
     keep_private().cannot("mount in the new namespace")?;
     for (_, step) in &setup.steps {
         if let Step::Overlay(layers) = step {
@@ -184,7 +184,7 @@ fn overlay(
     host: &Path,
     target: &Path,
     privileged: bool,
-) -> std::result::Result<Option<String>, Failure> {
+) -> std::result::Result<Option<String>, SetupError> {
     make_mount_point(target, true)?;
     let shown = &*overlay.source;
     let on_host = |path: &Path| path::under(host, path);
@@ -203,7 +203,7 @@ fn overlay(
     };
     let cause = format!("the kernel refuses an overlay of {} ({cause})", shown.display());
     if overlay.is_watched {
-        return Err(Failure::Overlay(cause));
+        return Err(SetupError::Overlay(cause));
     }
     // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, for writes that
     // nobody keeps.

@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{SigHandler, Signal};
 use signal_hook::consts::{
     SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
     SIGWINCH,
@@ -33,7 +34,7 @@ pub struct Ending {
     pub log_error: Option<String>,
 }
 
-enum Event {
+enum Wakeup {
     Signal(i32),
     Message(Result<FromSandbox>),
 }
@@ -62,7 +63,7 @@ pub fn run(
     } else {
         // A signal that came with the end of the run is meant for sealrun, and for any further run.
         ending.interrupted_by = events.try_iter().find_map(|event| match event {
-            Event::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT)) => Some(signal),
+            Wakeup::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT)) => Some(signal),
             _ => None,
         });
         drop(events);
@@ -73,7 +74,7 @@ pub fn run(
 
 fn wait(
     channel: &Channel,
-    events: &Receiver<Event>,
+    events: &Receiver<Wakeup>,
     streams: &mut Streams,
     timeout: Option<Duration>,
     started: impl FnOnce(i32),
@@ -108,21 +109,21 @@ fn wait(
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(Error::host("lost track of the sandbox"));
             }
-            Ok(Event::Signal(SIGWINCH)) => streams.resize(),
-            Ok(Event::Signal(SIGTSTP)) => {
+            Ok(Wakeup::Signal(SIGWINCH)) => streams.resize(),
+            Ok(Wakeup::Signal(SIGTSTP)) => {
                 channel.send(&ToSandbox::SignalAll(SIGSTOP))?;
                 streams.while_suspended(|| drop(signal_hook::low_level::raise(SIGSTOP)));
                 channel.send(&ToSandbox::SignalAll(SIGCONT))?;
             }
             // Schedulers warn a job with these.
-            Ok(Event::Signal(signal @ (SIGUSR1 | SIGUSR2))) => {
+            Ok(Wakeup::Signal(signal @ (SIGUSR1 | SIGUSR2))) => {
                 channel.send(&ToSandbox::SignalGroup(signal))?
             }
-            Ok(Event::Signal(signal)) => {
+            Ok(Wakeup::Signal(signal)) => {
                 ending.interrupted_by.get_or_insert(signal);
                 stop(ToSandbox::SignalGroup(signal))?;
             }
-            Ok(Event::Message(report)) => match report? {
+            Ok(Wakeup::Message(report)) => match report? {
                 FromSandbox::Started(launcher) => {
                     started.take().map_or((), |started| started(launcher))
                 }
@@ -138,8 +139,8 @@ fn wait(
 
 /// Sends signals to `sender` from now on. Handlers cannot be taken back, so one thread serves every
 /// run.
-fn relay_signals(sender: Sender<Event>) -> Result<()> {
-    static LISTENER: Mutex<Option<Sender<Event>>> = Mutex::new(None);
+fn relay_signals(sender: Sender<Wakeup>) -> Result<()> {
+    static LISTENER: Mutex<Option<Sender<Wakeup>>> = Mutex::new(None);
     let listener = || LISTENER.lock().unwrap_or_else(PoisonError::into_inner);
     if listener().replace(sender).is_some() {
         return Ok(());
@@ -151,7 +152,7 @@ fn relay_signals(sender: Sender<Event>) -> Result<()> {
     let mut signals = Signals::new(wanted).cannot("handle signals")?;
     std::thread::spawn(move || {
         for signal in signals.forever() {
-            if listener().as_ref().is_none_or(|sender| sender.send(Event::Signal(signal)).is_err())
+            if listener().as_ref().is_none_or(|sender| sender.send(Wakeup::Signal(signal)).is_err())
             {
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
             }
@@ -169,13 +170,13 @@ fn hangup_is_ignored() -> bool {
     mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }
 
-fn relay_messages(channel: Channel, sender: Sender<Event>) {
+fn relay_messages(channel: Channel, sender: Sender<Wakeup>) {
     std::thread::spawn(move || {
         loop {
             let report = channel.receive().map(|(report, _)| report);
             let is_last =
                 !matches!(report, Ok(FromSandbox::Started(_) | FromSandbox::NotStarted(_)));
-            if sender.send(Event::Message(report)).is_err() || is_last {
+            if sender.send(Wakeup::Message(report)).is_err() || is_last {
                 return;
             }
         }
@@ -185,5 +186,5 @@ fn relay_messages(channel: Channel, sender: Sender<Event>) {
 /// A caller that ignores SIGCHLD hands that on, and no child's status could then be collected.
 pub fn expect_children() {
     // SAFETY: this installs no handler, and nothing else in the process has one for SIGCHLD.
-    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    let _ = unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use libcontainer::container::builder::ContainerBuilder;
-use libcontainer::oci_spec::runtime::Spec;
 use libcontainer::syscall::syscall::SyscallType;
 use libcontainer::workload::{
     Executor, ExecutorError, ExecutorSetEnvsError, ExecutorValidationError,
 };
+use oci_spec::runtime::Spec;
 use rustix::process::{DumpableBehavior, Pid};
 
 use super::channel::{Channel, Degraded, FromSandbox, Launch, Setup, Step};
-use super::{Failure, cgroup, init, intermediate, oci, rootfs};
+use super::{SetupError, cgroup, init, intermediate, oci, rootfs};
 use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::tree;
 
@@ -54,7 +54,11 @@ impl Executor for Init {
 }
 
 /// Runs in the intermediate process, in a mount namespace of its own. Returns init.
-pub fn start(channel: &Channel, setup: &Setup, group: &Path) -> std::result::Result<Pid, Failure> {
+pub fn start(
+    channel: &Channel,
+    setup: &Setup,
+    group: &Path,
+) -> std::result::Result<Pid, SetupError> {
     let mut degraded = Degraded::default();
     rootfs::stage(setup, &mut degraded)?;
     cgroup::narrow_view(&setup.root_folder)?;
@@ -94,16 +98,20 @@ fn write_bundle(setup: &Setup, group: &Path) -> Result<PathBuf> {
         interactive: false,
     };
     let mut spec = oci::spec(setup, &launch);
-    spec["linux"]["cgroupsPath"] = group.to_string_lossy().into();
+    if let Some(linux) = spec.linux_mut() {
+        linux.set_cgroups_path(Some(group.to_owned()));
+    }
     // Init sees to these two itself, once it has made the links and raised the loopback.
-    spec["root"]["readonly"] = false.into();
-    spec["process"]["capabilities"].take();
+    let root = spec.root().clone().map(|mut root| root.set_readonly(Some(false)).clone());
+    if let Some(process) = spec.set_root(root).process_mut() {
+        process.set_capabilities(None);
+    }
     let bundle = setup.root_folder.with_file_name("bundle");
     let write = || {
         for folder in [&bundle, &*setup.root_folder] {
             tree::remove(folder).and_then(|()| fs::create_dir(folder))?;
         }
-        fs::write(bundle.join("config.json"), spec.to_string())
+        fs::write(bundle.join("config.json"), serde_json::to_vec(&spec)?)
     };
     write().cannot_at("write", &bundle)?;
     // In memory, as under the native engine.

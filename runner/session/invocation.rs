@@ -196,7 +196,7 @@ fn redactor(options: &Options, settings: &Settings, caller: &Variables) -> Resul
     let callers = caller.iter().map(|(name, value)| (path::text(name), value.as_bytes()));
     let set = settings.env_set.iter().map(|(name, value)| (name.clone(), value.as_bytes()));
     let flags = options.env.iter();
-    let flags = flags.filter_map(|it| Some((it.name.clone(), it.value.as_ref()?.as_bytes())));
+    let flags = flags.filter_map(|flag| Some((flag.name.clone(), flag.value.as_ref()?.as_bytes())));
     let mut values = Vec::new();
     for (name, value) in callers.chain(set).chain(flags) {
         match value.trim_ascii().len() {

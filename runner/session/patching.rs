@@ -27,7 +27,8 @@ pub fn patched(root: &Path, plan: &Plan, variant: &Variant) -> io::Result<Plan> 
         placed.insert(to);
         io::Result::Ok(())
     };
-    if let Some(supplied) = layer.supplied.as_ref().filter(|it| path::under(it, root).exists()) {
+    if let Some(supplied) = layer.supplied.as_ref().filter(|tree| path::under(tree, root).exists())
+    {
         for file in tree::leaves(&path::under(supplied, root))? {
             place(&file, &Path::new("/").join(file.strip_prefix(supplied).unwrap_or(&file)))?;
         }

@@ -41,7 +41,8 @@ impl<'a> Reports<'a> {
     ) -> Self {
         let mut reports =
             Self { invocation, plan, sandbox, evidence, old: Vec::new(), not_kept: Vec::new() };
-        let dated = invocation.reports().filter_map(|it| Some((reports.open(&it)?.1, it)));
+        let dated =
+            invocation.reports().filter_map(|report| Some((reports.open(&report)?.1, report)));
         reports.old = dated.map(|(changed, report)| (report, changed)).collect();
         reports
     }

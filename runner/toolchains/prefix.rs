@@ -61,8 +61,8 @@ impl Search<'_> {
             // `share` holds every application's data, and `lib` the user's Python site folder.
             let libraries = tree::children_if_any(&prefix.join("lib")).into_iter();
             libraries
-                .filter(|it| !path::name(it).starts_with("python"))
-                .for_each(|it| self.share(it, Access::ReadOnly));
+                .filter(|child| !path::name(child).starts_with("python"))
+                .for_each(|child| self.share(child, Access::ReadOnly));
         } else if is_whole || !self.is_too_wide(prefix) {
             PARTS.iter().for_each(|part| self.share(prefix.join(part), Access::ReadOnly));
         }

@@ -25,7 +25,7 @@ struct Linkage {
 
 /// None for a file that is no ELF binary, or that has no search path of its own.
 fn linkage(binary: &Path) -> Option<Linkage> {
-    let file = File::open(Some(binary).filter(|it| it.is_file())?).ok()?;
+    let file = File::open(Some(binary).filter(|binary| binary.is_file())?).ok()?;
     let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
     let entries: Vec<_> = elf.dynamic().ok()??.iter().collect();
     entries.iter().find(|entry| [DT_RPATH, DT_RUNPATH].contains(&entry.d_tag))?;
@@ -42,7 +42,7 @@ fn linkage(binary: &Path) -> Option<Linkage> {
             DT_NEEDED => linkage.libraries.extend(text().map(PathBuf::from)),
             DT_RPATH | DT_RUNPATH => {
                 let expand =
-                    |it: &str| it.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
+                    |text: &str| text.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
                 let folders = text()?.split(':').map(expand).map(PathBuf::from);
                 linkage.folders.extend(folders.filter(|folder| folder.is_absolute()));
             }
@@ -74,7 +74,8 @@ impl Search<'_> {
         let mut leads_out = false;
         for folder in &folders {
             let real = path::resolve(folder).real;
-            let is_systems = ["/usr", "/lib", "/lib64"].iter().any(|it| real.starts_with(it));
+            let is_systems =
+                ["/usr", "/lib", "/lib64"].iter().any(|system| real.starts_with(system));
             if !real.starts_with(prefix) && !is_systems && real.is_dir() {
                 leads_out = true;
                 self.share(folder.clone(), Access::ReadOnly);
@@ -83,8 +84,9 @@ impl Search<'_> {
         }
         let searched = [&folders, inherited].concat();
         for name in libraries {
-            let found = searched.iter().map(|folder| folder.join(&name)).find(|it| it.is_file());
-            if let Some(library) = found.filter(|it| self.visited.insert(it.clone())) {
+            let found =
+                searched.iter().map(|folder| folder.join(&name)).find(|file| file.is_file());
+            if let Some(library) = found.filter(|file| self.visited.insert(file.clone())) {
                 // A library may be a link into yet another prefix.
                 self.share(library.clone(), Access::ReadOnly);
                 leads_out |= self.follow_rpath(&path::resolve(&library).real, prefix, &searched);

@@ -52,7 +52,8 @@ impl<'a> Search<'a> {
 
     pub fn which(&self, name: &OsStr) -> Option<PathBuf> {
         let is_program = |file: &PathBuf| {
-            file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+            file.metadata()
+                .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
         };
         if name.as_encoded_bytes().contains(&b'/') {
             return Some(self.around.cwd.join(name));

@@ -51,7 +51,7 @@ pub fn ci_variable(caller: &Variables) -> Option<&'static str> {
 /// The entries of `env.secrets` that no variable of the caller's answers to.
 pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Variables) -> Vec<&'a str> {
     let names =
-        caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(it, _)| it.to_str());
+        caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, _)| name.to_str());
     let is_missing = |secret: &&String| !names.clone().any(|name| wildcard(secret, name));
     settings.secrets.iter().filter(is_missing).map(String::as_str).collect()
 }

@@ -69,7 +69,12 @@ fn missing_property(name: &str, runner: &RunnerWording, run: &Run) -> Option<Pro
 }
 
 pub fn wrong_properties(terms: &Terms, run: &Run) -> Vec<Problem> {
-    terms.expect.properties.iter().filter_map(|(name, it)| wrong_property(name, it, run)).collect()
+    terms
+        .expect
+        .properties
+        .iter()
+        .filter_map(|(name, expected)| wrong_property(name, expected, run))
+        .collect()
 }
 
 fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
@@ -96,7 +101,8 @@ fn library(pattern: &str, run: &Run) -> Option<Problem> {
         return None;
     }
     // Wheels rename their libraries, and a link's name is not the file's.
-    let stem = pattern.rsplit('/').next().and_then(|it| it.split(['.', '*']).next()).unwrap_or("");
+    let stem =
+        pattern.rsplit('/').next().and_then(|name| name.split(['.', '*']).next()).unwrap_or("");
     let wider = format!("{stem}*");
     let cure = match loaded(&wider, run).next().filter(|_| stem.len() > 3) {
         Some(near) => format!("it loaded {}; patterns match such real names", near.path),
@@ -107,8 +113,11 @@ fn library(pattern: &str, run: &Run) -> Option<Problem> {
 }
 
 fn forbidden_libraries(patterns: &[String], run: &Run) -> Option<Problem> {
-    let found: BTreeSet<_> =
-        patterns.iter().flat_map(|pattern| loaded(pattern, run)).map(|it| &it.path).collect();
+    let found: BTreeSet<_> = patterns
+        .iter()
+        .flat_map(|pattern| loaded(pattern, run))
+        .map(|library| &library.path)
+        .collect();
     if !found.is_empty() {
         let message = format!("the suite loaded {}", count(found.len(), "forbidden library"));
         return Some(Problem::new(Code::Library, message).paths(found));
@@ -147,7 +156,8 @@ fn other_plugins(listed: &[String], runner: &RunnerWording, run: &Run) -> Option
         plugin.distribution.is_some()
             && !listed.iter().any(|entry| plugin.answers_to(entry, runner.plugin_prefix))
     };
-    let others: Vec<_> = run.loaded.plugins.iter().filter(is_other).map(|it| &*it.name).collect();
+    let others: Vec<_> =
+        run.loaded.plugins.iter().filter(is_other).map(|plugin| &*plugin.name).collect();
     (!others.is_empty()).then(|| {
         let message = format!("`python.plugins` does not list {}, which loaded", others.join(", "));
         Problem::new(Code::Plugin, message).cure("list it, or uninstall it")
@@ -155,9 +165,9 @@ fn other_plugins(listed: &[String], runner: &RunnerWording, run: &Run) -> Option
 }
 
 fn modified_packages(run: &Run) -> Option<Problem> {
-    let modified: Vec<_> = run.loaded.modified.iter().filter(|it| !it.allowed).collect();
+    let modified: Vec<_> = run.loaded.modified.iter().filter(|file| !file.allowed).collect();
     let first = modified.first()?;
-    let owners: BTreeSet<_> = modified.iter().map(|it| it.distribution.as_str()).collect();
+    let owners: BTreeSet<_> = modified.iter().map(|file| file.distribution.as_str()).collect();
     let message = format!(
         "the suite loaded {} that changed since the install of {}",
         count(modified.len(), "file"),
@@ -171,7 +181,7 @@ fn modified_packages(run: &Run) -> Option<Problem> {
     let cure = format!("reinstall it; `python.allow_modified = [{entry}]` accepts this very patch");
     Some(
         Problem::new(Code::ModifiedPackage, message)
-            .paths(modified.iter().map(|it| &it.path))
+            .paths(modified.iter().map(|file| &file.path))
             .cure(cure),
     )
 }

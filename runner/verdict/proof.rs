@@ -28,7 +28,8 @@ pub fn judge(runner: &RunnerWording, baseline: &Run, run: &Run, proof: &mut Proo
         proof.caught_by = Vec::from_iter(caught);
         (PatchOutcome::Caught, None)
     } else if let Some(test) = failed().next() {
-        let gist = test.message.as_deref().and_then(|it| it.lines().last()).unwrap_or("it failed");
+        let gist =
+            test.message.as_deref().and_then(|text| text.lines().last()).unwrap_or("it failed");
         (
             PatchOutcome::Broken,
             Some(format!("it only breaks collection or import: {}: {gist}", test.id)),

@@ -137,7 +137,8 @@ fn capture(run: &Run) -> Option<Problem> {
 }
 
 fn stub(gpu: &Gpu, run: &Run) -> Option<Problem> {
-    let stubs: Vec<_> = run.libraries.iter().filter(|it| it.stub).map(|it| &it.path).collect();
+    let stubs: Vec<_> =
+        run.libraries.iter().filter(|library| library.stub).map(|library| &library.path).collect();
     (gpu.mode == GpuMode::Real && !stubs.is_empty()).then(|| {
         Problem::new(
             Code::Gpu,

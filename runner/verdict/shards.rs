@@ -19,16 +19,24 @@ pub(super) fn coverage(parts: &[Part]) -> Vec<Problem> {
     let times =
         |index: u32| parts.iter().filter(|part| part.shard == Shard { index, total }).count();
     // No more are listed than a forged total could make us count.
-    let those =
-        |is_so: fn(usize) -> bool| (1..=total.min(10_000)).filter(|it| is_so(times(*it))).collect();
+    let those = |is_so: fn(usize) -> bool| {
+        (1..=total.min(10_000)).filter(|index| is_so(times(*index))).collect()
+    };
     let faults: [(Vec<u32>, &str); 4] = [
         (those(|times| times == 0), "missing"),
         (those(|times| times > 1), "given more than once"),
         (
-            parts.iter().filter(|it| it.shard.total != total).map(|it| it.shard.index).collect(),
+            parts
+                .iter()
+                .filter(|part| part.shard.total != total)
+                .map(|part| part.shard.index)
+                .collect(),
             "of another total",
         ),
-        (parts.iter().filter(|it| !it.complete).map(|it| it.shard.index).collect(), "not complete"),
+        (
+            parts.iter().filter(|part| !part.complete).map(|part| part.shard.index).collect(),
+            "not complete",
+        ),
     ];
     let describe = |(indices, what): (Vec<u32>, &str)| {
         let list = indices.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
@@ -42,7 +50,8 @@ pub(super) fn coverage(parts: &[Part]) -> Vec<Problem> {
 /// What all shards must agree on.
 fn terms(record: &Recorded) -> [(&'static str, String); 7] {
     let terms = record.rules.terms.map(|terms| (&terms.project, &terms.digest));
-    let golden: Vec<_> = record.golden.iter().map(|it| (&it.name, &it.digest)).collect();
+    let golden: Vec<_> =
+        record.golden.iter().map(|artifact| (&artifact.name, &artifact.digest)).collect();
     [
         ("commit", format!("{:?}", record.commit)),
         ("profile", format!("{:?}", (&record.profile, terms, record.gpu.mode))),

@@ -180,10 +180,10 @@ def test_a_log_that_found_no_room_makes_the_run_incomplete(world):
     assert len(result.stdout) == 2 << 20 and result.outcomes == {"a": "passed"}
 
 
-def test_a_passing_suite_whose_record_finds_no_room_is_an_error(world):
+def test_a_passing_suite_whose_evidence_finds_no_room_is_incomplete(world):
     script = f'{REPORT}; cat /dev/zero 2> /dev/null > "$SEALRUN_OUT/kept"; {PRINT}'
-    result = verify_on_a_small_disk(world, script)
-    assert_stopped_for_space(result, r"cannot write the evidence in \S+")
+    result = verify_on_a_small_disk(world, script).exits(3, "collection-error", "collection-error")
+    assert all(FULL in message for message in result.messages)
     assert len(result.stdout) == 2 << 20
 
 
@@ -311,10 +311,14 @@ def test_the_golden_commands_see_a_change_that_left_no_stamp(world):
 
 
 def test_what_a_suite_wrote_outlasts_the_death_of_its_sandbox(world):
-    script = "echo trained > weights; echo ready; sleep 600"
-    process, out = world.project({}).start("run", "--", "sh", "-c", script)
+    project = world.project({})
+    process, out = project.start("run", "--", "sh", "-c", "echo trained > w; echo ready; sleep 600")
     read_until(process.stdout, b"ready")
-    (keeper,) = children(process.pid)
-    os.kill(keeper, signal.SIGKILL)
-    world.finish(process, out).exits(125)
-    assert [it.read_text() for it in world.state.rglob("weights")] == ["trained\n"]
+    (intermediate,) = children(process.pid)
+    os.kill(intermediate, signal.SIGKILL)
+    result = world.finish(process, out).exits(125)
+    assert f"sealrun take --run {result.record['id']} " in result.stderr
+    for _ in range(6):
+        project.shell("true").exits(0)
+    project.sealrun("take", "--run", result.record["id"], "w").exits(0)
+    assert (project / "w").read_text() == "trained\n"

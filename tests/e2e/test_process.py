@@ -115,7 +115,7 @@ def test_the_death_of_sealrun_ends_every_process(world):
     wait_for(lambda: not survivors(world), "the suite's processes to go")
 
 
-@pytest.mark.parametrize("depth", [1, 2], ids=["keeper", "init"])
+@pytest.mark.parametrize("depth", [1, 2], ids=["intermediate", "init"])
 def test_the_death_of_a_helper_ends_every_process(world, level, depth):
     process, out = start_python(world, STUBBORN)
     read_until(process.stdout, b"ready")
@@ -124,7 +124,7 @@ def test_the_death_of_a_helper_ends_every_process(world, level, depth):
         (helper,) = children(helper)
     os.kill(helper, signal.SIGKILL)
     if level != "full" and depth == 1:
-        # Init needs no keeper, and is the one to notice that sealrun has gone.
+        # Init needs no parent, and is the one to notice that sealrun has gone.
         process.kill()
     else:
         world.finish(process, out).exits(125)

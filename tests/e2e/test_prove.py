@@ -21,7 +21,7 @@ def patch(project, name, script):
     return file
 
 
-def fates(result):
+def patch_outcomes(result):
     return [proof["fate"] for proof in result.record["proofs"]]
 
 
@@ -38,7 +38,7 @@ def test_a_sound_test_catches_its_patch_and_a_hollow_one_does_not(world, backend
         world.flags = ["--workspace", backend]
     before = snapshot(project.root)
     result = project.sealrun("prove", "--patch", minus, triple).exits(3, "survived")
-    assert fates(result) == ["caught", "survived"] and snapshot(project.root) == before
+    assert patch_outcomes(result) == ["caught", "survived"] and snapshot(project.root) == before
     assert result.record["proofs"][0]["caught_by"] == ["test_calc.py::test_sound"]
     table = (result.out / "proofs.txt").read_text()
     assert "x .  test_calc.py::test_sound\n. .  test_calc.py::test_hollow\n" in table
@@ -56,7 +56,7 @@ def test_only_a_failing_test_counts_as_a_catch(world):
         patch(project, "unused", "echo 'a = 2' > unused.py"),
     ]
     result = project.sealrun("prove", "--patch", *patches).exits(3)
-    assert fates(result) == ["broken"] * 4 + ["survived"] and "never imported" in result.stderr
+    assert patch_outcomes(result) == ["broken"] * 4 + ["survived"] and "never imported" in result.stderr
     assert not any(proof["caught_by"] for proof in result.record["proofs"])
 
 
@@ -65,7 +65,7 @@ def test_a_hang_is_reported_as_that(world):
     project = world.project({"test.sh": report, "sealrun.toml": 'junit = "r"'})
     hang = patch(project, "hang", "echo 'sleep 600' >> test.sh")
     result = project.sealrun("prove", "--timeout", "2s", "--patch", hang, "--", "sh", "test.sh")
-    assert fates(result.exits(3, "not-proven")) == ["hang"]
+    assert patch_outcomes(result.exits(3, "not-proven")) == ["hang"]
 
 
 def test_a_patch_that_does_not_apply_is_an_error(world):
@@ -76,7 +76,7 @@ def test_a_patch_that_does_not_apply_is_an_error(world):
     bad["outside"] = text.replace("/calc.py", "/../home/.gitconfig")
     bad = [world.write(world.folder / name, content.encode()) for name, content in bad.items()]
     result = project.sealrun("prove", "--patch", *bad, "nowhere").exits(2)
-    assert fates(result) == ["not-applied"] * 4 and result.stdout == ""
+    assert patch_outcomes(result) == ["not-applied"] * 4 and result.stdout == ""
     plain = world.write(world.folder / "p0", text.replace(" a/", " ").replace(" b/", " ").encode())
     windows = world.write(
         world.folder / "crlf", b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
@@ -89,7 +89,7 @@ def test_the_baseline_must_be_green(world):
     project = world.project(FILES)
     minus = patch(project, "minus", "sed -i 's/a + b/a - b/' calc.py")
     project.write({"test_red.py": "def test_red(): assert False"})
-    assert fates(project.sealrun("prove", "--patch", minus).exits(1, "tests-failed")) == ["not-run"]
+    assert patch_outcomes(project.sealrun("prove", "--patch", minus).exits(1, "tests-failed")) == ["not-run"]
     project.sealrun("prove", "--patch", minus, "--", "true").exits(3, "no-report")
 
 

@@ -40,8 +40,8 @@ pub fn run(context: &Context, store: &Store, name: Option<&str>) -> Result<u8> {
             let (short, size) = (digest::short(&digest), report::size(version.entries.bytes()));
             let run = rewrites
                 .iter()
-                .rfind(|it| it.digest == digest)
-                .map_or(String::new(), |it| format!(" (run {})", it.run));
+                .rfind(|rewrite| rewrite.digest == digest)
+                .map_or(String::new(), |rewrite| format!(" (run {})", rewrite.run));
             report::list(&format!(
                 "{mark} {short}  {when}Z  {reason:<9}  {size:>9}  {}{run}",
                 version.from

@@ -14,8 +14,11 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
     let _hold = store.hold();
     let here = path::text(&artifact.location);
     let rewrites = store.rewrites(name)?;
-    let rewrite = rewrites.iter().rfind(|it| run.map_or(it.location == here, |run| it.run == run));
-    let version = rewrite.map(|it| store.version(name, &it.digest)).transpose()?.flatten();
+    let rewrite = rewrites
+        .iter()
+        .rfind(|rewrite| run.map_or(rewrite.location == here, |run| rewrite.run == run));
+    let version =
+        rewrite.map(|rewrite| store.version(name, &rewrite.digest)).transpose()?.flatten();
     let Some((rewrite, version)) = rewrite.zip(version) else {
         let which = run.map_or("no run of this checkout has rewritten".into(), |run| {
             format!("run {run} did not rewrite")

@@ -47,7 +47,7 @@ impl Extras {
         let mut extras = Self::default();
         let runner_caches = runners::all(|names| names.cache_folders);
         let is_declared =
-            |it: &Path| project.join(format!("golden/{}.json", path::name(it))).exists();
+            |model: &Path| project.join(format!("golden/{}.json", path::name(model))).exists();
         for extra in audit.extra.iter().filter(|extra| !is_declared(extra)) {
             let list = if audit.has_untracked_in(extra) {
                 let is_environment = python::is_environment(extra);
@@ -106,7 +106,7 @@ fn looks_trained(top: &Path) -> bool {
     for _ in 0..2000 {
         let Some(next) = pending.pop_front() else { break };
         if next.is_file()
-            && next.extension().is_some_and(|it| TRAINED.iter().any(|known| it == *known))
+            && next.extension().is_some_and(|ending| TRAINED.iter().any(|known| ending == *known))
         {
             return true;
         }

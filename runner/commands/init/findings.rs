@@ -31,7 +31,8 @@ impl Findings {
         };
         let folder =
             path::upward(&checkout.cwd, &checkout.root).find(is_project).unwrap_or(&checkout.root);
-        let audit = checkout.repository.as_ref().map(|it| Audit::of(it, Thoroughness::TrustIndex));
+        let audit =
+            checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::TrustIndex));
         let audit = audit.transpose()?.unwrap_or_default();
         let runner = runners::suggest(folder).unwrap_or(runners::USUAL);
         Ok(Self {

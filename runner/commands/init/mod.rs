@@ -89,7 +89,8 @@ fn advise(extras: &Extras, ours: &[PathBuf], checkout: &Checkout) {
              `checkout.keep`"
         ));
     }
-    if let Some(files) = some(extras.untracked.iter().filter(|it| !ours.contains(it)).collect()) {
+    if let Some(files) = some(extras.untracked.iter().filter(|file| !ours.contains(file)).collect())
+    {
         report::say(&format!("`verify` refuses untracked files: commit, ignore or remove {files}"));
     }
 }
@@ -100,7 +101,7 @@ fn create(file: &Path, content: &str) -> Result<()> {
         return Ok(());
     }
     File::create_new(file)
-        .and_then(|mut it| it.write_all(content.as_bytes()))
+        .and_then(|mut opened| opened.write_all(content.as_bytes()))
         .cannot_at("write", file)?;
     report::say(&format!("wrote {}", file.display()));
     Ok(())

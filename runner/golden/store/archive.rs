@@ -85,7 +85,7 @@ impl Store {
             let bad: Vec<_> = version
                 .entries
                 .files()
-                .filter(|(_, _, it)| Some(*it) == corrupt)
+                .filter(|(_, _, sha256)| Some(*sha256) == corrupt)
                 .map(|(entry, ..)| entry)
                 .collect();
             if !bad.is_empty() {
@@ -127,7 +127,9 @@ impl Store {
         // Raw members keep a long-name record of any size from being read into memory.
         let mut members =
             archive.entries().map_err(|cause| bad(&cause))?.raw(true).filter(|member| {
-                !member.as_ref().is_ok_and(|it| it.header().entry_type().is_pax_local_extensions())
+                !member
+                    .as_ref()
+                    .is_ok_and(|member| member.header().entry_type().is_pax_local_extensions())
             });
         let name_of = |member: &tar::Entry<_>| {
             let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
@@ -150,7 +152,7 @@ impl Store {
         if let Some((name, _)) = index
             .versions
             .iter()
-            .find(|(name, it)| Project::check_name(name).is_err() || !it.is_sound())
+            .find(|(name, version)| Project::check_name(name).is_err() || !version.is_sound())
         {
             return Err(bad(&format!("its index of `{name}` is not valid")));
         }

@@ -50,7 +50,7 @@ impl Store {
                 .extend(self.rewrites(&name)?.into_iter().map(|rewrite| (name.clone(), rewrite)));
         }
         let latest: BTreeMap<_, _> =
-            rewrites.iter().map(|(name, it)| ((name, &it.location), &it.digest)).collect();
+            rewrites.iter().map(|(name, run)| ((name, &run.location), &run.digest)).collect();
         let mut doomed = named
             .iter()
             .map(|text| choose(text, &versions, &digests_in_use))
@@ -89,7 +89,7 @@ impl Store {
             // holes.
             let orphaned = rewrites
                 .iter()
-                .filter(|(name, it)| doomed.contains(&(name.clone(), it.digest.clone())));
+                .filter(|(name, run)| doomed.contains(&(name.clone(), run.digest.clone())));
             let notes = orphaned.map(|(name, rewrite)| self.rewrite_file(name, &rewrite.run));
             for file in notes
                 .chain(doomed.iter().map(|(name, digest)| self.version_file(name, digest)))
@@ -109,8 +109,10 @@ impl Store {
                 || digest::is_sha256(&sha256) && self.object(&sha256) == *file
         };
         let mut found = Vec::new();
-        for folder in
-            ["objects", "versions"].map(|name| self.root.join(name)).iter().filter(|it| it.is_dir())
+        for folder in ["objects", "versions"]
+            .map(|name| self.root.join(name))
+            .iter()
+            .filter(|folder| folder.is_dir())
         {
             found.extend(
                 tree::leaves(folder).cannot_at("list", folder)?.into_iter().filter(is_ours),

@@ -82,8 +82,8 @@ impl Store {
         let hold = self.prepare()?;
         let is_news = |file: &PathBuf| {
             let metadata = fs::symlink_metadata(file);
-            metadata.is_ok_and(|it| {
-                it.is_file() && it.len() >= LARGE && !hashes::is_familiar(file, &it)
+            metadata.is_ok_and(|found| {
+                found.is_file() && found.len() >= LARGE && !hashes::is_familiar(file, &found)
             })
         };
         let mut large = tree::leaves(&path::resolve(location).real).unwrap_or_default();

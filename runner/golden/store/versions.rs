@@ -145,7 +145,11 @@ impl Store {
     /// The artifacts of every project that uses this store.
     pub fn names(&self) -> Result<Vec<String>> {
         let all = contents(&self.root.join("versions"))?;
-        Ok(all.iter().filter(|it| it.is_dir()).map(|it| path::name(it).to_owned()).collect())
+        Ok(all
+            .iter()
+            .filter(|folder| folder.is_dir())
+            .map(|folder| path::name(folder).to_owned())
+            .collect())
     }
 
     /// The digests of every saved version of `name`.
@@ -214,8 +218,8 @@ impl Store {
     pub fn rewrites(&self, name: &str) -> Result<Vec<Rewrite>> {
         let runs = stems(&self.versions_of(name).join("runs"))?;
         let one = |run: &String| {
-            read(&self.rewrite_file(name, run), |it: &Rewrite| {
-                it.run == *run && digest::is_sha256(&it.digest)
+            read(&self.rewrite_file(name, run), |rewrite: &Rewrite| {
+                rewrite.run == *run && digest::is_sha256(&rewrite.digest)
             })
         };
         runs.iter().filter_map(|run| one(run).transpose()).collect()

@@ -161,7 +161,10 @@ impl Keys {
         replace(&mut settings.isolation, self.isolation);
         replace(&mut settings.secrets, self.env.secrets.as_ref().map(names));
         replace(&mut settings.cuda_wheels, self.python.cuda_wheels);
-        replace(&mut settings.stub_devices, self.stub.devices.as_ref().map(|it| it.0.clone()));
+        replace(
+            &mut settings.stub_devices,
+            self.stub.devices.as_ref().map(|devices| devices.0.clone()),
+        );
         replace(&mut settings.image, self.image.as_ref().map(|image| Some(image.0.clone())));
         let (limits, keys) = (&mut settings.limits, &self.limits);
         replace(&mut limits.memory, keys.memory.map(|size| Some(size.0)));

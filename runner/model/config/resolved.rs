@@ -25,7 +25,7 @@ impl Settings {
         let mut resolved = pruned(json!({
             "command": self.command,
             "junit": self.junit,
-            "timeout": self.timeout.map(|it| humantime::format_duration(it).to_string()),
+            "timeout": self.timeout.map(|limit| humantime::format_duration(limit).to_string()),
             "network": self.network,
             "isolation": self.isolation,
             "image": self.image,

@@ -21,7 +21,7 @@ impl TryFrom<toml::Value> for CommandWords {
             Ok(words) if words.first().is_some_and(|program| !program.is_empty()) => {
                 Ok(Self(words))
             }
-            _ => Err(r#"a command is a list of words, such as ["python", "-m", "pytest"]"#),
+            _ => Err(r#"a command is a list of words, such as ["make", "test"]"#),
         }
     }
 }

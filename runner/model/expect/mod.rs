@@ -40,8 +40,9 @@ pub struct Floor {
 
 fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error> {
     // 0.9 is far more likely to mean 90%, and would let almost anything pass.
-    let percent =
-        f64::deserialize(number).ok().filter(|it| *it == 0.0 || (1.0..=100.0).contains(it));
+    let percent = f64::deserialize(number)
+        .ok()
+        .filter(|percent| *percent == 0.0 || (1.0..=100.0).contains(percent));
     percent.ok_or_else(|| serde::de::Error::custom("`min` is in percent, from 1 to 100"))
 }
 

@@ -79,7 +79,9 @@ impl Property {
                 min.is_none_or(|min| finite.is_some_and(|number| number >= min))
                     && max.is_none_or(|max| finite.is_some_and(|number| number <= max))
                     && pattern.as_ref().is_none_or(|pattern| wildcard(pattern, value))
-                    && regex.as_ref().is_none_or(|it| whole(it).is_ok_and(|it| it.is_match(value)))
+                    && regex.as_ref().is_none_or(|pattern| {
+                        whole(pattern).is_ok_and(|whole| whole.is_match(value))
+                    })
             }
         }
     }

@@ -21,7 +21,7 @@ const WORKER: &str = ".worker.jsonl";
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-enum Event {
+enum PluginEvent {
     Start {
         python: Option<SandboxPath>,
     },
@@ -82,7 +82,7 @@ pub fn read(folder: &Path) -> Option<Results> {
 }
 
 /// Each event, or None for a line that is not one.
-fn events(stream: impl BufRead) -> impl Iterator<Item = Option<Event>> {
+fn events(stream: impl BufRead) -> impl Iterator<Item = Option<PluginEvent>> {
     stream.lines().map(|line| serde_json::from_str(&without_lone_surrogates(&line.ok()?)).ok())
 }
 
@@ -92,16 +92,16 @@ fn read_session(stream: impl BufRead, results: &mut Results) {
     let mut flaw = None;
     for event in events(stream) {
         match event {
-            Some(Event::Start { python }) => results.executables.extend(python),
-            Some(Event::Selected { ids }) => session.selected = ids,
-            Some(Event::Collected { id, outcome, message }) => {
+            Some(PluginEvent::Start { python }) => results.executables.extend(python),
+            Some(PluginEvent::Selected { ids }) => session.selected = ids,
+            Some(PluginEvent::Collected { id, outcome, message }) => {
                 session.collected(Test { message, ..Test::new(id, outcome) })
             }
-            Some(Event::Phase(phase)) => session.phase(phase),
-            Some(Event::Stopped) => {
+            Some(PluginEvent::Phase(phase)) => session.phase(phase),
+            Some(PluginEvent::Stopped) => {
                 flaw = Some("pytest was stopped before the end of its session".to_owned())
             }
-            Some(Event::Finish { status, junit }) => {
+            Some(PluginEvent::Finish { status, junit }) => {
                 results.own_junit.extend(junit);
                 // 5 means "no tests". A wrapper may swallow any other status, such as that of a
                 // coverage floor.
@@ -130,15 +130,15 @@ fn read_worker(stream: impl BufRead, results: &mut Results) {
 }
 
 /// Takes in the events that are about a process, and not about tests.
-fn take_in(event: Event, results: &mut Results) {
+fn take_in(event: PluginEvent, results: &mut Results) {
     match event {
-        Event::Loaded { files, plugins, interpreter } => {
+        PluginEvent::Loaded { files, plugins, interpreter } => {
             results.imported.extend(files);
             results.plugins.extend(plugins);
             results.interpreters.insert(interpreter);
         }
-        Event::ArtifactChanged(change) => results.artifact_changes.push(change),
-        Event::Divided { digest } => drop(results.divided.insert(digest)),
+        PluginEvent::ArtifactChanged(change) => results.artifact_changes.push(change),
+        PluginEvent::Divided { digest } => drop(results.divided.insert(digest)),
         _ => {}
     }
 }

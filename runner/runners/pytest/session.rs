@@ -65,8 +65,12 @@ impl PytestSession {
             (test.outcome, test.message) = (outcome, phase.message);
         }
         if phase.when.as_deref() == Some("teardown") {
-            self.tests
-                .extend(self.running.remove(&phase.id).filter(|it| it.decided).map(|it| it.test));
+            self.tests.extend(
+                self.running
+                    .remove(&phase.id)
+                    .filter(|progress| progress.decided)
+                    .map(|progress| progress.test),
+            );
         }
     }
 
@@ -75,7 +79,7 @@ impl PytestSession {
         let mut crashed: Vec<_> = self
             .running
             .into_values()
-            .map(|it| it.test)
+            .map(|progress| progress.test)
             .filter(|test| test.outcome.is_failure())
             .collect();
         crashed.sort_by(|a, b| a.id.cmp(&b.id));

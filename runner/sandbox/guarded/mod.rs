@@ -38,7 +38,7 @@ pub fn prepare(
     );
     let relocation = Relocation::new(plan);
     let (watched, others): (Vec<_>, Vec<_>) =
-        plan.mounts.iter().partition(|mount| plan.watched().any(|it| it == mount.target));
+        plan.mounts.iter().partition(|mount| plan.watched().any(|watched| watched == mount.target));
     for Mount { target, kind } in watched {
         let (MountKind::Layer(layer), place) = (kind, plan.copy_of(target)) else { continue };
         fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
@@ -122,9 +122,10 @@ fn writable(plan: &Plan, guarded_root: &GuardedRoot, temporary: &Staging) -> Vec
         _ => None,
     }));
     // A rule covers all below its folder, and none can take that back.
-    let layers = plan.mounts.iter().filter(|it| matches!(it.kind, MountKind::Layer(_)));
-    let protected: Vec<_> = layers.map(|it| &it.target).chain(&guarded_root.protected).collect();
+    let layers = plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
+    let protected: Vec<_> =
+        layers.map(|mount| &mount.target).chain(&guarded_root.protected).collect();
     let shared = SHARED.iter().map(|folder| path::resolve(Path::new(folder)).real);
-    paths.extend(shared.filter(|folder| !protected.iter().any(|it| it.starts_with(folder))));
+    paths.extend(shared.filter(|folder| !protected.iter().any(|path| path.starts_with(folder))));
     paths
 }

@@ -126,7 +126,7 @@ fn holds_paths(host: &Path) -> bool {
     let (name, folder) = (path::name(host), path::parent(host));
     let is_script = || {
         let marks = ["pyvenv.cfg", "conda-meta"];
-        folder.ends_with("bin") && marks.iter().any(|it| path::parent(folder).join(it).exists())
+        folder.ends_with("bin") && marks.iter().any(|mark| path::parent(folder).join(mark).exists())
     };
     let in_site = || host.iter().any(|part| part == "site-packages");
     let is_editable = [".pth", ".egg-link", "direct_url.json"]

@@ -17,7 +17,7 @@ const ENTRIES: usize = 2000;
 
 pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     // A Python environment is used by its own path, which its scripts hold.
-    let is_environment = ["pyvenv.cfg", "conda-meta"].iter().any(|it| source.join(it).exists());
+    let is_environment = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| source.join(mark).exists());
     let place = plan.copy_of(source);
     if is_environment && !files::present(&place) {
         return symlink(source, place);
@@ -44,7 +44,8 @@ impl ShallowCopy<'_> {
     /// Lays out the host's entry `host`, and returns what is in it if that is still to do.
     fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<std::path::PathBuf>> {
         let place = self.plan.copy_of(host);
-        let is_wanted = !self.layer.hides(host) && !self.plan.watched().any(|it| it == host);
+        let is_wanted =
+            !self.layer.hides(host) && !self.plan.watched().any(|watched| watched == host);
         let Some(metadata) = fs::symlink_metadata(host).ok().filter(|_| is_wanted) else {
             return Ok(Vec::new());
         };

@@ -1,7 +1,6 @@
 //! Mounting an overlay, and the cases in which one would misbehave.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -9,8 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags};
-use rustix::mount::{MountFlags, UnmountFlags};
+use rustix::mount::UnmountFlags;
 use rustix::process::{getegid, geteuid};
+use sys_mount::{Mount, MountFlags};
 
 use crate::model::plan::Layer;
 use crate::util::files::{self, path, tree};
@@ -110,7 +110,7 @@ pub fn mount(
     // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
     // There is no middle layer where nothing is hidden. An error must not pass for that.
     let middle = middle.try_exists()?.then_some(middle);
-    let between = supplied.filter(|it| it.is_dir()).into_iter().chain(middle);
+    let between = supplied.filter(|folder| folder.is_dir()).into_iter().chain(middle);
     let folders = [upper, work].into_iter().chain(between).chain([source.to_owned()]);
     let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
     let names: Vec<_> =
@@ -118,7 +118,7 @@ pub fn mount(
     let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work}{}", features.options());
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
-    rustix::mount::mount("overlay", target, "overlay", flags, CString::new(options)?.as_c_str())?;
+    Mount::builder().fstype("overlay").flags(flags).data(&options).mount("overlay", target)?;
     // With a work folder that it cannot use, the kernel mounts read-only and reports success.
     if rustix::fs::statvfs(target)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
         rustix::mount::unmount(target, UnmountFlags::DETACH)?;

@@ -116,17 +116,22 @@ impl Artifacts {
     }
 
     pub fn locations(&self) -> Vec<&Path> {
-        self.all.iter().map(|it| it.artifact.location.as_path()).collect()
+        self.all.iter().map(|tracked| tracked.artifact.location.as_path()).collect()
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &PathBuf> {
-        self.all.iter().map(|it| &it.artifact.manifest_file)
+        self.all.iter().map(|tracked| &tracked.artifact.manifest_file)
     }
 
     /// Each link that leaves an artifact, with the path under which the suite reaches it.
     pub fn links(&self) -> impl Iterator<Item = (&Link, PathBuf)> {
-        self.all.iter().flat_map(|it| {
-            it.condition.scan.links.iter().map(|link| (link, it.artifact.place(&link.entry)))
+        self.all.iter().flat_map(|tracked| {
+            tracked
+                .condition
+                .scan
+                .links
+                .iter()
+                .map(|link| (link, tracked.artifact.place(&link.entry)))
         })
     }
 
@@ -134,7 +139,7 @@ impl Artifacts {
     pub fn places_in(&self, checkout: &Path) -> BTreeSet<PathBuf> {
         let resolved = self.links().map(|(link, _)| path::resolve(&link.at));
         let linked =
-            resolved.flat_map(|it| it.links.into_iter().map(|(hop, _)| hop).chain([it.real]));
+            resolved.flat_map(|way| way.links.into_iter().map(|(hop, _)| hop).chain([way.real]));
         let own = self.locations().into_iter().map(PathBuf::from);
         own.chain(linked).filter(|place| place.starts_with(checkout)).collect()
     }
@@ -159,7 +164,9 @@ impl Artifacts {
     }
 
     pub fn watch(&self, watch: &mut Watch) {
-        for (real, metadata) in self.all.iter().flat_map(|it| it.condition.scan.sources.values()) {
+        for (real, metadata) in
+            self.all.iter().flat_map(|tracked| tracked.condition.scan.sources.values())
+        {
             watch.with_metadata(real, metadata);
         }
         self.links().for_each(|(link, _)| watch.file(&link.at));

@@ -22,11 +22,13 @@ impl Tracked {
         let Ok(now) = self.scan() else { return vec![self.artifact.location.clone()] };
         let differences = before.listing.differences(&now.listing).into_iter();
         let is_chmodded = |name: &&String| {
-            now.attributes.get(*name).is_some_and(|it| it.mode != before.attributes[*name].mode)
+            now.attributes
+                .get(*name)
+                .is_some_and(|found| found.mode != before.attributes[*name].mode)
         };
         let modes = before.attributes.keys().filter(is_chmodded);
         let modes = modes.map(|name| (name.clone(), ChangeKind::Modified));
-        let all = differences.map(|it| (it.name, it.kind)).chain(modes);
+        let all = differences.map(|difference| (difference.name, difference.kind)).chain(modes);
         let harmed = all.filter(|(name, kind)| !self.artifact.allows(Path::new(name), *kind));
         harmed.map(|(name, _)| self.artifact.place(&name)).collect()
     }
@@ -35,7 +37,7 @@ impl Tracked {
 impl Artifacts {
     /// Saves each artifact as it is now, which need not be as its manifest has it.
     pub fn save_originals(&mut self) -> Result<()> {
-        for tracked in self.all.iter_mut().filter(|it| !it.is_absent) {
+        for tracked in self.all.iter_mut().filter(|tracked| !tracked.is_absent) {
             let scan = tracked.scan()?;
             if scan.listing.0.is_empty() {
                 continue;

@@ -18,14 +18,15 @@ pub fn notices<'a>(
     imported: impl Iterator<Item = PathBuf>,
 ) -> Vec<String> {
     let mut modules_in: HashMap<PathBuf, usize> = HashMap::new();
-    for file in imported.filter(|file| file.extension().is_some_and(|it| it == "py")) {
+    for file in imported.filter(|file| file.extension().is_some_and(|ending| ending == "py")) {
         *modules_in.entry(path::parent(&file).to_owned()).or_default() += 1;
     }
     let notice = |prefix: &PathBuf| {
         let is_bare = |folder: &PathBuf| {
             folder.starts_with(prefix.join("lib")) && !folder.join("__pycache__").exists()
         };
-        let number: usize = modules_in.iter().filter(|it| is_bare(it.0)).map(|it| it.1).sum();
+        let number: usize =
+            modules_in.iter().filter(|counted| is_bare(counted.0)).map(|counted| counted.1).sum();
         (number >= MANY).then(|| {
             let [python, library] =
                 ["bin/python", "lib"].map(|part| shell_word(&path::text(prefix.join(part))));

@@ -118,7 +118,7 @@ impl Search<'_> {
             let folders = path::upward(self.around.cwd, self.around.checkout);
             folders
                 .flat_map(|folder| [".venv", "venv", "env", ".env"].map(|name| folder.join(name)))
-                .find(|it| python::is_venv(it))
+                .find(|folder| python::is_venv(folder))
         };
         let only_one = || {
             let mut all = tree::children_if_any(self.around.checkout)

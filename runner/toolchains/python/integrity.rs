@@ -47,7 +47,8 @@ pub fn check(
 
 /// The site folder in which `file` lies, if it lies in one.
 pub fn site_around(file: &Path) -> Option<&Path> {
-    file.ancestors().find(|it| it.ends_with("site-packages") || it.ends_with("dist-packages"))
+    file.ancestors()
+        .find(|above| above.ends_with("site-packages") || above.ends_with("dist-packages"))
 }
 
 /// The module that a file is: `a/b.py`, `a/b.abi3.so` and `a/b/__init__.py` are all `a/b`.
@@ -56,7 +57,7 @@ fn module(name: &str) -> Option<&str> {
     let stem = &name[..start + name[start..].find('.')?];
     [".py", ".so"]
         .iter()
-        .any(|it| name.ends_with(it))
+        .any(|ending| name.ends_with(ending))
         .then(|| stem.strip_suffix("/__init__").unwrap_or(stem))
 }
 
@@ -81,7 +82,7 @@ fn check_site(
         // Distributions keep their own packages under /usr/lib, often with no INSTALLER.
         let is_exact = match installer.trim_ascii() {
             b"" => !site.starts_with("/usr/lib") && !site.starts_with("/usr/lib64"),
-            name => !REWRITERS.iter().any(|it| name == it.as_bytes()),
+            name => !REWRITERS.iter().any(|tool| name == tool.as_bytes()),
         };
         let (record, distribution) = (package.read("RECORD")?, package.distribution());
         let mut rows =
@@ -91,13 +92,14 @@ fn check_site(
             .read_byte_record(&mut row)
             .cannot(format_args!("read {}'s RECORD", distribution.name))?
         {
-            let field =
-                |index| row.get(index).and_then(|it| std::str::from_utf8(it).ok()).unwrap_or("");
+            let field = |index| {
+                row.get(index).and_then(|field| std::str::from_utf8(field).ok()).unwrap_or("")
+            };
             if let Some((name, _)) = files.get_key_value(field(0)) {
                 let hash = field(1).strip_prefix("sha256=").filter(|_| is_exact).map(in_hex);
                 claims.entry(name).or_default().push((distribution.clone(), hash));
             } else if let Some(module) =
-                module(field(0)).and_then(|it| modules.get(it)).filter(|_| is_exact)
+                module(field(0)).and_then(|name| modules.get(name)).filter(|_| is_exact)
             {
                 owners.insert(module, distribution.clone());
             }

@@ -71,7 +71,7 @@ impl Search<'_> {
                 .and_then(|text| text.parse::<toml::Table>().ok());
             let (name, minor) = path::name(venv).rsplit_once("-py").unwrap_or_default();
             chosen.is_some_and(|table| {
-                table.get(name).and_then(|it| it.get("minor")?.as_str()) == Some(minor)
+                table.get(name).and_then(|entry| entry.get("minor")?.as_str()) == Some(minor)
             })
         })
     }

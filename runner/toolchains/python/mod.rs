@@ -51,7 +51,7 @@ pub fn package_around<'a>(file: &'a Path, root: &'a Path) -> Option<&'a Path> {
     let is_litter = name.starts_with('.')
         || name.ends_with('~')
         || name == "__pycache__"
-        || file.extension().is_some_and(|it| LITTER.iter().any(|litter| it == *litter));
+        || file.extension().is_some_and(|ending| LITTER.iter().any(|litter| ending == *litter));
     let folders = path::upward(path::parent(file), root);
     folders.filter(|folder| !is_litter && folder.join("__init__.py").exists()).last()
 }
@@ -143,7 +143,7 @@ impl Installation {
         let prefix = if is_environment { near } else { path::under(root, &prefix_of(&real)) };
         let local = prefix.ends_with("usr").then(|| prefix.join("local"));
         let name = if is_environment { "" } else { path::name(&real) };
-        let sites = local.iter().chain([&prefix]).flat_map(|it| site_folders(it, name));
+        let sites = local.iter().chain([&prefix]).flat_map(|base| site_folders(base, name));
         let sites: Vec<_> = sites.filter(|site| site.starts_with(root)).collect();
         let (base_sites, library) = Default::default();
         path::under(root, &real).is_file().then_some(Self {

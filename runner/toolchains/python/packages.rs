@@ -26,7 +26,9 @@ impl Package {
     /// Empty if the package has no such file.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
         match fs::read(self.0.join(name)) {
-            Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
                 Ok(Vec::new())
             }
             read => read.cannot(format_args!("read {}/{name}", path::name(&self.0))),
@@ -40,9 +42,11 @@ impl Package {
         let (mut name, mut version) =
             (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         let files = [self.0.join("METADATA"), self.0.join("PKG-INFO"), self.0.clone()];
-        let file = files.iter().filter(|it| it.is_file()).find_map(|it| File::open(it).ok());
-        let lines =
-            file.into_iter().flat_map(|it| BufReader::new(it).lines().map_while(io::Result::ok));
+        let file =
+            files.iter().filter(|file| file.is_file()).find_map(|file| File::open(file).ok());
+        let lines = file
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).lines().map_while(io::Result::ok));
         let headers = lines.take_while(|line| !line.is_empty());
         let is_wanted = |line: &String| line.starts_with("Name:") || line.starts_with("Version:");
         for line in headers.filter(is_wanted).take(2) {
@@ -59,7 +63,7 @@ impl Package {
         let heading = format!("[{group}]");
         let lines = text.lines().map(str::trim).skip_while(|line| *line != heading).skip(1);
         let entries =
-            lines.take_while(|line| !line.starts_with('[')).filter_map(|it| it.split_once('='));
+            lines.take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once('='));
         let plugin = |(name, _): (&str, _)| Plugin {
             name: name.trim().to_owned(),
             distribution: Some(self.distribution()),

@@ -24,7 +24,7 @@ impl Staging {
         let is_abandoned = |folder: &PathBuf| {
             path::name(folder).starts_with(PREFIX)
                 && super::is_real_dir(folder)
-                && File::open(folder).is_ok_and(|it| is_old(&it) && it.try_lock().is_ok())
+                && File::open(folder).is_ok_and(|open| is_old(&open) && open.try_lock().is_ok())
         };
         for folder in tree::children_if_any(parent).into_iter().filter(is_abandoned) {
             let _ = tree::remove(&folder);

@@ -123,8 +123,11 @@ pub fn remove(path: &Path) -> io::Result<()> {
 pub fn remove_in_parallel(path: &Path, depth: usize) -> io::Result<()> {
     let mut level = vec![path.to_owned()];
     for _ in 0..depth {
-        level =
-            level.iter().filter(|it| is_real_dir(it)).flat_map(|it| children_if_any(it)).collect();
+        level = level
+            .iter()
+            .filter(|folder| is_real_dir(folder))
+            .flat_map(|folder| children_if_any(folder))
+            .collect();
     }
     // The last pass tries again what fails here, and reports why.
     parallel::map(&level, 1, |part| remove(part));

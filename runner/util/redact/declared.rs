@@ -32,11 +32,11 @@ impl DeclaredSecrets {
         };
         let pieces = secrets.iter().flat_map(|secret| secret.windows(PIECE));
         // Indentation and rules of dashes give nothing away, and are all over any log.
-        let pieces =
-            pieces.filter(|it| it.iter().filter(|it| it.is_ascii_alphanumeric()).count() > 4);
+        let pieces = pieces
+            .filter(|piece| piece.iter().filter(|byte| byte.is_ascii_alphanumeric()).count() > 4);
         Ok(Self {
             spellings: secrets.iter().map(compile).collect::<Option<_>>().ok_or_else(failed)?,
-            encoded: AhoCorasick::new(secrets.iter().flat_map(|it| in_base64(it)))
+            encoded: AhoCorasick::new(secrets.iter().flat_map(|secret| in_base64(secret)))
                 .map_err(|_| failed())?,
             pieces: AhoCorasick::new(pieces).map_err(|_| failed())?,
             spans_lines: secrets.iter().any(|secret| secret.contains(&b'\n')),
@@ -45,10 +45,15 @@ impl DeclaredSecrets {
     }
 
     pub fn find(&self, bytes: &[u8], pieces: bool, spans: &mut Vec<Range<usize>>) {
-        spans.extend(self.spellings.iter().flat_map(|it| it.find_iter(bytes)).map(|it| it.range()));
-        spans.extend(self.encoded.find_overlapping_iter(bytes).map(|it| it.range()));
+        spans.extend(
+            self.spellings
+                .iter()
+                .flat_map(|spelling| spelling.find_iter(bytes))
+                .map(|found| found.range()),
+        );
+        spans.extend(self.encoded.find_overlapping_iter(bytes).map(|found| found.range()));
         if pieces {
-            spans.extend(self.pieces.find_overlapping_iter(bytes).map(|it| it.range()));
+            spans.extend(self.pieces.find_overlapping_iter(bytes).map(|found| found.range()));
         }
     }
 }

@@ -56,7 +56,9 @@ pub fn find(bytes: &[u8], spans: &mut Vec<Range<usize>>) {
     spans.extend(memchr2_iter(b'=', b':', bytes).filter_map(|at| assignment(bytes, at)));
     spans.extend(KEY.find_iter(bytes).filter_map(|at| private_key(bytes, at)));
     spans.extend(
-        STARTS.find_iter(bytes).filter_map(|it| token(bytes, it.start(), TOKENS[it.pattern()])),
+        STARTS
+            .find_iter(bytes)
+            .filter_map(|found| token(bytes, found.start(), TOKENS[found.pattern()])),
     );
 }
 
@@ -84,11 +86,14 @@ fn user_info(bytes: &[u8], start: usize) -> Option<Range<usize>> {
 /// Whether a variable, option or key of this name is likely to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
-    let mut parts =
-        lower.rsplit(['_', '-', '.']).filter(|it| !it.bytes().all(|it| it.is_ascii_digit()));
+    let mut parts = lower
+        .rsplit(['_', '-', '.'])
+        .filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()));
     let (last, before) = (parts.next().unwrap_or(""), parts.next());
     let is_strong = |part: &str| {
-        ["secret", "password", "passwd", "passphrase", "apikey"].iter().any(|it| part.ends_with(it))
+        ["secret", "password", "passwd", "passphrase", "apikey"]
+            .iter()
+            .any(|word| part.ends_with(word))
     };
     let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase());
     match last {
@@ -126,10 +131,13 @@ fn assignment(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     if let Some(quote) = QUOTES.iter().find(|quote| bytes[start..].starts_with(quote)) {
         let start = start + quote.len();
         // A quote that does not close is the end of the text around an empty value.
-        let length = memmem::find(run(bytes, start, |it| is_in_line(it) && it != b'<'), quote);
+        let length =
+            memmem::find(run(bytes, start, |byte| is_in_line(byte) && byte != b'<'), quote);
         let is_markup =
             |length: &usize| bytes[start..start + length].ends_with(b"=") && bytes[start] == b' ';
-        return length.filter(|it| *it > 0 && !is_markup(it)).map(|length| start..start + length);
+        return length
+            .filter(|length| *length > 0 && !is_markup(length))
+            .map(|length| start..start + length);
     }
     let value = match bytes[at] {
         b':' if name.eq_ignore_ascii_case("authorization") => {
@@ -153,7 +161,7 @@ fn private_key(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     let start = at + KEY.needle().len();
     let body = run(bytes, start, |byte| !b"\"<>".contains(&byte));
     let unended =
-        || run(body, 0, |it| it.is_ascii_alphanumeric() || b"+/=\\\r\n".contains(&it)).len();
+        || run(body, 0, |byte| byte.is_ascii_alphanumeric() || b"+/=\\\r\n".contains(&byte)).len();
     let length = memmem::find(body, b"-----END").unwrap_or_else(unended);
     (length > 0).then(|| start..start + length)
 }
