@@ -45,7 +45,7 @@ fn is_lfs_content(file: &Path, pointer: &[u8]) -> bool {
     let pointer = String::from_utf8_lossy(pointer);
     let oid = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"));
     pointer.starts_with("version https://git-lfs.github.com/spec/")
-        && oid.is_some_and(|oid| crate::util::hashes::of(file).is_ok_and(|hash| hash == oid))
+        && oid.is_some_and(|oid| crate::util::hashes::of(file).is_ok_and(|hash| *hash == *oid))
 }
 
 /// The blob id that each of `paths` would get, one a line.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::audit::Audit;
 use super::watch::Watch;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, tree};
 use crate::util::pattern::PathPatterns;
@@ -27,7 +28,7 @@ pub struct Selection<'a> {
 pub struct Visibility {
     pub hidden: BTreeSet<PathBuf>,
     /// Each file that `checkout.keep` shows, with its SHA-256.
-    pub kept: BTreeMap<PathBuf, String>,
+    pub kept: BTreeMap<PathBuf, Sha256>,
 }
 
 impl Visibility {
@@ -81,7 +82,7 @@ impl Visibility {
 }
 
 /// The SHA-256 of a file's content, or else of the link's text.
-fn hash(path: &Path) -> std::io::Result<String> {
+fn hash(path: &Path) -> std::io::Result<Sha256> {
     if path.is_file() {
         return crate::util::hashes::of(path);
     }

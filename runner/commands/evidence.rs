@@ -54,8 +54,9 @@ pub fn several(sources: &[PathBuf]) -> Vec<PathBuf> {
 /// Opens a folder, an archive, or one of this checkout's runs by its id. It must be intact, and its
 /// facts must bear its verdict out.
 pub fn open(source: &Path) -> Result<Evidence> {
-    let by_id =
-        || runs(&Context::here().ok()?).into_iter().find(|run| Path::new(run.id()) == source);
+    let by_id = || {
+        runs(&Context::here().ok()?).into_iter().find(|run| Path::new(run.id().as_str()) == source)
+    };
     let run = if source.exists() { None } else { by_id() };
     let evidence =
         Evidence::open(&run.map_or_else(|| source.into(), |run| run.evidence()), &scratch())?;

@@ -1,9 +1,8 @@
 //! `sealrun take`: copies what a run wrote into the checkout.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::checkout::Caches;
 use crate::evidence::RunFolder;
@@ -59,8 +58,8 @@ pub fn run(run: Option<&str>, force: bool, paths: &[PathBuf]) -> Result<u8> {
 fn candidates(context: &Context, id: Option<&str>) -> Result<Vec<RunFolder>> {
     let mut runs = context.runs().finished();
     runs.extend(id.and_then(|id| context.runs().killed(id)));
-    let known = runs.iter().map(RunFolder::id).collect::<Vec<_>>().join(", ");
-    runs.retain(|run| id.is_none_or(|id| run.id() == id));
+    let known = runs.iter().map(|run| run.id().as_str()).collect::<Vec<_>>().join(", ");
+    runs.retain(|run| id.is_none_or(|id| run.id().as_str() == id));
     match id {
         _ if known.is_empty() => Err(Error::refused("this checkout has no runs to take from")
             .cure("start one with `sealrun run`")),

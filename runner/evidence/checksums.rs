@@ -5,12 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::files::path;
 
 /// It is also how sealrun knows which files of a folder are its own.
 pub const CHECKSUMS: &str = "SHA256SUMS";
 
-pub type Sums = BTreeMap<PathBuf, String>;
+pub type Sums = BTreeMap<PathBuf, Sha256>;
 
 fn escaped(name: &Path) -> Vec<u8> {
     let escape = |byte: &u8| match byte {
@@ -49,7 +50,7 @@ pub fn parse(text: &[u8]) -> Result<Sums, usize> {
                 });
             }
             let name: PathBuf = path::from_bytes(&name).components().collect();
-            (line(sha256, &name) == whole).then(|| (name, sha256.to_owned()))
+            (line(sha256, &name) == whole).then(|| (name, Sha256::new(sha256)))
         };
         let (name, sha256) = read().ok_or(number)?;
         if sums.insert(name, sha256).is_some() {
@@ -57,4 +58,22 @@ pub fn parse(text: &[u8]) -> Result<Sums, usize> {
         }
     }
     Ok(sums)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::random_input::{for_each_seed, mangled, text};
+
+    #[test]
+    fn any_names_read_back_the_same_and_no_edit_goes_unnoticed() {
+        for_each_seed(|random| {
+            let entry = |number: u8| (text(random).into(), digest::sha256_bytes(&[number]));
+            let sums: Sums = (0..4).map(entry).collect();
+            let written = write(&sums);
+            assert_eq!(parse(&written).as_ref(), Ok(&sums));
+            let edited = mangled(random, &written);
+            assert!(edited == written || parse(&edited) != Ok(sums));
+        });
+    }
 }

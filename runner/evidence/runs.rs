@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::pruning::{COMPLETE, COPY, KILLED, WRITTEN, WROTE, host};
+use crate::model::RunId;
 use crate::record::Record;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
@@ -23,6 +24,7 @@ pub struct Runs {
 
 /// Holds a shared lock, which keeps the run from being pruned.
 pub struct RunFolder {
+    id: RunId,
     path: PathBuf,
     _lock: File,
 }
@@ -116,11 +118,11 @@ impl RunFolder {
     fn open(path: PathBuf) -> io::Result<Self> {
         let lock = lock_file(&path)?;
         let _ = lock.lock_shared();
-        Ok(Self { path, _lock: lock })
+        Ok(Self { id: RunId::new(path::name(&path)), path, _lock: lock })
     }
 
-    pub fn id(&self) -> &str {
-        path::name(&self.path)
+    pub fn id(&self) -> &RunId {
+        &self.id
     }
 
     pub fn started(&self) -> SystemTime {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ChangeKind;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 
 /// The name under which a listing holds the artifact itself.
 pub const ROOT: &str = ".";
@@ -16,7 +17,7 @@ pub const ROOT: &str = ".";
 pub enum Entry {
     File {
         size: u64,
-        sha256: String,
+        sha256: Sha256,
     },
     Folder,
     /// A link that stays inside the artifact.
@@ -71,7 +72,7 @@ pub fn link_stays_inside(name: &str, target: &Path) -> bool {
 
 impl Listing {
     /// Names this content. Modes and mtimes are left out, since they differ between machines.
-    pub fn digest(&self) -> String {
+    pub fn digest(&self) -> Sha256 {
         let line = |(name, entry): (&String, &Entry)| match entry {
             Entry::File { sha256, .. } => format!("file\0{name}\0{sha256}\0"),
             Entry::Folder => format!("folder\0{name}\0\0"),
@@ -81,9 +82,9 @@ impl Listing {
     }
 
     /// Each file's name, size and SHA-256.
-    pub fn files(&self) -> impl Iterator<Item = (&str, u64, &str)> {
+    pub fn files(&self) -> impl Iterator<Item = (&str, u64, &Sha256)> {
         self.0.iter().filter_map(|(name, entry)| match entry {
-            Entry::File { size, sha256 } => Some((name.as_str(), *size, sha256.as_str())),
+            Entry::File { size, sha256 } => Some((name.as_str(), *size, sha256)),
             _ => None,
         })
     }

@@ -153,7 +153,7 @@ mod tests {
                     1 => Entry::Symlink { target: "a/b".into() },
                     _ => Entry::File {
                         size: random.u64(..1 << 40),
-                        sha256: format!("{:064x}", random.u128(..)),
+                        sha256: crate::util::digest::sha256_bytes(&random.u64(..).to_le_bytes()),
                     },
                 });
                 folders.extend((*entry == Entry::Folder).then_some(name));

@@ -15,6 +15,7 @@ use super::listing::{Entry, Listing, is_within};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
 use crate::model::ChangeKind;
+use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -23,7 +24,7 @@ pub struct Restored {
     pub written: usize,
     pub removed: usize,
     /// The digest under which the overwritten state was saved.
-    pub rescued: Option<String>,
+    pub rescued: Option<Sha256>,
 }
 
 /// Makes the artifact hold `wanted`. Mutable files are left as they are, unless they are missing.

@@ -12,6 +12,7 @@ use super::Site;
 use crate::model::GpuDevice;
 use crate::model::config::StubDevice;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -36,8 +37,8 @@ pub fn is_stub(mut file: File) -> bool {
 }
 
 /// Whether a file with this hash is a part of this very build's stub.
-pub fn is_stub_digest(sha256: &str) -> bool {
-    [NVML, CUDA, SMI].iter().any(|file| digest::sha256_bytes(file) == sha256)
+pub fn is_stub_digest(sha256: &Sha256) -> bool {
+    [NVML, CUDA, SMI].iter().any(|file| digest::sha256_bytes(file) == *sha256)
 }
 
 /// Whether a library of this name stands in for the driver, as the stub's do.

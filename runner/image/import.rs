@@ -42,8 +42,8 @@ impl Images<'_> {
             return self.unpack(&container, recipe, &bad);
         }
         let sha256 = hashes::of(file).map_err(bad)?;
-        let pointer =
-            Path::new("files").join(digest::sha256_bytes(format!("{sha256}{tag:?}").as_bytes()));
+        let pointer = Path::new("files")
+            .join(digest::sha256_bytes(format!("{sha256}{tag:?}").as_bytes()).as_str());
         if let Some(image) = self.follow(&pointer)? {
             return Ok(image);
         }
@@ -94,7 +94,7 @@ impl Images<'_> {
         let keep = || {
             fs::write(folder.join("image.json"), serde_json::to_vec_pretty(&about)?)?;
             rustix::fs::syncfs(File::open(&folder)?)?;
-            fs::rename(&folder, self.0.join(&hex))
+            fs::rename(&folder, self.0.join(hex.as_str()))
         };
         // Another import of the same image may have been faster.
         let kept = keep().cannot_at("keep the image in", self.0);

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::container::Container;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 
 const LARGEST_DOCUMENT: u64 = 4 << 20;
 const DEEPEST_INDEX: usize = 4;
@@ -19,10 +20,9 @@ const ARCHITECTURE: &str = cfg_select! {
     _ => { std::env::consts::ARCH }
 };
 
-/// Each digest is in hex.
 pub struct Recipe {
     /// Every digest that stands for this image here. The record gets the first.
-    pub digests: Vec<String>,
+    pub digests: Vec<Sha256>,
     pub env: Vec<String>,
     pub layers: Vec<ImageLayer>,
 }
@@ -30,9 +30,9 @@ pub struct Recipe {
 pub struct ImageLayer {
     pub file: String,
     /// Of the file, where the image says.
-    pub digest: Option<String>,
+    pub digest: Option<Sha256>,
     /// Of the tar in it.
-    pub content: String,
+    pub content: Sha256,
 }
 
 fn is_ours(os: &Os, architecture: &Arch) -> bool {
@@ -52,9 +52,9 @@ fn invalid<T>(message: String) -> io::Result<T> {
     Err(io::Error::other(message))
 }
 
-fn hex(digest: &str) -> io::Result<String> {
+fn hex(digest: &str) -> io::Result<Sha256> {
     match digest.strip_prefix("sha256:").filter(|hex| digest::is_sha256(hex)) {
-        Some(hex) => Ok(hex.to_owned()),
+        Some(hex) => Ok(Sha256::new(hex)),
         None => invalid(format!("{digest:?} is no SHA-256 digest")),
     }
 }
@@ -64,14 +64,14 @@ fn blob(hex: &str) -> String {
 }
 
 /// Reads a JSON file, and returns its digest too. A name that holds a digest is held to it.
-fn document(container: &Container, name: &str) -> io::Result<(Value, String)> {
+fn document(container: &Container, name: &str) -> io::Result<(Value, Sha256)> {
     let mut bytes = Vec::new();
     container.open(name)?.take(LARGEST_DOCUMENT + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_DOCUMENT {
         return invalid(format!("{name} is over {} MiB", LARGEST_DOCUMENT >> 20));
     }
     let sha256 = digest::sha256_bytes(&bytes);
-    if name.split(['/', '.', ':']).any(|part| digest::is_sha256(part) && part != sha256) {
+    if name.split(['/', '.', ':']).any(|part| digest::is_sha256(part) && *part != *sha256) {
         return invalid(format!("{name} does not match its digest"));
     }
     let json =
@@ -153,7 +153,7 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
 }
 
 /// The digests so far, the configuration's file, and each layer's file and digest.
-type Parts = (Vec<String>, String, Vec<(String, Option<String>)>);
+type Parts = (Vec<Sha256>, String, Vec<(String, Option<Sha256>)>);
 
 fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Parts> {
     let (mut name, mut digests) = ("index.json".to_owned(), Vec::new());

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -24,7 +25,7 @@ pub const SCHEMA: u32 = 1;
 pub struct About {
     pub schema: u32,
     /// In hex. The first names the folder.
-    pub digests: Vec<String>,
+    pub digests: Vec<Sha256>,
     pub env: Vec<String>,
     pub bytes: u64,
 }

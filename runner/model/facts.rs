@@ -2,7 +2,10 @@
 //!
 //! Paths are text, as the record has them: relative to the checkout's root where they lie in it.
 
-use super::{CheckoutState, Environment, Golden, Gpu, ImageReference, Isolation, Proof, Run};
+use super::{
+    CheckoutState, Environment, Golden, Gpu, ImageReference, Isolation, Proof, Run, TestId,
+};
+use crate::util::digest::Sha256;
 use crate::util::error::Error;
 
 /// A fact that could not be established. It never counts as the good answer.
@@ -128,7 +131,7 @@ pub struct AttemptFacts {
     pub environment: Option<Environment>,
     pub golden_damage: Vec<GoldenDamage>,
     /// The name and the new version of each artifact that the suite rewrote.
-    pub golden_rewrites: Vec<(String, String)>,
+    pub golden_rewrites: Vec<(String, Sha256)>,
     pub golden_repairs: Vec<GoldenRepair>,
     /// At `guarded`, the files that were loaded from the checkout itself and not from its copy.
     pub originals_used: Vec<String>,
@@ -149,7 +152,7 @@ pub struct AttemptFacts {
 pub struct GoldenDamage {
     pub name: String,
     pub files: Vec<String>,
-    pub tests: Vec<String>,
+    pub tests: Vec<TestId>,
     /// Whether some of the tests may only have been running at the time.
     pub is_guess: bool,
 }
@@ -164,12 +167,12 @@ pub struct GoldenRepair {
 pub enum RepairOutcome {
     Restored {
         /// The version that holds what the run left.
-        rescued: Option<String>,
+        rescued: Option<Sha256>,
     },
     Failed {
         cause: String,
         /// The version that holds the artifact as it was.
-        original: String,
+        original: Sha256,
     },
 }
 

@@ -9,6 +9,7 @@ pub mod diagnosis;
 mod enums;
 pub mod expect;
 pub mod facts;
+mod ids;
 mod parts;
 pub mod plan;
 pub mod policy;
@@ -19,6 +20,7 @@ mod sandbox_path;
 mod setting;
 
 pub use self::enums::*;
+pub use self::ids::{RunId, TestId};
 pub use self::parts::*;
 pub use self::provenance::*;
 pub use self::run::*;

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Gpu, PatchOutcome};
+use super::{Gpu, PatchOutcome, RunId, TestId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Shard {
@@ -25,7 +25,7 @@ impl fmt::Display for Shard {
 pub struct Part {
     pub shard: Shard,
     /// The id of its run.
-    pub id: String,
+    pub id: RunId,
     /// Where its own evidence is, in this evidence.
     pub folder: String,
     pub complete: bool,
@@ -41,7 +41,7 @@ pub struct Proof {
     #[serde(rename = "fate")]
     pub outcome: PatchOutcome,
     /// The tests that pass without it, and fail with it.
-    pub caught_by: Vec<String>,
+    pub caught_by: Vec<TestId>,
     /// More about any other outcome.
     pub message: Option<String>,
     /// Where its log and report are, in this evidence.

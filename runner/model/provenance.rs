@@ -1,5 +1,6 @@
 //! Where a result came from: what the environment said, and apart from it what was loaded.
 
+use crate::util::digest::Sha256;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -37,7 +38,7 @@ pub struct Python {
     pub sites: Vec<SearchFolder>,
     pub distributions: Vec<Distribution>,
     /// Each `.pth` file, with its SHA-256.
-    pub pth: BTreeMap<String, Option<String>>,
+    pub pth: BTreeMap<String, Option<Sha256>>,
     /// The pytest plugins that are installed, whether or not they load.
     pub plugins: Vec<Plugin>,
 }
@@ -100,7 +101,7 @@ pub struct Modified {
     /// Its path from the site folder.
     pub name: String,
     pub distribution: String,
-    pub sha256: String,
+    pub sha256: Sha256,
     /// Whether `python.allow_modified` names it.
     pub allowed: bool,
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Capture, ChangeKind, Loaded, Outcome};
+use super::{Capture, ChangeKind, Loaded, Outcome, TestId};
+use crate::util::digest::Sha256;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
@@ -34,7 +35,7 @@ pub struct Run {
     pub report_error: Option<String>,
     pub tests: Vec<Test>,
     /// The tests that were selected and have no outcome.
-    pub unfinished: Vec<String>,
+    pub unfinished: Vec<TestId>,
     pub changes: Vec<Change>,
     /// How many changes to caches `changes` leaves out.
     pub cache_changes: usize,
@@ -69,7 +70,7 @@ impl Coverage {
 
 impl Run {
     /// Each value of each property, with the test that reported it.
-    pub fn all_properties(&self) -> impl Iterator<Item = (Option<&String>, &String, &String)> {
+    pub fn all_properties(&self) -> impl Iterator<Item = (Option<&TestId>, &String, &String)> {
         let own = self.properties.iter().map(|(name, value)| (None, name, value));
         own.chain(self.tests.iter().flat_map(|test| {
             let earlier = test.earlier_properties.iter().map(|(name, value)| (name, value));
@@ -80,7 +81,7 @@ impl Run {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Test {
-    pub id: String,
+    pub id: TestId,
     pub outcome: Outcome,
     pub seconds: f64,
     /// The reason for a skip, or the gist of a failure.
@@ -94,7 +95,7 @@ pub struct Test {
 }
 
 impl Test {
-    pub fn new(id: String, outcome: Outcome) -> Self {
+    pub fn new(id: TestId, outcome: Outcome) -> Self {
         let (properties, earlier_properties) = Default::default();
         Self { id, outcome, seconds: 0.0, message: None, properties, earlier_properties }
     }
@@ -116,21 +117,21 @@ pub struct Change {
 pub struct Library {
     pub path: String,
     /// Null when the file was deleted or replaced before it could be read.
-    pub sha256: Option<String>,
+    pub sha256: Option<Sha256>,
     /// Whether it is a part of sealrun's stub GPU driver.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stub: bool,
 }
 
 impl Library {
-    pub fn new(path: &std::path::Path, sha256: Option<String>) -> Self {
+    pub fn new(path: &std::path::Path, sha256: Option<Sha256>) -> Self {
         Self { path: crate::util::files::path::text(path), sha256, stub: false }
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PassRate {
-    pub id: String,
+    pub id: TestId,
     pub passes: usize,
     pub runs: usize,
     /// The 95% Clopper-Pearson interval for the chance of passing.

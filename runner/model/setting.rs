@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::expect::Expect;
 use super::{Engine, GpuMode, Level, Library, Workspace};
+use crate::util::digest::Sha256;
 
 /// What the run was asked to be.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -16,7 +17,7 @@ pub struct Terms {
     /// The profile's keys, without those at their defaults and without `expect`.
     pub resolved: serde_json::Value,
     /// The SHA-256 of `resolved` and `expect`, from before they were redacted.
-    pub digest: String,
+    pub digest: Sha256,
     /// The flags that made the run another than the profile describes.
     pub departures: Vec<String>,
     /// The GPU that the profile needs.
@@ -110,7 +111,7 @@ pub struct CheckoutState {
     pub untracked: Vec<String>,
     pub hidden: Vec<String>,
     /// The files that `checkout.keep` showed, with their SHA-256.
-    pub kept: BTreeMap<String, String>,
+    pub kept: BTreeMap<String, Sha256>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -118,9 +119,9 @@ pub struct Golden {
     pub name: String,
     pub path: String,
     /// The version that the manifest names.
-    pub digest: String,
+    pub digest: Sha256,
     /// Whether the store stood in for a work tree that lacked it.
     pub supplied: bool,
     /// The version that the run left, if it rewrote the artifact.
-    pub rewritten: Option<String>,
+    pub rewritten: Option<Sha256>,
 }

@@ -15,6 +15,7 @@ use rustix::process::{Resource, Rlimit};
 use self::mapped_files::MappedFiles;
 use crate::model::plan::Instruction;
 use crate::model::{Capture, SandboxPath};
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, OrCannot, Result};
 
 /// A sandbox whose command has not started yet.
@@ -35,11 +36,11 @@ pub struct Target<'a> {
 pub struct MappedFile {
     pub path: SandboxPath,
     /// None if it was deleted or replaced before it could be read.
-    pub sha256: Option<String>,
+    pub sha256: Option<Sha256>,
 }
 
 impl MappedFile {
-    fn new(path: &Path, sha256: Option<String>) -> Self {
+    fn new(path: &Path, sha256: Option<Sha256>) -> Self {
         Self { path: SandboxPath::new(path), sha256 }
     }
 }

@@ -5,13 +5,13 @@ use std::time::SystemTime;
 
 use super::{Record, SCHEMA};
 use crate::model::facts::{Attempts, Facts};
-use crate::model::{Isolation, Mode, Series, Shard, Terms};
+use crate::model::{Isolation, Mode, RunId, Series, Shard, Terms};
 use crate::util::redact::Redactor;
 use crate::verdict::{self, Verdict};
 
 /// What was asked for, which is known before any fact is.
 pub struct Heading {
-    pub id: String,
+    pub id: RunId,
     pub started: SystemTime,
     pub mode: Mode,
     pub profile: String,

@@ -1,7 +1,7 @@
 //! Puts one record together from those of a suite's shards.
 
 use super::Record;
-use crate::model::{Coverage, Gpu, GpuMode, Part, Run, RunnerWording, Series};
+use crate::model::{Coverage, Gpu, GpuMode, Part, Run, RunId, RunnerWording, Series};
 use crate::util::digest;
 use crate::util::error::Error;
 use crate::verdict;
@@ -22,7 +22,7 @@ pub fn merge(
     }
     (all.shard, all.merged) = (None, shards.iter().map(|(part, _)| part.clone()).collect());
     let ids: String = all.merged.iter().map(|part| part.id.as_str()).collect();
-    all.id = format!("merged-{}", digest::short(&digest::sha256_bytes(ids.as_bytes())));
+    all.id = RunId::new(format!("merged-{}", digest::short(&digest::sha256_bytes(ids.as_bytes()))));
     if all.series == Series::Repeat {
         all.pass_rates = verdict::series::pass_rates(&all.runs);
     }

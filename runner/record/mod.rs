@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::policy::Policy;
 use crate::model::{
     CheckoutState, Environment, Golden, Gpu, GpuMode, ImageReference, Isolation, Mode, Part,
-    PassRate, Proof, Run, RunnerWording, Series, Shard, Terms,
+    PassRate, Proof, Run, RunId, RunnerWording, Series, Shard, Terms,
 };
 use crate::verdict::recorded::Recorded;
 use crate::verdict::{Problem, Rules};
@@ -28,7 +28,7 @@ pub struct Record {
     pub schema: u32,
     /// The version of sealrun that wrote this.
     pub sealrun: String,
-    pub id: String,
+    pub id: RunId,
     pub mode: Mode,
     pub complete: bool,
     pub started: String,

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::expect::{Expect, Property};
-use crate::model::{Run, Terms};
+use crate::model::{Run, Terms, TestId};
 use crate::record::Record;
 use crate::util::redact::{MARK, Redactor, Scope, is_secret_name};
 
@@ -18,9 +18,9 @@ impl Redactor {
     }
 
     /// Ids that differ only in what is taken out are numbered, so that they still differ.
-    fn ids<'a>(&self, ids: impl IntoIterator<Item = &'a mut String>) {
+    fn ids<'a>(&self, ids: impl IntoIterator<Item = &'a mut TestId>) {
         let mut changed: BTreeMap<String, BTreeMap<String, Vec<&mut String>>> = BTreeMap::new();
-        for id in ids {
+        for id in ids.into_iter().map(TestId::text_to_redact) {
             let mut clean = id.clone();
             self.text(&mut clean, Scope::Patterns);
             if clean != *id {
@@ -137,7 +137,8 @@ impl Redactor {
         }
         self.all(&mut record.environment);
         for problem in &mut record.problems {
-            self.each(problem.paths.iter_mut().chain(&mut problem.tests), Scope::Patterns);
+            let tests = problem.tests.iter_mut().map(TestId::text_to_redact);
+            self.each(problem.paths.iter_mut().chain(tests), Scope::Patterns);
             self.each(problem.cure.iter_mut().chain([&mut problem.message]), Scope::Pieces);
         }
         self.each(record.notices.iter_mut().chain(&mut record.hints), Scope::Pieces);

@@ -131,7 +131,7 @@ fn tests(run: &Run) -> Markup {
     };
     html! {
         (rows(others))
-        (table(run.unfinished.iter().map(|id| ("not run", id))))
+        (table(run.unfinished.iter().map(|id| ("not run", id.as_str()))))
         (folded(&format!("{} passed", passed.len()), passed.len() <= 50, rows(passed)))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::model::{Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, PatchOutcome, Run};
+use crate::model::{
+    Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, PatchOutcome, Run, TestId,
+};
 use crate::record::Record;
 use crate::util::digest;
 use crate::util::text::{count, shell_word};
@@ -44,7 +46,7 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<
             groups
                 .entry(reasons.get(id).unwrap_or(&"no reason given"))
                 .or_default()
-                .push(id.clone());
+                .push(id.to_string());
         }
         let heading = |(reason, ids): (&str, Vec<String>)| {
             (Some(format!("{reason} ({})", count(ids.len(), "test"))), ids)
@@ -55,7 +57,7 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<
     }
     let details = details(problem, record);
     let by = if problem.code == Code::GoldenDamaged { "by " } else { "" };
-    let with_detail = |id: &String| {
+    let with_detail = |id: &TestId| {
         format!(
             "{by}{id}{}",
             details.get(id).map_or(String::new(), |detail| format!(" ({detail})"))
@@ -140,7 +142,7 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
 }
 
 /// What to say beside each test of `problem`. The suite has printed its failures itself.
-fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a String, String> {
+fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a TestId, String> {
     let tests = record.runs.iter().flat_map(|run| &run.tests);
     match problem.code {
         Code::NotIdempotent => {
@@ -149,7 +151,7 @@ fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a String, Str
                 .iter()
                 .map(|run| run.tests.iter().map(|test| (&test.id, test.outcome)).collect())
                 .collect();
-            let word = |run: &HashMap<&String, Outcome>, id| {
+            let word = |run: &HashMap<&TestId, Outcome>, id| {
                 run.get(id).map_or("not run".into(), Outcome::to_string)
             };
             tests

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::model::SandboxPath;
+use crate::model::{SandboxPath, TestId};
 use crate::util::files::path;
 
 /// One process saw `changed` change while it ran `tests`.
 #[derive(Deserialize)]
 pub struct ArtifactChange {
-    tests: Vec<String>,
+    tests: Vec<TestId>,
     changed: BTreeSet<String>,
     /// Parallel workers all see every change. These are the ones that this process made itself.
     written: BTreeSet<String>,
@@ -21,7 +21,7 @@ pub struct ArtifactChange {
 
 #[derive(Default)]
 pub struct Blame {
-    pub tests: BTreeSet<String>,
+    pub tests: BTreeSet<TestId>,
     /// Whether some of them may only have been running at the time.
     pub is_guess: bool,
 }

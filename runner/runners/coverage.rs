@@ -93,3 +93,55 @@ impl Lines {
         Coverage { covered, lines, error }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::random_input::{for_each_seed, mangled};
+
+    /// The same random lines as Cobertura and as LCOV, with how many ran and how many there are.
+    fn reports(random: &mut fastrand::Rng) -> ([String; 2], (usize, usize)) {
+        let (mut xml, mut lcov, mut totals) = (String::new(), String::new(), (0, 0));
+        for file in 0..random.usize(1..4) {
+            xml += &format!("<class filename='f{file}'><lines>");
+            lcov += &format!("SF:f{file}\n");
+            for line in 1..random.usize(2..9) {
+                let hits = random.usize(..3);
+                xml += &format!("<line number='{line}' hits='{hits}'/>");
+                lcov += &format!("DA:{line},{hits}\n");
+                totals = (totals.0 + usize::from(hits > 0), totals.1 + 1);
+            }
+            xml += "</lines></class>";
+            lcov += "end_of_record\n";
+        }
+        ([format!("<coverage>{xml}</coverage>"), lcov], totals)
+    }
+
+    fn figures(report: &[u8]) -> Option<(usize, usize)> {
+        let mut lines = Lines::default();
+        lines.add(report, "it").ok()?;
+        Some((lines.totals().covered, lines.totals().lines))
+    }
+
+    #[test]
+    fn both_formats_give_the_figures_that_were_written() {
+        for_each_seed(|random| {
+            let (reports, totals) = reports(random);
+            for report in reports {
+                let as_on_windows = format!("\u{feff}{}", report.replace('\n', "\r\n"));
+                assert_eq!(figures(report.as_bytes()), Some(totals));
+                assert_eq!(figures(as_on_windows.as_bytes()), Some(totals));
+                let found = figures(&mangled(random, report.as_bytes()));
+                assert!(found.is_none_or(|(covered, lines)| covered <= lines));
+            }
+        });
+    }
+
+    #[test]
+    fn a_cobertura_report_that_is_cut_anywhere_is_refused() {
+        for_each_seed(|random| {
+            let ([xml, _], _) = reports(random);
+            assert_eq!(figures(&xml.as_bytes()[..random.usize(1..xml.len())]), None);
+        });
+    }
+}

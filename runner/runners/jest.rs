@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::junit::{Dialect, Totals};
 use super::{Conventions, Runner, Suggestion, npm};
-use crate::model::{Outcome, Test};
+use crate::model::{Outcome, Test, TestId};
 use crate::util::text::count;
 
 pub struct Jest;
@@ -34,7 +34,7 @@ impl Dialect for Jest {
         if totals.name.as_deref() == Some("jest tests") && totals.tests < tests.len() {
             let number = count(tests.len() - totals.tests, "test");
             let message = Some(format!("Jest lists {number} as passed that are only to do"));
-            tests.push(Test { message, ..Test::new("(test.todo)".into(), Outcome::Skipped) });
+            tests.push(Test { message, ..Test::new(TestId::new("(test.todo)"), Outcome::Skipped) });
         }
     }
 }

@@ -22,7 +22,7 @@ pub use self::blame::{ArtifactChange, blame};
 pub use self::pytest::{PLUGIN_GROUP, USUAL, WORDING};
 use crate::model::facts::Unknown;
 use crate::model::plan::{InjectedFile, Mount, Variables};
-use crate::model::{Interpreter, Plugin, SandboxPath, Shard, Test};
+use crate::model::{Interpreter, Plugin, SandboxPath, Shard, Test, TestId};
 
 /// In the order in which `init` tries them.
 const ALL: [&dyn Runner; 7] = [
@@ -161,7 +161,7 @@ pub fn no_report() -> TestReport {
 pub struct TestReport {
     pub tests: Vec<Test>,
     /// Selected tests that have no outcome.
-    pub unfinished: Vec<String>,
+    pub unfinished: Vec<TestId>,
     /// Why the report is missing, or is not the whole story.
     pub error: Option<String>,
     /// Those of the suite as a whole.

@@ -94,3 +94,22 @@ pub fn add_variables(env: &mut Variables, Shard { index, total }: Shard) {
     env.insert("SEALRUN_SHARD_INDEX".into(), index.to_string().into());
     env.insert("SEALRUN_SHARD_TOTAL".into(), total.to_string().into());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::random_input::{for_each_seed, mangled};
+
+    #[test]
+    fn whatever_parses_is_a_shard_that_exists() {
+        for_each_seed(|random| {
+            let (index, total) = (random.u32(..12), random.u32(..12));
+            let text = format!("{index}/{total}");
+            assert_eq!(parse(&text).is_ok(), (1..=total).contains(&index));
+            let text = mangled(random, text.as_bytes());
+            if let Ok(ShardChoice::Given(shard)) = parse(&String::from_utf8_lossy(&text)) {
+                assert!(1 <= shard.index && shard.index <= shard.total && shard.total <= MOST);
+            }
+        });
+    }
+}

@@ -4,7 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
+
+use crate::util::text_id::text_id;
+
+text_id!(
+    /// A SHA-256 digest, in lower-case hex.
+    Sha256
+);
 
 /// Hashes `prefix` followed by everything in `reader`, which is also written to `copy`.
 /// Returns the digest and the number of bytes read.
@@ -29,26 +36,26 @@ pub fn stream<D: Digest>(
     }
 }
 
-pub fn sha256_copy(reader: impl Read, copy: impl Write) -> io::Result<(String, u64)> {
-    stream::<Sha256>(&[], reader, copy)
+pub fn sha256_copy(reader: impl Read, copy: impl Write) -> io::Result<(Sha256, u64)> {
+    stream::<sha2::Sha256>(&[], reader, copy).map(|(hex, size)| (Sha256(hex), size))
 }
 
-pub fn sha256(reader: impl Read) -> io::Result<String> {
+pub fn sha256(reader: impl Read) -> io::Result<Sha256> {
     Ok(sha256_copy(reader, io::sink())?.0)
 }
 
-pub fn sha256_file(path: &Path) -> io::Result<String> {
+pub fn sha256_file(path: &Path) -> io::Result<Sha256> {
     sha256(File::open(path)?)
 }
 
-pub fn sha256_bytes(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
+pub fn sha256_bytes(bytes: &[u8]) -> Sha256 {
+    Sha256(hex::encode(sha2::Sha256::digest(bytes)))
 }
 
 /// SHA-256 in URL-safe base 64 without padding, as Python's packaging tools write it.
 pub fn sha256_base64(bytes: &[u8]) -> String {
     use base64::Engine;
-    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(Sha256::digest(bytes))
+    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(bytes))
 }
 
 pub fn is_sha256(text: &str) -> bool {
@@ -61,17 +68,17 @@ pub fn short(digest: &str) -> &str {
 }
 
 /// Hashes all that is read through it.
-pub struct Hashing<R>(R, Sha256);
+pub struct Hashing<R>(R, sha2::Sha256);
 
 impl<R: Read> Hashing<R> {
     pub fn new(reader: R) -> Self {
-        Self(reader, Sha256::new())
+        Self(reader, sha2::Sha256::new())
     }
 
     /// Reads the rest too.
-    pub fn finish(mut self) -> io::Result<String> {
+    pub fn finish(mut self) -> io::Result<Sha256> {
         io::copy(&mut self, &mut io::sink())?;
-        Ok(hex::encode(self.1.finalize()))
+        Ok(Sha256(hex::encode(self.1.finalize())))
     }
 }
 

@@ -12,8 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
+use crate::util::digest::Sha256;
 use crate::util::files::{self, FileStat};
 use crate::util::{digest, progress, state};
 
@@ -52,12 +53,12 @@ fn location() -> Option<PathBuf> {
 pub fn read_sealed(file: &Path) -> Option<Vec<u8>> {
     let mut bytes = fs::read(file).ok()?;
     let seal = bytes.split_off(bytes.len().checked_sub(32)?);
-    (Sha256::digest(&bytes)[..] == seal).then_some(bytes)
+    (sha2::Sha256::digest(&bytes)[..] == seal).then_some(bytes)
 }
 
 /// A cache that cannot be written only costs time.
 pub fn write_sealed(file: &Path, mut bytes: Vec<u8>) {
-    bytes.extend(Sha256::digest(&bytes));
+    bytes.extend(sha2::Sha256::digest(&bytes));
     let _ = files::write_atomically(file, &bytes);
 }
 
@@ -85,7 +86,7 @@ pub fn will_show_writes(file: &File, file_stat: &FileStat, begun: SystemTime) ->
 }
 
 fn key(name: &Path, metadata: &Metadata) -> Key {
-    let hash = Sha256::new_with_prefix(FileStat::of(metadata).bytes());
+    let hash = sha2::Sha256::new_with_prefix(FileStat::of(metadata).bytes());
     let hash = hash.chain_update(name.as_os_str().as_encoded_bytes()).finalize();
     hash.first_chunk().copied().unwrap_or_default()
 }
@@ -102,19 +103,19 @@ pub fn is_familiar(name: &Path, metadata: &Metadata) -> bool {
 }
 
 /// What the file `name` hashed to when it last looked as it does now.
-pub fn known(name: &Path, metadata: &Metadata) -> Option<String> {
+pub fn known(name: &Path, metadata: &Metadata) -> Option<Sha256> {
     let (key, mut table) = (key(name, metadata), table());
     let is_trusted = table.used.contains(&key) || !READS_ANEW.load(Ordering::Relaxed);
     let hash = hex::encode(table.known.get(&key).filter(|_| is_trusted)?);
     table.used.insert(key);
-    Some(hash)
+    Some(Sha256::new(hash))
 }
 
 /// Notes `sha256` for `file`, which looked like `before` when its reading began at `begun`.
-pub fn remember(name: &Path, file: &File, before: &Metadata, begun: SystemTime, sha256: &str) {
+pub fn remember(name: &Path, file: &File, before: &Metadata, begun: SystemTime, sha256: &Sha256) {
     let mut hash = [0; 32];
     if will_show_writes(file, &FileStat::of(before), begun)
-        && hex::decode_to_slice(sha256, &mut hash).is_ok()
+        && hex::decode_to_slice(sha256.as_str(), &mut hash).is_ok()
     {
         let (key, mut table) = (key(name, before), table());
         table.known.insert(key, hash);
@@ -124,7 +125,7 @@ pub fn remember(name: &Path, file: &File, before: &Metadata, begun: SystemTime, 
 }
 
 /// The SHA-256 and size of the open `file`, which is called `name`.
-pub fn of_open(name: &Path, file: &File) -> io::Result<(String, u64)> {
+pub fn of_open(name: &Path, file: &File) -> io::Result<(Sha256, u64)> {
     let (begun, before) = (SystemTime::now(), file.metadata()?);
     if let Some(sha256) = known(name, &before) {
         return Ok((sha256, before.size()));
@@ -135,7 +136,7 @@ pub fn of_open(name: &Path, file: &File) -> io::Result<(String, u64)> {
     Ok((sha256, size))
 }
 
-pub fn of(file: &Path) -> io::Result<String> {
+pub fn of(file: &Path) -> io::Result<Sha256> {
     Ok(of_open(file, &File::open(file)?)?.0)
 }
 

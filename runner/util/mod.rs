@@ -8,6 +8,9 @@ pub mod own_process;
 pub mod parallel;
 pub mod pattern;
 pub mod progress;
+#[cfg(test)]
+pub mod random_input;
 pub mod redact;
 pub mod state;
 pub mod text;
+pub mod text_id;

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Problem;
 use super::run::SAMPLED;
 use crate::model::expect::{Expect, Floor, Property, duplicates};
-use crate::model::{Capture, Code, Coverage, Library, Plugin, Run, RunnerWording, Terms};
+use crate::model::{Capture, Code, Coverage, Library, Plugin, Run, RunnerWording, Terms, TestId};
 use crate::util::files::path;
 use crate::util::pattern::wildcard;
 use crate::util::text::count;
@@ -44,17 +44,17 @@ fn skips(expect: &Expect, run: &Run) -> Option<Problem> {
     })
 }
 
-fn test_set(expected: &[String], run: &Run) -> Vec<Problem> {
+fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
     const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
     let ids = || run.tests.iter().map(|test| &test.id);
     let (expected, ran): (BTreeSet<_>, BTreeSet<_>) = (expected.iter().collect(), ids().collect());
-    let only = |a: &BTreeSet<&String>, b| a.difference(b).map(|id| (*id).clone()).collect();
-    let faults: [(Vec<String>, _, _); 3] = [
+    let only = |a: &BTreeSet<&TestId>, b| a.difference(b).map(|id| (*id).clone()).collect();
+    let faults: [(Vec<TestId>, _, _); 3] = [
         (only(&expected, &ran), "in `expect.tests` did not run", PIN),
         (only(&ran, &expected), "ran that `expect.tests` does not list", PIN),
         (duplicates(ids()), "ran more than once", "give each test its own name, and run it once"),
     ];
-    let problem = |(tests, what, cure): (Vec<String>, &str, &str)| {
+    let problem = |(tests, what, cure): (Vec<TestId>, &str, &str)| {
         let message = format!("{} {what}", count(tests.len(), "test"));
         Problem::new(Code::TestSet, message).tests(tests).cure(cure)
     };

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Code;
 use crate::model::facts::Unknown;
+use crate::model::{Code, TestId};
 use crate::util::error::Error;
 
 // Anyone may read a problem, or load one from a record. Only this module's parent can make one: the
@@ -14,7 +14,7 @@ pub struct Problem {
     pub code: Code,
     pub message: String,
     pub paths: Vec<String>,
-    pub tests: Vec<String>,
+    pub tests: Vec<TestId>,
     pub cure: Option<String>,
     #[serde(skip)]
     made_by_the_verdict: (),
@@ -40,7 +40,7 @@ impl Problem {
         self
     }
 
-    pub(super) fn tests(mut self, tests: Vec<String>) -> Self {
+    pub(super) fn tests(mut self, tests: Vec<TestId>) -> Self {
         self.tests = tests;
         self
     }

@@ -1,7 +1,7 @@
 //! Judges one run by what the record keeps of it.
 
 use super::{Problem, Rules, expectations};
-use crate::model::{Capture, Code, Gpu, GpuMode, Limits, Outcome, Run};
+use crate::model::{Capture, Code, Gpu, GpuMode, Limits, Outcome, Run, TestId};
 use crate::util::text::count;
 
 pub const SAMPLED: &str =
@@ -43,7 +43,7 @@ pub fn notice(rules: &Rules, run: &Run) -> Option<String> {
         .then(|| format!("library capture lost {lost} events and interrupted {interrupted} loads"))
 }
 
-fn ids(run: &Run, wanted: fn(Outcome) -> bool) -> impl Iterator<Item = String> {
+fn ids(run: &Run, wanted: fn(Outcome) -> bool) -> impl Iterator<Item = TestId> {
     run.tests.iter().filter(move |test| wanted(test.outcome)).map(|test| test.id.clone())
 }
 

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use statrs::distribution::{Beta, ContinuousCDF};
 
 use super::Problem;
-use crate::model::{Code, Outcome, PassRate, Run, Series};
+use crate::model::{Code, Outcome, PassRate, Run, Series, TestId};
 use crate::util::text::count;
 
 /// Each test's outcome in each run; none where that run did not reach it.
-fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a str, Vec<Option<Outcome>>> {
+fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a TestId, Vec<Option<Outcome>>> {
     let mut table = BTreeMap::new();
     for (number, run) in runs.iter().enumerate() {
         for test in &run.tests {
-            let row = table.entry(test.id.as_str()).or_insert_with(|| vec![None; runs.len()]);
+            let row = table.entry(&test.id).or_insert_with(|| vec![None; runs.len()]);
             // A test that ran twice within one run counts with its worse outcome.
             row[number] = row[number].max(Some(test.outcome));
         }
@@ -68,7 +68,7 @@ pub(super) fn judge<'a>(
 }
 
 pub fn pass_rates(runs: &[Run]) -> Vec<PassRate> {
-    let rate = |(id, row): (&str, Vec<Option<Outcome>>)| {
+    let rate = |(id, row): (&TestId, Vec<Option<Outcome>>)| {
         let passes = row.iter().filter(|outcome| **outcome == Some(Outcome::Passed)).count();
         PassRate {
             id: id.to_owned(),

@@ -16,7 +16,7 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
     let rewrites = store.rewrites(name)?;
     let rewrite = rewrites
         .iter()
-        .rfind(|rewrite| run.map_or(rewrite.location == here, |run| rewrite.run == run));
+        .rfind(|rewrite| run.map_or(rewrite.location == here, |run| *rewrite.run == *run));
     let version =
         rewrite.map(|rewrite| store.version(name, &rewrite.digest)).transpose()?.flatten();
     let Some((rewrite, version)) = rewrite.zip(version) else {

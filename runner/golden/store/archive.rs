@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reason, Store, Version};
 use crate::golden::Project;
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path};
 use crate::util::{digest, progress};
@@ -27,10 +28,10 @@ struct Index {
     /// By artifact name.
     versions: BTreeMap<String, Version>,
     /// The SHA-256 of `versions` as compact JSON, so that a damaged index is noticed too.
-    sha256: String,
+    sha256: Sha256,
 }
 
-fn checksum(versions: &BTreeMap<String, Version>) -> String {
+fn checksum(versions: &BTreeMap<String, Version>) -> Sha256 {
     digest::sha256_bytes(
         &serde_json::to_vec(versions).expect("plain data with text keys serialises"),
     )
@@ -38,7 +39,7 @@ fn checksum(versions: &BTreeMap<String, Version>) -> String {
 
 impl Index {
     /// The size of each object, by its SHA-256.
-    fn objects(&self) -> BTreeMap<&str, u64> {
+    fn objects(&self) -> BTreeMap<&Sha256, u64> {
         self.versions
             .values()
             .flat_map(|version| version.entries.files())
@@ -96,7 +97,11 @@ impl Store {
     }
 
     /// Stops at an object that is missing or corrupt, and returns its hash.
-    fn write_archive<'a>(&self, index: &'a Index, out: impl Write) -> io::Result<Option<&'a str>> {
+    fn write_archive<'a>(
+        &self,
+        index: &'a Index,
+        out: impl Write,
+    ) -> io::Result<Option<&'a Sha256>> {
         let mut archive = tar::Builder::new(out);
         let json = crate::golden::to_json(index);
         archive.append(&header(INDEX, json.len() as u64)?, &json[..])?;
@@ -105,7 +110,7 @@ impl Store {
             // Written by hand, so that the bytes are hashed as they pass.
             let out = archive.get_mut();
             out.write_all(header(&format!("objects/{sha256}"), size)?.as_bytes())?;
-            let content = progress::reading(object, "exporting", Path::new(sha256));
+            let content = progress::reading(object, "exporting", Path::new(sha256.as_str()));
             if digest::sha256_copy(content, &mut *out)? != (sha256.to_owned(), size) {
                 return Ok(Some(sha256));
             }
@@ -165,8 +170,9 @@ impl Store {
         for member in members {
             let member = member.map_err(|cause| bad(&cause))?;
             let name = name_of(&member)?;
-            let announced =
-                name.strip_prefix("objects/").and_then(|sha256| awaited.remove_entry(sha256));
+            let announced = name
+                .strip_prefix("objects/")
+                .and_then(|sha256| awaited.remove_entry(&Sha256::new(sha256)));
             let Some((sha256, _)) = announced.filter(|(_, size)| *size == member.size()) else {
                 return Err(bad(&format!("its index does not announce `{name}`")));
             };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Reason, Store, Version};
 use crate::golden::listing::Listing;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -15,7 +16,7 @@ use crate::util::files::{self, path, tree};
 const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A version's artifact and digest.
-type VersionKey = (String, String);
+type VersionKey = (String, Sha256);
 
 /// What goes, or would go.
 #[derive(Default)]
@@ -104,7 +105,8 @@ impl Store {
     /// Objects, and the temporary files of commands that died. Anything else is not ours to remove.
     fn own_files(&self) -> Result<Vec<PathBuf>> {
         let is_ours = |file: &PathBuf| {
-            let sha256 = format!("{}{}", path::name(path::parent(file)), path::name(file));
+            let sha256 =
+                Sha256::new(format!("{}{}", path::name(path::parent(file)), path::name(file)));
             path::name(file).starts_with(files::TEMPORARY)
                 || digest::is_sha256(&sha256) && self.object(&sha256) == *file
         };
@@ -126,7 +128,7 @@ impl Store {
 fn choose<'a>(
     text: &str,
     versions: &'a BTreeMap<VersionKey, Version>,
-    in_use: &BTreeSet<String>,
+    in_use: &BTreeSet<Sha256>,
 ) -> Result<&'a VersionKey> {
     let (wanted, prefix) =
         text.rsplit_once('@').map_or((None, text), |(name, prefix)| (Some(name), prefix));

@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::scan::Scan;
+use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files;
 
@@ -34,7 +35,7 @@ const SCHEMA: u32 = 1;
 pub struct Store {
     pub root: PathBuf,
     /// The objects that this process has just written or read whole.
-    checked: Mutex<BTreeSet<String>>,
+    checked: Mutex<BTreeSet<Sha256>>,
 }
 
 /// Keeps `gc` away while it lives.
@@ -76,7 +77,7 @@ impl Store {
     }
 
     /// Saves what `scan` found as a version of `name`, and returns its digest.
-    pub fn save(&self, name: &str, scan: &Scan, reason: Reason) -> Result<String> {
+    pub fn save(&self, name: &str, scan: &Scan, reason: Reason) -> Result<Sha256> {
         let _hold = self.prepare()?;
         for (entry, _, sha256) in scan.listing.files() {
             if !self.is_intact(sha256) {

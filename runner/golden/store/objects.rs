@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::{Hold, Store};
 use crate::golden::listing::Listing;
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 use crate::util::{digest, hashes, parallel, progress};
@@ -46,7 +47,7 @@ impl io::Write for Eager<'_> {
 }
 
 /// Copies `source` to the empty file `copy`, and returns the SHA-256 of what arrived.
-fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Result<String> {
+fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Result<Sha256> {
     // A reflink shares blocks until either side is written to, so it is as safe as a copy.
     if rustix::fs::ioctl_ficlone(&*copy, &source).is_ok() {
         return digest::sha256(progress::reading(copy.try_clone()?, doing, name));
@@ -59,7 +60,7 @@ fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Resu
 }
 
 impl Store {
-    pub(super) fn object(&self, sha256: &str) -> PathBuf {
+    pub(super) fn object(&self, sha256: &Sha256) -> PathBuf {
         self.root.join("objects").join(&sha256[..2]).join(&sha256[2..])
     }
 
@@ -109,7 +110,7 @@ impl Store {
         fs::create_dir_all(&folder).and_then(|()| files::temporary_in(&folder))
     }
 
-    fn keep(&self, staged: NamedTempFile, sha256: &str) -> io::Result<()> {
+    fn keep(&self, staged: NamedTempFile, sha256: &Sha256) -> io::Result<()> {
         let object = self.object(sha256);
         fs::create_dir_all(path::parent(&object))?;
         // A Drive has no modes.
@@ -117,36 +118,36 @@ impl Store {
         files::persist_durably(staged, &object)
     }
 
-    pub fn is_intact(&self, sha256: &str) -> bool {
+    pub fn is_intact(&self, sha256: &Sha256) -> bool {
         if self.checked.lock().unwrap_or_else(PoisonError::into_inner).contains(sha256) {
             return true;
         }
         let object = self.object(sha256);
         let found = File::open(&object)
             .and_then(|file| digest::sha256(progress::reading(file, "checking", &object)));
-        found.is_ok_and(|found| found == sha256)
+        found.is_ok_and(|found| found == *sha256)
     }
 
     /// Keeps what `write` writes, if that has the hash `sha256`, in place of any corrupt object.
     fn put(
         &self,
-        sha256: &str,
-        write: impl FnOnce(&mut File) -> io::Result<String>,
+        sha256: &Sha256,
+        write: impl FnOnce(&mut File) -> io::Result<Sha256>,
     ) -> io::Result<bool> {
         let object = self.object(sha256);
         fs::create_dir_all(path::parent(&object))?;
         let mut staged = files::temporary_in(path::parent(&object))?;
-        if write(staged.as_file_mut())? != sha256 {
+        if write(staged.as_file_mut())? != *sha256 {
             return Ok(false);
         }
         self.keep(staged, sha256).map(|()| true)
     }
 
-    pub(super) fn put_stream(&self, content: impl Read, sha256: &str) -> io::Result<bool> {
+    pub(super) fn put_stream(&self, content: impl Read, sha256: &Sha256) -> io::Result<bool> {
         self.put(sha256, |staged| Ok(digest::sha256_copy(content, staged)?.0))
     }
 
-    pub(super) fn put_file(&self, source: &Path, sha256: &str) -> Result<()> {
+    pub(super) fn put_file(&self, source: &Path, sha256: &Sha256) -> Result<()> {
         let name = path::name(source);
         let saved =
             self.put(sha256, |staged| transfer(File::open(source)?, staged, "saving", source));
@@ -159,10 +160,10 @@ impl Store {
 
     /// Copies an object to the new file `to`. False if it is missing or corrupt; `to` is then
     /// useless.
-    pub fn fetch(&self, sha256: &str, to: &Path) -> io::Result<bool> {
+    pub fn fetch(&self, sha256: &Sha256, to: &Path) -> io::Result<bool> {
         match File::open(self.object(sha256)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            object => Ok(transfer(object?, &mut File::create_new(to)?, "fetching", to)? == sha256),
+            object => Ok(transfer(object?, &mut File::create_new(to)?, "fetching", to)? == *sha256),
         }
     }
 

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::{SCHEMA, Store};
 use crate::golden::listing::{Listing, ROOT};
 use crate::golden::scan::{Attributes, Scan};
+use crate::model::RunId;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::{Error, Kind, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -50,15 +52,15 @@ pub struct Version {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Rewrite {
     schema: u32,
-    pub run: String,
+    pub run: RunId,
     /// The artifact's place, which tells one clone's runs from another's.
     pub location: String,
-    pub digest: String,
+    pub digest: Sha256,
     pub exit_code: u8,
 }
 
 impl Rewrite {
-    pub fn new(run: &str, location: &Path, digest: String, exit_code: u8) -> Self {
+    pub fn new(run: &RunId, location: &Path, digest: Sha256, exit_code: u8) -> Self {
         Self {
             schema: SCHEMA,
             run: run.to_owned(),
@@ -130,11 +132,11 @@ impl Store {
         self.root.join("versions").join(name)
     }
 
-    pub(super) fn version_file(&self, name: &str, digest: &str) -> PathBuf {
+    pub(super) fn version_file(&self, name: &str, digest: &Sha256) -> PathBuf {
         self.versions_of(name).join(format!("{digest}.json"))
     }
 
-    pub(super) fn rewrite_file(&self, name: &str, run: &str) -> PathBuf {
+    pub(super) fn rewrite_file(&self, name: &str, run: &RunId) -> PathBuf {
         self.versions_of(name).join(format!("runs/{run}.json"))
     }
 
@@ -153,16 +155,17 @@ impl Store {
     }
 
     /// The digests of every saved version of `name`.
-    pub fn digests(&self, name: &str) -> Result<Vec<String>> {
+    pub fn digests(&self, name: &str) -> Result<Vec<Sha256>> {
         Ok(stems(&self.versions_of(name))?
             .into_iter()
             .filter(|digest| digest::is_sha256(digest))
+            .map(Sha256::new)
             .collect())
     }
 
-    pub fn version(&self, name: &str, digest: &str) -> Result<Option<Version>> {
+    pub fn version(&self, name: &str, digest: &Sha256) -> Result<Option<Version>> {
         read(&self.version_file(name, digest), |version: &Version| {
-            version.is_sound() && version.entries.digest() == digest
+            version.is_sound() && version.entries.digest() == *digest
         })
     }
 
@@ -176,7 +179,7 @@ impl Store {
     }
 
     /// Writes `version`, whose objects are there, and returns its digest.
-    pub(super) fn record(&self, name: &str, mut version: Version) -> Result<String> {
+    pub(super) fn record(&self, name: &str, mut version: Version) -> Result<Sha256> {
         let digest = version.entries.digest();
         let earlier = match self.version(name, &digest) {
             Err(error) if error.kind == Kind::Refused => None,
@@ -217,11 +220,11 @@ impl Store {
     /// Oldest first.
     pub fn rewrites(&self, name: &str) -> Result<Vec<Rewrite>> {
         let runs = stems(&self.versions_of(name).join("runs"))?;
-        let one = |run: &String| {
+        let one = |run: &RunId| {
             read(&self.rewrite_file(name, run), |rewrite: &Rewrite| {
                 rewrite.run == *run && digest::is_sha256(&rewrite.digest)
             })
         };
-        runs.iter().filter_map(|run| one(run).transpose()).collect()
+        runs.into_iter().filter_map(|run| one(&RunId::new(run)).transpose()).collect()
     }
 }

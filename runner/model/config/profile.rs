@@ -84,6 +84,7 @@ fn lineage(file: &Keys, name: &str) -> Result<Vec<String>> {
 mod tests {
     use super::*;
     use crate::model::GpuMode;
+    use crate::util::random_input::{for_each_seed, mangled, text};
 
     fn settings(text: &str, name: &str) -> Result<Settings> {
         resolve(&crate::model::config::file::parse(text).expect("valid TOML"), name)
@@ -95,6 +96,26 @@ mod tests {
         let t4 = settings(text, "t4").expect("resolves");
         assert_eq!((t4.env_set["A"].as_str(), t4.env_set["B"].as_str()), ("1", "2"));
         assert_eq!((t4.gpu.mode, t4.gpu.model.as_deref()), (GpuMode::Real, Some("T4")));
+    }
+
+    #[test]
+    fn any_text_arrives_unchanged_and_a_mangled_file_gets_an_error_with_words() {
+        for_each_seed(|random| {
+            let (word, value) = (text(random), text(random));
+            let quoted = |text: &str| toml::Value::from(text).to_string();
+            let file = format!(
+                "command = [{}]\ntimeout = '9s'\n[profile.a]\nextends = 'gpu'\nenv.set.A = {}\n\
+                 limits.memory = '1GiB'\nexpect.properties.wer = {{ max = 0.1 }}\n",
+                quoted(&word),
+                quoted(&value)
+            );
+            let read = settings(&file, "a").expect("resolves");
+            assert_eq!((read.command, &read.env_set["A"]), (Some(vec![word]), &value));
+            let edited = mangled(random, file.as_bytes());
+            let keys = crate::model::config::file::parse(&String::from_utf8_lossy(&edited));
+            let resolved = keys.and_then(|keys| resolve(&keys, "a").map_err(|error| error.message));
+            assert!(resolved.err().is_none_or(|message| !message.is_empty()));
+        });
     }
 
     #[test]

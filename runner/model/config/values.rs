@@ -5,6 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::model::TestId;
 use crate::model::expect::duplicates;
 use crate::util::pattern::PathPatterns;
 
@@ -97,7 +98,7 @@ impl TryFrom<Vec<String>> for Patterns {
 pub enum Tests {
     /// The path of a list that `sealrun pin` writes.
     File(String),
-    Listed(Vec<String>),
+    Listed(Vec<TestId>),
 }
 
 impl TryFrom<toml::Value> for Tests {
@@ -107,7 +108,7 @@ impl TryFrom<toml::Value> for Tests {
         if let toml::Value::String(path) = value {
             return Ok(Self::File(Word::try_from(path)?.0));
         }
-        let ids: Vec<String> = value
+        let ids: Vec<TestId> = value
             .try_into()
             .map_err(|_| "`tests` is a list of ids, or the path of a pinned list")?;
         match duplicates(&ids).first() {

@@ -1,5 +1,6 @@
 //! The test list that `sealrun pin` writes: one id a line, made to be read in a diff.
 
+use crate::model::TestId;
 use std::collections::{BTreeMap, BTreeSet};
 
 const HEADING: &str = "# sealrun test list, format ";
@@ -8,8 +9,8 @@ const MAY_SKIP: &str = "may-skip ";
 
 #[derive(Default)]
 pub struct List {
-    pub tests: BTreeSet<String>,
-    pub skips: BTreeSet<String>,
+    pub tests: BTreeSet<TestId>,
+    pub skips: BTreeSet<TestId>,
 }
 
 /// Whether `text` is a list that `write` made.
@@ -21,12 +22,12 @@ pub fn write(list: &List) -> String {
     let mut text = format!("{HEADING}{FORMAT}\n");
     for id in &list.tests {
         let is_plain = !id.is_empty()
-            && id.trim() == id
+            && id.trim() == id.as_str()
             && !id.starts_with(['#', '"'])
             && !id.starts_with(MAY_SKIP)
             && !id.contains(char::is_control);
         let written =
-            if is_plain { id.clone() } else { serde_json::Value::from(&**id).to_string() };
+            if is_plain { id.to_string() } else { serde_json::Value::from(&**id).to_string() };
         text.extend([if list.skips.contains(id) { MAY_SKIP } else { "" }, &written, "\n"]);
     }
     text
@@ -49,7 +50,7 @@ pub fn parse(text: &str) -> Result<List, String> {
             serde_json::from_str(written)
                 .map_err(|_| format!("line {number} starts a quoted id, and is no JSON string"))?
         } else {
-            written.to_owned()
+            TestId::new(written)
         };
         if let Some(first) = lines.insert(id.clone(), number) {
             return Err(format!("line {number} repeats line {first}: {id}"));
@@ -63,11 +64,27 @@ pub fn parse(text: &str) -> Result<List, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::util::random_input::{for_each_seed, mangled, text};
+
+    #[test]
+    fn any_list_reads_back_the_same_and_so_does_whatever_an_edit_leaves() {
+        for_each_seed(|random| {
+            let tests: BTreeSet<_> = (0..6).map(|_| TestId::new(text(random))).collect();
+            let skips = tests.iter().filter(|_| random.bool()).cloned().collect();
+            let written = write(&List { tests, skips });
+            assert_eq!(parse(&written).map(|list| write(&list)), Ok(written.clone()));
+            let edited = mangled(random, written.as_bytes());
+            if let Ok(list) = parse(&String::from_utf8_lossy(&edited)) {
+                let again = parse(&write(&list)).expect("valid");
+                assert_eq!((again.tests, again.skips), (list.tests, list.skips));
+            }
+        });
+    }
 
     #[test]
     fn any_id_reads_back_the_same() {
         let ids = ["a::b[c d]", "", " a", "# a", "\"a", "may-skip a", "a\r\nb", "a\u{a0}"];
-        let tests = BTreeSet::from(ids.map(String::from));
+        let tests = BTreeSet::from(ids.map(TestId::new));
         for skips in [BTreeSet::new(), tests.clone()] {
             let text = write(&List { tests: tests.clone(), skips: skips.clone() });
             let again = parse(&text.replace('\n', "\r\n")).expect("valid");

@@ -10,17 +10,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::property::Property;
+use super::TestId;
 use crate::util::pattern::any_wildcard;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Expect {
     /// The exact set.
-    pub tests: Option<Vec<String>>,
+    pub tests: Option<Vec<TestId>>,
     /// Patterns for the tests that may skip or xfail.
     pub skips: Vec<String>,
     /// The tests that the pinned list lets skip. These are ids, in which `*` is plain text.
-    pub pinned_skips: BTreeSet<String>,
+    pub pinned_skips: BTreeSet<TestId>,
     pub properties: BTreeMap<String, Property>,
     pub libraries: Vec<String>,
     pub forbid_libraries: Vec<String>,
@@ -47,7 +48,7 @@ fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error>
 }
 
 impl Expect {
-    pub fn allows_skip(&self, id: &str) -> bool {
+    pub fn allows_skip(&self, id: &TestId) -> bool {
         // A module that skips as a whole has its path for an id, and `path::*` is meant to cover
         // it.
         self.pinned_skips.contains(id)
@@ -57,7 +58,7 @@ impl Expect {
 }
 
 /// The ids that come more than once, each named once.
-pub fn duplicates<'a>(ids: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+pub fn duplicates<'a>(ids: impl IntoIterator<Item = &'a TestId>) -> Vec<TestId> {
     let mut seen = BTreeSet::new();
     let again: BTreeSet<_> = ids.into_iter().filter(|id| !seen.insert(*id)).cloned().collect();
     Vec::from_iter(again)

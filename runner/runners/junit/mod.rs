@@ -65,14 +65,16 @@ pub(super) fn attribute(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::TestId;
+    use crate::util::random_input::{choice, for_each_seed, text};
 
     #[test]
     fn what_is_written_reads_back_the_same() {
         let test = |id: &str, outcome| Test {
             message: Some("a <b> & \"c\"\nd".into()),
-            ..Test::new(id.into(), outcome)
+            ..Test::new(TestId::new(id), outcome)
         };
-        let mut passed = Test::new("t.py::C::test[a::b]".into(), Outcome::Passed);
+        let mut passed = Test::new(TestId::new("t.py::C::test[a::b]"), Outcome::Passed);
         passed.properties.insert("wer".into(), "0.1".into());
         let tests = vec![
             passed,
@@ -82,6 +84,37 @@ mod tests {
         ];
         let again = read(write(&tests, &[]).as_bytes(), "it");
         assert_eq!((again.tests, again.error), (tests, None));
+    }
+
+    fn random_tests(random: &mut fastrand::Rng) -> Vec<Test> {
+        use Outcome::{Error, Failed, Passed, Skipped, Xfailed};
+        let test = |number| {
+            let id = TestId::new(format!("{}::{}{number}", text(random), text(random)));
+            let mut test =
+                Test::new(id, choice(random, &[Passed, Xfailed, Skipped, Failed, Error]));
+            test.message = (test.outcome != Passed).then(|| text(random));
+            test.add_property(text(random), text(random));
+            test
+        };
+        (0..5).map(test).collect()
+    }
+
+    #[test]
+    fn any_tests_read_back_the_same() {
+        for_each_seed(|random| {
+            let tests = random_tests(random);
+            let again = read(write(&tests, &[]).as_bytes(), "it");
+            assert_eq!((again.tests, again.error), (tests, None));
+        });
+    }
+
+    #[test]
+    fn a_report_that_is_cut_anywhere_is_not_whole() {
+        for_each_seed(|random| {
+            let xml = write(&random_tests(random), &[]);
+            let cut = &xml.as_bytes()[..random.usize(..xml.trim_end().len())];
+            assert!(read(cut, "it").error.is_some());
+        });
     }
 
     #[test]

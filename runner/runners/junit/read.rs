@@ -6,7 +6,7 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::{DEEPEST, Dialect, Element, Totals, attribute};
-use crate::model::{Outcome, Test};
+use crate::model::{Outcome, Test, TestId};
 use crate::runners::{ALL, TestReport};
 
 /// How many characters of a message are kept.
@@ -69,7 +69,7 @@ impl Reading {
                 let seconds = get("time")?
                     .and_then(|time| time.parse().ok())
                     .filter(|time: &f64| time.is_finite());
-                let test = Test::new(id, outcome_of(element, Outcome::Passed)?);
+                let test = Test::new(TestId::new(id), outcome_of(element, Outcome::Passed)?);
                 self.tests
                     .extend(self.current.replace(Test { seconds: seconds.unwrap_or(0.0), ..test }));
                 return Ok(());
@@ -97,7 +97,7 @@ impl Reading {
             }
             None if outcome.is_failure() => self.tests.push(Test {
                 message: get("message")?,
-                ..Test::new("(the suite itself)".into(), outcome)
+                ..Test::new(TestId::new("(the suite itself)"), outcome)
             }),
             _ => {}
         }

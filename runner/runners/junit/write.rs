@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::model::{Outcome, Test};
+use crate::model::{Outcome, Test, TestId};
 use crate::runners::pytest::XFAIL;
 
 /// XML 1.0 cannot hold most control characters, even escaped.
@@ -20,8 +20,8 @@ fn escape(text: &str) -> String {
 
 /// A selected test without an outcome is written as an error, so that no reader finds the report
 /// green.
-pub fn write(tests: &[Test], unfinished: &[String]) -> String {
-    let as_error = |id: &String| Test {
+pub fn write(tests: &[Test], unfinished: &[TestId]) -> String {
+    let as_error = |id: &TestId| Test {
         message: Some("this test has no outcome".into()),
         ..Test::new(id.clone(), Outcome::Error)
     };

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::session::{Phase, PytestSession};
 use crate::model::facts::Unknown;
-use crate::model::{Interpreter, Outcome, Plugin, SandboxPath, Test};
+use crate::model::{Interpreter, Outcome, Plugin, SandboxPath, Test, TestId};
 use crate::runners::{ArtifactChange, Results, TestReport};
 use crate::util::files::{path, tree};
 
@@ -26,11 +26,11 @@ enum PluginEvent {
         python: Option<SandboxPath>,
     },
     Selected {
-        ids: Vec<String>,
+        ids: Vec<TestId>,
     },
     /// A module that was skipped or could not be imported.
     Collected {
-        id: String,
+        id: TestId,
         outcome: Outcome,
         message: Option<String>,
     },
@@ -168,7 +168,49 @@ fn without_lone_surrogates(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::util::random_input::{choice, for_each_seed, text};
+
+    #[test]
+    fn a_stream_gives_each_tests_outcome_and_is_not_whole_if_it_is_cut() {
+        for_each_seed(|random| {
+            let outcomes = [Outcome::Passed, Outcome::Skipped, Outcome::Failed];
+            let test = |number| (format!("{}{number}", text(random)), choice(random, &outcomes));
+            let tests: Vec<_> = (0..4).map(test).collect();
+            let ids: Vec<_> = tests.iter().map(|(id, _)| id).collect();
+            let mut events = vec![json!({ "event": "selected", "ids": ids })];
+            for (id, outcome) in &tests {
+                let passed = &Outcome::Passed;
+                for (when, outcome) in [("setup", passed), ("call", outcome), ("teardown", passed)]
+                {
+                    events.push(json!({
+                        "event": "phase", "id": id, "when": when, "outcome": outcome,
+                        "seconds": 0, "properties": [],
+                    }));
+                }
+            }
+            events.push(json!({ "event": "finish", "status": 0 }));
+            let stream: String = events.iter().map(|event| format!("{event}\n")).collect();
+            let report = |stream: &[u8]| {
+                let mut results = Results::default();
+                read_session(stream, &mut results);
+                results.report
+            };
+            let whole = report(stream.as_bytes());
+            let found = whole.tests.iter().map(|test| (test.id.to_string(), test.outcome));
+            assert_eq!((found.collect::<Vec<_>>(), whole.error), (tests, None));
+            assert!(report(&stream.as_bytes()[..random.usize(..stream.len() - 1)]).error.is_some());
+        });
+    }
+
+    #[test]
+    fn a_garbled_stream_of_a_worker_is_an_unknown() {
+        let mut results = Results::default();
+        read_worker(&b"{\"event\": \"loa"[..], &mut results);
+        assert_eq!(results.unknown.len(), 1);
+    }
 
     #[test]
     fn a_lone_surrogate_becomes_text_and_a_pair_stays_a_character() {

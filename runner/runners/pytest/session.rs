@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use crate::model::{Outcome, Test};
+use crate::model::{Outcome, Test, TestId};
 use crate::runners::TestReport;
 
 /// The setup, call or teardown of one test.
 #[derive(Deserialize)]
 pub struct Phase {
-    id: String,
+    id: TestId,
     when: Option<String>,
     outcome: String,
     seconds: f64,
@@ -28,8 +28,8 @@ struct Progress {
 
 #[derive(Default)]
 pub struct PytestSession {
-    pub selected: Vec<String>,
-    running: HashMap<String, Progress>,
+    pub selected: Vec<TestId>,
+    running: HashMap<TestId, Progress>,
     tests: Vec<Test>,
 }
 

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use super::Artifacts;
 use super::tracked::Tracked;
 use crate::golden::{Listing, Rewrite, Scan};
+use crate::model::RunId;
 use crate::model::facts::GoldenDamage;
 use crate::model::plan::Plan;
 use crate::runners::{self, ArtifactChange};
 use crate::sandbox::{Sandbox, Touched};
 use crate::session::Context;
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::Result;
 use crate::util::files::path;
 use crate::util::text::shell_word;
@@ -49,14 +51,14 @@ impl Artifacts {
     /// the new version of each, and notices.
     pub fn save_rewritten(
         &self,
-        run: &str,
+        run: &RunId,
         plan: &Plan,
         sandbox: &Sandbox,
         exit_code: u8,
-    ) -> (Vec<(String, String)>, Vec<String>) {
+    ) -> (Vec<(String, Sha256)>, Vec<String>) {
         let (mut rewrites, mut notices) = (Vec::new(), Vec::new());
         for Tracked { artifact, start, .. } in &self.all {
-            let save = || -> Result<Option<String>> {
+            let save = || -> Result<Option<Sha256>> {
                 let inside = plan.to_sandbox(&artifact.location);
                 let after = Scan::under(&sandbox.root_path(), inside.as_inside(), start)?
                     .without_bytecode();

@@ -10,6 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use super::packages::packages;
 use crate::model::{Distribution, Loaded, Modified, SandboxPath};
 use crate::util::digest;
+use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 use crate::util::pattern::wildcard;
@@ -18,12 +19,12 @@ use crate::util::pattern::wildcard;
 const REWRITERS: [&str; 5] = ["conda", "debian", "dpkg", "rpm", "brew"];
 
 /// By their paths from the site folder, with the SHA-256 of those that were mapped.
-type Files = BTreeMap<String, (PathBuf, Option<String>)>;
+type Files = BTreeMap<String, (PathBuf, Option<Sha256>)>;
 
 /// `files` are as a process whose root is `root` names them. `allowed` is `python.allow_modified`.
 pub fn check(
     root: &Path,
-    files: BTreeMap<SandboxPath, Option<String>>,
+    files: BTreeMap<SandboxPath, Option<Sha256>>,
     allowed: &[String],
     loaded: &mut Loaded,
 ) -> Result<()> {
@@ -70,7 +71,7 @@ fn check_site(
 ) -> Result<()> {
     let modules: BTreeSet<_> = files.keys().filter_map(|name| module(name)).collect();
     // Two distributions may claim one file, as OpenCV's do. Either hash is then as installed.
-    let mut claims: BTreeMap<&str, Vec<(Distribution, Option<String>)>> = BTreeMap::new();
+    let mut claims: BTreeMap<&str, Vec<(Distribution, Option<Sha256>)>> = BTreeMap::new();
     let mut owners: BTreeMap<&str, Distribution> = BTreeMap::new();
     let folder = path::under(root, site);
     // A test may install into a temporary environment, and remove it again.
@@ -107,7 +108,7 @@ fn check_site(
     }
     for (name, (file, mapped)) in files {
         // A file that no package lists, in the place of a module that one does.
-        let shadowed = || Some(vec![(owners.get(module(name)?)?.clone(), Some(String::new()))]);
+        let shadowed = || Some(vec![(owners.get(module(name)?)?.clone(), Some(Sha256::default()))]);
         let Some(claims) = claims.remove(name.as_str()).or_else(shadowed) else { continue };
         loaded.distributions.extend(claims.iter().map(|(owner, _)| owner.clone()));
         let here = path::under(root, &path::resolve_under(root, file).real);
@@ -137,10 +138,10 @@ fn check_site(
 }
 
 /// The standard is base 64 without padding. Some tools pad it, and some write hex.
-fn in_hex(recorded: &str) -> String {
+fn in_hex(recorded: &str) -> Sha256 {
     match URL_SAFE_NO_PAD.decode(recorded.trim_end_matches('=').replace('+', "-").replace('/', "_"))
     {
-        Ok(bytes) if !digest::is_sha256(recorded) => hex::encode(bytes),
-        _ => recorded.to_owned(),
+        Ok(bytes) if !digest::is_sha256(recorded) => Sha256::new(hex::encode(bytes)),
+        _ => Sha256::new(recorded),
     }
 }
