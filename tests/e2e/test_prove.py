@@ -56,7 +56,10 @@ def test_only_a_failing_test_counts_as_a_catch(world):
         patch(project, "unused", "echo 'a = 2' > unused.py"),
     ]
     result = project.sealrun("prove", "--patch", *patches).exits(3)
-    assert patch_outcomes(result) == ["broken"] * 4 + ["survived"] and "never imported" in result.stderr
+    assert (
+        patch_outcomes(result) == ["broken"] * 4 + ["survived"]
+        and "never imported" in result.stderr
+    )
     assert not any(proof["caught_by"] for proof in result.record["proofs"])
 
 
@@ -89,7 +92,9 @@ def test_the_baseline_must_be_green(world):
     project = world.project(FILES)
     minus = patch(project, "minus", "sed -i 's/a + b/a - b/' calc.py")
     project.write({"test_red.py": "def test_red(): assert False"})
-    assert patch_outcomes(project.sealrun("prove", "--patch", minus).exits(1, "tests-failed")) == ["not-run"]
+    assert patch_outcomes(project.sealrun("prove", "--patch", minus).exits(1, "tests-failed")) == [
+        "not-run"
+    ]
     project.sealrun("prove", "--patch", minus, "--", "true").exits(3, "no-report")
 
 
