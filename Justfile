@@ -82,6 +82,11 @@ test-gvisor:
 test-apparmor:
     tests/rigs/apparmor
 
+# Hold the store to its promise through 10,000 random steps
+test-histories steps="10000":
+    cargo build --quiet --locked --release
+    SEALRUN_BINARY=target/release/sealrun SEALRUN_STEPS="$1" scripts/test --alternate tests/e2e/test_random_histories.py
+
 # Show that the reference suite catches each patch in tests/patches
 prove *args:
     scripts/reference prove --patch tests/patches/*.diff "$@"

@@ -55,6 +55,18 @@ pub struct Audit {
 pub struct Committed(Vec<(PathBuf, Tree)>);
 
 impl Committed {
+    /// The committed files in `folder`.
+    pub fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
+        self.0.iter().flat_map(move |(root, tree)| {
+            // With a slash at its end, the folder sorts just before its files.
+            let start =
+                folder.strip_prefix(root).map_or_else(|_| PathBuf::new(), |name| name.join(""));
+            let first = tree.0.partition_point(|(name, _)| name.as_os_str() < start.as_os_str());
+            let files = tree.0[first..].iter().map(|(name, _)| root.join(name));
+            files.take_while(move |file| file.starts_with(folder))
+        })
+    }
+
     pub fn contains(&self, file: &Path) -> bool {
         let tidy: PathBuf = file.components().collect();
         self.0

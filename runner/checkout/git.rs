@@ -237,6 +237,13 @@ impl Repository {
         Ok((tree, others))
     }
 
+    /// The files in `folder` that the index has, as absolute paths.
+    pub fn tracked_in(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let mut git = self.git(&["--literal-pathspecs", "ls-files", "-z", "--"]);
+        let listing = output(git.arg(folder.strip_prefix(&self.root).unwrap_or(folder)), &[])?;
+        Ok(records(&listing).map(|name| self.root.join(path::from_bytes(name))).collect())
+    }
+
     /// The blob and ctime that the index has for each path.
     pub fn index(&self) -> Result<BTreeMap<PathBuf, Indexed>> {
         let listing = output(&mut self.git(&["ls-files", "-z", "--stage", "--debug"]), &[])?;

@@ -21,7 +21,13 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command in the sandbox, on the work tree as it is
-    Run(RunFlags),
+    Run {
+        /// This golden artifact is meant to be rewritten, so that is no damage
+        #[arg(long, value_name = "NAME")]
+        retrain: Vec<String>,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
     /// Run the suite on exactly the commit, and judge whether the run is complete
     Verify(RunFlags),
     /// Break the code on purpose, in the sandbox, and see which tests notice
@@ -174,7 +180,7 @@ pub enum GoldenCommand {
     /// Adopt an artifact as a run rewrote it: in the store, the work tree and the manifest
     Promote {
         name: String,
-        /// The run's id [default: the latest run of this checkout that rewrote it]
+        /// The run's id [default: the only run here that rewrote the manifest's version]
         #[arg(long, value_name = "ID")]
         run: Option<String>,
     },
@@ -187,12 +193,15 @@ pub enum GoldenCommand {
     },
     /// Put an exported file's artifacts in the store
     Import { file: PathBuf },
-    /// Free space: remove what no version needs, superseded versions that runs left, and those
-    /// named
+    /// Free space: remove the versions that you name, or that runs left long ago
     Gc {
         /// Only say what would go
         #[arg(long, short = 'n')]
         dry_run: bool,
+        /// Remove the versions that runs left, and the files that no version names, if they are
+        /// older than this, such as 30d
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Option<std::time::Duration>,
         /// Saved versions to remove for good
         #[arg(value_name = "[NAME@]DIGEST")]
         versions: Vec<String>,

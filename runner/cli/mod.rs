@@ -15,7 +15,9 @@ use crate::commands::{
     diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run, schema, show, take,
 };
 use crate::model::Mode;
+use crate::session::Request;
 use crate::util::error::{Result, status};
+use crate::util::files::litter;
 use crate::util::hashes;
 use crate::{gpu, report, sandbox};
 
@@ -28,8 +30,11 @@ pub fn main() -> ExitCode {
     }
     sandbox::expect_children();
     let Cli { verbose, command } = Cli::parse();
+    litter::clear();
     let result = logging::start(verbose).and_then(|()| call(command));
+    let result = result.and_then(|status| report::check_stdout().map(|()| status));
     hashes::save();
+    litter::finish();
     ExitCode::from(result.unwrap_or_else(|error| {
         tracing::debug!(?error, "stopped");
         report::error(&error);
@@ -40,8 +45,8 @@ pub fn main() -> ExitCode {
 /// Returns the exit status.
 fn call(command: Command) -> Result<u8> {
     match command {
-        Command::Run(flags) => run_suite(Mode::Run, flags),
-        Command::Verify(flags) => run_suite(Mode::Verify, flags),
+        Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain),
+        Command::Verify(flags) => run_suite(Mode::Verify, flags, Vec::new()),
         Command::Prove { patches, revisions, tests, suite } => {
             prove::run(suite.into(), &Patches { files: patches, revisions, tests })
         }
@@ -79,9 +84,10 @@ fn call(command: Command) -> Result<u8> {
     }
 }
 
-fn run_suite(mode: Mode, flags: RunFlags) -> Result<u8> {
+fn run_suite(mode: Mode, flags: RunFlags, retrain: Vec<String>) -> Result<u8> {
     let repetition = flags.repetition();
-    run::run(run::request(mode, flags.suite.into(), flags.shard)?, repetition)
+    let request = run::request(mode, flags.suite.into(), flags.shard)?;
+    run::run(Request { retrain, ..request }, repetition)
 }
 
 fn call_golden(command: GoldenCommand) -> Result<u8> {
@@ -104,8 +110,8 @@ fn call_golden(command: GoldenCommand) -> Result<u8> {
             in_project(|here, store| transfer::export(here, store, &file, &names))
         }
         GoldenCommand::Import { file } => transfer::import(&file),
-        GoldenCommand::Gc { dry_run, versions } => {
-            in_project(|here, store| gc::run(here, store, &versions, dry_run))
+        GoldenCommand::Gc { dry_run, older_than, versions } => {
+            in_project(|here, store| gc::run(here, store, &versions, older_than, dry_run))
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::model::plan::Variables;
 use crate::session::{self, Context};
 use crate::toolchains::variables;
 use crate::util::error::{Error, OrCannot, Result, status};
-use crate::util::files::Staging;
-use crate::util::state::Locations;
+use crate::util::files::{Staging, path};
+use crate::util::state::{self, Locations};
 use crate::util::text::shell_word;
 use crate::{host, report, verdict};
 
@@ -44,7 +44,10 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
     }
 
     match &context {
-        Ok(context) => golden(context, &mut diagnosis)?,
+        Ok(context) => {
+            golden(context, &mut diagnosis)?;
+            shared_paths(&settings, context, &mut diagnosis);
+        }
         Err(error) => diagnosis.lacks(Subject::Checkout, error, Some(status::REFUSED)),
     }
     secrets(&settings, &caller, &mut diagnosis);
@@ -58,20 +61,24 @@ fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
     let audit =
         audit.inspect_err(|error| diagnosis.lacks(Subject::Checkout, error, Some(status::REFUSED)));
     let audit = audit.unwrap_or_default();
-    for artifact in context.project().artifacts(&store)? {
+    for mut artifact in context.project().artifacts(&store)? {
+        let location = artifact.location.clone();
+        artifact.leave_to_git(audit.iter().flat_map(|audit| audit.committed.below(&location)));
         let condition = artifact.condition()?;
-        let is_stored = store.lacks(&artifact.manifest.entries).is_empty();
+        // Where the store has the only copy, a run would read all of it, and so does this.
+        let is_stored =
+            || artifact.manifest.entries.files().all(|(.., hash)| store.is_intact(hash));
         let (name, path) = (artifact.name.clone(), context.name(&artifact.location));
         let is_absent = session::is_absent(&artifact, &condition, audit.as_ref());
         let state = match (condition.differences.is_empty(), is_absent) {
             (true, _) => GoldenState::Present,
-            (false, true) if is_stored => GoldenState::InStore,
+            (false, true) if is_stored() => GoldenState::InStore,
             (false, true) => GoldenState::Missing,
             (false, false) => GoldenState::Differs,
         };
         let refusal = match state {
             GoldenState::Missing => Some(
-                Error::refused(format!("`{name}` is neither at {path} nor in the store"))
+                Error::refused(format!("`{name}` is neither at {path} nor intact in the store"))
                     .cure(HOW_TO_GET),
             ),
             GoldenState::Differs => {
@@ -93,6 +100,16 @@ fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
         diagnosis.lacks(Subject::Golden, &error, None);
     }
     Ok(())
+}
+
+fn shared_paths(settings: &Settings, context: &Context, diagnosis: &mut Diagnosis) {
+    for text in &settings.share {
+        if !context.project.join(path::expand_home(text, state::home().as_deref())).exists() {
+            let error = Error::refused(format!("{text}, in `host.share`, does not exist here"))
+                .cure("put it there, or take it out of `host.share` in sealrun.toml");
+            diagnosis.lacks(Subject::Checkout, &error, Some(status::REFUSED));
+        }
+    }
 }
 
 fn secrets(settings: &Settings, caller: &Variables, diagnosis: &mut Diagnosis) {

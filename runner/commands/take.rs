@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{Access, access};
 use std::{fs, io};
 
 use crate::checkout::Caches;
@@ -17,6 +20,7 @@ type Sources<'a> = BTreeMap<PathBuf, &'a RunFolder>;
 
 pub fn run(run: Option<&str>, force: bool, paths: &[PathBuf]) -> Result<u8> {
     let context = Context::here()?;
+    context.recover_runs().iter().for_each(|notice| report::say(notice));
     let runs = candidates(&context, run)?;
     let mut choice = Sources::new();
     for wanted in paths {
@@ -124,7 +128,7 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
 fn check(context: &Context, choice: &Sources, force: bool) -> Result<()> {
     let root = &context.checkout.root;
     let artifacts = context.project().artifacts(&context.store()?)?;
-    let mut objections = Vec::new();
+    let (mut objections, mut originals) = (Vec::new(), BTreeMap::new());
     for (relative, run) in choice {
         let destination = root.join(relative);
         let in_the_way = path::upward(path::parent(&destination), root)
@@ -146,11 +150,28 @@ fn check(context: &Context, choice: &Sources, force: bool) -> Result<()> {
             let within = destination.strip_prefix(&artifact.location);
             within.is_ok_and(|within| !artifact.allows(within, crate::model::ChangeKind::Modified))
         });
+        let folder = path::upward(path::parent(&destination), root).find(|folder| folder.exists());
+        if let Some(folder) = folder.filter(|folder| access(*folder, Access::WRITE_OK).is_err()) {
+            let (file, folder) = (path::text(relative), context.name(folder));
+            return Err(Error::refused(format!(
+                "cannot take {file}: you may not write in {folder}"
+            ))
+            .cure("make that folder writable, or take other paths"));
+        }
+        let originals = &*originals.entry(run.id()).or_insert_with(|| run.originals());
+        let is_other = |file_stat: &FileStat| match originals {
+            _ if file_stat.changed() > run.started() => true,
+            Some(noted) => {
+                noted.get(relative) != Some(&file_stat.bytes())
+                    || was_moved(&destination, root, run.started())
+            }
+            None => was_moved(&destination, root, run.started()),
+        };
         match FileStat::at(&destination) {
             Some(_) if is_golden => {
                 objections.push(format!("{} (a golden artifact)", path::text(relative)))
             }
-            Some(file_stat) if file_stat.changed() > run.started() => objections.push(format!(
+            Some(file_stat) if is_other(&file_stat) => objections.push(format!(
                 "{} (changed since run {})",
                 path::text(relative),
                 run.id()
@@ -172,6 +193,16 @@ fn check(context: &Context, choice: &Sources, force: bool) -> Result<()> {
     ))
 }
 
+/// Whether a folder around `file` was renamed after `time`. That leaves no trace on the file, and it
+/// changes the folder's ctime without its mtime.
+fn was_moved(file: &Path, root: &Path, time: SystemTime) -> bool {
+    let folders = path::upward(path::parent(file), root).filter(|folder| *folder != root);
+    folders.filter_map(|folder| fs::metadata(folder).ok()).any(|folder| {
+        let changed = FileStat::of(&folder).changed();
+        changed > time && folder.modified().is_ok_and(|modified| modified != changed)
+    })
+}
+
 fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {
     fs::create_dir_all(&context.locations.replaced)?;
     Ok(tempfile::Builder::new()
@@ -184,13 +215,16 @@ fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(from)?;
     fs::create_dir_all(if metadata.is_dir() { to } else { path::parent(to) })?;
-    let staging = tempfile::Builder::new().prefix(files::TEMPORARY).tempdir_in(path::parent(to))?;
+    let staging = files::temporary_folder_in(path::parent(to))?;
     let staged = staging.path().join("copy");
-    if !metadata.is_dir() && tree::copy_entry(from, &metadata, &staged)? {
-        if metadata.is_file() {
-            fs::File::open(&staged)?.sync_all()?;
-        }
-        fs::rename(staged, to)?;
+    if metadata.is_file() {
+        let mut copy = fs::File::create_new(&staged)?;
+        io::copy(&mut files::open_own(from, &metadata)?, &mut copy)?;
+        tree::copy_attributes(&metadata, &staged)?;
+        copy.sync_all()?;
+    } else if metadata.is_dir() || !tree::copy_entry(from, &metadata, &staged)? {
+        return Ok(());
     }
+    fs::rename(staged, to)?;
     Ok(())
 }

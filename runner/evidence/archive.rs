@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use tar::{EntryType, Header};
 
@@ -38,6 +38,17 @@ pub fn write(folder: &Path, sums: &Sums, statement: &[u8], out: impl Write) -> i
         }
     }
     archive.into_inner()?.flush()
+}
+
+/// Why [`unpack`] would refuse an archive of these files.
+pub fn obstacle(sums: &Sums) -> Option<String> {
+    // The checksums and the statement are members too.
+    let members = sums.keys().filter(|name| *name != Path::new(STATEMENT)).count() + 2;
+    let is_too_deep = |name: &&PathBuf| name.components().count() > DEEPEST;
+    match sums.keys().find(is_too_deep) {
+        Some(name) => Some(format!("{} lies over {DEEPEST} folders deep", path::text(name))),
+        None => (members > MOST_MEMBERS).then(|| format!("it has over {MOST_MEMBERS} files")),
+    }
 }
 
 /// Whether `file` starts as our archives do.

@@ -119,6 +119,10 @@ impl Evidence {
             ))
             .cure("name another file"));
         }
+        if let Some(cause) = archive::obstacle(&self.sums) {
+            return Err(Error::refused(format!("an archive cannot hold this evidence: {cause}"))
+                .cure("have the suite leave such files in SEALRUN_OUT as one tar file"));
+        }
         let pack = || {
             fs::create_dir_all(path::parent(&file))?;
             let staged = files::temporary_in(path::parent(&file))?;

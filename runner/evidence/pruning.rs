@@ -1,15 +1,14 @@
-//! Which runs are kept, and what becomes of one whose sealrun was killed.
+//! Which runs are kept.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
-use super::bundle::RECORD;
-use super::runs::{Runs, lock_file, started};
-use crate::util::files::{self, path, tree};
+use super::killed::{self, SaveTraining};
+use super::runs::{Runs, lock_file};
+use crate::model::RunId;
+use crate::util::files::tree;
 
 /// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
 const KEPT: usize = 5;
@@ -22,39 +21,34 @@ pub const WROTE: &str = "wrote-files";
 pub const COMPLETE: &str = "complete";
 /// Marks a killed run that has been cleared up.
 pub const KILLED: &str = "killed";
-/// The host's name; then each folder that the suite writes to, its path in the checkout, and `COPY`
-/// if it holds unchanged files too.
-pub const WRITTEN: &str = "written";
-pub const COPY: &str = "copy";
 const SIZE: &str = "size";
 
-pub fn host() -> Vec<u8> {
-    rustix::system::uname().nodename().to_bytes().to_owned()
-}
-
 impl Runs {
-    /// Removes old runs, and clears up after killed ones. What cannot be removed now is tried again
-    /// after the next run. Returns a notice for each killed run that had written something.
-    pub fn prune(&self) -> Vec<String> {
-        let Ok(turn) = self.take_turn() else { return Vec::new() };
-        let lock = |id: String| {
-            let folder = self.folder.join(&id);
+    /// Every run, newest first, with its lock if no other process is using it.
+    fn lock_all(&self) -> Vec<(RunId, PathBuf, Option<File>)> {
+        let Ok(_turn) = self.take_turn() else { return Vec::new() };
+        let lock = |id: RunId| {
+            let folder = self.folder.join(id.as_str());
             let lock = lock_file(&folder).ok().filter(|lock| lock.try_lock().is_ok());
             (id, folder, lock)
         };
-        let runs: Vec<(String, PathBuf, Option<File>)> =
-            self.ids().into_iter().rev().map(lock).collect();
-        drop(turn);
+        self.ids().into_iter().rev().map(lock).collect()
+    }
+
+    /// Clears up after the runs that were killed, and returns notices about what they had written.
+    pub fn recover(&self, save: SaveTraining) -> Vec<String> {
+        let ended = self.lock_all().into_iter().filter(|(.., lock)| lock.is_some());
+        ended.flat_map(|(id, folder, _lock)| killed::recover(&id, &folder, save)).collect()
+    }
+
+    /// Does what [`Self::recover`] does, and removes old runs. What cannot be removed now is tried
+    /// again after the next run.
+    pub fn prune(&self, save: SaveTraining) -> Vec<String> {
         let (mut notices, mut kinds) = (Vec::new(), BTreeSet::new());
         let (mut writers, mut bytes) = (0, 0);
-        for (age, (id, folder, lock)) in runs.into_iter().enumerate() {
-            let is_killed =
-                !folder.join("evidence").join(RECORD).exists() && !folder.join(KILLED).exists();
-            if lock.is_some() && is_killed && salvage(&folder).unwrap_or(false) {
-                notices.push(format!(
-                    "run {id} was killed, and what it had written is kept; `sealrun take --run \
-                     {id} PATH` gets it"
-                ));
+        for (age, (id, folder, lock)) in self.lock_all().into_iter().enumerate() {
+            if lock.is_some() {
+                notices.extend(killed::recover(&id, &folder, save));
             }
             let wrote = folder.join(WROTE).exists();
             writers += usize::from(wrote);
@@ -63,7 +57,8 @@ impl Runs {
             let is_latest = age == 0 || wrote && writers == 1 || is_latest_complete;
             let is_recent = age < KEPT || wrote && writers <= KEPT;
             let size = if is_latest || is_recent { size(&folder, lock.is_some()) } else { 0 };
-            if is_latest || is_recent && bytes + size <= ROOM || lock.is_none() {
+            let must_stay = lock.is_none() || killed::may_hold_training(&folder);
+            if is_latest || is_recent && bytes + size <= ROOM || must_stay {
                 bytes += size;
             } else {
                 let _ = tree::remove(&folder);
@@ -88,48 +83,4 @@ fn size(run: &Path, has_ended: bool) -> u64 {
         }
         size
     })
-}
-
-/// Moves the files that a killed run wrote to where `take` looks, and then removes its scratch
-/// folder. Returns whether there were any.
-fn salvage(run: &Path) -> io::Result<bool> {
-    let scratch = run.join("scratch");
-    // A file's times come from a clock that may be a tick behind.
-    let begun =
-        started(path::name(run)).unwrap_or(SystemTime::UNIX_EPOCH) - Duration::from_millis(20);
-    let list = fs::read(run.join(WRITTEN)).unwrap_or_default();
-    let mut parts = list.split(|byte| *byte == 0);
-    // On some cluster file systems, a lock does not show on other nodes. Such a run may be alive.
-    if parts.next() != Some(&host()) && !tree::children_if_any(&scratch).is_empty() {
-        return Ok(false);
-    }
-    let paths: Vec<_> = parts.map(path::from_bytes).collect();
-    let mut wrote = run.join(WROTE).exists();
-    for [folder, name, kind] in
-        paths.as_chunks::<3>().0.iter().filter(|[folder, ..]| folder.starts_with(&scratch))
-    {
-        if !files::present(folder) {
-            continue;
-        }
-        tree::unlock_all(folder)?;
-        for file in tree::leaves(folder)? {
-            let (metadata, below) =
-                (fs::symlink_metadata(&file)?, file.strip_prefix(folder).unwrap_or(&file));
-            // A copy of the checkout has kept its mtimes, and sealrun's plugin lies in its venv.
-            let is_ours = below
-                .iter()
-                .any(|part| ["__pycache__", "site-packages"].iter().any(|name| part == *name));
-            if metadata.is_file()
-                && (kind != Path::new(COPY) || metadata.modified()? >= begun)
-                && !is_ours
-            {
-                let kept = path::join(&path::join(&run.join("files"), name), below);
-                fs::create_dir_all(path::parent(&kept)).and_then(|()| fs::rename(&file, &kept))?;
-                File::create(run.join(WROTE))?;
-                wrote = true;
-            }
-        }
-    }
-    tree::remove(&scratch)?;
-    File::create(run.join(KILLED)).map(|_| wrote)
 }

@@ -6,17 +6,21 @@
 //! ID/scratch/    the sandbox's own folders, while it runs
 //! ```
 
+use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::pruning::{COMPLETE, COPY, KILLED, WRITTEN, WROTE, host};
+use super::killed::{COPY, UNSAVED, WRITTEN, host};
+use super::pruning::{COMPLETE, KILLED, WROTE};
 use crate::model::RunId;
 use crate::record::Record;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{path, tree};
+use crate::util::files::{FileStat, path, tree};
+
+const ORIGINALS: &str = "originals";
 
 pub struct Runs {
     pub(super) folder: PathBuf,
@@ -30,8 +34,17 @@ pub struct RunFolder {
 }
 
 impl Runs {
-    pub fn at(folder: PathBuf) -> Self {
+    pub(super) fn at(folder: PathBuf) -> Self {
         Self { folder }
+    }
+
+    /// The runs of `checkout`, which are kept in `folder`. If it was moved, they follow it.
+    pub fn of(checkout: &Path, folder: PathBuf) -> Self {
+        let runs = Self { folder };
+        if !runs.folder.exists() {
+            runs.follow_move(checkout);
+        }
+        runs
     }
 
     pub fn begin(&self, checkout: &Path) -> Result<RunFolder> {
@@ -42,7 +55,7 @@ impl Runs {
             let _turn = self.take_turn()?;
             self.note_origin(checkout);
             let run = loop {
-                let folder = self.folder.join(id_at(SystemTime::now()));
+                let folder = self.folder.join(RunId::at(SystemTime::now()).as_str());
                 match fs::create_dir(&folder) {
                     Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                     made => break made.and_then(|()| RunFolder::open(folder))?,
@@ -68,12 +81,12 @@ impl Runs {
     }
 
     /// Oldest first.
-    pub(super) fn ids(&self) -> Vec<String> {
+    pub(super) fn ids(&self) -> Vec<RunId> {
         let folders =
             tree::children_if_any(&self.folder).into_iter().filter(|folder| folder.is_dir());
         folders
-            .map(|folder| path::name(&folder).to_owned())
-            .filter(|id| started(id).is_some())
+            .map(|folder| RunId::new(path::name(&folder)))
+            .filter(|id| id.started().is_some())
             .collect()
     }
 
@@ -83,35 +96,20 @@ impl Runs {
             .ids()
             .into_iter()
             .rev()
-            .filter_map(|id| RunFolder::open(self.folder.join(id)).ok());
+            .filter_map(|id| RunFolder::open(self.folder.join(id.as_str())).ok());
         runs.filter(|run| run.evidence().join(super::bundle::RECORD).exists()).collect()
     }
 
     /// The run `id`, if its sealrun was killed and it had written something.
     pub fn killed(&self, id: &str) -> Option<RunFolder> {
-        let folder = self.folder.join(self.ids().into_iter().find(|known| known == id)?);
+        let folder =
+            self.folder.join(self.ids().into_iter().find(|known| known.as_str() == id)?.as_str());
         folder.join(KILLED).exists().then(|| RunFolder::open(folder).ok())?
     }
 }
 
 pub(super) fn lock_file(run: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create(true).open(run.join("lock"))
-}
-
-/// `20260131-235959-123456`, in UTC, so that ids sort by time.
-fn id_at(time: SystemTime) -> String {
-    humantime::format_rfc3339_micros(time)
-        .to_string()
-        .replace(['-', ':', 'Z'], "")
-        .replace(['T', '.'], "-")
-}
-
-pub(super) fn started(id: &str) -> Option<SystemTime> {
-    let part = |from, to| id.get(from..to);
-    let (date, time) =
-        ([part(0, 4)?, part(4, 6)?, part(6, 8)?], [part(9, 11)?, part(11, 13)?, part(13, 15)?]);
-    humantime::parse_rfc3339(&format!("{}T{}.{}Z", date.join("-"), time.join(":"), id.get(16..)?))
-        .ok()
 }
 
 impl RunFolder {
@@ -126,7 +124,7 @@ impl RunFolder {
     }
 
     pub fn started(&self) -> SystemTime {
-        started(self.id()).unwrap_or(SystemTime::UNIX_EPOCH)
+        self.id.started().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     pub fn path(&self) -> &Path {
@@ -154,9 +152,48 @@ impl RunFolder {
         kind.map_or(Ok(()), |kind| fs::write(self.path.join(COMPLETE), kind))
     }
 
-    /// Says where the suite's writes to the checkout are, as which paths of it, and whether
-    /// each is a copy, in case this
-    /// sealrun is killed.
+    /// Notes which golden artifacts the suite has. While this note is there, the run's files may
+    /// hold the only copy of a training, and the run is never pruned.
+    pub fn note_unsaved(&self, note: &[u8]) -> io::Result<()> {
+        crate::util::files::write_atomically(&self.path.join(UNSAVED), note)
+    }
+
+    pub fn mark_as_saved(&self) -> io::Result<()> {
+        tree::remove(&self.path.join(UNSAVED))
+    }
+
+    /// Notes which file of the checkout each of `written` stood for, so that `take` can tell if
+    /// another one has been moved there since.
+    pub fn note_originals<'a>(
+        &self,
+        checkout: &Path,
+        written: impl Iterator<Item = &'a Path>,
+    ) -> io::Result<()> {
+        let mut note = Vec::new();
+        for name in written {
+            if let Some(file_stat) = FileStat::at(&checkout.join(name)) {
+                note.extend(
+                    [&file_stat.bytes(), name.as_os_str().as_encoded_bytes(), &[0]].concat(),
+                );
+            }
+        }
+        fs::write(self.path.join(ORIGINALS), note)
+    }
+
+    /// What [`Self::note_originals`] noted. None for a run that did not get that far.
+    pub fn originals(&self) -> Option<HashMap<PathBuf, [u8; 48]>> {
+        let (note, mut originals) = (fs::read(self.path.join(ORIGINALS)).ok()?, HashMap::new());
+        let mut rest = note.as_slice();
+        while let Some((file_stat, after)) = rest.split_first_chunk() {
+            let end = memchr::memchr(0, after)?;
+            originals.insert(path::from_bytes(&after[..end]), *file_stat);
+            rest = &after[end + 1..];
+        }
+        Some(originals)
+    }
+
+    /// In case this sealrun is killed, notes each folder that takes the suite's writes, its path in
+    /// the checkout, and whether it is a copy.
     pub fn note_written<'a>(
         &self,
         layers: impl Iterator<Item = (&'a Path, &'a Path, bool)>,

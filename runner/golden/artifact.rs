@@ -1,5 +1,6 @@
 //! A declared artifact: its manifest, its place, and how the two compare.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::listing::{self, Difference, Entry, Listing};
@@ -16,12 +17,14 @@ pub struct Artifact {
     pub location: PathBuf,
     pub manifest_file: PathBuf,
     mutable: PathPatterns,
+    /// The entries that git tracks. The commit vouches for them, and the manifest does not.
+    gits: BTreeSet<String>,
 }
 
 /// The work tree's copy, against the manifest.
 pub struct Condition {
     pub scan: Scan,
-    /// Without what is mutable.
+    /// Without what is mutable, and what git tracks.
     pub differences: Vec<Difference>,
 }
 
@@ -33,7 +36,31 @@ impl Artifact {
         manifest_file: PathBuf,
     ) -> std::result::Result<Self, String> {
         let mutable = PathPatterns::new(&manifest.mutable)?;
-        Ok(Self { name: name.to_owned(), manifest, location, manifest_file, mutable })
+        Ok(Self {
+            name: name.to_owned(),
+            manifest,
+            location,
+            manifest_file,
+            mutable,
+            gits: BTreeSet::new(),
+        })
+    }
+
+    /// Takes in the files that git tracks. What lies behind a link out of the artifact is not git's,
+    /// even where the link is.
+    pub fn leave_to_git(&mut self, tracked: impl IntoIterator<Item = impl AsRef<Path>>) {
+        for file in tracked {
+            let inside = file.as_ref().strip_prefix(&self.location).ok().and_then(Path::to_str);
+            let is_plain = |name: &&str| {
+                let link = std::fs::read_link(&file);
+                !name.is_empty() && link.ok().is_none_or(|to| listing::link_stays_inside(name, &to))
+            };
+            self.gits.extend(inside.filter(is_plain).map(String::from));
+        }
+    }
+
+    pub fn is_gits(&self, entry: &str) -> bool {
+        self.gits.contains(entry)
     }
 
     pub fn place(&self, entry: &str) -> PathBuf {
@@ -59,7 +86,9 @@ impl Artifact {
     pub fn condition(&self) -> Result<Condition> {
         let scan = Scan::of(&self.location)?;
         let mut differences = self.manifest.entries.differences(&scan.listing);
-        differences.retain(|difference| !self.allows(Path::new(&difference.name), difference.kind));
+        differences.retain(|Difference { name, kind }| {
+            !self.is_gits(name) && !self.allows(Path::new(name), *kind)
+        });
         Ok(Condition { scan, differences })
     }
 

@@ -7,13 +7,14 @@ mod restore;
 mod scan;
 mod store;
 mod supply;
+pub mod unsaved;
 
 pub use artifact::{Artifact, Condition};
 pub use listing::{Difference, Listing};
 pub use manifest::{Manifest, Project};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};
-pub use store::{Reason, Rewrite, Store, Sweep, Version};
+pub use store::{Garbage, Reason, Rewrite, Store, Sweep, Version};
 pub use supply::{copy_parent_attributes, supply};
 
 use serde::Deserialize;

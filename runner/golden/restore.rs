@@ -28,26 +28,29 @@ pub struct Restored {
 }
 
 /// Makes the artifact hold `wanted`. Mutable files are left as they are, unless they are missing.
-pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<Restored> {
+/// The entries that are `spared` are left as they are in any case.
+pub fn restore(
+    artifact: &Artifact,
+    wanted: &Listing,
+    store: &Store,
+    spared: &dyn Fn(&str) -> bool,
+) -> Result<Restored> {
     let beside = path::parent(&artifact.location);
     fs::create_dir_all(beside).cannot_at("create", beside)?;
     // Two restores take turns, where the file system has locks.
     let _turn = File::open(beside).inspect(|folder| drop(folder.lock()));
     let _hold = store.hold();
-    let staging = StagedRestore::clear(beside.join(format!(
-        "{}restoring-{}",
-        files::TEMPORARY,
-        artifact.name
-    )))?;
-    let attributes = store.attributes(&artifact.name, wanted);
+    let mut attributes = store.attributes(&artifact.name, wanted);
+    attributes.retain(|name, _| !spared(name));
     reset_modes(artifact, wanted, &attributes);
     let scan = Scan::of(&artifact.location)?;
-    let work = Work::plan(artifact, wanted, &scan);
+    let work = Work::plan(artifact, wanted, &scan, spared);
     if work.write.is_empty() && work.remove.is_empty() {
         return Ok(Restored::default());
     }
 
-    let staged = stage(artifact, wanted, &work.write, store, &staging.0)?;
+    let staging = files::temporary_folder_in(beside).cannot_at("write in", beside)?;
+    let staged = stage(artifact, wanted, &work.write, store, staging.path())?;
     let holds_content =
         |name: &&str| scan.listing.0.get(*name).is_some_and(|entry| *entry != Entry::Folder);
     let at_risk = work.write.iter().any(|name| scan.listing.0.contains_key(*name))
@@ -66,22 +69,6 @@ pub fn restore(artifact: &Artifact, wanted: &Listing, store: &Store) -> Result<R
     })
 }
 
-/// A folder for the files on their way back. A restore that was killed leaves one behind.
-struct StagedRestore(PathBuf);
-
-impl StagedRestore {
-    fn clear(folder: PathBuf) -> Result<Self> {
-        tree::remove(&folder).cannot_at("remove", &folder)?;
-        Ok(Self(folder))
-    }
-}
-
-impl Drop for StagedRestore {
-    fn drop(&mut self) {
-        let _ = tree::remove(&self.0);
-    }
-}
-
 /// A `chmod` is damage too, and one that would keep the rest from being read.
 fn reset_modes(artifact: &Artifact, wanted: &Listing, attributes: &BTreeMap<String, Attributes>) {
     for (name, saved) in attributes {
@@ -92,7 +79,7 @@ fn reset_modes(artifact: &Artifact, wanted: &Listing, attributes: &BTreeMap<Stri
             && !artifact.allows(Path::new(name), ChangeKind::Modified)
         {
             // A missing file gets its mode when it is written, and a Drive has no modes.
-            let _ = files::set_mode(&place, saved.mode);
+            let _ = files::set_mode(&place, saved.usable_mode());
         }
     }
 }
@@ -104,7 +91,12 @@ struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    fn plan(artifact: &Artifact, wanted: &'a Listing, scan: &'a Scan) -> Self {
+    fn plan(
+        artifact: &Artifact,
+        wanted: &'a Listing,
+        scan: &'a Scan,
+        spared: &dyn Fn(&str) -> bool,
+    ) -> Self {
         let now = &scan.listing.0;
         let is_mutable = |name: &str, kind| artifact.allows(Path::new(name), kind);
         let is_wrong = |name: &str, entry: &Entry| match now.get(name) {
@@ -117,15 +109,17 @@ impl<'a> Work<'a> {
         let mut write: BTreeSet<_> = wanted
             .0
             .iter()
-            .filter(|(name, entry)| is_wrong(name, entry))
+            .filter(|(name, entry)| !spared(name) && is_wrong(name, entry))
             .map(|(name, _)| name.as_str())
             .collect();
         let (kept, mut remove): (BTreeSet<_>, BTreeSet<_>) = now
             .keys()
             .map(String::as_str)
             .filter(|name| !wanted.0.contains_key(*name))
-            .partition(|name| is_mutable(name, ChangeKind::Added));
-        remove.retain(|name| !kept.iter().any(|kept| is_within(kept, name)));
+            .partition(|name| spared(name) || is_mutable(name, ChangeKind::Added));
+        let holding: BTreeSet<_> =
+            kept.iter().flat_map(|name| Path::new(*name).ancestors()).collect();
+        remove.retain(|name| !holding.contains(Path::new(name)));
         for link in &scan.links {
             let behind = |name: &&str| is_within(name, &link.entry);
             if write.iter().chain(&remove).any(behind) {
@@ -148,8 +142,7 @@ fn stage<'a>(
     store: &Store,
     folder: &Path,
 ) -> Result<BTreeMap<&'a str, PathBuf>> {
-    let hide_from_git = || fs::write(folder.join(".gitignore"), "*\n");
-    fs::create_dir(folder).and_then(|()| hide_from_git()).cannot_at("create", folder)?;
+    fs::write(folder.join(".gitignore"), "*\n").cannot_at("write in", folder)?;
     let mut staged = BTreeMap::new();
     let mut bad = Vec::new();
     for (number, (name, _, sha256)) in

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -22,11 +23,16 @@ pub struct Attributes {
 }
 
 impl Attributes {
+    /// An artifact that its owner cannot read could never be checked again.
+    pub fn usable_mode(&self) -> u32 {
+        self.mode | 0o400
+    }
+
     /// A Drive keeps neither, and the content is what matters, so this cannot fail.
     pub fn apply(&self, path: &Path) {
         let _ = tree::set_mtime(path, self.mtime.0, self.mtime.1);
         if !path.is_symlink() {
-            let _ = files::set_mode(path, self.mode);
+            let _ = files::set_mode(path, self.usable_mode());
         }
     }
 }
@@ -44,7 +50,7 @@ pub type KnownEntries = BTreeMap<String, (Metadata, Entry)>;
 #[derive(Default)]
 pub struct Scan {
     /// The root that every path here is in terms of.
-    root: PathBuf,
+    pub(super) root: PathBuf,
     /// Empty when nothing is there.
     pub listing: Listing,
     pub attributes: BTreeMap<String, Attributes>,
@@ -71,9 +77,16 @@ impl Scan {
         Ok(scan)
     }
 
-    /// The path by which this process can open `entry`.
-    pub fn readable(&self, entry: &str) -> PathBuf {
-        path::under(&self.root, &self.sources[entry].0)
+    /// Under another root lies what a suite wrote, whose modes are ours to change for a moment.
+    fn open(&self, file: &Path, metadata: &Metadata) -> io::Result<File> {
+        if self.root == Path::new("/") { File::open(file) } else { files::open_own(file, metadata) }
+    }
+
+    /// The file that `entry` was read from, and its path.
+    pub fn open_entry(&self, entry: &str) -> io::Result<(File, PathBuf)> {
+        let (real, metadata) = self.sources.get(entry).ok_or(io::ErrorKind::NotFound)?;
+        let file = path::under(&self.root, real);
+        Ok((self.open(&file, metadata)?, file))
     }
 
     /// Leaves out compiled Python. In a manifest it could stand in for the code beside it.
@@ -124,7 +137,8 @@ impl Scan {
             entry.clone()
         } else {
             let hash = |file| hashes::of_open(real, &file);
-            let (sha256, size) = File::open(&here).and_then(hash).cannot_at("read", real)?;
+            let (sha256, size) =
+                self.open(&here, &metadata).and_then(hash).cannot_at("read", real)?;
             Entry::File { size, sha256 }
         };
         let mtime = (metadata.mtime(), metadata.mtime_nsec());

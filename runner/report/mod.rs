@@ -11,12 +11,13 @@ mod proofs;
 mod summary;
 mod wording;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
 
 use anstyle::{AnsiColor, Style};
 
 use crate::model::ChangeKind;
-use crate::util::error::{Error, Kind};
+use crate::util::error::{Error, Kind, Result};
 
 pub use doctor::doctor;
 pub use markdown::markdown;
@@ -73,7 +74,25 @@ fn emit(styled: &str) {
 }
 
 fn print(styled: &str) {
-    let _ = writeln!(anstream::stdout(), "{styled}");
+    note_result(writeln!(anstream::stdout(), "{styled}"));
+}
+
+static STDOUT_ERROR: Mutex<Option<io::Error>> = Mutex::new(None);
+
+/// A reader that has seen enough, such as `head`, closes the pipe. That is no failure.
+fn note_result(written: io::Result<()>) {
+    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        STDOUT_ERROR.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+    }
+}
+
+/// An error if some of the command's result could not be written.
+pub fn check_stdout() -> Result<()> {
+    let error = STDOUT_ERROR.lock().unwrap_or_else(PoisonError::into_inner).take();
+    error.map_or(Ok(()), |cause| {
+        Err(Error::host(format!("cannot write to standard output: {cause}"))
+            .cure("send it to a disk that has room"))
+    })
 }
 
 /// A command's result, for scripts.
@@ -89,7 +108,7 @@ pub fn json(value: &impl serde::Serialize) {
 
 /// A command's result, in a format that has escaped users' text in its own way.
 pub fn raw(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    note_result(writeln!(io::stdout(), "{text}"));
 }
 
 pub fn say(text: &str) {
@@ -102,7 +121,7 @@ pub fn warn(text: &str) {
 
 /// One line of a command's result, on stdout.
 pub fn list(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{}", plain(text));
+    raw(&plain(text));
 }
 
 pub fn error(error: &Error) {

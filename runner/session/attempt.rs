@@ -9,15 +9,14 @@ use super::execution::Execution;
 use super::planning::{RESULTS, SUITE_FILES, Slot};
 use super::{Session, patching};
 use crate::checkout::{Caches, Variant};
-use crate::host;
 use crate::model::facts::{AttemptFacts, Failure, Stage, Unknown};
 use crate::model::plan::Plan;
 use crate::model::{Change, GpuMode, Run};
-use crate::runners;
 use crate::sandbox::{Prepared, Sandbox, Touched};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
 use crate::util::redact::Scope;
+use crate::{host, runners};
 
 pub struct AttemptSpec<'a> {
     /// The folder for its log and reports.
@@ -146,6 +145,9 @@ impl Session<'_> {
             touched.iter().filter(|file| earlier.binary_search(file).is_err()).collect();
         let (context, seen) = (&self.invocation.context, &executed.artifact_changes);
         facts.golden_damage = self.artifacts.damage(context, plan, &new, seen);
+        facts
+            .golden_damage
+            .retain(|damage| !self.invocation.request.retrain.contains(&damage.name));
         match prepared.filter(|_| facts.not_kept.is_empty()) {
             Some(prepared) => attempt.leftovers = Some(Leftovers { slot, prepared, touched }),
             None if facts.is_scratch_needed => {}
@@ -179,6 +181,10 @@ impl Session<'_> {
         let (sandbox, prepared) = started.map_err(|error| Stage::StartingSandbox.failed(error))?;
         let written = prepared.layers.written().filter(|_| writes != Writes::Discard);
         run.note_written(written).cannot_at("write in", &run.scratch())?;
+        let note = self.artifacts.unsaved_note(self.invocation.root());
+        if let Some(note) = note.filter(|_| writes != Writes::Discard) {
+            run.note_unsaved(&note).cannot_at("write in", run.path())?;
+        }
         let isolation = sandbox.isolation(plan, &self.available, &prepared);
         tracing::debug!(?isolation, init = sandbox.init_pid(), "started the sandbox");
         facts.variables = sandbox.variables().map(path::text).collect();
@@ -202,7 +208,11 @@ impl Session<'_> {
     fn keep_files(&self, prepared: Prepared) -> Result<Vec<Touched>> {
         let files = self.invocation.folder.files();
         tree::remove(&files).cannot_at("remove", &files)?;
-        prepared.layers.collect(&files)
+        let touched = prepared.layers.collect(&files)?;
+        let written = touched.iter().map(|file| file.path.as_path());
+        // Without the note, `take` is only more careful.
+        let _ = self.invocation.folder.note_originals(self.invocation.root(), written);
+        Ok(touched)
     }
 
     /// Keeps the files of a run that sealrun lost track of, and says how to get them.

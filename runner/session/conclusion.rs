@@ -84,8 +84,7 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     }
     let record = Record::assemble(invocation.heading(), facts, verdict, hints, redactor);
     let kept = keep_evidence(invocation, &record);
-    let runs = context.runs();
-    let housekeeping = [runs.prune(), runs.sweep_others()].concat();
+    let housekeeping = context.prune_runs();
     // What stopped the run matters more than a record of it that could not be written either.
     failure.map_or(kept, |failure| Err(failure.error))?;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::checkout::Checkout;
 use crate::evidence::Runs;
-use crate::golden::{Project, Store};
+use crate::golden::{Artifact, Project, Store};
 use crate::model::config;
 use crate::util::error::Result;
 use crate::util::files::path;
@@ -31,8 +31,19 @@ impl Context {
         Project { folder: &self.project, checkout: &self.checkout.root }
     }
 
+    /// The project's artifacts, each of which knows which of its files are git's.
+    pub fn artifacts(&self, store: &Store) -> Result<Vec<Artifact>> {
+        let mut artifacts = self.project().artifacts(store)?;
+        if let Some(repository) = &self.checkout.repository {
+            for artifact in &mut artifacts {
+                artifact.leave_to_git(repository.tracked_in(&artifact.location)?);
+            }
+        }
+        Ok(artifacts)
+    }
+
     pub fn runs(&self) -> Runs {
-        Runs::at(self.locations.runs_of(&self.checkout.root))
+        Runs::of(&self.checkout.root, self.locations.runs_of(&self.checkout.root))
     }
 
     pub fn store(&self) -> Result<Store> {

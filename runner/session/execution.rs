@@ -8,16 +8,18 @@ use std::time::Duration;
 use super::planning::{RESULTS, SUITE_FILES};
 use super::provenance::Provenance;
 use super::reports::Reports;
-use super::{Session, python};
+use super::{Invocation, Session, python};
 use crate::model::Run;
 use crate::model::facts::{AttemptFacts, Unknown};
 use crate::model::plan::Plan;
 use crate::runners::{self, ArtifactChange};
 use crate::sandbox::Sandbox;
 use crate::toolchains::python::bytecode;
+use crate::util::digest::{self, Sha256};
 use crate::util::error::{OrCannot, Result};
 use crate::util::redact::{Scope, Stream};
-use crate::util::text::count;
+use crate::util::state;
+use crate::util::text::{count, shell_word};
 use crate::{evidence, host};
 
 pub struct Execution<'a> {
@@ -56,15 +58,20 @@ impl Execution<'_> {
         let (mapped, disturbance) = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
+        if state::is_nearly_full(self.slot) {
+            facts.notices.push(format!(
+                "the disk that holds the suite's /tmp, home and writes was full; {}",
+                state::cure_for_full_disk(Some(self.slot))
+            ));
+        }
         if self.saves_rewrites {
-            let (rewrites, notices) = session.artifacts.save_rewritten(
-                invocation.folder.id(),
-                plan,
-                &sandbox,
-                ending.status,
-            );
-            facts.golden_rewrites = rewrites;
-            facts.notices.extend(notices);
+            let folder = &invocation.folder;
+            (facts.golden_rewrites, facts.not_kept) =
+                session.artifacts.save_rewritten(folder.id(), plan, &sandbox, ending.status);
+            if facts.not_kept.is_empty() {
+                // If the note stays, the same files are only saved again.
+                let _ = folder.mark_as_saved();
+            }
         }
         let results = runners::results(&self.slot.join(RESULTS));
         let has_reported = results.is_some();
@@ -112,7 +119,7 @@ impl Execution<'_> {
             facts.environment = Some(provenance.environment(&pythons));
         }
         facts.unknown.extend(provenance.unknown.into_iter().chain(results.unknown));
-        facts.not_kept = reports.not_kept;
+        facts.not_kept.extend(reports.not_kept);
         facts.missed_the_network = sandbox.missed_the_network();
         drop(sandbox);
 
@@ -133,12 +140,42 @@ impl Execution<'_> {
         let imported: BTreeSet<_> =
             results.imported.iter().map(|file| plan.to_host(file)).collect();
         facts.notices.extend(notices(&run));
+        if self.saves_rewrites && facts.not_kept.is_empty() {
+            facts.notices.extend(retraining_notices(invocation, &run, &facts.golden_rewrites));
+        }
         facts.notices.extend(bytecode::notices(suite.environments(), imported.iter().cloned()));
         if python::may_have_run(&run) {
             facts.notices.extend(session.python_notices.iter().cloned());
         }
         Ok(Executed { run, artifact_changes: results.artifact_changes, imported })
     }
+}
+
+/// A test that rewrites a model has a fault to mend, so only a training is told how to promote.
+fn retraining_notices(
+    invocation: &Invocation,
+    run: &Run,
+    rewrites: &[(String, Sha256)],
+) -> Vec<String> {
+    let (meant, id) = (&invocation.request.retrain, invocation.folder.id());
+    let saved = rewrites.iter().map(|(name, version)| {
+        let (short, word) = (digest::short(version), shell_word(name));
+        let adopt = format!("`sealrun golden promote {word} --run {id}` adopts it");
+        match (meant.contains(name), run.tests.is_empty()) {
+            (true, _) => format!("retrained `{name}`, and saved it as version {short}; {adopt}"),
+            (false, true) => {
+                format!("saved `{name}` as the run rewrote it, as version {short}; {adopt}")
+            }
+            (false, false) => {
+                format!("what the tests made of `{name}` is in the store, as version {short}")
+            }
+        }
+    });
+    let untrained = meant.iter().filter(|name| rewrites.iter().all(|(other, _)| other != *name));
+    let untrained = untrained.map(|name| {
+        format!("the run wrote nothing new into `{name}`, so there is no version to promote")
+    });
+    saved.chain(untrained).collect()
 }
 
 fn notices(run: &Run) -> Vec<String> {

@@ -12,12 +12,13 @@ use crate::model::plan::Variables;
 use crate::model::policy::Policy;
 use crate::model::{Engine, Terms};
 use crate::record::Heading;
-use crate::runners;
 use crate::util::error::{Error, Result};
 use crate::util::files::path;
 use crate::util::pattern::any_wildcard;
 use crate::util::redact::{self, Redactor};
+use crate::util::state;
 use crate::verdict::Rules;
+use crate::{report, runners};
 
 pub struct Invocation {
     pub request: Request,
@@ -85,6 +86,11 @@ impl Invocation {
         let mut terms = settings.terms(context.name(&context.project), departures);
         redactor.expectations(&mut terms.expect);
 
+        require_artifacts(&context, &request.retrain)?;
+        // A killed run's scratch folder may be what has filled the disk.
+        if state::is_nearly_full(&context.locations.runs) {
+            context.prune_runs().iter().for_each(|notice| report::say(notice));
+        }
         let folder = context.runs().begin(&context.checkout.root)?;
         tracing::debug!(config = ?context.config, profile = ?options.profile, folder = ?folder.path(), "read the configuration");
         Ok(Self {
@@ -155,6 +161,19 @@ impl Invocation {
     pub(super) fn reports(&self) -> impl Iterator<Item = PathBuf> {
         self.junit_report().into_iter().chain(self.coverage_report())
     }
+}
+
+fn require_artifacts(context: &Context, names: &[String]) -> Result<()> {
+    for name in names {
+        if context.project().artifact(name, &context.store()?)?.is_none() {
+            return Err(Error::usage(format!("there is no golden artifact `{name}` to retrain"))
+                .cure(
+                    "`sealrun golden status` lists them; for a first training, leave out \
+                     `--retrain`, and then use `sealrun take` and `sealrun golden add`",
+                ));
+        }
+    }
+    Ok(())
 }
 
 fn claim_out(folder: &Path, context: &Context) -> Result<OutFolder> {

@@ -15,6 +15,7 @@ mod conclusion;
 mod context;
 mod execution;
 mod hints;
+mod housekeeping;
 mod invocation;
 mod patching;
 mod planning;

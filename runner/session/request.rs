@@ -12,12 +12,14 @@ pub struct Request {
     pub options: Options,
     pub shard: Option<Shard>,
     pub series: Series,
+    /// The golden artifacts that the command is meant to rewrite.
+    pub retrain: Vec<String>,
 }
 
 impl Request {
     /// For one run of the whole suite.
     pub fn new(mode: Mode, options: Options) -> Self {
-        Self { mode, options, shard: None, series: Series::Once }
+        Self { mode, options, shard: None, series: Series::Once, retrain: Vec::new() }
     }
 }
 

@@ -95,22 +95,26 @@ impl Error {
 
 /// Turns a failed system call into "cannot `what`: cause".
 pub trait OrCannot<T>: Sized {
-    fn cannot(self, what: impl Display) -> Result<T>;
+    /// `place` is where it was writing, in case the disk is full.
+    fn cannot_in(self, what: impl Display, place: Option<&Path>) -> Result<T>;
+
+    fn cannot(self, what: impl Display) -> Result<T> {
+        self.cannot_in(what, None)
+    }
 
     fn cannot_at(self, verb: &str, path: &Path) -> Result<T> {
-        self.cannot(format_args!("{verb} {}", path.display()))
+        self.cannot_in(format_args!("{verb} {}", path.display()), Some(path))
     }
 }
 
 impl<T, E: Into<io::Error>> OrCannot<T> for std::result::Result<T, E> {
-    fn cannot(self, what: impl Display) -> Result<T> {
+    fn cannot_in(self, what: impl Display, place: Option<&Path>) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
             let is_full =
                 matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-            let cure = "free some space, or point SEALRUN_HOME at a disk that has it";
             Error::host(format!("cannot {what}: {cause}"))
-                .with_cure(is_full.then(|| cure.to_owned()))
+                .with_cure(is_full.then(|| crate::util::state::cure_for_full_disk(place)))
                 .caused_by(cause)
         })
     }

@@ -7,6 +7,7 @@ use uzers::os::unix::UserExt;
 
 use crate::util::digest;
 use crate::util::error::{Error, Result};
+use crate::util::files::mounts;
 use crate::util::files::path::{self, resolve};
 
 pub struct Locations {
@@ -80,4 +81,26 @@ impl Locations {
     pub fn all(&self) -> [&Path; 4] {
         [&self.store, &self.replaced, &self.images, &self.runs]
     }
+}
+
+/// Names the disk that holds `place`, or else the runs, and the variable that moves it if any does.
+pub fn cure_for_full_disk(place: Option<&Path>) -> String {
+    let Ok(locations) = Locations::find() else { return "free some space".into() };
+    let place = resolve(place.unwrap_or(&locations.runs)).real;
+    let points = mounts::points().unwrap_or_default();
+    let disk = points.iter().rfind(|point| place.starts_with(point)).unwrap_or(&place);
+    let moved_by = match locations.all().iter().position(|own| place.starts_with(own)) {
+        Some(0) => ", or point SEALRUN_STORE at a disk that has it",
+        Some(_) => ", or point SEALRUN_HOME at a disk that has it",
+        None => "",
+    };
+    format!("free some space on the disk at {}{moved_by}", disk.display())
+}
+
+/// Whether the disk that holds `folder` has too little room left for even a short run.
+pub fn is_nearly_full(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|disk| {
+        // Some FUSE file systems report no size at all.
+        disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20
+    })
 }

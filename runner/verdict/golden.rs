@@ -53,10 +53,11 @@ pub fn damage(GoldenDamage { name, files, tests, is_guess }: &GoldenDamage) -> P
     let message = format!(
         "the suite changed {number} of the golden artifact `{name}`, and yours is intact{doubt}"
     );
-    Problem::new(Code::GoldenDamaged, message).paths(files).tests(tests.clone()).cure(
+    Problem::new(Code::GoldenDamaged, message).paths(files).tests(tests.clone()).cure(format!(
         "have the test work on a temporary copy; `sealrun golden add --mutable GLOB` declares \
-         files that may change",
-    )
+         files that may change, and `sealrun run --retrain {}` is for a training",
+        shell_word(name)
+    ))
 }
 
 pub fn repair(GoldenRepair { name, files, outcome }: &GoldenRepair) -> Problem {

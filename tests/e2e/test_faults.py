@@ -143,7 +143,11 @@ def verify_on_a_small_disk(world, script, size="8m", set_up=":"):
 def assert_stopped_for_space(result, cause):
     error, cure = result.exits(125).stderr.splitlines()
     assert re.match(f"sealrun: error: {cause}: {FULL}", error)
-    assert cure == "free some space, or point SEALRUN_HOME at a disk that has it"
+    disk = result.out.with_name("disk")
+    assert (
+        cure
+        == f"free some space on the disk at {disk}, or point SEALRUN_HOME at a disk that has it"
+    )
     assert not (result.out / "record.json").exists()
 
 
@@ -182,7 +186,8 @@ def test_a_log_that_found_no_room_makes_the_run_incomplete(world):
 
 def test_a_passing_suite_whose_evidence_finds_no_room_is_incomplete(world):
     script = f'{REPORT}; cat /dev/zero 2> /dev/null > "$SEALRUN_OUT/kept"; {PRINT}'
-    result = verify_on_a_small_disk(world, script).exits(3, "collection-error", "collection-error")
+    result = verify_on_a_small_disk(world, script).exits(3)
+    assert set(result.codes) == {"collection-error"}
     assert all(FULL in message for message in result.messages)
     assert len(result.stdout) == 2 << 20
 

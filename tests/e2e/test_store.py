@@ -126,7 +126,7 @@ def test_a_repacked_archive_imports_and_a_newer_or_cut_one_does_not(world, proje
     assert "upgrade sealrun" in golden(project, "import", archive).exits(2).stderr
 
 
-def test_gc_keeps_what_was_added_promoted_or_rescued_and_the_latest_rewrite(world, project):
+def test_gc_keeps_what_was_added_promoted_or_rescued_whatever_its_age(world, project):
     def retrain(text):
         project.shell(f"echo -n {text} > model/weights.bin").exits(0)
 
@@ -134,17 +134,19 @@ def test_gc_keeps_what_was_added_promoted_or_rescued_and_the_latest_rewrite(worl
     golden(project, "promote", "model").exits(0)
     golden(project.write({"model/weights.bin": "rescued"}), "restore").exits(0)
     retrain("superseded")
-    retrain("latest")
     world.write(stored(world, "orphan"), "orphan")
     world.write(world.state / "store/objects/notes.txt", "not sealrun's")
     before = snapshot(world.state / "store/objects")
-    assert "would remove model@" in golden(project, "gc", "--dry-run").exits(0).stdout
+    assert (
+        "would remove model@"
+        in golden(project, "gc", "--older-than", "0s", "--dry-run").exits(0).stdout
+    )
     assert snapshot(world.state / "store/objects") == before
 
-    golden(project, "gc").exits(0)
-    assert sorted(versions(project).values()) == ["added", "promoted", "rescued", "rewritten"]
-    texts = ["trained", "words", "promoted", "rescued", "latest", "superseded", "orphan"]
-    assert [text for text in texts if stored(world, text).exists()] == texts[:5]
+    golden(project, "gc", "--older-than", "0s").exits(0)
+    assert sorted(versions(project).values()) == ["added", "promoted", "rescued"]
+    texts = ["trained", "words", "promoted", "rescued", "superseded", "orphan"]
+    assert [text for text in texts if stored(world, text).exists()] == texts[:4]
     assert (world.state / "store/objects/notes.txt").exists()
 
     by_reason = {reason: digest for digest, reason in versions(project).items()}
@@ -210,9 +212,17 @@ def test_kill_9_at_each_step_loses_nothing(world, project, verb):
     killer = build_killer(world)
     golden(project, "export", "../golden.tar").exits(0)
     for text in ("superseded", "retrained"):
-        project.shell(f"echo -n {text} > model/weights.bin").exits(0)
+        run = project.shell(f"echo -n {text} > model/weights.bin").exits(0).record
     project.write({"model/weights.bin": "by hand", "model/notes": "mine"})
-    arguments = {"add": ["model"], "promote": ["model"], "import": ["../golden.tar"]}.get(verb, [])
+    superseded = set(versions(project)) - {
+        run["golden"][0][k][:12] for k in ["digest", "rewritten"]
+    }
+    arguments = {
+        "add": ["model"],
+        "promote": ["model", "--run", run["id"]],
+        "import": ["../golden.tar"],
+        "gc": list(superseded),
+    }.get(verb, [])
     world.sh("mkdir pristine; cp -a project state pristine")
 
     for step in range(1, 200):
@@ -223,7 +233,8 @@ def test_kill_9_at_each_step_loses_nothing(world, project, verb):
         result.exits(-9)
         for file in world.state.glob("store/objects/*/[0-9a-f]*"):
             assert file == stored(world, file.read_text())
-        golden(project, verb, *arguments).exits(0)
+        if verb != "gc":
+            golden(project, verb, *arguments).exits(0)
         golden(project, "gc").exits(0)
         held = {
             text for text in ("trained", "retrained", "by hand", "mine") if is_kept(project, text)

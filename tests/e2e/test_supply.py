@@ -90,17 +90,18 @@ def test_bytecode_in_an_artifact_is_neither_saved_nor_shown_by_verify(project):
 
 
 @workspaces
-def test_promote_adopts_the_latest_rewrite_even_after_its_run_is_pruned(project, workspace):
+def test_promote_adopts_a_rewrite_even_after_its_run_is_pruned(project, workspace):
     script = "echo -n older > model/weights.bin"
     first = project.shell(script, "--workspace", workspace).exits(0).record["id"]
     script = "rm -r model/sub; echo -n better > /tmp/w; ln -sf /tmp/w model/weights.bin"
-    assert "golden promote model" in project.shell(script, "--workspace", workspace).stderr
+    second = project.shell(script, "--workspace", workspace)
+    assert "golden promote model" in second.stderr
     for _ in range(6):
         project.shell("rm -r model").exits(0)
     project.shell(": > model/weights.bin").exits(0)
     assert contents(project / "model") == MODEL
 
-    project.sealrun("golden", "promote", "model").exits(0)
+    project.sealrun("golden", "promote", "model", "--run", second.record["id"]).exits(0)
     assert contents(project / "model") == {"model/weights.bin": "better"}
     project.sealrun("golden", "status").exits(0)
     assert project.sh("git status --porcelain") == " M golden/model.json\n"

@@ -41,7 +41,7 @@ pub fn run(context: &Context, store: &Store, name: Option<&str>) -> Result<u8> {
             let run = rewrites
                 .iter()
                 .rfind(|rewrite| rewrite.digest == digest)
-                .map_or(String::new(), |rewrite| format!(" (run {})", rewrite.run));
+                .map_or(String::new(), |rewrite| format!(" ({})", super::describe_run(rewrite)));
             report::list(&format!(
                 "{mark} {short}  {when}Z  {reason:<9}  {size:>9}  {}{run}",
                 version.from

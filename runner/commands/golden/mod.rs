@@ -8,7 +8,7 @@ pub mod restore;
 pub mod status;
 pub mod transfer;
 
-use crate::golden::{Artifact, Listing, Store};
+use crate::golden::{Artifact, Listing, Rewrite, Store};
 use crate::report;
 use crate::session::Context;
 use crate::util::error::{Error, Result};
@@ -18,12 +18,13 @@ use crate::util::text::count;
 pub fn in_project(command: impl FnOnce(&Context, &Store) -> Result<u8>) -> Result<u8> {
     crate::util::hashes::read_anew();
     let context = Context::here()?;
+    context.recover_runs().iter().for_each(|notice| report::say(notice));
     command(&context, &context.store()?)
 }
 
 /// The artifact called `name`, or all of them.
 fn declared(context: &Context, store: &Store, name: Option<&str>) -> Result<Vec<Artifact>> {
-    let mut artifacts = context.project().artifacts(store)?;
+    let mut artifacts = context.artifacts(store)?;
     let known =
         artifacts.iter().map(|artifact| artifact.name.as_str()).collect::<Vec<_>>().join(", ");
     artifacts.retain(|artifact| name.is_none_or(|name| artifact.name == name));
@@ -56,4 +57,8 @@ fn warn_if_vanishing(store: &Store) {
              golden export FILE`",
         );
     }
+}
+
+fn describe_run(rewrite: &Rewrite) -> String {
+    format!("run {}{}", rewrite.run, if rewrite.unfinished { ", perhaps unfinished" } else { "" })
 }

@@ -6,6 +6,7 @@ use crate::report;
 use crate::session::Context;
 use crate::util::digest;
 use crate::util::error::{Error, Result, status};
+use crate::util::files::{self, path};
 use crate::util::text::{count, shell_word};
 
 pub fn run(
@@ -41,7 +42,7 @@ fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Res
             version.ok_or_else(unknown)?.entries
         }
     };
-    let restored = golden::restore(artifact, &wanted, store)?;
+    let restored = golden::restore(artifact, &wanted, store, &|entry| artifact.is_gits(entry))?;
     report_rescue(name, &restored);
     report::say(&match (restored.written, restored.removed) {
         (0, 0) => format!("`{name}` is intact"),
@@ -49,6 +50,11 @@ fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Res
             format!("restored `{name}`: wrote {}, removed {removed}", count(written, "file"))
         }
     });
+    let is_gone = |name: &&String| artifact.is_gits(name) && !files::present(&artifact.place(name));
+    if let Some(entry) = wanted.0.keys().find(is_gone) {
+        let file = shell_word(&path::text(artifact.place(entry)));
+        report::say(&format!("git's files are left to git; `git restore {file}` brings one back"));
+    }
     if wanted != artifact.manifest.entries {
         report::say("this is not the version in its manifest; `sealrun golden add` makes it so");
     }

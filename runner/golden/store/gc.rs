@@ -18,18 +18,35 @@ const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);
 /// A version's artifact and digest.
 type VersionKey = (String, Sha256);
 
-/// What goes, or would go.
+/// What the user has asked to remove. No saved byte goes for any other reason.
+pub struct Garbage<'a> {
+    /// Versions, as `DIGEST` or `NAME@DIGEST`.
+    pub named: &'a [String],
+    /// The age beyond which the versions that runs left go, and the objects that no version names.
+    pub older_than: Option<Duration>,
+}
+
+/// What goes, or would go, and what stays for want of a name or an age.
 #[derive(Default)]
 pub struct Sweep {
     pub versions: Vec<(VersionKey, Reason)>,
+    /// The objects that go for their age, and that no version named.
+    pub strays: Vec<PathBuf>,
     pub files: usize,
     pub bytes: u64,
+    pub kept_rewrites: usize,
+    pub kept_strays: usize,
+}
+
+fn is_older(file: &Path, age: Duration) -> bool {
+    let modified = fs::metadata(file).and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
 }
 
 impl Store {
-    /// Removes the versions that `named` names, each run's version that a later one of the same
-    /// clone has superseded, and all that no version needs. The listings in `in_use` stay whole.
-    pub fn gc(&self, named: &[String], in_use: &[&Listing], dry_run: bool) -> Result<Sweep> {
+    /// Removes `garbage`, and the temporary files of commands that died. The listings in `in_use`
+    /// stay whole.
+    pub fn gc(&self, garbage: &Garbage, in_use: &[&Listing], dry_run: bool) -> Result<Sweep> {
         let digests_in_use = in_use.iter().map(|listing| listing.digest()).collect();
         let lock = self.lock_file().filter(|lock| lock.lock().is_ok());
         let is_settled = |file: &Path| {
@@ -50,40 +67,52 @@ impl Store {
             rewrites
                 .extend(self.rewrites(&name)?.into_iter().map(|rewrite| (name.clone(), rewrite)));
         }
-        let latest: BTreeMap<_, _> =
-            rewrites.iter().map(|(name, run)| ((name, &run.location), &run.digest)).collect();
-        let mut doomed = named
+        let is_old = |file: &Path| {
+            garbage.older_than.is_some_and(|age| is_older(file, age)) && is_settled(file)
+        };
+        // A version is as young as the latest run that left it.
+        let recent: BTreeSet<_> = rewrites
             .iter()
-            .map(|text| choose(text, &versions, &digests_in_use))
-            .collect::<Result<BTreeSet<_>>>()?;
+            .filter(|(name, rewrite)| !is_old(&self.rewrite_file(name, &rewrite.run)))
+            .map(|(name, rewrite)| (name, &rewrite.digest))
+            .collect();
+        let named = garbage.named.iter().map(|text| choose(text, &versions, &digests_in_use));
+        let mut doomed = named.collect::<Result<BTreeSet<_>>>()?;
         for (key @ (name, digest), version) in &versions {
-            let is_latest = latest.iter().any(|((of, _), newest)| *of == name && *newest == digest);
             if version.reason == Reason::Rewritten
-                && !is_latest
+                && !recent.contains(&(name, digest))
                 && !digests_in_use.contains(digest)
-                && is_settled(&self.version_file(name, digest))
+                && is_old(&self.version_file(name, digest))
             {
                 doomed.insert(key);
             }
         }
 
-        let kept = versions.iter().filter(|(key, _)| !doomed.contains(key));
-        let needed: BTreeSet<_> = kept
-            .map(|(_, version)| &version.entries)
-            .chain(in_use.iter().copied())
-            .flat_map(Listing::files)
-            .map(|(_, _, sha256)| self.object(sha256))
-            .collect();
-        let mut unused = self.own_files()?;
-        unused.retain(|file| !needed.contains(file) && is_settled(file));
+        let (going, kept): (Vec<_>, Vec<_>) =
+            versions.iter().partition(|(key, _)| doomed.contains(key));
+        let objects_of = |versions: &[(_, &Version)], more: &[&Listing]| -> BTreeSet<_> {
+            let listings = versions.iter().map(|(_, version)| &version.entries);
+            let files = listings.chain(more.iter().copied()).flat_map(Listing::files);
+            files.map(|(_, _, sha256)| self.object(sha256)).collect()
+        };
+        let (needed, released) = (objects_of(&kept, in_use), objects_of(&going, &[]));
+        let unneeded = self.own_files()?.into_iter().filter(|file| !needed.contains(file));
+        // An object that no version names may be all that is left of another project's model.
+        let (mut unused, strays): (Vec<_>, Vec<_>) = unneeded.partition(|file| {
+            released.contains(file) || path::name(file).starts_with(files::TEMPORARY)
+        });
+        let (strays, kept_strays): (Vec<_>, Vec<_>) =
+            strays.into_iter().partition(|file| is_old(file));
+        unused.retain(|file| is_settled(file));
+        unused.extend(strays.iter().cloned());
+        let sizes = unused.iter().filter_map(|file| Some(fs::metadata(file).ok()?.len()));
         let sweep = Sweep {
-            versions: doomed.iter().map(|key| ((*key).clone(), versions[*key].reason)).collect(),
+            versions: going.iter().map(|(key, version)| ((*key).clone(), version.reason)).collect(),
+            strays,
             files: unused.len(),
-            bytes: unused
-                .iter()
-                .filter_map(|file| fs::metadata(file).ok())
-                .map(|metadata| metadata.len())
-                .sum(),
+            bytes: sizes.sum(),
+            kept_rewrites: kept.iter().filter(|(_, kept)| kept.reason == Reason::Rewritten).count(),
+            kept_strays: kept_strays.len(),
         };
         if !dry_run {
             // Whatever names a file goes before it, so a `gc` that dies leaves no version with

@@ -27,7 +27,7 @@ use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files;
 
-pub use gc::Sweep;
+pub use gc::{Garbage, Sweep};
 pub use versions::{Reason, Rewrite, Version};
 
 const SCHEMA: u32 = 1;
@@ -81,7 +81,8 @@ impl Store {
         let _hold = self.prepare()?;
         for (entry, _, sha256) in scan.listing.files() {
             if !self.is_intact(sha256) {
-                self.put_file(&scan.readable(entry), sha256)?;
+                let (file, source) = scan.open_entry(entry).cannot(format_args!("read {entry}"))?;
+                self.put_file(file, &source, sha256)?;
             }
         }
         self.record(name, Version::of(scan, reason))

@@ -147,11 +147,10 @@ impl Store {
         self.put(sha256, |staged| Ok(digest::sha256_copy(content, staged)?.0))
     }
 
-    pub(super) fn put_file(&self, source: &Path, sha256: &Sha256) -> Result<()> {
+    pub(super) fn put_file(&self, file: File, source: &Path, sha256: &Sha256) -> Result<()> {
         let name = path::name(source);
-        let saved =
-            self.put(sha256, |staged| transfer(File::open(source)?, staged, "saving", source));
-        if saved.cannot(format_args!("save {name} in the store {}", self.root.display()))? {
+        let saved = self.put(sha256, |staged| transfer(file, staged, "saving", source));
+        if saved.cannot_at(&format!("save {name} in the store"), &self.root)? {
             return Ok(());
         }
         Err(Error::refused(format!("{name} changed while it was being saved"))

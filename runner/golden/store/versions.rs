@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{SCHEMA, Store};
+use crate::golden::Artifact;
 use crate::golden::listing::{Listing, ROOT};
 use crate::golden::scan::{Attributes, Scan};
 use crate::model::RunId;
@@ -22,7 +23,7 @@ use crate::util::files::{self, path, tree};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
-    /// A run left it. Only these go without being named.
+    /// A run left it. Only these can be removed by their age.
     Rewritten,
     /// `restore` or `promote` was about to overwrite it.
     Rescued,
@@ -57,16 +58,24 @@ pub struct Rewrite {
     pub location: String,
     pub digest: Sha256,
     pub exit_code: u8,
+    /// The manifest's version when the run started. Older notes lack it.
+    #[serde(default)]
+    pub based_on: Option<Sha256>,
+    /// Whether the run was cut off, so that a file may be only half written.
+    #[serde(default)]
+    pub unfinished: bool,
 }
 
 impl Rewrite {
-    pub fn new(run: &RunId, location: &Path, digest: Sha256, exit_code: u8) -> Self {
+    pub fn new(run: &RunId, artifact: &Artifact, digest: Sha256, exit_code: u8) -> Self {
         Self {
             schema: SCHEMA,
-            run: run.to_owned(),
-            location: path::text(location),
+            run: run.clone(),
+            location: path::text(&artifact.location),
             digest,
             exit_code,
+            based_on: Some(artifact.manifest.entries.digest()),
+            unfinished: false,
         }
     }
 }
@@ -214,12 +223,22 @@ impl Store {
     pub fn save_rewrite(&self, name: &str, scan: &Scan, rewrite: &Rewrite) -> Result<()> {
         let _hold = self.prepare()?;
         self.save(name, scan, Reason::Rewritten)?;
-        write(&self.rewrite_file(name, &rewrite.run), rewrite)
+        // Each run of a series may leave its own version. The earlier ones become `ID.1` and so on.
+        let file = self.rewrite_file(name, &rewrite.run);
+        let earlier = read(&file, |_: &Rewrite| true)?;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.digest != rewrite.digest) {
+            let mut ids = (1..).map(|number| RunId::new(format!("{}.{number}", rewrite.run)));
+            let run = ids.find(|id| !self.rewrite_file(name, id).exists()).unwrap_or_default();
+            write(&self.rewrite_file(name, &run), &Rewrite { run: run.clone(), ..earlier })?;
+        }
+        write(&file, rewrite)
     }
 
     /// Oldest first.
     pub fn rewrites(&self, name: &str) -> Result<Vec<Rewrite>> {
-        let runs = stems(&self.versions_of(name).join("runs"))?;
+        let mut runs = stems(&self.versions_of(name).join("runs"))?;
+        // `ID.1` came before `ID`.
+        runs.sort_by_key(|run| format!("{run}~"));
         let one = |run: &RunId| {
             read(&self.rewrite_file(name, run), |rewrite: &Rewrite| {
                 rewrite.run == *run && digest::is_sha256(&rewrite.digest)

@@ -5,18 +5,17 @@ use std::path::{Path, PathBuf};
 
 use super::Artifacts;
 use super::tracked::Tracked;
+use crate::golden::unsaved::Note;
 use crate::golden::{Listing, Rewrite, Scan};
 use crate::model::RunId;
-use crate::model::facts::GoldenDamage;
+use crate::model::facts::{GoldenDamage, Unknown};
 use crate::model::plan::Plan;
 use crate::runners::{self, ArtifactChange};
 use crate::sandbox::{Sandbox, Touched};
 use crate::session::Context;
-use crate::util::digest;
 use crate::util::digest::Sha256;
 use crate::util::error::Result;
 use crate::util::files::path;
-use crate::util::text::shell_word;
 
 impl Tracked {
     /// The places in the artifact that `touched` damages.
@@ -47,16 +46,31 @@ impl Tracked {
 }
 
 impl Artifacts {
+    /// What another sealrun needs to save these artifacts, if this one cannot. None without any.
+    pub fn unsaved_note(&self, checkout: &Path) -> Option<Vec<u8>> {
+        let mut note = Note::new(&self.store);
+        for Tracked { artifact, condition, .. } in &self.all {
+            let links = condition.scan.links.iter();
+            let linked = links.map(|link| (link.entry.clone(), path::resolve(&link.at).real));
+            let regions = linked.chain([(".".to_owned(), artifact.location.clone())]);
+            let inside = regions.filter_map(|(entry, place)| {
+                Some((entry, place.strip_prefix(checkout).ok()?.to_owned()))
+            });
+            note.add(artifact, inside);
+        }
+        (!self.all.is_empty()).then(|| note.to_json())
+    }
+
     /// Saves each artifact that the suite rewrote, as `sandbox` still has it. Returns the name and
-    /// the new version of each, and notices.
+    /// the new version of each, and why any could not be saved.
     pub fn save_rewritten(
         &self,
         run: &RunId,
         plan: &Plan,
         sandbox: &Sandbox,
         exit_code: u8,
-    ) -> (Vec<(String, Sha256)>, Vec<String>) {
-        let (mut rewrites, mut notices) = (Vec::new(), Vec::new());
+    ) -> (Vec<(String, Sha256)>, Vec<Unknown>) {
+        let (mut rewrites, mut failures) = (Vec::new(), Vec::new());
         for Tracked { artifact, start, .. } in &self.all {
             let save = || -> Result<Option<Sha256>> {
                 let inside = plan.to_sandbox(&artifact.location);
@@ -66,30 +80,23 @@ impl Artifacts {
                 if !artifact.is_rewritten(&Listing(started.collect()), &after.listing) {
                     return Ok(None);
                 }
-                let rewrite =
-                    Rewrite::new(run, &artifact.location, after.listing.digest(), exit_code);
+                let rewrite = Rewrite::new(run, artifact, after.listing.digest(), exit_code);
                 self.store.save_rewrite(&artifact.name, &after, &rewrite)?;
                 Ok(Some(rewrite.digest))
             };
             let name = &artifact.name;
             match save() {
-                Ok(None) => {}
-                Ok(Some(digest)) => {
-                    let (short, word) = (digest::short(&digest), shell_word(name));
-                    notices.push(format!(
-                        "saved `{name}` as the run rewrote it, as version {short}; `sealrun \
-                         golden promote {word}` adopts it"
-                    ));
-                    rewrites.push((name.clone(), digest));
-                }
-                // The damage itself is found from the workspace, so the verdict does not miss it.
-                Err(error) => notices.push(format!(
-                    "could not save `{name}` as the run left it ({error}); `sealrun take --force` \
-                     still reaches it"
-                )),
+                Ok(version) => rewrites.extend(version.map(|version| (name.clone(), version))),
+                Err(error) => failures.push(Unknown {
+                    reason: format!(
+                        "could not save `{name}` as the run left it ({error}); the next command \
+                         tries again, and `sealrun take --force` reaches the files"
+                    ),
+                    cure: error.cure,
+                }),
             }
         }
-        (rewrites, notices)
+        (rewrites, failures)
     }
 
     /// The artifacts that `touched` damages, with the tests that were `seen` to change them.

@@ -57,7 +57,9 @@ impl Artifacts {
         let repair = |tracked: &Tracked| {
             let before = tracked.original.as_ref()?;
             let harmed = Some(tracked.harmed(before)).filter(|places| !places.is_empty())?;
-            let outcome = match golden::restore(&tracked.artifact, &before.listing, &self.store) {
+            let restored =
+                golden::restore(&tracked.artifact, &before.listing, &self.store, &|_| false);
+            let outcome = match restored {
                 Ok(restored) => RepairOutcome::Restored { rescued: restored.rescued },
                 Err(error) => RepairOutcome::Failed {
                     cause: error.message,

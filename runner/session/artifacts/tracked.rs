@@ -34,12 +34,15 @@ pub fn is_absent(artifact: &Artifact, condition: &Condition, audit: Option<&Audi
 }
 
 impl Tracked {
-    pub fn new(artifact: Artifact, policy: Policy, audit: Option<&Audit>) -> Result<Self> {
+    pub fn new(mut artifact: Artifact, policy: Policy, audit: Option<&Audit>) -> Result<Self> {
+        let location = artifact.location.clone();
+        artifact.leave_to_git(audit.iter().flat_map(|audit| audit.committed.below(&location)));
         let condition = artifact.condition()?;
         let (found, entries) = (&condition.scan, &artifact.manifest.entries.0);
         let is_absent = is_absent(&artifact, &condition, audit);
         let resets_mutable = !policy.shows_ignored_files && condition.differences.is_empty();
         let is_wanted = |name: &&String| match found.listing.0.get(*name) {
+            _ if artifact.is_gits(name) => false,
             None => is_absent || resets_mutable,
             other => resets_mutable && other != entries.get(*name),
         };

@@ -1,5 +1,6 @@
 //! Small file-system helpers that every part shares.
 
+pub mod litter;
 pub mod mounts;
 pub mod path;
 pub mod processes;
@@ -98,10 +99,28 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o7777))
 }
 
+/// Opens a file of ours for reading, even if a suite has taken that right away.
+pub fn open_own(file: &Path, metadata: &Metadata) -> io::Result<File> {
+    File::open(file).or_else(|error| {
+        if error.kind() != io::ErrorKind::PermissionDenied
+            || set_mode(file, metadata.mode() | 0o400).is_err()
+        {
+            return Err(error);
+        }
+        let opened = File::open(file);
+        set_mode(file, metadata.mode()).and(opened)
+    })
+}
+
 /// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
 pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
     let mode = fs::Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(TEMPORARY).permissions(mode).tempfile_in(folder)
+    tempfile::Builder::new().prefix(&litter::prefix(folder)).permissions(mode).tempfile_in(folder)
+}
+
+/// A folder in `parent` that vanishes with all that is in it.
+pub fn temporary_folder_in(parent: &Path) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(&litter::prefix(parent)).tempdir_in(parent)
 }
 
 /// Replaces `path` in one step, so that a reader sees the old content or the new.
