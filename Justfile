@@ -87,6 +87,10 @@ test-histories steps="10000":
     cargo build --quiet --locked --release
     SEALRUN_BINARY=target/release/sealrun SEALRUN_STEPS="$1" scripts/test --alternate tests/e2e/test_random_histories.py
 
+# Verify projects that real tools have set up: uv, conda, Maven, Node, MPI, Git LFS and git-annex
+test-tools *args:
+    tests/rigs/tools "$@"
+
 # Show that the reference suite catches each patch in tests/patches
 prove *args:
     scripts/reference prove --patch tests/patches/*.diff "$@"

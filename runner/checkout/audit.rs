@@ -14,12 +14,12 @@ use rustix::fs::FileType;
 
 use super::clean::Clean;
 use super::content::{self, Comparison};
-use super::conversion;
 use super::git::{EntryKind, Repository, Tree};
 use super::walk::{WalkResult, Walked, walk};
 use super::watch::Watch;
+use super::{annex, conversion};
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{self, tree};
+use crate::util::files::{self, path, tree};
 use crate::util::{parallel, progress};
 
 /// With fewer files to read than this, asking git about them takes longer.
@@ -94,9 +94,8 @@ impl Audit {
         after.next().is_some_and(|file| file.starts_with(location))
     }
 
-    /// Leaves `folder` out of the audit.
+    /// Lets `folder` have files that the commit lacks. A committed file in it still counts.
     pub fn exempt(&mut self, folder: &Path) {
-        self.edited.retain(|path| !path.starts_with(folder));
         self.untracked.retain(|path| !path.starts_with(folder));
         self.watch.forget(folder);
     }
@@ -218,6 +217,35 @@ impl Audit {
         let edited = conversion::edited(repository, tree, suspects)?;
         self.edited.extend(edited.into_iter().map(|file| repository.root.join(file)));
         Ok(())
+    }
+
+    /// The suite sees git's own folders, so a committed link into one leads to content that the
+    /// commit does not hold. Adds such a link to `edited` if its content contradicts the hash in its
+    /// name, and returns it if its name has no hash.
+    pub fn check_links_into(&mut self, git_folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let folders: Vec<_> = git_folders.iter().map(|folder| path::resolve(folder).real).collect();
+        let links = self.committed.0.iter().flat_map(|(root, tree)| {
+            let links = tree.0.iter().filter(|(_, entry)| entry.kind == EntryKind::Symlink);
+            links.map(|(name, _)| root.join(name))
+        });
+        let check = |link: &PathBuf| {
+            let target = path::resolve(link).real;
+            let is_gits = folders.iter().any(|folder| target.starts_with(folder))
+                || target.iter().any(|part| part == ".git");
+            let metadata = fs::metadata(&target).ok().filter(|_| is_gits)?;
+            Some((annex::matches(path::name(&target), &target), target, metadata))
+        };
+        let (links, mut unverified) = (Vec::from_iter(links), Vec::new());
+        for (link, checked) in links.iter().zip(parallel::map(&links, FEW, check)) {
+            let Some((matches, target, metadata)) = checked else { continue };
+            self.watch.with_metadata(&target, &metadata);
+            match matches.transpose().cannot_at("read", link)? {
+                Some(true) => {}
+                Some(false) => drop(self.edited.insert(link.clone())),
+                None => unverified.push(link.clone()),
+            }
+        }
+        Ok(unverified)
     }
 
     /// Whether the commit holds every file at or below `location`.

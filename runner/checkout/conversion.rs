@@ -1,4 +1,4 @@
-//! Tells an edit from an honest conversion: Git LFS, line endings, `ident` and encodings.
+//! Tells an edit from an honest conversion: Git LFS, git-annex, line endings, `ident` and encodings.
 //!
 //! Only the commit's own `.gitattributes` count. `.git/info/attributes` and clean filters can
 //! make git overlook any edit, so git is asked in an empty repository that has neither.
@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use super::annex;
 use super::git::{self, Repository, Tree};
 use crate::util::digest;
 use crate::util::error::{OrCannot, Result};
@@ -30,7 +31,10 @@ pub fn edited(
     let ids: Vec<_> = suspects.iter().map(|path| id(path)).collect();
     let blobs = repository.small_blobs(&ids, POINTER_LIMIT)?;
     suspects.retain(|path| {
-        !blobs.get(id(path)).is_some_and(|blob| is_lfs_content(&repository.root.join(path), blob))
+        let file = repository.root.join(path);
+        !blobs
+            .get(id(path))
+            .is_some_and(|blob| is_lfs_content(&file, blob) || annex::is_content(&file, blob))
     });
     if suspects.is_empty() {
         return Ok(suspects);

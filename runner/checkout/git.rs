@@ -313,3 +313,33 @@ fn parse_index(mut listing: &[u8]) -> BTreeMap<PathBuf, Indexed> {
     }
     index
 }
+
+/// The user's own settings that decide whether git finds a file changed, as a file of settings.
+/// It is empty where there are none, and where git cannot tell.
+pub fn content_settings(root: &Path, home: &Path) -> String {
+    const KEYS: &str = r"^(filter\..*|core\.(autocrlf|eol))$";
+    // Most users have none, and need not wait for git.
+    let named = std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from);
+    let xdg =
+        crate::util::state::xdg("XDG_CONFIG_HOME", ".config").map(|base| base.join("git/config"));
+    let mut files = [home.join(".gitconfig")].into_iter().chain(named).chain(xdg);
+    let may_have_any = files.any(|file| {
+        let text = String::from_utf8_lossy(&files::head(&file, 1 << 20)).to_lowercase();
+        ["[filter", "[include", "autocrlf", "eol"].iter().any(|word| text.contains(word))
+    });
+    let ask =
+        || output(command(root).args(["config", "-z", "--show-scope", "--get-regexp", KEYS]), &[]);
+    let listing = may_have_any.then(ask).and_then(Result::ok).unwrap_or_default();
+    let listing: Vec<_> = records(&listing).map(String::from_utf8_lossy).collect();
+    let quoted = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let setting = |[scope, entry]: &[std::borrow::Cow<str>; 2]| {
+        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        let (section, name) = key.rsplit_once('.').filter(|_| scope == "global")?;
+        let section = match section.split_once('.') {
+            Some((section, driver)) => format!("{section} \"{}\"", quoted(driver)),
+            None => section.to_owned(),
+        };
+        Some(format!("[{section}]\n\t{name} = \"{}\"\n", quoted(value)))
+    };
+    listing.as_chunks().0.iter().filter_map(setting).collect()
+}

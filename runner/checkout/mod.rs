@@ -1,5 +1,7 @@
 //! What is in the work tree, against the commit.
 
+mod annex;
+mod arrivals;
 mod audit;
 mod caches;
 mod clean;
@@ -15,11 +17,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{self, path};
+use crate::util::files::{self, path, tree};
 
 pub use audit::{Audit, Thoroughness};
 pub use caches::Caches;
-pub use git::Repository;
+pub use git::{Repository, content_settings};
 pub use variant::Variant;
 pub use visibility::{Selection, Visibility};
 pub use watch::Watch;
@@ -74,6 +76,10 @@ impl Checkout {
         let borrowed = alternates.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
         let mut folders = vec![common, own];
         folders.extend(borrowed.map(|line| objects.join(path::from_bytes(line))));
+        // Google's `repo`, and people short of disk, make parts of git's folder links to elsewhere.
+        let parts =
+            tree::children_if_any(&folders[0]).into_iter().chain([folders[0].join("lfs/objects")]);
+        folders.extend(parts.filter(|part| part.is_symlink()).collect::<Vec<_>>());
         folders
     }
 }

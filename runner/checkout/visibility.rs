@@ -32,6 +32,22 @@ pub struct Visibility {
 }
 
 impl Visibility {
+    /// Enters each of the committed `links` that `keep` names, and returns the others.
+    pub fn keep_links(
+        &mut self,
+        links: Vec<PathBuf>,
+        selection: &Selection,
+    ) -> Result<Vec<PathBuf>> {
+        let is_kept = |link: &PathBuf| {
+            link.strip_prefix(selection.base).is_ok_and(|relative| selection.keep.matches(relative))
+        };
+        let (kept, others): (Vec<_>, Vec<_>) = links.into_iter().partition(is_kept);
+        for link in kept {
+            self.kept.insert(link.clone(), hash(&link).cannot_at("read", &link)?);
+        }
+        Ok(others)
+    }
+
     pub fn of(audit: &mut Audit, selection: &Selection) -> Result<Self> {
         let mut visibility = Self::default();
         for path in &audit.extra {

@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, Metadata};
 use std::io;
-use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
+use super::arrivals::Arrivals;
 use crate::util::files::FileStat;
 use crate::util::parallel;
 
@@ -20,6 +20,7 @@ pub struct Watch {
     files: Vec<(PathBuf, Option<FileStat>)>,
     folders: Vec<FolderListing>,
     forgotten: Vec<PathBuf>,
+    arrivals: Option<Arrivals>,
 }
 
 pub struct FolderListing {
@@ -31,7 +32,6 @@ pub struct FolderListing {
 
 pub struct Listed {
     pub name: OsString,
-    inode: u64,
     /// The mode and `stat` result of an entry that is watched itself.
     pub seen: Option<(u32, FileStat)>,
 }
@@ -45,7 +45,7 @@ impl FolderListing {
             let metadata = is_watched(&name).then(|| entry.metadata().ok()).flatten();
             let seen = metadata
                 .map(|found| (std::os::unix::fs::MetadataExt::mode(&found), FileStat::of(&found)));
-            Listed { name, inode: entry.ino(), seen }
+            Listed { name, seen }
         };
         let mut entries =
             fs::read_dir(folder)?.map(|entry| entry.map(listed)).collect::<io::Result<Vec<_>>>()?;
@@ -57,7 +57,12 @@ impl FolderListing {
         self.entries.get(self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok()?)
     }
 
-    fn changed(&self, harmless: &impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    /// `passing` are the paths that came or went in it, as far as that is known.
+    fn changed(
+        &self,
+        passing: Option<&BTreeSet<PathBuf>>,
+        harmless: &impl Fn(&Path) -> bool,
+    ) -> Vec<PathBuf> {
         let open =
             rustix::fs::open(&self.folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         let file_stat =
@@ -76,18 +81,15 @@ impl FolderListing {
         if FileStat::at(&self.folder) == Some(self.file_stat) {
             return changed;
         }
-        fn inodes(listing: &FolderListing) -> impl Iterator<Item = (&OsString, u64)> {
-            listing.entries.iter().map(|entry| (&entry.name, entry.inode))
-        }
-        match Self::of(&self.folder, |_| false) {
-            Ok(now) if !inodes(&now).eq(inodes(self)) => {
-                let new = now.entries.iter().filter(|entry| self.get(&entry.name).is_none());
-                changed.extend(
-                    new.map(|entry| self.folder.join(&entry.name)).filter(|path| !harmless(path)),
-                );
-            }
-            // The same entries under a new `stat` result: something came and went.
-            _ => changed.push(self.folder.clone()),
+        let now = Self::of(&self.folder, |_| false).ok();
+        let present =
+            now.iter().flat_map(|now| &now.entries).map(|entry| self.folder.join(&entry.name));
+        let is_new = |path: &PathBuf| path.file_name().is_none_or(|name| self.get(name).is_none());
+        let new = present.chain(passing.into_iter().flatten().cloned()).filter(is_new);
+        changed.extend(new.filter(|path| !harmless(path)));
+        // Something else may have come and gone, and nothing says what.
+        if now.is_none() || passing.is_none() && changed.is_empty() {
+            changed.push(self.folder.clone());
         }
         changed
     }
@@ -118,12 +120,20 @@ impl Watch {
         self.forgotten.push(folder.to_owned());
     }
 
+    /// Starts to note which names come and go in the watched folders.
+    pub fn start(&mut self) {
+        self.arrivals = Arrivals::watch(self.folders.iter().map(|listing| &*listing.folder));
+    }
+
     /// What has changed, apart from new entries that are `harmless`.
     pub fn changed(&self, harmless: impl Fn(&Path) -> bool + Sync) -> BTreeSet<PathBuf> {
         let edited = parallel::map(&self.files, 256, |(path, file_stat)| {
             (FileStat::at(path) != *file_stat).then(|| path.clone())
         });
-        let listed = parallel::map(&self.folders, 16, |listing| listing.changed(&harmless));
+        let passing = self.arrivals.as_ref().and_then(Arrivals::take).unwrap_or_default();
+        let listed = parallel::map(&self.folders, 16, |listing| {
+            listing.changed(passing.get(&*listing.folder), &harmless)
+        });
         let changed = edited.into_iter().flatten().chain(listed.into_iter().flatten());
         changed
             .filter(|path| !self.forgotten.iter().any(|folder| path.starts_with(folder)))

@@ -70,6 +70,9 @@ pub enum Command {
     Golden(GoldenCommand),
     /// Write the list of tests, with the skips to allow, from the last run
     Pin {
+        /// Drop the tests that the run lacks, even if its command may have selected only some
+        #[arg(long)]
+        force: bool,
         /// The evidence to take the tests from [default: the last run]
         #[arg(value_name = "DIR|FILE")]
         source: Option<PathBuf>,

@@ -57,7 +57,7 @@ fn call(command: Command) -> Result<u8> {
         Command::Merge { out, sources } => merge::run(&out, &sources),
         Command::Take { run, force, paths } => take::run(run.as_deref(), force, &paths),
         Command::Doctor { profile, json } => doctor::run(&profile, json),
-        Command::Pin { source } => pin::run(source.as_deref()),
+        Command::Pin { force, source } => pin::run(source.as_deref(), force),
         Command::Show { source, markdown, html } => {
             show::run(source.as_deref(), markdown, html.as_deref())
         }

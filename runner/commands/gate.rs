@@ -43,7 +43,7 @@ pub fn run(profile: &str, max_age: Option<Duration>, sources: &[PathBuf]) -> Res
 
 fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<Wanted> {
     let mut settings = config::load(context.config.as_deref(), profile)?;
-    let tests_file = settings.read_tests(&context.project)?;
+    let tests_file = settings.read_tests(context.config.as_deref(), &context.project)?;
     let audit =
         context.checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::Content));
     let audit = audit.transpose()?.unwrap_or_default();

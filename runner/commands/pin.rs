@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::evidence;
-use crate::model::expect::duplicates;
-use crate::model::expect::list::{self, List};
-use crate::model::{Outcome, config};
+use crate::model::expect::list::{self, List, Origin};
+use crate::model::{Outcome, Terms, config};
 use crate::record::Record;
 use crate::report;
 use crate::session::Context;
@@ -13,14 +12,14 @@ use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path};
 use crate::util::text::count;
 
-pub fn run(source: Option<&Path>) -> Result<u8> {
-    write(source)?;
+pub fn run(source: Option<&Path>, force: bool) -> Result<u8> {
+    write(source, force)?;
     report::say("read it over, and commit it");
     Ok(status::DONE)
 }
 
 /// Returns the list's file.
-pub fn write(source: Option<&Path>) -> Result<PathBuf> {
+pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
     let context = Context::here()?;
     let record = evidence::open_or_latest(source)?.record;
     let project = record.terms.as_ref().map(|terms| &terms.project);
@@ -36,9 +35,20 @@ pub fn write(source: Option<&Path>) -> Result<PathBuf> {
     }
     let word: String =
         profile.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect();
-    let name = settings.tests_file.clone().unwrap_or_else(|| format!("expected-tests.{word}.txt"));
-    let file = path::resolve(&context.project.join(&name)).real;
-    let old = earlier(&file, settings.tests_file.is_some())?;
+    let place = |name: &str| path::resolve(&context.project.join(name)).real;
+    let in_force =
+        settings.tests_file.as_ref().map(|name| earlier(&place(name), true)).transpose()?;
+    // A profile that only inherits another's list gets one of its own.
+    let is_inherited = settings.tests_from.as_ref() != Some(profile)
+        && in_force.iter().flat_map(|list| &list.origin).any(|origin| origin.profile != *profile);
+    let named = settings.tests_file.as_ref().filter(|_| !is_inherited);
+    let name = named.cloned().unwrap_or_else(|| format!("expected-tests.{word}.txt"));
+    let file = place(&name);
+    let replaced = earlier(&file, named.is_some())?;
+    let old = in_force.unwrap_or(replaced);
+    if !force {
+        require_whole_suite(&record, &old, &new)?;
+    }
     files::write_atomically(&file, list::write(&new).as_bytes()).cannot_at("write", &file)?;
 
     let tests = count(new.tests.len(), "test");
@@ -49,12 +59,35 @@ pub fn write(source: Option<&Path>) -> Result<PathBuf> {
             .for_each(|id| report::say(&format!("  no longer there: {id}")));
     }
     new.skips.difference(&old.skips).for_each(|id| report::say(&format!("  may now skip: {id}")));
-    if settings.tests_file.is_none() {
-        // In the profile, so that what skips without a GPU is not allowed to with one.
-        config::name_test_list(&context.project.join(config::FILE_NAME), profile, &name)?;
-        report::say(&format!("named it in sealrun.toml, under [profile.{profile}]"));
+    if named.is_none() {
+        let is_first = settings.tests_file.is_none() && settings.profiles_with_tests.is_empty();
+        let under = (!is_first).then_some(profile.as_str());
+        config::name_test_list(&context.project.join(config::FILE_NAME), under, &name)?;
+        report::say(&match under {
+            Some(profile) => format!("named it in sealrun.toml, under [profile.{profile}]"),
+            None => "named it in sealrun.toml, for every profile".into(),
+        });
     }
     Ok(file)
+}
+
+/// A run that was given its own command or variables may have selected only some of the tests.
+fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
+    let as_before = old.origin.as_ref().is_some_and(|origin| origin.command == record.command);
+    let may_select = |departure: &&String| match departure.as_str() {
+        Terms::OTHER_COMMAND => !as_before,
+        other => other.starts_with("--env"),
+    };
+    let departure = record.terms.iter().flat_map(|terms| &terms.departures).find(may_select);
+    match (old.tests.difference(&new.tests).count(), departure) {
+        (lost @ 1.., Some(departure)) => Err(Error::refused(format!(
+            "run {} was made with {departure}, and lacks {lost} of the {} in the list",
+            record.id,
+            count(old.tests.len(), "test")
+        ))
+        .cure("pin a run of the whole suite; `sealrun pin --force` drops those tests")),
+        _ => Ok(()),
+    }
 }
 
 /// The list that is about to be replaced. Any other file stays.
@@ -87,11 +120,12 @@ fn tests_of(record: &Record) -> Result<List> {
     if is_broken || run.report_error.is_some() || !run.unfinished.is_empty() {
         return refuse("it failed, or its report is not whole".into());
     }
-    if let Some(id) = duplicates(run.tests.iter().map(|test| &test.id)).first() {
+    if let Some(id) = run.duplicates().first() {
         return refuse(format!("{id} ran more than once"));
     }
     let ids = |wanted: fn(Outcome) -> bool| {
         run.tests.iter().filter(|test| wanted(test.outcome)).map(|test| test.id.clone()).collect()
     };
-    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip) })
+    let origin = Origin { profile: record.profile.clone(), command: record.command.clone() };
+    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip), origin: Some(origin) })
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::model::{GpuMode, Level, Mode, Terms};
+use crate::model::policy::{Policy, Success};
+use crate::model::{GpuMode, Level, Terms};
 use crate::record::Record;
 use crate::util::digest::short;
 
@@ -40,7 +41,10 @@ impl Wanted {
                 "it was not made on a real GPU".into(),
             ),
             (record.profile != self.profile, format!("it is of profile {}", record.profile)),
-            (record.mode != Mode::Verify, format!("it was made by `{}`", record.mode)),
+            (
+                Policy::of(record.mode).success != Success::Complete,
+                format!("it was made by `{}`", record.mode),
+            ),
             (record.shard.is_some(), "it is one shard; `sealrun merge` joins them".into()),
             (!record.complete, format!("it is not complete ({})", codes.join(", "))),
             (

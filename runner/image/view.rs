@@ -97,6 +97,12 @@ impl View {
         ] {
             view.place(folder, MountKind::Private(mode));
         }
+        // sysfs shows the interfaces of the network in which it was mounted, and that is the host's.
+        let (interfaces, loopback) = (Path::new("/sys/class/net"), "../../devices/virtual/net/lo");
+        if !network && interfaces.join(loopback).exists() {
+            let only = Mount::new(interfaces.join("lo"), MountKind::Symlink(loopback.into()));
+            view.add([Mount::new(interfaces, MountKind::Mask), only]);
+        }
         if let Some((root, _)) = &view.image {
             let resolver =
                 network.then(|| std::fs::read_to_string("/etc/resolv.conf").ok()).flatten();

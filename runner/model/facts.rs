@@ -59,6 +59,10 @@ pub struct Preflight {
     pub outside_code: Vec<String>,
     /// Test settings in the folders above the checkout's copy, where they cannot be hidden.
     pub inherited_files: Vec<String>,
+    pub lock_mismatches: Vec<LockMismatch>,
+    /// Committed links into git's own folder, to content that nothing vouches for.
+    pub unverified_links: Vec<String>,
+    pub unknown: Vec<Unknown>,
     pub gpu: Gpu,
     /// What sealrun adds to the suite.
     pub injected: Vec<String>,
@@ -99,6 +103,18 @@ pub enum MismatchKind {
     },
 }
 
+/// Installed packages whose versions a lock file does not have.
+pub struct LockMismatch {
+    pub lock: String,
+    pub environment: String,
+    /// Each as `NAME: 1.0 is installed, and 2.0 is locked`.
+    pub packages: Vec<String>,
+    /// The command that makes the environment agree.
+    pub sync: String,
+    /// False for an environment that may differ on purpose.
+    pub is_binding: bool,
+}
+
 /// The runs of the suite.
 #[derive(Default)]
 pub struct Attempts {
@@ -128,7 +144,10 @@ pub struct AttemptFacts {
     pub cuda_devices: Option<u32>,
     /// It has been redacted, so that it is judged as the record will have it.
     pub run: Option<Run>,
+    /// The same before redaction, if that changed the id of a test or the path of a library.
+    pub unredacted: Option<Run>,
     pub environment: Option<Environment>,
+    pub lock_mismatches: Vec<LockMismatch>,
     pub golden_damage: Vec<GoldenDamage>,
     /// The name and the new version of each artifact that the suite rewrote.
     pub golden_rewrites: Vec<(String, Sha256)>,

@@ -1,6 +1,6 @@
 //! What one run of the suite did: its tests, its changes and its libraries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,9 @@ pub struct Run {
     pub capture_lost: u64,
     /// Library loads that a signal interrupted while they waited for sealrun.
     pub capture_interrupted: u64,
+    /// Library loads of processes that had made themselves unreadable.
+    #[serde(default)]
+    pub capture_denied: u64,
     /// Why there is no whole test report.
     pub report_error: Option<String>,
     pub tests: Vec<Test>,
@@ -43,6 +46,9 @@ pub struct Run {
     /// What the report says of the suite as a whole.
     #[serde(default)]
     pub properties: Vec<(String, String)>,
+    /// For each expected property that redaction touched: whether all of its real values were right.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub redacted_properties: BTreeMap<String, bool>,
     /// Present where `expect.coverage` asks for it.
     #[serde(default)]
     pub coverage: Option<Coverage>,
@@ -69,6 +75,13 @@ impl Coverage {
 }
 
 impl Run {
+    /// The tests that one session or report lists more than once.
+    pub fn duplicates(&self) -> Vec<TestId> {
+        let mut seen = BTreeSet::new();
+        let again = self.tests.iter().filter(|test| !seen.insert((&test.id, test.session)));
+        Vec::from_iter(again.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
+    }
+
     /// Each value of each property, with the test that reported it.
     pub fn all_properties(&self) -> impl Iterator<Item = (Option<&TestId>, &String, &String)> {
         let own = self.properties.iter().map(|(name, value)| (None, name, value));
@@ -92,12 +105,38 @@ pub struct Test {
     /// The values that a later one of the same name replaced in `properties`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_properties: Vec<(String, String)>,
+    /// How often the runner tried it, if it says. The outcome is that of the last try.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub attempts: u32,
+    /// 2 where the test runs in a second session or report of the same run, and so on.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub session: u32,
+    /// Whether the runner called it a pass though its body never ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub never_ran: bool,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn is_one(number: &u32) -> bool {
+    *number == 1
 }
 
 impl Test {
     pub fn new(id: TestId, outcome: Outcome) -> Self {
-        let (properties, earlier_properties) = Default::default();
-        Self { id, outcome, seconds: 0.0, message: None, properties, earlier_properties }
+        Self {
+            id,
+            outcome,
+            seconds: 0.0,
+            message: None,
+            properties: BTreeMap::new(),
+            earlier_properties: Vec::new(),
+            attempts: 1,
+            session: 1,
+            never_ran: false,
+        }
     }
 
     pub fn add_property(&mut self, name: String, value: String) {

@@ -9,6 +9,8 @@ pub struct RunnerWording {
     pub unfinished_cure: &'static str,
     /// The cure for a property that no test reported.
     pub property_cure: &'static str,
+    /// The cure for a test whose body never ran.
+    pub never_ran_cure: &'static str,
     /// How a failure's message starts when the code did not even load.
     pub load_errors: &'static [&'static str],
 }

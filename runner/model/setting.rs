@@ -27,6 +27,11 @@ pub struct Terms {
     pub expect: Expect,
 }
 
+impl Terms {
+    /// The departure of a run whose command is not the configured one.
+    pub const OTHER_COMMAND: &str = "another command";
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ImageReference {
     /// As the flag or the profile gave it.

@@ -2,6 +2,7 @@
 
 mod mapped_files;
 mod maps;
+mod opened;
 mod perf;
 mod sample;
 mod seccomp;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use rustix::process::{Resource, Rlimit};
 
 use self::mapped_files::MappedFiles;
+pub use self::opened::OpenWatch;
 use crate::model::plan::Instruction;
 use crate::model::{Capture, SandboxPath};
 use crate::util::digest::Sha256;
@@ -49,6 +51,7 @@ impl MappedFile {
 pub struct Disturbance {
     pub lost: u64,
     pub interrupted: u64,
+    pub denied: u64,
 }
 
 trait Source {

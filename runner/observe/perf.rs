@@ -70,7 +70,7 @@ impl Source for Perf {
         drop(self.stop);
         Disturbance {
             lost: self.thread.join().expect("reading events does not panic"),
-            interrupted: 0,
+            ..Disturbance::default()
         }
     }
 }

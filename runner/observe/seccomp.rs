@@ -4,13 +4,12 @@
 //! `execve` or `exit_group`.
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use super::mapped_files::{MappedFiles, open_link};
 use super::sample::Sampler;
@@ -56,6 +55,7 @@ fn program() -> Vec<Instruction> {
 #[derive(Default)]
 struct Shared {
     interrupted: AtomicU64,
+    denied: AtomicU64,
     finished: AtomicBool,
 }
 
@@ -88,7 +88,12 @@ impl Source for Seccomp {
     fn finish(self: Box<Self>) -> Disturbance {
         Box::new(self.sampler).finish();
         self.shared.finished.store(true, Ordering::SeqCst);
-        Disturbance { interrupted: self.shared.interrupted.load(Ordering::SeqCst), lost: 0 }
+        let read = |counter: &AtomicU64| counter.load(Ordering::SeqCst);
+        Disturbance {
+            interrupted: read(&self.shared.interrupted),
+            denied: read(&self.shared.denied),
+            lost: 0,
+        }
     }
 }
 
@@ -104,7 +109,10 @@ fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, shared: &Shared) {
                 shared.interrupted.fetch_add(1, Ordering::SeqCst);
                 continue;
             }
-            Err(_) => return,
+            Err(_) => {
+                shared.denied.fetch_add(1, Ordering::SeqCst);
+                return;
+            }
         };
         let process = PathBuf::from(format!("/proc/{}", call.pid));
         enter_program(&process, mapped_files, &mut programs);
@@ -112,6 +120,10 @@ fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, shared: &Shared) {
         match (fs::read_link(&link), open_link(&link)) {
             (Ok(name), Some(file)) => mapped_files.enter(&name, file),
             (Ok(name), None) if link.is_file() => mapped_files.enter_unread(&name),
+            // A process that has turned `PR_SET_DUMPABLE` off hides its descriptors.
+            (Err(cause), _) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                shared.denied.fetch_add(1, Ordering::SeqCst);
+            }
             _ => {}
         }
         // A caller that is gone was killed. One that is still there had its call interrupted.

@@ -52,6 +52,10 @@ fn add_run(all: &mut Run, run: &Run) {
     all.capture = all.capture.max(run.capture);
     all.capture_lost = all.capture_lost.saturating_add(run.capture_lost);
     all.capture_interrupted = all.capture_interrupted.saturating_add(run.capture_interrupted);
+    all.capture_denied = all.capture_denied.saturating_add(run.capture_denied);
+    for (name, were_right) in &run.redacted_properties {
+        *all.redacted_properties.entry(name.clone()).or_insert(true) &= were_right;
+    }
     all.cache_changes = all.cache_changes.saturating_add(run.cache_changes);
     all.tests.extend_from_slice(&run.tests);
     all.unfinished.extend_from_slice(&run.unfinished);

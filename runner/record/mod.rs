@@ -78,6 +78,7 @@ impl Record {
         let rules = Rules {
             policy: Policy::of(self.mode),
             terms: self.terms.as_ref(),
+            unredacted: None,
             series: self.series,
             is_shard: self.shard.is_some(),
             limits: self.isolation.limits,

@@ -89,8 +89,12 @@ impl Redactor {
         let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
         self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
         expect.pinned_skips = BTreeSet::from_iter(pinned);
-        let Expect { skips, libraries, forbid_libraries, coverage, properties, .. } = expect;
-        self.each(skips.iter_mut().chain(libraries).chain(forbid_libraries), Scope::Patterns);
+        let Expect { skips, retries, libraries, forbid_libraries, coverage, properties, .. } =
+            expect;
+        self.each(
+            skips.iter_mut().chain(retries).chain(libraries).chain(forbid_libraries),
+            Scope::Patterns,
+        );
         self.each(coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
         self.table(properties);
         for property in properties.values_mut() {
@@ -104,7 +108,14 @@ impl Redactor {
 
     /// A run is judged as the record will have it, so that the verdict can be derived again.
     /// Its changes are listed later, and redacted then.
-    pub fn run(&self, run: &mut Run) {
+    /// `expect` is as it was before redaction. Returns the run as it was, if a name has changed.
+    pub fn run(&self, run: &mut Run, expect: &Expect) -> Option<Run> {
+        self.compare_properties(run, expect);
+        let ids = run.tests.iter().map(|test| test.id.as_str());
+        let mut names = ids.chain(run.libraries.iter().map(|library| library.path.as_str()));
+        let changes_a_name = names.any(|name| self.changes(name, Scope::Patterns));
+        let unredacted =
+            changes_a_name.then(|| Run { redacted_properties: BTreeMap::new(), ..run.clone() });
         self.ids(run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished));
         for test in &mut run.tests {
             self.table(&mut test.properties);
@@ -119,6 +130,29 @@ impl Redactor {
         self.each(properties.chain(errors).chain(&mut run.survivors), Scope::Pieces);
         self.each(run.libraries.iter_mut().map(|library| &mut library.path), Scope::Patterns);
         self.all(&mut run.loaded);
+        unredacted
+    }
+
+    fn changes(&self, text: &str, scope: Scope) -> bool {
+        *self.bytes(text.as_bytes(), scope) != *text.as_bytes()
+    }
+
+    /// Two different secrets look the same once they are redacted, so they are compared first.
+    fn compare_properties(&self, run: &mut Run, expect: &Expect) {
+        let mut redacted = Expect { properties: expect.properties.clone(), ..Expect::default() };
+        self.expectations(&mut redacted);
+        for (name, expected) in &expect.properties {
+            let mut public_name = name.clone();
+            self.text(&mut public_name, Scope::Patterns);
+            let values = run.all_properties().filter(|(_, key, _)| *key == name);
+            let values: Vec<_> = values.map(|(.., value)| value).collect();
+            if redacted.properties[&public_name].to_string() != expected.to_string()
+                || values.iter().any(|value| self.changes(value, Scope::Pieces))
+            {
+                let were_right = values.iter().all(|value| expected.accepts(value));
+                *run.redacted_properties.entry(public_name).or_insert(true) &= were_right;
+            }
+        }
     }
 
     fn terms(&self, terms: &mut Terms) {

@@ -2,6 +2,7 @@
 //! setting that grants it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::error_messages::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
@@ -26,11 +27,21 @@ pub struct Withheld<'a> {
     pub python_folders: &'a [PathBuf],
     /// Library folders of NVIDIA's wheels that are not on the loader's path.
     pub cuda_wheels: &'a [PathBuf],
+    pub model_caches: Vec<CacheFolder>,
     pub has_landlock: bool,
     pub has_gpu: bool,
     pub uses_overlay: bool,
     /// The kernel counted a packet with no route.
     pub missed_the_network: bool,
+}
+
+/// A folder of the host in which a library keeps what it has downloaded.
+pub struct CacheFolder {
+    pub folder: PathBuf,
+    /// Lower-case words, any of which shows that the library was in use.
+    pub signs: &'static [&'static str],
+    /// The variable that keeps the library from asking its server first.
+    pub offline: Option<&'static str>,
 }
 
 const GRANT_NETWORK: &str = "`network = true` in sealrun.toml turns the network on";
@@ -51,29 +62,15 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let from_wheels: BTreeSet<_> = output.lines().filter_map(|line| withheld.wheel(line)).collect();
     let lost_libraries = lost_libraries && from_wheels.is_empty();
     hints.extend(from_wheels);
-    let general = [
-        (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
-        (offline && has(&NETWORK), format!("the suite tried to use the network; {GRANT_NETWORK}")),
-        (
-            offline && has(&HOST_SERVICE),
-            format!("the host's own servers are out of reach; {GRANT_NETWORK}"),
-        ),
-        (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
-        (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
-        (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
-    ];
-    hints.extend(general.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint));
-    if lower.contains("huggingface")
-        && withheld.is_outside(&withheld.home.join(".cache/huggingface"))
-    {
-        hints.push(withheld.share(&withheld.home.join(".cache/huggingface"), "is hidden"));
-    }
+    // The more a hint names, the more likely it is to be the cause.
+    let mut specific: Vec<_> =
+        withheld.model_caches.iter().filter_map(|cache| withheld.cache(cache, &lower)).collect();
+    let explains_the_network = !specific.is_empty();
     if lower.contains("please tell me who you are")
         && withheld.is_outside(&withheld.home.join(".gitconfig"))
     {
-        hints.push(withheld.share(&withheld.home.join(".gitconfig"), "is hidden"));
+        specific.push(withheld.share(&withheld.home.join(".gitconfig"), "is hidden"));
     }
-    let mut specific = Vec::new();
     for line in output.lines().collect::<BTreeSet<_>>().into_iter().filter(|line| line.len() < 4096)
     {
         specific.extend(withheld.in_line(line));
@@ -83,6 +80,21 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
             hints.push(hint);
         }
     }
+    let general = [
+        (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
+        (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
+        (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
+        (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
+        (
+            offline && has(&HOST_SERVICE),
+            format!("the host's own servers are out of reach; {GRANT_NETWORK}"),
+        ),
+        (
+            offline && has(&NETWORK) && !explains_the_network,
+            format!("the suite tried to use the network; {GRANT_NETWORK}"),
+        ),
+    ];
+    hints.extend(general.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint));
     if let ([], [first, others @ ..]) = (&hints[..], &withheld.hidden_in_packages[..]) {
         let more = match others.len() {
             0 => String::new(),
@@ -156,6 +168,29 @@ impl Withheld<'_> {
             hints.extend(named.map(|name| pass(name)));
         }
         hints
+    }
+
+    /// `output` is in lower case.
+    fn cache(
+        &self,
+        CacheFolder { folder, signs, offline }: &CacheFolder,
+        output: &str,
+    ) -> Option<String> {
+        signs.iter().find(|sign| output.contains(*sign))?;
+        let is_unset =
+            |name: &&str| !self.plan.network && !self.plan.env.contains_key(OsStr::new(name));
+        let offline = offline.filter(is_unset).map(|name| {
+            format!("`env.set.{name} = \"1\"` keeps the library from waiting for its server")
+        });
+        match (self.is_outside(folder), offline) {
+            (true, Some(offline)) => {
+                Some(format!("{}, and {offline}", self.share(folder, "is hidden")))
+            }
+            (true, None) => Some(self.share(folder, "is hidden")),
+            (false, offline) => {
+                offline.filter(|_| NETWORK.iter().any(|text| output.contains(text)))
+            }
+        }
     }
 
     fn wheel(&self, line: &str) -> Option<String> {

@@ -167,7 +167,13 @@ fn details<'a>(problem: &Problem, record: &'a Record) -> HashMap<&'a TestId, Str
                 })
                 .collect()
         }
-        Code::Flaky => record.pass_rates.iter().map(|rate| (&rate.id, pass_rate(rate))).collect(),
+        Code::Flaky => {
+            let rates = record.pass_rates.iter().map(|rate| (&rate.id, pass_rate(rate)));
+            let retried = tests.filter(|test| test.attempts > 1);
+            rates
+                .chain(retried.map(|test| (&test.id, format!("{} attempts", test.attempts))))
+                .collect()
+        }
         _ => HashMap::new(),
     }
 }

@@ -1,15 +1,10 @@
 //! Reads which lines ran from a Cobertura or LCOV report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::BufRead;
 
-use quick_xml::Reader;
-use quick_xml::events::Event;
-
-use super::junit::{DEEPEST, attribute};
+use super::xml::{self, Node, Parsed};
 use crate::model::Coverage;
-
-type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 /// Whether each line of each file ran. A line that several reports or records list counts once.
 #[derive(Default)]
@@ -18,53 +13,67 @@ pub struct Lines(BTreeMap<String, BTreeMap<u64, bool>>);
 impl Lines {
     /// `name` is what messages call the report.
     pub fn add(&mut self, mut report: impl BufRead, name: &str) -> Result<(), String> {
-        let mut read = || -> Outcome {
+        let mut read = || -> Parsed {
             let head = report.fill_buf()?;
             let bom = if head.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
-            let is_xml = head[bom..].trim_ascii_start().starts_with(b"<");
+            // LCOV is ASCII, so a report that starts as UTF-16 does is XML too.
+            let is_xml = matches!(head[bom..].trim_ascii_start(), [b'<' | 0xfe | 0xff, ..]);
             report.consume(bom);
             if is_xml { self.cobertura(&mut report) } else { self.lcov(&mut report) }
         };
         read().map_err(|cause| format!("{name} is not a whole Cobertura or LCOV report: {cause}"))
     }
 
-    fn note(&mut self, file: &str, number: &str, hits: &str) -> Outcome {
+    fn note(&mut self, file: &str, number: &str, hits: &str) -> Parsed {
         let (number, hits) = (number.trim().parse()?, hits.trim().parse::<f64>()?);
         *self.0.entry(file.to_owned()).or_default().entry(number).or_default() |= hits > 0.0;
         Ok(())
     }
 
-    fn cobertura(&mut self, xml: impl BufRead) -> Outcome {
-        let mut reader = Reader::from_reader(xml);
-        let (mut buffer, mut file) = (Vec::new(), None);
-        let mut depth = 0usize;
-        loop {
-            let event = reader.read_event_into(&mut buffer)?;
-            depth = (depth + usize::from(matches!(event, Event::Start(_))))
-                .saturating_sub(matches!(event, Event::End(_)).into());
-            match event {
-                _ if depth > DEEPEST => {
-                    return Err(format!("its elements nest more than {DEEPEST} deep").into());
-                }
-                Event::Start(element) | Event::Empty(element) => match element.name().0 {
-                    "class" => file = attribute(&element, "filename")?,
-                    "line" => {
-                        let line = attribute(&element, "number")?.zip(attribute(&element, "hits")?);
-                        let (file, (number, hits)) =
-                            file.as_ref().zip(line).ok_or("a <line> lacks its file or its hits")?;
-                        self.note(file, &number, &hits)?;
+    fn cobertura(&mut self, report: impl BufRead) -> Parsed {
+        let (mut claimed, mut listed, mut sources) = (None, 0, 0);
+        let (mut package, mut file, mut classes) = (String::new(), None, HashMap::new());
+        xml::read(report, |node| {
+            let Node::Open(element) = node else { return Ok(()) };
+            match element.tag() {
+                "coverage" => claimed = Some(element.count("lines-valid")?),
+                "source" => sources += 1,
+                "package" => package = element.get("name")?.unwrap_or_default(),
+                "class" => {
+                    file = element.get("filename")?;
+                    // A file's name is relative to one of the sources, and the report does not say
+                    // to which. A class that comes again is then of another file.
+                    if let Some(file) = file.as_mut().filter(|_| sources > 1) {
+                        *file = format!("{package}\0{file}");
+                        let times =
+                            classes.entry((file.clone(), element.get("name")?)).or_insert(0);
+                        *times += 1;
+                        *file = format!("{file}\0{times}");
                     }
-                    _ => {}
-                },
-                Event::End(element) if element.name().0 == "coverage" => return Ok(()),
-                Event::Eof => return Err("no <coverage> ends in it".into()),
+                }
+                "line" => {
+                    let line = element.get("number")?.zip(element.get("hits")?);
+                    let (file, (number, hits)) =
+                        file.as_ref().zip(line).ok_or("a <line> lacks its file or its hits")?;
+                    listed += 1;
+                    self.note(file, &number, &hits)?;
+                }
                 _ => {}
             }
-            buffer.clear();
+            Ok(())
+        })?;
+        match claimed {
+            None => Err("it has no <coverage>".into()),
+            Some(claimed) if claimed > listed => Err(format!(
+                "it counts {claimed} lines and lists {listed}, as when two files get one name; \
+                 measure from the folder above both"
+            )
+            .into()),
+            Some(_) => Ok(()),
         }
     }
 
-    fn lcov(&mut self, text: impl BufRead) -> Outcome {
+    fn lcov(&mut self, text: impl BufRead) -> Parsed {
         let mut file = None;
         for line in text.split(b'\n') {
             let line = line?;

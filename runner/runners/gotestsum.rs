@@ -1,9 +1,11 @@
 //! gotestsum, which turns the output of `go test` into a JUnit report.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::junit::Dialect;
+use super::junit::{Dialect, Overview};
 use super::{Conventions, Runner, Suggestion};
+use crate::model::{Outcome, Test};
 
 pub struct Gotestsum;
 
@@ -28,6 +30,22 @@ impl Runner for Gotestsum {
 impl Dialect for Gotestsum {
     fn is_placeholder(&self, message: &str) -> bool {
         message == "Failed"
+    }
+
+    /// Under `--rerun-fails`, each try is listed as a test. Go gives no two tests one name.
+    fn finish(&self, report: &Overview, tests: &mut Vec<Test>) {
+        if report.properties.iter().all(|(name, _)| name != "go.version") {
+            return;
+        }
+        let passed = tests.iter().filter(|test| test.outcome == Outcome::Passed);
+        let passed: HashSet<_> = passed.map(|test| test.id.clone()).collect();
+        let mut failures = HashMap::new();
+        for test in
+            tests.extract_if(.., |test| test.outcome.is_failure() && passed.contains(&test.id))
+        {
+            *failures.entry(test.id).or_insert(0) += 1;
+        }
+        tests.iter_mut().for_each(|test| test.attempts += failures.remove(&test.id).unwrap_or(0));
     }
 
     /// Takes out Go's framing and line numbers, so that skips with one reason read the same.

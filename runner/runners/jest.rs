@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use super::junit::{Dialect, Totals};
+use super::junit::{Dialect, Overview};
 use super::{Conventions, Runner, Suggestion, npm};
 use crate::model::{Outcome, Test, TestId};
 use crate::util::text::count;
+
+/// What jest-junit calls the test that it makes up for a file which failed as a whole.
+const FILE_FAILURES: [&str; 2] = ["Test suite failed to run", "Test execution failure"];
 
 pub struct Jest;
 
@@ -30,9 +33,15 @@ impl Runner for Jest {
 
 impl Dialect for Jest {
     /// jest-junit lists a `test.todo` as it does a pass, and only leaves it out of its count.
-    fn finish(&self, totals: &Totals, tests: &mut Vec<Test>) {
-        if totals.name.as_deref() == Some("jest tests") && totals.tests < tests.len() {
-            let number = count(tests.len() - totals.tests, "test");
+    /// It leaves out the errors that stand for a file which did not load, too.
+    fn finish(&self, report: &Overview, tests: &mut Vec<Test>) {
+        let is_a_files = |test: &&Test| {
+            test.outcome == Outcome::Error
+                || FILE_FAILURES.iter().any(|name| test.id.contains(name))
+        };
+        let listed = tests.len() - tests.iter().filter(is_a_files).count();
+        if report.name == Some("jest tests") && report.tests < listed {
+            let number = count(listed - report.tests, "test");
             let message = Some(format!("Jest lists {number} as passed that are only to do"));
             tests.push(Test { message, ..Test::new(TestId::new("(test.todo)"), Outcome::Skipped) });
         }

@@ -4,17 +4,18 @@
 
 mod blame;
 pub mod coverage;
-mod googletest;
 mod gotestsum;
 mod jest;
 pub mod junit;
+mod maven;
 mod nextest;
 mod npm;
 mod pytest;
 pub mod shard;
 mod vitest;
+mod xml;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -32,7 +33,7 @@ const ALL: [&dyn Runner; 7] = [
     &jest::Jest,
     &npm::NpmScript,
     &gotestsum::Gotestsum,
-    &googletest::GoogleTest,
+    &maven::Maven,
 ];
 
 /// Any command may start any runner, so each method is called on all of them for every run.
@@ -141,6 +142,7 @@ pub struct Results {
     /// In a shard, a digest of all the tests that each session divided up.
     pub divided: BTreeSet<String>,
     pub unknown: Vec<Unknown>,
+    pub notices: Vec<String>,
 }
 
 /// None if no such runner ran.
@@ -173,10 +175,19 @@ impl TestReport {
         Self { error: Some(why.into()), ..Self::default() }
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.tests.extend(other.tests);
-        self.unfinished.extend(other.unfinished);
-        self.properties.extend(other.properties);
-        self.error = self.error.take().or(other.error);
+    /// One report from those of several sessions or files, in which the same test may have run.
+    pub fn join(reports: impl IntoIterator<Item = Self>) -> Self {
+        let (mut all, mut sessions) = (Self::default(), HashMap::new());
+        for mut report in reports {
+            for test in &mut report.tests {
+                test.session += sessions.get(&test.id).copied().unwrap_or(0);
+            }
+            sessions.extend(report.tests.iter().map(|test| (test.id.clone(), test.session)));
+            all.tests.extend(report.tests);
+            all.unfinished.extend(report.unfinished);
+            all.properties.extend(report.properties);
+            all.error = all.error.or(report.error);
+        }
+        all
     }
 }

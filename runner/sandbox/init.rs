@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid};
 
 use super::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
-use super::{intermediate, landlock, launcher, namespaces, privileges, reaper, rootfs};
+use super::{intermediate, landlock, launcher, privileges, reaper, rootfs};
 use crate::model::Level;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::own_process;
@@ -37,7 +37,7 @@ pub fn wait_for_messages(
 ) -> Result<()> {
     if !setup.network {
         degraded.optional(
-            namespaces::raise_loopback().cannot("bring the loopback interface up"),
+            super::loopback::raise().cannot("bring the loopback interface up"),
             "a test that connects to localhost will fail",
         );
     }

@@ -17,6 +17,7 @@ mod intermediate;
 mod landlock;
 mod launcher;
 mod levels;
+mod loopback;
 mod mounts;
 mod namespaces;
 mod oci;
@@ -33,12 +34,11 @@ mod workspace;
 mod youki;
 
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::Duration;
+use std::{fs, io};
 
 use self::cgroup::{Cgroup, Hits};
 use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};

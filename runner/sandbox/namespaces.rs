@@ -1,11 +1,9 @@
 //! Creates the sandbox's namespaces, and sets up the hostname and the loopback interface in them.
 
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::WaitOptions;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
@@ -109,32 +107,4 @@ fn join_network_of_child() -> Result<()> {
     let network = received?.1.pop().ok_or_else(|| Error::host("no namespace arrived"))?;
     rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
         .cannot("join the network namespace")
-}
-
-/// Brings `lo` up, unless it is up already, as it always is on gVisor.
-pub fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut name = [0; libc::IFNAMSIZ];
-    for (slot, byte) in name.iter_mut().zip(*b"lo") {
-        *slot = libc::c_char::from_ne_bytes([byte]);
-    }
-    let call = |request, flags: i16| {
-        let mut interface = libc::ifreq {
-            ifr_name: name,
-            ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags },
-        };
-        // SAFETY: both requests take one `ifreq`, and use only its name and its flags. The flags
-        // are set above, so reading them back reads initialised memory.
-        unsafe {
-            match libc::ioctl(socket.as_raw_fd(), request, &raw mut interface) {
-                0 => Ok(interface.ifr_ifru.ifru_flags),
-                _ => Err(io::Error::last_os_error()),
-            }
-        }
-    };
-    if call(libc::SIOCGIFFLAGS, 0).is_ok_and(|flags| i32::from(flags) & libc::IFF_UP != 0) {
-        return Ok(());
-    }
-    let up = i16::try_from(libc::IFF_UP | libc::IFF_RUNNING).map_err(io::Error::other)?;
-    call(libc::SIOCSIFFLAGS, up).map(drop)
 }

@@ -79,7 +79,7 @@ fn wait(
     timeout: Option<Duration>,
     started: impl FnOnce(i32),
 ) -> Result<Ending> {
-    let begun = Instant::now();
+    let mut begun = Instant::now();
     let mut deadline = timeout.and_then(|timeout| begun.checked_add(timeout));
     let mut stopping_since = None;
     let mut started = Some(started);
@@ -112,7 +112,12 @@ fn wait(
             Ok(Wakeup::Signal(SIGWINCH)) => streams.resize(),
             Ok(Wakeup::Signal(SIGTSTP)) => {
                 channel.send(&ToSandbox::SignalAll(SIGSTOP))?;
+                let suspended = Instant::now();
                 streams.while_suspended(|| drop(signal_hook::low_level::raise(SIGSTOP)));
+                // The suite stood still, so that time is neither its own nor a part of its timeout.
+                let pause = suspended.elapsed();
+                (begun, deadline) =
+                    (begun + pause, deadline.and_then(|time| time.checked_add(pause)));
                 channel.send(&ToSandbox::SignalAll(SIGCONT))?;
             }
             // Schedulers warn a job with these.

@@ -49,12 +49,16 @@ impl Execution<'_> {
             .and_then(|()| File::create(evidence.join(evidence::LOG)))
             .cannot_at("write in", evidence)?;
         let log = Box::new(Stream::new(&invocation.redactor, Scope::Pieces, log));
+        python::adapt_build_records(suite, plan, &sandbox);
         let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
+        let mut provenance = Provenance::new(session, plan, &sandbox);
+        let patched = provenance.watch_patched_files();
         let asked = invocation.request.options.capture;
         let mut observer = host::observe(plan, session.available.level, &sandbox, asked)?;
         let capture = observer.capture;
         tracing::debug!(%capture, "starting the suite");
         let ending = sandbox.run(self.timeout, log, |launcher| observer.suite_started(launcher))?;
+        let opened = patched.opened();
         let (mapped, disturbance) = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
@@ -76,8 +80,7 @@ impl Execution<'_> {
         let results = runners::results(&self.slot.join(RESULTS));
         let has_reported = results.is_some();
         let mut results = results.unwrap_or_default();
-        let mut provenance = Provenance::new(session, plan, &sandbox);
-        let loaded = provenance.loaded(&results, &mapped);
+        let loaded = provenance.loaded(&results, &mapped, opened);
         facts.originals_used = provenance.originals_used(&results, &mapped);
 
         let own = has_reported.then(|| std::mem::take(&mut results.report));
@@ -98,6 +101,7 @@ impl Execution<'_> {
             capture,
             capture_lost: disturbance.lost,
             capture_interrupted: disturbance.interrupted,
+            capture_denied: disturbance.denied,
             report_error: report.error,
             tests: report.tests,
             unfinished: report.unfinished,
@@ -105,18 +109,21 @@ impl Execution<'_> {
             cache_changes: 0,
             libraries: provenance.libraries(&mapped),
             properties: report.properties,
+            redacted_properties: Default::default(),
             coverage: reports.coverage(),
             loaded,
             divided: Vec::from_iter(results.divided),
         };
-        invocation.redactor.run(&mut run);
-        if has_reported {
-            reports.write_junit(&run);
-        }
+        facts.unredacted = invocation.redactor.run(&mut run, &invocation.settings.expect);
+        reports.write_junit(&run, has_reported);
         // The record describes the environment once.
         if session.attempts_made.get() == 1 {
             let pythons = python::installations(suite, plan, &results.executables, &run);
-            facts.environment = Some(provenance.environment(&pythons));
+            let environment = provenance.environment(&pythons);
+            let installed = environment.pythons.iter().zip(&pythons);
+            let installed = installed.map(|(found, python)| (python, &found.distributions[..]));
+            facts.lock_mismatches = session.locks.mismatches(invocation, installed);
+            facts.environment = Some(environment);
         }
         facts.unknown.extend(provenance.unknown.into_iter().chain(results.unknown));
         facts.not_kept.extend(reports.not_kept);
@@ -139,7 +146,7 @@ impl Execution<'_> {
         }
         let imported: BTreeSet<_> =
             results.imported.iter().map(|file| plan.to_host(file)).collect();
-        facts.notices.extend(notices(&run));
+        facts.notices.extend(notices(&run).into_iter().chain(results.notices));
         if self.saves_rewrites && facts.not_kept.is_empty() {
             facts.notices.extend(retraining_notices(invocation, &run, &facts.golden_rewrites));
         }

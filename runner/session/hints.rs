@@ -7,8 +7,8 @@ use crate::evidence;
 use crate::model::facts::AttemptFacts;
 use crate::model::plan::Plan;
 use crate::model::{GpuMode, Run, Workspace};
-use crate::report::hints::{self, Withheld};
-use crate::toolchains::python::package_around;
+use crate::report::hints::{self, CacheFolder, Withheld};
+use crate::toolchains::python::{model_caches, package_around};
 use crate::util::files::{self, path};
 
 /// How much of the end of the output is searched.
@@ -35,6 +35,10 @@ impl Session<'_> {
         };
         let in_packages = tree.hidden.iter().filter(|file| package_around(file, project).is_some());
         let not_passed = invocation.caller.keys().filter(|name| !plan.env.contains_key(*name));
+        let model_caches = model_caches::ALL.iter().flat_map(|cache| {
+            let folders = cache.folders(&invocation.caller, &suite.identity.home).into_iter();
+            folders.map(|folder| CacheFolder { folder, signs: cache.signs, offline: cache.offline })
+        });
         let withheld = Withheld {
             plan,
             project,
@@ -45,6 +49,7 @@ impl Session<'_> {
             variables: not_passed.map(path::text).collect(),
             python_folders: &python_folders,
             cuda_wheels: &cuda_wheels,
+            model_caches: model_caches.collect(),
             has_landlock: isolation.landlock.is_some(),
             has_gpu: self.gpu.facts.mode != GpuMode::None,
             uses_overlay: isolation.workspace == Some(Workspace::Overlay),

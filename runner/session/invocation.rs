@@ -1,21 +1,19 @@
 //! One command that runs the suite: what it was asked for, and where its results go.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Context, Options, Request};
-use crate::evidence::{OutFolder, RunFolder};
+use super::{Context, Options, Request, secrets};
+use crate::evidence::{self, OutFolder, RunFolder};
 use crate::model::config::{self, Settings};
 use crate::model::plan::Variables;
 use crate::model::policy::Policy;
 use crate::model::{Engine, Terms};
 use crate::record::Heading;
 use crate::util::error::{Error, Result};
-use crate::util::files::path;
-use crate::util::pattern::any_wildcard;
-use crate::util::redact::{self, Redactor};
+use crate::util::files::{self, path};
+use crate::util::redact::Redactor;
 use crate::util::state;
 use crate::verdict::Rules;
 use crate::{report, runners};
@@ -27,6 +25,7 @@ pub struct Invocation {
     pub settings: Settings,
     /// The resolved profile, with its expectations redacted as the runs will be.
     terms: Terms,
+    unredacted: Terms,
     /// The list that `expect.tests` names.
     pub tests_file: Option<PathBuf>,
     pub redactor: Arc<Redactor>,
@@ -53,16 +52,16 @@ impl Invocation {
         let (context, options, policy) =
             (Context::here()?, &request.options, Policy::of(request.mode));
         let out = options.out.as_deref().filter(|_| will_run);
-        let out = out.map(|folder| claim_out(folder, &context)).transpose()?;
+        let out = out.map(|folder| claim_out(folder, &context, policy)).transpose()?;
         let mut settings = config::load(context.config.as_deref(), &options.profile)?;
         // The list need not exist yet under another policy: that is how it comes to be.
         let tests_file = if policy.requires_expectations {
-            settings.read_tests(&context.project)?
+            settings.read_tests(context.config.as_deref(), &context.project)?
         } else {
             None
         };
         let caller = std::env::vars_os().collect();
-        let redactor = Arc::new(redactor(options, &settings, &caller)?);
+        let redactor = Arc::new(secrets::redactor(options, &settings, &caller, &context)?);
 
         let configured = settings.command.as_ref().map(|words| {
             (words.iter().map(OsString::from).collect::<Vec<_>>(), context.project.clone())
@@ -84,6 +83,7 @@ impl Invocation {
             configured.is_some_and(|(words, folder)| words == command && folder == cwd);
         let departures = departures(options, &settings, is_configured);
         let mut terms = settings.terms(context.name(&context.project), departures);
+        let unredacted = terms.clone();
         redactor.expectations(&mut terms.expect);
 
         require_artifacts(&context, &request.retrain)?;
@@ -99,6 +99,7 @@ impl Invocation {
             context,
             settings,
             terms,
+            unredacted,
             tests_file,
             redactor,
             caller,
@@ -114,6 +115,7 @@ impl Invocation {
         Rules {
             policy: self.policy,
             terms: Some(&self.terms),
+            unredacted: Some(&self.unredacted),
             series: self.request.series,
             is_shard: self.request.shard.is_some(),
             limits: self.settings.limits,
@@ -148,18 +150,15 @@ impl Invocation {
         self.request.options.engine.unwrap_or(usual)
     }
 
-    /// The report that `junit` names.
-    pub(super) fn junit_report(&self) -> Option<PathBuf> {
-        self.settings.junit.as_ref().map(|file| path::locate(&self.context.project.join(file)))
-    }
-
     pub(super) fn coverage_report(&self) -> Option<PathBuf> {
         let floor = self.settings.expect.coverage.as_ref()?;
         Some(path::locate(&self.context.project.join(&floor.file)))
     }
 
+    /// The reports, if their entries name single files.
     pub(super) fn reports(&self) -> impl Iterator<Item = PathBuf> {
-        self.junit_report().into_iter().chain(self.coverage_report())
+        let tests = self.settings.junit.iter().map(|file| self.context.project.join(file));
+        tests.map(|file| path::locate(&file)).chain(self.coverage_report())
     }
 }
 
@@ -176,8 +175,20 @@ fn require_artifacts(context: &Context, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn claim_out(folder: &Path, context: &Context) -> Result<OutFolder> {
+fn claim_out(folder: &Path, context: &Context, policy: Policy) -> Result<OutFolder> {
     let real = path::resolve(folder).real;
+    // Claiming the folder empties it. If git fails here, the audit reports that a moment later.
+    let repository = context.checkout.repository.as_ref();
+    let is_guarded = policy.refuses_uncommitted_changes && real.starts_with(&context.checkout.root);
+    let tracked = repository.filter(|_| is_guarded).and_then(|git| git.tracked_in(&real).ok());
+    if let Some(file) = tracked
+        .iter()
+        .flatten()
+        .find(|file| evidence::holds_evidence(&real) && files::present(file))
+    {
+        let message = format!("`--out` would replace {}, which git tracks", context.name(file));
+        return Err(Error::refused(message).cure("name another folder"));
+    }
     // A manifest that cannot be read is reported a moment later.
     let artifacts =
         context.store().and_then(|store| context.project().artifacts(&store)).unwrap_or_default();
@@ -199,7 +210,8 @@ fn claim_out(folder: &Path, context: &Context) -> Result<OutFolder> {
 
 /// The flags that make a run another than its profile describes.
 fn departures(options: &Options, settings: &Settings, is_configured_command: bool) -> Vec<String> {
-    let mut found = Vec::from_iter((!is_configured_command).then(|| "another command".to_owned()));
+    let mut found =
+        Vec::from_iter((!is_configured_command).then(|| Terms::OTHER_COMMAND.to_owned()));
     found.extend(options.env.iter().map(|flag| format!("--env {}", flag.name)));
     let other = options.image.as_ref().filter(|image| settings.image.as_ref() != Some(image));
     found.extend(other.map(|image| format!("--image {image}")));
@@ -208,30 +220,4 @@ fn departures(options: &Options, settings: &Settings, is_configured_command: boo
     let longer = options.timeout.filter(|time| settings.timeout.is_some_and(|own| *time > own));
     found.extend(longer.map(|time| format!("--timeout {}", humantime::format_duration(time))));
     found
-}
-
-/// Knows each value that a declared secret has, wherever it comes from.
-fn redactor(options: &Options, settings: &Settings, caller: &Variables) -> Result<Redactor> {
-    let callers = caller.iter().map(|(name, value)| (path::text(name), value.as_bytes()));
-    let set = settings.env_set.iter().map(|(name, value)| (name.clone(), value.as_bytes()));
-    let flags = options.env.iter();
-    let flags = flags.filter_map(|flag| Some((flag.name.clone(), flag.value.as_ref()?.as_bytes())));
-    let mut values = Vec::new();
-    for (name, value) in callers.chain(set).chain(flags) {
-        match value.trim_ascii().len() {
-            _ if !any_wildcard(&settings.secrets, &name) => {}
-            0 => {}
-            1..redact::SHORTEST => {
-                return Err(Error::usage(format!(
-                    "the secret {name} is too short to be told from ordinary text"
-                ))
-                .cure("if it is no secret, move it from `env.secrets` to `env.pass`"));
-            }
-            _ => values.push(value),
-        }
-    }
-    Redactor::new(&values).map_err(|cause| {
-        Error::usage(format!("cannot keep a secret out of the evidence: {cause}"))
-            .cure("put it in a file, and name that in `host.share`")
-    })
 }

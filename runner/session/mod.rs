@@ -17,18 +17,22 @@ mod execution;
 mod hints;
 mod housekeeping;
 mod invocation;
+mod lock;
 mod patching;
 mod planning;
 mod preflight;
 mod preview;
 mod provenance;
 mod python;
+mod report_files;
 mod reports;
 mod request;
+mod secrets;
 mod suite;
 mod work_tree;
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 
 use self::artifacts::Artifacts;
 pub use self::artifacts::is_absent;
@@ -36,6 +40,7 @@ pub use self::attempt::{AttemptSpec, Writes};
 pub use self::conclusion::carry_out;
 pub use self::context::Context;
 pub use self::invocation::Invocation;
+use self::lock::Locks;
 use self::planning::Slot;
 pub use self::preview::preview;
 pub use self::request::{Options, Request};
@@ -53,6 +58,9 @@ pub struct Session<'a> {
     suite: Suite,
     tree: WorkTree,
     artifacts: Artifacts,
+    locks: Locks,
+    /// The installed Python files that are not as their packages list them.
+    patched_files: Vec<PathBuf>,
     /// The notices for a suite that turns out to use Python.
     python_notices: Vec<String>,
     /// The scratch folders, each with its plan, that no attempt is using.

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::suite::Suite;
 use super::{Session, python};
 use crate::image::View;
 use crate::model::Level;
@@ -80,7 +81,8 @@ impl Session<'_> {
         added.mounts.push(Mount::new(plan::OUT, MountKind::Output(folder.join(SUITE_FILES))));
 
         let mounts = self.mounts(added.mounts);
-        added.files.extend(git_trust(root, &suite.identity.home, &mounts));
+        added.files.extend(git_settings(root, suite, &mounts));
+        added.files.extend(python::build_records(suite, guarded_root.is_some()));
         tracing::debug!(mounts = mounts.len(), variables = env.len(), ?folder, "made the plan");
         let plan = Plan {
             command: invocation.command.clone(),
@@ -145,12 +147,13 @@ impl Session<'_> {
     }
 }
 
-/// git refuses a checkout that another user owns, and the user's exception for it is in the real
-/// home.
-fn git_trust(root: &Path, home: &Path, mounts: &[Mount]) -> Option<InjectedFile> {
-    let is_foreign =
-        root.metadata().is_ok_and(|metadata| metadata.uid() != uzers::get_effective_uid());
-    let path = home.join(".gitconfig");
-    (is_foreign && !plan::shows(mounts, &path))
-        .then(|| InjectedFile { path, content: "[safe]\n\tdirectory = *\n".into() })
+/// The parts of the user's own git settings without which git would see the checkout otherwise.
+fn git_settings(root: &Path, suite: &Suite, mounts: &[Mount]) -> Option<InjectedFile> {
+    let mut content = suite.git_settings.clone();
+    // git refuses a checkout that another user owns, unless those settings make an exception.
+    if root.metadata().is_ok_and(|metadata| metadata.uid() != uzers::get_effective_uid()) {
+        content.push_str("[safe]\n\tdirectory = *\n");
+    }
+    let path = suite.identity.home.join(".gitconfig");
+    (!content.is_empty() && !plan::shows(mounts, &path)).then_some(InjectedFile { path, content })
 }

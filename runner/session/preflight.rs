@@ -1,6 +1,7 @@
 //! Settles all that must be known before the first sandbox starts.
 
 use super::artifacts::Artifacts;
+use super::lock::Locks;
 use super::suite::Suite;
 use super::work_tree::{self, WorkTree};
 use super::{Invocation, Session, python};
@@ -51,15 +52,24 @@ impl<'a> Session<'a> {
         facts.overrides.clone_from(&suite.overrides);
         facts.notices.append(&mut suite.notices);
 
+        let locks = Locks::read(invocation, audit.as_ref()).unwrap_or_else(|unknown| {
+            facts.unknown.push(unknown);
+            Locks::default()
+        });
         let mut tree = WorkTree::default();
         if let Some(audit) = audit {
             let found;
-            (tree, found) = WorkTree::gather(invocation, audit, &artifacts, &mut suite)?;
+            (tree, found) = WorkTree::gather(invocation, audit, &artifacts, &locks, &mut suite)?;
             (facts.commit, facts.checkout) = (tree.commit.clone(), found.state);
             facts.untracked_environment = found.untracked_environment;
+            facts.unverified_links = found.unverified_links;
             facts.notices.extend(found.notices);
         }
         artifacts.watch(&mut tree.watch);
+        if let Some(python) = python::started_directly(invocation, &suite) {
+            facts.lock_mismatches = locks.foreseen_mismatches(invocation, python);
+        }
+        facts.notices.extend(unlisted_tests(invocation));
         facts.ci_variable = variables::ci_variable(caller);
         facts.missing_secrets = variables::missing_secrets(settings, &suite.env)
             .into_iter()
@@ -103,7 +113,12 @@ impl<'a> Session<'a> {
             }
         }
 
+        if invocation.will_run && (policy.refuses_uncommitted_changes || !can_hide) {
+            tree.watch.start();
+        }
         let session = Self {
+            patched_files: python::patched_files(invocation, &suite),
+            locks,
             invocation,
             available,
             gpu,
@@ -122,6 +137,19 @@ impl<'a> Session<'a> {
         tracing::debug!("the session is prepared");
         Ok(Some(session))
     }
+}
+
+/// A notice where this profile would not notice a deleted test, though another one would.
+fn unlisted_tests(Invocation { settings, policy, request, .. }: &Invocation) -> Option<String> {
+    let other = settings.profiles_with_tests.first()?;
+    (policy.requires_expectations && settings.expect.tests.is_none()).then(|| {
+        format!(
+            "profile {other} has a list of tests and profile {} has none, so a missing test would \
+             go unnoticed here; move `expect.tests` to the top of sealrun.toml, or `sealrun pin` \
+             this run",
+            request.options.profile
+        )
+    })
 }
 
 fn isolation(

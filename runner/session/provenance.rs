@@ -10,7 +10,7 @@ use crate::gpu;
 use crate::model::facts::Unknown;
 use crate::model::plan::{self, MountKind, Plan, Variables};
 use crate::model::{Environment, GpuMode, Library, Loaded, Python, SandboxPath, SearchFolder};
-use crate::observe::MappedFile;
+use crate::observe::{MappedFile, OpenWatch};
 use crate::runners::{self, Results};
 use crate::sandbox::Sandbox;
 use crate::toolchains::python::{self, Installation, Package};
@@ -48,7 +48,7 @@ pub fn variables(invocation: &Invocation, env: &Variables) -> BTreeMap<String, S
     env.iter().map(redacted).collect()
 }
 
-/// Reads the files of a sandbox whose suite has ended.
+/// Reads the files of a sandbox.
 pub struct Provenance<'a> {
     session: &'a Session<'a>,
     plan: &'a Plan,
@@ -70,14 +70,25 @@ impl<'a> Provenance<'a> {
         })
     }
 
-    /// Where this process can read what the suite had at the host's `path`.
-    fn as_the_suite_had(&self, path: &Path) -> PathBuf {
+    /// Where the suite has the host's `path`. At `guarded`, only some paths have a copy.
+    fn inside(&self, path: &Path) -> SandboxPath {
         let is_copied = self.plan.guarded_root.is_none() || self.plan.copy_of(path).exists();
-        self.sandbox.resolve(&if is_copied {
-            self.plan.to_sandbox(path)
-        } else {
-            SandboxPath::new(path)
-        })
+        if is_copied { self.plan.to_sandbox(path) } else { SandboxPath::new(path) }
+    }
+
+    /// Where this process can read what the suite has at the host's `path`.
+    fn as_the_suite_had(&self, path: &Path) -> PathBuf {
+        self.sandbox.resolve(&self.inside(path))
+    }
+
+    /// Call this before the run. A runner can only tell what its own processes still had at the end.
+    pub fn watch_patched_files(&self) -> OpenWatch<SandboxPath> {
+        let subjects = self.session.patched_files.iter().map(|source| {
+            let forms = python::patched::loadable_forms(source).into_iter();
+            let forms = forms.map(|file| self.as_the_suite_had(&file)).filter(|file| file.exists());
+            (self.inside(source), forms.collect())
+        });
+        OpenWatch::new(subjects.collect())
     }
 
     fn folder(&self, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {
@@ -129,7 +140,8 @@ impl<'a> Provenance<'a> {
             }
             let (folder, entries) = self.folder(site);
             python.sites.push(folder);
-            for file in entries.iter().filter(|entry| path::name(entry).ends_with(".pth")) {
+            let is_users_pth = |name: &str| name.ends_with(".pth") && !name.starts_with("sealrun_");
+            for file in entries.iter().filter(|entry| is_users_pth(path::name(entry))) {
                 let name = path::text(site.join(path::name(file)));
                 python.pth.insert(name, digest::sha256_file(file).ok());
             }
@@ -184,7 +196,13 @@ impl<'a> Provenance<'a> {
         python::integrity::site_around(file.as_inside()).is_some() && !is_private
     }
 
-    pub fn loaded(&mut self, results: &Results, mapped: &[MappedFile]) -> Loaded {
+    /// `opened` are more files that some process may have loaded.
+    pub fn loaded(
+        &mut self,
+        results: &Results,
+        mapped: &[MappedFile],
+        opened: Vec<SandboxPath>,
+    ) -> Loaded {
         let (invocation, plan) = (self.session.invocation, self.plan);
         let name = |inside: &SandboxPath| invocation.context.name(&plan.to_host(inside));
         let mut loaded = Loaded {
@@ -193,7 +211,7 @@ impl<'a> Provenance<'a> {
             ..Loaded::default()
         };
         if invocation.policy.requires_unmodified_packages {
-            let imported = results.imported.iter().map(|file| (file.clone(), None));
+            let imported = results.imported.iter().cloned().chain(opened).map(|file| (file, None));
             let hashed = mapped.iter().map(|file| (file.path.clone(), file.sha256.clone()));
             let (files, allowed) =
                 (imported.chain(hashed).collect(), &invocation.settings.allow_modified);

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::Invocation;
 use super::suite::Suite;
-use crate::model::plan::{self, Plan, Variables};
+use crate::model::plan::{self, InjectedFile, Plan, Variables};
 use crate::model::{Capture, Run, SandboxPath};
 use crate::runners;
+use crate::sandbox::Sandbox;
 use crate::toolchains::python::startup::{StartupCode, StartupRules};
+use crate::toolchains::python::uv_builds::{self, BuildRecord};
 use crate::toolchains::python::{self, Installation};
 use crate::util::files::path;
 
@@ -187,4 +189,40 @@ pub fn needs_redirect(suite: &Suite, checkout: &Path) -> bool {
     let outside = sites.chain(&user_sites).filter(|site| !site.starts_with(checkout));
     let mut sources = outside.flat_map(|site| python::editable_sources(site));
     sources.any(|(source, _)| source.starts_with(checkout))
+}
+
+/// The Python that the command starts, if there is no wrapper in between.
+pub fn started_directly<'a>(invocation: &Invocation, suite: &'a Suite) -> Option<&'a Installation> {
+    let name = path::name(Path::new(invocation.command.first()?));
+    let is_direct =
+        name.starts_with("python") || runners::all(|names| names.programs).contains(&name);
+    suite.pythons.first().filter(|_| is_direct)
+}
+
+/// The installed modules that are not as their packages list them, if the policy minds.
+pub fn patched_files(invocation: &Invocation, suite: &Suite) -> Vec<PathBuf> {
+    let pythons = suite.pythons.iter().filter(|_| invocation.policy.requires_unmodified_packages);
+    let sites: BTreeSet<_> = pythons.flat_map(Installation::all_sites).collect();
+    sites.into_iter().flat_map(|site| python::patched::find(site)).collect()
+}
+
+/// uv's notes on the projects that it built. They are injected as they are, so that the changes which
+/// [`adapt_build_records`] makes to them do not count as the suite's.
+pub fn build_records(suite: &Suite, is_guarded: bool) -> Vec<InjectedFile> {
+    // At `guarded` the project has another path, so uv installs it anew in any case.
+    let records = uv_records(suite).filter(|_| !is_guarded);
+    records.map(|record| InjectedFile { path: record.file, content: record.content }).collect()
+}
+
+fn uv_records(suite: &Suite) -> impl Iterator<Item = BuildRecord> {
+    let made_by_uv = suite.pythons.iter().filter(|found| python::was_made_by_uv(&found.prefix));
+    made_by_uv.flat_map(|found| &found.sites).flat_map(|site| uv_builds::records(site))
+}
+
+pub fn adapt_build_records(suite: &Suite, plan: &Plan, sandbox: &Sandbox) {
+    let inside = |file: &Path| sandbox.resolve(&plan.to_sandbox(file));
+    for record in uv_records(suite).filter(|_| plan.guarded_root.is_none()) {
+        // If this fails, uv only builds the project again.
+        let _ = record.translated(&inside).map(|note| std::fs::write(inside(&record.file), note));
+    }
 }

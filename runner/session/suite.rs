@@ -5,11 +5,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::Invocation;
+use crate::checkout::content_settings;
 use crate::image::{self, Identity, Image};
 use crate::model::GpuMode;
 use crate::model::plan::{Access, SharedPath, Variables};
 use crate::runners;
-use crate::toolchains::python::{self, Installation};
+use crate::toolchains::python::{self, Installation, model_caches};
 use crate::toolchains::{self, Surroundings, allocation, variables};
 use crate::util::error::{Error, Result};
 use crate::util::files::path;
@@ -30,6 +31,8 @@ pub struct Suite {
     pub shared: Vec<PathBuf>,
     /// Hidden wherever they lie.
     pub concealed: Vec<PathBuf>,
+    /// What the private home's `.gitconfig` needs of the real one.
+    pub git_settings: String,
     pub notices: Vec<String>,
 }
 
@@ -83,7 +86,10 @@ impl Suite {
         let notices = withheld.map(|(name, reason)| {
             format!("dropped {name}, because {reason}; `env.pass` in sealrun.toml passes it in")
         });
+        let in_git = context.checkout.repository.as_ref();
         let mut suite = Self {
+            git_settings: in_git
+                .map_or_else(String::new, |git| content_settings(&git.root, &identity.home)),
             identity,
             env,
             overrides: Vec::from_iter(overrides),
@@ -124,11 +130,8 @@ impl Suite {
                 "{text}, in `host.share`, lies in the checkout, where only `checkout.keep` shows it"
             ));
         }
-        if let Some(moved) = invocation.caller.get(OsStr::new("HF_HOME")) {
-            let cache = path::resolve(Path::new(moved)).real;
-            if real.starts_with(&cache) || cache.starts_with(&real) {
-                self.env.entry("HF_HOME".into()).or_insert_with(|| moved.clone());
-            }
+        for (name, value) in model_caches::variables_for(&real, &invocation.caller) {
+            self.env.entry(name).or_insert(value);
         }
         self.shared_paths.insert(SharedPath { path: folder, access: Access::CopyOnWrite });
         self.shared.push(real);
@@ -144,6 +147,8 @@ impl Suite {
         let searched = searched.filter_map(value).flat_map(std::env::split_paths);
         let of_site =
             allocation::PATHS.into_iter().filter(|_| invocation.settings.gpu.mode != GpuMode::None);
+        let of_system = variables::naming_paths(invocation.settings.network).filter_map(value);
+        let searched = searched.chain(of_system.flat_map(std::env::split_paths));
         let named = searched.chain(of_site.filter_map(value).map(PathBuf::from));
         let apart = named.filter(|path| {
             path.is_absolute() && is_apart(path, invocation.root(), &self.identity.home)

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::artifacts::Artifacts;
+use super::lock::Locks;
 use super::suite::Suite;
 use super::{Context, Invocation};
 use crate::checkout::{Audit, Caches, Selection, Thoroughness, Visibility, Watch};
@@ -28,6 +29,7 @@ pub struct WorkTree {
 pub struct WorkTreeFacts {
     pub state: CheckoutState,
     pub untracked_environment: Option<String>,
+    pub unverified_links: Vec<String>,
     pub notices: Vec<String>,
 }
 
@@ -55,6 +57,7 @@ impl WorkTree {
         invocation: &Invocation,
         mut audit: Audit,
         artifacts: &Artifacts,
+        locks: &Locks,
         suite: &mut Suite,
     ) -> Result<(Self, WorkTreeFacts)> {
         let Invocation { context, policy, .. } = invocation;
@@ -64,15 +67,27 @@ impl WorkTree {
         let golden = artifacts.places_in(invocation.root());
         audit.untracked.retain(|file| !golden.iter().any(|artifact| file.starts_with(artifact)));
         // These decide what is tested, so an ignore rule does not excuse them from being committed.
-        let rules =
-            context.config.iter().chain(&invocation.tests_file).chain(artifacts.manifests());
+        let rules = context
+            .config
+            .iter()
+            .chain(&invocation.tests_file)
+            .chain(artifacts.manifests())
+            .chain(locks.paths());
         let rules = rules.flat_map(|file| [file.clone(), path::resolve(file).real]);
         let uncommitted: Vec<_> = rules.filter(|file| !audit.committed.contains(file)).collect();
         audit.untracked.extend(uncommitted);
 
-        let environments = || audit.extra.iter().filter(|extra| python::is_environment(extra));
-        suite.add_environments(invocation, environments());
-        let untracked_environment = environments().find(|folder| audit.has_untracked_in(folder));
+        let links = if policy.refuses_uncommitted_changes {
+            audit.check_links_into(&context.checkout.git_folders())?
+        } else {
+            Vec::new()
+        };
+
+        let extra = audit.extra.iter().filter(|extra| !golden.contains(*extra));
+        let environments: Vec<_> = extra.flat_map(|extra| python::environments_in(extra)).collect();
+        suite.add_environments(invocation, environments.iter());
+        let untracked_environment =
+            environments.iter().find(|folder| audit.has_untracked_in(folder));
         let absent = audit.absent_submodules.iter().filter(|_| policy.refuses_uncommitted_changes);
         let notice =
             |folder: &PathBuf| format!("the submodule {} is not checked out", context.name(folder));
@@ -83,11 +98,14 @@ impl WorkTree {
                 ..CheckoutState::default()
             },
             untracked_environment: untracked_environment.map(|folder| context.name(folder)),
+            unverified_links: Vec::new(),
             notices: absent.map(notice).collect(),
         };
         let mut hidden = BTreeSet::new();
         if !policy.shows_ignored_files {
-            let visibility = visibility(invocation, &mut audit, golden, artifacts, suite)?;
+            let (visibility, links) =
+                visibility(invocation, &mut audit, golden, links, artifacts, suite)?;
+            facts.unverified_links = context.names(&links);
             let named = |(file, sha256): (PathBuf, _)| (context.name(&file), sha256);
             facts.state.kept = visibility.kept.into_iter().map(named).collect();
             facts.state.hidden = context.names(&visibility.hidden);
@@ -109,9 +127,11 @@ impl WorkTree {
     /// How the checkout has changed since the audit.
     pub fn changes(&self, context: &Context) -> CheckoutChanges {
         let is_editors = |name: &str| {
-            name.starts_with('.') && name.ends_with(".swp")
+            name.starts_with('.') && [".swp", ".swo", ".swx", ".swpx"].iter().any(|end| name.ends_with(end))
                 || name.starts_with(".#")
                 || name.ends_with('~')
+ // Vim tries whether it may write in a folder with a file of this name.
+ || name == "4913"
         };
         let caches = runners::all(|names| names.cache_folders);
         let is_harmless = |path: &Path| {
@@ -129,14 +149,15 @@ impl WorkTree {
 }
 
 /// Sorts the ignored files into those that are hidden and those that are kept. The folders in
-/// `whole` are shown with all that is in them.
+/// `whole` are shown with all that is in them. Also returns the `links` that are not kept.
 fn visibility(
     invocation: &Invocation,
     audit: &mut Audit,
     mut whole: BTreeSet<PathBuf>,
+    links: Vec<PathBuf>,
     artifacts: &Artifacts,
     suite: &Suite,
-) -> Result<Visibility> {
+) -> Result<(Visibility, Vec<PathBuf>)> {
     let dependencies = dependencies(audit, suite, invocation.root());
     whole.extend(dependencies.iter().cloned());
     let selection = Selection {
@@ -146,6 +167,7 @@ fn visibility(
         never: invocation.out.as_ref().map(|out| out.path.as_path()),
     };
     let mut visibility = Visibility::of(audit, &selection)?;
+    let links = visibility.keep_links(links, &selection)?;
     // No installer puts a module at the top of an environment. With one there, a folder that only
     // poses as an environment would be a package.
     let loose = dependencies.iter().flat_map(|folder| tree::children_if_any(folder));
@@ -158,7 +180,7 @@ fn visibility(
         // One that cannot be listed has nothing that the suite could import.
         let _ = audit.watch.folder(site);
     }
-    Ok(visibility)
+    Ok((visibility, links))
 }
 
 /// The installed dependencies in the checkout, which `verify` shows though they are ignored.

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::allocation::{self, Decision};
 use super::overrides::Overrides;
+use super::python::activation;
 use crate::model::config::Settings;
 use crate::model::plan::Variables;
 use crate::model::policy::Policy;
@@ -24,6 +25,45 @@ const CI: [&str; 7] = [
     "TF_BUILD",
     "TEAMCITY_VERSION",
 ];
+
+/// Terminals pass other things through `ssh` under names that start with `LC_`.
+const LOCALE_CATEGORIES: [&str; 12] = [
+    "CTYPE",
+    "NUMERIC",
+    "TIME",
+    "COLLATE",
+    "MONETARY",
+    "MESSAGES",
+    "PAPER",
+    "NAME",
+    "ADDRESS",
+    "TELEPHONE",
+    "MEASUREMENT",
+    "IDENTIFICATION",
+];
+/// The variables that say where the locale's and the time zones' files are.
+const LOCALE_PATHS: [&str; 3] = ["LOCPATH", "LOCALE_ARCHIVE", "TZDIR"];
+/// The variables that say which certificates to trust.
+const TRUST: [&str; 11] = [
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "NIX_SSL_CERT_FILE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
+/// These count in either letter case.
+const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
+
+/// The variables that are passed by themselves, and whose paths the sandbox must show.
+pub fn naming_paths(network: bool) -> impl Iterator<Item = &'static str> {
+    LOCALE_PATHS.into_iter().chain(TRUST.into_iter().filter(move |_| network))
+}
 
 /// One `--env NAME[=VALUE]`.
 #[derive(Clone, Debug)]
@@ -79,6 +119,19 @@ pub fn build(
     env.extend(locale.map(|value| ("LANG".into(), value)));
     env.extend(["TZ", "TERM"].into_iter().filter_map(|name| Some((name.into(), callers(name)?))));
 
+    // What belongs to the host's own files would be wrong on an image.
+    let activated = if image.is_none() { activation::variables(caller) } else { BTreeSet::new() };
+    let (has_all, on_host) =
+        (callers("LC_ALL").is_some_and(|value| !value.is_empty()), image.is_none());
+    let is_usual = |name: &str| {
+        !has_all && name.strip_prefix("LC_").is_some_and(|rest| LOCALE_CATEGORIES.contains(&rest))
+            || name == "LANGUAGE"
+            || naming_paths(settings.network).any(|known| known == name)
+                && (on_host || !LOCALE_PATHS.contains(&name))
+            || settings.network && PROXIES.contains(&name.to_lowercase().as_str())
+            || activated.contains(name)
+    };
+
     if let Some(mut image) = image {
         image.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         image.retain(|name, _| ["HOME", "USER", "LOGNAME"].iter().all(|own| name != own));
@@ -104,6 +157,9 @@ pub fn build(
             env.insert(name.clone(), value.clone());
         } else {
             match allocation::decide(text, settings.network) {
+                None if is_usual(text) && !overrides.injects(text, value) => {
+                    env.insert(name.clone(), value.clone());
+                }
                 Some(Decision::Pass) => drop(env.insert(name.clone(), value.clone())),
                 Some(Decision::Withhold(reason)) => withheld.push((text.to_owned(), reason)),
                 None => {}

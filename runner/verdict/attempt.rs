@@ -3,6 +3,7 @@
 use super::{Problem, Rules, Verdict, golden, preflight, run, series};
 use crate::model::facts::AttemptFacts;
 use crate::model::{Code, Gpu};
+use crate::util::redact::MARK;
 use crate::util::text::count;
 
 pub fn judge_series(rules: &Rules, gpu: &Gpu, attempts: &[AttemptFacts], verdict: &mut Verdict) {
@@ -36,6 +37,8 @@ fn judge_one(
 ) -> Vec<Problem> {
     let AttemptFacts {
         run,
+        unredacted,
+        lock_mismatches,
         golden_damage,
         golden_repairs,
         originals_used,
@@ -56,14 +59,25 @@ fn judge_one(
     verdict.problems.extend(not_kept.iter().map(Problem::from_unknown));
     verdict.notices.extend(run.iter().filter_map(|run| run::notice(rules, run)));
 
-    let of_run = run.as_ref().map_or(Vec::new(), |run| run::judge(rules, gpu, run));
+    let mut of_run = run.as_ref().map_or(Vec::new(), |run| run::judge(rules, gpu, run));
+    // A list that was pinned from a redacted run can be held only against a redacted one.
+    let names_real_ids = rules.unredacted.is_some_and(|terms| !terms.expect.mentions(MARK));
+    if let Some(run) = unredacted.as_ref().filter(|_| names_real_ids) {
+        let mut hidden = run::judge(&Rules { terms: rules.unredacted, ..*rules }, gpu, run);
+        hidden.retain(|problem| of_run.iter().all(|known| known.code != problem.code));
+        of_run.extend(hidden);
+    }
     let is_the_suites = |problem: &Problem| {
-        !matches!(problem.code, Code::Interrupted | Code::CaptureDisturbed | Code::ModifiedPackage)
+        !matches!(
+            problem.code,
+            Code::Interrupted | Code::CaptureDisturbed | Code::ModifiedPackage | Code::HollowTest
+        )
     };
     verdict.worth_a_hint.extend(of_run.iter().any(is_the_suites).then_some(index));
 
     let mut problems: Vec<_> = golden_repairs.iter().map(golden::repair).chain(of_run).collect();
     problems.extend(unknown.iter().map(Problem::from_unknown));
+    preflight::judge_locks(lock_mismatches, &mut problems, &mut verdict.notices);
     problems.extend(original_used(originals_used));
     if rules.policy.refuses_stray_startup_code {
         problems.extend(preflight::stray_startup_code(stray_startup_files));

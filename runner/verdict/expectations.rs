@@ -5,15 +5,20 @@ use std::path::Path;
 
 use super::Problem;
 use super::run::SAMPLED;
-use crate::model::expect::{Expect, Floor, Property, duplicates};
-use crate::model::{Capture, Code, Coverage, Library, Plugin, Run, RunnerWording, Terms, TestId};
+use crate::model::expect::{Expect, Floor, Property};
+use crate::model::{
+    Capture, Code, Coverage, Library, Outcome, Plugin, Run, RunnerWording, Terms, Test, TestId,
+};
 use crate::util::files::path;
-use crate::util::pattern::wildcard;
+use crate::util::pattern::{any_wildcard, wildcard};
+use crate::util::redact::MARK;
 use crate::util::text::count;
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let mut problems = Vec::from_iter(skips(&terms.expect, run));
+    problems.extend(retries(&terms.expect, run));
+    problems.extend(never_ran(runner, run));
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
     problems.extend(modified_packages(run));
@@ -44,6 +49,29 @@ fn skips(expect: &Expect, run: &Run) -> Option<Problem> {
     })
 }
 
+fn passed(run: &Run, is_chosen: impl Fn(&Test) -> bool) -> Vec<TestId> {
+    let passed = run.tests.iter().filter(|test| !test.outcome.is_failure() && is_chosen(test));
+    Vec::from_iter(passed.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
+}
+
+fn retries(expect: &Expect, run: &Run) -> Option<Problem> {
+    let tests = passed(run, |test| test.attempts > 1 && !any_wildcard(&expect.retries, &test.id));
+    (!tests.is_empty()).then(|| {
+        let message = format!("{} failed, and passed on a retry", count(tests.len(), "test"));
+        Problem::new(Code::Flaky, message).tests(tests).cure(
+            "make them pass at the first try, or allow it with `expect.retries` in sealrun.toml",
+        )
+    })
+}
+
+fn never_ran(runner: &RunnerWording, run: &Run) -> Option<Problem> {
+    let tests = passed(run, |test| test.never_ran && test.outcome == Outcome::Passed);
+    (!tests.is_empty()).then(|| {
+        let message = format!("the body of {} never ran", count(tests.len(), "passed test"));
+        Problem::new(Code::HollowTest, message).tests(tests).cure(runner.never_ran_cure)
+    })
+}
+
 fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
     const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
     let ids = || run.tests.iter().map(|test| &test.id);
@@ -52,7 +80,7 @@ fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
     let faults: [(Vec<TestId>, _, _); 3] = [
         (only(&expected, &ran), "in `expect.tests` did not run", PIN),
         (only(&ran, &expected), "ran that `expect.tests` does not list", PIN),
-        (duplicates(ids()), "ran more than once", "give each test its own name, and run it once"),
+        (run.duplicates(), "ran more than once", "give each test its own name, and run it once"),
     ];
     let problem = |(tests, what, cure): (Vec<TestId>, &str, &str)| {
         let message = format!("{} {what}", count(tests.len(), "test"));
@@ -78,13 +106,20 @@ pub fn wrong_properties(terms: &Terms, run: &Run) -> Vec<Problem> {
 }
 
 fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
-    let is_wrong =
-        |(_, key, value): &(_, &String, &String)| *key == name && !expected.accepts(value);
+    // Where redaction took something out, the real values were compared before it.
+    let were_right = run.redacted_properties.get(name).copied();
+    let is_redacted = |value: &str| value.contains(MARK) || expected.to_string().contains(MARK);
+    let is_wrong = |(_, key, value): &(_, &String, &String)| match were_right {
+        _ if *key != name => false,
+        Some(were_right) if is_redacted(value) => !were_right,
+        _ => !expected.accepts(value),
+    };
     let wrong: Vec<_> = run.all_properties().filter(is_wrong).collect();
     let (.., value) = wrong.first()?;
     let mut tests: Vec<_> = wrong.iter().filter_map(|(test, ..)| test.cloned()).collect();
     tests.dedup();
-    let message = format!("the property `{name}` is {value:?}, and must be {expected}");
+    let hidden = if is_redacted(value) { "; they differ in what was redacted" } else { "" };
+    let message = format!("the property `{name}` is {value:?}, and must be {expected}{hidden}");
     Some(Problem::new(Code::Property, message).tests(tests))
 }
 

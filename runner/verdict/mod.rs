@@ -35,6 +35,8 @@ pub struct Rules<'a> {
     pub policy: Policy,
     /// None in the record of a release that did not keep them.
     pub terms: Option<&'a Terms>,
+    /// The same before redaction, which may make two different ids look alike.
+    pub unredacted: Option<&'a Terms>,
     pub series: Series,
     /// Whether the run is only a part of the suite.
     pub is_shard: bool,

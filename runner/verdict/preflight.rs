@@ -1,7 +1,7 @@
 //! Judges what was found before the first sandbox. Any problem here refuses the run.
 
 use super::{Problem, Rules, Verdict, golden};
-use crate::model::facts::{Git, Preflight};
+use crate::model::facts::{Git, LockMismatch, Preflight};
 use crate::model::{CheckoutState, Code};
 use crate::util::text::count;
 
@@ -20,6 +20,9 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         stray_startup_files,
         outside_code,
         inherited_files,
+        lock_mismatches,
+        unverified_links,
+        unknown,
         // These only describe the run. Failing to find an image or a GPU is a `Failure`.
         image: _,
         golden: _,
@@ -61,6 +64,7 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
     if matches!(git, Some(Git::Audited)) && policy.refuses_uncommitted_changes {
         problems.extend(untracked(commit.is_some(), checkout, untracked_environment.as_deref()));
         problems.extend(dirty(checkout));
+        problems.extend(linked_content(unverified_links));
     }
 
     problems.extend(ci_variable.filter(|_| rules.is_live && !rules.allows_ci).map(live_in_ci));
@@ -77,6 +81,8 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         problems.extend(stray_startup_code(stray_startup_files));
         problems.extend(visible_outside_code(outside_code));
     }
+    judge_locks(lock_mismatches, problems, notices);
+    problems.extend(unknown.iter().map(Problem::from_unknown));
     problems.extend(inherited(inherited_files).filter(|_| policy.refuses_uncommitted_changes));
 }
 
@@ -118,6 +124,36 @@ fn dirty(CheckoutState { edited, .. }: &CheckoutState) -> Option<Problem> {
              assume-unchanged, a sparse checkout or a clean filter"
         ))
     })
+}
+
+fn linked_content(links: &[String]) -> Option<Problem> {
+    let number = count(links.len(), "committed link");
+    let message =
+        format!("{number} into git's folder may lead to other content than was committed");
+    (!links.is_empty()).then(|| {
+        Problem::new(Code::Dirty, message).paths(links).cure(
+            "commit the content, or give it a key with a hash by `git annex migrate`; naming the \
+             link in `checkout.keep` accepts it, and records its hash",
+        )
+    })
+}
+
+pub fn judge_locks(found: &[LockMismatch], problems: &mut Vec<Problem>, notices: &mut Vec<String>) {
+    for LockMismatch { lock, environment, packages, sync, is_binding } in found {
+        let number = count(packages.len(), "package");
+        let message = format!("{environment} differs from {lock} in {number}");
+        if *is_binding {
+            problems.push(Problem::new(Code::LockMismatch, message).paths(packages).cure(format!(
+                "run `{sync}`; `python.lock` in sealrun.toml names another file, or is false for none"
+            )));
+        } else {
+            notices.push(format!(
+                "{message}, such as {}; it is not the project's .venv, so that counts only if \
+                 `python.lock` names the file",
+                packages.first().map_or("", String::as_str)
+            ));
+        }
+    }
 }
 
 /// `variable` is the one which says that this is CI.

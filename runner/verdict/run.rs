@@ -38,7 +38,8 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
 
 /// A policy that does not judge the list of libraries still mentions its gaps.
 pub fn notice(rules: &Rules, run: &Run) -> Option<String> {
-    let (lost, interrupted) = (run.capture_lost, run.capture_interrupted);
+    let (lost, interrupted) =
+        (run.capture_lost.saturating_add(run.capture_denied), run.capture_interrupted);
     (!rules.policy.requires_expectations && (lost, interrupted) != (0, 0))
         .then(|| format!("library capture lost {lost} events and interrupted {interrupted} loads"))
 }
@@ -122,6 +123,10 @@ fn report(rules: &Rules, run: &Run) -> Option<Problem> {
 
 fn capture(run: &Run) -> Option<Problem> {
     let message = match (run.capture_lost, run.capture_interrupted) {
+        (0, 0) if run.capture_denied > 0 => format!(
+            "a process made itself unreadable, so `seccomp` capture could not see {} of its loads",
+            run.capture_denied
+        ),
         (0, 0) => return None,
         (0, loads) => format!(
             "signals interrupted {loads} of the library loads that `seccomp` capture was holding"

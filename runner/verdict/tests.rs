@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 use crate::model::expect::Floor;
-use crate::model::facts::{Git, GoldenDamage, GoldenMismatch, MismatchKind, Unknown};
+use crate::model::facts::{Git, GoldenDamage, GoldenMismatch, LockMismatch, MismatchKind, Unknown};
 use crate::model::{
     Coverage, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof, Run, RunId,
     Shard, Test, TestId, config,
@@ -19,6 +19,7 @@ const RUNNER: &RunnerWording = &RunnerWording {
     plugin_prefix: "runner-",
     unfinished_cure: "look at the first",
     property_cure: "report it",
+    never_ran_cure: "await it",
     load_errors: &[],
 };
 
@@ -131,6 +132,7 @@ impl Case {
         let rules = Rules {
             policy: Policy::of(self.mode),
             terms: Some(&self.terms),
+            unredacted: Some(&self.terms),
             series: self.series,
             is_shard: false,
             limits: self.limits,
@@ -152,6 +154,11 @@ fn unknown() -> Unknown {
 fn mismatch() -> GoldenMismatch {
     let [name, path, typed_path] = ["model"; 3].map(String::from);
     GoldenMismatch { name, path, typed_path, files: vec![], kind: MismatchKind::Nowhere }
+}
+
+fn stale_lock(is_binding: bool) -> LockMismatch {
+    let [lock, environment, sync] = ["uv.lock", ".venv", "uv sync"].map(String::from);
+    LockMismatch { lock, environment, packages: vec!["a".into()], sync, is_binding }
 }
 
 fn damage() -> GoldenDamage {
@@ -176,6 +183,13 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::StrayStartupCode, |case| case.attempt().stray_startup_files.push("a.pth".into())),
     (Code::OriginalUsed, |case| case.attempt().originals_used.push("a.py".into())),
     (Code::ModifiedPackage, |case| case.add_modified(false)),
+    (Code::LockMismatch, |case| case.preflight().lock_mismatches.push(stale_lock(true))),
+    (Code::LockMismatch, |case| case.attempt().lock_mismatches.push(stale_lock(true))),
+    (Code::Dirty, |case| case.preflight().unverified_links.push("data".into())),
+    (Code::HollowTest, |case| case.run().tests[0].never_ran = true),
+    (Code::Flaky, |case| case.run().tests[0].attempts = 2),
+    (Code::CaptureDisturbed, |case| case.run().capture_denied = 1),
+    (Code::CollectionError, |case| case.preflight().unknown.push(unknown())),
     (Code::Plugin, |case| case.terms.plugins = Some(vec!["cov".into()])),
     (Code::MissingSecret, |case| {
         case.is_live = true;
@@ -236,6 +250,8 @@ const PROBLEMS: &[(Code, Change)] = &[
 const HONEST: &[Change] = &[
     |_| {},
     |case| case.add_modified(true),
+    |case| case.attempt().lock_mismatches.push(stale_lock(false)),
+    |case| (case.run().tests[0].attempts, case.terms.expect.retries) = (2, vec!["a".into()]),
     |case| case.set_property("0.8"),
     |case| case.set_coverage(90),
     |case| case.add_part(1, 1),

@@ -207,7 +207,7 @@ def test_a_broken_repository_is_never_a_clean_one(world):
         ("echo '# more' >> test_wait.py", ["test_wait.py"]),
         ("cp -p data.txt ../old; echo b > data.txt; cp -p ../old data.txt", ["data.txt"]),
         ("touch conftest.py", ["conftest.py"]),
-        ("touch conftest.py; rm conftest.py", ["."]),
+        ("touch conftest.py; rm conftest.py", ["conftest.py"]),
         ("git commit -q --allow-empty -m later", []),
         ("mkdir __pycache__; git status", None),
     ],

@@ -15,8 +15,8 @@ def test_the_set_of_tests_is_exact(world):
     result = project.verify(pytest=["-k", "not 1"]).exits(3, "test-set", "test-set")
     named = [problem["tests"] for problem in result.record["problems"]]
     assert named == [["test_it.py::test_1"], ["test_it.py::test_2"]]
-    result = project.sealrun("verify", "--", "sh", "-c", "pytest -k 'not 2' && pytest -k 0")
-    assert result.exits(3, "test-set").messages == ["1 test ran more than once"]
+    result = project.verify(pytest=["-k", "not 2", "--keep-duplicates", "test_it.py", "test_it.py"])
+    assert result.exits(3, "test-set").messages == ["2 tests ran more than once"]
 
 
 def test_skips_are_grouped_by_reason(world):
@@ -26,14 +26,14 @@ def test_skips_are_grouped_by_reason(world):
     assert stderr.index("no key (6") < stderr.index("slow (1 test)") and stderr.count("no key") == 1
 
 
-def test_pin_writes_the_list_and_names_it_in_the_profile(world):
+def test_pin_writes_the_list_and_names_it_in_the_configuration(world):
     odd = {"test_odd.py": "import pytest\n@pytest.mark.parametrize('a', ['*', 'b'])\n"}
     odd["test_odd.py"] += "def test_a(a): a in os.environ['SKIP'] and pytest.skip()\nimport os"
     project = world.project(suite("pass", config='# mine\nenv.pass = ["SKIP"]\n') | odd)
     assert "no runs" in project.sealrun("pin").exits(3).stderr
     project.sealrun("run", env={"SKIP": "*"}).exits(0)
     assert "may now skip: test_odd.py::test_a[*]" in project.sealrun("pin").exits(0).stderr
-    assert (project / "expected-tests.cpu.txt").read_text().splitlines()[1:] == [
+    assert (project / "expected-tests.cpu.txt").read_text().splitlines()[2:] == [
         "test_it.py::test_0",
         "may-skip test_odd.py::test_a[*]",
         "test_odd.py::test_a[b]",
@@ -41,9 +41,7 @@ def test_pin_writes_the_list_and_names_it_in_the_profile(world):
     assert "# mine" in (project / "sealrun.toml").read_text()
     project.commit().sealrun("verify", env={"SKIP": "*"}).is_complete()
     project.sealrun("verify", env={"SKIP": "b"}).exits(3, "unexpected-skip")
-    project.sealrun("verify", "--profile", "stub-gpu", env={"SKIP": "*"}).exits(
-        3, "unexpected-skip"
-    )
+    project.sealrun("verify", "--profile", "live", env={"SKIP": "*"}).exits(3, "unexpected-skip")
 
 
 def test_the_list_must_be_there_committed_and_of_a_known_format(world):

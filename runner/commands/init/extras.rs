@@ -43,17 +43,17 @@ pub struct Extras {
 }
 
 impl Extras {
-    pub fn of(audit: &Audit, project: &Path) -> Self {
+    /// `golden` are the places of the artifacts that have been declared.
+    pub fn of(audit: &Audit, project: &Path, golden: &[PathBuf]) -> Self {
         let mut extras = Self::default();
         let runner_caches = runners::all(|names| names.cache_folders);
-        let is_declared =
-            |model: &Path| project.join(format!("golden/{}.json", path::name(model))).exists();
-        for extra in audit.extra.iter().filter(|extra| !is_declared(extra)) {
+        for extra in &audit.extra.iter().flat_map(|extra| beside(extra, golden)).collect::<Vec<_>>()
+        {
             let list = if audit.has_untracked_in(extra) {
                 let is_environment = python::is_environment(extra);
                 if is_environment { &mut extras.environments } else { &mut extras.untracked }
             } else if !extra.starts_with(project)
-                || python::is_environment(extra)
+                || !python::environments_in(extra).is_empty()
                 || Caches::is_named(extra, &runner_caches)
                 || BUILT.contains(&path::name(extra))
             {
@@ -71,6 +71,18 @@ impl Extras {
             list.push(extra.clone());
         }
         extras
+    }
+}
+
+/// The parts of `extra` that are no golden artifact. `golden/` is taken apart for its manifests.
+fn beside(extra: &Path, golden: &[PathBuf]) -> Vec<PathBuf> {
+    if golden.iter().any(|artifact| extra.starts_with(artifact)) {
+        Vec::new()
+    } else if golden.iter().any(|artifact| artifact.starts_with(extra)) || extra.ends_with("golden")
+    {
+        tree::children_if_any(extra).iter().flat_map(|child| beside(child, golden)).collect()
+    } else {
+        vec![extra.to_owned()]
     }
 }
 

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use super::downloads::{self, Download};
 use super::extras::Extras;
 use crate::checkout::{Audit, Checkout, Thoroughness};
+use crate::golden::{Project, Store};
 use crate::model::config;
 use crate::model::plan::Variables;
 use crate::runners::{self, Suggestion};
@@ -13,7 +15,7 @@ use crate::toolchains::python::{self, Installation};
 use crate::toolchains::{self, Surroundings};
 use crate::util::error::Result;
 use crate::util::files::path;
-use crate::util::state;
+use crate::util::state::{self, Locations};
 
 pub struct Findings {
     /// The project's folder.
@@ -21,7 +23,10 @@ pub struct Findings {
     runner: Suggestion,
     /// None where the runner has no plugins, or no environment of its own.
     plugins: Option<BTreeSet<String>>,
+    downloads: Vec<Download>,
     pub extras: Extras,
+    /// The manifests of its golden artifacts.
+    pub manifests: Vec<PathBuf>,
 }
 
 impl Findings {
@@ -35,9 +40,16 @@ impl Findings {
             checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::TrustIndex));
         let audit = audit.transpose()?.unwrap_or_default();
         let runner = runners::suggest(folder).unwrap_or(runners::USUAL);
+        let store = Store::open(&Locations::find()?.store)?;
+        let artifacts = Project { folder, checkout: &checkout.root }.artifacts(&store)?;
+        let golden: Vec<_> = artifacts.iter().map(|artifact| artifact.location.clone()).collect();
+        let caller = std::env::vars_os().collect();
+        let downloads = state::home().map(|home| downloads::find(&audit, folder, &caller, &home));
         Ok(Self {
+            downloads: downloads.unwrap_or_default(),
+            manifests: artifacts.into_iter().map(|artifact| artifact.manifest_file).collect(),
             plugins: runner.junit.is_none().then(|| plugins(checkout, folder)).flatten(),
-            extras: Extras::of(&audit, folder),
+            extras: Extras::of(&audit, folder, &golden),
             runner,
             folder: folder.to_owned(),
         })
@@ -74,6 +86,24 @@ impl Findings {
                 text,
                 "checkout.keep = {}",
                 list(&mut self.extras.keep.iter().map(String::as_str))
+            );
+        }
+        if !self.downloads.is_empty() {
+            let names: Vec<_> = self.downloads.iter().map(|found| found.cache.name).collect();
+            let mut folders =
+                self.downloads.iter().flat_map(|found| &found.folders).map(String::as_str);
+            let _ = writeln!(
+                text,
+                "\n# What {} downloaded. The suite's changes to it are thrown away.\nhost.share = {}",
+                names.join(" and "),
+                list(&mut folders)
+            );
+        }
+        for variable in self.downloads.iter().filter_map(|found| found.cache.offline) {
+            let _ = writeln!(
+                text,
+                "# The suite has no network, so the library must not wait for its server.\n\
+                 env.set.{variable} = \"1\""
             );
         }
         text + "\n# Under `--profile gpu`, tell the tests to use it:\n# profile.gpu.env.set = { \

@@ -1,5 +1,6 @@
 //! `sealrun init`: a first `sealrun.toml` and Justfile recipes. It overwrites nothing.
 
+mod downloads;
 mod extras;
 mod findings;
 
@@ -42,6 +43,7 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     create(&configuration, &findings.configuration(command))?;
     let mut ours = vec![configuration];
     ours.extend(add_recipes(&findings.folder)?);
+    ours.extend(findings.manifests.iter().cloned());
     for environment in &findings.extras.environments {
         // As uv and Python 3.13 do for theirs.
         create(&environment.join(".gitignore"), "# An environment is not for git.\n*\n")?;
@@ -65,7 +67,7 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
 fn run_and_pin() -> Result<PathBuf> {
     let options = Options { profile: "cpu".into(), ..Options::default() };
     run::run(run::request(Mode::Run, options, None)?, run::Repetition::Once)?;
-    pin::write(None)
+    pin::write(None, false)
 }
 
 fn advise(extras: &Extras, ours: &[PathBuf], checkout: &Checkout) {

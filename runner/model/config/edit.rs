@@ -9,13 +9,13 @@ use super::{bad, read_text};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path};
 
-/// Sets `expect.tests` of `profile` to `list`.
-pub fn name_test_list(config: &Path, profile: &str, list: &str) -> Result<()> {
+/// Sets `expect.tests` to `list`, in `profile` or else at the top level.
+pub fn name_test_list(config: &Path, profile: Option<&str>, list: &str) -> Result<()> {
     let config = path::resolve(config).real;
     let text = if config.exists() { read_text(&config)? } else { String::new() };
     let mut document: DocumentMut = text.parse().map_err(|cause| bad(&config, &cause))?;
     let mut item = document.as_item_mut();
-    for key in ["profile", profile, "expect"] {
+    for key in profile.into_iter().flat_map(|name| ["profile", name]).chain(["expect"]) {
         let is_inline = item.is_inline_table();
         item = &mut item[key];
         if item.is_none() && !is_inline {

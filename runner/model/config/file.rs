@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
-use super::values::{CommandWords, Cpus, Name, Patterns, Size, Tests, Timeout, Word};
+use super::values::{
+    CommandWords, Cpus, Lock, Name, Patterns, Reports, Size, Tests, Timeout, Word,
+};
 use crate::model::Level;
 use crate::model::expect::{Floor, Property};
 
@@ -17,8 +19,8 @@ use crate::model::expect::{Floor, Property};
 pub struct Keys {
     /// What to run when the command line names nothing.
     command: Option<CommandWords>,
-    /// Where a runner other than pytest writes its report.
-    junit: Option<Word>,
+    /// Where a runner other than pytest writes its reports: a file, a folder or a glob, or a list.
+    junit: Option<Reports>,
     /// The limit for each run, such as "30m".
     timeout: Option<Timeout>,
     /// Whether the suite shares the host's network.
@@ -79,6 +81,8 @@ struct PythonKeys {
     cuda_wheels: Option<bool>,
     /// The pytest plugins that must load. No other does.
     plugins: Option<Vec<String>>,
+    /// The lock or requirements file that the environment must agree with, or false for none.
+    lock: Option<Lock>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -106,6 +110,8 @@ struct ExpectKeys {
     tests: Option<Tests>,
     /// The tests that may skip or xfail.
     skips: Option<Vec<String>>,
+    /// The tests that may pass on a retry.
+    retries: Option<Vec<String>>,
     /// What the tests must report.
     properties: BTreeMap<String, Property>,
     /// Libraries that the suite must load.
@@ -137,6 +143,11 @@ pub fn parse(text: &str) -> Result<Keys, String> {
 }
 
 impl Keys {
+    /// Whether these keys themselves say which tests to expect.
+    pub fn has_test_list(&self) -> bool {
+        self.expect.tests.is_some()
+    }
+
     /// A value or list replaces the earlier one; `env.set` and `expect.properties` add to it.
     pub fn apply(&self, settings: &mut Settings) {
         fn replace<T>(slot: &mut T, value: Option<T>) {
@@ -150,7 +161,7 @@ impl Keys {
             &mut settings.command,
             self.command.as_ref().map(|command| Some(command.0.clone())),
         );
-        replace(&mut settings.junit, self.junit.as_ref().map(|path| Some(path.0.clone())));
+        replace(&mut settings.junit, self.junit.as_ref().map(Reports::paths));
         replace(&mut settings.timeout, self.timeout.as_ref().map(|timeout| Some(timeout.0)));
         replace(&mut settings.network, self.network);
         replace(&mut settings.env_pass, self.env.pass.as_ref().map(names));
@@ -173,6 +184,7 @@ impl Keys {
         replace(&mut settings.allow_ci, self.allow_ci);
         replace(&mut settings.allow_modified, self.python.allow_modified.clone());
         replace(&mut settings.plugins, self.python.plugins.clone().map(Some));
+        replace(&mut settings.lock, self.python.lock.clone());
         let (expect, keys) = (&mut settings.expect, &self.expect);
         match keys.tests.clone() {
             Some(Tests::File(path)) => (settings.tests_file, expect.tests) = (Some(path), None),
@@ -180,6 +192,7 @@ impl Keys {
             None => {}
         }
         replace(&mut expect.skips, keys.skips.clone());
+        replace(&mut expect.retries, keys.retries.clone());
         expect.properties.extend(keys.properties.clone());
         replace(&mut expect.libraries, keys.libraries.clone());
         replace(&mut expect.forbid_libraries, keys.forbid_libraries.clone());

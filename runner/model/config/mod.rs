@@ -20,14 +20,14 @@ use crate::util::files;
 pub use edit::name_test_list;
 pub use file::Keys;
 pub use stub::StubDevice;
-pub use values::parse_timeout;
+pub use values::{Lock, parse_timeout};
 
 pub const FILE_NAME: &str = "sealrun.toml";
 
 #[derive(Debug, Default)]
 pub struct Settings {
     pub command: Option<Vec<String>>,
-    pub junit: Option<String>,
+    pub junit: Vec<String>,
     pub timeout: Option<Duration>,
     pub network: bool,
     /// The least to accept.
@@ -45,9 +45,14 @@ pub struct Settings {
     pub stub_devices: Vec<StubDevice>,
     pub allow_modified: Vec<String>,
     pub plugins: Option<Vec<String>>,
+    pub lock: Lock,
     /// Without the list in `tests_file`, until [`Self::read_tests`].
     pub expect: Expect,
     pub tests_file: Option<String>,
+    /// The profile that says which tests to expect. None for the top level, or where nothing does.
+    pub tests_from: Option<String>,
+    /// Every profile of the file that says so itself.
+    pub profiles_with_tests: Vec<String>,
     /// Whether the profile is `live`, or builds on it.
     pub is_live: bool,
     pub allow_ci: bool,
@@ -91,7 +96,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 impl Settings {
     /// Reads the list that `expect.tests` names, and returns its path.
-    pub fn read_tests(&mut self, project: &Path) -> Result<Option<PathBuf>> {
+    pub fn read_tests(&mut self, config: Option<&Path>, project: &Path) -> Result<Option<PathBuf>> {
         let Some(name) = &self.tests_file else { return Ok(None) };
         let path = files::path::locate(&project.join(name));
         if !files::present(&path) {
@@ -100,7 +105,17 @@ impl Settings {
         }
         let list = list::parse(&read_text(&path)?).map_err(|cause| bad(&path, &cause))?;
         self.expect.tests = Some(Vec::from_iter(list.tests));
-        self.expect.pinned_skips = list.skips;
+        // What skipped for want of a GPU or a service must not be excused where there is one. If
+        // the profile that pinned the list is gone, it is taken to have had neither.
+        let pinned_under =
+            list.origin.map(|origin| load(config, &origin.profile).unwrap_or_default());
+        let has_more = pinned_under.is_some_and(|other| {
+            let is_real = |settings: &Self| settings.gpu.mode == GpuMode::Real;
+            is_real(self) && !is_real(&other) || self.is_live && !other.is_live
+        });
+        if !has_more {
+            self.expect.pinned_skips = list.skips;
+        }
         Ok(Some(path))
     }
 }

@@ -45,8 +45,12 @@ pub fn resolve(file: &Keys, name: &str) -> Result<Settings> {
         }
         if let Some(keys) = file.profile.get(name) {
             keys.apply(&mut settings);
+            settings.tests_from =
+                keys.has_test_list().then(|| name.clone()).or(settings.tests_from);
         }
     }
+    let listing = file.profile.iter().filter(|(_, keys)| keys.has_test_list());
+    settings.profiles_with_tests = listing.map(|(name, _)| name.clone()).collect();
     Ok(settings)
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Settings;
+use super::{Lock, Settings};
 use crate::model::Terms;
 use crate::util::digest;
 
@@ -24,7 +24,8 @@ impl Settings {
     pub fn terms(&self, project: String, departures: Vec<String>) -> Terms {
         let mut resolved = pruned(json!({
             "command": self.command,
-            "junit": self.junit,
+            // One path is written without a list, so that its digest is the same in every release.
+            "junit": if let [only] = &self.junit[..] { json!(only) } else { json!(self.junit) },
             "timeout": self.timeout.map(|limit| humantime::format_duration(limit).to_string()),
             "network": self.network,
             "isolation": self.isolation,
@@ -45,6 +46,8 @@ impl Settings {
                 "allow_startup": self.allow_startup,
                 "allow_modified": self.allow_modified,
                 "cuda_wheels": self.cuda_wheels,
+                "lock": if let Lock::File(file) = &self.lock { Some(file) } else { None },
+                "ignores_lock": matches!(self.lock, Lock::Usual(false)),
             },
             "stub": { "devices": self.stub_devices },
         }));

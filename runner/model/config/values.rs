@@ -155,3 +155,60 @@ impl TryFrom<f64> for Cpus {
             .ok_or("`cpus` is from 0.01 to 10000")
     }
 }
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, try_from = "toml::Value")]
+#[schemars(!try_from)]
+pub enum Reports {
+    One(Word),
+    Several(Vec<Word>),
+}
+
+impl Reports {
+    pub fn paths(&self) -> Vec<String> {
+        match self {
+            Self::One(path) => vec![path.0.clone()],
+            Self::Several(paths) => paths.iter().map(|path| path.0.clone()).collect(),
+        }
+    }
+}
+
+impl TryFrom<toml::Value> for Reports {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::String(path) => path.try_into().map(Self::One),
+            other => {
+                other.try_into().map(Self::Several).map_err(|_| "`junit` is a path, or a list")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, try_from = "toml::Value")]
+#[schemars(!try_from)]
+pub enum Lock {
+    /// Whether the project's own `.venv` is held against its committed lock file.
+    Usual(bool),
+    File(String),
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self::Usual(true)
+    }
+}
+
+impl TryFrom<toml::Value> for Lock {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::Boolean(is_checked) => Ok(Self::Usual(is_checked)),
+            toml::Value::String(path) => Ok(Self::File(Word::try_from(path)?.0)),
+            _ => Err("`lock` is the path of a lock or requirements file, or false"),
+        }
+    }
+}

@@ -1,16 +1,28 @@
 //! The test list that `sealrun pin` writes: one id a line, made to be read in a diff.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::TestId;
 use std::collections::{BTreeMap, BTreeSet};
 
 const HEADING: &str = "# sealrun test list, format ";
 const FORMAT: u32 = 1;
+const ORIGIN: &str = "# pinned from ";
 const MAY_SKIP: &str = "may-skip ";
 
 #[derive(Default)]
 pub struct List {
     pub tests: BTreeSet<TestId>,
     pub skips: BTreeSet<TestId>,
+    /// Lists of earlier releases, and those written by hand, have none.
+    pub origin: Option<Origin>,
+}
+
+/// The run that a list was pinned from.
+#[derive(Serialize, Deserialize)]
+pub struct Origin {
+    pub profile: String,
+    pub command: Vec<String>,
 }
 
 /// Whether `text` is a list that `write` made.
@@ -20,6 +32,9 @@ pub fn is_ours(text: &str) -> bool {
 
 pub fn write(list: &List) -> String {
     let mut text = format!("{HEADING}{FORMAT}\n");
+    if let Some(origin) = &list.origin {
+        text += &format!("{ORIGIN}{}\n", serde_json::json!(origin));
+    }
     for id in &list.tests {
         let is_plain = !id.is_empty()
             && id.trim() == id.as_str()
@@ -41,6 +56,10 @@ pub fn parse(text: &str) -> Result<List, String> {
             None | Some(Ok(FORMAT)) => {}
             Some(Ok(format)) => return Err(format!("its format, {format}, needs a newer sealrun")),
             Some(Err(_)) => return Err(format!("line {number} must end with its format's number")),
+        }
+        if let Some(json) = line.strip_prefix(ORIGIN).filter(|rest| rest.starts_with('{')) {
+            list.origin =
+                serde_json::from_str(json).map_err(|_| format!("line {number} is damaged"))?;
         }
         if line.is_empty() || line.starts_with('#') {
             continue;
@@ -71,7 +90,7 @@ mod tests {
         for_each_seed(|random| {
             let tests: BTreeSet<_> = (0..6).map(|_| TestId::new(text(random))).collect();
             let skips = tests.iter().filter(|_| random.bool()).cloned().collect();
-            let written = write(&List { tests, skips });
+            let written = write(&List { tests, skips, origin: None });
             assert_eq!(parse(&written).map(|list| write(&list)), Ok(written.clone()));
             let edited = mangled(random, written.as_bytes());
             if let Ok(list) = parse(&String::from_utf8_lossy(&edited)) {
@@ -86,7 +105,7 @@ mod tests {
         let ids = ["a::b[c d]", "", " a", "# a", "\"a", "may-skip a", "a\r\nb", "a\u{a0}"];
         let tests = BTreeSet::from(ids.map(TestId::new));
         for skips in [BTreeSet::new(), tests.clone()] {
-            let text = write(&List { tests: tests.clone(), skips: skips.clone() });
+            let text = write(&List { tests: tests.clone(), skips: skips.clone(), origin: None });
             let again = parse(&text.replace('\n', "\r\n")).expect("valid");
             assert_eq!((&again.tests, again.skips), (&tests, skips));
         }

@@ -22,6 +22,8 @@ pub struct Expect {
     pub skips: Vec<String>,
     /// The tests that the pinned list lets skip. These are ids, in which `*` is plain text.
     pub pinned_skips: BTreeSet<TestId>,
+    /// Patterns for the tests that may pass on a retry.
+    pub retries: Vec<String>,
     pub properties: BTreeMap<String, Property>,
     pub libraries: Vec<String>,
     pub forbid_libraries: Vec<String>,
@@ -48,6 +50,11 @@ fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error>
 }
 
 impl Expect {
+    /// Whether any expectation has `text` in it.
+    pub fn mentions(&self, text: &str) -> bool {
+        serde_json::json!(self).to_string().contains(text)
+    }
+
     pub fn allows_skip(&self, id: &TestId) -> bool {
         // A module that skips as a whole has its path for an id, and `path::*` is meant to cover
         // it.

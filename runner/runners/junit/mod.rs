@@ -1,17 +1,13 @@
 //! JUnit XML: reads the reports of runners, and writes one for the evidence.
 
 mod read;
+mod status;
 mod write;
 
-use quick_xml::XmlVersion;
-use quick_xml::events::BytesStart;
-
-pub use self::read::read;
+pub use self::read::{is_other_xml, read};
 pub use self::write::write;
+use super::xml::Element;
 use crate::model::{Outcome, Test};
-
-/// How deep the elements of an XML report may nest.
-pub(super) const DEEPEST: usize = 64;
 
 /// How one runner's reports differ from the usual ones. A report does not say who wrote it, so
 /// every dialect is applied to every report, and must leave those of other runners alone.
@@ -31,42 +27,23 @@ pub(super) trait Dialect {
     }
 
     /// Corrects the tests of a whole report.
-    fn finish(&self, _totals: &Totals, _tests: &mut Vec<Test>) {}
+    fn finish(&self, _report: &Overview, _tests: &mut Vec<Test>) {}
 }
 
-/// An element that can stand for an outcome, with the attributes that may change which.
-pub(super) struct Element<'a> {
-    pub tag: &'a str,
-    attributes: [(&'static str, Option<String>); 2],
-}
-
-impl Element<'_> {
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().find(|(known, _)| *known == name)?.1.as_deref()
-    }
-}
-
-/// What the outermost element of a report claims.
-pub(super) struct Totals {
-    pub name: Option<String>,
+/// What a report says of itself as a whole.
+pub(super) struct Overview<'a> {
+    /// The name and the number of tests that its outermost element has.
+    pub name: Option<&'a str>,
     pub tests: usize,
-    /// Errors count too.
-    pub failures: usize,
-}
-
-pub(super) fn attribute(
-    element: &BytesStart,
-    name: &str,
-) -> Result<Option<String>, quick_xml::Error> {
-    let Some(found) = element.try_get_attribute(name)? else { return Ok(None) };
-    Ok(Some(found.normalized_value(XmlVersion::Implicit1_0)?.into_owned()))
+    /// Those that belong to no single test.
+    pub properties: &'a [(String, String)],
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::TestId;
-    use crate::util::random_input::{choice, for_each_seed, text};
+    use crate::util::random_input::{choice, for_each_seed, mangled, text};
 
     #[test]
     fn what_is_written_reads_back_the_same() {
@@ -114,6 +91,20 @@ mod tests {
             let xml = write(&random_tests(random), &[]);
             let cut = &xml.as_bytes()[..random.usize(..xml.trim_end().len())];
             assert!(read(cut, "it").error.is_some());
+        });
+    }
+
+    #[test]
+    fn a_mangled_report_that_counts_a_failure_is_never_green() {
+        for_each_seed(|random| {
+            let failed = Test::new(TestId::new("a::b"), Outcome::Failed);
+            let xml = write(&[failed], &[]);
+            let (head, rest) = xml.split_at(xml.find("<testcase").expect("a test"));
+            let report =
+                read(&*[head.as_bytes(), &mangled(random, rest.as_bytes())].concat(), "it");
+            assert!(
+                report.error.is_some() || report.tests.iter().any(|test| test.outcome.is_failure())
+            );
         });
     }
 

@@ -56,6 +56,8 @@ pub fn write(tests: &[Test], unfinished: &[TestId]) -> String {
                 test.properties.iter().map(property).collect::<String>()
             );
         }
+        let retried = if test.outcome.is_failure() { "<rerunFailure/>" } else { "<flakyFailure/>" };
+        xml.extend((1..test.attempts).map(|_| retried));
         let element = match test.outcome {
             Outcome::Passed => None,
             Outcome::Failed => Some("failure"),

@@ -2,6 +2,7 @@
 //!
 //! Each event also has a `time`, in seconds of the machine's monotonic clock.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -13,6 +14,7 @@ use crate::model::facts::Unknown;
 use crate::model::{Interpreter, Outcome, Plugin, SandboxPath, Test, TestId};
 use crate::runners::{ArtifactChange, Results, TestReport};
 use crate::util::files::{path, tree};
+use crate::util::text::count;
 
 /// The endings of the streams' names. A session is a pytest that the command started, and a worker
 /// is a process that xdist started for a session.
@@ -24,6 +26,8 @@ const WORKER: &str = ".worker.jsonl";
 enum PluginEvent {
     Start {
         python: Option<SandboxPath>,
+        /// The folder that its tests' ids start from.
+        root: Option<SandboxPath>,
     },
     Selected {
         ids: Vec<TestId>,
@@ -35,6 +39,11 @@ enum PluginEvent {
         message: Option<String>,
     },
     Phase(Phase),
+    NeverAwaited {
+        id: TestId,
+    },
+    /// xdist has started a worker, which must have a stream of its own.
+    Worker,
     Stopped,
     Finish {
         status: i64,
@@ -52,22 +61,31 @@ enum PluginEvent {
     },
 }
 
+/// The sessions so far.
+#[derive(Default)]
+struct Sessions {
+    reports: Vec<(Option<SandboxPath>, TestReport)>,
+    /// How many processes should have said what they loaded, and how many have.
+    processes: usize,
+    inventories: usize,
+    skipped_subtests: usize,
+}
+
 /// None if pytest never ran.
 pub fn read(folder: &Path) -> Option<Results> {
-    let (mut results, mut has_session) = (Results::default(), false);
+    let (mut results, mut sessions) = (Results::default(), Sessions::default());
     let files = tree::children_if_any(folder).into_iter();
     for file in files.filter(|file| !file.is_symlink() && file.is_file()) {
         let is_session = path::name(&file).ends_with(SESSION);
         if !is_session && !path::name(&file).ends_with(WORKER) {
             continue;
         }
-        has_session |= is_session;
         match (File::open(&file).map(BufReader::new), is_session) {
-            (Ok(stream), true) => read_session(stream, &mut results),
-            (Ok(stream), false) => read_worker(stream, &mut results),
+            (Ok(stream), true) => read_session(stream, &mut sessions, &mut results),
+            (Ok(stream), false) => read_worker(stream, &mut sessions, &mut results),
             (Err(cause), true) => {
                 let error = format!("cannot read pytest's report: {cause}");
-                results.report.merge(TestReport::missing(error));
+                sessions.reports.push((None, TestReport::missing(error)));
             }
             (Err(cause), false) => {
                 let reason = format!("cannot read what a pytest worker loaded: {cause}");
@@ -75,10 +93,43 @@ pub fn read(folder: &Path) -> Option<Results> {
             }
         }
     }
-    if results.report.error.is_none() && results.interpreters.is_empty() {
-        results.unknown.push(Unknown::because("pytest did not say what it loaded"));
+    if sessions.reports.is_empty() {
+        return None;
     }
-    has_session.then_some(results)
+    tell_projects_apart(&mut sessions.reports);
+    results.report = TestReport::join(sessions.reports.into_iter().map(|(_, report)| report));
+    let is_explained = results.report.error.is_some() || !results.unknown.is_empty();
+    if sessions.inventories < sessions.processes && !is_explained {
+        results.unknown.push(Unknown::because("a pytest process did not say what it loaded"));
+    }
+    if sessions.skipped_subtests > 0 {
+        let number = count(sessions.skipped_subtests, "subtest");
+        results.notices.push(format!("{number} skipped or xfailed, inside tests that went on"));
+    }
+    Some(results)
+}
+
+/// Sessions in different folders may give different tests one id. Each such id then gets its
+/// session's folder in front.
+fn tell_projects_apart(reports: &mut [(Option<SandboxPath>, TestReport)]) {
+    let mut roots: HashMap<TestId, BTreeSet<SandboxPath>> = HashMap::new();
+    for (root, report) in reports.iter().filter(|_| reports.len() > 1) {
+        for test in &report.tests {
+            roots.entry(test.id.clone()).or_default().extend(root.clone());
+        }
+    }
+    for (root, report) in reports {
+        let Some(root) = root.as_ref().map(SandboxPath::as_inside) else { continue };
+        for test in &mut report.tests {
+            let Some(all) = roots.get(&test.id) else { continue };
+            let holds_all = |top: &&Path| all.iter().all(|root| root.as_inside().starts_with(top));
+            let below =
+                root.ancestors().find(holds_all).and_then(|top| root.strip_prefix(top).ok());
+            if let Some(folder) = below.filter(|folder| !folder.as_os_str().is_empty()) {
+                test.id = TestId::new(format!("{}/{}", path::text(folder), test.id));
+            }
+        }
+    }
 }
 
 /// Each event, or None for a line that is not one.
@@ -86,13 +137,19 @@ fn events(stream: impl BufRead) -> impl Iterator<Item = Option<PluginEvent>> {
     stream.lines().map(|line| serde_json::from_str(&without_lone_surrogates(&line.ok()?)).ok())
 }
 
-fn read_session(stream: impl BufRead, results: &mut Results) {
+fn read_session(stream: impl BufRead, sessions: &mut Sessions, results: &mut Results) {
     let mut session = PytestSession::default();
     let mut ending = Some("pytest died before the end of its session".to_owned());
-    let mut flaw = None;
+    let (mut flaw, mut folder) = (None, None);
+    sessions.processes += 1;
     for event in events(stream) {
         match event {
-            Some(PluginEvent::Start { python }) => results.executables.extend(python),
+            Some(PluginEvent::Start { python, root }) => {
+                results.executables.extend(python);
+                folder = root;
+            }
+            Some(PluginEvent::Worker) => sessions.processes += 1,
+            Some(PluginEvent::NeverAwaited { id }) => drop(session.never_awaited.insert(id)),
             Some(PluginEvent::Selected { ids }) => session.selected = ids,
             Some(PluginEvent::Collected { id, outcome, message }) => {
                 session.collected(Test { message, ..Test::new(id, outcome) })
@@ -108,31 +165,33 @@ fn read_session(stream: impl BufRead, results: &mut Results) {
                 ending = (!matches!(status, 0 | 5))
                     .then(|| format!("pytest ended with status {status}"));
             }
-            Some(other) => take_in(other, results),
+            Some(other) => take_in(other, sessions, results),
             None => {
                 flaw = Some("pytest's report is cut short or garbled".to_owned());
                 break;
             }
         }
     }
-    results.report.merge(session.into_report(flaw.or(ending)));
+    sessions.skipped_subtests += session.skipped_subtests;
+    sessions.reports.push((folder, session.into_report(flaw.or(ending))));
 }
 
 /// A worker's tests are in its session's stream.
-fn read_worker(stream: impl BufRead, results: &mut Results) {
+fn read_worker(stream: impl BufRead, sessions: &mut Sessions, results: &mut Results) {
     for event in events(stream) {
         let Some(event) = event else {
             let reason = "a pytest worker's account of what it loaded is cut short or garbled";
             return results.unknown.push(Unknown::because(reason));
         };
-        take_in(event, results);
+        take_in(event, sessions, results);
     }
 }
 
 /// Takes in the events that are about a process, and not about tests.
-fn take_in(event: PluginEvent, results: &mut Results) {
+fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
     match event {
         PluginEvent::Loaded { files, plugins, interpreter } => {
+            sessions.inventories += 1;
             results.imported.extend(files);
             results.plugins.extend(plugins);
             results.interpreters.insert(interpreter);
@@ -194,9 +253,9 @@ mod tests {
             events.push(json!({ "event": "finish", "status": 0 }));
             let stream: String = events.iter().map(|event| format!("{event}\n")).collect();
             let report = |stream: &[u8]| {
-                let mut results = Results::default();
-                read_session(stream, &mut results);
-                results.report
+                let mut sessions = Sessions::default();
+                read_session(stream, &mut sessions, &mut Results::default());
+                sessions.reports.remove(0).1
             };
             let whole = report(stream.as_bytes());
             let found = whole.tests.iter().map(|test| (test.id.to_string(), test.outcome));
@@ -208,7 +267,7 @@ mod tests {
     #[test]
     fn a_garbled_stream_of_a_worker_is_an_unknown() {
         let mut results = Results::default();
-        read_worker(&b"{\"event\": \"loa"[..], &mut results);
+        read_worker(&b"{\"event\": \"loa"[..], &mut Sessions::default(), &mut results);
         assert_eq!(results.unknown.len(), 1);
     }
 

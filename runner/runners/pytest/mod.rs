@@ -6,7 +6,8 @@ mod session;
 
 use std::path::Path;
 
-use super::junit::{Dialect, Element};
+use super::junit::Dialect;
+use super::xml::Element;
 use super::{Additions, Conventions, Results, Runner, Suggestion, SuiteSetup};
 use crate::model::plan::Variables;
 use crate::model::{Outcome, RunnerWording};
@@ -16,6 +17,8 @@ pub const WORDING: &RunnerWording = &RunnerWording {
     plugin_prefix: "pytest-",
     unfinished_cure: "look for `os._exit`, `pytest.exit` or a crash in the first of them",
     property_cure: "in pytest, a test does that with the `record_property` fixture",
+    never_ran_cure: "derive its class from `unittest.IsolatedAsyncioTestCase`, or make it a plain \
+                     function with no `async` or `yield`",
     load_errors: &[
         "SyntaxError",
         "IndentationError",
@@ -83,6 +86,7 @@ impl Runner for Pytest {
 
 impl Dialect for Pytest {
     fn outcome(&self, element: &Element) -> Option<Outcome> {
-        (element.tag == "skipped" && element.get("type") == Some(XFAIL)).then_some(Outcome::Xfailed)
+        let kind = element.get("type").ok()??;
+        (element.tag() == "skipped" && kind == XFAIL).then_some(Outcome::Xfailed)
     }
 }

@@ -1,8 +1,9 @@
 //! Gets a report out of pytest, however it is started.
 //!
 //! The plugin is offered as an installed package, because pytest then loads it where it can and
-//! runs unchanged where it cannot. It lies on `PYTHONPATH` for any interpreter, and in the site
-//! folders of the known ones for wrappers that set `PYTHONPATH` themselves.
+//! runs unchanged where it cannot. It lies on `PYTHONPATH` for any interpreter. For wrappers that
+//! set `PYTHONPATH` themselves, a `.pth` file in the known site folders leads to it. The package
+//! itself is never in a site folder, where uv would take it for a part of the environment.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -12,6 +13,7 @@ use crate::model::Shard;
 use crate::model::plan::{InjectedFile, Mount, MountKind, Variables};
 use crate::runners::{Additions, SuiteSetup};
 use crate::util::files::path;
+use crate::util::text::python_literal;
 
 /// What the record calls the parts of the plugin.
 const REPORTER: &str = "the pytest plugin sealrun_pytest, which writes the test report";
@@ -26,8 +28,8 @@ const EVENTS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 const SHARD: &str = "/run/sealrun/shard.json";
 
-fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 6] {
-    let guarded_root = crate::util::text::python_literal(guarded_root.unwrap_or(Path::new("")));
+fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 7] {
+    let guarded_root = python_literal(guarded_root.unwrap_or(Path::new("")));
     let plugin = include_str!("sealrun_pytest.py").replacen(
         "ROOT = \"\"",
         &format!("ROOT = {guarded_root}"),
@@ -37,6 +39,7 @@ fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 6] {
         ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
         ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
         ("sealrun_shard.py", include_str!("sealrun_shard.py").into()),
+        ("sealrun_tries.py", include_str!("sealrun_tries.py").into()),
         ("sealrun_pytest.py", plugin),
         (
             "sealrun_pytest-1.dist-info/METADATA",
@@ -52,15 +55,19 @@ fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 6] {
 pub fn install(suite: &SuiteSetup, env: &mut Variables, additions: &mut Additions) {
     let Additions { mounts, files, descriptions } = additions;
     for (name, content) in package(suite.guarded_root) {
-        let in_site =
-            |site: &PathBuf| InjectedFile { path: site.join(name), content: content.clone() };
-        files.extend(suite.python_sites.iter().map(in_site));
         mounts.push(Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content)));
     }
+    let root = suite.guarded_root.unwrap_or(Path::new("/"));
+    let folder = python_literal(&path::under(root, Path::new(PACKAGE)));
+    let content = format!("import sys; {folder} in sys.path or sys.path.append({folder})\n");
+    let in_site = |site: &PathBuf| InjectedFile {
+        path: site.join(format!("{MODULE}.pth")),
+        content: content.clone(),
+    };
+    files.extend(suite.python_sites.iter().map(in_site));
     mounts.push(Mount::new(EVENTS, MountKind::Output(suite.results.to_owned())));
     descriptions.push(REPORTER.into());
     if !suite.golden.is_empty() {
-        let root = suite.guarded_root.unwrap_or(Path::new("/"));
         let inside = suite.golden.iter().map(|artifact| path::text(path::under(root, artifact)));
         let list = serde_json::Value::from_iter(inside);
         mounts.push(Mount::new(GOLDEN, MountKind::File(list.to_string())));

@@ -18,10 +18,12 @@ import pytest
 from sealrun_golden import Watcher
 from sealrun_loaded import Inventory
 from sealrun_shard import Divider
+from sealrun_tries import Tries
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any
+    from warnings import WarningMessage
 
 # sealrun fills this in where the sandbox is a folder, and has no root of its own.
 ROOT = ""
@@ -124,7 +126,8 @@ class Reporter(Writer):
         # Its presence tells a pytest that this session starts that it is not the suite.
         self.marker = _marker(process)
         self.close(self.open(self.marker, self.flags, 0o600))
-        self.note(event="start", python=sys.executable)
+        root = getattr(config, "rootpath", None)
+        self.note(event="start", python=sys.executable, root=root and str(root))
 
     def pytest_collection_finish(self, session: "pytest.Session") -> None:
         if not self.config.getoption("collectonly"):
@@ -133,6 +136,17 @@ class Reporter(Writer):
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: "Sequence[str]") -> None:
         self.note(event="selected", ids=list(ids))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodeready(self) -> None:
+        self.note(event="worker")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_warning_recorded(self, warning_message: "WarningMessage", nodeid: str) -> None:
+        # This finds an `async` test behind a decorator that calls it and does not await it.
+        name = nodeid.partition("::")[2].partition("[")[0].replace("::", ".")
+        if str(warning_message.message).startswith("coroutine '%s' was never awaited" % name):
+            self.note(event="never-awaited", id=nodeid)
 
     def pytest_collectreport(self, report: "pytest.CollectReport") -> None:
         # Every shard sees a module skip, and the first speaks for them.
@@ -146,7 +160,7 @@ class Reporter(Writer):
         elif report.skipped:
             outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
         else:
-            # Also "rerun", from pytest-rerunfailures.
+            # Also "rerun" from pytest-rerunfailures, and "retried" from pytest-retry.
             outcome = report.outcome
         self.note(
             event="phase",
@@ -156,6 +170,9 @@ class Reporter(Writer):
             seconds=getattr(report, "duration", 0),
             message=_gist(report) if report.failed or report.skipped else None,
             properties=[(str(name), str(value)) for name, value in report.user_properties],
+            failures=getattr(report, "sealrun_failures", 0),
+            never_ran=hasattr(report, "sealrun_never_ran"),
+            subtest=type(report).__name__.lower() == "subtestreport",
         )
 
     def pytest_keyboard_interrupt(self) -> None:
@@ -189,6 +206,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
     else:
         return
     config.pluginmanager.register(Inventory(config, note))
+    config.pluginmanager.register(Tries())
     if shard:
         config.pluginmanager.register(Divider(shard[0], shard[1], note))
     paths = _read(GOLDEN)

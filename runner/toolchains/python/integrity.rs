@@ -4,10 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-
-use super::packages::packages;
+use super::packages::{Package, packages};
 use crate::model::{Distribution, Loaded, Modified, SandboxPath};
 use crate::util::digest;
 use crate::util::digest::Sha256;
@@ -79,32 +76,19 @@ fn check_site(
         return Ok(());
     }
     for package in packages(&folder).cannot_at("list", site)? {
-        let installer = package.read("INSTALLER")?;
-        // Distributions keep their own packages under /usr/lib, often with no INSTALLER.
-        let is_exact = match installer.trim_ascii() {
-            b"" => !site.starts_with("/usr/lib") && !site.starts_with("/usr/lib64"),
-            name => !REWRITERS.iter().any(|tool| name == tool.as_bytes()),
-        };
-        let (record, distribution) = (package.read("RECORD")?, package.distribution());
-        let mut rows =
-            csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&*record);
-        let mut row = csv::ByteRecord::new();
-        while rows
-            .read_byte_record(&mut row)
-            .cannot(format_args!("read {}'s RECORD", distribution.name))?
-        {
-            let field = |index| {
-                row.get(index).and_then(|field| std::str::from_utf8(field).ok()).unwrap_or("")
-            };
-            if let Some((name, _)) = files.get_key_value(field(0)) {
-                let hash = field(1).strip_prefix("sha256=").filter(|_| is_exact).map(in_hex);
-                claims.entry(name).or_default().push((distribution.clone(), hash));
+        let (is_exact, distribution) = (has_exact_record(&package, site)?, package.distribution());
+        package.each_recorded(|name, hash, _| {
+            if let Some((name, _)) = files.get_key_value(name) {
+                claims
+                    .entry(name)
+                    .or_default()
+                    .push((distribution.clone(), hash().filter(|_| is_exact)));
             } else if let Some(module) =
-                module(field(0)).and_then(|name| modules.get(name)).filter(|_| is_exact)
+                module(name).and_then(|name| modules.get(name)).filter(|_| is_exact)
             {
                 owners.insert(module, distribution.clone());
             }
-        }
+        })?;
     }
     for (name, (file, mapped)) in files {
         // A file that no package lists, in the place of a module that one does.
@@ -137,11 +121,11 @@ fn check_site(
     Ok(())
 }
 
-/// The standard is base 64 without padding. Some tools pad it, and some write hex.
-fn in_hex(recorded: &str) -> Sha256 {
-    match URL_SAFE_NO_PAD.decode(recorded.trim_end_matches('=').replace('+', "-").replace('/', "_"))
-    {
-        Ok(bytes) if !digest::is_sha256(recorded) => Sha256::new(hex::encode(bytes)),
-        _ => Sha256::new(recorded),
-    }
+/// Whether the hashes in the `RECORD` of a package in `site` are those of the installed files.
+pub(super) fn has_exact_record(package: &Package, site: &Path) -> Result<bool> {
+    Ok(match package.read("INSTALLER")?.trim_ascii() {
+        // Distributions keep their own packages under /usr/lib, often with no INSTALLER.
+        b"" => !site.starts_with("/usr/lib") && !site.starts_with("/usr/lib64"),
+        name => !REWRITERS.iter().any(|tool| name == tool.as_bytes()),
+    })
 }

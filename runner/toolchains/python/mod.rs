@@ -1,14 +1,19 @@
 //! The layout of Python installations, read from disk without starting them.
 
+pub mod activation;
 pub mod bytecode;
 mod discovery;
 mod editable;
 pub mod integrity;
+pub mod lock;
 mod managers;
+pub mod model_caches;
 mod owners;
 mod packages;
+pub mod patched;
 pub mod redirect;
 pub mod startup;
+pub mod uv_builds;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -43,6 +48,30 @@ pub fn is_environment(folder: &Path) -> bool {
     is_venv(folder) || folder.join("conda-meta").is_dir()
 }
 
+/// `folder` if it is an environment, or else those up to two levels down in it, as tox, nox and pixi
+/// keep them.
+pub fn environments_in(folder: &Path) -> Vec<PathBuf> {
+    // A folder with more entries than this holds data.
+    const MOST: usize = 100;
+    let inner = |folder: &PathBuf| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MOST + 1);
+        let entries = Some(entries.collect::<Vec<_>>()).filter(|entries| entries.len() <= MOST);
+        let folders = entries.into_iter().flatten();
+        folders
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| entry.path())
+    };
+    let (mut level, mut found) = (vec![folder.to_owned()], Vec::new());
+    for depth in 0..=2 {
+        found.extend(level.extract_if(.., |folder| is_environment(folder)));
+        level
+            .retain(|folder| depth < 2 && !folder.is_symlink() && !folder.ends_with("__pycache__"));
+        level = level.iter().flat_map(inner).collect();
+    }
+    found.sort();
+    found
+}
+
 /// The outermost package of the project at `root` in which `file` lies, unless the file is of a kind
 /// that no code looks for. Such a file is often made by the build, and needed by the tests.
 pub fn package_around<'a>(file: &'a Path, root: &'a Path) -> Option<&'a Path> {
@@ -60,6 +89,10 @@ fn venv_setting(venv: &Path, key: &str) -> Option<String> {
     let text = fs::read_to_string(venv.join("pyvenv.cfg")).ok()?;
     let mut settings = text.lines().filter_map(|line| line.split_once('='));
     settings.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().to_owned())
+}
+
+pub fn was_made_by_uv(venv: &Path) -> bool {
+    venv_setting(venv, "uv").is_some()
 }
 
 /// The folder that holds the interpreter which a venv was made from.

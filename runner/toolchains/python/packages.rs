@@ -4,7 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
 use crate::model::{Distribution, Plugin};
+use crate::util::digest::{self, Sha256};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
 
@@ -33,6 +37,35 @@ impl Package {
             }
             read => read.cannot(format_args!("read {}/{name}", path::name(&self.0))),
         }
+    }
+
+    pub fn record_file(&self) -> PathBuf {
+        self.0.join("RECORD")
+    }
+
+    /// Calls `visit` with each file's path from the site folder, a way to its hash, and its size.
+    pub fn each_recorded(
+        &self,
+        mut visit: impl FnMut(&str, &dyn Fn() -> Option<Sha256>, Option<u64>),
+    ) -> Result<()> {
+        let record = self.read("RECORD")?;
+        let mut rows =
+            csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&*record);
+        let mut row = csv::ByteRecord::new();
+        while rows
+            .read_byte_record(&mut row)
+            .cannot(format_args!("read {}/RECORD", path::name(&self.0)))?
+        {
+            let field = |index| {
+                row.get(index).and_then(|field| std::str::from_utf8(field).ok()).unwrap_or("")
+            };
+            visit(
+                field(0),
+                &|| field(1).strip_prefix("sha256=").map(in_hex),
+                field(2).parse().ok(),
+            );
+        }
+        Ok(())
     }
 
     /// From its metadata, or else from its folder's name.
@@ -69,5 +102,14 @@ impl Package {
             distribution: Some(self.distribution()),
         };
         Ok(entries.map(plugin).collect())
+    }
+}
+
+/// The standard is base 64 without padding. Some tools pad it, and some write hex.
+fn in_hex(recorded: &str) -> Sha256 {
+    match URL_SAFE_NO_PAD.decode(recorded.trim_end_matches('=').replace('+', "-").replace('/', "_"))
+    {
+        Ok(bytes) if !digest::is_sha256(recorded) => Sha256::new(hex::encode(bytes)),
+        _ => Sha256::new(recorded),
     }
 }

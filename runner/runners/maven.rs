@@ -1,0 +1,17 @@
+//! Maven, whose Surefire plugin writes one JUnit report for each class of tests.
+
+use std::path::Path;
+
+use super::{Runner, Suggestion};
+
+pub struct Maven;
+
+impl Runner for Maven {
+    fn suggest(&self, project: &Path) -> Option<Suggestion> {
+        project.join("pom.xml").exists().then_some(Suggestion {
+            command: "mvn --offline --batch-mode test",
+            junit: Some("**/target/surefire-reports/TEST-*.xml"),
+            remark: Some("Run it once outside sealrun first, so that Maven has its dependencies."),
+        })
+    }
+}

@@ -1,0 +1,58 @@
+"""The part of sealrun's pytest plugin that notices what a test's report would not show.
+
+It runs in the process that runs the test, and adds what it finds to that test's report. xdist
+carries such attributes to the process that writes the events.
+"""
+
+import inspect
+import unittest
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+    from typing import Any
+
+# The methods of `unittest.TestCase` in which a subclass could take over calling the test.
+CALLERS = ("__call__", "run", "_callTestMethod")
+
+
+def _will_never_run(item: "pytest.Item") -> bool:
+    """Whether this is a coroutine or generator that plain unittest calls, and then throws away."""
+    case = getattr(item, "cls", None)
+    if not (isinstance(case, type) and issubclass(case, unittest.TestCase)):
+        return False
+    if any(
+        getattr(case, name, None) is not getattr(unittest.TestCase, name, None) for name in CALLERS
+    ):
+        return False
+    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    method = getattr(getattr(item, "instance", None), item.name, None)
+    return any(is_kind(method) for is_kind in kinds)
+
+
+class Tries:
+    def __init__(self) -> None:
+        self.failures: dict[str, int] = {}
+        self.hollow: set[str] = set()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: "pytest.Item") -> None:
+        if _will_never_run(item):
+            self.hollow.add(item.nodeid)
+
+    # This wraps the other plugins, so that it sees an expected failure as they leave it.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: "pytest.Item") -> "Generator[None, Any, None]":
+        outcome = yield
+        if outcome.excinfo:
+            return
+        report = outcome.get_result()
+        if report.failed:
+            # Some plugins retry a test without ever reporting the tries that failed.
+            self.failures[item.nodeid] = self.failures.get(item.nodeid, 0) + 1
+        elif item.nodeid in self.failures:
+            report.sealrun_failures = self.failures[item.nodeid]
+        if item.nodeid in self.hollow:
+            report.sealrun_never_ran = True
