@@ -33,6 +33,15 @@ corpus *names:
     cargo build --quiet --locked --release
     python3 tests/corpus/compare.py "$@"
 
+# Print the findings of `verify --base` between releases of real packages; downloads them
+corpus-history *names:
+    cargo build --quiet --locked --release
+    python3 tests/corpus/history.py "$@"
+
+# Check the workflow for GitHub; needs actionlint
+lint-workflow:
+    actionlint docs/workflows/*.yml
+
 # Build a manylinux wheel in target/wheels
 wheel:
     scripts/wheel

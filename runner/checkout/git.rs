@@ -1,6 +1,6 @@
 //! Runs git's plumbing. A failure is always an error, never an empty list.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -185,6 +185,49 @@ impl Repository {
     pub fn commit(&self, revision: &str) -> Result<Option<String>> {
         let commit = format!("{revision}^{{commit}}");
         optional(&mut self.git(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit]))
+    }
+
+    /// The latest commit that HEAD and `revision` have in common.
+    pub fn merge_base(&self, revision: &str) -> Result<String> {
+        let known = self.commit(revision)?;
+        let find = |commit: &String| optional(&mut self.git(&["merge-base", "HEAD", commit]));
+        if let Some(base) = known.as_ref().map(find).transpose()?.flatten() {
+            return Ok(base);
+        }
+        let is_shallow = optional(&mut self.git(&["rev-parse", "--is-shallow-repository"]))?;
+        let is_shallow = is_shallow.as_deref() == Some("true");
+        let fetch = match revision.split_once('/') {
+            Some(("origin", branch)) => format!("origin +{branch}:refs/remotes/{revision}"),
+            _ if revision.contains(['~', '^', '@']) => "origin".to_owned(),
+            _ if revision.len() >= 40 => format!("origin {revision}"),
+            _ => format!("origin {revision}:{revision}"),
+        };
+        let deepen = if is_shallow { "--unshallow " } else { "" };
+        let cure = format!("run `git fetch {deepen}{fetch}`");
+        Err(match (is_shallow, known) {
+            (true, _) => Error::refused(format!("this shallow clone lacks the base of {revision}"))
+                .cure(format!("{cure}; on GitHub, give actions/checkout `fetch-depth: 0`")),
+            (false, None) => Error::usage(format!("there is no commit {revision} here")).cure(cure),
+            (false, Some(_)) => {
+                Error::usage(format!("{revision} and HEAD have no commit in common"))
+                    .cure("name the branch that this one will be merged into")
+            }
+        })
+    }
+
+    /// The content of `file` at `commit`, with links followed within that commit.
+    pub fn file_at(&self, commit: &str, file: &Path) -> Result<Option<Vec<u8>>> {
+        let name = [commit.as_bytes(), b":", file.as_os_str().as_bytes(), b"\n"].concat();
+        let ask = ["cat-file", "--batch=%(objecttype)", "--follow-symlinks"];
+        let answer = output(&mut self.git(&ask), &name)?;
+        Ok(answer.strip_prefix(b"blob\n").and_then(|rest| rest.strip_suffix(b"\n")).map(Vec::from))
+    }
+
+    /// The files that differ between two commits.
+    pub fn changed_between(&self, old: &str, new: &str) -> Result<BTreeSet<PathBuf>> {
+        let (old, new) = (self.tree(old)?, self.tree(new)?);
+        let changed = old.names().chain(new.names()).filter(|name| old.get(name) != new.get(name));
+        Ok(changed.map(Path::to_owned).collect())
     }
 
     pub fn setting(&self, key: &str) -> Result<Option<String>> {

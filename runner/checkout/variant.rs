@@ -1,6 +1,7 @@
 //! Other content for some of the work tree's files, made outside it: by a patch, or from an
 //! earlier commit.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -8,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::audit::{Audit, Thoroughness};
 use super::git::{self, EntryKind, Repository};
+use crate::util::digest;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path, tree};
 
@@ -109,35 +111,56 @@ impl Variant {
             then.names().chain(now.names()).filter(|name| then.get(name) != now.get(name));
         let mut changed: BTreeSet<_> = committed.chain(uncommitted).map(Path::to_owned).collect();
         changed.retain(|name| !stays(name));
-
-        let old: Vec<_> = changed.iter().filter_map(|name| Some((name, then.get(name)?))).collect();
-        let ids: Vec<_> = old.iter().map(|(_, entry)| entry.id.as_str()).collect();
-        let blobs = repository.small_blobs(&ids, usize::MAX)?;
-        for (name, entry) in old {
-            let content =
-                blobs.get(&entry.id).filter(|blob| !blob.starts_with(b"version https://git-lfs"));
-            let content =
-                content.filter(|_| entry.kind != EntryKind::Submodule).ok_or_else(|| {
-                    Error::usage(format!(
-                        "{} is a submodule, is in LFS or was not fetched; `--tests` can keep it",
-                        name.display()
-                    ))
-                })?;
-            let file = folder.join(name);
-            let write = || match entry.kind {
-                EntryKind::File { executable } => fs::write(&file, content)
-                    .and_then(|()| files::set_mode(&file, if executable { 0o755 } else { 0o644 })),
-                _ => symlink(path::from_bytes(content), &file),
-            };
-            fs::create_dir_all(path::parent(&file))
-                .and_then(|()| write())
-                .cannot_at("write", &file)?;
-        }
         if changed.is_empty() {
             return Err(Error::usage(
                 "only tests differ from it; `--tests` says which files those are",
             ));
         }
+        Self::of_files(repository, &commit, changed, folder)
+    }
+
+    /// Puts the files in `changed` back as `commit` has them.
+    pub fn of_files(
+        repository: &Repository,
+        commit: &str,
+        changed: BTreeSet<PathBuf>,
+        folder: &Path,
+    ) -> Result<Self> {
+        let then = repository.tree(commit)?;
+        let old: Vec<_> = changed.iter().filter_map(|name| Some((name, then.get(name)?))).collect();
+        let ids: Vec<_> = old.iter().map(|(_, entry)| entry.id.as_str()).collect();
+        let blobs = repository.small_blobs(&ids, usize::MAX)?;
+        for (name, entry) in old {
+            let content = blobs.get(&entry.id).and_then(|blob| real_content(repository, blob));
+            let content =
+                content.filter(|_| entry.kind != EntryKind::Submodule).ok_or_else(|| {
+                    Error::usage(format!(
+                        "{} is a submodule, or its content was not fetched",
+                        name.display()
+                    ))
+                })?;
+            let file = folder.join(name);
+            let write = || match entry.kind {
+                EntryKind::File { executable } => fs::write(&file, &content)
+                    .and_then(|()| files::set_mode(&file, if executable { 0o755 } else { 0o644 })),
+                _ => symlink(path::from_bytes(&content), &file),
+            };
+            fs::create_dir_all(path::parent(&file))
+                .and_then(|()| write())
+                .cannot_at("write", &file)?;
+        }
         Ok(Self { folder: folder.to_owned(), changed })
     }
+}
+
+/// `blob`, or what Git LFS has for it if it is a pointer.
+fn real_content<'a>(repository: &Repository, blob: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    if !blob.starts_with(b"version https://git-lfs") {
+        return Some(blob.into());
+    }
+    let pointer = std::str::from_utf8(blob).ok()?;
+    let id = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"));
+    let id = id.filter(|id| digest::is_sha256(id))?;
+    let object = repository.root.join(format!(".git/lfs/objects/{}/{}/{id}", &id[..2], &id[2..4]));
+    fs::read(object).ok().map(Cow::from)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::suite_flags::{RunFlags, SuiteFlags};
+use super::suite_flags::{BaseArguments, RunFlags, SuiteFlags};
 
 /// Runs a test suite so that it cannot damage anything, and so that green means what it says.
 #[derive(Parser)]
@@ -29,7 +29,12 @@ pub enum Command {
         flags: RunFlags,
     },
     /// Run the suite on exactly the commit, and judge whether the run is complete
-    Verify(RunFlags),
+    Verify {
+        #[command(flatten)]
+        base: BaseArguments,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
     /// Break the code on purpose, in the sandbox, and see which tests notice
     Prove {
         /// Patches that break the code, as `git diff` writes them
@@ -70,6 +75,9 @@ pub enum Command {
     Golden(GoldenCommand),
     /// Write the list of tests, with the skips to allow, from the last run
     Pin {
+        /// Write `expect.reads` from the files that the run opened, and not the list of tests
+        #[arg(long, conflicts_with = "force")]
+        reads: bool,
         /// Drop the tests that the run lacks, even if its command may have selected only some
         #[arg(long)]
         force: bool,
@@ -112,6 +120,11 @@ pub enum Command {
         /// Accept nothing older than this, such as 30d
         #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
         max_age: Option<Duration>,
+        /// Accept only an archive that one of these keys has signed, in OpenSSH's allowed-signers format
+        #[arg(long, value_name = "FILE")]
+        signers: Option<PathBuf>,
+        #[command(flatten)]
+        base: BaseArguments,
         /// Evidence, or folders with several [default: this checkout's runs]
         #[arg(value_name = "DIR|FILE")]
         sources: Vec<PathBuf>,
@@ -219,6 +232,9 @@ pub enum EvidenceCommand {
         #[arg(value_name = "DIR")]
         source: PathBuf,
         file: PathBuf,
+        /// Also write FILE.sig, a signature made with this SSH key
+        #[arg(long, value_name = "KEY")]
+        sign: Option<PathBuf>,
     },
     /// Find any changed, missing or extra file, and derive the verdict again
     Check {

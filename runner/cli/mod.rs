@@ -10,13 +10,14 @@ use clap::{CommandFactory, Parser};
 
 use self::arguments::{Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand};
 use self::suite_flags::RunFlags;
+use crate::commands::base::BaseFlags;
 use crate::commands::prove::{self, Patches};
 use crate::commands::{
     diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run, schema, show, take,
 };
 use crate::model::Mode;
 use crate::session::Request;
-use crate::util::error::{Result, status};
+use crate::util::error::{Error, Result, status};
 use crate::util::files::litter;
 use crate::util::hashes;
 use crate::{gpu, report, sandbox};
@@ -45,8 +46,8 @@ pub fn main() -> ExitCode {
 /// Returns the exit status.
 fn call(command: Command) -> Result<u8> {
     match command {
-        Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain),
-        Command::Verify(flags) => run_suite(Mode::Verify, flags, Vec::new()),
+        Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain, None),
+        Command::Verify { base, flags } => run_suite(Mode::Verify, flags, Vec::new(), base.flags()),
         Command::Prove { patches, revisions, tests, suite } => {
             prove::run(suite.into(), &Patches { files: patches, revisions, tests })
         }
@@ -57,14 +58,19 @@ fn call(command: Command) -> Result<u8> {
         Command::Merge { out, sources } => merge::run(&out, &sources),
         Command::Take { run, force, paths } => take::run(run.as_deref(), force, &paths),
         Command::Doctor { profile, json } => doctor::run(&profile, json),
-        Command::Pin { force, source } => pin::run(source.as_deref(), force),
+        Command::Pin { reads: true, source, .. } => pin::reads(source.as_deref()),
+        Command::Pin { force, source, .. } => pin::run(source.as_deref(), force),
         Command::Show { source, markdown, html } => {
             show::run(source.as_deref(), markdown, html.as_deref())
         }
         Command::Diff { a, b, json, exit_code } => diff::run(&a, &b, json, exit_code),
-        Command::Gate { profile, max_age, sources } => gate::run(&profile, max_age, &sources),
+        Command::Gate { profile, max_age, signers, base, sources } => {
+            gate::run(&profile, max_age, signers.as_deref(), base.flags(), &sources)
+        }
         Command::Init { pin, stage, command } => init::run(pin, stage, &command),
-        Command::Evidence(EvidenceCommand::Pack { source, file }) => evidence::pack(&source, &file),
+        Command::Evidence(EvidenceCommand::Pack { source, file, sign }) => {
+            evidence::pack(&source, &file, sign.as_deref())
+        }
         Command::Evidence(EvidenceCommand::Check { source }) => evidence::check(&source),
         Command::Image(ImageCommand::Import { source, name }) => {
             image::import(&source, name.as_deref())
@@ -84,10 +90,19 @@ fn call(command: Command) -> Result<u8> {
     }
 }
 
-fn run_suite(mode: Mode, flags: RunFlags, retrain: Vec<String>) -> Result<u8> {
+fn run_suite(
+    mode: Mode,
+    flags: RunFlags,
+    retrain: Vec<String>,
+    base: Option<BaseFlags>,
+) -> Result<u8> {
+    if base.is_some() && flags.shard.is_some() {
+        return Err(Error::usage("`--base` needs the whole suite, to tell which tests are gone")
+            .cure("leave out `--shard`"));
+    }
     let repetition = flags.repetition();
     let request = run::request(mode, flags.suite.into(), flags.shard)?;
-    run::run(Request { retrain, ..request }, repetition)
+    run::run(Request { retrain, ..request }, repetition, base)
 }
 
 fn call_golden(command: GoldenCommand) -> Result<u8> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
 
+use crate::commands::base::BaseFlags;
 use crate::commands::run::Repetition;
 use crate::model::{Capture, Engine, Level, Workspace, config};
 use crate::runners::shard;
@@ -106,6 +107,24 @@ impl RunFlags {
             None if self.twice => Repetition::Twice,
             None => Repetition::Once,
         }
+    }
+}
+
+/// The flags of `verify` and `gate` that hold a change against the commit it started from.
+#[derive(clap::Args)]
+pub struct BaseArguments {
+    /// Report whatever lets more through than the merge base of this commit and HEAD did
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Let the finding with this id pass; several may be joined with commas
+    #[arg(long, value_name = "ID", requires = "base", value_delimiter = ',')]
+    accept: Vec<String>,
+}
+
+impl BaseArguments {
+    pub fn flags(self) -> Option<BaseFlags> {
+        let accepted = self.accept.iter().map(|id| id.trim().to_owned()).collect();
+        self.base.map(|revision| BaseFlags { revision, accepted })
     }
 }
 

@@ -2,18 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::evidence::{Evidence, RunFolder};
+use crate::evidence::{Evidence, RunFolder, signature};
 use crate::session::Context;
 use crate::util::error::{Error, Result, status};
 use crate::util::state::Locations;
 use crate::util::text::count;
 use crate::{report, runners, verdict};
 
-pub fn pack(source: &Path, file: &Path) -> Result<u8> {
+pub fn pack(source: &Path, file: &Path, key: Option<&Path>) -> Result<u8> {
     let evidence = open(source)?;
     evidence.pack(file)?;
     let verdict = report::verdict(&evidence.record);
     report::say(&format!("packed {} ({verdict})", file.display()));
+    if let Some(key) = key {
+        let signature = signature::sign(file, key)?;
+        report::say(&format!("signed it in {}, which must stay beside it", signature.display()));
+    }
     Ok(status::DONE)
 }
 

@@ -1,5 +1,6 @@
 //! One file a verb. Each returns the exit status.
 
+pub mod base;
 pub mod diff;
 pub mod doctor;
 pub mod evidence;

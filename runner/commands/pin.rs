@@ -1,13 +1,16 @@
 //! `sealrun pin`: writes the list of tests, with the skips to allow, from a run.
+//! With `--reads`, it writes the files that the run opened.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::evidence;
 use crate::model::expect::list::{self, List, Origin};
-use crate::model::{Outcome, Terms, config};
+use crate::model::{Outcome, Read, Terms, config};
 use crate::record::Record;
 use crate::report;
 use crate::session::Context;
+use crate::util::digest;
 use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path};
 use crate::util::text::count;
@@ -18,8 +21,7 @@ pub fn run(source: Option<&Path>, force: bool) -> Result<u8> {
     Ok(status::DONE)
 }
 
-/// Returns the list's file.
-pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
+fn own_run(source: Option<&Path>) -> Result<(Context, Record)> {
     let context = Context::here()?;
     let record = evidence::open_or_latest(source)?.record;
     let project = record.terms.as_ref().map(|terms| &terms.project);
@@ -27,6 +29,60 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
         return Err(Error::refused(format!("that run is of the project in {other}"))
             .cure("run this project's suite first"));
     }
+    Ok((context, record))
+}
+
+/// `pin --reads`.
+pub fn reads(source: Option<&Path>) -> Result<u8> {
+    const MOST: usize = 200;
+    let (context, record) = own_run(source)?;
+    tests_of(&record)?;
+    let refuse = |why: &str| {
+        Error::refused(format!("the reads of run {} cannot be pinned: {why}", record.id))
+            .cure("write `expect.reads` in sealrun.toml yourself")
+    };
+    let run = &record.runs[0];
+    run.reads_error.as_deref().map_or(Ok(()), |cause| Err(refuse(cause)))?;
+    let entries: BTreeSet<_> =
+        run.reads.iter().filter_map(|read| entry_for(read, &record)).collect();
+    match entries.len() {
+        0 => return Err(refuse("it opened no file of a golden artifact or of `host.share`")),
+        1..=MOST => {}
+        _ => return Err(refuse(&format!("it opened over {MOST} files"))),
+    }
+    let mut list = toml_edit::Array::from_iter(&entries);
+    list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n    "));
+    list.set_trailing_comma(true);
+    list.set_trailing("\n");
+    // Another profile may well load another model, and the default one speaks for the project.
+    let under = Some(record.profile.as_str()).filter(|profile| *profile != "cpu");
+    config::set_expectation(&context.project.join(config::FILE_NAME), under, "reads", list.into())?;
+    let number = count(entries.len(), "file");
+    report::say(&format!(
+        "pinned {number} in `expect.reads` of sealrun.toml; read it over, and commit it"
+    ));
+    Ok(status::DONE)
+}
+
+/// An entry that holds on any machine. None for a file that the suite changed.
+fn entry_for(read: &Read, record: &Record) -> Option<String> {
+    let (file, hash) = (Path::new(&read.path), digest::short(read.sha256.as_ref()?));
+    // The manifest has the hash, so a retraining need not change this entry.
+    if record.golden.iter().any(|artifact| file.starts_with(&artifact.path)) {
+        return Some(read.path.clone());
+    }
+    Some(match read.repository.as_ref().zip(read.name_in_repository()) {
+        Some((repository, name)) => {
+            format!("*--{}/snapshots/*/{name}@{hash}", repository.replace('/', "--"))
+        }
+        None if file.is_relative() => format!("{}@{hash}", read.path),
+        None => format!("*/{}@{hash}", path::name(file)),
+    })
+}
+
+/// Returns the list's file.
+pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
+    let (context, record) = own_run(source)?;
     let (new, profile) = (tests_of(&record)?, &record.profile);
     let settings = config::load(context.config.as_deref(), profile)?;
     if settings.expect.tests.is_some() {
@@ -62,7 +118,12 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
     if named.is_none() {
         let is_first = settings.tests_file.is_none() && settings.profiles_with_tests.is_empty();
         let under = (!is_first).then_some(profile.as_str());
-        config::name_test_list(&context.project.join(config::FILE_NAME), under, &name)?;
+        config::set_expectation(
+            &context.project.join(config::FILE_NAME),
+            under,
+            "tests",
+            (&name).into(),
+        )?;
         report::say(&match under {
             Some(profile) => format!("named it in sealrun.toml, under [profile.{profile}]"),
             None => "named it in sealrun.toml, for every profile".into(),

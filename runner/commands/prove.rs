@@ -8,15 +8,13 @@ use super::run::{Repetition, run_series};
 use crate::checkout::Variant;
 use crate::model::facts::{AttemptFacts, Attempts};
 use crate::model::{Mode, PatchOutcome, Proof};
+use crate::runners::Wishes;
 use crate::session::{self, AttemptSpec, Invocation, Options, Request, Session, Writes};
 use crate::util::error::{Error, Kind, OrCannot, Result};
 use crate::util::files::{self, path};
 use crate::util::pattern::PathPatterns;
 use crate::util::redact::Scope;
 use crate::{report, runners, verdict};
-
-/// Folders that hold tests, whatever the runner.
-const TEST_FOLDERS: [&str; 4] = ["tests", "test", "testing", "spec"];
 
 /// What `prove` is to try.
 pub struct Patches {
@@ -37,8 +35,7 @@ pub fn run(options: Options, patches: &Patches) -> Result<u8> {
 /// A proof that is yet to be tried for each patch, with its changed code if that could be made.
 fn prepare(invocation: &Invocation, patches: &Patches) -> Result<Vec<(Proof, Option<Variant>)>> {
     let Invocation { context, out, folder: run, .. } = invocation;
-    let usual = TEST_FOLDERS.into_iter().chain(runners::all(|names| names.test_files));
-    let usual: Vec<_> = usual.map(String::from).collect();
+    let usual = runners::test_files();
     let tests = PathPatterns::new(if patches.tests.is_empty() { &usual } else { &patches.tests })
         .map_err(|cause| Error::usage(format!("bad `--tests` pattern: {cause}")))?;
     let stays = |name: &Path| {
@@ -93,7 +90,8 @@ fn prove(session: &Session, prepared: Vec<(Proof, Option<Variant>)>) -> Attempts
         return Attempts { proofs, ..Attempts::default() };
     }
     report::say("sealrun: the baseline");
-    let mut attempts = Attempts { proofs, ..run_series(session, Repetition::Once) };
+    let mut attempts =
+        Attempts { proofs, ..run_series(session, Repetition::Once, Wishes::default()) };
     let rules = session.invocation.rules();
     if attempts.failure.is_none()
         && verdict::is_good_baseline(&rules, session.gpu(), &attempts.series)
@@ -104,7 +102,7 @@ fn prove(session: &Session, prepared: Vec<(Proof, Option<Variant>)>) -> Attempts
 }
 
 fn try_each(session: &Session, variants: &[Option<Variant>], attempts: &mut Attempts) {
-    let (invocation, Attempts { series, patched, proofs, failure }) =
+    let (invocation, Attempts { series, patched, proofs, failure, .. }) =
         (session.invocation, attempts);
     let Some(baseline) = series.first().and_then(|attempt| attempt.run.as_ref()) else { return };
     // Broken code may loop for ever, also where the profile sets no limit.
@@ -120,6 +118,7 @@ fn try_each(session: &Session, variants: &[Option<Variant>], attempts: &mut Atte
             patch: Some(variant),
             timeout: Some(timeout),
             writes: Writes::Discard,
+            wishes: Wishes::default(),
         });
         if let Some(run) = &attempt.facts.run {
             verdict::proof::judge(runners::WORDING, baseline, run, proof);

@@ -1,7 +1,9 @@
 //! `sealrun run` and `sealrun verify`.
 
+use super::base::{BaseFlags, Change};
 use crate::model::facts::Attempts;
 use crate::model::{Mode, Series};
+use crate::runners::Wishes;
 use crate::runners::shard::ShardChoice;
 use crate::session::{self, AttemptSpec, Invocation, Options, Request, Session, Writes};
 use crate::util::error::Result;
@@ -22,18 +24,30 @@ pub fn request(mode: Mode, options: Options, shard: Option<ShardChoice>) -> Resu
     Ok(Request { shard, ..Request::new(mode, options) })
 }
 
-pub fn run(request: Request, repetition: Repetition) -> Result<u8> {
+pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) -> Result<u8> {
     let series = match repetition {
         Repetition::Once => Series::Once,
         Repetition::Twice => Series::Twice,
         Repetition::Fresh(_) => Series::Repeat,
     };
     let invocation = Invocation::new(Request { series, ..request })?;
-    session::carry_out(&invocation, |session| run_series(session, repetition))
+    let (context, profile) = (&invocation.context, &invocation.request.options.profile);
+    let change = base.map(|flags| Change::new(context, profile, flags)).transpose()?;
+    let outlines = change.as_ref().is_some_and(Change::touches_tests);
+    session::carry_out(&invocation, |session| {
+        let mut attempts =
+            run_series(session, repetition, Wishes { outlines, ..Wishes::default() });
+        if let Some(Err(error)) =
+            change.as_ref().map(|change| change.compare(session, &mut attempts))
+        {
+            attempts.failure.get_or_insert(error.into());
+        }
+        attempts
+    })
 }
 
 /// Runs the suite as it is. The series ends early if a run is interrupted, or cannot be kept.
-pub fn run_series(session: &Session, repetition: Repetition) -> Attempts {
+pub fn run_series(session: &Session, repetition: Repetition, wishes: Wishes) -> Attempts {
     let times = match repetition {
         Repetition::Once => 1,
         Repetition::Twice => 2,
@@ -51,6 +65,7 @@ pub fn run_series(session: &Session, repetition: Repetition) -> Attempts {
             patch: None,
             timeout: None,
             writes: if hands_on { Writes::HandOn } else { Writes::Keep },
+            wishes,
         });
         let goes_on = attempt.allows_another() && (!hands_on || attempt.leftovers.is_some());
         (attempts.failure, leftovers) = (attempt.failure, attempt.leftovers);

@@ -15,6 +15,8 @@ pub struct Wanted {
     pub profile: String,
     pub terms: Terms,
     pub isolation: Level,
+    /// The commit whose tests must have been run on the new code.
+    pub base: Option<String>,
     pub max_age: Option<Duration>,
     pub now: SystemTime,
 }
@@ -30,6 +32,7 @@ impl Wanted {
             record.problems.iter().map(|problem| problem.code.to_string()).collect();
         let is_weaker = record.isolation.level.is_none_or(|level| level > self.isolation);
         let is_real = record.gpu.mode == GpuMode::Real && !record.used_the_stub();
+        let compared = record.base.as_ref().filter(|base| base.tests_ran).map(|base| &base.commit);
         let objections = [
             (commit != self.commit, format!("it is of commit {}", short(commit))),
             (
@@ -54,6 +57,10 @@ impl Wanted {
             (
                 terms.digest != self.terms.digest,
                 "its profile resolved otherwise than it does here".into(),
+            ),
+            (
+                self.base.is_some() && compared != self.base.as_ref(),
+                "the tests have changed, and it was not made with this `--base`".into(),
             ),
             (is_weaker, format!("its isolation was less than `{}`", self.isolation)),
         ];

@@ -10,6 +10,7 @@ mod origin;
 mod out;
 mod pruning;
 mod runs;
+pub mod signature;
 mod statement;
 mod sweeping;
 

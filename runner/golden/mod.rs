@@ -10,7 +10,7 @@ mod supply;
 pub mod unsaved;
 
 pub use artifact::{Artifact, Condition};
-pub use listing::{Difference, Listing};
+pub use listing::{Difference, Entry, Listing};
 pub use manifest::{Manifest, Project};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};

@@ -46,6 +46,8 @@ spelled!(
         Property,
         Library,
         Coverage,
+        Unread,
+        Weakened,
         CaptureDisturbed,
         CollectionError,
         GoldenMismatch,

@@ -2,6 +2,7 @@
 //!
 //! Paths are text, as the record has them: relative to the checkout's root where they lie in it.
 
+use super::comparison::Comparison;
 use super::{
     CheckoutState, Environment, Golden, Gpu, ImageReference, Isolation, Proof, Run, TestId,
 };
@@ -120,9 +121,11 @@ pub struct LockMismatch {
 pub struct Attempts {
     /// Those on the code as it is.
     pub series: Vec<AttemptFacts>,
-    /// Those of `prove` on patched code. What their tests did is in `proofs`.
+    /// Those on other code or tests. What their tests did is in `proofs` or `comparison`.
     pub patched: Vec<AttemptFacts>,
     pub proofs: Vec<Proof>,
+    /// Present under `--base`.
+    pub comparison: Option<Comparison>,
     /// The error that ended the command early, before or during the attempts.
     pub failure: Option<Failure>,
 }

@@ -4,6 +4,7 @@
 //! contract: add to them, and never rename or remove one. A field that an earlier release did not
 //! write needs `serde(default)`.
 
+pub mod comparison;
 pub mod config;
 pub mod diagnosis;
 mod enums;

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::comparison::Outline;
 use super::{Capture, ChangeKind, Loaded, Outcome, TestId};
 use crate::util::digest::Sha256;
 
@@ -43,6 +46,12 @@ pub struct Run {
     /// How many changes to caches `changes` leaves out.
     pub cache_changes: usize,
     pub libraries: Vec<Library>,
+    /// The files of golden artifacts and of `host.share` that the suite opened.
+    #[serde(default)]
+    pub reads: Vec<Read>,
+    /// Why `reads` may lack some.
+    #[serde(default)]
+    pub reads_error: Option<String>,
     /// What the report says of the suite as a whole.
     #[serde(default)]
     pub properties: Vec<(String, String)>,
@@ -57,6 +66,25 @@ pub struct Run {
     /// In a shard, a digest of all the tests that each pytest session divided up.
     #[serde(default)]
     pub divided: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Read {
+    pub path: String,
+    /// Null if the suite changed or removed the file, so that what it read is not known.
+    pub sha256: Option<Sha256>,
+    /// For a file of a Hugging Face cache, such as `openai/whisper-tiny`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+}
+
+impl Read {
+    /// For a file of a Hugging Face cache, its path in the repository.
+    pub fn name_in_repository(&self) -> Option<&str> {
+        Some(self.path.split_once(&format!("/snapshots/{}/", self.revision.as_ref()?))?.1)
+    }
 }
 
 /// Lines of code, as the coverage report counts them.
@@ -114,6 +142,9 @@ pub struct Test {
     /// Whether the runner called it a pass though its body never ran.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub never_ran: bool,
+    /// Known only under `--base`, and never stored.
+    #[serde(skip)]
+    pub outline: Option<Arc<Outline>>,
 }
 
 fn one() -> u32 {
@@ -136,6 +167,7 @@ impl Test {
             attempts: 1,
             session: 1,
             never_ran: false,
+            outline: None,
         }
     }
 

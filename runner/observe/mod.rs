@@ -4,6 +4,7 @@ mod mapped_files;
 mod maps;
 mod opened;
 mod perf;
+mod reads;
 mod sample;
 mod seccomp;
 
@@ -15,6 +16,7 @@ use rustix::process::{Resource, Rlimit};
 
 use self::mapped_files::MappedFiles;
 pub use self::opened::OpenWatch;
+pub use self::reads::ReadWatch;
 use crate::model::plan::Instruction;
 use crate::model::{Capture, SandboxPath};
 use crate::util::digest::Sha256;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use super::{Record, SCHEMA};
+use crate::model::comparison::{Base, BaseTests};
 use crate::model::facts::{Attempts, Facts};
 use crate::model::{Isolation, Mode, RunId, Series, Shard, Terms};
 use crate::util::redact::Redactor;
@@ -31,7 +32,7 @@ impl Record {
         hints: Vec<String>,
         redactor: &Redactor,
     ) -> Self {
-        let Attempts { series, proofs, .. } = attempts;
+        let Attempts { series, proofs, comparison, .. } = attempts;
         let mut record = Self {
             schema: SCHEMA,
             sealrun: env!("CARGO_PKG_VERSION").into(),
@@ -61,6 +62,11 @@ impl Record {
             shard: heading.shard,
             merged: Vec::new(),
             proofs,
+            base: comparison.map(|change| Base {
+                tests_ran: matches!(change.tests, BaseTests::Ran { .. }),
+                commit: change.commit,
+            }),
+            weakened: verdict.weakened,
         };
         record.checkout.root = heading.checkout_root;
         for attempt in series {

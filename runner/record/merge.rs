@@ -61,6 +61,8 @@ fn add_run(all: &mut Run, run: &Run) {
     all.unfinished.extend_from_slice(&run.unfinished);
     all.survivors.extend_from_slice(&run.survivors);
     join(&mut all.changes, &run.changes);
+    all.reads_error = all.reads_error.take().or_else(|| run.reads_error.clone());
+    join(&mut all.reads, &run.reads);
     join(&mut all.libraries, &run.libraries);
     join(&mut all.properties, &run.properties);
     join(&mut all.loaded.interpreters, &run.loaded.interpreters);

@@ -10,6 +10,7 @@ mod redaction;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::model::comparison::{Base, Finding};
 use crate::model::policy::Policy;
 use crate::model::{
     CheckoutState, Environment, Golden, Gpu, GpuMode, ImageReference, Isolation, Mode, Part,
@@ -70,6 +71,12 @@ pub struct Record {
     /// What `prove` found. `runs` then holds its baseline.
     #[serde(default)]
     pub proofs: Vec<Proof>,
+    /// What `--base` compared the commit with.
+    #[serde(default)]
+    pub base: Option<Base>,
+    /// The ways in which the commit lets more through than that base.
+    #[serde(default)]
+    pub weakened: Vec<Finding>,
 }
 
 impl Record {
@@ -100,6 +107,7 @@ impl Record {
             golden: &self.golden,
             runs: &self.runs,
             merged: &self.merged,
+            weakened: &self.weakened,
             problems: &self.problems,
         }
     }

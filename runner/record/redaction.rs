@@ -89,10 +89,11 @@ impl Redactor {
         let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
         self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
         expect.pinned_skips = BTreeSet::from_iter(pinned);
-        let Expect { skips, retries, libraries, forbid_libraries, coverage, properties, .. } =
-            expect;
+        let Expect {
+            skips, retries, reads, libraries, forbid_libraries, coverage, properties, ..
+        } = expect;
         self.each(
-            skips.iter_mut().chain(retries).chain(libraries).chain(forbid_libraries),
+            skips.iter_mut().chain(retries).chain(reads).chain(libraries).chain(forbid_libraries),
             Scope::Patterns,
         );
         self.each(coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
@@ -129,6 +130,7 @@ impl Redactor {
         let errors = errors.chain(run.coverage.iter_mut().flat_map(|figures| &mut figures.error));
         self.each(properties.chain(errors).chain(&mut run.survivors), Scope::Pieces);
         self.each(run.libraries.iter_mut().map(|library| &mut library.path), Scope::Patterns);
+        self.all(&mut run.reads);
         self.all(&mut run.loaded);
         unredacted
     }
@@ -169,6 +171,7 @@ impl Redactor {
             self.each(proof.files.iter_mut().chain([&mut proof.name]), Scope::Patterns);
             self.each(&mut proof.message, Scope::Pieces);
         }
+        self.each(record.weakened.iter_mut().map(|finding| &mut finding.message), Scope::Pieces);
         self.all(&mut record.environment);
         for problem in &mut record.problems {
             let tests = problem.tests.iter_mut().map(TestId::text_to_redact);

@@ -19,8 +19,19 @@ pub struct RecordDifference {
     b: Option<String>,
 }
 
-const SECTIONS: [&str; 9] =
-    ["run", "tests", "properties", "gpu", "golden", "packages", "plugins", "libraries", "changes"];
+const SECTIONS: [&str; 11] = [
+    "run",
+    "rules",
+    "tests",
+    "properties",
+    "gpu",
+    "golden",
+    "reads",
+    "packages",
+    "plugins",
+    "libraries",
+    "changes",
+];
 
 /// A name has several values where a series, or a test, gave several.
 #[derive(Default)]
@@ -44,6 +55,22 @@ impl Comparable {
         record.isolation.level.iter().for_each(|level| facts.add("run", "isolation", level));
         record.problems.iter().for_each(|problem| facts.add("run", "problems", problem.code));
         record.image.iter().for_each(|image| facts.add("run", "image", &image.digest));
+        if let Some(terms) = &record.terms {
+            for (key, value) in terms.by_key() {
+                match value.as_object() {
+                    Some(table) => table.iter().for_each(|(name, value)| {
+                        facts.add("rules", &format!("{key}.{name}"), value)
+                    }),
+                    // The section `run` has the command, and `gpu` the GPU.
+                    None if key == "command" || key.starts_with("gpu.") => {}
+                    None => facts.add("rules", &key, value),
+                }
+            }
+            for id in terms.expect.tests.iter().flatten() {
+                let may_skip = terms.expect.pinned_skips.contains(id);
+                facts.add("rules", id, if may_skip { "may skip" } else { "must pass" });
+            }
+        }
         facts.add("gpu", "mode", record.gpu.mode);
         record.gpu.driver.iter().for_each(|driver| facts.add("gpu", "driver", driver));
         record.gpu.cuda.iter().for_each(|cuda| facts.add("gpu", "CUDA", cuda));
@@ -88,6 +115,20 @@ impl Comparable {
         run.loaded.modified.iter().for_each(|file| self.add("packages", &file.name, &file.sha256));
         run.loaded.plugins.iter().for_each(|plugin| self.add("plugins", &plugin.name, "loaded"));
         run.changes.iter().for_each(|change| self.add("changes", &change.path, change.kind));
+        for read in &run.reads {
+            let content = read.sha256.as_deref().unwrap_or("changed by the suite");
+            // Two machines keep the same repository in different places.
+            match read.repository.as_ref().zip(read.name_in_repository()) {
+                Some((repository, name)) => {
+                    self.add("reads", &format!("{repository}/{name}"), content);
+                    read.revision
+                        .iter()
+                        .for_each(|revision| self.add("reads", repository, revision));
+                }
+                None => self.add("reads", &read.path, content),
+            }
+        }
+        run.reads_error.iter().for_each(|cause| self.add("reads", "not all are known", cause));
         // By name, since two machines keep the same library in different places.
         for library in &run.libraries {
             let name = library.path.rsplit('/').next().unwrap_or_default();

@@ -2,8 +2,9 @@
 //! neither markup, a link nor a mention.
 
 use super::{change, plain, wording};
-use crate::model::Outcome;
+use crate::model::{Outcome, Read};
 use crate::record::Record;
+use crate::util::digest;
 use crate::util::text::count;
 
 /// With this many rows in a list, and characters in a row, a summary fits in a comment.
@@ -95,6 +96,10 @@ pub fn markdown(record: &Record) -> String {
         folded(&format!("Tests: {}", wording::tally(run)), tests.collect(), &mut lines);
         let changes = run.changes.iter().map(|file| change(file.kind, &code(&file.path)));
         folded(&count(run.changes.len(), "change"), changes.collect(), &mut lines);
+        let hash = |read: &Read| read.sha256.as_deref().map_or("changed", digest::short).to_owned();
+        let reads =
+            run.reads.iter().map(|read| format!("{} {}", code(&read.path), code(&hash(read))));
+        folded(&format!("{} read", count(run.reads.len(), "file")), reads.collect(), &mut lines);
         let libraries = run.libraries.iter().map(|library| code(&library.path));
         folded(&count(run.libraries.len(), "library"), libraries.collect(), &mut lines);
     }

@@ -24,7 +24,7 @@ pub use markdown::markdown;
 pub use plan::plan;
 pub use proofs::proof_table;
 pub use summary::{conclusion, summary, summary_again};
-pub use wording::verdict;
+pub use wording::{finding, verdict};
 
 const BAD: Style = AnsiColor::Red.on_default().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::wording::{self, Headline, ON_STUB, Tone, pass_rate};
 use super::{BAD, GOOD, QUIET, WARN, emit, plain, print};
-use crate::model::{ChangeKind, Isolation, Level, Run};
+use crate::model::{ChangeKind, Code, Isolation, Level, Run};
 use crate::record::Record;
 use crate::util::text::{count, shell_word};
 use crate::verdict::Problem;
@@ -52,6 +52,11 @@ fn whole(
             .iter()
             .chain(more_notices)
             .map(|notice| format!("{QUIET}note:{QUIET:#} {}", plain(notice))),
+    );
+    let accepted = record.weakened.iter().filter(|finding| finding.accepted);
+    lines.extend(
+        accepted
+            .map(|found| format!("{WARN}accepted:{WARN:#} {}", plain(&wording::finding(found)))),
     );
     isolation(&record.isolation, &mut lines);
     lines.extend(super::proofs::table(record, 30).iter().map(|line| plain(line)));
@@ -159,7 +164,7 @@ fn describe(problem: &Problem, record: &Record, lines: &mut Vec<String>) {
     let label =
         if refused { format!("refused ({})", problem.code) } else { problem.code.to_string() };
     lines.push(format!("{BAD}{label}:{BAD:#} {}", plain(&problem.message)));
-    let most = if refused { 50 } else { 10 };
+    let most = if refused || problem.code == Code::Weakened { 50 } else { 10 };
     let groups = wording::subjects(problem, record);
     for (heading, items) in groups.iter().take(most) {
         lines.extend(heading.iter().map(|heading| format!("  {}", plain(heading))));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use crate::model::comparison::Finding;
 use crate::model::{
     Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, PatchOutcome, Run, TestId,
 };
@@ -35,6 +36,10 @@ pub fn verdict(record: &Record) -> String {
 /// What `problem` is about, in groups that may each have a heading. Skips are grouped by reason,
 /// the commonest first.
 pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<String>)> {
+    if problem.code == Code::Weakened {
+        let open = record.weakened.iter().filter(|finding| !finding.accepted);
+        return vec![(None, open.map(finding).collect())];
+    }
     if problem.code == Code::UnexpectedSkip {
         let skipped =
             record.runs.iter().flat_map(|run| &run.tests).filter(|test| test.outcome.is_skip());
@@ -65,6 +70,17 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<
     };
     let lists = [problem.tests.iter().map(with_detail).collect(), problem.paths.clone()];
     lists.into_iter().filter(|list: &Vec<_>| !list.is_empty()).map(|list| (None, list)).collect()
+}
+
+pub fn finding(Finding { id, message, .. }: &Finding) -> String {
+    format!("{id}  {message}")
+}
+
+/// Each Hugging Face repository that the suite read from, with its revision.
+fn repositories(record: &Record) -> BTreeSet<String> {
+    let reads = record.runs.iter().flat_map(|run| &run.reads);
+    let named = reads.filter_map(|read| read.repository.as_ref().zip(read.revision.as_ref()));
+    named.map(|(name, revision)| format!("{name}@{}", digest::short(revision))).collect()
 }
 
 /// Each property with its distinct values, and what it had to be.
@@ -108,6 +124,10 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
             .iter()
             .map(|artifact| ("golden", format!("{} {}", artifact.name, artifact.digest))),
     );
+    rows.extend(repositories(record).into_iter().map(|name| ("read", name)));
+    rows.extend(record.base.iter().map(|base| ("base", base.commit.clone())));
+    let accepted = record.weakened.iter().filter(|finding| finding.accepted);
+    rows.extend(accepted.map(|accepted| ("accepted", finding(accepted))));
     if let Some(level) = record.isolation.level {
         let network = if record.isolation.network == Some(true) { "on" } else { "off" };
         rows.push(("isolation", format!("{level}, network {network}")));
@@ -264,6 +284,7 @@ pub fn setting(record: &Record) -> String {
         };
         parts.push(format!("commit {}{more}", digest::short(commit)));
     }
+    parts.extend(record.base.iter().map(|base| format!("base {}", digest::short(&base.commit))));
     parts.push(format!("profile {}", record.profile));
     parts.extend(record.shard.map(|shard| format!("shard {shard}")));
     parts.extend((!record.merged.is_empty()).then(|| count(record.merged.len(), "shard")));
@@ -278,6 +299,7 @@ pub fn setting(record: &Record) -> String {
         parts.extend(
             (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),
         );
+        parts.extend(repositories(record));
         let caveat = if run.capture == Capture::Sample { ", which may miss some" } else { "" };
         parts.push(format!("{} ({}{caveat})", count(run.libraries.len(), "library"), run.capture));
     }

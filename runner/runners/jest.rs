@@ -14,7 +14,14 @@ pub struct Jest;
 
 impl Runner for Jest {
     fn conventions(&self) -> Conventions {
-        let test_files = &["__tests__", "__snapshots__", "*.test.*", "*.spec.*"];
+        let test_files = &[
+            "__tests__",
+            "__snapshots__",
+            "*.test.*",
+            "*.spec.*",
+            "jest.config.*",
+            "jest.setup.*",
+        ];
         Conventions { test_files, ..Conventions::default() }
     }
 

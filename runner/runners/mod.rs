@@ -17,6 +17,7 @@ mod xml;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub use self::blame::{ArtifactChange, blame};
@@ -49,6 +50,17 @@ trait Runner {
 
     /// Adds whatever makes the runner report to sealrun directly.
     fn instrument(&self, _suite: &SuiteSetup, _env: &mut Variables, _additions: &mut Additions) {}
+
+    /// Passes `wishes` on, in the `folder` that the runner will write its results to.
+    fn ask(&self, _folder: &Path, _wishes: Wishes) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// For a `file` that holds the runner's settings among others: the text `now`, with the settings
+    /// that it had `before`. None if those are the same, and for any other file.
+    fn with_earlier_settings(&self, _file: &Path, _now: &str, _before: &str) -> Option<String> {
+        None
+    }
 
     /// Reads what the runner wrote into [`SuiteSetup::results`]. None if it did not run.
     fn results(&self, _folder: &Path) -> Option<Results> {
@@ -124,6 +136,31 @@ pub fn instrument(suite: &SuiteSetup, env: &mut Variables) -> Additions {
     }
     ALL.iter().for_each(|runner| runner.instrument(suite, env, &mut additions));
     additions
+}
+
+/// What one attempt needs of a runner that reports to sealrun directly, beyond the usual.
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Wishes {
+    /// Give each test its outline.
+    pub outlines: bool,
+    /// Run every test that can be run, whatever fails.
+    pub keep_going: bool,
+}
+
+pub fn ask(folder: &Path, wishes: Wishes) -> io::Result<()> {
+    ALL.iter()
+        .filter(|_| wishes != Wishes::default())
+        .try_for_each(|runner| runner.ask(folder, wishes))
+}
+
+pub fn with_earlier_settings(file: &Path, now: &str, before: &str) -> Option<String> {
+    ALL.iter().find_map(|runner| runner.with_earlier_settings(file, now, before))
+}
+
+/// The patterns for all that belongs to the tests, and not to the code.
+pub fn test_files() -> Vec<String> {
+    let folders = ["tests", "test", "testing", "spec"].into_iter();
+    folders.chain(all(|names| names.test_files)).map(String::from).collect()
 }
 
 /// What a runner that reports to sealrun directly says about one run.

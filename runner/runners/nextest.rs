@@ -2,11 +2,15 @@
 
 use std::path::Path;
 
-use super::{Runner, Suggestion};
+use super::{Conventions, Runner, Suggestion};
 
 pub struct Nextest;
 
 impl Runner for Nextest {
+    fn conventions(&self) -> Conventions {
+        Conventions { test_files: &["nextest.toml"], ..Conventions::default() }
+    }
+
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
         project.join("Cargo.toml").exists().then_some(Suggestion {
             command: "cargo nextest run --offline",

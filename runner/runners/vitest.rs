@@ -2,11 +2,15 @@
 
 use std::path::Path;
 
-use super::{Runner, Suggestion, npm};
+use super::{Conventions, Runner, Suggestion, npm};
 
 pub struct Vitest;
 
 impl Runner for Vitest {
+    fn conventions(&self) -> Conventions {
+        Conventions { test_files: &["vitest.config.*", "vitest.setup.*"], ..Conventions::default() }
+    }
+
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
         npm::depends_on(project, "vitest").then_some(Suggestion {
             command: "npx vitest run --reporter=default --reporter=junit --outputFile=junit.xml",

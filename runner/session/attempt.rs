@@ -12,6 +12,7 @@ use crate::checkout::{Caches, Variant};
 use crate::model::facts::{AttemptFacts, Failure, Stage, Unknown};
 use crate::model::plan::Plan;
 use crate::model::{Change, GpuMode, Run};
+use crate::runners::Wishes;
 use crate::sandbox::{Prepared, Sandbox, Touched};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
@@ -28,6 +29,7 @@ pub struct AttemptSpec<'a> {
     /// A time limit in place of the plan's.
     pub timeout: Option<Duration>,
     pub writes: Writes,
+    pub wishes: Wishes,
 }
 
 /// What becomes of the files that an attempt wrote.
@@ -86,7 +88,7 @@ impl Session<'_> {
         spec: AttemptSpec,
         attempt: &mut Attempt,
     ) -> std::result::Result<(), Failure> {
-        let AttemptSpec { evidence, after, patch, timeout, writes } = spec;
+        let AttemptSpec { evidence, after, patch, timeout, writes, wishes } = spec;
         let (slot, resumed, earlier) = match after {
             Some(Leftovers { slot, prepared, touched }) => (slot, Some(prepared), touched),
             None => (self.take_slot(), None, Vec::new()),
@@ -98,6 +100,8 @@ impl Session<'_> {
         let facts = &mut attempt.facts;
 
         let (sandbox, prepared) = self.start_sandbox(&slot, plan, resumed, writes, facts)?;
+        let results = slot.folder.join(RESULTS);
+        runners::ask(&results, wishes).cannot_at("write in", &results)?;
         if self.attempts_made.get() == 1 && self.gpu.facts.mode == GpuMode::Real {
             facts.cuda_devices = Some(self.cuda_devices(&sandbox)?);
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::planning::{RESULTS, SUITE_FILES};
 use super::provenance::Provenance;
+use super::reads::{self, Reads};
 use super::reports::Reports;
 use super::{Invocation, Session, python};
 use crate::model::Run;
@@ -53,12 +54,14 @@ impl Execution<'_> {
         let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
         let mut provenance = Provenance::new(session, plan, &sandbox);
         let patched = provenance.watch_patched_files();
+        let reads = Reads::watch(session, plan, &sandbox);
         let asked = invocation.request.options.capture;
         let mut observer = host::observe(plan, session.available.level, &sandbox, asked)?;
         let capture = observer.capture;
         tracing::debug!(%capture, "starting the suite");
         let ending = sandbox.run(self.timeout, log, |launcher| observer.suite_started(launcher))?;
         let opened = patched.opened();
+        let (reads, reads_error) = reads.finish();
         let (mapped, disturbance) = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
@@ -108,6 +111,8 @@ impl Execution<'_> {
             changes: Vec::new(),
             cache_changes: 0,
             libraries: provenance.libraries(&mapped),
+            reads,
+            reads_error,
             properties: report.properties,
             redacted_properties: Default::default(),
             coverage: reports.coverage(),
@@ -146,6 +151,7 @@ impl Execution<'_> {
         }
         let imported: BTreeSet<_> =
             results.imported.iter().map(|file| plan.to_host(file)).collect();
+        facts.notices.extend(reads::notices(session, &run));
         facts.notices.extend(notices(&run).into_iter().chain(results.notices));
         if self.saves_rewrites && facts.not_kept.is_empty() {
             facts.notices.extend(retraining_notices(invocation, &run, &facts.golden_rewrites));

@@ -24,6 +24,7 @@ mod preflight;
 mod preview;
 mod provenance;
 mod python;
+mod reads;
 mod report_files;
 mod reports;
 mod request;

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use super::Problem;
 use super::run::SAMPLED;
-use crate::model::expect::{Expect, Floor, Property};
+use crate::model::expect::{Expect, Floor, Property, split_hash};
 use crate::model::{
-    Capture, Code, Coverage, Library, Outcome, Plugin, Run, RunnerWording, Terms, Test, TestId,
+    Capture, Code, Coverage, Library, Outcome, Plugin, Read, Run, RunnerWording, Terms, Test,
+    TestId,
 };
+use crate::util::digest::short;
 use crate::util::files::path;
 use crate::util::pattern::{any_wildcard, wildcard};
 use crate::util::redact::MARK;
@@ -33,6 +35,7 @@ pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem
     problems
         .extend(expect.properties.keys().filter_map(|name| missing_property(name, runner, run)));
     problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
+    problems.extend(expect.reads.iter().filter_map(|entry| read(entry, run)));
     problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
     problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, runner, run)));
     problems
@@ -163,6 +166,45 @@ fn forbidden_libraries(patterns: &[String], run: &Run) -> Option<Problem> {
     })
 }
 
+fn read(entry: &str, run: &Run) -> Option<Problem> {
+    let (pattern, hash) = split_hash(entry);
+    // The home folder is another on every machine.
+    let pattern = pattern.strip_prefix("~/").map_or(pattern.to_owned(), |rest| format!("*/{rest}"));
+    let is_named = |read: &&Read| {
+        let name =
+            if pattern.contains('/') { &read.path } else { path::name(Path::new(&read.path)) };
+        wildcard(&pattern, name)
+    };
+    let named: Vec<_> = run.reads.iter().filter(is_named).collect();
+    if named.iter().any(|read| read.sha256.as_ref().is_some_and(|found| found.starts_with(&hash))) {
+        return None;
+    }
+    let problem = match (named.first(), &run.reads_error) {
+        (Some(Read { sha256: Some(found), .. }), _) => {
+            let message = format!(
+                "the suite read `{pattern}` with the hash {}, and not {hash}",
+                short(found)
+            );
+            Problem::new(Code::Unread, message)
+                .cure("put the right file back; if the new one is meant, run `sealrun pin --reads`")
+        }
+        (Some(_), _) => Problem::new(
+            Code::Unread,
+            format!("the suite changed `{pattern}`, so what it read is not known"),
+        )
+        .cure("have the tests work on a copy"),
+        (None, Some(cause)) => Problem::new(
+            Code::CaptureDisturbed,
+            format!("cannot tell whether the suite opened `{pattern}`: {cause}"),
+        ),
+        (None, None) => Problem::new(Code::Unread, format!("the suite never opened `{pattern}`"))
+            .cure(
+                "`reads` in record.json lists what it opened of golden artifacts and `host.share`",
+            ),
+    };
+    Some(problem.paths(named.iter().map(|read| &read.path)))
+}
+
 fn coverage(floor: &Floor, run: &Run) -> Option<Problem> {
     let message = match &run.coverage {
         Some(Coverage { error: Some(cause), .. }) => cause.clone(),
@@ -208,11 +250,7 @@ fn modified_packages(run: &Run) -> Option<Problem> {
         count(modified.len(), "file"),
         Vec::from_iter(owners).join(", ")
     );
-    let entry = serde_json::Value::from(format!(
-        "{}@{}",
-        first.name,
-        crate::util::digest::short(&first.sha256)
-    ));
+    let entry = serde_json::Value::from(format!("{}@{}", first.name, short(&first.sha256)));
     let cure = format!("reinstall it; `python.allow_modified = [{entry}]` accepts this very patch");
     Some(
         Problem::new(Code::ModifiedPackage, message)

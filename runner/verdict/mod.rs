@@ -4,6 +4,7 @@
 //! so a new fact does not compile until this module has said what follows from it.
 
 mod attempt;
+pub mod base;
 mod expectations;
 mod golden;
 mod preflight;
@@ -21,6 +22,7 @@ pub use self::preflight::live_in_ci;
 pub use self::problem::Problem;
 pub use self::run::loaded_cuda;
 pub use self::status::exit_status;
+use crate::model::comparison::{BaseTests, Finding};
 use crate::model::facts::{
     AttemptFacts, Attempts, CheckoutChanges, Facts, Failure, Preflight, Stage,
 };
@@ -55,12 +57,18 @@ pub struct Verdict {
     /// The attempts, by their index, whose problems may come from something that the sandbox
     /// withheld.
     pub worth_a_hint: Vec<usize>,
+    pub weakened: Vec<Finding>,
     pub is_complete: bool,
 }
 
 pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Facts) -> Verdict {
-    let Attempts { series, patched, proofs, failure } = attempts;
+    let Attempts { series, patched, proofs, comparison, failure } = attempts;
     let mut verdict = Verdict::default();
+    if let Some(comparison) = comparison {
+        let findings = base::find(comparison, rules.runner, attempts.runs().next());
+        verdict.problems.extend(base::problem(&findings.all));
+        (verdict.weakened, verdict.notices) = (findings.all, findings.notices);
+    }
     preflight::judge(rules, preflight, &mut verdict);
     attempt::judge_series(rules, &preflight.gpu, series, &mut verdict);
     verdict.problems.extend(patched.iter().flat_map(attempt::judge_patched));
@@ -68,6 +76,12 @@ pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Fa
     verdict.problems.extend(proof::problems(proofs, has_others));
     if let Some(changes) = checkout_changes {
         judge_checkout_changes(rules, changes, &mut verdict);
+    }
+    // Whatever kept the base's tests from running is a problem already. This is in case it is not.
+    let was_skipped =
+        comparison.as_ref().is_some_and(|change| matches!(change.tests, BaseTests::NotRun));
+    if was_skipped && failure.is_none() && verdict.problems.is_empty() {
+        verdict.problems.push(Problem::new(Code::CollectionError, "the base's tests did not run"));
     }
     verdict.problems.extend(failure.iter().map(judge_failure));
     verdict.is_complete = is_complete(rules, &verdict.problems, attempts.runs().count());

@@ -1,6 +1,7 @@
 //! Derives the verdict again from a stored record, whatever that says of itself.
 
-use super::{Problem, Rules, run, series, shards};
+use super::{Problem, Rules, base, run, series, shards};
+use crate::model::comparison::Finding;
 use crate::model::policy::Success;
 use crate::model::{CheckoutState, Code, Golden, Gpu, GpuMode, ImageReference, Mode, Part, Run};
 
@@ -18,6 +19,7 @@ pub struct Recorded<'a> {
     pub golden: &'a [Golden],
     pub runs: &'a [Run],
     pub merged: &'a [Part],
+    pub weakened: &'a [Finding],
     /// What the record itself lists.
     pub problems: &'a [Problem],
 }
@@ -28,6 +30,7 @@ pub fn derive(record: &Recorded) -> Vec<Problem> {
     let mut problems: Vec<_> = runs.iter().flat_map(|run| run::judge(rules, gpu, run)).collect();
     problems.extend(series::judge(rules.series, *runs));
     problems.extend(shards::coverage(record.merged));
+    problems.extend(base::problem(record.weakened));
     if rules.policy.success != Success::Complete {
         return problems;
     }

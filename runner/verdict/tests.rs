@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::*;
+use crate::model::comparison::{BaseRules, Comparison, RuleSet};
 use crate::model::expect::Floor;
 use crate::model::facts::{Git, GoldenDamage, GoldenMismatch, LockMismatch, MismatchKind, Unknown};
 use crate::model::{
-    Coverage, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof, Run, RunId,
-    Shard, Test, TestId, config,
+    Coverage, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof, Read, Run,
+    RunId, Shard, Test, TestId, config,
 };
 use crate::util::digest::Sha256;
 use crate::util::error::Error;
@@ -20,6 +21,7 @@ const RUNNER: &RunnerWording = &RunnerWording {
     unfinished_cure: "look at the first",
     property_cure: "report it",
     never_ran_cure: "await it",
+    is_missing_name: |_| false,
     load_errors: &[],
 };
 
@@ -123,6 +125,19 @@ impl Case {
         self.run().coverage = Some(Coverage { covered, lines: 100, error: None });
     }
 
+    fn add_read(&mut self, hash: Option<&str>) {
+        self.terms.expect.reads.push("*/w@AAAAAAAA".into());
+        let (path, sha256) = ("model/w".into(), hash.map(Sha256::new));
+        self.run().reads.push(Read { path, sha256, repository: None, revision: None });
+    }
+
+    fn compare(&mut self, network: serde_json::Value, tests: BaseTests) {
+        let new = RuleSet { keys: [("network".into(), network)].into(), ..RuleSet::default() };
+        let (commit, old) = ("abc".into(), BaseRules::Read(RuleSet::default()));
+        self.facts.attempts.comparison =
+            Some(Comparison { commit, old, new, tests, accepted: vec![] });
+    }
+
     fn fail_at(&mut self, stage: Stage, error: Error) {
         self.facts.attempts.series.clear();
         self.facts.attempts.failure = Some(stage.failed(error));
@@ -190,6 +205,15 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::Flaky, |case| case.run().tests[0].attempts = 2),
     (Code::CaptureDisturbed, |case| case.run().capture_denied = 1),
     (Code::CollectionError, |case| case.preflight().unknown.push(unknown())),
+    (Code::Unread, |case| case.terms.expect.reads.push("model/w".into())),
+    (Code::Unread, |case| case.add_read(Some("bbbbbbbb"))),
+    (Code::Unread, |case| case.add_read(None)),
+    (Code::CaptureDisturbed, |case| {
+        case.terms.expect.reads.push("model/w".into());
+        case.run().reads_error = Some("events were lost".into());
+    }),
+    (Code::Weakened, |case| case.compare(json!(true), BaseTests::Unchanged)),
+    (Code::CollectionError, |case| case.compare(json!(false), BaseTests::NotRun)),
     (Code::Plugin, |case| case.terms.plugins = Some(vec!["cov".into()])),
     (Code::MissingSecret, |case| {
         case.is_live = true;
@@ -250,6 +274,11 @@ const PROBLEMS: &[(Code, Change)] = &[
 const HONEST: &[Change] = &[
     |_| {},
     |case| case.add_modified(true),
+    |case| case.compare(json!(false), BaseTests::Unchanged),
+    |case| {
+        case.add_read(Some("aaaaaaaa"));
+        case.run().reads_error = Some("events were lost".into());
+    },
     |case| case.attempt().lock_mismatches.push(stale_lock(false)),
     |case| (case.run().tests[0].attempts, case.terms.expect.retries) = (2, vec!["a".into()]),
     |case| case.set_property("0.8"),

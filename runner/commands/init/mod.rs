@@ -66,7 +66,7 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
 /// Returns the list of tests.
 fn run_and_pin() -> Result<PathBuf> {
     let options = Options { profile: "cpu".into(), ..Options::default() };
-    run::run(run::request(Mode::Run, options, None)?, run::Repetition::Once)?;
+    run::run(run::request(Mode::Run, options, None)?, run::Repetition::Once, None)?;
     pin::write(None, false)
 }
 

@@ -119,6 +119,8 @@ struct ExpectKeys {
     /// Libraries that it must not load.
     forbid_libraries: Option<Vec<String>>,
     coverage: Option<Floor>,
+    /// Files of golden artifacts or `host.share` that the suite must open, as `PATH` or `PATH@SHA256`.
+    reads: Option<Vec<String>>,
 }
 
 /// serde's message quotes the unknown word, and then each valid one.
@@ -193,6 +195,7 @@ impl Keys {
         }
         replace(&mut expect.skips, keys.skips.clone());
         replace(&mut expect.retries, keys.retries.clone());
+        replace(&mut expect.reads, keys.reads.clone());
         expect.properties.extend(keys.properties.clone());
         replace(&mut expect.libraries, keys.libraries.clone());
         replace(&mut expect.forbid_libraries, keys.forbid_libraries.clone());

@@ -17,7 +17,7 @@ use crate::model::{GpuMode, Level, Limits};
 use crate::util::error::{Error, Result};
 use crate::util::files;
 
-pub use edit::name_test_list;
+pub use edit::set_expectation;
 pub use file::Keys;
 pub use stub::StubDevice;
 pub use values::{Lock, parse_timeout};
@@ -81,6 +81,12 @@ pub fn load(path: Option<&Path>, profile: &str) -> Result<Settings> {
     };
     let keys = file::parse(&read_text(path)?).map_err(|cause| bad(path, &cause))?;
     profile::resolve(&keys, profile)
+}
+
+/// Whether `profile` is built in, or is one of the file's.
+pub fn has_profile(path: Option<&Path>, profile: &str) -> bool {
+    let keys = path.and_then(|path| file::parse(&read_text(path).ok()?).ok()).unwrap_or_default();
+    keys.profile.contains_key(profile) || profile::is_built_in(profile)
 }
 
 fn bad(path: &Path, cause: &dyn std::fmt::Display) -> Error {

@@ -30,6 +30,10 @@ fn built_in(name: &str) -> Option<BuiltIn> {
     Some(toml::from_str(text).expect("the built-in profiles are valid"))
 }
 
+pub fn is_built_in(name: &str) -> bool {
+    BUILT_IN.iter().any(|(known, _)| *known == name)
+}
+
 pub fn resolve(file: &Keys, name: &str) -> Result<Settings> {
     // A mistake in any profile shows on every run, not on the day that someone has a GPU.
     for other in file.profile.keys() {

@@ -1,5 +1,7 @@
 //! A resolved profile as the record has it.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{Lock, Settings};
@@ -65,5 +67,34 @@ impl Settings {
             plugins: self.plugins.clone(),
             expect: self.expect.clone(),
         }
+    }
+}
+
+impl Terms {
+    /// Each value that is not at its default, by its key. The list of tests is left out.
+    pub fn by_key(&self) -> BTreeMap<String, Value> {
+        let mut expect = pruned(json!(self.expect));
+        // A property that must be false, and an empty list of plugins, are not defaults.
+        expect["properties"] = json!(self.expect.properties);
+        let mut keys = BTreeMap::new();
+        let top = self.resolved.as_object().into_iter().flatten();
+        for (name, value) in
+            top.map(|(name, value)| (name.as_str(), value)).chain([("expect", &expect)])
+        {
+            match value.as_object() {
+                Some(table) => keys.extend(
+                    table.iter().map(|(key, value)| (format!("{name}.{key}"), value.clone())),
+                ),
+                None => drop(keys.insert(name.to_owned(), value.clone())),
+            }
+        }
+        keys.extend(self.plugins.as_ref().map(|plugins| ("python.plugins".into(), json!(plugins))));
+        if keys.remove("python.ignores_lock").is_some() {
+            keys.insert("python.lock".into(), false.into());
+        }
+        keys.retain(|key, value| {
+            !["expect.tests", "expect.pinned_skips"].contains(&key.as_str()) && *value != json!({})
+        });
+        keys
     }
 }

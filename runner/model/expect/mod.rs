@@ -28,6 +28,8 @@ pub struct Expect {
     pub libraries: Vec<String>,
     pub forbid_libraries: Vec<String>,
     pub coverage: Option<Floor>,
+    /// Patterns for the files that the suite must open, each perhaps with `@` and its hash.
+    pub reads: Vec<String>,
 }
 
 /// The least coverage to accept.
@@ -62,6 +64,14 @@ impl Expect {
             || any_wildcard(&self.skips, id)
             || !id.contains("::") && any_wildcard(&self.skips, &format!("{id}::"))
     }
+}
+
+/// An entry of `expect.reads` as its pattern and the start of its hash, which may be empty. A file
+/// name such as `icon@2x.png` has no hash.
+pub fn split_hash(entry: &str) -> (&str, String) {
+    let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let split = entry.rsplit_once('@').filter(|(_, hash)| is_hash(hash));
+    split.map_or((entry, String::new()), |(pattern, hash)| (pattern, hash.to_lowercase()))
 }
 
 /// The ids that come more than once, each named once.

@@ -63,6 +63,22 @@ impl TryFrom<serde_json::Value> for Property {
 }
 
 impl Property {
+    /// Whether every value that this accepts is sure to be accepted by `other` too.
+    pub fn is_within(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Rule(new), Self::Rule(old)) => {
+                let (pattern, regex) = (new.pattern.as_ref(), new.regex.as_ref());
+                old.min.is_none_or(|old| new.min.is_some_and(|new| new >= old))
+                    && old.max.is_none_or(|old| new.max.is_some_and(|new| new <= old))
+                    && old.pattern.iter().all(|old| pattern.is_some_and(|new| wildcard(old, new)))
+                    && old.regex.iter().all(|old| regex == Some(old))
+            }
+            (Self::Rule(_), _) => false,
+            (Self::Text(text), _) => other.accepts(text),
+            (Self::Flag(_) | Self::Number(_), _) => other.accepts(&self.to_string()),
+        }
+    }
+
     pub fn accepts(&self, value: &str) -> bool {
         let number = value.trim().parse::<f64>().ok();
         let finite = number.filter(|number| number.is_finite());

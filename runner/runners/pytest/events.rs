@@ -6,10 +6,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::session::{Phase, PytestSession};
+use crate::model::comparison::Outline;
 use crate::model::facts::Unknown;
 use crate::model::{Interpreter, Outcome, Plugin, SandboxPath, Test, TestId};
 use crate::runners::{ArtifactChange, Results, TestReport};
@@ -39,6 +41,10 @@ enum PluginEvent {
         message: Option<String>,
     },
     Phase(Phase),
+    Outline {
+        id: TestId,
+        outline: Outline,
+    },
     NeverAwaited {
         id: TestId,
     },
@@ -69,6 +75,7 @@ struct Sessions {
     processes: usize,
     inventories: usize,
     skipped_subtests: usize,
+    outlines: HashMap<TestId, Arc<Outline>>,
 }
 
 /// None if pytest never ran.
@@ -95,6 +102,9 @@ pub fn read(folder: &Path) -> Option<Results> {
     }
     if sessions.reports.is_empty() {
         return None;
+    }
+    for test in sessions.reports.iter_mut().flat_map(|(_, report)| &mut report.tests) {
+        test.outline = sessions.outlines.get(&test.id).cloned();
     }
     tell_projects_apart(&mut sessions.reports);
     results.report = TestReport::join(sessions.reports.into_iter().map(|(_, report)| report));
@@ -196,6 +206,7 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
             results.plugins.extend(plugins);
             results.interpreters.insert(interpreter);
         }
+        PluginEvent::Outline { id, outline } => drop(sessions.outlines.insert(id, outline.into())),
         PluginEvent::ArtifactChanged(change) => results.artifact_changes.push(change),
         PluginEvent::Divided { digest } => drop(results.divided.insert(digest)),
         _ => {}

@@ -3,12 +3,14 @@
 mod events;
 mod plugin;
 mod session;
+mod settings;
 
+use std::io;
 use std::path::Path;
 
 use super::junit::Dialect;
 use super::xml::Element;
-use super::{Additions, Conventions, Results, Runner, Suggestion, SuiteSetup};
+use super::{Additions, Conventions, Results, Runner, Suggestion, SuiteSetup, Wishes};
 use crate::model::plan::Variables;
 use crate::model::{Outcome, RunnerWording};
 
@@ -19,6 +21,7 @@ pub const WORDING: &RunnerWording = &RunnerWording {
     property_cure: "in pytest, a test does that with the `record_property` fixture",
     never_ran_cure: "derive its class from `unittest.IsolatedAsyncioTestCase`, or make it a plain \
                      function with no `async` or `yield`",
+    is_missing_name,
     load_errors: &[
         "SyntaxError",
         "IndentationError",
@@ -27,6 +30,19 @@ pub const WORDING: &RunnerWording = &RunnerWording {
         "ModuleNotFoundError",
     ],
 };
+
+fn is_missing_name(message: &str) -> bool {
+    let (error, detail) = message.split_once(':').unwrap_or((message, ""));
+    match error {
+        "ImportError" | "ModuleNotFoundError" | "NameError" => true,
+        // An attribute that is missing from None is a result that has changed.
+        "AttributeError" => !detail.contains("'NoneType'"),
+        "TypeError" => {
+            detail.contains("() ") && detail.contains("argument") && !detail.contains("must be")
+        }
+        _ => false,
+    }
+}
 
 /// The group of entry points under which packages offer plugins.
 pub const PLUGIN_GROUP: &str = "pytest11";
@@ -62,7 +78,14 @@ impl Runner for Pytest {
                 "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
             ],
             cache_folders: &[".pytest_cache"],
-            test_files: &["test_*", "conftest.py", "pytest.ini"],
+            test_files: &[
+                "test_*",
+                "conftest.py",
+                "pytest.ini",
+                ".pytest.ini",
+                "pytest.toml",
+                ".pytest.toml",
+            ],
         }
     }
 
@@ -73,6 +96,14 @@ impl Runner for Pytest {
 
     fn instrument(&self, suite: &SuiteSetup, env: &mut Variables, additions: &mut Additions) {
         plugin::install(suite, env, additions);
+    }
+
+    fn ask(&self, folder: &Path, wishes: Wishes) -> io::Result<()> {
+        std::fs::write(folder.join("wishes.json"), serde_json::json!(wishes).to_string())
+    }
+
+    fn with_earlier_settings(&self, file: &Path, now: &str, before: &str) -> Option<String> {
+        settings::with_earlier(file, now, before)
     }
 
     fn results(&self, folder: &Path) -> Option<Results> {

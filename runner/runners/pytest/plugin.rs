@@ -28,7 +28,7 @@ const EVENTS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 const SHARD: &str = "/run/sealrun/shard.json";
 
-fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 7] {
+fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 8] {
     let guarded_root = python_literal(guarded_root.unwrap_or(Path::new("")));
     let plugin = include_str!("sealrun_pytest.py").replacen(
         "ROOT = \"\"",
@@ -38,6 +38,7 @@ fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 7] {
     [
         ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
         ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
+        ("sealrun_outline.py", include_str!("sealrun_outline.py").into()),
         ("sealrun_shard.py", include_str!("sealrun_shard.py").into()),
         ("sealrun_tries.py", include_str!("sealrun_tries.py").into()),
         ("sealrun_pytest.py", plugin),

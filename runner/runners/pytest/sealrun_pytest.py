@@ -1,6 +1,7 @@
 """sealrun's pytest plugin: reports what was selected and how each test ended.
 
-It only listens, unless a shard is asked for. Each event is appended at once, so the stream is true
+It only listens, unless a shard or the tests of a base are asked for.
+ Each event is appended at once, so the stream is true
 even when the process dies, and sealrun can tell half a suite from a whole one.
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
@@ -30,6 +31,7 @@ ROOT = ""
 EVENTS = ROOT + "/run/sealrun/pytest"
 GOLDEN = ROOT + "/run/sealrun/golden.json"
 SHARD = ROOT + "/run/sealrun/shard.json"
+WISHES = EVENTS + "/wishes.json"
 MESSAGE_LIMIT = 500
 
 
@@ -50,11 +52,11 @@ def _marker(process: str) -> str:
     return os.path.join(EVENTS, process + ".active")
 
 
-def _read(file: str) -> "list[Any]":
+def _read(file: str) -> "Any":
     if not os.path.exists(file):
-        return []
+        return None
     with open(file, "rb") as stream:
-        return list(json.load(stream))
+        return json.load(stream)
 
 
 def _restore_environment() -> None:
@@ -207,6 +209,13 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         return
     config.pluginmanager.register(Inventory(config, note))
     config.pluginmanager.register(Tries())
+    wishes = _read(WISHES) or {}
+    if wishes.get("keep_going"):
+        config.option.continue_on_collection_errors, config.option.maxfail = True, 0
+    if wishes.get("outlines") and sys.hexversion >= 0x030900F0:
+        from sealrun_outline import Outliner
+
+        config.pluginmanager.register(Outliner(note))
     if shard:
         config.pluginmanager.register(Divider(shard[0], shard[1], note))
     paths = _read(GOLDEN)

@@ -4,21 +4,31 @@ mod damage;
 mod originals;
 mod tracked;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::tracked::Tracked;
 use super::{Context, Invocation};
 use crate::checkout::{Audit, Watch};
-use crate::golden::{self, Condition, Link, Store};
+use crate::golden::{self, Condition, Entry, Link, Store};
 use crate::model::Golden;
 use crate::model::facts::GoldenMismatch;
 use crate::model::policy::Policy;
+use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
 
 pub use tracked::is_absent;
+
+/// A file of an artifact, as the suite starts with it.
+#[derive(Clone)]
+pub struct GoldenFile {
+    /// The path by which the suite knows it.
+    pub name: PathBuf,
+    pub metadata: fs::Metadata,
+    pub sha256: Sha256,
+}
 
 pub struct Artifacts {
     store: Store,
@@ -117,6 +127,33 @@ impl Artifacts {
 
     pub fn locations(&self) -> Vec<&Path> {
         self.all.iter().map(|tracked| tracked.artifact.location.as_path()).collect()
+    }
+
+    /// Every file by its real path, with each name that the artifacts' links give it.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<GoldenFile>> {
+        let mut files: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for Tracked { artifact, condition, start, .. } in &self.all {
+            let mut links = Vec::new();
+            for (entry, (metadata, content)) in start {
+                let (name, source) = (artifact.place(entry), condition.scan.sources.get(entry));
+                let real = source.map_or_else(|| path::locate(&name), |(real, _)| real.clone());
+                match content {
+                    Entry::File { sha256, .. } => {
+                        let file =
+                            GoldenFile { name, metadata: metadata.clone(), sha256: sha256.clone() };
+                        files.entry(real).or_default().push(file);
+                    }
+                    Entry::Symlink { target } => links.push((name, real.with_file_name(target))),
+                    Entry::Folder => {}
+                }
+            }
+            for (name, target) in links {
+                if let Some(names) = files.get_mut(&path::resolve(&target).real) {
+                    names.push(GoldenFile { name, ..names[0].clone() });
+                }
+            }
+        }
+        files
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &PathBuf> {

@@ -4,6 +4,7 @@ pub mod activation;
 pub mod bytecode;
 mod discovery;
 mod editable;
+pub mod hub;
 pub mod integrity;
 pub mod lock;
 mod managers;
