@@ -66,6 +66,8 @@ pub struct Outline {
     pub nameless: String,
     /// The case's parameters, if they are plain values.
     pub parameters: Option<String>,
+    /// A digest of each of those, with its name.
+    pub values: BTreeSet<String>,
     pub checks: Vec<Check>,
     /// The names and constants in it, by which it can be recognised elsewhere.
     pub words: BTreeSet<String>,

@@ -11,11 +11,11 @@ const INDEX: i32 = 1;
 
 type Value = libc::__c_anonymous_ifr_ifru;
 
-/// Makes a `request` about the interface `name`, and returns its value afterwards.
-fn call(name: &[u8], request: libc::Ioctl, value: Value) -> io::Result<Value> {
+/// Makes a `request` about `lo`, and returns its value afterwards.
+fn call(request: libc::Ioctl, value: Value) -> io::Result<Value> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut interface = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: value };
-    for (slot, byte) in interface.ifr_name.iter_mut().zip(name) {
+    for (slot, byte) in interface.ifr_name.iter_mut().zip(b"lo") {
         *slot = libc::c_char::from_ne_bytes([*byte]);
     }
     // SAFETY: every request in this file takes one `ifreq`, and keeps no pointer to it.
@@ -29,39 +29,41 @@ fn call(name: &[u8], request: libc::Ioctl, value: Value) -> io::Result<Value> {
 pub fn raise() -> io::Result<()> {
     // SAFETY: the flags are set before the call, so reading them back reads initialised memory.
     let is_up = |found: Value| i32::from(unsafe { found.ifru_flags }) & libc::IFF_UP != 0;
-    if !call(b"lo", libc::SIOCGIFFLAGS, Value { ifru_flags: 0 }).is_ok_and(is_up) {
+    if !call(libc::SIOCGIFFLAGS, Value { ifru_flags: 0 }).is_ok_and(is_up) {
         let up = i16::try_from(libc::IFF_UP | libc::IFF_RUNNING).map_err(io::Error::other)?;
-        call(b"lo", libc::SIOCSIFFLAGS, Value { ifru_flags: up })?;
+        call(libc::SIOCSIFFLAGS, Value { ifru_flags: up })?;
     }
     // With `AI_ADDRCONFIG`, `getaddrinfo` gives no address of a family in which the machine has only
     // 127.0.0.1 or ::1. A host that refuses these has such a network, and nothing is less protected.
-    let _ = (
-        add_ipv4(Ipv4Addr::new(127, 0, 0, 2)),
-        add_ipv6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1)),
-    );
+    let _ = add_address(AddressFamily::INET, &Ipv4Addr::new(127, 0, 0, 2).octets(), 8);
+    let link_local = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
+    let _ = add_address(AddressFamily::INET6, &link_local.octets(), 128);
     Ok(())
 }
 
-fn add_ipv4(address: Ipv4Addr) -> io::Result<()> {
-    // The bytes of a `sockaddr_in` after its family are the port, and then the address.
-    let mut sa_data = [0; 14];
-    sa_data[2..6]
-        .copy_from_slice(&address.octets().map(|byte| libc::c_char::from_ne_bytes([byte])));
-    let ifru_addr = libc::sockaddr { sa_family: AddressFamily::INET.as_raw(), sa_data };
-    // The same name, with a label, adds an address and does not replace the first.
-    call(b"lo:0", libc::SIOCSIFADDR, Value { ifru_addr }).map(drop)
-}
-
-fn add_ipv6(address: Ipv6Addr) -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET6, SocketType::DGRAM, None)?;
-    let request = libc::in6_ifreq {
-        ifr6_addr: libc::in6_addr { s6_addr: address.octets() },
-        ifr6_prefixlen: 128,
-        ifr6_ifindex: INDEX,
-    };
-    // SAFETY: on an IPv6 socket this request reads one `in6_ifreq`, and writes nothing.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR, &raw const request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+/// Sends one `RTM_NEWADDR` request. An `ioctl` could add a second address only under a label such as
+/// `lo:0`, which programs then list as an interface that has no statistics.
+fn add_address(family: AddressFamily, address: &[u8], prefix: u8) -> io::Result<()> {
+    let attribute_length = u16::try_from(4 + address.len()).map_err(io::Error::other)?;
+    let flags =
+        u16::try_from(libc::NLM_F_REQUEST | libc::NLM_F_CREATE).map_err(io::Error::other)?;
+    let family = u8::try_from(family.as_raw()).map_err(io::Error::other)?;
+    let request = [
+        // The `nlmsghdr`, with no sequence number or port.
+        &(24 + u32::from(attribute_length)).to_ne_bytes()[..],
+        &libc::RTM_NEWADDR.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &[0; 8],
+        // The `ifaddrmsg`.
+        &[family, prefix, 0, libc::RT_SCOPE_HOST],
+        &INDEX.to_ne_bytes(),
+        // One `rtattr`.
+        &attribute_length.to_ne_bytes(),
+        &libc::IFA_LOCAL.to_ne_bytes(),
+        address,
+    ];
+    let socket = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
+    // The kernel has carried the request out when this returns.
+    rustix::io::write(socket, &request.concat())?;
+    Ok(())
 }

@@ -93,6 +93,11 @@ class TestAdd(unittest.TestCase):
 HONEST = {
     "new test": {FILE: TESTS + "def test_more(): assert add(2, 2) == 4"},
     "new case": {FILE: edited("(5, 10)", "(2, 4), (5, 10)")},
+    "new parameter": {
+        FILE: edited(
+            "def test_double(a,", "@pytest.mark.parametrize('n', [1])\ndef test_double(n, a,"
+        )
+    },
     "cases given names": {FILE: edited("(5, 10)])", "(5, 10)], ids=['zero', 'five'])")},
     "renamed": {FILE: edited("test_add", "test_sum", "test_double", "test_twice")},
     "moved": {FILE: None, "tests/unit/test_sums.py": TESTS},

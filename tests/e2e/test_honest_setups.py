@@ -199,12 +199,17 @@ def test_sessions_in_two_folders_keep_their_tests_apart(world):
 
 def test_the_loopback_resolves_as_on_a_connected_machine_and_is_the_only_interface(world):
     code = """
-        import os, socket
+        import ctypes, os, socket
         for name in ["localhost", "127.0.0.1"]:
             socket.getaddrinfo(name, 80, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
         if os.path.exists("/proc/net/if_inet6") and open("/proc/net/if_inet6").read():
             socket.getaddrinfo("::1", 80, flags=socket.AI_ADDRCONFIG)
         assert open("/sys/class/net/lo/mtu").read()
+        # Each entry of `getifaddrs` starts with the next one's address, and then its name's.
+        ctypes.CDLL(None).getifaddrs(ctypes.byref(entry := ctypes.c_void_p()))
+        while entry.value:
+            assert ctypes.c_char_p.from_address(entry.value + 8).value == b"lo"
+            entry = ctypes.c_void_p.from_address(entry.value)
         print(os.listdir("/sys/class/net"), socket.if_nameindex()[0])
     """
     assert world.project({}).python(code).exits(0).stdout == "['lo'] (1, 'lo')\n"

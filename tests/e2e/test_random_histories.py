@@ -135,6 +135,10 @@ class History:
         step = self.gc_by_age if self.random.random() < 0.02 else self.random.choice(steps)
         self.done.append(step.__name__)
         step(self.random.choice(self.projects))
+        for texts in self.pending.values():
+            saved = {text for text in texts if stored(self.world, text).exists()}
+            self.kept |= saved
+            texts -= saved
         lost = [text for text in self.kept if not stored(self.world, text).exists()]
         assert not lost, f"{lost} went after {self.done}"
 

@@ -244,10 +244,12 @@ class Outliner:
                 # This is a doctest, or has no source. sealrun then knows the test by its id alone.
                 continue
             outline = known[function, owner]
-            values = list(getattr(getattr(item, "callspec", None), "params", {}).values())
+            named = getattr(getattr(item, "callspec", None), "params", {})
+            values = list(named.values())
             is_known = bool(values) and _is_plain(values)
             words = outline["words"].union(_values(values) if is_known else [])
             name = item.nodeid[: len(item.nodeid) - len(item.name)] + item.name.partition("[")[0]
             parameters = _digest(repr(values)) if is_known else None
             details = {"function": name, "parameters": parameters, "words": sorted(words)}
+            details["values"] = [_digest(repr(pair)) for pair in named.items() if is_known]
             self.note(event="outline", id=item.nodeid, outline={**outline, **details})

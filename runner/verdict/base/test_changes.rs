@@ -37,6 +37,11 @@ fn is_as_strict(new: &Check, old: &Check) -> bool {
     new.form == old.form && new.bounds.iter().zip(&old.bounds).all(|(new, old)| new <= old)
 }
 
+/// A case stays the same when its function gains a parameter.
+fn is_same_case(old: &Outline, new: &Outline) -> bool {
+    old.parameters == new.parameters || !old.values.is_empty() && old.values.is_subset(&new.values)
+}
+
 /// The checks of `old` that have no counterpart in `new`, and those of `new` that are left over.
 fn unmatched<'a>(old: &'a Outline, new: &'a Outline) -> (Vec<&'a Check>, Vec<&'a Check>) {
     let (mut lost, mut spare) = (Vec::from_iter(&old.checks), Vec::from_iter(&new.checks));
@@ -129,9 +134,9 @@ impl<'a> Successors<'a> {
         let cases = self.new_cases.get_mut(&*outline.function);
         match (cases, &outline.parameters) {
             (Some(cases), None) if !cases.is_empty() => return cases.pop(),
-            (Some(cases), parameters) => {
+            (Some(cases), _) => {
                 let has_them =
-                    |case: &&&Test| case.outline.iter().any(|new| new.parameters == *parameters);
+                    |case: &&&Test| case.outline.iter().any(|new| is_same_case(outline, new));
                 if let Some(case) = cases.iter().find(has_them) {
                     return Some(case);
                 }
@@ -194,7 +199,7 @@ fn judge(old: &Test, again: Option<&Test>, new: Option<&Test>, runner: &RunnerWo
     let failure = again.filter(|again| again.outcome.is_failure()).map(gist);
     if had_passed && (again.is_none() || failure.is_some()) {
         let stopped = failure.unwrap_or("it does not load");
-        let is_same_case = outlines.is_some_and(|(old, new)| old.parameters == new.parameters);
+        let is_same_case = outlines.is_some_and(|(old, new)| is_same_case(old, new));
         return match lost.first() {
             _ if failure.is_some_and(|gist| !(runner.is_missing_name)(gist)) || !is_same_case => {
                 found(
@@ -267,7 +272,7 @@ pub fn find(runs: &Runs, runner: &RunnerWording, findings: &mut Findings) -> BTr
         let (id, what, _) = &cases[0];
         let (subject, more) = match cases.len() - 1 {
             0 => (id.as_str(), String::new()),
-            others => (function, format!(" (and {})", count(others, "more case"))),
+            others => (function, format!(", like {} of it,", count(others, "other case"))),
         };
         let values = cases.iter().map(|(id, _, value)| {
             if cases.len() > 1 { format!("{id} {value}\0") } else { value.clone() }
