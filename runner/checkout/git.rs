@@ -230,6 +230,12 @@ impl Repository {
         Ok(changed.map(Path::to_owned).collect())
     }
 
+    /// The tracked files, and the untracked ones that no ignore rule covers.
+    pub fn work_tree_files(&self) -> Result<BTreeSet<PathBuf>> {
+        let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+        Ok(records(&output(&mut self.git(&list), &[])?).map(path::from_bytes).collect())
+    }
+
     pub fn setting(&self, key: &str) -> Result<Option<String>> {
         optional(&mut self.git(&["config", "--type=bool-or-str", "--get", key]))
     }

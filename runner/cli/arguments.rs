@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::suite_flags::{BaseArguments, RunFlags, SuiteFlags};
+use super::suite_flags::{AutoArguments, BaseArguments, RunFlags, SuiteFlags};
 
 /// Runs a test suite so that it cannot damage anything, and so that green means what it says.
 #[derive(Parser)]
@@ -36,16 +36,31 @@ pub enum Command {
         flags: RunFlags,
     },
     /// Break the code on purpose, in the sandbox, and see which tests notice
+    #[command(group(clap::ArgGroup::new("generated").args(["revisions", "auto"])))]
     Prove {
         /// Patches that break the code, as `git diff` writes them
-        #[arg(long = "patch", value_name = "FILE", num_args = 1.., required_unless_present = "revisions")]
+        #[arg(long = "patch", value_name = "FILE", num_args = 1.., required_unless_present_any = ["revisions", "auto"])]
         patches: Vec<PathBuf>,
         /// Run today's tests on the code of this commit
         #[arg(long = "against", value_name = "REV")]
         revisions: Vec<String>,
-        /// The files that `--against` keeps as they are [default: the usual names of tests]
-        #[arg(long, value_name = "GLOB", requires = "revisions")]
+        /// The files that `--against` and `--auto` leave alone [default: the usual names of tests]
+        #[arg(long, value_name = "GLOB", requires = "generated")]
         tests: Vec<String>,
+        #[command(flatten)]
+        auto: AutoArguments,
+        #[command(flatten)]
+        suite: SuiteFlags,
+    },
+    /// Watch the tests run, and find those that pass without checking anything
+    Audit {
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Find the tests that break a test, or that it needs
+    Bisect {
+        /// The test's id, or the end of it
+        test: String,
         #[command(flatten)]
         suite: SuiteFlags,
     },
@@ -78,6 +93,9 @@ pub enum Command {
         /// Write `expect.reads` from the files that the run opened, and not the list of tests
         #[arg(long, conflicts_with = "force")]
         reads: bool,
+        /// Write `expect.hollow` from the findings of an audit, and not the list of tests
+        #[arg(long, conflicts_with_all = ["force", "reads"])]
+        hollow: bool,
         /// Drop the tests that the run lacks, even if its command may have selected only some
         #[arg(long)]
         force: bool,

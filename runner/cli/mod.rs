@@ -13,7 +13,8 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::{self, Patches};
 use crate::commands::{
-    diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run, schema, show, take,
+    bisect, diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run, schema, show,
+    take,
 };
 use crate::model::Mode;
 use crate::session::Request;
@@ -48,9 +49,16 @@ fn call(command: Command) -> Result<u8> {
     match command {
         Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain, None),
         Command::Verify { base, flags } => run_suite(Mode::Verify, flags, Vec::new(), base.flags()),
-        Command::Prove { patches, revisions, tests, suite } => {
-            prove::run(suite.into(), &Patches { files: patches, revisions, tests })
-        }
+        Command::Prove { patches, revisions, tests, auto, suite } => match auto.flags(&tests) {
+            Some(flags) => prove::auto::run(suite.into(), &flags),
+            None => prove::run(suite.into(), &Patches { files: patches, revisions, tests }),
+        },
+        Command::Audit { flags } if flags.shard.is_some() => Err(Error::usage(
+            "`audit` judges the cases of a test together, so it needs the whole suite",
+        )
+        .cure("leave out `--shard`; with `expect.hollow`, `merge` audits the shards of `verify`")),
+        Command::Audit { flags } => run_suite(Mode::Audit, flags, Vec::new(), None),
+        Command::Bisect { test, suite } => bisect::run(suite.into(), &test),
         Command::Plan { verify, oci, run } => {
             let mode = if verify { Mode::Verify } else { Mode::Run };
             plan::run(run::request(mode, run.suite.into(), run.shard)?, oci)
@@ -59,6 +67,7 @@ fn call(command: Command) -> Result<u8> {
         Command::Take { run, force, paths } => take::run(run.as_deref(), force, &paths),
         Command::Doctor { profile, json } => doctor::run(&profile, json),
         Command::Pin { reads: true, source, .. } => pin::reads(source.as_deref()),
+        Command::Pin { hollow: true, source, .. } => pin::hollow(source.as_deref()),
         Command::Pin { force, source, .. } => pin::run(source.as_deref(), force),
         Command::Show { source, markdown, html } => {
             show::run(source.as_deref(), markdown, html.as_deref())

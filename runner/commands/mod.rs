@@ -1,6 +1,7 @@
 //! One file a verb. Each returns the exit status.
 
 pub mod base;
+pub mod bisect;
 pub mod diff;
 pub mod doctor;
 pub mod evidence;

@@ -1,18 +1,19 @@
 //! `sealrun pin`: writes the list of tests, with the skips to allow, from a run.
-//! With `--reads`, it writes the files that the run opened.
+//! With `--reads` it writes the files that the run opened, and with `--hollow` what an audit found.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::evidence;
 use crate::model::expect::list::{self, List, Origin};
-use crate::model::{Outcome, Read, Terms, config};
+use crate::model::{HollowKind, Outcome, Read, Strength, Terms, config};
 use crate::record::Record;
 use crate::report;
 use crate::session::Context;
 use crate::util::digest;
 use crate::util::error::{Error, OrCannot, Result, status};
 use crate::util::files::{self, path};
+use crate::util::pattern::wildcard;
 use crate::util::text::count;
 
 pub fn run(source: Option<&Path>, force: bool) -> Result<u8> {
@@ -50,16 +51,54 @@ pub fn reads(source: Option<&Path>) -> Result<u8> {
         1..=MOST => {}
         _ => return Err(refuse(&format!("it opened over {MOST} files"))),
     }
-    let mut list = toml_edit::Array::from_iter(&entries);
+    set_list(&context, &record, "reads", &entries, "file")
+}
+
+/// `pin --hollow`.
+pub fn hollow(source: Option<&Path>) -> Result<u8> {
+    let (context, record) = own_run(source)?;
+    tests_of(&record)?;
+    let passed = || record.runs[0].tests.iter().filter(|test| test.outcome == Outcome::Passed);
+    if passed().all(|test| test.audit.is_none()) {
+        return Err(Error::refused(format!("run {} was not audited", record.id))
+            .cure("run `sealrun audit` first"));
+    }
+    let found = record.hollow.iter().filter(|finding| {
+        finding.strength == Strength::Strong || finding.kind == HollowKind::Unobserved
+    });
+    let unseen = passed().filter(|test| test.audit.is_none()).map(|test| &test.id);
+    let needed =
+        Vec::from_iter(found.map(|finding| &finding.test).chain(unseen).map(|id| id.function()));
+    // The user's own patterns stay for as long as they excuse something.
+    let earlier = config::load(context.config.as_deref(), &record.profile)?.expect.hollow;
+    let entry = |test: &&str| {
+        earlier
+            .iter()
+            .flatten()
+            .find(|pattern| wildcard(pattern, test))
+            .cloned()
+            .unwrap_or(test.to_string())
+    };
+    set_list(&context, &record, "hollow", &needed.iter().map(entry).collect(), "entry")
+}
+
+fn set_list(
+    context: &Context,
+    record: &Record,
+    key: &str,
+    entries: &BTreeSet<String>,
+    noun: &str,
+) -> Result<u8> {
+    let mut list = toml_edit::Array::from_iter(entries);
     list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n    "));
     list.set_trailing_comma(true);
-    list.set_trailing("\n");
-    // Another profile may well load another model, and the default one speaks for the project.
+    list.set_trailing(if entries.is_empty() { "" } else { "\n" });
+    // Another profile may well run other tests on another model. The default one speaks for the project.
     let under = Some(record.profile.as_str()).filter(|profile| *profile != "cpu");
-    config::set_expectation(&context.project.join(config::FILE_NAME), under, "reads", list.into())?;
-    let number = count(entries.len(), "file");
+    config::set_expectation(&context.project.join(config::FILE_NAME), under, key, list.into())?;
+    let number = count(entries.len(), noun);
     report::say(&format!(
-        "pinned {number} in `expect.reads` of sealrun.toml; read it over, and commit it"
+        "pinned {number} in `expect.{key}` of sealrun.toml; read it over, and commit it"
     ));
     Ok(status::DONE)
 }

@@ -1,10 +1,10 @@
-//! `sealrun run` and `sealrun verify`.
+//! `sealrun run`, `sealrun verify` and `sealrun audit`.
 
 use super::base::{BaseFlags, Change};
 use crate::model::facts::Attempts;
 use crate::model::{Mode, Series};
-use crate::runners::Wishes;
 use crate::runners::shard::ShardChoice;
+use crate::runners::{Answers, Wishes};
 use crate::session::{self, AttemptSpec, Invocation, Options, Request, Session, Writes};
 use crate::util::error::Result;
 use crate::{evidence, report};
@@ -34,9 +34,10 @@ pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) ->
     let (context, profile) = (&invocation.context, &invocation.request.options.profile);
     let change = base.map(|flags| Change::new(context, profile, flags)).transpose()?;
     let outlines = change.as_ref().is_some_and(Change::touches_tests);
+    let audit = invocation.rules().audits();
     session::carry_out(&invocation, |session| {
         let mut attempts =
-            run_series(session, repetition, Wishes { outlines, ..Wishes::default() });
+            run_series(session, repetition, Wishes { outlines, audit, ..Wishes::default() }).0;
         if let Some(Err(error)) =
             change.as_ref().map(|change| change.compare(session, &mut attempts))
         {
@@ -47,13 +48,18 @@ pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) ->
 }
 
 /// Runs the suite as it is. The series ends early if a run is interrupted, or cannot be kept.
-pub fn run_series(session: &Session, repetition: Repetition, wishes: Wishes) -> Attempts {
+/// Also returns what the runner answered in the last run.
+pub fn run_series(
+    session: &Session,
+    repetition: Repetition,
+    wishes: Wishes,
+) -> (Attempts, Option<Answers>) {
     let times = match repetition {
         Repetition::Once => 1,
         Repetition::Twice => 2,
         Repetition::Fresh(times) => times,
     };
-    let (mut attempts, mut leftovers) = (Attempts::default(), None);
+    let (mut attempts, mut leftovers, mut answers) = (Attempts::default(), None, None);
     for number in 1..=times {
         if times > 1 {
             report::say(&format!("sealrun: run {number} of {times}"));
@@ -65,14 +71,16 @@ pub fn run_series(session: &Session, repetition: Repetition, wishes: Wishes) -> 
             patch: None,
             timeout: None,
             writes: if hands_on { Writes::HandOn } else { Writes::Keep },
-            wishes,
+            wishes: wishes.clone(),
+            is_brief: false,
         });
         let goes_on = attempt.allows_another() && (!hands_on || attempt.leftovers.is_some());
-        (attempts.failure, leftovers) = (attempt.failure, attempt.leftovers);
+        (attempts.failure, leftovers, answers) =
+            (attempt.failure, attempt.leftovers, attempt.answers);
         attempts.series.push(attempt.facts);
         if !goes_on {
             break;
         }
     }
-    attempts
+    (attempts, answers)
 }

@@ -21,7 +21,7 @@ macro_rules! spelled {
     };
 }
 
-spelled!(Mode { Run, Verify, Prove });
+spelled!(Mode { Run, Verify, Prove, Audit, Bisect });
 spelled!(Series { Once, Twice, Repeat });
 spelled!(
     #[expect(clippy::enum_variant_names, reason = "the spellings are a contract")]
@@ -58,7 +58,10 @@ spelled!(
         Shard,
         Patch,
         Survived,
+        Unreached,
         NotProven,
+        NoAnswer,
+        Unsupported,
         Image,
         OutOfMemory,
         ProcessLimit,
@@ -73,7 +76,15 @@ spelled!(
 );
 spelled!(Engine { Native, Youki });
 spelled!(Workspace { Overlay, Copy });
-spelled!(Capture { Perf, Seccomp, Sample });
+spelled!(
+    #[derive(Default)]
+    Capture {
+        Perf,
+        Seccomp,
+        #[default]
+        Sample
+    }
+);
 spelled!(
     #[derive(Default)]
     GpuMode {
@@ -87,6 +98,26 @@ spelled!(
     /// What became of a patch. Only the first counts in its suite's favour.
     PatchOutcome { Caught, Survived, Hang, Broken, NotApplied, NotRun }
 );
+spelled!(
+    /// Ordered from the surest to the most doubtful.
+    HollowKind {
+        SwallowedFailure,
+        NeverAwaited,
+        NoAssertionRan,
+        ConstantAssertions,
+        Unobserved,
+        OnlyMocks,
+        NoAssertion,
+        NoProjectCode,
+    }
+);
+spelled!(Strength { Strong, Advisory });
+spelled!(
+    /// In the order in which they are tried.
+    MutantKind { Body, Boundary, Condition, Arithmetic, Return }
+);
+spelled!(MutantOutcome { Caught, Hang, Survived, Unreached, Excused, NotRun });
+spelled!(BisectKind { Polluted, Needs, FailsAlone, Flaky, Passes, Unfinished });
 spelled!(ChangeKind { Added, Modified, Deleted });
 spelled!(
     /// Ordered from best to worst, so that a test's outcome is the worst of its phases.

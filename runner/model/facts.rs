@@ -4,7 +4,8 @@
 
 use super::comparison::Comparison;
 use super::{
-    CheckoutState, Environment, Golden, Gpu, ImageReference, Isolation, Proof, Run, TestId,
+    Bisection, CheckoutState, Environment, Golden, Gpu, ImageReference, Isolation, Mutant, Proof,
+    Run, TestId,
 };
 use crate::util::digest::Sha256;
 use crate::util::error::Error;
@@ -124,6 +125,14 @@ pub struct Attempts {
     /// Those on other code or tests. What their tests did is in `proofs` or `comparison`.
     pub patched: Vec<AttemptFacts>,
     pub proofs: Vec<Proof>,
+    /// Present under `prove --auto`, once it is known what mutants there are.
+    pub mutants: Option<Vec<Mutant>>,
+    pub bisection: Option<Bisection>,
+    /// What was asked for and the suite's runner cannot do, such as "`bisect`".
+    pub unsupported: Option<&'static str>,
+    /// The signal that ended a search among many attempts.
+    pub interrupted_by: Option<i32>,
+    pub notices: Vec<String>,
     /// Present under `--base`.
     pub comparison: Option<Comparison>,
     /// The error that ended the command early, before or during the attempts.

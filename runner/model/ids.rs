@@ -15,6 +15,12 @@ text_id!(
 );
 
 impl TestId {
+    /// The id without the parameters of a case.
+    pub fn function(&self) -> &str {
+        let name = self.find("::").unwrap_or(0);
+        &self[..self[name..].find('[').map_or(self.len(), |start| name + start)]
+    }
+
     /// Redaction is all that changes an id once it has been read.
     pub fn text_to_redact(&mut self) -> &mut String {
         &mut self.0

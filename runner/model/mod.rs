@@ -10,6 +10,7 @@ pub mod diagnosis;
 mod enums;
 pub mod expect;
 pub mod facts;
+mod findings;
 mod ids;
 mod parts;
 pub mod plan;
@@ -21,6 +22,7 @@ mod sandbox_path;
 mod setting;
 
 pub use self::enums::*;
+pub use self::findings::*;
 pub use self::ids::{RunId, TestId};
 pub use self::parts::*;
 pub use self::provenance::*;

@@ -1,6 +1,6 @@
 //! What each mode shows, refuses and requires.
 //!
-//! This is the only place that tells `run`, `verify` and `prove` apart. The layers below the
+//! This is the only place that tells `run`, `verify` and the other modes apart. The layers below the
 //! commands ask the policy, and never the mode.
 
 use super::Mode;
@@ -27,6 +27,11 @@ pub struct Policy {
     /// Whether loaded files are compared with what their packages installed.
     pub requires_unmodified_packages: bool,
 
+    /// Whether the tests are audited even without `expect.hollow`.
+    pub requires_audit: bool,
+    /// False where failing tests are what the command is about.
+    pub requires_passing_tests: bool,
+
     pub success: Success,
 }
 
@@ -52,11 +57,17 @@ impl Policy {
             requires_report: false,
             requires_expectations: false,
             requires_unmodified_packages: false,
+            requires_audit: false,
+            requires_passing_tests: true,
             success: Success::CommandSucceeded,
         };
         match mode {
             Mode::Run => run,
             Mode::Prove => Self { requires_report: true, success: Success::NoProblems, ..run },
+            Mode::Audit => Self { requires_audit: true, ..Self::of(Mode::Prove) },
+            Mode::Bisect => {
+                Self { requires_passing_tests: false, success: Success::NoProblems, ..run }
+            }
             Mode::Verify => Self {
                 shows_ignored_files: false,
                 shows_outside_code: false,
@@ -68,6 +79,7 @@ impl Policy {
                 requires_expectations: true,
                 requires_unmodified_packages: true,
                 success: Success::Complete,
+                ..run
             },
         }
     }

@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::Outline;
-use super::{Capture, ChangeKind, Loaded, Outcome, TestId};
+use super::{Audit, Capture, ChangeKind, Loaded, Outcome, TestId};
 use crate::util::digest::Sha256;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// The command's status, or 128+N when signal N ended it.
     pub exit_code: u8,
@@ -87,11 +87,18 @@ impl Read {
     }
 }
 
-/// Lines of code, as the coverage report counts them.
+/// Lines and branches of code, as the coverage report counts them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
     pub covered: usize,
     pub lines: usize,
+    #[serde(default)]
+    pub covered_branches: usize,
+    #[serde(default)]
+    pub branches: usize,
+    /// Whether the report shows that branches were measured, even if the code has none.
+    #[serde(default)]
+    pub measures_branches: bool,
     /// Why there are no figures.
     pub error: Option<String>,
 }
@@ -99,6 +106,14 @@ pub struct Coverage {
 impl Coverage {
     pub fn percent(&self) -> f64 {
         100.0 * self.covered as f64 / self.lines.max(1) as f64
+    }
+
+    pub fn branch_percent(&self) -> f64 {
+        if self.branches == 0 {
+            100.0
+        } else {
+            100.0 * self.covered_branches as f64 / self.branches as f64
+        }
     }
 }
 
@@ -142,6 +157,9 @@ pub struct Test {
     /// Whether the runner called it a pass though its body never ran.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub never_ran: bool,
+    /// Present if the test was watched as it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
     /// Known only under `--base`, and never stored.
     #[serde(skip)]
     pub outline: Option<Arc<Outline>>,
@@ -167,6 +185,7 @@ impl Test {
             attempts: 1,
             session: 1,
             never_ran: false,
+            audit: None,
             outline: None,
         }
     }

@@ -11,6 +11,8 @@ pub struct RunnerWording {
     pub property_cure: &'static str,
     /// The cure for a test whose body never ran.
     pub never_ran_cure: &'static str,
+    /// What a suite must use, for its tests to be watched or chosen.
+    pub needed_to_watch: &'static str,
     /// Whether a failure's message says only that a name or a signature has changed.
     pub is_missing_name: fn(&str) -> bool,
     /// How a failure's message starts when the code did not even load.

@@ -32,7 +32,7 @@ impl Record {
         hints: Vec<String>,
         redactor: &Redactor,
     ) -> Self {
-        let Attempts { series, proofs, comparison, .. } = attempts;
+        let Attempts { series, proofs, mutants, bisection, comparison, .. } = attempts;
         let mut record = Self {
             schema: SCHEMA,
             sealrun: env!("CARGO_PKG_VERSION").into(),
@@ -67,6 +67,9 @@ impl Record {
                 commit: change.commit,
             }),
             weakened: verdict.weakened,
+            hollow: verdict.hollow,
+            mutants,
+            bisect: bisection,
         };
         record.checkout.root = heading.checkout_root;
         for attempt in series {

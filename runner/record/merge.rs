@@ -31,7 +31,8 @@ pub fn merge(
     let whole = all.recorded(runner);
     let problems = verdict::shards::judge(&whole, &parts, unusable);
     let complete = verdict::is_complete(&whole.rules, &problems, all.runs.len());
-    Record { problems, complete, ..all }
+    let hollow = verdict::hollow::find(&whole.rules, &all.runs);
+    Record { problems, complete, hollow, ..all }
 }
 
 fn join<T: Clone + Ord>(all: &mut Vec<T>, more: &[T]) {

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::comparison::{Base, Finding};
 use crate::model::policy::Policy;
 use crate::model::{
-    CheckoutState, Environment, Golden, Gpu, GpuMode, ImageReference, Isolation, Mode, Part,
-    PassRate, Proof, Run, RunId, RunnerWording, Series, Shard, Terms,
+    Bisection, CheckoutState, Environment, Golden, Gpu, GpuMode, Hollow, ImageReference, Isolation,
+    Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording, Series, Shard, Terms,
 };
 use crate::verdict::recorded::Recorded;
 use crate::verdict::{Problem, Rules};
@@ -77,6 +77,15 @@ pub struct Record {
     /// The ways in which the commit lets more through than that base.
     #[serde(default)]
     pub weakened: Vec<Finding>,
+    /// What the audit found.
+    #[serde(default)]
+    pub hollow: Vec<Hollow>,
+    /// What `prove --auto` found. `runs` then holds its baseline.
+    #[serde(default)]
+    pub mutants: Option<Vec<Mutant>>,
+    /// What `bisect` found. `runs` then holds the suite in its own order.
+    #[serde(default)]
+    pub bisect: Option<Bisection>,
 }
 
 impl Record {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::expect::{Expect, Property};
-use crate::model::{Run, Terms, TestId};
+use crate::model::{Place, Run, Terms, TestId};
 use crate::record::Record;
 use crate::util::redact::{MARK, Redactor, Scope, is_secret_name};
 
@@ -90,13 +90,22 @@ impl Redactor {
         self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
         expect.pinned_skips = BTreeSet::from_iter(pinned);
         let Expect {
-            skips, retries, reads, libraries, forbid_libraries, coverage, properties, ..
+            skips,
+            retries,
+            reads,
+            libraries,
+            forbid_libraries,
+            coverage,
+            properties,
+            hollow,
+            ..
         } = expect;
         self.each(
             skips.iter_mut().chain(retries).chain(reads).chain(libraries).chain(forbid_libraries),
             Scope::Patterns,
         );
         self.each(coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
+        self.each(hollow.iter_mut().flatten(), Scope::Patterns);
         self.table(properties);
         for property in properties.values_mut() {
             match property {
@@ -119,6 +128,8 @@ impl Redactor {
             changes_a_name.then(|| Run { redacted_properties: BTreeMap::new(), ..run.clone() });
         self.ids(run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished));
         for test in &mut run.tests {
+            let finding = test.audit.iter_mut().flat_map(|audit| &mut audit.finding);
+            finding.for_each(|finding| self.place(&mut finding.place));
             self.table(&mut test.properties);
             let earlier =
                 test.earlier_properties.iter_mut().flat_map(|(name, value)| [name, value]);
@@ -133,6 +144,11 @@ impl Redactor {
         self.all(&mut run.reads);
         self.all(&mut run.loaded);
         unredacted
+    }
+
+    fn place(&self, place: &mut Place) {
+        self.text(&mut place.file, Scope::Patterns);
+        self.each(&mut place.lines, Scope::Pieces);
     }
 
     fn changes(&self, text: &str, scope: Scope) -> bool {
@@ -172,6 +188,16 @@ impl Redactor {
             self.each(&mut proof.message, Scope::Pieces);
         }
         self.each(record.weakened.iter_mut().map(|finding| &mut finding.message), Scope::Pieces);
+        for mutant in record.mutants.iter_mut().flatten() {
+            self.place(&mut mutant.place);
+            let test = mutant.caught_by.iter_mut().map(TestId::text_to_redact);
+            self.each(test.chain([&mut mutant.location]), Scope::Patterns);
+            self.each(mutant.message.iter_mut().chain([&mut mutant.description]), Scope::Pieces);
+        }
+        if let Some(found) = &mut record.bisect {
+            self.ids(found.culprits.iter_mut().chain([&mut found.test]));
+            self.each(&mut found.paths, Scope::Patterns);
+        }
         self.all(&mut record.environment);
         for problem in &mut record.problems {
             let tests = problem.tests.iter_mut().map(TestId::text_to_redact);

@@ -66,6 +66,10 @@ pub fn markdown(record: &Record) -> String {
         }
         lines.extend(problem.cure.iter().map(|cure| format!("  - cure: {}", prose(cure))));
     }
+    for (sentence, items) in wording::remarks(record) {
+        lines.push(format!("- {}", prose(&sentence)));
+        list("  ", items.iter().map(|item| code(item)).collect(), &mut lines);
+    }
     if !record.proofs.is_empty() {
         // An indented block, which nothing in it can end.
         lines.push("\nPatches:\n".into());

@@ -60,6 +60,10 @@ fn whole(
     );
     isolation(&record.isolation, &mut lines);
     lines.extend(super::proofs::table(record, 30).iter().map(|line| plain(line)));
+    for (sentence, items) in wording::remarks(record) {
+        lines.push(plain(&sentence));
+        list(items.into_iter(), 20, &mut lines);
+    }
     for problem in &record.problems {
         describe(problem, record, &mut lines);
     }
@@ -164,7 +168,8 @@ fn describe(problem: &Problem, record: &Record, lines: &mut Vec<String>) {
     let label =
         if refused { format!("refused ({})", problem.code) } else { problem.code.to_string() };
     lines.push(format!("{BAD}{label}:{BAD:#} {}", plain(&problem.message)));
-    let most = if refused || problem.code == Code::Weakened { 50 } else { 10 };
+    let is_the_point = matches!(problem.code, Code::Weakened | Code::HollowTest | Code::Survived);
+    let most = if refused || is_the_point { 50 } else { 10 };
     let groups = wording::subjects(problem, record);
     for (heading, items) in groups.iter().take(most) {
         lines.extend(heading.iter().map(|heading| format!("  {}", plain(heading))));

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::findings;
 use crate::model::comparison::Finding;
 use crate::model::{
-    Capture, Code, GpuMode, Level, Mode, Outcome, PassRate, PatchOutcome, Run, TestId,
+    Capture, Code, GpuMode, Level, Mode, MutantOutcome, Outcome, PassRate, PatchOutcome, Run,
+    Strength, TestId,
 };
 use crate::record::Record;
 use crate::util::digest;
@@ -40,6 +42,22 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<
         let open = record.weakened.iter().filter(|finding| !finding.accepted);
         return vec![(None, open.map(finding).collect())];
     }
+    if problem.code == Code::HollowTest && !record.hollow.is_empty() {
+        let named: BTreeSet<_> = problem.tests.iter().collect();
+        let found = record.hollow.iter().filter(|finding| named.contains(&finding.test));
+        return vec![(None, found.map(findings::hollow).collect())];
+    }
+    if record.mutants.is_some() && matches!(problem.code, Code::Survived | Code::Unreached) {
+        let outcome = if problem.code == Code::Survived {
+            MutantOutcome::Survived
+        } else {
+            MutantOutcome::Unreached
+        };
+        let mut lines =
+            Vec::from_iter(findings::with_outcome(record, outcome).map(findings::mutant));
+        lines.dedup();
+        return vec![(None, lines)];
+    }
     if problem.code == Code::UnexpectedSkip {
         let skipped =
             record.runs.iter().flat_map(|run| &run.tests).filter(|test| test.outcome.is_skip());
@@ -74,6 +92,17 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<(Option<String>, Vec<
 
 pub fn finding(Finding { id, message, .. }: &Finding) -> String {
     format!("{id}  {message}")
+}
+
+/// What was found and is no problem, as sentences that may each have a list.
+pub fn remarks(record: &Record) -> Vec<(String, Vec<String>)> {
+    let advisory = Vec::from_iter(findings::advisory(record).map(findings::hollow));
+    let heading =
+        format!("advisory: {} may check little or nothing", count(advisory.len(), "test"));
+    let advisory =
+        (!advisory.is_empty() && record.mode == Mode::Audit).then_some((heading, advisory));
+    let answer = record.bisect.iter().flat_map(findings::bisection);
+    advisory.into_iter().chain(findings::untried(record)).chain(answer).collect()
 }
 
 /// Each Hugging Face repository that the suite read from, with its revision.
@@ -156,7 +185,10 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
     );
     let coverage = coverage.iter().filter(|figures| figures.error.is_none());
     rows.extend(coverage.map(|figures| {
-        ("coverage", format!("{:.2}% of {} lines", figures.percent(), figures.lines))
+        let branches =
+            format!(", {:.2}% of {} branches", figures.branch_percent(), figures.branches);
+        let branches = if figures.branches > 0 { &branches } else { "" };
+        ("coverage", format!("{:.2}% of {} lines{branches}", figures.percent(), figures.lines))
     }));
     rows
 }
@@ -217,6 +249,23 @@ pub fn headline(record: &Record) -> Headline {
         _ if has(Code::Timeout) => (Tone::Bad, "timed out"),
         _ if has(Code::Interrupted) => (Tone::Bad, "interrupted"),
         _ if has(Code::TestsFailed) || has(Code::ProcessLimit) => (Tone::Bad, "failed"),
+        _ if has(Code::Unsupported) && record.mode != Mode::Verify => (Tone::Bad, "not supported"),
+        Mode::Audit if record.problems.is_empty() => (Tone::Good, "audited"),
+        Mode::Audit => (Tone::Bad, "audited, with problems"),
+        Mode::Bisect if record.problems.is_empty() => (Tone::Good, "answered"),
+        Mode::Bisect => (Tone::Bad, "no answer"),
+        Mode::Prove
+            if record.problems.is_empty()
+                && record
+                    .mutants
+                    .as_ref()
+                    .is_some_and(|all| all.iter().all(|one| !one.outcome.is_caught())) =>
+        {
+            (Tone::Doubtful, "nothing to prove")
+        }
+        Mode::Prove if record.problems.is_empty() && findings::untried(record).is_some() => {
+            (Tone::Doubtful, "proven in part")
+        }
         Mode::Prove if record.problems.is_empty() => (Tone::Good, "proven"),
         Mode::Prove => (Tone::Bad, "not proven"),
         Mode::Verify if record.complete && record.shard.is_some() => (Tone::Good, "shard complete"),
@@ -239,7 +288,24 @@ pub fn headline(record: &Record) -> Headline {
         ),
     };
     let caught = record.proofs.iter().filter(|proof| proof.outcome == PatchOutcome::Caught).count();
+    let strong = record
+        .hollow
+        .iter()
+        .filter(|finding| finding.strength == Strength::Strong && !finding.excused)
+        .count();
     let outcome = match record.proofs.len() {
+        0 if record.mutants.is_some() => {
+            format!("{}, on a baseline of {outcome}", findings::mutant_tally(record))
+        }
+        0 if record.mode == Mode::Audit && !has(Code::Unsupported) => {
+            format!(
+                "{strong} strong and {} advisory findings, among {outcome}",
+                findings::advisory(record).count()
+            )
+        }
+        0 if let Some(found) = &record.bisect => {
+            format!("{} after a first run of {outcome}", count(found.attempts, "attempt"))
+        }
         0 => outcome,
         all => format!("{caught} of {all} caught, on a baseline of {outcome}"),
     };

@@ -1,4 +1,4 @@
-//! Reads which lines ran from a Cobertura or LCOV report.
+//! Reads which lines and branches ran from a Cobertura or LCOV report.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::BufRead;
@@ -8,7 +8,13 @@ use crate::model::Coverage;
 
 /// Whether each line of each file ran. A line that several reports or records list counts once.
 #[derive(Default)]
-pub struct Lines(BTreeMap<String, BTreeMap<u64, bool>>);
+pub struct Lines {
+    ran: BTreeMap<String, BTreeMap<u64, bool>>,
+    /// By file and name, how many of some branches were taken and how many there are. LCOV names each
+    /// branch. Cobertura only counts those of a line, so of several counts the best one stands.
+    branches: HashMap<(String, String), (usize, usize)>,
+    measures_branches: bool,
+}
 
 impl Lines {
     /// `name` is what messages call the report.
@@ -26,7 +32,17 @@ impl Lines {
 
     fn note(&mut self, file: &str, number: &str, hits: &str) -> Parsed {
         let (number, hits) = (number.trim().parse()?, hits.trim().parse::<f64>()?);
-        *self.0.entry(file.to_owned()).or_default().entry(number).or_default() |= hits > 0.0;
+        *self.ran.entry(file.to_owned()).or_default().entry(number).or_default() |= hits > 0.0;
+        Ok(())
+    }
+
+    fn note_branches(&mut self, file: &str, name: &str, taken: usize, all: usize) -> Parsed {
+        if taken > all || all > 1 << 20 {
+            return Err(format!("it says that {taken} of {all} branches were taken").into());
+        }
+        let known = self.branches.entry((file.to_owned(), name.to_owned())).or_default();
+        *known = (known.0.max(taken), known.1.max(all));
+        self.measures_branches = true;
         Ok(())
     }
 
@@ -36,7 +52,12 @@ impl Lines {
         xml::read(report, |node| {
             let Node::Open(element) = node else { return Ok(()) };
             match element.tag() {
-                "coverage" => claimed = Some(element.count("lines-valid")?),
+                "coverage" => {
+                    claimed = Some(element.count("lines-valid")?);
+                    // For code with no branch, coverage.py writes a rate of 1 if it looked, and else 0.
+                    self.measures_branches |= element.count("branches-valid")? == 0
+                        && element.get("branch-rate")?.is_some_and(|rate| rate == "1");
+                }
                 "source" => sources += 1,
                 "package" => package = element.get("name")?.unwrap_or_default(),
                 "class" => {
@@ -57,6 +78,19 @@ impl Lines {
                         file.as_ref().zip(line).ok_or("a <line> lacks its file or its hits")?;
                     listed += 1;
                     self.note(file, &number, &hits)?;
+                    // This is written as `50% (1/2)`.
+                    if let Some(text) = element.get("condition-coverage")? {
+                        let counts =
+                            text.split(['(', ')']).nth(1).and_then(|part| part.split_once('/'));
+                        let (taken, all) =
+                            counts.ok_or("a `condition-coverage` lacks its counts")?;
+                        self.note_branches(
+                            file,
+                            &number,
+                            taken.trim().parse()?,
+                            all.trim().parse()?,
+                        )?;
+                    }
                 }
                 _ => {}
             }
@@ -88,6 +122,14 @@ impl Lines {
                         .ok_or("a DA line lacks its file or its hits")?;
                     self.note(file, number, hits)?;
                 }
+                Some(("BRDA", rest)) => {
+                    let branch = file.as_ref().zip(rest.rsplit_once(','));
+                    let (file, (name, times)) =
+                        branch.ok_or("a BRDA line lacks its file or its count")?;
+                    // A dash stands for a branch whose condition was never reached.
+                    let is_taken = times != "-" && times.parse::<f64>()? > 0.0;
+                    self.note_branches(file, name, is_taken.into(), 1)?;
+                }
                 None if line == "end_of_record" => file = None,
                 _ => {}
             }
@@ -96,10 +138,19 @@ impl Lines {
     }
 
     pub fn totals(&self) -> Coverage {
-        let all = || self.0.values().flat_map(BTreeMap::values);
+        let all = || self.ran.values().flat_map(BTreeMap::values);
         let (lines, covered) = (all().count(), all().filter(|ran| **ran).count());
         let error = (lines == 0).then(|| "the coverage report lists no line of code".to_owned());
-        Coverage { covered, lines, error }
+        let covered_branches = self.branches.values().map(|(taken, _)| taken).sum();
+        let branches = self.branches.values().map(|(_, all)| all).sum();
+        Coverage {
+            covered,
+            lines,
+            covered_branches,
+            branches,
+            measures_branches: self.measures_branches,
+            error,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! All that sealrun knows about one runner is in that runner's file or folder.
 
+mod answers;
 mod blame;
 pub mod coverage;
 mod gotestsum;
@@ -20,6 +21,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::answers::{Answers, FileChanges, Mutation, Reach};
 pub use self::blame::{ArtifactChange, blame};
 pub use self::pytest::{PLUGIN_GROUP, USUAL, WORDING};
 use crate::model::facts::Unknown;
@@ -52,7 +54,7 @@ trait Runner {
     fn instrument(&self, _suite: &SuiteSetup, _env: &mut Variables, _additions: &mut Additions) {}
 
     /// Passes `wishes` on, in the `folder` that the runner will write its results to.
-    fn ask(&self, _folder: &Path, _wishes: Wishes) -> io::Result<()> {
+    fn ask(&self, _folder: &Path, _wishes: &Wishes, _roots: &[&Path]) -> io::Result<()> {
         Ok(())
     }
 
@@ -85,6 +87,8 @@ pub struct Conventions {
     pub cache_folders: &'static [&'static str],
     /// Patterns for the files and folders that belong to the tests, and not to the code.
     pub test_files: &'static [&'static str],
+    /// Patterns for the files of which it can make mutants.
+    pub mutable_files: &'static [&'static str],
 }
 
 /// One list of names, from every runner.
@@ -139,18 +143,32 @@ pub fn instrument(suite: &SuiteSetup, env: &mut Variables) -> Additions {
 }
 
 /// What one attempt needs of a runner that reports to sealrun directly, beyond the usual.
-#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Wishes {
     /// Give each test its outline.
     pub outlines: bool,
     /// Run every test that can be run, whatever fails.
     pub keep_going: bool,
+    pub stop_at_failure: bool,
+    /// Run one test at a time, in one process.
+    pub in_order: bool,
+    /// Run only these tests, in this order.
+    pub only: Option<Vec<TestId>>,
+    /// With `only`, note the files that the tests before the last one change.
+    pub watch_files: bool,
+    /// Also note those that the last one changes.
+    pub watch_last_too: bool,
+    /// Give each test its audit.
+    pub audit: bool,
+    /// Make mutants of these files, and note which tests reach each of their lines.
+    pub mutate: Vec<String>,
 }
 
-pub fn ask(folder: &Path, wishes: Wishes) -> io::Result<()> {
+/// `roots` are the paths that the checkout has in the sandbox, and then on the host.
+pub fn ask(folder: &Path, wishes: &Wishes, roots: &[&Path]) -> io::Result<()> {
     ALL.iter()
-        .filter(|_| wishes != Wishes::default())
-        .try_for_each(|runner| runner.ask(folder, wishes))
+        .filter(|_| *wishes != Wishes::default())
+        .try_for_each(|runner| runner.ask(folder, wishes, roots))
 }
 
 pub fn with_earlier_settings(file: &Path, now: &str, before: &str) -> Option<String> {
@@ -178,6 +196,7 @@ pub struct Results {
     pub artifact_changes: Vec<ArtifactChange>,
     /// In a shard, a digest of all the tests that each session divided up.
     pub divided: BTreeSet<String>,
+    pub answers: Answers,
     pub unknown: Vec<Unknown>,
     pub notices: Vec<String>,
 }

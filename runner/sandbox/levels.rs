@@ -1,8 +1,8 @@
 //! Finds the best isolation that this host allows, by trying each level.
 
-use std::cell::Cell;
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
 use super::channel::{Setup, Step};
 use super::{Intermediate, SetupError, Started, privileges};
@@ -20,14 +20,20 @@ pub struct AvailableIsolation {
     pub is_assumed: bool,
     /// Whether the host refused an optional step of the set-up.
     has_gaps: bool,
-    pub(super) waiting: Cell<Option<Intermediate>>,
+    waiting: Mutex<Option<Intermediate>>,
 }
 
 impl AvailableIsolation {
     /// Starts the next sandbox's first process, so that it loads while the plan is being made.
     pub fn get_ready(&self) {
         // The sandbox tries again, and reports why.
-        self.waiting.set(Intermediate::start().ok());
+        if let Ok(mut waiting) = self.waiting.lock() {
+            *waiting = Intermediate::start().ok();
+        }
+    }
+
+    pub(super) fn take_waiting(&self) -> Option<Intermediate> {
+        self.waiting.lock().ok()?.take()
     }
 
     /// Whether this is `full`, with every step of the set-up, by the way that is tried first.
@@ -43,7 +49,7 @@ impl AvailableIsolation {
             obstacle: None,
             is_assumed: true,
             has_gaps: false,
-            waiting: Cell::default(),
+            waiting: Mutex::default(),
         }
     }
 
@@ -63,7 +69,7 @@ impl AvailableIsolation {
             }
         }
         let (level, privileged, gaps) = found;
-        let (has_gaps, waiting) = (gaps > 0, Cell::default());
+        let (has_gaps, waiting) = (gaps > 0, Mutex::default());
         Ok(Self { level, privileged, obstacle, is_assumed: false, has_gaps, waiting })
     }
 

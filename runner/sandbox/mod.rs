@@ -26,6 +26,7 @@ mod procfs;
 mod reaper;
 mod refusals;
 mod rootfs;
+mod signals;
 mod steps;
 mod streams;
 mod supervise;
@@ -49,8 +50,9 @@ use crate::util::files::{self, path};
 
 pub use intermediate::{ARGUMENT, main as intermediate_main};
 pub use levels::AvailableIsolation;
+pub use signals::{expect_children, hold_interruptions, interruption};
 pub use steps::Prepared;
-pub use supervise::{Ending, expect_children};
+pub use supervise::Ending;
 pub use workspace::Touched;
 
 /// A sandbox that is set up. Dropping it ends everything inside.
@@ -181,7 +183,7 @@ impl Sandbox {
                 Some(guarded_root) => guarded::prepare(plan, guarded_root, workspace)?,
                 None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
             };
-            let sandbox = Self::on(&prepared, available.waiting.take())?;
+            let sandbox = Self::on(&prepared, available.take_waiting())?;
             let degraded = &sandbox.started.degraded;
             if let Some(gap) = degraded.unprotected.first().filter(|_| available.is_assumed) {
                 // The host has changed, and another way in may now protect more.
@@ -308,14 +310,16 @@ impl Sandbox {
     }
 
     /// Runs the command until it and every other process are gone, copying its output to `log`.
+    /// A quiet command has no input, and no other output.
     /// Once the command has been executed, `started` gets the id that its parent has inside.
     pub fn run(
         &self,
         timeout: Option<Duration>,
         log: streams::Sink,
+        is_quiet: bool,
         started: impl FnOnce(i32),
     ) -> Result<Ending> {
-        supervise::run(self, timeout, log, started)
+        supervise::run(self, timeout, log, is_quiet, started)
     }
 
     /// Whether the suite tried to reach an address that it had no route to.

@@ -51,6 +51,15 @@ impl Streams {
         Ok((streams, [input, output, error]))
     }
 
+    /// For a suite that has no input, and whose output only the log gets.
+    pub fn quiet(log: Sink) -> io::Result<(Self, [OwnedFd; 3])> {
+        let mut streams =
+            Self { log: Arc::new(Mutex::new(Ok(log))), relays: Vec::new(), terminal: None };
+        let (ours, theirs) = io::pipe()?;
+        streams.start_relay(ours.into(), None)?;
+        Ok((streams, [File::open("/dev/null")?.into(), theirs.try_clone()?.into(), theirs.into()]))
+    }
+
     /// A descriptor whose writes reach `destination`, and which is a terminal if that is one.
     fn outlet(
         &mut self,
@@ -64,12 +73,20 @@ impl Streams {
             let (ours, theirs) = io::pipe()?;
             (ours.into(), theirs.into())
         };
+        self.start_relay(ours, Some(destination)).map(|()| theirs)
+    }
+
+    fn start_relay(
+        &mut self,
+        ours: OwnedFd,
+        destination: Option<BorrowedFd<'static>>,
+    ) -> io::Result<()> {
         let log = Arc::clone(&self.log);
         let (ended, end) = io::pipe()?;
         let source =
             OutputSource { stream: ours.into(), ended, deadline: None, reads_left: LAST_READS };
         self.relays.push((std::thread::spawn(move || relay(source, destination, &log)), end));
-        Ok(theirs)
+        Ok(())
     }
 
     pub fn is_interactive(&self) -> bool {
@@ -81,10 +98,11 @@ impl Streams {
     }
 
     /// Gives the terminal back to the shell for as long as `suspend` takes.
-    pub fn while_suspended(&mut self, suspend: impl FnOnce()) {
+    pub fn while_suspended<T>(&mut self, suspend: impl FnOnce() -> T) -> T {
         self.terminal.iter().for_each(Terminal::restore);
-        suspend();
+        let result = suspend();
         self.terminal.iter().for_each(Terminal::take_over);
+        result
     }
 
     /// Waits for the last output. Call this once the suite has ended.
@@ -131,7 +149,7 @@ impl Read for OutputSource {
 }
 
 /// The log gets whole lines, so that the other stream cannot come between the pieces of a secret.
-fn relay(mut source: OutputSource, destination: BorrowedFd, log: &Log) {
+fn relay(mut source: OutputSource, destination: Option<BorrowedFd>, log: &Log) {
     let keep = |parts: [&[u8]; 2]| {
         let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(sink) = &mut *log
@@ -148,7 +166,7 @@ fn relay(mut source: OutputSource, destination: BorrowedFd, log: &Log) {
             Ok(0) | Err(_) => break,
             Ok(count) => &buffer[..count],
         };
-        let passed = write_fully(destination, chunk);
+        let passed = destination.map_or(Ok(()), |destination| write_fully(destination, chunk));
         let endless = (unfinished.len() >= CHUNK).then_some(chunk.len());
         let whole = memchr::memrchr(b'\n', chunk).map(|at| at + 1).or(endless).unwrap_or(0);
         if whole > 0 {

@@ -1,20 +1,15 @@
 //! Waits for the suite, forwarding signals and keeping the time.
 
-use std::fs;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigHandler, Signal};
 use signal_hook::consts::{
-    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
-    SIGWINCH,
+    SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
 };
-use signal_hook::iterator::Signals;
 
-use super::Sandbox;
 use super::channel::{Channel, FromSandbox, Launch, ToSandbox};
 use super::streams::{Sink, Streams};
+use super::{Sandbox, signals};
 use crate::util::error::{Error, OrCannot, Result};
 
 /// How long a suite that was told to stop may take over it.
@@ -43,14 +38,17 @@ pub fn run(
     sandbox: &Sandbox,
     timeout: Option<Duration>,
     log: Sink,
+    is_quiet: bool,
     started: impl FnOnce(i32),
 ) -> Result<Ending> {
     let channel = &sandbox.started.channel;
     let (sender, events) = mpsc::channel();
-    relay_signals(sender.clone())?;
+    let of_signals = sender.clone();
+    signals::listen(Box::new(move |signal| of_signals.send(Wakeup::Signal(signal)).is_ok()))?;
     relay_messages(channel.duplicate().cannot("copy a socket")?, sender);
     let (mut streams, stdio) =
-        Streams::connect(sandbox.root(), log).cannot("connect the suite's streams")?;
+        if is_quiet { Streams::quiet(log) } else { Streams::connect(sandbox.root(), log) }
+            .cannot("connect the suite's streams")?;
     let launch = Launch { interactive: streams.is_interactive(), ..sandbox.launch.clone() };
     channel
         .send_with(&ToSandbox::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
@@ -63,7 +61,7 @@ pub fn run(
     } else {
         // A signal that came with the end of the run is meant for sealrun, and for any further run.
         ending.interrupted_by = events.try_iter().find_map(|event| match event {
-            Wakeup::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT)) => Some(signal),
+            Wakeup::Signal(signal) if signals::is_interruption(signal) => Some(signal),
             _ => None,
         });
         drop(events);
@@ -112,10 +110,8 @@ fn wait(
             Ok(Wakeup::Signal(SIGWINCH)) => streams.resize(),
             Ok(Wakeup::Signal(SIGTSTP)) => {
                 channel.send(&ToSandbox::SignalAll(SIGSTOP))?;
-                let suspended = Instant::now();
-                streams.while_suspended(|| drop(signal_hook::low_level::raise(SIGSTOP)));
-                // The suite stood still, so that time is neither its own nor a part of its timeout.
-                let pause = suspended.elapsed();
+                // The suite stands still, so that time is neither its own nor a part of its timeout.
+                let pause = streams.while_suspended(signals::suspend);
                 (begun, deadline) =
                     (begun + pause, deadline.and_then(|time| time.checked_add(pause)));
                 channel.send(&ToSandbox::SignalAll(SIGCONT))?;
@@ -142,39 +138,6 @@ fn wait(
     }
 }
 
-/// Sends signals to `sender` from now on. Handlers cannot be taken back, so one thread serves every
-/// run.
-fn relay_signals(sender: Sender<Wakeup>) -> Result<()> {
-    static LISTENER: Mutex<Option<Sender<Wakeup>>> = Mutex::new(None);
-    let listener = || LISTENER.lock().unwrap_or_else(PoisonError::into_inner);
-    if listener().replace(sender).is_some() {
-        return Ok(());
-    }
-    let mut wanted = vec![SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGWINCH, SIGUSR1, SIGUSR2];
-    if !hangup_is_ignored() {
-        wanted.push(SIGHUP);
-    }
-    let mut signals = Signals::new(wanted).cannot("handle signals")?;
-    std::thread::spawn(move || {
-        for signal in signals.forever() {
-            if listener().as_ref().is_none_or(|sender| sender.send(Wakeup::Signal(signal)).is_err())
-            {
-                let _ = signal_hook::low_level::emulate_default_handler(signal);
-            }
-        }
-    });
-    Ok(())
-}
-
-/// Under `nohup`, a closed terminal must not end the run.
-fn hangup_is_ignored() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
-}
-
 fn relay_messages(channel: Channel, sender: Sender<Wakeup>) {
     std::thread::spawn(move || {
         loop {
@@ -186,10 +149,4 @@ fn relay_messages(channel: Channel, sender: Sender<Wakeup>) {
             }
         }
     });
-}
-
-/// A caller that ignores SIGCHLD hands that on, and no child's status could then be collected.
-pub fn expect_children() {
-    // SAFETY: this installs no handler, and nothing else in the process has one for SIGCHLD.
-    let _ = unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::execution::Execution;
@@ -12,7 +13,7 @@ use crate::checkout::{Caches, Variant};
 use crate::model::facts::{AttemptFacts, Failure, Stage, Unknown};
 use crate::model::plan::Plan;
 use crate::model::{Change, GpuMode, Run};
-use crate::runners::Wishes;
+use crate::runners::{Answers, Wishes};
 use crate::sandbox::{Prepared, Sandbox, Touched};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
@@ -30,6 +31,23 @@ pub struct AttemptSpec<'a> {
     pub timeout: Option<Duration>,
     pub writes: Writes,
     pub wishes: Wishes,
+    /// A brief attempt shows no output, and learns only how its tests ended.
+    pub is_brief: bool,
+}
+
+impl AttemptSpec<'_> {
+    /// For a run on fresh files, of which only the tests' outcomes are wanted.
+    pub fn brief(evidence: PathBuf, wishes: Wishes) -> Self {
+        Self {
+            evidence,
+            after: None,
+            patch: None,
+            timeout: None,
+            writes: Writes::Discard,
+            wishes,
+            is_brief: true,
+        }
+    }
 }
 
 /// What becomes of the files that an attempt wrote.
@@ -42,6 +60,14 @@ pub enum Writes {
     HandOn,
     /// They are thrown away, and so is any artifact that was rewritten.
     Discard,
+    /// They are handed back for another attempt, and are never kept.
+    Lend,
+}
+
+impl Writes {
+    fn are_kept(self) -> bool {
+        matches!(self, Self::Keep | Self::HandOn)
+    }
 }
 
 pub struct Attempt {
@@ -51,6 +77,8 @@ pub struct Attempt {
     /// The modules that the runner's processes imported, by their paths on the host.
     pub imported: BTreeSet<PathBuf>,
     pub leftovers: Option<Leftovers>,
+    /// None unless the runner reported to sealrun directly, and so heard the wishes.
+    pub answers: Option<Answers>,
 }
 
 impl Attempt {
@@ -71,24 +99,26 @@ pub struct Leftovers {
 
 impl Session<'_> {
     pub fn attempt(&self, spec: AttemptSpec) -> Attempt {
-        self.attempts_made.update(|made| made + 1);
-        let _span = tracing::debug_span!("attempt", number = self.attempts_made.get()).entered();
+        let number = self.attempts_made.fetch_add(1, Ordering::Relaxed) + 1;
+        let _span = tracing::debug_span!("attempt", number).entered();
         let mut attempt = Attempt {
             facts: AttemptFacts::default(),
             failure: None,
             imported: BTreeSet::new(),
             leftovers: None,
+            answers: None,
         };
-        attempt.failure = self.try_attempt(spec, &mut attempt).err();
+        attempt.failure = self.try_attempt(spec, number == 1, &mut attempt).err();
         attempt
     }
 
     fn try_attempt(
         &self,
         spec: AttemptSpec,
+        is_first: bool,
         attempt: &mut Attempt,
     ) -> std::result::Result<(), Failure> {
-        let AttemptSpec { evidence, after, patch, timeout, writes, wishes } = spec;
+        let AttemptSpec { evidence, after, patch, timeout, writes, wishes, is_brief } = spec;
         let (slot, resumed, earlier) = match after {
             Some(Leftovers { slot, prepared, touched }) => (slot, Some(prepared), touched),
             None => (self.take_slot(), None, Vec::new()),
@@ -101,8 +131,10 @@ impl Session<'_> {
 
         let (sandbox, prepared) = self.start_sandbox(&slot, plan, resumed, writes, facts)?;
         let results = slot.folder.join(RESULTS);
-        runners::ask(&results, wishes).cannot_at("write in", &results)?;
-        if self.attempts_made.get() == 1 && self.gpu.facts.mode == GpuMode::Real {
+        let root = self.invocation.root();
+        runners::ask(&results, &wishes, &[&plan.copy_of(root), root])
+            .cannot_at("write in", &results)?;
+        if is_first && self.gpu.facts.mode == GpuMode::Real {
             facts.cuda_devices = Some(self.cuda_devices(&sandbox)?);
         }
         let execution = Execution {
@@ -111,9 +143,11 @@ impl Session<'_> {
             slot: &slot.folder,
             evidence: &evidence,
             timeout: timeout.or(plan.timeout),
-            saves_rewrites: writes != Writes::Discard,
+            saves_rewrites: writes.are_kept(),
+            is_first,
         };
-        let executed = execution.run(sandbox, facts);
+        let executed =
+            if is_brief { execution.run_briefly(sandbox) } else { execution.run(sandbox, facts) };
         facts.golden_repairs = self.artifacts.repair_originals(&self.invocation.context);
         let mut executed = match executed {
             Ok(executed) => executed,
@@ -123,11 +157,12 @@ impl Session<'_> {
                 return Err(error.with_cure((!cure.is_empty()).then(|| cure.join("; "))).into());
             }
         };
-        attempt.imported = executed.imported;
+        (attempt.imported, attempt.answers) = (executed.imported, executed.answers);
 
         let was_stopped = executed.run.interrupted_by.is_some() || executed.run.timed_out;
         let (touched, prepared) = match writes {
             Writes::Discard => (Ok(Vec::new()), None),
+            Writes::Lend => (Ok(Vec::new()), Some(prepared)),
             Writes::HandOn if !was_stopped && facts.not_kept.is_empty() => {
                 (prepared.layers.changes(), Some(prepared))
             }
@@ -183,10 +218,10 @@ impl Session<'_> {
             }
         };
         let (sandbox, prepared) = started.map_err(|error| Stage::StartingSandbox.failed(error))?;
-        let written = prepared.layers.written().filter(|_| writes != Writes::Discard);
+        let written = prepared.layers.written().filter(|_| writes.are_kept());
         run.note_written(written).cannot_at("write in", &run.scratch())?;
         let note = self.artifacts.unsaved_note(self.invocation.root());
-        if let Some(note) = note.filter(|_| writes != Writes::Discard) {
+        if let Some(note) = note.filter(|_| writes.are_kept()) {
             run.note_unsaved(&note).cannot_at("write in", run.path())?;
         }
         let isolation = sandbox.isolation(plan, &self.available, &prepared);
@@ -227,7 +262,7 @@ impl Session<'_> {
         facts: &mut AttemptFacts,
     ) -> Option<String> {
         let run = &self.invocation.folder;
-        let advice = match (writes != Writes::Discard).then(|| self.keep_files(prepared))? {
+        let advice = match writes.are_kept().then(|| self.keep_files(prepared))? {
             Ok(touched) if touched.is_empty() => return None,
             Ok(_) => {
                 format!("`sealrun take --run {} PATH` copies out what the run wrote", run.id())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,10 +11,10 @@ use super::provenance::Provenance;
 use super::reads::{self, Reads};
 use super::reports::Reports;
 use super::{Invocation, Session, python};
-use crate::model::Run;
 use crate::model::facts::{AttemptFacts, Unknown};
 use crate::model::plan::Plan;
-use crate::runners::{self, ArtifactChange};
+use crate::model::{Run, SandboxPath};
+use crate::runners::{self, Answers, ArtifactChange, FileChanges};
 use crate::sandbox::Sandbox;
 use crate::toolchains::python::bytecode;
 use crate::util::digest::{self, Sha256};
@@ -31,6 +32,7 @@ pub struct Execution<'a> {
     pub evidence: &'a Path,
     pub timeout: Option<Duration>,
     pub saves_rewrites: bool,
+    pub is_first: bool,
 }
 
 pub struct Executed {
@@ -39,17 +41,49 @@ pub struct Executed {
     pub artifact_changes: Vec<ArtifactChange>,
     /// The modules that the runner's processes imported, by their paths on the host.
     pub imported: BTreeSet<PathBuf>,
+    pub answers: Option<Answers>,
 }
 
 impl Execution<'_> {
+    fn log(&self) -> Result<Box<dyn Write + Send>> {
+        let log = fs::create_dir_all(self.evidence)
+            .and_then(|()| File::create(self.evidence.join(evidence::LOG)))
+            .cannot_at("write in", self.evidence)?;
+        Ok(Box::new(Stream::new(&self.session.invocation.redactor, Scope::Pieces, log)))
+    }
+
+    /// The run has only its ending and its tests, and is not redacted: it is not for the record.
+    pub fn run_briefly(&self, sandbox: Sandbox) -> Result<Executed> {
+        python::adapt_build_records(&self.session.suite, self.plan, &sandbox);
+        let ending = sandbox.run(self.timeout, self.log()?, true, drop)?;
+        let mut results = runners::results(&self.slot.join(RESULTS)).unwrap_or_default();
+        let run = Run {
+            exit_code: ending.status,
+            seconds: ending.elapsed.as_secs_f64(),
+            timed_out: ending.timed_out,
+            interrupted_by: ending.interrupted_by,
+            report_error: results.report.error,
+            tests: results.report.tests,
+            unfinished: results.report.unfinished,
+            ..Run::default()
+        };
+        let FileChanges { changed, opened } = &mut results.answers.files;
+        for file in changed.iter_mut().chain(opened) {
+            *file = SandboxPath::new(self.plan.to_host(file));
+        }
+        Ok(Executed {
+            run,
+            artifact_changes: Vec::new(),
+            imported: BTreeSet::new(),
+            answers: Some(results.answers),
+        })
+    }
+
     /// The sandbox is gone when this returns. What is not a part of the run goes into `facts`.
     pub fn run(&self, sandbox: Sandbox, facts: &mut AttemptFacts) -> Result<Executed> {
         let Self { session, plan, evidence, .. } = *self;
         let Session { invocation, suite, .. } = session;
-        let log = fs::create_dir_all(evidence)
-            .and_then(|()| File::create(evidence.join(evidence::LOG)))
-            .cannot_at("write in", evidence)?;
-        let log = Box::new(Stream::new(&invocation.redactor, Scope::Pieces, log));
+        let log = self.log()?;
         python::adapt_build_records(suite, plan, &sandbox);
         let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
         let mut provenance = Provenance::new(session, plan, &sandbox);
@@ -59,7 +93,8 @@ impl Execution<'_> {
         let mut observer = host::observe(plan, session.available.level, &sandbox, asked)?;
         let capture = observer.capture;
         tracing::debug!(%capture, "starting the suite");
-        let ending = sandbox.run(self.timeout, log, |launcher| observer.suite_started(launcher))?;
+        let ending =
+            sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
         let opened = patched.opened();
         let (reads, reads_error) = reads.finish();
         let (mapped, disturbance) = observer.finish();
@@ -122,7 +157,7 @@ impl Execution<'_> {
         facts.unredacted = invocation.redactor.run(&mut run, &invocation.settings.expect);
         reports.write_junit(&run, has_reported);
         // The record describes the environment once.
-        if session.attempts_made.get() == 1 {
+        if self.is_first {
             let pythons = python::installations(suite, plan, &results.executables, &run);
             let environment = provenance.environment(&pythons);
             let installed = environment.pythons.iter().zip(&pythons);
@@ -160,7 +195,8 @@ impl Execution<'_> {
         if python::may_have_run(&run) {
             facts.notices.extend(session.python_notices.iter().cloned());
         }
-        Ok(Executed { run, artifact_changes: results.artifact_changes, imported })
+        let answers = has_reported.then_some(results.answers);
+        Ok(Executed { run, artifact_changes: results.artifact_changes, imported, answers })
     }
 }
 

@@ -32,12 +32,13 @@ mod secrets;
 mod suite;
 mod work_tree;
 
-use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 
 use self::artifacts::Artifacts;
 pub use self::artifacts::is_absent;
-pub use self::attempt::{AttemptSpec, Writes};
+pub use self::attempt::{Attempt, AttemptSpec, Writes};
 pub use self::conclusion::carry_out;
 pub use self::context::Context;
 pub use self::invocation::Invocation;
@@ -48,7 +49,7 @@ pub use self::request::{Options, Request};
 use self::suite::Suite;
 use self::work_tree::WorkTree;
 use crate::gpu::Passthrough;
-use crate::model::Gpu;
+use crate::model::{Gpu, GpuMode, Level};
 use crate::sandbox::AvailableIsolation;
 
 /// All that attempts have in common. An attempt changes none of it.
@@ -65,13 +66,23 @@ pub struct Session<'a> {
     /// The notices for a suite that turns out to use Python.
     python_notices: Vec<String>,
     /// The scratch folders, each with its plan, that no attempt is using.
-    idle_slots: RefCell<Vec<Slot>>,
-    slots_made: Cell<usize>,
-    attempts_made: Cell<usize>,
+    idle_slots: Mutex<Vec<Slot>>,
+    slots_made: AtomicUsize,
+    attempts_made: AtomicUsize,
 }
 
 impl Session<'_> {
     pub fn gpu(&self) -> &Gpu {
         &self.gpu.facts
+    }
+
+    /// What attempts that run at the same time would have to share, if anything.
+    pub fn shared_by_attempts(&self) -> Option<&'static str> {
+        let shared = [
+            (self.gpu.facts.mode != GpuMode::None, "the GPU"),
+            (self.available.level == Level::Guarded, "the host's /tmp and ports"),
+            (self.invocation.settings.network, "the host's ports"),
+        ];
+        shared.into_iter().find_map(|(is_so, what)| is_so.then_some(what))
     }
 }

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
 
 use super::suite::Suite;
 use super::{Session, python};
@@ -35,17 +37,15 @@ pub const SUITE_FILES: &str = "out";
 
 impl Session<'_> {
     pub(super) fn take_slot(&self) -> Slot {
-        let idle = self.idle_slots.borrow_mut().pop();
+        let idle = self.idle_slots.lock().unwrap_or_else(PoisonError::into_inner).pop();
         idle.unwrap_or_else(|| {
-            self.slots_made.update(|made| made + 1);
-            self.plan(
-                self.invocation.folder.scratch().join(format!("slot-{}", self.slots_made.get())),
-            )
+            let number = self.slots_made.fetch_add(1, Ordering::Relaxed) + 1;
+            self.plan(self.invocation.folder.scratch().join(format!("slot-{number}")))
         })
     }
 
     pub(super) fn put_back(&self, slot: Slot) {
-        self.idle_slots.borrow_mut().push(slot);
+        self.idle_slots.lock().unwrap_or_else(PoisonError::into_inner).push(slot);
     }
 
     fn plan(&self, folder: PathBuf) -> Slot {

@@ -6,6 +6,25 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// `work` for each of `items`, in order. A thread takes `batch` of them at a time, and none is
 /// started for a single batch.
 pub fn map<T: Sync, R: Send>(items: &[T], batch: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(16);
+    in_batches(if items.len() <= batch { 1 } else { cores() }, items, batch, work)
+}
+
+/// `work` for each of `items`, in order, on at most this many `threads`.
+pub fn map_on<T: Sync, R: Send>(
+    threads: usize,
+    items: &[T],
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    in_batches(threads, items, 1, work)
+}
+
+fn in_batches<T: Sync, R: Send>(
+    threads: usize,
+    items: &[T],
+    batch: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
     let batches: Vec<_> = items.chunks(batch).collect();
     let next = AtomicUsize::new(0);
     let take_turns = || {
@@ -15,8 +34,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], batch: usize, work: impl Fn(&T) -> R +
             .map(|(turn, items)| (turn, items.iter().map(&work).collect()))
             .collect::<Vec<(_, Vec<R>)>>()
     };
-    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-    let helpers = if batches.len() < 2 { 0 } else { cores().min(batches.len()).min(16) - 1 };
+    let helpers = threads.min(batches.len()).saturating_sub(1);
     let mut done = std::thread::scope(|scope| {
         let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(take_turns)).collect();
         let mut done = take_turns();

@@ -70,7 +70,11 @@ fn judge_one(
     let is_the_suites = |problem: &Problem| {
         !matches!(
             problem.code,
-            Code::Interrupted | Code::CaptureDisturbed | Code::ModifiedPackage | Code::HollowTest
+            Code::Interrupted
+                | Code::CaptureDisturbed
+                | Code::ModifiedPackage
+                | Code::HollowTest
+                | Code::Unsupported
         )
     };
     verdict.worth_a_hint.extend(of_run.iter().any(is_the_suites).then_some(index));

@@ -14,7 +14,7 @@ use crate::util::digest::short;
 use crate::util::files::path;
 use crate::util::pattern::{any_wildcard, wildcard};
 use crate::util::redact::MARK;
-use crate::util::text::count;
+use crate::util::text::{count, shell_word};
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
@@ -37,6 +37,7 @@ pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem
     problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
     problems.extend(expect.reads.iter().filter_map(|entry| read(entry, run)));
     problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
+    problems.extend(expect.coverage.as_ref().and_then(|floor| branch_coverage(floor, run)));
     problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, runner, run)));
     problems
 }
@@ -61,9 +62,12 @@ fn retries(expect: &Expect, run: &Run) -> Option<Problem> {
     let tests = passed(run, |test| test.attempts > 1 && !any_wildcard(&expect.retries, &test.id));
     (!tests.is_empty()).then(|| {
         let message = format!("{} failed, and passed on a retry", count(tests.len(), "test"));
-        Problem::new(Code::Flaky, message).tests(tests).cure(
-            "make them pass at the first try, or allow it with `expect.retries` in sealrun.toml",
-        )
+        let cure = format!(
+            "make them pass at the first try, or allow it with `expect.retries` in sealrun.toml; \
+             `sealrun bisect {}` looks for the cause",
+            shell_word(&tests[0])
+        );
+        Problem::new(Code::Flaky, message).tests(tests).cure(cure)
     })
 }
 
@@ -217,6 +221,20 @@ fn coverage(floor: &Floor, run: &Run) -> Option<Problem> {
         None => "the run has no coverage figures".into(),
     };
     Some(Problem::new(Code::Coverage, message))
+}
+
+fn branch_coverage(floor: &Floor, run: &Run) -> Option<Problem> {
+    let found = run.coverage.as_ref().filter(|found| found.error.is_none())?;
+    let (least, Coverage { covered_branches, branches, .. }) = (floor.min_branches?, found);
+    if !found.measures_branches {
+        let problem =
+            Problem::new(Code::Coverage, "the coverage report has no figures for branches");
+        return Some(problem.cure("turn branch coverage on, as with `--cov-branch`"));
+    }
+    let percent = (found.branch_percent() * 100.0).floor() / 100.0;
+    (found.branch_percent() < least).then(|| {
+        Problem::new(Code::Coverage, format!("branch coverage is {percent}% ({covered_branches} of {branches} branches), below {least}%"))
+    })
 }
 
 fn plugin(entry: &str, runner: &RunnerWording, run: &Run) -> Option<Problem> {

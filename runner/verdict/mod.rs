@@ -7,11 +7,13 @@ mod attempt;
 pub mod base;
 mod expectations;
 mod golden;
+pub mod hollow;
 mod preflight;
 mod problem;
 pub mod proof;
 pub mod recorded;
 mod run;
+mod searches;
 pub mod series;
 pub mod shards;
 mod status;
@@ -27,7 +29,7 @@ use crate::model::facts::{
     AttemptFacts, Attempts, CheckoutChanges, Facts, Failure, Preflight, Stage,
 };
 use crate::model::policy::{Policy, Success};
-use crate::model::{Code, Gpu, Limits, RunnerWording, Series, Terms};
+use crate::model::{Code, Gpu, Hollow, Limits, RunnerWording, Series, Terms};
 use crate::util::error::Kind;
 use crate::util::text::count;
 
@@ -58,11 +60,23 @@ pub struct Verdict {
     /// withheld.
     pub worth_a_hint: Vec<usize>,
     pub weakened: Vec<Finding>,
+    pub hollow: Vec<Hollow>,
     pub is_complete: bool,
 }
 
 pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Facts) -> Verdict {
-    let Attempts { series, patched, proofs, comparison, failure } = attempts;
+    let Attempts {
+        series,
+        patched,
+        proofs,
+        mutants,
+        bisection,
+        unsupported,
+        interrupted_by,
+        notices,
+        comparison,
+        failure,
+    } = attempts;
     let mut verdict = Verdict::default();
     if let Some(comparison) = comparison {
         let findings = base::find(comparison, rules.runner, attempts.runs().next());
@@ -74,6 +88,16 @@ pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Fa
     verdict.problems.extend(patched.iter().flat_map(attempt::judge_patched));
     let has_others = !verdict.problems.is_empty();
     verdict.problems.extend(proof::problems(proofs, has_others));
+    verdict.problems.extend(mutants.iter().flat_map(|mutants| searches::mutants(mutants)));
+    verdict.problems.extend(bisection.as_ref().and_then(searches::bisection));
+    if unsupported.is_some() {
+        // Another runner's report would not have helped.
+        verdict.problems.retain(|problem| problem.code != Code::NoReport);
+    }
+    verdict.problems.extend(unsupported.map(|what| hollow::unsupported(rules, what)));
+    verdict.problems.extend(interrupted_by.map(searches::interruption));
+    verdict.notices.extend_from_slice(notices);
+    verdict.hollow = hollow::find(rules, attempts.runs());
     if let Some(changes) = checkout_changes {
         judge_checkout_changes(rules, changes, &mut verdict);
     }

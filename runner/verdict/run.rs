@@ -1,6 +1,6 @@
 //! Judges one run by what the record keeps of it.
 
-use super::{Problem, Rules, expectations};
+use super::{Problem, Rules, expectations, hollow};
 use crate::model::{Capture, Code, Gpu, GpuMode, Limits, Outcome, Run, TestId};
 use crate::util::text::count;
 
@@ -9,15 +9,27 @@ pub const SAMPLED: &str =
 
 pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
     let mut problems = Vec::from_iter(ending(rules.limits, run));
-    let report = report(rules, run).filter(|_| rules.policy.requires_report);
+    problems.retain(|problem| {
+        let is_a_tests = problem.code == Code::TestsFailed && !run.tests.is_empty();
+        rules.policy.requires_passing_tests || !is_a_tests
+    });
+    let mut report = report(rules, run).filter(|_| rules.policy.requires_report);
+    // The cases of one test may lie in several shards, so those are judged when they are merged.
+    let audit = (rules.audits() && !rules.is_shard)
+        .then(|| hollow::problems(rules, run))
+        .unwrap_or_default();
+    report.take_if(|_| run.tests.is_empty() && !audit.is_empty());
     if !rules.policy.requires_expectations {
-        problems.extend(report);
+        problems.extend(report.into_iter().chain(audit));
         return problems;
     }
     // What the whole suite must show is judged when its shards are merged.
     let is_all = !rules.is_shard;
-    let forbidden =
+    let mut forbidden =
         rules.terms.map_or(Vec::new(), |terms| expectations::forbidden(terms, rules.runner, run));
+    // The audit finds a body that never ran too, and knows which tests are excused.
+    forbidden.retain(|problem| problem.code != Code::HollowTest || !rules.audits());
+    forbidden.extend(audit);
     // Where unexpected skips are why nothing ran, they are the problem to mend.
     let skipped = forbidden.iter().any(|problem| problem.code == Code::UnexpectedSkip);
     let went_well = problems.is_empty();

@@ -6,7 +6,7 @@ use statrs::distribution::{Beta, ContinuousCDF};
 
 use super::Problem;
 use crate::model::{Code, Outcome, PassRate, Run, Series, TestId};
-use crate::util::text::count;
+use crate::util::text::{count, shell_word};
 
 /// Each test's outcome in each run; none where that run did not reach it.
 fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a TestId, Vec<Option<Outcome>>> {
@@ -64,7 +64,10 @@ pub(super) fn judge<'a>(
             format!("{subject} did not end the same way in {} fresh sandboxes", runs.len()),
         ),
     };
-    Some(problem.tests(mixed))
+    let advice =
+        mixed.first().map(|id| format!("`sealrun bisect {}` looks for the cause", shell_word(id)));
+    let cure = Vec::from_iter(problem.cure.iter().cloned().chain(advice)).join("; ");
+    Some(if cure.is_empty() { problem } else { problem.cure(cure) }.tests(mixed))
 }
 
 pub fn pass_rates(runs: &[Run]) -> Vec<PassRate> {

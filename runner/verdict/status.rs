@@ -17,6 +17,7 @@ pub fn exit_status(success: Success, runs: &[Run], problems: &[Problem]) -> u8 {
             status::DONE
         }
         _ if has(Code::Patch) => status::USAGE,
+        (Success::NoProblems, _) if has(Code::Unsupported) => status::USAGE,
         _ if failures.into_iter().any(has) => status::SUITE_FAILED,
         _ => status::REFUSED,
     }

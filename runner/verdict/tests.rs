@@ -21,6 +21,7 @@ const RUNNER: &RunnerWording = &RunnerWording {
     unfinished_cure: "look at the first",
     property_cure: "report it",
     never_ran_cure: "await it",
+    needed_to_watch: "runner",
     is_missing_name: |_| false,
     load_errors: &[],
 };
@@ -99,6 +100,26 @@ impl Case {
         self.facts.attempts.proofs.push(proof);
     }
 
+    fn set_branches(&mut self, covered_branches: usize, branches: usize) {
+        self.set_coverage(100);
+        self.terms.expect.coverage.as_mut().expect("a floor").min_branches = Some(80.0);
+        let lines = self.run().coverage.take().expect("figures");
+        self.run().coverage =
+            Some(Coverage { covered_branches, branches, measures_branches: branches > 0, ..lines });
+    }
+
+    fn audit(&mut self, kind: &str, excused: &[&str]) {
+        let audit = json!({ "finding": { "kind": kind, "place": place() } });
+        self.run().tests[0].audit = serde_json::from_value(audit).expect("an audit");
+        self.terms.expect.hollow = Some(excused.iter().map(ToString::to_string).collect());
+    }
+
+    fn add_mutant(&mut self, outcome: &str) {
+        let mutant = json!({ "location": "a:1", "kind": "body", "description": "", "outcome": outcome, "place": place() });
+        self.mode = Mode::Prove;
+        self.facts.attempts.mutants = serde_json::from_value(json!([mutant])).expect("mutants");
+    }
+
     fn add_part(&mut self, index: u32, total: u32) {
         let (shard, id, folder) = (Shard { index, total }, RunId::new("r"), String::new());
         self.parts.push(Part { shard, id, folder, complete: true, gpu: Gpu::default() });
@@ -121,8 +142,9 @@ impl Case {
     }
 
     fn set_coverage(&mut self, covered: usize) {
-        self.terms.expect.coverage = Some(Floor { file: "c.xml".into(), min: 90.0 });
-        self.run().coverage = Some(Coverage { covered, lines: 100, error: None });
+        self.terms.expect.coverage =
+            Some(Floor { file: "c.xml".into(), min: 90.0, min_branches: None });
+        self.run().coverage = Some(Coverage { covered, lines: 100, ..Coverage::default() });
     }
 
     fn add_read(&mut self, hash: Option<&str>) {
@@ -160,6 +182,10 @@ impl Case {
         verdict.is_complete &= is_complete(&rules, &verdict.problems, 1);
         verdict
     }
+}
+
+fn place() -> serde_json::Value {
+    json!({ "file": "a", "line": 1, "first_line": 1, "lines": [] })
 }
 
 fn unknown() -> Unknown {
@@ -263,6 +289,26 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::Survived, |case| case.add_proof(PatchOutcome::Survived)),
     (Code::NotProven, |case| case.add_proof(PatchOutcome::Hang)),
     (Code::NotProven, |case| case.add_proof(PatchOutcome::NotRun)),
+    (Code::Coverage, |case| case.set_branches(79, 100)),
+    (Code::Coverage, |case| case.set_branches(0, 0)),
+    (Code::HollowTest, |case| case.audit("no-assertion-ran", &[])),
+    (Code::CaptureDisturbed, |case| case.audit("unobserved", &[])),
+    (Code::CaptureDisturbed, |case| {
+        case.audit("no-assertion", &[]);
+        case.add_test("b", Outcome::Passed);
+    }),
+    (Code::Unsupported, |case| case.terms.expect.hollow = Some(vec![])),
+    (Code::Survived, |case| case.add_mutant("survived")),
+    (Code::Unreached, |case| case.add_mutant("unreached")),
+    (Code::NotProven, |case| case.add_mutant("not-run")),
+    (Code::Interrupted, |case| case.facts.attempts.interrupted_by = Some(2)),
+    (Code::NoAnswer, |case| {
+        let found = json!({
+            "test": "a", "kind": "passes", "culprits": [], "paths": [], "across_runs": false,
+            "is_smallest": false, "attempts": 1,
+        });
+        case.facts.attempts.bisection = serde_json::from_value(found).expect("a bisection");
+    }),
     (Code::Image, |case| case.fail_at(Stage::FindingImage, Error::usage("no"))),
     (Code::OutOfMemory, |case| case.run().killed_for_memory = 1),
     (Code::ProcessLimit, |case| (case.limits.processes, case.run().forks_denied) = (Some(9), 1)),
@@ -274,6 +320,9 @@ const PROBLEMS: &[(Code, Change)] = &[
 const HONEST: &[Change] = &[
     |_| {},
     |case| case.add_modified(true),
+    |case| case.set_branches(80, 100),
+    |case| case.audit("no-assertion", &[]),
+    |case| case.audit("no-assertion-ran", &["a"]),
     |case| case.compare(json!(false), BaseTests::Unchanged),
     |case| {
         case.add_read(Some("aaaaaaaa"));

@@ -16,6 +16,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 DEADLINE = int(os.environ.get("SEALRUN_DEADLINE", "60"))
 # An id with no passwd entry, as in many containers.
 ORDINARY_ID = 54321
+RUNNING = ("run", "verify", "prove", "audit", "bisect")
 
 workspaces = pytest.mark.parametrize("workspace", ["overlay", "copy"])
 
@@ -237,11 +238,11 @@ class Project:
     def start(self, verb, *arguments, cwd=".", env=None, **options):
         """Starts sealrun. Returns the process, and the folder that will hold its evidence."""
         out = None
-        if verb in ("run", "verify", "prove", "merge") and "--out" not in arguments:
+        if verb in (*RUNNING, "merge") and "--out" not in arguments:
             self.world.outs += 1
             out = self.world.folder / f"out-{self.world.outs}"
             arguments = ("--out", out, *arguments)
-        flags = self.world.flags if verb in ("run", "verify", "prove") else []
+        flags = self.world.flags if verb in RUNNING else []
         command = [*self.world.wrapper, self.world.tools.sealrun, verb, *flags, *arguments]
         return self.world.start(command, self.root / cwd, env, **options), out
 

@@ -52,7 +52,11 @@ def test_only_a_runners_own_files_know_its_ways():
 
 
 def test_only_the_policy_and_the_wording_ask_which_command_is_running():
-    asking = {file for file in files_with(r"\bMode::(Run|Verify|Prove)") if "tests" not in file}
+    asking = {
+        file
+        for file in files_with(r"\bMode::(Run|Verify|Prove|Audit|Bisect)")
+        if "tests" not in file
+    }
     below = {file for file in asking if not file.startswith(("cli/", "commands/"))}
     assert below == {"model/policy.rs", "report/wording.rs"}
 

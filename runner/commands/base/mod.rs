@@ -177,7 +177,8 @@ fn attempt(
         patch: Some(variant),
         timeout: Some(limit.unwrap_or(patience)),
         writes: Writes::Discard,
-        wishes: Wishes { outlines: true, keep_going: true },
+        wishes: Wishes { outlines: true, keep_going: true, ..Wishes::default() },
+        is_brief: false,
     });
     let is_usable = attempt.allows_another();
     let mut facts: AttemptFacts = attempt.facts;

@@ -121,6 +121,8 @@ struct ExpectKeys {
     coverage: Option<Floor>,
     /// Files of golden artifacts or `host.share` that the suite must open, as `PATH` or `PATH@SHA256`.
     reads: Option<Vec<String>>,
+    /// With this key, `verify` audits the tests. The ones that it lists may be hollow.
+    hollow: Option<Vec<String>>,
 }
 
 /// serde's message quotes the unknown word, and then each valid one.
@@ -196,6 +198,7 @@ impl Keys {
         replace(&mut expect.skips, keys.skips.clone());
         replace(&mut expect.retries, keys.retries.clone());
         replace(&mut expect.reads, keys.reads.clone());
+        replace(&mut expect.hollow, keys.hollow.clone().map(Some));
         expect.properties.extend(keys.properties.clone());
         replace(&mut expect.libraries, keys.libraries.clone());
         replace(&mut expect.forbid_libraries, keys.forbid_libraries.clone());

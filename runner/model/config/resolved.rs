@@ -57,6 +57,9 @@ impl Settings {
         // An empty list of plugins, and a property that must be false, are not defaults.
         let exact = json!([self.plugins, self.expect.tests, self.expect.properties]);
         let mut whole = json!([resolved, pruned(json!(self.expect)), exact]);
+        if let Some(excused) = &self.expect.hollow {
+            whole[1]["hollow"] = json!(excused);
+        }
         whole.sort_all_objects();
         Terms {
             project,
@@ -89,6 +92,9 @@ impl Terms {
             }
         }
         keys.extend(self.plugins.as_ref().map(|plugins| ("python.plugins".into(), json!(plugins))));
+        keys.extend(
+            self.expect.hollow.as_ref().map(|excused| ("expect.hollow".into(), json!(excused))),
+        );
         if keys.remove("python.ignores_lock").is_some() {
             keys.insert("python.lock".into(), false.into());
         }

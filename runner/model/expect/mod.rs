@@ -30,6 +30,8 @@ pub struct Expect {
     pub coverage: Option<Floor>,
     /// Patterns for the files that the suite must open, each perhaps with `@` and its hash.
     pub reads: Vec<String>,
+    /// Present if `verify` audits the tests. It has patterns for those that may be hollow.
+    pub hollow: Option<Vec<String>>,
 }
 
 /// The least coverage to accept.
@@ -41,6 +43,13 @@ pub struct Floor {
     /// In percent of the lines.
     #[serde(deserialize_with = "percent")]
     pub min: f64,
+    /// In percent of the branches.
+    #[serde(default, deserialize_with = "some_percent", skip_serializing_if = "Option::is_none")]
+    pub min_branches: Option<f64>,
+}
+
+fn some_percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<Option<f64>, D::Error> {
+    percent(number).map(Some)
 }
 
 fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error> {
@@ -48,7 +57,9 @@ fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error>
     let percent = f64::deserialize(number)
         .ok()
         .filter(|percent| *percent == 0.0 || (1.0..=100.0).contains(percent));
-    percent.ok_or_else(|| serde::de::Error::custom("`min` is in percent, from 1 to 100"))
+    percent.ok_or_else(|| {
+        serde::de::Error::custom("`min` and `min_branches` are in percent, from 1 to 100")
+    })
 }
 
 impl Expect {

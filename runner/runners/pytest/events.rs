@@ -13,8 +13,8 @@ use serde::Deserialize;
 use super::session::{Phase, PytestSession};
 use crate::model::comparison::Outline;
 use crate::model::facts::Unknown;
-use crate::model::{Interpreter, Outcome, Plugin, SandboxPath, Test, TestId};
-use crate::runners::{ArtifactChange, Results, TestReport};
+use crate::model::{Audit, Interpreter, Outcome, Plugin, SandboxPath, Test, TestId};
+use crate::runners::{ArtifactChange, FileChanges, Mutation, Reach, Results, TestReport};
 use crate::util::files::{path, tree};
 use crate::util::text::count;
 
@@ -48,6 +48,23 @@ enum PluginEvent {
     NeverAwaited {
         id: TestId,
     },
+    Audited {
+        id: TestId,
+        audit: Audit,
+    },
+    Reached(Reach),
+    Mutants {
+        file: String,
+        size: usize,
+        mutants: Vec<Mutation>,
+    },
+    Unparsed {
+        file: String,
+        cause: String,
+    },
+    /// The last of the `Mutants` has come.
+    Mutated,
+    Files(FileChanges),
     /// xdist has started a worker, which must have a stream of its own.
     Worker,
     Stopped,
@@ -76,6 +93,7 @@ struct Sessions {
     inventories: usize,
     skipped_subtests: usize,
     outlines: HashMap<TestId, Arc<Outline>>,
+    audits: HashMap<TestId, Audit>,
 }
 
 /// None if pytest never ran.
@@ -105,6 +123,7 @@ pub fn read(folder: &Path) -> Option<Results> {
     }
     for test in sessions.reports.iter_mut().flat_map(|(_, report)| &mut report.tests) {
         test.outline = sessions.outlines.get(&test.id).cloned();
+        test.audit = sessions.audits.get(&test.id).cloned();
     }
     tell_projects_apart(&mut sessions.reports);
     results.report = TestReport::join(sessions.reports.into_iter().map(|(_, report)| report));
@@ -207,6 +226,18 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
             results.interpreters.insert(interpreter);
         }
         PluginEvent::Outline { id, outline } => drop(sessions.outlines.insert(id, outline.into())),
+        PluginEvent::Audited { id, audit } => drop(sessions.audits.insert(id, audit)),
+        PluginEvent::Reached(reach) => results.answers.reach.push(reach),
+        PluginEvent::Mutants { file, size, mutants } => {
+            results.answers.mutations.insert(file, (size, mutants));
+        }
+        PluginEvent::Unparsed { file, cause } => {
+            results
+                .notices
+                .push(format!("{file} has no mutants, because it cannot be parsed: {cause}"));
+        }
+        PluginEvent::Mutated => results.answers.has_all_mutations = true,
+        PluginEvent::Files(files) => results.answers.files = files,
         PluginEvent::ArtifactChanged(change) => results.artifact_changes.push(change),
         PluginEvent::Divided { digest } => drop(results.divided.insert(digest)),
         _ => {}

@@ -21,6 +21,7 @@ pub const WORDING: &RunnerWording = &RunnerWording {
     property_cure: "in pytest, a test does that with the `record_property` fixture",
     never_ran_cure: "derive its class from `unittest.IsolatedAsyncioTestCase`, or make it a plain \
                      function with no `async` or `yield`",
+    needed_to_watch: "pytest, under Python 3.8 or later",
     is_missing_name,
     load_errors: &[
         "SyntaxError",
@@ -78,6 +79,7 @@ impl Runner for Pytest {
                 "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
             ],
             cache_folders: &[".pytest_cache"],
+            mutable_files: &["*.py"],
             test_files: &[
                 "test_*",
                 "conftest.py",
@@ -98,8 +100,8 @@ impl Runner for Pytest {
         plugin::install(suite, env, additions);
     }
 
-    fn ask(&self, folder: &Path, wishes: Wishes) -> io::Result<()> {
-        std::fs::write(folder.join("wishes.json"), serde_json::json!(wishes).to_string())
+    fn ask(&self, folder: &Path, wishes: &Wishes, roots: &[&Path]) -> io::Result<()> {
+        plugin::ask(folder, wishes, roots)
     }
 
     fn with_earlier_settings(&self, file: &Path, now: &str, before: &str) -> Option<String> {

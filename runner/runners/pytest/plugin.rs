@@ -8,10 +8,11 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::model::Shard;
 use crate::model::plan::{InjectedFile, Mount, MountKind, Variables};
-use crate::runners::{Additions, SuiteSetup};
+use crate::runners::{Additions, SuiteSetup, Wishes};
 use crate::util::files::path;
 use crate::util::text::python_literal;
 
@@ -28,7 +29,7 @@ const EVENTS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 const SHARD: &str = "/run/sealrun/shard.json";
 
-fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 8] {
+fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 7] {
     let guarded_root = python_literal(guarded_root.unwrap_or(Path::new("")));
     let plugin = include_str!("sealrun_pytest.py").replacen(
         "ROOT = \"\"",
@@ -38,7 +39,6 @@ fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 8] {
     [
         ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
         ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
-        ("sealrun_outline.py", include_str!("sealrun_outline.py").into()),
         ("sealrun_shard.py", include_str!("sealrun_shard.py").into()),
         ("sealrun_tries.py", include_str!("sealrun_tries.py").into()),
         ("sealrun_pytest.py", plugin),
@@ -51,6 +51,33 @@ fn package(guarded_root: Option<&Path>) -> [(&'static str, String); 8] {
             format!("[pytest11]\n{MODULE} = {MODULE}\n"),
         ),
     ]
+}
+
+macro_rules! optional {
+    ($($module:literal),*) => {
+        &[$((concat!($module, ".py"), include_str!(concat!("optional/", $module, ".py")))),*]
+    };
+}
+
+/// Puts `wishes` in the `folder` for the plugin's events, with the parts of it that they need.
+pub fn ask(folder: &Path, wishes: &Wishes, roots: &[&Path]) -> io::Result<()> {
+    let parts: [(bool, &[(&str, &str)]); 4] = [
+        (wishes.outlines, optional!("sealrun_outline")),
+        (wishes.only.is_some(), optional!("sealrun_choice")),
+        (!wishes.mutate.is_empty(), optional!("sealrun_mutants", "sealrun_trace")),
+        (
+            wishes.audit,
+            optional!("sealrun_audit", "sealrun_checks", "sealrun_swallowed", "sealrun_trace"),
+        ),
+    ];
+    for (name, content) in
+        parts.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, files)| files)
+    {
+        fs::write(folder.join(name), content)?;
+    }
+    let mut all = serde_json::json!(wishes);
+    all["roots"] = roots.iter().map(path::text).collect();
+    fs::write(folder.join("wishes.json"), all.to_string())
 }
 
 pub fn install(suite: &SuiteSetup, env: &mut Variables, additions: &mut Additions) {

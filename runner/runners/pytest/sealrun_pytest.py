@@ -1,8 +1,7 @@
 """sealrun's pytest plugin: reports what was selected and how each test ended.
 
-It only listens, unless a shard or the tests of a base are asked for.
- Each event is appended at once, so the stream is true
-even when the process dies, and sealrun can tell half a suite from a whole one.
+It only listens, unless sealrun asks for certain tests. Each event is appended at once, so the stream
+is true even when the process dies, and sealrun can tell half a suite from a whole one.
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
 Python 3.6.
@@ -22,7 +21,7 @@ from sealrun_shard import Divider
 from sealrun_tries import Tries
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
     from warnings import WarningMessage
 
@@ -33,6 +32,7 @@ GOLDEN = ROOT + "/run/sealrun/golden.json"
 SHARD = ROOT + "/run/sealrun/shard.json"
 WISHES = EVENTS + "/wishes.json"
 MESSAGE_LIMIT = 500
+CAN_TRACE = sys.hexversion >= 0x030800F0
 
 
 def _ancestry() -> "Iterator[str]":
@@ -57,6 +57,20 @@ def _read(file: str) -> "Any":
         return None
     with open(file, "rb") as stream:
         return json.load(stream)
+
+
+_wishes = _read(WISHES) or {}
+# It begins before the session does.
+_mutators: "list[Any]" = []
+
+
+def _optional(module: str) -> "Any":
+    """Imports a part of the plugin that sealrun has put beside its wishes."""
+    sys.path.insert(0, EVENTS)
+    try:
+        return __import__(module)
+    finally:
+        sys.path.remove(EVENTS)
 
 
 def _restore_environment() -> None:
@@ -192,7 +206,29 @@ class Reporter(Writer):
             os.unlink(self.marker)
 
 
+def _grant_wishes(config: "pytest.Config", note: "Callable[..., None]", mutator: "Any") -> None:
+    register = config.pluginmanager.register
+    if _wishes.get("keep_going"):
+        config.option.continue_on_collection_errors, config.option.maxfail = True, 0
+    if _wishes.get("stop_at_failure"):
+        config.option.maxfail, config.option.tbstyle = 1, "no"
+    if _wishes.get("only") is not None:
+        register(_optional("sealrun_choice").Chooser(config, _wishes["only"]))
+    if _wishes.get("watch_files"):
+        register(_optional("sealrun_choice").FileWatch(_wishes, note))
+    if _wishes.get("outlines") and sys.hexversion >= 0x030900F0:
+        register(_optional("sealrun_outline").Outliner(note))
+    if _wishes.get("audit") and CAN_TRACE:
+        register(_optional("sealrun_audit").Auditor(_wishes["roots"], note))
+    if mutator:
+        mutator.note = note
+        register(mutator)
+
+
 def pytest_sessionstart(session: "pytest.Session") -> None:
+    mutator = _mutators.pop() if _mutators else None
+    if mutator:
+        next(mutator.start_up, None)
     config, ancestry = session.config, list(_ancestry())
     if not ancestry or not os.access(EVENTS, os.W_OK):
         return
@@ -209,13 +245,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         return
     config.pluginmanager.register(Inventory(config, note))
     config.pluginmanager.register(Tries())
-    wishes = _read(WISHES) or {}
-    if wishes.get("keep_going"):
-        config.option.continue_on_collection_errors, config.option.maxfail = True, 0
-    if wishes.get("outlines") and sys.hexversion >= 0x030900F0:
-        from sealrun_outline import Outliner
-
-        config.pluginmanager.register(Outliner(note))
+    _grant_wishes(config, note, mutator)
     if shard:
         config.pluginmanager.register(Divider(shard[0], shard[1], note))
     paths = _read(GOLDEN)
@@ -224,5 +254,16 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         config.pluginmanager.register(Watcher(paths, note, parallel=is_worker))
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: "pytest.Config") -> "Iterator[None]":
+    is_outermost = not any(os.path.exists(_marker(one)) for one in _wishes and _ancestry())
+    if _wishes.get("in_order") and is_outermost and hasattr(config.option, "numprocesses"):
+        config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
+    yield
+
+
 def pytest_load_initial_conftests() -> None:
     _restore_environment()
+    files = _wishes.pop("mutate", None)
+    if files and CAN_TRACE:
+        _mutators.append(_optional("sealrun_mutants").Mutator(_wishes["roots"], files))

@@ -27,6 +27,8 @@ enum Loosens {
     Unless(fn(&Value, &Value) -> bool),
     /// Each entry of the list allows something.
     ByAdding(Covers),
+    /// The list turns a check on, and each entry excuses something from it.
+    ByExcusing,
     /// Each entry of the list forbids something.
     ByNarrowing(Covers),
     /// Each entry of the list requires something that it matches.
@@ -35,10 +37,12 @@ enum Loosens {
     ByEntry(&'static Loosens),
 }
 
-use Loosens::{ByAdding, ByAnyChange, ByEntry, ByNarrowing, ByWidening, OnceSet, Unless, WhenTrue};
+use Loosens::{
+    ByAdding, ByAnyChange, ByEntry, ByExcusing, ByNarrowing, ByWidening, OnceSet, Unless, WhenTrue,
+};
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 29] = [
+const KEYS: [(&str, Loosens); 30] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     (
@@ -69,6 +73,7 @@ const KEYS: [(&str, Loosens); 29] = [
     ("stub.devices", ByAnyChange),
     ("expect.skips", ByAdding(wildcard)),
     ("expect.retries", ByAdding(wildcard)),
+    ("expect.hollow", ByExcusing),
     ("expect.properties", ByEntry(&Unless(is_tighter_property))),
     ("expect.libraries", ByWidening(wildcard)),
     ("expect.forbid_libraries", ByNarrowing(wildcard)),
@@ -137,10 +142,11 @@ impl Loosens {
         };
         let (verb, changed) = match self {
             _ if old == new => return,
-            OnceSet if old.is_null() => return,
+            OnceSet | ByExcusing if old.is_null() => return,
+            ByExcusing if !new.is_null() => ("gained", uncovered(new, old, &wildcard)),
             WhenTrue if *new != true => return,
             Unless(is_as_strict) if is_as_strict(old, new) => return,
-            ByAnyChange | OnceSet | WhenTrue | Unless(_) => {
+            ByAnyChange | ByExcusing | OnceSet | WhenTrue | Unless(_) => {
                 let message = format!("{subject} was {}, and is now {}", shown(old), shown(new));
                 return findings.add(kind, subject, &new.to_string(), message);
             }

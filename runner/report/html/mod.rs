@@ -1,11 +1,16 @@
 //! One self-contained page. The template escapes all that it is given, and the page allows no
 //! script and no request.
 
+mod charts;
+mod source;
+mod text;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use self::text::{MOST, and_more, folded, list, output, prose, table};
 use super::wording::{self, Headline, ON_STUB, Tone};
-use super::{plain, plain_lines};
-use crate::model::{Environment, Outcome, Run};
+use super::{findings, plain};
+use crate::model::{Code, Environment, Outcome, Run};
 use crate::record::Record;
 use crate::util::text::count;
 
@@ -21,7 +26,14 @@ pub fn page(record: &Record, logs: &[String]) -> String {
         1 => String::new(),
         _ => format!(" of run {}", number + 1),
     };
-    let runs = || record.runs.iter().enumerate();
+    // Pass rates say how the runs of a long series differ.
+    let runs = || {
+        record.runs.iter().enumerate().take(if record.pass_rates.is_empty() {
+            usize::MAX
+        } else {
+            1
+        })
+    };
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -40,7 +52,11 @@ pub fn page(record: &Record, logs: &[String]) -> String {
                 }
                 (problems(record))
                 @if !record.proofs.is_empty() { h2 { "Patches" } pre { (super::proof_table(record)) } }
-                (properties(record))
+                (source::hollow(record))
+                (source::mutants(record))
+                (charts::properties(record))
+                (charts::pass_rates(record))
+                @if let Some(run) = record.runs.first() { (charts::slowest(run)) }
                 @for (number, run) in runs() { h2 { "Tests" (of(number)) } (tests(run)) }
                 @for (number, run) in runs() { h2 { "Changes" (of(number)) } (changes(run)) }
                 @for (number, run) in runs() { h2 { "Libraries" (of(number)) } (libraries(run)) }
@@ -58,61 +74,32 @@ pub fn page(record: &Record, logs: &[String]) -> String {
     .into_string()
 }
 
-/// Colours go. Any other escape is shown as what it is.
-fn output(log: &str) -> String {
-    let mut parts = log.split("\x1b[");
-    let mut text = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        match part
-            .trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';')
-            .strip_prefix('m')
-        {
-            Some(rest) => text.push_str(rest),
-            None => text.extend(["\x1b[", part]),
-        }
-    }
-    plain_lines(&text.replace('\t', "    "))
-}
-
-fn folded(title: &str, open: bool, content: Markup) -> Markup {
-    html! { details open[open] { summary { (plain(title)) } (content) } }
-}
-
-fn table<A: AsRef<str>, B: AsRef<str>>(rows: impl IntoIterator<Item = (A, B)>) -> Markup {
-    html! { table { @for (label, value) in rows {
-        tr { th { (plain(label.as_ref())) } td { code { (plain(value.as_ref())) } } }
-    } } }
-}
-
+/// What is wrong and what to do about it, or else the answer that was asked for.
 fn problems(record: &Record) -> Markup {
+    // These are shown in their source lines further down.
+    let has_own_section = |code| match code {
+        Code::HollowTest => !record.hollow.is_empty(),
+        Code::Survived | Code::Unreached => record.mutants.is_some(),
+        _ => false,
+    };
     html! {
-        h2 { "Problems" }
-        @if record.problems.is_empty() { p { "None." } }
+        @if !record.problems.is_empty() { h2 { "What to do" } }
         @for problem in &record.problems {
             section.problem {
-                p { strong.bad { (problem.code) } " " (plain(&problem.message)) }
-                @for (heading, items) in wording::subjects(problem, record) {
-                    @if let Some(heading) = heading { p { (plain(&heading)) } }
-                    ul { @for item in &items { li { code { (plain(item)) } } } }
+                p { strong.bad { (problem.code) } " " (prose(&problem.message)) }
+                @if let Some(cure) = &problem.cure { p.cure { (prose(cure)) } }
+                @for (heading, items) in wording::subjects(problem, record).iter().take(MOST).filter(|_| !has_own_section(problem.code)) {
+                    @if let Some(heading) = heading { p { (plain(heading)) } }
+                    @if items.len() <= 10 { (list(items)) } @else { (folded(&format!("All {}", items.len()), false, list(items))) }
                 }
-                @if let Some(cure) = &problem.cure { p.quiet { (plain(cure)) } }
             }
         }
-        @for hint in &record.hints { p { strong.doubtful { "hint" } " " (plain(hint)) } }
-        @for notice in &record.notices { p.quiet { "note: " (plain(notice)) } }
+        @for hint in &record.hints { p { strong.doubtful { "hint" } " " (prose(hint)) } }
+        @for (sentence, items) in findings::untried(record).into_iter().chain(record.bisect.iter().flat_map(findings::bisection)) {
+            p { (plain(&sentence)) } (list(&items))
+        }
+        @for notice in record.notices.iter().take(MOST) { p.quiet { "note: " (prose(notice)) } }
     }
-}
-
-fn properties(record: &Record) -> Markup {
-    let rows = wording::properties(record);
-    html! { @if !rows.is_empty() {
-        h2 { "Properties" }
-        table { @for (name, values, expected) in &rows { tr {
-            th { (plain(name)) }
-            td { code { (plain(values)) } }
-            td.quiet { @if let Some(expected) = expected { "must be " (plain(expected)) } }
-        } } }
-    } }
 }
 
 fn tests(run: &Run) -> Markup {
@@ -120,19 +107,22 @@ fn tests(run: &Run) -> Markup {
         run.tests.iter().partition(|test| test.outcome == Outcome::Passed);
     let rows = |mut tests: Vec<&crate::model::Test>| {
         tests.sort_by_key(|test| std::cmp::Reverse(test.outcome));
-        html! { table { @for test in tests { tr {
+        html! { table { @for test in tests.iter().take(MOST) { tr {
             th class=(test.outcome) { (test.outcome) }
             td {
                 code { (plain(&test.id)) }
                 @if let Some(message) = &test.message { pre { (output(message)) } }
             }
             td.number { (format!("{:.2} s", test.seconds)) }
-        } } } }
+        } } } (and_more(tests.len())) }
     };
+    // One block of text stays quick where a table would not.
+    let as_text = html! { pre { @for test in passed.iter().filter(|_| passed.len() > MOST) { (plain(&test.id)) "\n" } } };
     html! {
         (rows(others))
-        (table(run.unfinished.iter().map(|id| ("not run", id.as_str()))))
-        (folded(&format!("{} passed", passed.len()), passed.len() <= 50, rows(passed)))
+        (table(run.unfinished.iter().take(MOST).map(|id| ("not run", id.as_str()))))
+        (and_more(run.unfinished.len()))
+        (folded(&format!("{} passed", passed.len()), passed.len() <= 20, if passed.len() > MOST { as_text } else { rows(passed) }))
     }
 }
 

@@ -1,5 +1,10 @@
 //! `sealrun prove`: runs the suite as it is, and then once on each changed version of its code.
 
+pub mod auto;
+mod candidates;
+mod sources;
+mod trials;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -91,7 +96,7 @@ fn prove(session: &Session, prepared: Vec<(Proof, Option<Variant>)>) -> Attempts
     }
     report::say("sealrun: the baseline");
     let mut attempts =
-        Attempts { proofs, ..run_series(session, Repetition::Once, Wishes::default()) };
+        Attempts { proofs, ..run_series(session, Repetition::Once, Wishes::default()).0 };
     let rules = session.invocation.rules();
     if attempts.failure.is_none()
         && verdict::is_good_baseline(&rules, session.gpu(), &attempts.series)
@@ -119,6 +124,7 @@ fn try_each(session: &Session, variants: &[Option<Variant>], attempts: &mut Atte
             timeout: Some(timeout),
             writes: Writes::Discard,
             wishes: Wishes::default(),
+            is_brief: false,
         });
         if let Some(run) = &attempt.facts.run {
             verdict::proof::judge(runners::WORDING, baseline, run, proof);

@@ -1,0 +1,80 @@
+"""Tells a failed assertion that a test meant to catch from one that it swallowed."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from sealrun_checks import EXPECTING_FAILURE, FUNCTIONS, LOOPS, Function, Site, holds, last_name
+
+BROAD = ("Exception", "BaseException")
+
+
+class Failure:
+    """An exception that came out of the assertion `site`, in a test that went on to pass."""
+
+    def __init__(self, site: Site, classes: tuple[str, ...], passed_later: bool) -> None:
+        self.site, self.classes, self.passed_later = site, classes, passed_later
+        self.is_assertion = "AssertionError" in classes or "Failed" in classes
+
+    def is_caught_by(self, kinds: list[Any]) -> bool:
+        names = [last_name(one) for kind in kinds for one in getattr(kind, "elts", [kind])]
+        is_alias = self.is_assertion and "failureException" in names
+        return is_alias or any(name in self.classes for name in names)
+
+    def is_swallowed(self, stack: list[tuple[Function, int]], others_ran: bool) -> bool | None:
+        """`stack` has the frames of the tests' own code. None if none of them caught it."""
+        for depth, (function, line) in enumerate(stack):
+            inside = [pair for pair in function.nodes if holds(pair[0], line)]
+            calls = [node for node, _ in inside if isinstance(node, ast.Call)]
+            if depth and any("raises" in last_name(call).lower() for call in calls):
+                return False
+            around = [pair for pair in inside if isinstance(pair[0], ast.stmt)]
+            for node, outer in reversed(around):
+                if isinstance(node, FUNCTIONS):
+                    break
+                for item in getattr(node, "items", ()):
+                    name, kinds = (
+                        last_name(item.context_expr),
+                        getattr(item.context_expr, "args", []),
+                    )
+                    if EXPECTING_FAILURE.match(name) and item.context_expr is not self.site.node:
+                        return False
+                    if name == "suppress" and self.is_caught_by(kinds):
+                        return self.is_lost(kinds, outer)
+                if isinstance(node, ast.Try) and any(holds(part, line) for part in node.body):
+                    for handler in node.handlers:
+                        kinds = [handler.type or ast.Name("BaseException")]
+                        if self.is_caught_by(kinds):
+                            is_handled = self.is_handled(node, handler, function, others_ran)
+                            return not is_handled and self.is_lost(kinds, outer)
+        return None
+
+    def is_lost(self, kinds: list[Any], outer: list[Any]) -> bool:
+        """False for a retry that succeeded, and for an error that was caught by its own name."""
+        loop = next((node for node in outer if isinstance(node, LOOPS)), None)
+        ends = (ast.Break, ast.Return, ast.While)
+        if self.passed_later and loop and any(isinstance(node, ends) for node in ast.walk(loop)):
+            return False
+        return self.is_assertion or any(last_name(kind) in BROAD for kind in kinds)
+
+    def is_handled(self, block: Any, handler: Any, function: Function, others_ran: bool) -> bool:
+        """Whether the test would have ended otherwise, had the assertion passed or gone on failing."""
+        nodes = list(ast.walk(handler))
+        leaves = any(isinstance(node, ast.Return) for node in nodes)
+        for site in function.sites:
+            # `try: check(wrong); except AssertionError: pass; else: fail()` is a test of `check`.
+            line = site.node.lineno
+            follows = holds(block, line) or (leaves and line > block.end_lineno)
+            is_other_guard = site.kind == "guard" and site is not self.site
+            if holds(handler, line) or (is_other_guard and follows):
+                return True
+        if any(isinstance(node, ast.Raise) for node in nodes):
+            return True
+        nodes += [node for part in block.orelse for node in ast.walk(part)]
+        is_stored = any(
+            isinstance(node, (ast.Assign, ast.AugAssign))
+            or last_name(node) in ("append", "add", "put")
+            for node in nodes
+        )
+        return others_ran and (is_stored or (leaves and not function.name.startswith("test")))

@@ -1,0 +1,46 @@
+"""Prints the strong findings of `audit` on the corpus, and its time beside that of a bare run.
+
+Usage: audit.py [NAME...]. Whether a finding is right is for its reader to judge.
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from compare import SEALRUN, execute
+from prepare import corpus_folder, prepare
+from suites import SUITES
+
+NAMES = ["click", "filelock", "joblib", "pexpect"]
+ROUNDS = int(os.environ.get("SEALRUN_ROUNDS", "3"))
+
+
+def seconds(command, project: Path, scratch: str) -> float:
+    start = time.monotonic()
+    execute(command, project, SEALRUN_HOME=scratch + "/state")
+    return time.monotonic() - start
+
+
+def main() -> None:
+    for suite in (suite for suite in SUITES if suite.name in (sys.argv[1:] or NAMES)):
+        project = prepare(suite, corpus_folder())
+        with tempfile.TemporaryDirectory() as scratch:
+            binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), Path(scratch, "out")
+            commands = [suite.command, [binary, "audit", "--out", out, "--", *suite.command]]
+            times = [[seconds(one, project, scratch) for one in commands] for _ in range(ROUNDS)]
+            record = json.loads((out / "record.json").read_text())
+        bare, audited = map(statistics.median, zip(*times, strict=True))
+        strong = [found for found in record["hollow"] if found["strength"] == "strong"]
+        codes = [problem["code"] for problem in record["problems"]]
+        print(f"{suite.name}: {bare:.1f} s bare, {audited / bare:.2f}x audited, {codes}")
+        print(f"  {len(strong)} strong and {len(record['hollow']) - len(strong)} advisory findings")
+        for found in strong:
+            print(f"  {found['location']} {found['test']}: {found['message']}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

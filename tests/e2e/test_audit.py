@@ -1,0 +1,297 @@
+"""`audit` finds the tests that pass without checking anything, and leaves honest ones alone."""
+
+import textwrap
+
+import pytest
+from harness import snapshot
+
+CALC = """
+def add(a, b): return a + b
+def rows(): return []
+def call_safely(function):
+    try:
+        function()
+    except Exception:
+        pass
+"""
+HEAD = """
+import asyncio, contextlib, subprocess, sys, threading, unittest, warnings
+from unittest import mock
+import calc, pytest
+def all_positive(numbers):
+    for number in numbers:
+        assert number > 0
+def is_three(number):
+    assert number == 3
+async def is_three_later(number):
+    assert number == 3
+@pytest.fixture
+def checked():
+    yield calc.add(1, 1)
+    assert calc.rows() == []
+@pytest.fixture(scope="module")
+def total():
+    return calc.add(1, 2)
+"""
+# Each test's name says what it should be found to be. The line that is meant ends in `#`.
+CASES = """
+def test_no_assertion_ran__empty_loop():
+    for row in calc.rows():
+        assert row  #
+def test_no_assertion_ran__early_return():
+    if not calc.rows():
+        return
+    is_three(1)  #
+def test_no_assertion_ran__no_exception():
+    try:
+        calc.add(1, 2)
+    except ValueError as error:
+        assert "bad" in str(error)  #
+def test_no_assertion_ran__helper():
+    all_positive(calc.rows())
+@pytest.mark.parametrize("n", [1, 2])
+def test_no_assertion_ran__every_case(n):
+    if calc.add(n, n) > 9:
+        assert n == 0  #
+def test_swallowed_failure__except():
+    try:
+        assert calc.add(1, 1) == 3  #
+    except Exception as error:
+        print(error)
+    assert calc.add(1, 2) == 3
+def test_swallowed_failure__suppress():
+    with contextlib.suppress(AssertionError):
+        assert calc.add(1, 1) == 3  #
+def test_swallowed_failure__thread():
+    def work():
+        assert calc.add(1, 1) == 3  #
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+def test_swallowed_failure__callback():
+    calc.call_safely(lambda: is_three(1))
+@pytest.mark.parametrize("n", [3, 4])
+def test_swallowed_failure__one_case(n):
+    try:
+        assert calc.add(1, 2) == n  #
+    except AssertionError:
+        pass
+def test_swallowed_failure__guard():
+    try:
+        calc.add(1, 2)
+        assert False  #
+    except Exception:
+        pass
+def test_constant_assertions__true():
+    calc.add(1, 2)
+    assert True  #
+def test_constant_assertions__or_true():
+    assert calc.add(1, 2) == 4 or True  #
+def test_no_assertion__smoke():
+    calc.add(1, 2)
+def test_no_project_code__arithmetic():
+    assert len("abc") == 3
+def test_only_mocks__patched():
+    with mock.patch("calc.add", return_value=5):
+        assert calc.add(1, 2) == 5
+def test_only_mocks__own():
+    fake = mock.Mock(return_value=5)
+    calc.rows()
+    assert fake() == 5
+class TestPlain(unittest.TestCase):
+    def test_constant_assertions__equal(self):
+        self.assertEqual(1, 1)  #
+    def test_no_assertion_ran__loop(self):
+        for row in calc.rows():
+            self.assertTrue(row)  #
+    async def test_never_awaited__method(self):
+        self.assertEqual(calc.add(1, 2), 4)
+    def test_honest__alias(self):
+        same = self.assertEqual
+        same(calc.add(1, 2), 3)
+class TestAsync(unittest.IsolatedAsyncioTestCase):
+    async def test_honest__awaited(self):
+        await asyncio.sleep(0)
+        await is_three_later(calc.add(1, 2))
+    async def test_no_assertion_ran__helper_not_awaited(self):
+        is_three_later(calc.add(1, 1))  #
+def test_honest__helper():
+    is_three(calc.add(1, 2))
+def test_honest__fixture(checked):
+    pass
+def test_honest__first_user_of_a_shared_fixture(total):
+    assert total == 3
+def test_honest__second_user_of_a_shared_fixture(total):
+    assert total > 0
+def test_honest__raises():
+    with pytest.raises(TypeError):
+        calc.add(1, "")
+def test_honest__expects_a_failed_assertion():
+    with pytest.raises(AssertionError):
+        is_three(calc.add(1, 1))
+def test_honest__tests_a_helper():
+    try:
+        is_three(calc.add(1, 1))
+    except AssertionError:
+        pass
+    else:
+        pytest.fail("it passed")
+def test_honest__polls():
+    for number in range(3):
+        try:
+            assert calc.add(1, number) == 3
+            break
+        except AssertionError:
+            continue
+def test_honest__guard():
+    if calc.add(1, 2) != 3:
+        pytest.fail("wrong")
+def test_honest__mock_was_called():
+    calc.call_safely(fake := mock.Mock())
+    fake.assert_called_once_with()
+@pytest.mark.parametrize("numbers", [[], [1]])
+def test_honest__one_case_is_empty(numbers):
+    all_positive(numbers + calc.rows())
+@pytest.mark.parametrize("expectation", [pytest.raises(TypeError)])
+def test_honest__raises_as_a_parameter(expectation):
+    with expectation:
+        assert calc.add(1, "")
+def test_honest__subprocess():
+    assert subprocess.call([sys.executable, "-c", "import calc"]) == 0
+def test_honest__patches_open():
+    with mock.patch("builtins.open") as fake, mock.patch("os.path.realpath") as other:
+        calc.rows()
+    assert not fake.called and not other.called
+def test_honest__skips():
+    pytest.skip()
+"""
+ONE_LINE = """
+def test_no_assertion_ran__one_line():
+    for row in calc.rows(): assert row  #
+def test_honest__one_line():
+    for row in [calc.add(1, 2)]: assert row
+"""
+CONFIG = 'command = ["python", "-m", "pytest"]\n'
+STRONG = ("no-assertion-ran", "swallowed-failure", "constant-assertions", "never-awaited")
+HOLLOW = "import calc\ndef test_it():\n    for row in calc.rows():\n        assert row\n"
+HONEST = "import calc\ndef test_it():\n    assert calc.add(1, 2) == 3\n"
+
+
+def project_with(world, tests, config=""):
+    return world.project({"calc.py": CALC, "test_it.py": tests, "sealrun.toml": CONFIG + config})
+
+
+def check_findings(result, text):
+    found = {one["test"].rpartition("::")[2]: one for one in result.record["hollow"]}
+    expected, lines, name = {}, {}, None
+    for number, line in enumerate(text.splitlines(), 1):
+        if "def test_" in line:
+            name = "test_" + line.partition("def test_")[2].partition("(")[0]
+            expected[name] = name[5:].partition("__")[0].replace("_", "-")
+        if line.endswith("#"):
+            lines[name] = f"test_it.py:{number}"
+    kinds = {name: found[name]["kind"] if name in found else "honest" for name in expected}
+    assert kinds == expected
+    assert {name: found[name]["location"] for name in lines} == lines
+    assert all((one["strength"] == "strong") == (one["kind"] in STRONG) for one in found.values())
+
+
+def every_case(world):
+    is_exact = world.sh("python -c 'import sys; print(sys.version_info >= (3, 11))'") == "True\n"
+    return HEAD + CASES + ONE_LINE * is_exact
+
+
+@pytest.mark.parametrize("flags", [[], ["-n", "2"]], ids=["alone", "xdist"])
+def test_each_kind_is_found_at_its_line_and_no_honest_test_is(world, flags):
+    project = project_with(world, text := every_case(world))
+    before = snapshot(project.root)
+    result = project.sealrun("audit", "--", "pytest", *flags).exits(3, "hollow-test")
+    check_findings(result, text)
+    assert set(result.outcomes.values()) == {"passed", "skipped"}
+    assert "test_it.py::test_no_assertion_ran__empty_loop: it has assertions" in result.stderr
+    assert snapshot(project.root) == before
+
+
+def test_advisory_findings_alone_are_no_problem(world):
+    result = project_with(world, "def test_it(): pass").sealrun("audit").exits(0)
+    assert "test_it.py:1  test_it.py::test_it: it has no assertion" in result.stderr
+    assert not result.record["complete"]
+
+
+def test_a_tracer_that_was_there_first_still_gets_every_line(world):
+    tracer = """
+        import sys
+        seen = set()
+        def trace(frame, event, _):
+            seen.add((frame.f_code.co_name, frame.f_lineno, event))
+            return trace
+        def pytest_collection_finish(): sys.settrace(trace)
+        def pytest_sessionfinish():
+            assert sys.gettrace() is trace
+            assert {("test_it", 3, "line"), ("rows", 3, "line")} <= seen
+    """
+    project = project_with(world, HOLLOW).commit({"conftest.py": tracer})
+    project.sealrun("audit").exits(3, "hollow-test")
+
+
+def test_verify_audits_only_when_asked_and_pin_excuses_what_there_is(world):
+    project = project_with(world, HOLLOW)
+    assert project.sealrun("verify").is_complete().record["hollow"] == []
+    assert "was not audited" in project.sealrun("pin", "--hollow").exits(3).stderr
+    project.commit({"sealrun.toml": CONFIG + "expect.hollow = []\n"})
+    project.sealrun("verify").exits(3, "hollow-test")
+    project.sealrun("pin", "--hollow").exits(0)
+    result = project.commit().sealrun("verify").is_complete()
+    assert [finding["excused"] for finding in result.record["hollow"]] == [True]
+    project.sealrun("evidence", "check", result.out).exits(0)
+    project.commit({"test_more.py": HOLLOW}).sealrun("verify").exits(3, "hollow-test")
+
+
+def test_the_shards_of_a_test_are_judged_together(world):
+    tests = textwrap.dedent("""
+        import calc, pytest
+        @pytest.mark.parametrize("rows", [[], ROWS])
+        def test_it(rows):
+            for row in rows:
+                assert calc.add(row, 0)
+    """)
+    for rows, status in [("[1]", 0), ("()", 3)]:
+        project = world.project({"calc.py": CALC}, name=f"project-{status}")
+        config = CONFIG + "expect.hollow = []"
+        project.commit({"test_it.py": tests.replace("ROWS", rows), "sealrun.toml": config})
+        shards = [project.sealrun("verify", "--shard", f"{n}/2").exits(0).out for n in (1, 2)]
+        assert len(project.sealrun("merge", *shards).exits(status).record["hollow"]) == status // 3
+
+
+def test_a_test_that_could_not_be_watched_is_not_taken_for_sound(world):
+    tests = textwrap.dedent("""
+        import functools, os
+        def forked(test):
+            @functools.wraps(test)
+            def wrapper():
+                os.wait() if os.fork() else os._exit(0)
+            return wrapper
+        @forked
+        def test_it():
+            assert os.getpid()
+    """)
+    project_with(world, tests).sealrun("audit").exits(3, "capture-disturbed")
+
+
+@pytest.mark.parametrize("verb", [["audit"], ["bisect", "a"], ["prove", "--auto"], ["verify"]])
+def test_another_runner_is_not_supported(world, verb):
+    report = "<testsuite><testcase name='a'/></testsuite>"
+    config = 'command = ["cp", "saved.xml", "out.xml"]\njunit = "out.xml"\nexpect.hollow = []'
+    project = world.project({"saved.xml": report, "sealrun.toml": config})
+    result = project.sealrun(*verb).exits(3 if verb == ["verify"] else 2, "unsupported")
+    assert "not supported" in result.stderr
+
+
+def test_the_page_shows_a_finding_in_its_source_and_hides_a_secret(world):
+    tests = HOLLOW.replace("assert row", "assert row == '<b>hunter2hunter2'")
+    project = project_with(world, tests, 'env.secrets = ["KEY"]')
+    result = project.sealrun("audit", env={"KEY": "hunter2hunter2"}).exits(3)
+    project.sealrun("show", result.out, "--html", page := world.folder / "page.html").exits(0)
+    html = page.read_text()
+    assert '<span class="marked"><small>4</small>        assert row == \'&lt;b&gt;' in html
+    assert "<code>sealrun pin --hollow</code>" in html and "hunter2" not in html

@@ -1,0 +1,154 @@
+"""`prove --auto` makes mutants, and lists those that no test notices."""
+
+import signal
+
+import pytest
+from harness import read_until, snapshot
+
+CALC = """\
+import logging
+def add(a, b):
+    logging.info("adding %s", a + b)
+    return a + b
+def is_adult(age):
+    return age >= 18
+"""
+WEAK = """
+from calc import add, is_adult
+def test_add(): assert add(2, 3) == 5
+def test_adult(): assert is_adult(30) is True
+"""
+STRICT = WEAK + "def test_boundary(): assert is_adult(18)\n"
+CONFIG = {"sealrun.toml": 'command = ["python", "-m", "pytest"]'}
+
+
+def project_with(world, code, tests):
+    return world.project(CONFIG | {"calc.py": code, "test_calc.py": tests})
+
+
+def outcomes(result):
+    return [(one["location"], one["kind"], one["outcome"]) for one in result.record["mutants"]]
+
+
+def auto(project, *flags):
+    return project.sealrun("prove", "--auto", *flags)
+
+
+@pytest.mark.parametrize("flags", [[], ["--workspace", "copy"]], ids=["overlay", "copy"])
+def test_a_survivor_is_named_and_kept_as_a_patch(world, flags):
+    project = project_with(world, CALC, WEAK)
+    # This bytecode is valid for any source of the same size and second.
+    project.sh("python -m compileall -q --invalidation-mode unchecked-hash calc.py")
+    before = snapshot(project.root)
+    result = auto(project, *flags).exits(3, "survived")
+    assert outcomes(result) == [
+        ("calc.py:2", "body", "caught"),
+        ("calc.py:4", "arithmetic", "caught"),
+        ("calc.py:4", "return", "caught"),
+        ("calc.py:5", "body", "caught"),
+        ("calc.py:6", "boundary", "survived"),
+    ]
+    assert "calc.py:6  `>=` became `>`" in result.stderr and snapshot(project.root) == before
+    patch = result.out / result.record["mutants"][-1]["patch"]
+    project.write({"test_calc.py": STRICT}).sealrun("prove", "--patch", patch).exits(0)
+
+
+def test_since_takes_the_changed_lines_and_a_comment_excuses_one(world):
+    project = project_with(world, CALC.replace(">= 18", ">= 21"), WEAK)
+    assert auto(project, "--since", "HEAD").exits(0).record["mutants"] == []
+    project.write({"calc.py": CALC.replace("18", "18  # sealrun: no mutate, the law says so")})
+    result = auto(project, "--since", "HEAD").exits(0)
+    assert outcomes(result) == [
+        ("calc.py:5", "body", "caught"),
+        ("calc.py:6", "boundary", "excused"),
+    ]
+    assert result.record["mutants"][1]["message"] == "the law says so"
+
+
+def test_unreached_code_is_listed_and_not_run(world):
+    project = project_with(world, CALC, "import calc\ndef test_nothing(): pass")
+    result = auto(project, "-v").exits(3, "unreached")
+    assert outcomes(result) == [
+        ("calc.py:2", "body", "unreached"),
+        ("calc.py:5", "body", "unreached"),
+    ]
+    assert result.stderr.count("started the sandbox") == 1
+
+
+REACHING = {
+    "a shared fixture": """
+        import calc, pytest
+        @pytest.fixture(scope="session")
+        def answer(): return calc.answer()
+        def test_first(answer): pass
+        def test_second(answer): assert answer == 42
+    """,
+    "an import": "import calc\nANSWER = calc.answer()\ndef test_it(): assert ANSWER == 42",
+    "a subprocess": """
+        import subprocess, sys
+        def test_it():
+            subprocess.check_call([sys.executable, "-c", "import calc; assert calc.answer()"])
+    """,
+}
+
+
+@pytest.mark.parametrize("way", REACHING)
+def test_code_that_a_test_reaches_indirectly_is_tried_with_it(world, way):
+    project = project_with(world, "def answer():\n    return 42\n", REACHING[way])
+    assert outcomes(auto(project).exits(0)) == [("calc.py:1", "body", "caught")]
+
+
+def test_a_mutant_that_hangs_is_stopped_and_counts_as_caught(world):
+    tests = """
+        import calc, signal
+        def test_it():
+            while not calc.is_ready(): signal.pause()
+    """
+    project = project_with(world, "def is_ready():\n    return 1\n", tests)
+    assert outcomes(auto(project).exits(0)) == [("calc.py:1", "body", "hang")]
+
+
+def test_a_test_that_fails_for_another_reason_catches_nothing(world):
+    tests = """
+        import calc
+        done = []
+        def test_first(): done.append(1)
+        def test_second(): calc.answer(); assert done
+    """
+    result = auto(project_with(world, "def answer():\n    return 42\n", tests)).exits(3, "survived")
+    assert "test_second caught nothing" in result.stderr
+
+
+def test_a_file_as_windows_saves_it_gets_the_same_mutants(world):
+    code = "def is_long(größe):\n    return len('ü') + größe >= 3\n"
+    tests = "import calc\ndef test_it(): assert calc.is_long(9)"
+    project = project_with(world, ("\ufeff" + code.replace("\n", "\r\n")).encode(), tests)
+    result = auto(project, "--", "pytest", "-n", "2").exits(3, "survived")
+    assert "größe > 3\r\n".encode() in (result.out / "survivors/1.diff").read_bytes()
+    project.sealrun("prove", "--patch", result.out / "survivors/1.diff").exits(3, "survived")
+
+
+def test_a_budget_that_allows_nothing_proves_nothing_and_says_what_is_left(world):
+    result = auto(project_with(world, CALC, WEAK), "--budget", "1ms").exits(3, "not-proven")
+    assert "calc.py: 5 (arithmetic, body, boundary, return)" in result.stderr
+
+
+def test_an_interrupted_search_keeps_its_survivors(world):
+    tests = """
+        import calc, signal
+        def test_adult(): calc.is_adult(1)
+        def test_add():
+            while calc.add(2, 3) == -1: signal.pause()
+    """
+    flags = ["--auto", "--jobs", "1", "--timeout", "1h"]
+    process, out = project_with(world, CALC, tests).start("prove", *flags)
+    read_until(process.stderr, b"survived  calc.py:6")
+    process.send_signal(signal.SIGINT)
+    result = world.finish(process, out).exits(3, "survived", "interrupted")
+    assert [outcome for *_, outcome in outcomes(result)].count("survived") == 3
+    assert (out / "survivors/3.diff").exists()
+
+
+def test_a_red_baseline_gets_no_mutants(world):
+    result = auto(project_with(world, CALC, "def test_it(): assert 0")).exits(1, "tests-failed")
+    assert result.record["mutants"] is None
