@@ -21,7 +21,8 @@ ROUNDS = int(os.environ.get("SEALRUN_ROUNDS", "3"))
 
 def seconds(command, project: Path, scratch: str) -> float:
     start = time.monotonic()
-    execute(command, project, SEALRUN_HOME=scratch + "/state")
+    path = f"{project}/.venv/bin:{os.environ['PATH']}"
+    execute(command, project, SEALRUN_HOME=scratch + "/state", PATH=path)
     return time.monotonic() - start
 
 

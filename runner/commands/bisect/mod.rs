@@ -177,7 +177,7 @@ fn search(
         || !files.changed.is_empty()
             && experiments.fails_after(&found.culprits, Others::InEarlierRun, 0)?
                 == Some(!fails_alone);
-    // A file that the test only looks for, and never opens, is among the changed ones.
+    // A file that C code or another process opens is only known to be among the changed ones.
     let named = if files.opened.is_empty() && files_suffice { files.changed } else { files.opened };
     found.paths =
         named.iter().map(|file| name(&experiments.session.invocation.context, file)).collect();

@@ -1,7 +1,7 @@
 """sealrun's pytest plugin: reports what was selected and how each test ended.
 
-It only listens, unless sealrun asks for certain tests. Each event is appended at once, so the stream
-is true even when the process dies, and sealrun can tell half a suite from a whole one.
+It only listens, unless sealrun asks for certain tests. Each event is appended at once, so the
+stream is true even when the process dies, and sealrun can tell half a suite from a whole one.
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
 Python 3.6.

@@ -124,6 +124,14 @@ class Auditor(Follower):
             self.modules.add(name)
             self.crowded[name] = self.source(name).crowded_lines()
 
+    def has_seen_enough(self) -> bool:
+        # This is called in a test's own thread, where an exception would fail the test.
+        try:
+            ran = Checks(self, [self.trace]).ran
+            return not all(function.is_constant(site) for function, site in ran)
+        except Exception:
+            return False
+
     def finished(self, item: pytest.Item, traces: list[Trace]) -> None:
         # A doctest, or another plugin's own kind of test, compares its output itself.
         kind, name, line = self.judge(item, traces) if hasattr(item, "function") else ("", "", 0)

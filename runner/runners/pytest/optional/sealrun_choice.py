@@ -66,7 +66,7 @@ def _snapshot(tops: "list[str]") -> "dict[str, object]":
 
 
 class FileWatch:
-    """Notes the files that the tests before the last one changed, and which of them it opened."""
+    """Notes the files that the tests before the last one changed, and which of them it used."""
 
     def __init__(self, wishes: "dict[str, Any]", note: "Callable[..., None]") -> None:
         self.last_too = wishes["watch_last_too"]
@@ -80,6 +80,13 @@ class FileWatch:
         if is_about_a_file and arguments and isinstance(arguments[0], (str, bytes, os.PathLike)):
             self.opened.add(os.fsdecode(arguments[0]))
 
+    def hearing(self, function: "Any") -> "Any":
+        def wrapper(*arguments: "Any", **options: "Any") -> "Any":
+            self.hear("open", arguments)
+            return function(*arguments, **options)
+
+        return wrapper
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, nextitem: object) -> "Iterator[None]":
         if self.before is None:
@@ -90,6 +97,8 @@ class FileWatch:
         now = _snapshot(self.tops)
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(self.hear)
+        # Python has no audit event for a look at a file. This run is made only to name files.
+        os.stat, os.lstat, os.access = map(self.hearing, (os.stat, os.lstat, os.access))
         yield
         opened = {os.path.abspath(path) for path in list(self.opened)}
         now = _snapshot(self.tops) if self.last_too else now

@@ -59,7 +59,7 @@ class Failure:
         return self.is_assertion or any(last_name(kind) in BROAD for kind in kinds)
 
     def is_handled(self, block: Any, handler: Any, function: Function, others_ran: bool) -> bool:
-        """Whether the test would have ended otherwise, had the assertion passed or gone on failing."""
+        """Whether the test goes on to do something about the failure."""
         nodes = list(ast.walk(handler))
         leaves = any(isinstance(node, ast.Return) for node in nodes)
         for site in function.sites:

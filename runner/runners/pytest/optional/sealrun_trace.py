@@ -8,6 +8,7 @@ Tests patch `open` and `os`, so nothing here calls those while a test runs.
 
 from __future__ import annotations
 
+import itertools
 import posix
 import sys
 import threading
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 _open, _read, _close, _readlink = posix.open, posix.read, posix.close, posix.readlink
 _gettrace, _settrace = sys.gettrace, sys.settrace
 MONITORING: Any = getattr(sys, "monitoring", None)
+# A stress test spends its time in threads, where `settrace` doubles it. After this many calls in
+# them, a follower is asked whether it needs more.
+CALLS_IN_THREADS = 20_000
 INSTALLED = ("/site-packages/", "/dist-packages/")
 # The modules through which a test can have a process work for it that is not its own child.
 PROCESS_MODULES = ("/subprocess.py", "/multiprocessing/", "/concurrent/futures/process.py")
@@ -116,14 +120,14 @@ class SetTrace:
     def __init__(self, follower: Follower) -> None:
         self.follower = follower
 
-    def after(self, other: Any) -> Callable[..., object]:
+    def after(self, other: Any) -> Any:
         """A tracing function for one thread, which also serves the `other` one."""
         follower = self.follower
 
         def alone(frame: FrameType, _event: str, _detail: Any) -> object:
             return follower.trace[frame.f_code.co_filename]
 
-        def both(frame: FrameType, event: str, detail: Any) -> object:
+        def both(frame: FrameType, event: str, detail: Any) -> Any:
             nonlocal other
             theirs = other(frame, event, detail)
             # coverage.py's tracer installs itself whenever it is called.
@@ -151,8 +155,19 @@ class SetTrace:
         self.for_threads = for_threads = getattr(threading, "_trace_hook", None)
         self.ours: Any = self.after(self.before)
 
+        follower, calls = self.follower, itertools.count(1)
+        has_enough = False
+
+        def for_a_while(frame: FrameType, _event: str, _detail: Any) -> object:
+            nonlocal has_enough
+            if next(calls) % CALLS_IN_THREADS == 0:
+                has_enough = follower.has_seen_enough()
+            if has_enough:
+                _settrace(None)
+            return follower.trace[frame.f_code.co_filename]
+
         def in_new_thread(*event: Any) -> Any:
-            function: Any = self.after(for_threads)
+            function: Any = self.after(for_threads) if for_threads else for_a_while
             _settrace(function)
             return function(*event)
 
@@ -233,6 +248,9 @@ class Follower:
 
     def wants_lines(self, name: str) -> bool:
         return True
+
+    def has_seen_enough(self) -> bool:
+        return False
 
     def finished(self, item: pytest.Item, traces: list[Trace]) -> None:
         raise NotImplementedError
