@@ -38,6 +38,21 @@ corpus-history *names:
     cargo build --quiet --locked --release
     python3 tests/corpus/history.py "$@"
 
+# Print the strong findings of `audit` on real suites, and what it costs; downloads them
+corpus-audit *names:
+    cargo build --quiet --locked --release
+    python3 tests/corpus/audit.py "$@"
+
+# Hold `bisect` against real packages whose tests depend on each other; downloads them
+corpus-bisect:
+    cargo build --quiet --locked --release
+    python3 tests/corpus/known_orders.py
+
+# Time `prove --auto` beside mutmut; downloads it, and click
+bench-mutants:
+    cargo build --quiet --locked --release
+    python3 tests/corpus/mutants.py
+
 # Check the workflow for GitHub; needs actionlint
 lint-workflow:
     actionlint docs/workflows/*.yml
@@ -103,6 +118,10 @@ test-tools *args:
 # Show that the reference suite catches each patch in tests/patches
 prove *args:
     scripts/reference prove --patch tests/patches/*.diff "$@"
+
+# Show that the reference suite catches each mutant of its model
+mutate *args:
+    scripts/reference prove --auto --mutate tests/reference/circle.py --mutate tests/reference/train.py "$@"
 
 # Run click's suite in three shards on a one-node Slurm, and merge them
 test-slurm:

@@ -139,6 +139,28 @@ def test_coverage_has_a_floor_and_must_be_fresh(world, report):
     assert "wrote no coverage" in verify("true").exits(3, "coverage").stderr
 
 
+BRANCHES = {
+    "cobertura": '<coverage><class filename="a"><line number="1" hits="1" branch="true" '
+    'condition-coverage="?% ({}/2)"/></class></coverage>',
+    "lcov": "SF:a\nDA:1,1\nBRDA:1,0,to 2,4\nBRDA:1,0,to 3,-\nBRDA:1,0,to 3,{}\nend_of_record\n",
+}
+
+
+@pytest.mark.parametrize("form", BRANCHES)
+def test_branches_have_a_floor_and_must_have_been_measured(world, form):
+    config = 'expect.coverage = { file = "cov", min = 0, min_branches = 80 }'
+    low = BRANCHES[form].format(int(form == "cobertura"))
+    reports = {"good": BRANCHES[form].format(2), "low": low, "none": LCOV.format(1)}
+    project = world.project(suite("pass", config=config) | reports)
+
+    def verify(report):
+        return project.sealrun("verify", "--", "sh", "-c", f"pytest; cp {report} cov")
+
+    assert verify("good").is_complete().run["coverage"]["covered_branches"] == 2
+    assert "50% (1 of 2 branches), below 80%" in verify("low").exits(3, "coverage").stderr
+    assert "no figures for branches" in verify("none").exits(3, "coverage").stderr
+
+
 def test_bad_expectations_are_named(world):
     project = world.project({})
     for line, words in [

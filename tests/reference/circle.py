@@ -21,6 +21,7 @@ def points(seed, count):
         state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
         coordinates.append((state >> 40) / 2**23 - 1)
     pairs = zip(coordinates[::2], coordinates[1::2], strict=True)
+    # sealrun: no mutate, because no point lies exactly on the circle, so `<=` would do the same
     return [(x, y, 1 if x * x + y * y < 0.6 else -1) for x, y in pairs]
 
 

@@ -12,9 +12,10 @@ def train():
         rate = 0.1 / (1 + epoch / 10)
         for x, y, label in examples:
             # Hinge loss: only an example that is wrong, or barely right, moves the weights.
+            # sealrun: no mutate, because no margin is exactly 1, so `>` would do the same
             if label * model.score(x, y) >= 1:
                 continue
-            step = rate * label
+            step = rate * label  # sealrun: no mutate, because dividing by 1 or -1 is the same
             for unit, activation in zip(model.units, model.activations(x, y), strict=True):
                 if activation > 0:
                     back = step * unit[3]

@@ -33,9 +33,13 @@ pub const WORDING: &RunnerWording = &RunnerWording {
 };
 
 fn is_missing_name(message: &str) -> bool {
-    let (error, detail) = message.split_once(':').unwrap_or((message, ""));
+    // A test of a command line asserts that the exception which its runner caught is not there.
+    let message = message.trim_start_matches("assert not ");
+    let (error, detail) = message.split_once([':', '(']).unwrap_or((message, ""));
     match error {
-        "ImportError" | "ModuleNotFoundError" | "NameError" => true,
+        "ImportError" | "ModuleNotFoundError" | "NameError" | "DeprecationWarning" => true,
+        // A function returns another number of values.
+        "ValueError" => detail.contains("values to unpack"),
         // An attribute that is missing from None is a result that has changed.
         "AttributeError" => !detail.contains("'NoneType'"),
         "TypeError" => {

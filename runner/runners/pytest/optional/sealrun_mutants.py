@@ -169,7 +169,9 @@ class Module:
                     yield mutation
 
     def excuse(self, *lines: int) -> str | None:
-        found = (EXCUSE.search(self.lines[line - 1]) for line in lines)
+        """The reason in a comment at the end of one of the lines, or by itself above one."""
+        found = [EXCUSE.search(self.lines[line - 1]) for line in lines]
+        found += [EXCUSE.match(self.lines[line - 2].lstrip()) for line in lines if line > 1]
         return next((one[1].decode(errors="replace").strip() for one in found if one), None)
 
     def mutants(self, name: str) -> Iterator[dict[str, object]]:
