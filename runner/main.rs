@@ -30,6 +30,7 @@ mod record;
 mod verdict;
 
 mod model;
+mod network;
 
 mod util;
 

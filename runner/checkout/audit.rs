@@ -67,6 +67,13 @@ impl Committed {
         })
     }
 
+    /// The committed files whose paths in their repository are wanted.
+    pub fn named(&self, is_wanted: fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().flat_map(move |(root, tree)| {
+            tree.names().filter(move |name| is_wanted(name)).map(|name| root.join(name))
+        })
+    }
+
     pub fn contains(&self, file: &Path) -> bool {
         let tidy: PathBuf = file.components().collect();
         self.0

@@ -221,9 +221,28 @@ pub enum GoldenCommand {
     /// Write the artifacts that the manifests name to one tar file
     Export {
         file: PathBuf,
+        #[command(flatten)]
+        choice: VersionArguments,
+    },
+    /// Send the artifacts that the manifests name to the remote
+    Push {
+        #[command(flatten)]
+        choice: VersionArguments,
+        /// A folder, or s3://BUCKET/PREFIX [default: `golden.remote` in sealrun.toml]
+        #[arg(long, value_name = "URL")]
+        remote: Option<String>,
+        /// Also send the files that the remote has, in case they are corrupt there
+        #[arg(long)]
+        force: bool,
+    },
+    /// Fetch the artifacts that the manifests name from the remote into the store
+    Pull {
         /// [default: every artifact]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
+        /// A folder, s3://BUCKET/PREFIX or https://... [default: `golden.remote` in sealrun.toml]
+        #[arg(long, value_name = "URL")]
+        remote: Option<String>,
     },
     /// Put an exported file's artifacts in the store
     Import { file: PathBuf },
@@ -240,6 +259,16 @@ pub enum GoldenCommand {
         #[arg(value_name = "[NAME@]DIGEST")]
         versions: Vec<String>,
     },
+}
+
+#[derive(clap::Args)]
+pub struct VersionArguments {
+    /// Artifacts, each in the manifest's version unless another is given [default: every artifact]
+    #[arg(value_name = "NAME[@DIGEST]")]
+    pub names: Vec<String>,
+    /// Take every saved version of them
+    #[arg(long, alias = "all")]
+    pub all_versions: bool,
 }
 
 #[derive(clap::Subcommand)]

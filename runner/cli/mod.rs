@@ -8,7 +8,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand};
+use self::arguments::{
+    Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand, VersionArguments,
+};
 use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::{self, Patches};
@@ -116,6 +118,8 @@ fn run_suite(
 
 fn call_golden(command: GoldenCommand) -> Result<u8> {
     use golden::{add, gc, in_project, log, promote, restore, transfer};
+    let chosen =
+        |VersionArguments { names, all_versions }| transfer::Choice { names, all_versions };
     match command {
         GoldenCommand::Add { path, name, mutable } => {
             in_project(|here, store| add::run(here, store, &path, name, mutable))
@@ -130,8 +134,14 @@ fn call_golden(command: GoldenCommand) -> Result<u8> {
         GoldenCommand::Promote { name, run } => {
             in_project(|here, store| promote::run(here, store, &name, run.as_deref()))
         }
-        GoldenCommand::Export { file, names } => {
-            in_project(|here, store| transfer::export(here, store, &file, &names))
+        GoldenCommand::Export { file, choice } => {
+            in_project(|here, store| transfer::export(here, store, &file, &chosen(choice)))
+        }
+        GoldenCommand::Push { choice, remote, force } => in_project(|here, store| {
+            transfer::push(here, store, remote.as_deref(), &chosen(choice), force)
+        }),
+        GoldenCommand::Pull { names, remote } => {
+            in_project(|here, store| transfer::pull(here, store, remote.as_deref(), &names))
         }
         GoldenCommand::Import { file } => transfer::import(&file),
         GoldenCommand::Gc { dry_run, older_than, versions } => {

@@ -10,6 +10,7 @@ use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::auto::AutoFlags;
 use crate::commands::run::Repetition;
+use crate::model::network::{Network, Openings, host_pattern};
 use crate::model::{Capture, Engine, Level, Workspace, config};
 use crate::runners::shard;
 use crate::session::Options;
@@ -30,6 +31,9 @@ pub struct SuiteFlags {
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable_parser())]
     env: Vec<Flag>,
+    /// Also let the suite reach this port of localhost, or this host; `on` and `off` are for all
+    #[arg(long, value_name = "PORT|HOST|on|off", value_delimiter = ',', value_parser = parse_network)]
+    network: Vec<Network>,
     /// The least isolation to accept [default: the profile's, or shared-proc]
     #[arg(long, value_name = "LEVEL")]
     isolation: Option<Level>,
@@ -60,6 +64,7 @@ impl From<SuiteFlags> for Options {
             out: flags.out,
             timeout: flags.timeout,
             env: flags.env,
+            network: flags.network,
             isolation: flags.isolation,
             workspace: flags.workspace,
             image: flags.image,
@@ -69,6 +74,19 @@ impl From<SuiteFlags> for Options {
             command: flags.command,
         }
     }
+}
+
+fn parse_network(text: &str) -> Result<Network, String> {
+    let mut openings = Openings::default();
+    match text.trim().to_lowercase().as_str() {
+        "on" | "true" => return Ok(Network::Whole(true)),
+        "off" | "false" => return Ok(Network::Whole(false)),
+        digits if digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+            openings.ports.insert(digits.parse().map_err(|_| "a port is from 1 to 65535")?)
+        }
+        host => openings.hosts.insert(host_pattern(host)?),
+    };
+    Ok(Network::Only(openings))
 }
 
 fn variable_parser() -> impl TypedValueParser<Value = Flag> {

@@ -1,6 +1,7 @@
 //! `sealrun doctor`: tries what a run would need of this host and project, without the suite.
 
 use crate::checkout::{Audit, Thoroughness};
+use crate::golden::{Access, Remote};
 use crate::image::Images;
 use crate::model::config::{self, Settings};
 use crate::model::diagnosis::{Diagnosis, GoldenState, GoldenStatus, Secret, Subject};
@@ -45,7 +46,7 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
 
     match &context {
         Ok(context) => {
-            golden(context, &mut diagnosis)?;
+            golden(context, settings.remote.as_deref(), &mut diagnosis)?;
             shared_paths(&settings, context, &mut diagnosis);
         }
         Err(error) => diagnosis.lacks(Subject::Checkout, error, Some(status::REFUSED)),
@@ -54,7 +55,7 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
     Ok(diagnosis)
 }
 
-fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
+fn golden(context: &Context, remote: Option<&str>, diagnosis: &mut Diagnosis) -> Result<()> {
     let store = context.store()?;
     let repository = context.checkout.repository.as_ref();
     let audit = repository.map(|git| Audit::of(git, Thoroughness::TrustIndex)).transpose();
@@ -70,9 +71,24 @@ fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
             || artifact.manifest.entries.files().all(|(.., hash)| store.is_intact(hash));
         let (name, path) = (artifact.name.clone(), context.name(&artifact.location));
         let is_absent = session::is_absent(&artifact, &condition, audit.as_ref());
+        let is_replaceable = is_absent
+            || !condition.differences.is_empty()
+                && artifact.saved_version(&condition.scan.listing, &store).is_some();
+        let mut is_in_remote = || {
+            let ask = |address| {
+                Remote::open(address, &context.project, Access::Read)?
+                    .has_version(&name, &artifact.manifest.entries.digest())
+            };
+            let answer = remote
+                .map(ask)
+                .transpose()
+                .inspect_err(|error| diagnosis.lacks(Subject::Golden, error, None));
+            matches!(answer, Ok(Some(true)))
+        };
         let state = match (condition.differences.is_empty(), is_absent) {
             (true, _) => GoldenState::Present,
-            (false, true) if is_stored() => GoldenState::InStore,
+            _ if is_replaceable && is_stored() => GoldenState::InStore,
+            _ if is_replaceable && is_in_remote() => GoldenState::InRemote,
             (false, true) => GoldenState::Missing,
             (false, false) => GoldenState::Differs,
         };
@@ -89,7 +105,7 @@ fn golden(context: &Context, diagnosis: &mut Diagnosis) -> Result<()> {
                     shell_word(&name)
                 )))
             }
-            GoldenState::Present | GoldenState::InStore => None,
+            GoldenState::Present | GoldenState::InStore | GoldenState::InRemote => None,
         };
         refusal.inspect(|error| diagnosis.lacks(Subject::Golden, error, Some(status::REFUSED)));
         diagnosis.golden.push(GoldenStatus { name, path, state });

@@ -8,6 +8,7 @@ use super::manifest::Manifest;
 use super::scan::Scan;
 use super::store::{Reason, Store};
 use crate::model::ChangeKind;
+use crate::util::digest::Sha256;
 use crate::util::error::Result;
 use crate::util::pattern::PathPatterns;
 
@@ -85,11 +86,30 @@ impl Artifact {
 
     pub fn condition(&self) -> Result<Condition> {
         let scan = Scan::of(&self.location)?;
-        let mut differences = self.manifest.entries.differences(&scan.listing);
+        Ok(Condition { differences: self.differences(&self.manifest.entries, &scan.listing), scan })
+    }
+
+    fn differences(&self, saved: &Listing, found: &Listing) -> Vec<Difference> {
+        let mut differences = saved.differences(found);
         differences.retain(|Difference { name, kind }| {
             !self.is_gits(name) && !self.allows(Path::new(name), *kind)
         });
-        Ok(Condition { scan, differences })
+        differences
+    }
+
+    /// The saved version that `found` is, if the store has all of it. What was only rescued does not
+    /// count, because nobody chose to save that.
+    pub fn saved_version(&self, found: &Listing, store: &Store) -> Option<Sha256> {
+        let is_it = |digest: &Sha256| {
+            store.version(&self.name, digest).ok().flatten().is_some_and(|version| {
+                version.reason != Reason::Rescued
+                    && self.differences(&version.entries, found).is_empty()
+                    && store.lacks(&version.entries).is_empty()
+            })
+        };
+        Some(found.digest())
+            .filter(is_it)
+            .or_else(|| store.digests(&self.name).ok()?.into_iter().find(is_it))
     }
 
     /// Makes sure that the store keeps the manifest's version, saving it from the work tree where

@@ -1,8 +1,10 @@
 //! Golden artifacts: committed manifests, and the content-addressed store that holds their bytes.
 
 mod artifact;
+pub mod dvc;
 mod listing;
 mod manifest;
+mod remote;
 mod restore;
 mod scan;
 mod store;
@@ -12,6 +14,7 @@ pub mod unsaved;
 pub use artifact::{Artifact, Condition};
 pub use listing::{Difference, Entry, Listing};
 pub use manifest::{Manifest, Project};
+pub use remote::{Access, Moved, Remote};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};
 pub use store::{Garbage, Reason, Rewrite, Store, Sweep, Version};

@@ -8,6 +8,7 @@ use crate::model::config::{GpuRequirement, Settings};
 use crate::model::diagnosis::{Diagnosis, Subject};
 use crate::model::plan::{Plan, Variables};
 use crate::model::{Capture, Engine, GpuMode, Level, Workspace};
+use crate::network;
 use crate::sandbox::AvailableIsolation;
 use crate::util::error::{Error, Result, status};
 
@@ -28,6 +29,11 @@ pub fn examine(
         (Err(error), _) => diagnosis.lacks(Subject::Isolation, &error, Some(status::HOST)),
         (Ok(()), Some(obstacle)) => diagnosis.lacks(Subject::Isolation, obstacle, None),
         (Ok(()), None) => {}
+    }
+    if !settings.openings.is_empty()
+        && let Err(error) = available.require_for(network::LIST, Level::SharedProc)
+    {
+        diagnosis.lacks(Subject::Isolation, &error, Some(status::HOST));
     }
     let gpu = find_gpu(settings, caller, scratch, available.level);
     let gpu = gpu.inspect_err(|error| lacks_gpu(settings, error, diagnosis)).unwrap_or_default();

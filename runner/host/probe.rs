@@ -42,6 +42,7 @@ impl Probe<'_> {
             mounts: view.finish(checkout, layer),
             injected_files: Vec::new(),
             network: self.network || guarded_root.is_some(),
+            openings: Default::default(),
             timeout: None,
             engine: Engine::Native,
             limits: Limits::default(),

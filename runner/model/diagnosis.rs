@@ -35,6 +35,8 @@ pub enum GoldenState {
     Present,
     /// The store will supply it.
     InStore,
+    /// A run will fetch it.
+    InRemote,
     Differs,
     Missing,
 }

@@ -118,6 +118,10 @@ spelled!(
 );
 spelled!(MutantOutcome { Caught, Hang, Survived, Unreached, Excused, NotRun });
 spelled!(BisectKind { Polluted, Needs, FailsAlone, Flaky, Passes, Unfinished });
+spelled!(
+    /// `Refused` is by sealrun's proxy. An `Unreachable` place is allowed, and did not answer.
+    ContactOutcome { Reached, Refused, Unreachable }
+);
 spelled!(ChangeKind { Added, Modified, Deleted });
 spelled!(
     /// Ordered from best to worst, so that a test's outcome is the worst of its phases.

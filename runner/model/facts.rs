@@ -90,9 +90,10 @@ pub struct GoldenMismatch {
 }
 
 /// The cure for an artifact that is neither in the work tree nor in the store.
-pub const HOW_TO_GET: &str = "run `sealrun golden export FILE` where it is whole and `sealrun \
-                              golden import FILE` here, point SEALRUN_STORE at a store that has \
-                              it, or train it and run `sealrun golden add`";
+pub const HOW_TO_GET: &str = "where it is whole, run `sealrun golden push` to a remote, or `sealrun \
+                              golden export FILE` for `sealrun golden import FILE` here; or point \
+                              SEALRUN_STORE at a store that has it, or train it and run `sealrun \
+                              golden add`";
 
 pub enum MismatchKind {
     /// It is neither in the work tree nor in the store.
@@ -103,6 +104,8 @@ pub enum MismatchKind {
         /// Whether the store has the manifest's version.
         is_stored: bool,
     },
+    /// It is DVC's, and differs from the hash in this file.
+    DiffersFromDvc { declared_in: String },
 }
 
 /// Installed packages whose versions a lock file does not have.
@@ -182,6 +185,7 @@ pub struct AttemptFacts {
 /// The changes that the suite made to its own view of an artifact.
 pub struct GoldenDamage {
     pub name: String,
+    pub is_dvcs: bool,
     pub files: Vec<String>,
     pub tests: Vec<TestId>,
     /// Whether some of the tests may only have been running at the time.

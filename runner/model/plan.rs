@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::network::Openings;
 use crate::model::{Engine, Limits, SandboxPath};
 use crate::util::files::path;
 
@@ -25,6 +26,7 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     pub injected_files: Vec<InjectedFile>,
     pub network: bool,
+    pub openings: Openings,
     pub timeout: Option<Duration>,
     pub engine: Engine,
     pub limits: Limits,

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::Outline;
+use super::network::Contact;
 use super::{Audit, Capture, ChangeKind, Loaded, Outcome, TestId};
 use crate::util::digest::Sha256;
 
@@ -52,6 +53,9 @@ pub struct Run {
     /// Why `reads` may lack some.
     #[serde(default)]
     pub reads_error: Option<String>,
+    /// Under a list of ports and hosts, what the suite reached, and what the proxy refused.
+    #[serde(default)]
+    pub contacts: Vec<Contact>,
     /// What the report says of the suite as a whole.
     #[serde(default)]
     pub properties: Vec<(String, String)>,

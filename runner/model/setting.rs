@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::expect::Expect;
+use super::network::Openings;
 use super::{Engine, GpuMode, Level, Library, Workspace};
 use crate::util::digest::Sha256;
 
@@ -63,7 +64,11 @@ pub struct Isolation {
     pub level: Option<Level>,
     pub engine: Option<Engine>,
     pub workspace: Option<Workspace>,
+    /// Whether the suite shared the host's whole network.
     pub network: Option<bool>,
+    /// What it could reach without that.
+    #[serde(default)]
+    pub openings: Openings,
     #[serde(default)]
     pub limits: Limits,
     /// Why the level is below `full`.
@@ -125,7 +130,10 @@ pub struct Golden {
     pub path: String,
     /// The version that the manifest names.
     pub digest: Sha256,
-    /// Whether the store stood in for a work tree that lacked it.
+    /// Whether a file of DVC's vouches for it, and not a manifest.
+    #[serde(default)]
+    pub dvc: bool,
+    /// Whether the store stood in for a work tree that lacked it, or had another version.
     pub supplied: bool,
     /// The version that the run left, if it rewrote the artifact.
     pub rewritten: Option<Sha256>,

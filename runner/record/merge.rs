@@ -63,6 +63,7 @@ fn add_run(all: &mut Run, run: &Run) {
     all.survivors.extend_from_slice(&run.survivors);
     join(&mut all.changes, &run.changes);
     all.reads_error = all.reads_error.take().or_else(|| run.reads_error.clone());
+    all.contacts.extend_from_slice(&run.contacts);
     join(&mut all.reads, &run.reads);
     join(&mut all.libraries, &run.libraries);
     join(&mut all.properties, &run.properties);

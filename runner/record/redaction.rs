@@ -141,6 +141,7 @@ impl Redactor {
         let errors = errors.chain(run.coverage.iter_mut().flat_map(|figures| &mut figures.error));
         self.each(properties.chain(errors).chain(&mut run.survivors), Scope::Pieces);
         self.each(run.libraries.iter_mut().map(|library| &mut library.path), Scope::Patterns);
+        self.each(run.contacts.iter_mut().map(|contact| &mut contact.host), Scope::Pieces);
         self.all(&mut run.reads);
         self.all(&mut run.loaded);
         unredacted

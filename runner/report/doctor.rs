@@ -11,6 +11,7 @@ pub fn doctor(diagnosis: &Diagnosis) {
     let golden = diagnosis.golden.iter().map(|golden| {
         let state = match golden.state {
             GoldenState::Present => "as its manifest has it",
+            GoldenState::InRemote => "a run will fetch it from the remote",
             GoldenState::InStore => "supplied by the store",
             GoldenState::Differs => "changed",
             GoldenState::Missing => "missing",

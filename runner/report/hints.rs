@@ -6,6 +6,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::error_messages::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
+use crate::model::ContactOutcome;
+use crate::model::network::{Contact, Openings};
 use crate::model::plan::{self, MountKind, Plan};
 use crate::util::files::path;
 
@@ -53,11 +55,34 @@ const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its 
                         checkout, its own HOME and TMPDIR; have it use relative paths and \
                         `tempfile`";
 
+/// What to say of the connections that did not get through.
+pub fn of_contacts(openings: &Openings, contacts: &[Contact]) -> Vec<String> {
+    let with = |outcome| {
+        contacts
+            .iter()
+            .filter(move |contact| contact.outcome == outcome && contact.port != 0)
+            .take(5)
+    };
+    let refused: BTreeSet<_> =
+        with(ContactOutcome::Refused).map(|contact| contact.host.clone()).collect();
+    let wider = Openings { hosts: &openings.hosts | &refused, ports: openings.ports.clone() };
+    let refusal = (!refused.is_empty()).then(|| {
+        format!(
+            "sealrun's proxy refused {}; `network = {wider}` in sealrun.toml allows that",
+            Vec::from_iter(refused).join(", ")
+        )
+    });
+    let silent = with(ContactOutcome::Unreachable)
+        .map(|Contact { host, port, .. }| format!("{host}:{port} is allowed, and did not answer"));
+    refusal.into_iter().chain(silent).collect()
+}
+
 pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let lower = output.to_lowercase();
     let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
     let mut hints = Vec::new();
     let offline = !withheld.plan.network;
+    let has_proxy = withheld.plan.openings.proxy_port().is_some();
     let lost_libraries = withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
     let from_wheels: BTreeSet<_> = output.lines().filter_map(|line| withheld.wheel(line)).collect();
     let lost_libraries = lost_libraries && from_wheels.is_empty();
@@ -87,12 +112,13 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
         (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
         (
             offline && has(&HOST_SERVICE),
-            format!("the host's own servers are out of reach; {GRANT_NETWORK}"),
+            "the host's own servers are out of reach; `network = { ports = [PORT] }` in sealrun.toml opens one, and `network = true` all".into(),
         ),
         (
-            offline && has(&NETWORK) && !explains_the_network,
+            offline && !has_proxy && has(&NETWORK) && !explains_the_network,
             format!("the suite tried to use the network; {GRANT_NETWORK}"),
         ),
+        (has_proxy && withheld.missed_the_network, format!("a process went past the proxy, which it finds in `https_proxy`; {GRANT_NETWORK}")),
     ];
     hints.extend(general.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint));
     if let ([], [first, others @ ..]) = (&hints[..], &withheld.hidden_in_packages[..]) {

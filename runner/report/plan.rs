@@ -48,7 +48,14 @@ pub fn plan<'a>(
         ("folder", Some(text(&plan.cwd))),
         ("isolation", Some(format!("{level}, by the {} engine", plan.engine))),
         ("image", record.image.as_ref().map(|image| format!("{} ({})", image.name, image.digest))),
-        ("network", Some(if plan.network { "the host's" } else { "loopback only" }.into())),
+        (
+            "network",
+            Some(match plan.network {
+                true => "the host's".into(),
+                false if plan.openings.is_empty() => "loopback only".into(),
+                false => format!("loopback, and {}", plan.openings),
+            }),
+        ),
         ("gpu", Some(super::doctor::gpu(&record.gpu).join("; "))),
         ("timeout", plan.timeout.map(|time| humantime::format_duration(time).to_string())),
         ("memory", plan.limits.memory.map(size)),

@@ -127,6 +127,12 @@ pub fn properties(record: &Record) -> Vec<(&String, String, Option<String>)> {
     values.into_iter().map(row).collect()
 }
 
+/// None if it was off.
+fn network(Record { isolation, .. }: &Record) -> Option<String> {
+    let listed = (!isolation.openings.is_empty()).then(|| isolation.openings.to_string());
+    (isolation.network == Some(true)).then(|| "on".into()).or(listed)
+}
+
 /// Where the result came from, as rows of a table.
 pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
     let mut rows = Vec::from_iter(record.commit.iter().map(|commit| ("commit", commit.clone())));
@@ -158,7 +164,7 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
     let accepted = record.weakened.iter().filter(|finding| finding.accepted);
     rows.extend(accepted.map(|accepted| ("accepted", finding(accepted))));
     if let Some(level) = record.isolation.level {
-        let network = if record.isolation.network == Some(true) { "on" } else { "off" };
+        let network = network(record).unwrap_or("off".into());
         rows.push(("isolation", format!("{level}, network {network}")));
     }
     rows.extend(record.isolation.unprotected.iter().map(|gap| ("not protected", gap.clone())));
@@ -168,7 +174,10 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
             .iter()
             .map(|host| ("host", format!("{}, uid {}", host.kernel, host.uid))),
     );
-    let Some(Run { loaded, coverage, .. }) = record.runs.first() else { return rows };
+    let Some(Run { loaded, coverage, contacts, .. }) = record.runs.first() else { return rows };
+    rows.extend(contacts.iter().take(20).map(|contact| {
+        ("contact", format!("{}:{} {}", contact.host, contact.port, contact.outcome))
+    }));
     rows.extend(
         loaded
             .interpreters
@@ -361,7 +370,7 @@ pub fn setting(record: &Record) -> String {
     if let Some(run) = record.runs.last() {
         let level = record.isolation.level.filter(|level| *level != Level::Full);
         parts.extend(level.map(|level| format!("isolation {level}")));
-        parts.extend((record.isolation.network == Some(true)).then(|| "network on".to_owned()));
+        parts.extend(network(record).map(|network| format!("network {network}")));
         parts.extend(
             (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),
         );

@@ -42,6 +42,8 @@ pub struct Setup {
     /// Whether the namespaces are made without a user namespace.
     pub privileged: bool,
     pub network: bool,
+    /// The ports of the loopback on which the supervisor is to get listeners.
+    pub ports: Vec<u16>,
     pub limits: Limits,
     /// The cgroup, where the youki engine is to build the sandbox.
     pub youki: Option<RawPath>,
@@ -149,6 +151,8 @@ pub enum FromSandbox {
     Unshared,
     /// Init's process id on the host.
     Forked(i32),
+    /// Comes with a listener on one of the ports.
+    Listening,
     /// Comes with the root folder.
     Ready {
         degraded: Degraded,

@@ -1,6 +1,7 @@
 //! The ancestor of every process of the suite, and their PID 1 where there is a namespace for it.
 
 use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
@@ -40,6 +41,15 @@ pub fn wait_for_messages(
             super::loopback::raise().cannot("bring the loopback interface up"),
             "a test that connects to localhost will fail",
         );
+    }
+    // A port below 1024 needs the privileges. The supervisor accepts from outside the namespace.
+    for &port in &setup.ports {
+        let first = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .cannot(format_args!("open port {port} in the sandbox"))?;
+        // A host without IPv6 has no second address.
+        for listener in [first].into_iter().chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port))) {
+            channel.send_with(&FromSandbox::Listening, &[listener.as_fd()])?;
+        }
     }
     privileges::drop_all()?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())

@@ -35,6 +35,7 @@ mod workspace;
 mod youki;
 
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -68,6 +69,7 @@ struct Started {
     channel: Channel,
     root: OwnedFd,
     init: i32,
+    listeners: Vec<TcpListener>,
     degraded: Degraded,
     landlock: Option<u32>,
     _intermediate: Intermediate,
@@ -135,7 +137,7 @@ impl Started {
         }
         let needs_mapping = !setup.privileged;
         channel.send(&ToSandbox::Setup(setup))?;
-        let (mut init, mut ready) = (None, None);
+        let (mut init, mut ready, mut listeners) = (None, None, Vec::new());
         loop {
             match channel.receive()? {
                 (FromSandbox::Unshared, _) => {
@@ -143,6 +145,9 @@ impl Started {
                         privileges::map_ids(intermediate.0.id())?;
                     }
                     channel.send(&ToSandbox::Proceed)?;
+                }
+                (FromSandbox::Listening, fds) => {
+                    listeners.extend(fds.into_iter().map(TcpListener::from))
                 }
                 (FromSandbox::Forked(pid), _) => init = Some(pid),
                 (FromSandbox::Ready { degraded, landlock }, mut fds) => {
@@ -159,6 +164,7 @@ impl Started {
                     channel,
                     root,
                     init,
+                    listeners,
                     degraded,
                     landlock,
                     _intermediate: intermediate,
@@ -233,6 +239,11 @@ impl Sandbox {
         Ok(oci::spec(&setup, &launch))
     }
 
+    /// The listeners on the sandbox's loopback, for the plan's ports and its proxy.
+    pub fn listeners(&self) -> &[TcpListener] {
+        &self.started.listeners
+    }
+
     pub fn limit_hits(&self) -> Result<Hits> {
         self.group.as_ref().map_or_else(|| Ok(Hits::default()), Cgroup::hits)
     }
@@ -276,6 +287,7 @@ impl Sandbox {
             limits: plan.limits,
             workspace: Some(prepared.layers.workspace()),
             network: Some(plan.network),
+            openings: plan.openings.clone(),
             reason: available.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
             landlock: self.started.landlock,
             unprotected: [

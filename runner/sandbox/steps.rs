@@ -92,6 +92,13 @@ pub fn prepare(
         level,
         privileged,
         network,
+        ports: plan
+            .openings
+            .ports
+            .iter()
+            .map(|port| port.get())
+            .chain(plan.openings.proxy_port())
+            .collect(),
         limits: plan.limits,
         youki: None,
         root_folder,

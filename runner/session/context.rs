@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::checkout::Checkout;
 use crate::evidence::Runs;
-use crate::golden::{Artifact, Project, Store};
+use crate::golden::{Access, Artifact, Project, Remote, Store};
 use crate::model::config;
 use crate::util::error::Result;
 use crate::util::files::path;
@@ -48,6 +48,17 @@ impl Context {
 
     pub fn store(&self) -> Result<Store> {
         Store::open(&self.locations.store)
+    }
+
+    /// The address in `golden.remote`, for the commands that have no profile.
+    pub fn remote_address(&self) -> Result<Option<String>> {
+        Ok(config::load(self.config.as_deref(), "cpu")?.remote)
+    }
+
+    pub fn remote(&self, access: Access) -> Result<Option<Remote>> {
+        self.remote_address()?
+            .map(|address| Remote::open(&address, &self.project, access))
+            .transpose()
     }
 
     /// `path` for records and messages: relative to the checkout's root where it lies inside.

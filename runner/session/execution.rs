@@ -14,6 +14,8 @@ use super::{Invocation, Session, python};
 use crate::model::facts::{AttemptFacts, Unknown};
 use crate::model::plan::Plan;
 use crate::model::{Run, SandboxPath};
+use crate::network::Relay;
+use crate::report::hints;
 use crate::runners::{self, Answers, ArtifactChange, FileChanges};
 use crate::sandbox::Sandbox;
 use crate::toolchains::python::bytecode;
@@ -52,10 +54,16 @@ impl Execution<'_> {
         Ok(Box::new(Stream::new(&self.session.invocation.redactor, Scope::Pieces, log)))
     }
 
+    fn relay(&self, sandbox: &Sandbox) -> Result<Option<Relay>> {
+        Relay::start(sandbox.listeners(), &self.plan.openings).cannot("open the listed ports")
+    }
+
     /// The run has only its ending and its tests, and is not redacted: it is not for the record.
     pub fn run_briefly(&self, sandbox: Sandbox) -> Result<Executed> {
         python::adapt_build_records(&self.session.suite, self.plan, &sandbox);
+        let relay = self.relay(&sandbox)?;
         let ending = sandbox.run(self.timeout, self.log()?, true, drop)?;
+        relay.map(Relay::finish);
         let mut results = runners::results(&self.slot.join(RESULTS)).unwrap_or_default();
         let run = Run {
             exit_code: ending.status,
@@ -92,6 +100,7 @@ impl Execution<'_> {
         let asked = invocation.request.options.capture;
         let mut observer = host::observe(plan, session.available.level, &sandbox, asked)?;
         let capture = observer.capture;
+        let relay = self.relay(&sandbox)?;
         tracing::debug!(%capture, "starting the suite");
         let ending =
             sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
@@ -148,6 +157,7 @@ impl Execution<'_> {
             libraries: provenance.libraries(&mapped),
             reads,
             reads_error,
+            contacts: relay.map(Relay::finish).unwrap_or_default(),
             properties: report.properties,
             redacted_properties: Default::default(),
             coverage: reports.coverage(),
@@ -187,6 +197,10 @@ impl Execution<'_> {
         let imported: BTreeSet<_> =
             results.imported.iter().map(|file| plan.to_host(file)).collect();
         facts.notices.extend(reads::notices(session, &run));
+        let went_well = run.exit_code == 0;
+        facts.notices.extend(
+            hints::of_contacts(&plan.openings, &run.contacts).into_iter().filter(|_| went_well),
+        );
         facts.notices.extend(notices(&run).into_iter().chain(results.notices));
         if self.saves_rewrites && facts.not_kept.is_empty() {
             facts.notices.extend(retraining_notices(invocation, &run, &facts.golden_rewrites));

@@ -55,7 +55,8 @@ impl Session<'_> {
             uses_overlay: isolation.workspace == Some(Workspace::Overlay),
             missed_the_network: attempt.missed_the_network,
         };
-        let hints = hints::find(&self.output(plan, run, evidence), &withheld);
+        let mut hints = hints::of_contacts(&plan.openings, &run.contacts);
+        hints.extend(hints::find(&self.output(plan, run, evidence), &withheld));
         self.put_back(slot);
         hints
     }

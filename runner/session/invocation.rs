@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Context, Options, Request, secrets};
 use crate::evidence::{self, OutFolder, RunFolder};
 use crate::model::config::{self, Settings};
+use crate::model::network::Network;
 use crate::model::plan::Variables;
 use crate::model::policy::Policy;
 use crate::model::{Engine, Terms};
@@ -83,6 +84,17 @@ impl Invocation {
             configured.is_some_and(|(words, folder)| words == command && folder == cwd);
         let departures = departures(options, &settings, is_configured);
         let mut terms = settings.terms(context.name(&context.project), departures);
+        // The terms say what the profile is, and their departures what the flags changed about it.
+        for flag in options.network.iter().cloned() {
+            match flag {
+                Network::Only(_) if settings.network => {}
+                Network::Only(more) => {
+                    settings.openings.ports.extend(more.ports);
+                    settings.openings.hosts.extend(more.hosts);
+                }
+                whole => settings.set_network(whole),
+            }
+        }
         let unredacted = terms.clone();
         redactor.expectations(&mut terms.expect);
 
@@ -215,6 +227,7 @@ fn departures(options: &Options, settings: &Settings, is_configured_command: boo
     found.extend(options.env.iter().map(|flag| format!("--env {}", flag.name)));
     let other = options.image.as_ref().filter(|image| settings.image.as_ref() != Some(image));
     found.extend(other.map(|image| format!("--image {image}")));
+    found.extend((!options.network.is_empty()).then(|| "--network".to_owned()));
     let weaker = options.isolation.filter(|level| *level > settings.isolation);
     found.extend(weaker.map(|level| format!("--isolation {level}")));
     let longer = options.timeout.filter(|time| settings.timeout.is_some_and(|own| *time > own));

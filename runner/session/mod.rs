@@ -81,7 +81,11 @@ impl Session<'_> {
         let shared = [
             (self.gpu.facts.mode != GpuMode::None, "the GPU"),
             (self.available.level == Level::Guarded, "the host's /tmp and ports"),
-            (self.invocation.settings.network, "the host's ports"),
+            (
+                self.invocation.settings.network
+                    || !self.invocation.settings.openings.ports.is_empty(),
+                "the host's ports",
+            ),
         ];
         shared.into_iter().find_map(|(is_so, what)| is_so.then_some(what))
     }

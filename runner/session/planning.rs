@@ -13,6 +13,7 @@ use crate::model::Level;
 use crate::model::plan::{
     self, Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Plan, SharedPath,
 };
+use crate::network;
 use crate::runners::{self, SuiteSetup};
 use crate::toolchains::python::redirect;
 use crate::util::files::path;
@@ -62,6 +63,7 @@ impl Session<'_> {
             Vec::new()
         };
         gpu.add_variables(&mut env);
+        network::add_variables(&mut env, &settings.openings);
         env.insert("SEALRUN_OUT".into(), plan::OUT.into());
         let setup = SuiteSetup {
             command: &invocation.command,
@@ -91,6 +93,7 @@ impl Session<'_> {
             mounts,
             injected_files: added.files,
             network: settings.network || guarded_root.is_some(),
+            openings: settings.openings.clone(),
             timeout: invocation.request.options.timeout.or(settings.timeout),
             engine: invocation.engine(),
             limits: settings.limits,

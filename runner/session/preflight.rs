@@ -13,7 +13,7 @@ use crate::sandbox::AvailableIsolation;
 use crate::toolchains::variables;
 use crate::util::error::{Error, Result};
 use crate::util::{files, parallel};
-use crate::{host, runners, verdict};
+use crate::{host, network, runners, verdict};
 
 impl<'a> Session<'a> {
     /// Returns what it found, however far it got, and then the session. There is no session if the
@@ -46,8 +46,8 @@ impl<'a> Session<'a> {
             || Suite::gather(invocation, image),
         );
         facts.git = Some(git);
-        let (mut artifacts, mismatches) = Artifacts::gather(context, *policy, audit.as_ref())?;
-        (facts.golden, facts.golden_mismatches) = (artifacts.described(context), mismatches);
+        let mut artifacts = Artifacts::gather(invocation, audit.as_ref(), facts)?;
+        artifacts.check(invocation, facts);
         let mut suite = suite?;
         facts.overrides.clone_from(&suite.overrides);
         facts.notices.append(&mut suite.notices);
@@ -105,8 +105,9 @@ impl<'a> Session<'a> {
         facts.gpu = gpu.facts.clone();
         facts.notices.extend(gpu.notices.iter().cloned());
         if invocation.will_run {
-            let notices = artifacts.save_and_supply(invocation);
-            facts.notices.extend(notices.map_err(|error| Stage::SupplyingGolden.failed(error))?);
+            let failed = |error| Stage::SupplyingGolden.failed(error);
+            facts.notices.extend(artifacts.fetch(invocation).map_err(failed)?);
+            facts.notices.extend(artifacts.save_and_supply(invocation).map_err(failed)?);
             facts.golden = artifacts.described(context);
             if !can_hide {
                 artifacts.save_originals()?;
@@ -170,6 +171,10 @@ fn isolation(
     }
     if request.options.image.is_some() || settings.image.is_some() {
         available.require_for("an image", Level::SharedProc)?;
+    }
+    if !settings.openings.is_empty() {
+        available.require_for(network::LIST, Level::SharedProc)?;
+        network::check_upstream(&settings.openings)?;
     }
     available.require(request.options.isolation.unwrap_or(settings.isolation))?;
     if invocation.will_run {

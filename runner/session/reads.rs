@@ -133,8 +133,7 @@ pub fn notices(session: &Session, run: &Run) -> Vec<String> {
     let is_whole = run.reads_error.is_none()
         && run.exit_code == 0
         && session.invocation.request.shard.is_none();
-    let places =
-        session.artifacts.locations().into_iter().filter(|_| is_whole && !run.tests.is_empty());
+    let places = session.artifacts.own_locations().filter(|_| is_whole && !run.tests.is_empty());
     let names = places.map(|place| session.invocation.context.name(place));
     let unread =
         names.filter(|name| run.reads.iter().all(|read| !Path::new(&read.path).starts_with(name)));

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::model::network::Network;
 use crate::model::{Capture, Engine, Level, Mode, Series, Shard, Workspace};
 use crate::toolchains::variables::Flag;
 
@@ -35,6 +36,7 @@ pub struct Options {
     pub image: Option<String>,
     pub engine: Option<Engine>,
     pub capture: Option<Capture>,
+    pub network: Vec<Network>,
     pub allow_ci: bool,
     /// Empty for the configured command.
     pub command: Vec<OsString>,

@@ -43,7 +43,7 @@ fn surroundings<'a>(invocation: &'a Invocation, home: &'a Path) -> Surroundings<
         home,
         caller: &invocation.caller,
         command: &invocation.command,
-        network: invocation.settings.network,
+        network: invocation.settings.is_online(),
         runner_programs: runners::all(|names| names.programs),
     }
 }
@@ -147,7 +147,7 @@ impl Suite {
         let searched = searched.filter_map(value).flat_map(std::env::split_paths);
         let of_site =
             allocation::PATHS.into_iter().filter(|_| invocation.settings.gpu.mode != GpuMode::None);
-        let of_system = variables::naming_paths(invocation.settings.network).filter_map(value);
+        let of_system = variables::naming_paths(invocation.settings.is_online()).filter_map(value);
         let searched = searched.chain(of_system.flat_map(std::env::split_paths));
         let named = searched.chain(of_site.filter_map(value).map(PathBuf::from));
         let apart = named.filter(|path| {

@@ -103,14 +103,14 @@ impl WorkTree {
         };
         let mut hidden = BTreeSet::new();
         if !policy.shows_ignored_files {
-            let (visibility, links) =
-                visibility(invocation, &mut audit, golden, links, artifacts, suite)?;
+            let (visibility, links) = visibility(invocation, &mut audit, golden, links, suite)?;
             facts.unverified_links = context.names(&links);
             let named = |(file, sha256): (PathBuf, _)| (context.name(&file), sha256);
             facts.state.kept = visibility.kept.into_iter().map(named).collect();
-            facts.state.hidden = context.names(&visibility.hidden);
             hidden = visibility.hidden;
         }
+        hidden.extend(artifacts.undeclared(*policy).filter(|path| !audit.committed.contains(path)));
+        facts.state.hidden = context.names(&hidden);
         Ok((Self { hidden, watch: audit.watch, commit: audit.commit }, facts))
     }
 
@@ -155,7 +155,6 @@ fn visibility(
     audit: &mut Audit,
     mut whole: BTreeSet<PathBuf>,
     links: Vec<PathBuf>,
-    artifacts: &Artifacts,
     suite: &Suite,
 ) -> Result<(Visibility, Vec<PathBuf>)> {
     let dependencies = dependencies(audit, suite, invocation.root());
@@ -175,7 +174,6 @@ fn visibility(
         file.extension().is_some_and(|ending| ending == "py" || ending == "pyc")
             && !path::parent(file).ends_with("bin")
     }));
-    visibility.hidden.extend(artifacts.undeclared().filter(|path| !audit.committed.contains(path)));
     for site in suite.pythons.iter().flat_map(|python| &python.sites) {
         // One that cannot be listed has nothing that the suite could import.
         let _ = audit.watch.folder(site);

@@ -126,7 +126,7 @@ pub fn build(
     let is_usual = |name: &str| {
         !has_all && name.strip_prefix("LC_").is_some_and(|rest| LOCALE_CATEGORIES.contains(&rest))
             || name == "LANGUAGE"
-            || naming_paths(settings.network).any(|known| known == name)
+            || naming_paths(settings.is_online()).any(|known| known == name)
                 && (on_host || !LOCALE_PATHS.contains(&name))
             || settings.network && PROXIES.contains(&name.to_lowercase().as_str())
             || activated.contains(name)

@@ -136,6 +136,27 @@ pub fn of_open(name: &Path, file: &File) -> io::Result<(Sha256, u64)> {
     Ok((sha256, size))
 }
 
+/// A digest of another `kind`, of under 32 bytes, which `compute` gives as hex.
+pub fn other(
+    kind: &str,
+    name: &Path,
+    file: &File,
+    compute: impl FnOnce(File) -> io::Result<String>,
+) -> io::Result<String> {
+    // No file has a path with a NUL in it.
+    let (name, begun, before) =
+        (name.join(format!("\0{kind}")), SystemTime::now(), file.metadata()?);
+    // The entry is the digest, a 1, and zeros up to its length.
+    if let Some(found) = known(&name, &before)
+        .and_then(|entry| Some(entry.trim_end_matches('0').strip_suffix('1')?.to_owned()))
+    {
+        return Ok(found);
+    }
+    let found = compute(file.try_clone()?)?;
+    remember(&name, file, &before, begun, &Sha256::new(format!("{:0<64}", found.clone() + "1")));
+    Ok(found)
+}
+
 pub fn of(file: &Path) -> io::Result<Sha256> {
     Ok(of_open(file, &File::open(file)?)?.0)
 }

@@ -25,6 +25,10 @@ pub fn files(count: usize, doing: &'static str) -> ProgressBar {
     bar(length, "{msg} {wide_bar} {human_pos}/{human_len} files {eta}").with_message(doing)
 }
 
+pub fn bytes(total: u64, doing: &'static str) -> ProgressBar {
+    bar(Some(total), "{msg} {wide_bar} {bytes}/{total_bytes} {eta}").with_message(doing)
+}
+
 /// Reads `file`, which messages call `name`, behind a bar that goes when the reader is dropped.
 pub fn reading(file: File, doing: &str, name: &Path) -> impl Read + use<> {
     let size = file.metadata().map_or(0, |metadata| metadata.len());

@@ -45,6 +45,11 @@ impl Locations {
                         .cure("set HOME or SEALRUN_HOME")
                 })
         };
+        if variable("SEALRUN_STORE").is_some_and(|store| path::text(store).contains("://")) {
+            return Err(Error::usage("SEALRUN_STORE is a URL, and the store must be a folder").cure(
+                "put the URL in sealrun.toml, as `remote` under `[golden]`, and use `sealrun golden push` and `pull`",
+            ));
+        }
         let data = base("XDG_DATA_HOME", ".local/share")?;
         Ok(Self {
             store: resolve(&variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store"))).real,

@@ -24,6 +24,10 @@ pub fn mismatch(
             ),
             format!("{add} accepts what is there now; or {HOW_TO_GET}"),
         ),
+        MismatchKind::DiffersFromDvc { declared_in } => (
+            format!("{path} does not have the hash that {declared_in} gives for it"),
+            "`dvc checkout` brings that version back; `dvc commit` accepts this one".to_owned(),
+        ),
         MismatchKind::Differs { is_stored } => {
             let back = if *is_stored {
                 format!(
@@ -36,14 +40,14 @@ pub fn mismatch(
             let number = count(files.len(), "file");
             (
                 format!("the golden artifact `{name}` differs from its manifest in {number}"),
-                format!("{add} accepts this version; {back}"),
+                format!("{back}; if this version is meant, {add} accepts it"),
             )
         }
     };
     Problem::new(Code::GoldenMismatch, message).paths(files).cure(cure)
 }
 
-pub fn damage(GoldenDamage { name, files, tests, is_guess }: &GoldenDamage) -> Problem {
+pub fn damage(GoldenDamage { name, is_dvcs, files, tests, is_guess }: &GoldenDamage) -> Problem {
     let number = count(files.len(), "file");
     let doubt = if *is_guess {
         "; the tests named were running at the time, and may not all be at fault"
@@ -53,7 +57,11 @@ pub fn damage(GoldenDamage { name, files, tests, is_guess }: &GoldenDamage) -> P
     let message = format!(
         "the suite changed {number} of the golden artifact `{name}`, and yours is intact{doubt}"
     );
-    Problem::new(Code::GoldenDamaged, message).paths(files).tests(tests.clone()).cure(format!(
+    let problem = Problem::new(Code::GoldenDamaged, message).paths(files).tests(tests.clone());
+    if *is_dvcs {
+        return problem.cure("have the test work on a temporary copy; if this was a training, `sealrun take` copies it out");
+    }
+    problem.cure(format!(
         "have the test work on a temporary copy; `sealrun golden add --mutable GLOB` declares \
          files that may change, and `sealrun run --retrain {}` is for a training",
         shell_word(name)

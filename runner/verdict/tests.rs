@@ -203,7 +203,13 @@ fn stale_lock(is_binding: bool) -> LockMismatch {
 }
 
 fn damage() -> GoldenDamage {
-    GoldenDamage { name: "model".into(), files: vec!["w".into()], tests: vec![], is_guess: false }
+    GoldenDamage {
+        name: "model".into(),
+        is_dvcs: false,
+        files: vec!["w".into()],
+        tests: vec![],
+        is_guess: false,
+    }
 }
 
 type Change = fn(&mut Case);

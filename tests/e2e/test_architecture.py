@@ -11,7 +11,7 @@ LAYERS = [
     "commands",
     "session",
     "host",
-    "checkout golden gpu image sandbox observe runners toolchains evidence report",
+    "checkout golden gpu image sandbox network observe runners toolchains evidence report",
     "record",
     "verdict",
     "model",

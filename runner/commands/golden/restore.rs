@@ -1,11 +1,11 @@
 //! `sealrun golden restore`.
 
 use super::declared;
-use crate::golden::{self, Artifact, Restored, Store};
+use crate::golden::{self, Access, Artifact, Restored, Store};
 use crate::report;
 use crate::session::Context;
 use crate::util::digest;
-use crate::util::error::{Error, Result, status};
+use crate::util::error::{Result, status};
 use crate::util::files::{self, path};
 use crate::util::text::{count, shell_word};
 
@@ -18,7 +18,8 @@ pub fn run(
     let mut exit = status::DONE;
     for artifact in declared(context, store, name)? {
         // One artifact that cannot be restored must not hold up the others.
-        if let Err(error) = restore_one(store, &artifact, version) {
+        let fetched = if version.is_none() { fetch(context, store, &artifact) } else { Ok(()) };
+        if let Err(error) = fetched.and_then(|()| restore_one(store, &artifact, version)) {
             report::error(&error);
             exit = error.kind.status();
         }
@@ -26,21 +27,25 @@ pub fn run(
     Ok(exit)
 }
 
+/// Gets from the remote, if there is one, what neither the store nor the work tree has.
+fn fetch(context: &Context, store: &Store, artifact: &Artifact) -> Result<()> {
+    let (name, entries) = (&artifact.name, &artifact.manifest.entries);
+    let is_intact = || artifact.condition().is_ok_and(|condition| condition.differences.is_empty());
+    if !store.lacks(entries).is_empty()
+        && !is_intact()
+        && let Some(remote) = context.remote(Access::Read)?
+    {
+        remote.pull(store, name, entries, |size, sha256| store.has(size, sha256))?;
+        report::say(&format!("fetched `{name}` from {}", remote.address));
+    }
+    Ok(())
+}
+
 fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Result<()> {
     let name = &artifact.name;
     let wanted = match version {
         None => artifact.manifest.entries.clone(),
-        Some(prefix) => {
-            let mut digests = store.digests(name)?;
-            digests.retain(|digest| digest.starts_with(prefix));
-            let version =
-                if let [digest] = &digests[..] { store.version(name, digest)? } else { None };
-            let unknown = || {
-                Error::usage(format!("`{prefix}` does not name one version of `{name}`"))
-                    .cure("`sealrun golden log` lists them")
-            };
-            version.ok_or_else(unknown)?.entries
-        }
+        Some(prefix) => store.version_by_prefix(name, prefix)?.entries,
     };
     let restored = golden::restore(artifact, &wanted, store, &|entry| artifact.is_gits(entry))?;
     report_rescue(name, &restored);

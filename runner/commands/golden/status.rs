@@ -1,17 +1,63 @@
 //! `sealrun golden status`.
 
 use super::{declared, extent};
-use crate::golden::{Difference, Store};
+use crate::golden::{Access, Artifact, Difference, Remote, Store};
 use crate::model::facts::HOW_TO_GET;
 use crate::report;
 use crate::session::Context;
 use crate::util::digest;
-use crate::util::error::{Result, status};
+use crate::util::error::{Error, Result, status};
 use crate::util::text::shell_word;
+
+/// Says which versions exist only on this machine. Returns whether the remote has the manifest's.
+fn report_sharing(remote: &Result<Option<Remote>>, store: &Store, artifact: &Artifact) -> bool {
+    let (name, wanted) = (&artifact.name, artifact.manifest.entries.digest());
+    let unknown =
+        |error: &Error| report::list(&format!("  not known whether it exists elsewhere: {error}"));
+    let remote = match remote {
+        Ok(Some(remote)) => remote,
+        Ok(None) => {
+            report::list("  no remote is set, so it may exist only on this machine");
+            return false;
+        }
+        Err(error) => {
+            unknown(error);
+            return false;
+        }
+    };
+    let look = || {
+        let mut only_here = Vec::new();
+        for digest in store.digests(name)? {
+            only_here.extend((!remote.has_version(name, &digest)?).then_some(digest));
+        }
+        Result::Ok((remote.has_version(name, &wanted)?, only_here))
+    };
+    let Ok((is_shared, only_here)) = look().inspect_err(unknown) else { return false };
+    let word = shell_word(name);
+    if is_shared {
+        report::list(&format!("  in the remote {}", remote.address));
+    } else if only_here.contains(&wanted) {
+        report::list(&format!("  only on this machine; `sealrun golden push {word}` shares it"));
+    } else {
+        report::list(&format!("  not in the remote {}", remote.address));
+    }
+    let others = Vec::from_iter(
+        only_here.iter().filter(|digest| **digest != wanted).map(|digest| digest::short(digest)),
+    );
+    if !others.is_empty() {
+        report::list(&format!(
+            "  other versions that are only on this machine: {}",
+            others.join(", ")
+        ));
+    }
+    is_shared
+}
 
 pub fn run(context: &Context, store: &Store) -> Result<u8> {
     let mut all_well = true;
-    for artifact in declared(context, store, None)? {
+    let artifacts = declared(context, store, None)?;
+    let remote = if artifacts.is_empty() { Ok(None) } else { context.remote(Access::Read) };
+    for artifact in &artifacts {
         let condition = artifact.condition()?;
         let (entries, name) = (&artifact.manifest.entries, shell_word(&artifact.name));
         let unsaved: Vec<_> = entries
@@ -45,6 +91,7 @@ pub fn run(context: &Context, store: &Store) -> Result<u8> {
                 context.name(&artifact.place(entry))
             ));
         }
+        let is_shared = report_sharing(&remote, store, artifact);
         match (state, unsaved.is_empty()) {
             ("ok", true) => continue,
             ("ok", false) => report::list(&format!(
@@ -52,6 +99,9 @@ pub fn run(context: &Context, store: &Store) -> Result<u8> {
                 shell_word(&context.as_typed_from_here(&place))
             )),
             (_, true) => report::list(&format!("  `sealrun golden restore {name}` brings it back")),
+            (_, false) if is_shared => {
+                report::list(&format!("  `sealrun golden pull {name}` fetches it"))
+            }
             (_, false) => report::list(&format!("  {HOW_TO_GET}")),
         }
         all_well = false;

@@ -17,7 +17,8 @@ use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path};
 use crate::util::{digest, progress};
 
-const SCHEMA: u32 = 1;
+/// Format 2 can hold several versions of one artifact. It is written only where that is needed.
+const SCHEMA: u32 = 2;
 const INDEX: &str = "sealrun-export.json";
 /// Room for about a million files.
 const INDEX_LIMIT: u64 = 256 << 20;
@@ -25,10 +26,14 @@ const INDEX_LIMIT: u64 = 256 << 20;
 #[derive(Serialize, Deserialize)]
 struct Index {
     schema: u32,
-    /// By artifact name.
+    /// By artifact name, or in format 2 by `NAME@DIGEST`.
     versions: BTreeMap<String, Version>,
     /// The SHA-256 of `versions` as compact JSON, so that a damaged index is noticed too.
     sha256: Sha256,
+}
+
+fn name_in(key: &str) -> &str {
+    key.split_once('@').map_or(key, |(name, _)| name)
 }
 
 fn checksum(versions: &BTreeMap<String, Version>) -> Sha256 {
@@ -67,7 +72,7 @@ fn is_export(file: &Path) -> bool {
 }
 
 impl Store {
-    pub fn export(&self, versions: BTreeMap<String, Version>, file: &Path) -> Result<()> {
+    pub fn export(&self, versions: &[(String, Version)], file: &Path) -> Result<()> {
         if files::present(file) && !is_export(file) {
             return Err(Error::usage(format!(
                 "{} exists, and is not an earlier export",
@@ -76,7 +81,16 @@ impl Store {
             .cure("name another file"));
         }
         let _hold = self.hold();
-        let index = Index { schema: SCHEMA, sha256: checksum(&versions), versions };
+        let by_name: BTreeMap<_, _> = versions.iter().cloned().collect();
+        let (schema, versions) = if by_name.len() == versions.len() {
+            (1, by_name)
+        } else {
+            let key = |(name, version): &(String, Version)| {
+                (format!("{name}@{}", version.entries.digest()), version.clone())
+            };
+            (SCHEMA, versions.iter().map(key).collect())
+        };
+        let index = Index { schema, sha256: checksum(&versions), versions };
         let mut staged =
             files::temporary_in(path::parent(&path::locate(file))).cannot_at("write", file)?;
         let corrupt = self
@@ -90,7 +104,7 @@ impl Store {
                 .map(|(entry, ..)| entry)
                 .collect();
             if !bad.is_empty() {
-                return Err(self.lacking(name, &bad));
+                return Err(self.lacking(name_in(name), &bad));
             }
         }
         files::persist_durably(staged, &path::locate(file)).cannot_at("write", file)
@@ -120,7 +134,7 @@ impl Store {
     }
 
     /// Returns what was imported. No version appears unless every object of the archive is sound.
-    pub fn import(&self, file: &Path) -> Result<BTreeMap<String, Version>> {
+    pub fn import(&self, file: &Path) -> Result<Vec<(String, Version)>> {
         let bad = |cause: &dyn std::fmt::Display| {
             Error::refused(format!("{} is not a whole export: {cause}", file.display()))
                 .cure("copy it again, or make it anew with `sealrun golden export`")
@@ -154,11 +168,9 @@ impl Store {
         first.read_to_end(&mut json).map_err(|cause| bad(&cause))?;
         crate::golden::check_schema(&json, SCHEMA, file)?;
         let index: Index = serde_json::from_slice(&json).map_err(|cause| bad(&cause))?;
-        if let Some((name, _)) = index
-            .versions
-            .iter()
-            .find(|(name, version)| Project::check_name(name).is_err() || !version.is_sound())
-        {
+        if let Some((name, _)) = index.versions.iter().find(|(name, version)| {
+            Project::check_name(name_in(name)).is_err() || !version.is_sound()
+        }) {
             return Err(bad(&format!("its index of `{name}` is not valid")));
         }
         if checksum(&index.versions) != index.sha256 {
@@ -186,8 +198,12 @@ impl Store {
         for (name, version) in &index.versions {
             let mut version = version.clone();
             version.reason = Reason::Added;
-            self.record(name, version)?;
+            self.record(name_in(name), version)?;
         }
-        Ok(index.versions)
+        Ok(index
+            .versions
+            .into_iter()
+            .map(|(key, version)| (name_in(&key).to_owned(), version))
+            .collect())
     }
 }

@@ -48,11 +48,20 @@ impl Store {
     pub fn open(root: &Path) -> Result<Self> {
         let marker = root.join("store.json");
         match fs::read(&marker) {
-            Ok(json) => super::check_schema(&json, SCHEMA, &marker)?,
+            Ok(json) => Self::check_marker(&json, &marker)?,
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error).cannot_at("read", &marker),
         }
         Ok(Self { root: root.to_owned(), checked: Mutex::default() })
+    }
+
+    /// The content of `store.json`.
+    pub(super) fn marker() -> Vec<u8> {
+        super::to_json(&serde_json::json!({ "schema": SCHEMA }))
+    }
+
+    pub(super) fn check_marker(json: &[u8], place: &Path) -> Result<()> {
+        super::check_schema(json, SCHEMA, place)
     }
 
     fn lock_file(&self) -> Option<File> {
@@ -65,13 +74,13 @@ impl Store {
     }
 
     /// Makes the store if need be, and holds it.
-    fn prepare(&self) -> Result<Hold> {
+    pub(super) fn prepare(&self) -> Result<Hold> {
         fs::create_dir_all(&self.root).cannot_at("create the store", &self.root)?;
         let hold = self.hold();
         let marker = self.root.join("store.json");
         if !marker.exists() {
-            let json = super::to_json(&serde_json::json!({ "schema": SCHEMA }));
-            files::write_durably(&marker, &json).cannot_at("create the store", &self.root)?;
+            files::write_durably(&marker, &Self::marker())
+                .cannot_at("create the store", &self.root)?;
         }
         Ok(hold)
     }

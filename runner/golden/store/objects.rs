@@ -60,18 +60,20 @@ fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Resu
 }
 
 impl Store {
-    pub(super) fn object(&self, sha256: &Sha256) -> PathBuf {
+    pub(in crate::golden) fn object(&self, sha256: &Sha256) -> PathBuf {
         self.root.join("objects").join(&sha256[..2]).join(&sha256[2..])
+    }
+
+    /// Whether there is an object of the right size. This does not read it.
+    pub fn has(&self, size: u64, sha256: &Sha256) -> bool {
+        fs::metadata(self.object(sha256)).is_ok_and(|object| object.len() == size)
     }
 
     /// The files of `listing` that have no object of the right size. This does not read them.
     pub fn lacks<'a>(&self, listing: &'a Listing) -> Vec<&'a str> {
-        let is_there = |size, sha256| {
-            fs::metadata(self.object(sha256)).is_ok_and(|object| object.len() == size)
-        };
         listing
             .files()
-            .filter(|(_, size, sha256)| !is_there(*size, sha256))
+            .filter(|(_, size, sha256)| !self.has(*size, sha256))
             .map(|(name, ..)| name)
             .collect()
     }
@@ -141,6 +143,15 @@ impl Store {
             return Ok(false);
         }
         self.keep(staged, sha256).map(|()| true)
+    }
+
+    /// `write` returns the hash of what it wrote.
+    pub(in crate::golden) fn put_written(
+        &self,
+        sha256: &Sha256,
+        write: impl FnOnce(&mut dyn io::Write) -> io::Result<Sha256>,
+    ) -> io::Result<bool> {
+        self.put(sha256, |staged| write(&mut Eager { file: staged, written: 0 }))
     }
 
     pub(super) fn put_stream(&self, content: impl Read, sha256: &Sha256) -> io::Result<bool> {

@@ -93,7 +93,7 @@ impl Version {
     }
 
     /// Whether restoring this stays inside the artifact, and sets no special mode bits.
-    pub(super) fn is_sound(&self) -> bool {
+    pub(in crate::golden) fn is_sound(&self) -> bool {
         let is_known = |(name, saved): (&String, &Attributes)| {
             self.entries.0.contains_key(name) && saved.mode <= 0o777
         };
@@ -178,6 +178,17 @@ impl Store {
         })
     }
 
+    /// The one version of `name` whose digest starts with `prefix`.
+    pub fn version_by_prefix(&self, name: &str, prefix: &str) -> Result<Version> {
+        let mut digests = self.digests(name)?;
+        digests.retain(|digest| digest.starts_with(&prefix.to_lowercase()));
+        let version = if let [digest] = &digests[..] { self.version(name, digest)? } else { None };
+        version.ok_or_else(|| {
+            Error::usage(format!("`{prefix}` does not name one version of `{name}`"))
+                .cure("`sealrun golden log` lists them")
+        })
+    }
+
     /// The modes and mtimes that `listing` was saved with. The content can do without them.
     pub fn attributes(&self, name: &str, listing: &Listing) -> BTreeMap<String, Attributes> {
         self.version(name, &listing.digest())
@@ -188,7 +199,7 @@ impl Store {
     }
 
     /// Writes `version`, whose objects are there, and returns its digest.
-    pub(super) fn record(&self, name: &str, mut version: Version) -> Result<Sha256> {
+    pub(in crate::golden) fn record(&self, name: &str, mut version: Version) -> Result<Sha256> {
         let digest = version.entries.digest();
         let earlier = match self.version(name, &digest) {
             Err(error) if error.kind == Kind::Refused => None,

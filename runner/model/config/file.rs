@@ -12,6 +12,7 @@ use super::values::{
 };
 use crate::model::Level;
 use crate::model::expect::{Floor, Property};
+use crate::model::network::Network;
 
 /// The keys of the file's top level, or of one profile.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -23,8 +24,8 @@ pub struct Keys {
     junit: Option<Reports>,
     /// The limit for each run, such as "30m".
     timeout: Option<Timeout>,
-    /// Whether the suite shares the host's network.
-    network: Option<bool>,
+    /// Whether the suite shares the host's network, or else the ports and hosts that it may reach.
+    network: Option<Network>,
     /// The least isolation to accept.
     isolation: Option<Level>,
     /// The image to run on: an imported name or a path, with `@sha256:...` to pin it.
@@ -33,6 +34,7 @@ pub struct Keys {
     allow_ci: Option<bool>,
     env: EnvKeys,
     checkout: CheckoutKeys,
+    golden: GoldenKeys,
     host: HostKeys,
     python: PythonKeys,
     limits: LimitKeys,
@@ -61,6 +63,13 @@ struct EnvKeys {
 struct CheckoutKeys {
     /// Ignored files that `verify` shows.
     keep: Option<Patterns>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct GoldenKeys {
+    /// Where the team keeps its artifacts: a folder, `s3://BUCKET/PREFIX`, or a read-only `https://` address.
+    remote: Option<Word>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -167,7 +176,8 @@ impl Keys {
         );
         replace(&mut settings.junit, self.junit.as_ref().map(Reports::paths));
         replace(&mut settings.timeout, self.timeout.as_ref().map(|timeout| Some(timeout.0)));
-        replace(&mut settings.network, self.network);
+        self.network.iter().for_each(|network| settings.set_network(network.clone()));
+        replace(&mut settings.remote, self.golden.remote.as_ref().map(|word| Some(word.0.clone())));
         replace(&mut settings.env_pass, self.env.pass.as_ref().map(names));
         replace(&mut settings.env_drop, self.env.drop.as_ref().map(names));
         replace(&mut settings.keep, self.checkout.keep.as_ref().map(|keep| keep.0.clone()));

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::model::expect::{Expect, list};
+use crate::model::network::{Network, Openings};
 use crate::model::{GpuMode, Level, Limits};
 use crate::util::error::{Error, Result};
 use crate::util::files;
@@ -29,7 +30,11 @@ pub struct Settings {
     pub command: Option<Vec<String>>,
     pub junit: Vec<String>,
     pub timeout: Option<Duration>,
+    /// Whether the suite shares the host's whole network.
     pub network: bool,
+    /// What it may reach without that.
+    pub openings: Openings,
+    pub remote: Option<String>,
     /// The least to accept.
     pub isolation: Level,
     pub image: Option<String>,
@@ -101,6 +106,18 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 impl Settings {
+    /// Whether the suite can reach any other machine.
+    pub fn is_online(&self) -> bool {
+        self.network || !self.openings.hosts.is_empty()
+    }
+
+    pub fn set_network(&mut self, network: Network) {
+        (self.network, self.openings) = match network {
+            Network::Whole(is_on) => (is_on, Openings::default()),
+            Network::Only(openings) => (false, openings),
+        };
+    }
+
     /// Reads the list that `expect.tests` names, and returns its path.
     pub fn read_tests(&mut self, config: Option<&Path>, project: &Path) -> Result<Option<PathBuf>> {
         let Some(name) = &self.tests_file else { return Ok(None) };

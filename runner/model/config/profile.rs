@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::file::Keys;
 use super::{GpuRequirement, Settings};
+use crate::model::network::Network;
 use crate::util::error::{Error, Result};
 
 const BUILT_IN: [(&str, &str); 5] = [
@@ -45,7 +46,9 @@ pub fn resolve(file: &Keys, name: &str) -> Result<Settings> {
         if let Some(profile) = built_in(name) {
             settings.gpu = profile.gpu.unwrap_or(settings.gpu);
             settings.is_live |= profile.live;
-            settings.network |= profile.live;
+            if profile.live {
+                settings.set_network(Network::Whole(true));
+            }
         }
         if let Some(keys) = file.profile.get(name) {
             keys.apply(&mut settings);

@@ -29,7 +29,7 @@ impl Settings {
             // One path is written without a list, so that its digest is the same in every release.
             "junit": if let [only] = &self.junit[..] { json!(only) } else { json!(self.junit) },
             "timeout": self.timeout.map(|limit| humantime::format_duration(limit).to_string()),
-            "network": self.network,
+            "network": if self.openings.is_empty() { json!(self.network) } else { json!(self.openings) },
             "isolation": self.isolation,
             "image": self.image,
             "limits": self.limits,
@@ -84,7 +84,7 @@ impl Terms {
         for (name, value) in
             top.map(|(name, value)| (name.as_str(), value)).chain([("expect", &expect)])
         {
-            match value.as_object() {
+            match value.as_object().filter(|_| name != "network") {
                 Some(table) => keys.extend(
                     table.iter().map(|(key, value)| (format!("{name}.{key}"), value.clone())),
                 ),

@@ -6,10 +6,9 @@
 mod relocate;
 mod shallow;
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use self::relocate::Relocation;
 use super::channel::{RawPath, Setup};
@@ -66,6 +65,7 @@ pub fn prepare(
         level: Level::Guarded,
         privileged: false,
         network: true,
+        ports: Vec::new(),
         limits: plan.limits,
         youki: None,
         root_folder: (&guarded_root.root).into(),

@@ -46,10 +46,20 @@ impl Tracked {
 }
 
 impl Artifacts {
+    /// Those whose versions the store keeps.
+    fn stored(&self) -> impl Iterator<Item = &Tracked> {
+        self.all.iter().filter(|tracked| tracked.matches_dvc.is_none())
+    }
+
+    /// Without DVC's data, of which a suite is not expected to use all.
+    pub fn own_locations(&self) -> impl Iterator<Item = &PathBuf> {
+        self.stored().map(|tracked| &tracked.artifact.location)
+    }
+
     /// What another sealrun needs to save these artifacts, if this one cannot. None without any.
     pub fn unsaved_note(&self, checkout: &Path) -> Option<Vec<u8>> {
         let mut note = Note::new(&self.store);
-        for Tracked { artifact, condition, .. } in &self.all {
+        for Tracked { artifact, condition, .. } in self.stored() {
             let links = condition.scan.links.iter();
             let linked = links.map(|link| (link.entry.clone(), path::resolve(&link.at).real));
             let regions = linked.chain([(".".to_owned(), artifact.location.clone())]);
@@ -58,7 +68,7 @@ impl Artifacts {
             });
             note.add(artifact, inside);
         }
-        (!self.all.is_empty()).then(|| note.to_json())
+        self.stored().next().map(|_| note.to_json())
     }
 
     /// Saves each artifact that the suite rewrote, as `sandbox` still has it. Returns the name and
@@ -71,7 +81,7 @@ impl Artifacts {
         exit_code: u8,
     ) -> (Vec<(String, Sha256)>, Vec<Unknown>) {
         let (mut rewrites, mut failures) = (Vec::new(), Vec::new());
-        for Tracked { artifact, start, .. } in &self.all {
+        for Tracked { artifact, start, .. } in self.stored() {
             let save = || -> Result<Option<Sha256>> {
                 let inside = plan.to_sandbox(&artifact.location);
                 let after = Scan::under(&sandbox.root_path(), inside.as_inside(), start)?
@@ -112,6 +122,7 @@ impl Artifacts {
             let blame = runners::blame(seen, damaged.iter().map(|file| plan.to_sandbox(file)));
             (!damaged.is_empty()).then(|| GoldenDamage {
                 name: tracked.artifact.name.clone(),
+                is_dvcs: tracked.matches_dvc.is_some(),
                 files: context.names(&damaged),
                 tests: Vec::from_iter(blame.tests),
                 is_guess: blame.is_guess,

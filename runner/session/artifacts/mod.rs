@@ -1,6 +1,7 @@
 //! The golden artifacts of one run: checked, saved and supplied before it, and checked after it.
 
 mod damage;
+mod gathering;
 mod originals;
 mod tracked;
 
@@ -10,14 +11,14 @@ use std::path::{Path, PathBuf};
 
 use self::tracked::Tracked;
 use super::{Context, Invocation};
-use crate::checkout::{Audit, Watch};
+use crate::checkout::Watch;
 use crate::golden::{self, Condition, Entry, Link, Store};
 use crate::model::Golden;
-use crate::model::facts::GoldenMismatch;
 use crate::model::policy::Policy;
-use crate::util::digest::Sha256;
+use crate::util::digest::{Sha256, short};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
+use crate::util::text::shell_word;
 
 pub use tracked::is_absent;
 
@@ -38,40 +39,17 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    /// Also returns each artifact that the suite cannot get as its manifest has it.
-    pub fn gather(
-        context: &Context,
-        policy: Policy,
-        audit: Option<&Audit>,
-    ) -> Result<(Self, Vec<GoldenMismatch>)> {
-        let store = context.store()?;
-        let (mut all, mut mismatches) = (Vec::new(), Vec::new());
-        for artifact in context.project().artifacts(&store)? {
-            let mut tracked = Tracked::new(artifact, policy, audit)?;
-            let mismatch = tracked.mismatch(context, &store);
-            let (name, from_store) = (&tracked.artifact.name, tracked.wanted.len());
-            tracing::debug!(
-                ?name,
-                matches = mismatch.is_none(),
-                from_store,
-                "checked a golden artifact"
-            );
-            if mismatch.is_some() {
-                tracked.wanted.clear();
-            }
-            mismatches.extend(mismatch);
-            all.push(tracked);
-        }
-        Ok((Self { store, all, supplied_root: None }, mismatches))
-    }
-
     /// The artifacts as the record lists them.
     pub fn described(&self, context: &Context) -> Vec<Golden> {
-        let describe = |Tracked { artifact, is_absent, wanted, .. }: &Tracked| Golden {
+        let describe = |Tracked {
+                            artifact, is_absent, instead_of, matches_dvc, wanted, ..
+                        }: &Tracked| Golden {
+            dvc: matches_dvc.is_some(),
             name: artifact.name.clone(),
             path: context.name(&artifact.location),
             digest: artifact.manifest.entries.digest(),
-            supplied: self.supplied_root.is_some() && *is_absent && !wanted.is_empty(),
+            supplied: instead_of.is_some()
+                || self.supplied_root.is_some() && *is_absent && !wanted.is_empty(),
             rewritten: None,
         };
         self.all.iter().map(describe).collect()
@@ -82,7 +60,17 @@ impl Artifacts {
         let supplied_root = invocation.folder.scratch().join("supplied");
         let mut notices = Vec::new();
         let mut supplied = BTreeSet::new();
-        for Tracked { artifact, condition, wanted, is_absent, start, .. } in &mut self.all {
+        for Tracked { artifact, condition, wanted, is_absent, instead_of, start, .. } in
+            self.all.iter_mut().filter(|tracked| tracked.matches_dvc.is_none())
+        {
+            notices.extend(instead_of.iter().map(|other| {
+                let (name, own) = (&artifact.name, artifact.manifest.entries.digest());
+                format!(
+                    "the work tree has version {} of `{name}`, so the store supplied the manifest's, {}; \
+                     `sealrun golden restore {}` puts that in place",
+                    short(other), short(&own), shell_word(name)
+                )
+            }));
             if artifact.secure(condition, &self.store)? {
                 notices.push(format!(
                     "saved the golden artifact `{}`, which the store lacked",
@@ -132,11 +120,13 @@ impl Artifacts {
     /// Every file by its real path, with each name that the artifacts' links give it.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<GoldenFile>> {
         let mut files: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for Tracked { artifact, condition, start, .. } in &self.all {
+        for Tracked { artifact, condition, start, wanted, .. } in &self.all {
             let mut links = Vec::new();
             for (entry, (metadata, content)) in start {
                 let (name, source) = (artifact.place(entry), condition.scan.sources.get(entry));
-                let real = source.map_or_else(|| path::locate(&name), |(real, _)| real.clone());
+                let real = source
+                    .filter(|_| !wanted.contains(entry))
+                    .map_or_else(|| path::locate(&name), |(real, _)| real.clone());
                 match content {
                     Entry::File { sha256, .. } => {
                         let file =
@@ -181,23 +171,22 @@ impl Artifacts {
         own.chain(linked).filter(|place| place.starts_with(checkout)).collect()
     }
 
-    /// What lies in an artifact without being in its manifest: mutable files that came later.
-    pub fn undeclared(&self) -> impl Iterator<Item = PathBuf> {
-        self.all.iter().flat_map(
-            |Tracked { artifact, condition: Condition { scan, .. }, .. }| {
+    /// What lies in an artifact without being in its manifest, and that `policy` does not show: mutable
+    /// files that came later, and the files of another version.
+    pub fn undeclared(&self, policy: Policy) -> impl Iterator<Item = PathBuf> {
+        self.all
+            .iter()
+            .filter(move |tracked| !policy.shows_ignored_files || tracked.instead_of.is_some())
+            .flat_map(|Tracked { artifact, condition: Condition { scan, .. }, .. }| {
                 let sources = scan
                     .sources
                     .iter()
                     .filter(|(name, _)| !artifact.manifest.entries.0.contains_key(*name));
-                sources.map(|(name, (real, _))| {
-                    scan.links
-                        .iter()
-                        .find(|link| link.entry == *name)
-                        .map_or(real, |link| &link.at)
-                        .clone()
-                })
-            },
-        )
+                let links: BTreeMap<_, _> =
+                    scan.links.iter().map(|link| (&link.entry, &link.at)).collect();
+                sources
+                    .map(move |(name, (real, _))| links.get(name).copied().unwrap_or(real).clone())
+            })
     }
 
     pub fn watch(&self, watch: &mut Watch) {

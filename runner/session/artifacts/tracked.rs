@@ -7,6 +7,7 @@ use crate::golden::{Artifact, Condition, KnownEntries, Scan, Store};
 use crate::model::facts::{GoldenMismatch, MismatchKind};
 use crate::model::policy::Policy;
 use crate::session::Context;
+use crate::util::digest::Sha256;
 use crate::util::error::Result;
 
 pub struct Tracked {
@@ -16,6 +17,10 @@ pub struct Tracked {
     pub wanted: BTreeSet<String>,
     /// Whether that is the whole artifact.
     pub is_absent: bool,
+    /// The other saved version that the work tree holds, in place of which the suite gets the manifest's.
+    pub instead_of: Option<Sha256>,
+    /// For DVC's data, whether it has DVC's hash.
+    pub matches_dvc: Option<bool>,
     /// What the suite starts with.
     pub start: KnownEntries,
     /// At `guarded`, the work tree's artifact as it was saved before the run.
@@ -34,35 +39,79 @@ pub fn is_absent(artifact: &Artifact, condition: &Condition, audit: Option<&Audi
 }
 
 impl Tracked {
-    pub fn new(mut artifact: Artifact, policy: Policy, audit: Option<&Audit>) -> Result<Self> {
+    /// With `can_fetch`, what the store lacks can be had from a remote.
+    pub fn new(
+        mut artifact: Artifact,
+        policy: Policy,
+        audit: Option<&Audit>,
+        store: &Store,
+        can_fetch: bool,
+    ) -> Result<Self> {
         let location = artifact.location.clone();
         artifact.leave_to_git(audit.iter().flat_map(|audit| audit.committed.below(&location)));
         let condition = artifact.condition()?;
         let (found, entries) = (&condition.scan, &artifact.manifest.entries.0);
         let is_absent = is_absent(&artifact, &condition, audit);
-        let resets_mutable = !policy.shows_ignored_files && condition.differences.is_empty();
+        let can_replace = !is_absent
+            && !condition.differences.is_empty()
+            && (can_fetch || store.lacks(&artifact.manifest.entries).is_empty());
+        let instead_of =
+            can_replace.then(|| artifact.saved_version(&found.listing, store)).flatten();
+        let resets =
+            instead_of.is_some() || !policy.shows_ignored_files && condition.differences.is_empty();
         let is_wanted = |name: &&String| match found.listing.0.get(*name) {
             _ if artifact.is_gits(name) => false,
-            None => is_absent || resets_mutable,
-            other => resets_mutable && other != entries.get(*name),
+            None => is_absent || resets,
+            other => resets && other != entries.get(*name),
         };
         let wanted = entries.keys().filter(is_wanted).cloned().collect();
+        let mut tracked =
+            Self { wanted, is_absent, instead_of, ..Self::as_found(artifact, condition) };
+        if tracked.instead_of.is_some() {
+            let Self { artifact, start, .. } = &mut tracked;
+            start.retain(|name, _| {
+                artifact.is_gits(name) || artifact.manifest.entries.0.contains_key(name)
+            });
+        }
+        Ok(tracked)
+    }
+
+    pub fn as_found(artifact: Artifact, condition: Condition) -> Self {
+        let found = &condition.scan;
         let start = found
             .listing
             .0
             .iter()
             .map(|(name, entry)| (name.clone(), (found.sources[name].1.clone(), entry.clone())))
             .collect();
-        Ok(Self { artifact, condition, wanted, is_absent, start, original: None })
+        let (wanted, is_absent, instead_of, matches_dvc, original) = Default::default();
+        Self { artifact, condition, wanted, is_absent, instead_of, matches_dvc, start, original }
     }
 
     pub fn mismatch(&self, context: &Context, store: &Store) -> Option<GoldenMismatch> {
         let Self { artifact, condition, .. } = self;
+        let path = context.name(&artifact.location);
+        let mismatch = |kind, files| GoldenMismatch {
+            name: artifact.name.clone(),
+            typed_path: context.as_typed_from_here(&path),
+            path: path.clone(),
+            files,
+            kind,
+        };
+        if self.matches_dvc == Some(false) {
+            let declared_in = context.name(&artifact.manifest_file);
+            return Some(mismatch(
+                MismatchKind::DiffersFromDvc { declared_in },
+                vec![path.clone()],
+            ));
+        }
         if condition.differences.is_empty() && self.wanted.is_empty() {
             return None;
         }
         let lacking = store.lacks(&artifact.manifest.entries);
-        let (kind, names): (_, Vec<_>) = if self.is_absent || condition.differences.is_empty() {
+        let (kind, names): (_, Vec<_>) = if self.instead_of.is_some() && lacking.is_empty() {
+            return None;
+        } else if self.is_absent || condition.differences.is_empty() {
             let kind = if self.is_absent {
                 MismatchKind::Nowhere
             } else {
@@ -73,13 +122,8 @@ impl Tracked {
             let names = condition.differences.iter().map(|difference| difference.name.as_str());
             (MismatchKind::Differs { is_stored: lacking.is_empty() }, names.collect())
         };
-        let path = context.name(&artifact.location);
-        (!names.is_empty()).then(|| GoldenMismatch {
-            name: artifact.name.clone(),
-            typed_path: context.as_typed_from_here(&path),
-            path,
-            files: names.iter().map(|name| context.name(&artifact.place(name))).collect(),
-            kind,
+        (!names.is_empty()).then(|| {
+            mismatch(kind, names.iter().map(|name| context.name(&artifact.place(name))).collect())
         })
     }
 }

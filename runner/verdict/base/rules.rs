@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Findings;
 use crate::model::comparison::RuleSet;
 use crate::model::expect::{Property, split_hash};
+use crate::model::network::Openings;
 use crate::model::{Level, TestId};
 use crate::util::digest::short;
 use crate::util::pattern::{PathPatterns, wildcard};
@@ -49,7 +50,7 @@ const KEYS: [(&str, Loosens); 30] = [
         "timeout",
         Unless(|old, new| at_most(old, new, |time| humantime::parse_duration(time.as_str()?).ok())),
     ),
-    ("network", WhenTrue),
+    ("network", Unless(is_narrower_network)),
     ("isolation", Unless(|old, new| at_most(old, new, parsed::<Level>))),
     ("image", ByAnyChange),
     ("allow_ci", WhenTrue),
@@ -96,6 +97,11 @@ fn at_most<T: PartialOrd>(old: &Value, new: &Value, read: impl Fn(&Value) -> Opt
 fn is_tighter_property(old: &Value, new: &Value) -> bool {
     old.is_null()
         || parsed::<Property>(new).zip(parsed(old)).is_some_and(|(new, old)| new.is_within(&old))
+}
+
+fn is_narrower_network(old: &Value, new: &Value) -> bool {
+    let lists = |value| parsed::<Openings>(value).unwrap_or_default();
+    *old == true || *new != true && lists(new).is_within(&lists(old))
 }
 
 fn is_tighter_floor(old: &Value, new: &Value) -> bool {
@@ -280,8 +286,9 @@ mod tests {
                 None => drop(keys.insert(name.clone())),
             }
         }
-        // The first two only lead to other keys, and the list has a comparison of its own.
-        let apart = ["extends", "profile", "expect.tests"];
+        // The first two only lead to other keys, and the list has a comparison of its own. What comes
+        // from a remote is held against the manifest, so the remote's address decides nothing.
+        let apart = ["extends", "profile", "expect.tests", "golden.remote"];
         let classified = KEYS.iter().map(|(key, _)| *key).chain(apart).map(String::from);
         assert_eq!(classified.collect::<BTreeSet<_>>(), keys);
     }
