@@ -115,6 +115,10 @@ test-histories steps="10000":
 test-tools *args:
     tests/rigs/tools "$@"
 
+# Try a remote on a real S3 server, a named port on PostgreSQL, and data that DVC tracks
+test-team *args:
+    tests/rigs/team "$@"
+
 # Show that the reference suite catches each patch in tests/patches
 prove *args:
     scripts/reference prove --patch tests/patches/*.diff "$@"

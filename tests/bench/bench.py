@@ -148,6 +148,10 @@ def add(work):
     row("the same", ours, "`cp` and `sync`", copy, 1.2)
 
 
+def remote(_work):
+    subprocess.run([TARGET.parent / "tests/rigs/team", "bench"], check=True)
+
+
 def artifact(work):
     plain, heavy = repository(work / "plain"), repository(work / "heavy")
     (heavy / "model").mkdir()
@@ -198,7 +202,8 @@ def growth(work):
 
 if __name__ == "__main__":
     rows = {
-        it.__name__: it for it in [start, corpus, forks, audit, add, artifact, venv, output, growth]
+        it.__name__: it
+        for it in [start, corpus, forks, audit, add, remote, artifact, venv, output, growth]
     }
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)

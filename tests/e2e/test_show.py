@@ -52,7 +52,7 @@ def test_the_page_stands_alone_and_in_order(world, failed):
     assert page.count("&lt;img src=x&gt;") >= 8 and "\\u{1b}[2J" in page
     order = [
         "<h1><strong>failed",
-        *(f"<h2>{it}" for it in ["Problems", "Tests", "Changes", "Libraries"]),
+        *(f"<h2>{it}" for it in ["What to do", "Tests", "Changes", "Libraries"]),
     ]
     assert [page.index(it) for it in order] == sorted(page.index(it) for it in order)
     project.sealrun("show", "--html", "real.xml").exits(2)
