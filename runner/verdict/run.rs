@@ -15,9 +15,8 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
     });
     let mut report = report(rules, run).filter(|_| rules.policy.requires_report);
     // The cases of one test may lie in several shards, so those are judged when they are merged.
-    let audit = (rules.audits() && !rules.is_shard)
-        .then(|| hollow::problems(rules, run))
-        .unwrap_or_default();
+    let audit =
+        if rules.audits() && !rules.is_shard { hollow::problems(rules, run) } else { Vec::new() };
     report.take_if(|_| run.tests.is_empty() && !audit.is_empty());
     if !rules.policy.requires_expectations {
         problems.extend(report.into_iter().chain(audit));

@@ -113,7 +113,8 @@ def test_what_dvc_writes_is_shown_checked_and_guarded(world, link):
     project.sh(f"""
         {DVC} init -q; {DVC} config core.check_update false; {DVC} config cache.type {link}
         {DVC} add -q data one.bin
-        {DVC} stage add -q -n make --wdir stage -o made 'mkdir made; echo 3 > made/x'; {DVC} repro -q
+        {DVC} stage add -q -n make --wdir stage -o made 'mkdir made; echo 3 > made/x'
+        {DVC} repro -q
     """)
     doing(project, "assert [open(f).read() for f in ['data/a.csv', 'one.bin', 'stage/made/x']]")
     assert len(project.verify().is_complete().record["golden"]) == 3

@@ -174,12 +174,13 @@ def md5(text):
 def with_dvc(world, body):
     """As DVC 3 and DVC 2 write their files. `just test-team` has the real thing."""
     listing = [{"md5": md5("1"), "relpath": "a"}, {"md5": md5("2"), "relpath": "sub/é"}]
+    of_lf = md5("\n")
     files = {
         ".gitignore": IGNORE[".gitignore"] + "\n/data\nold.txt\n/other",
         ".dvcignore": "*.tmp",
         "data.dvc": f"outs:\n- md5: {md5(json.dumps(listing))}.dir\n  hash: md5\n  path: data\n",
         "dvc.yaml": "stages:\n  make:\n    wdir: stage\n",
-        "dvc.lock": f"stages:\n  make:\n    outs:\n    - path: old.txt\n      md5: {md5(chr(10))}\n",
+        "dvc.lock": f"stages:\n  make:\n    outs:\n    - path: old.txt\n      md5: {of_lf}\n",
     }
     data = {
         "data/a": "1",
@@ -192,7 +193,8 @@ def with_dvc(world, body):
 
 
 def test_what_dvc_vouches_for_is_shown_and_checked(world):
-    body = "open('data/a'), open('stage/old.txt'); assert not any(map(os.path.exists, ['other', 'data/x.tmp']))"
+    body = "open('data/a'), open('stage/old.txt'); "
+    body += "assert not any(map(os.path.exists, ['other', 'data/x.tmp']))"
     project = with_dvc(world, body)
     result = project.verify().is_complete()
     assert [one["path"] for one in result.record["golden"] if one["dvc"]] == [
