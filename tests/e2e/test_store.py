@@ -122,7 +122,7 @@ def test_a_repacked_archive_imports_and_a_newer_or_cut_one_does_not(world, proje
     archive.write_bytes(whole)
     rewrite(archive, in_index("vocab.txt", "vocab.txt"))
     golden(project, "import", archive).exits(0)
-    rewrite(archive, flip(0, b'"schema": 1', b'"schema": 2'))
+    rewrite(archive, flip(0, b'"schema": 1', b'"schema": 9'))
     assert "upgrade sealrun" in golden(project, "import", archive).exits(2).stderr
 
 
