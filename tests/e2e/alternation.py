@@ -1,38 +1,44 @@
 """Chooses the tests of `--alternate`, which has the tests take turns among the hosts."""
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 HOST = ("uid", "workspace", "level", "capture")
 
 
-def ordinal(known, value):
-    return known.setdefault(repr(value), len(known))
+def settings(item):
+    return [(name, value) for name, value in item.callspec.params.items() if name in HOST]
+
+
+def chosen(variants):
+    """One variant for each case of a test, and then as many as it takes to use every setting.
+
+    Those add only workspaces, levels and capture sources, so a test may run as one user alone.
+    """
+    cases, used, kept = defaultdict(list), Counter(), set()
+    for item in variants:
+        cases[repr([v for k, v in item.callspec.params.items() if k not in HOST])].append(item)
+
+    def keep_one(items):
+        def wear(item):
+            return sum(used[it] for it in settings(item)), zlib.crc32(item.name.encode())
+
+        item = min(items, key=wear)
+        used.update(settings(item))
+        kept.add(item)
+
+    for items in cases.values():
+        keep_one(items)
+    for setting in dict.fromkeys(it for item in variants for it in settings(item)):
+        if setting[0] != "uid" and not used[setting]:
+            keep_one(item for item in variants if setting in settings(item))
+    return kept
 
 
 def left_out(items):
-    """Half of each test's combinations of a case and a host, as on a chessboard.
-
-    Every case still runs, in every workspace, at every level and with every capture source. A test
-    with only one of each runs as one user, whom its name chooses.
-    """
     tests = defaultdict(list)
     for item in items:
-        # The conformance suite is about the hosts, and has turns of its own.
-        if hasattr(item, "callspec") and "backend" not in item.callspec.params:
+        if hasattr(item, "callspec"):
             tests[item.path, item.originalname].append(item)
-    for (_, name), variants in tests.items():
-        numbers, squares = defaultdict(dict), defaultdict(list)
-        for item in variants:
-            parameters = item.callspec.params
-            case = ordinal(numbers["case"], [v for k, v in parameters.items() if k not in HOST])
-            host = sum(ordinal(numbers[k], v) for k, v in parameters.items() if k in HOST)
-            squares[case].append((item, (case + host + zlib.crc32(name.encode())) % 2 == 1))
-        rows = [row for row in squares.values() if not all(is_dark for _, is_dark in row)]
-        dark = {item for row in rows for item, is_dark in row if is_dark}
-        if settings(set(variants) - dark) == settings(variants):
-            yield from dark
-
-
-def settings(items):
-    return {(name, item.callspec.params.get(name)) for item in items for name in HOST[1:]}
+    for variants in tests.values():
+        yield from set(variants) - chosen(variants)

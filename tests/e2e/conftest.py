@@ -36,7 +36,7 @@ class Tools:
 
 
 def pytest_addoption(parser):
-    about = "run each case of a test as one of the users, or on half of the hosts, in turn"
+    about = "run each case of a test once, with the users and hosts taking turns"
     parser.addoption("--alternate", action="store_true", help=about)
 
 
@@ -55,6 +55,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("uid", users.values(), ids=list(users))
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     dropped = {item for item in items if item.get_closest_marker("needs_root") and not IS_ROOT}
     if config.getoption("alternate"):

@@ -141,7 +141,8 @@ class World:
         }
         self.give(folder)
         identity = "[user]\nname = Test\nemail = test@example.invalid\n"
-        self.write(self.home / ".gitconfig", identity + '[protocol "file"]\nallow = always\n')
+        settings = '[protocol "file"]\nallow = always\n[maintenance]\nauto = false\n'
+        self.write(self.home / ".gitconfig", identity + settings)
 
     def give(self, path):
         if os.geteuid() == 0:
