@@ -76,7 +76,7 @@ impl Visibility {
             return Ok(kept);
         }
         let promising = relative.is_some_and(|relative| selection.keep.reaches_into(relative))
-            || selection.whole.iter().any(|shown| shown.starts_with(path));
+            || files::path::at_or_below(selection.whole, path).next().is_some();
         if !kept && !promising {
             return Ok(false);
         }

@@ -81,8 +81,11 @@ pub enum Command {
         /// Also replace files that were edited since the run, and golden artifacts
         #[arg(long)]
         force: bool,
+        /// Take all that the last run wrote, apart from caches
+        #[arg(long, conflicts_with = "paths")]
+        all: bool,
         /// Files or folders of the checkout
-        #[arg(required = true, value_name = "PATH")]
+        #[arg(required_unless_present = "all", value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
     /// Keep trained artifacts safe
@@ -150,6 +153,9 @@ pub enum Command {
     /// Import, list and remove images to run on
     #[command(subcommand)]
     Image(ImageCommand),
+    /// Show or clear what is kept to make later runs faster
+    #[command(subcommand)]
+    Cache(CacheCommand),
     /// Print what a run would mount, pass and hide
     Plan {
         /// Show the plan of `verify`, and not of `run`
@@ -307,6 +313,14 @@ pub enum ImageCommand {
         #[arg(required = true, value_name = "NAME|DIGEST")]
         names: Vec<String>,
     },
+}
+
+#[derive(clap::Subcommand)]
+pub enum CacheCommand {
+    /// Say how much room the caches take
+    Status,
+    /// Remove the caches of every checkout; no run, artifact or image is touched
+    Clear,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

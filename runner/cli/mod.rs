@@ -9,19 +9,20 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::arguments::{
-    Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand, VersionArguments,
+    CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand,
+    VersionArguments,
 };
 use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::{self, Patches};
 use crate::commands::{
-    bisect, diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run, schema, show,
-    take,
+    bisect, cache, diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run,
+    schema, show, take,
 };
 use crate::model::Mode;
 use crate::session::Request;
 use crate::util::error::{Error, Result, status};
-use crate::util::files::litter;
+use crate::util::files::{litter, trash};
 use crate::util::hashes;
 use crate::{gpu, report, sandbox};
 
@@ -32,6 +33,9 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == gpu::probe::ARGUMENT) {
         return gpu::probe::main(std::env::args_os().skip(2));
     }
+    if std::env::args_os().nth(1).is_some_and(|first| first == trash::ARGUMENT) {
+        return trash::main(std::env::args_os().nth(2).unwrap_or_default().as_ref());
+    }
     sandbox::expect_children();
     let Cli { verbose, command } = Cli::parse();
     litter::clear();
@@ -39,6 +43,7 @@ pub fn main() -> ExitCode {
     let result = result.and_then(|status| report::check_stdout().map(|()| status));
     hashes::save();
     litter::finish();
+    trash::finish();
     ExitCode::from(result.unwrap_or_else(|error| {
         tracing::debug!(?error, "stopped");
         report::error(&error);
@@ -66,7 +71,11 @@ fn call(command: Command) -> Result<u8> {
             plan::run(run::request(mode, run.suite.into(), run.shard)?, oci)
         }
         Command::Merge { out, sources } => merge::run(&out, &sources),
-        Command::Take { run, force, paths } => take::run(run.as_deref(), force, &paths),
+        Command::Take { run, force, all, paths } => {
+            take::run(run.as_deref(), force, (!all).then_some(&paths))
+        }
+        Command::Cache(CacheCommand::Status) => cache::status(),
+        Command::Cache(CacheCommand::Clear) => cache::clear(),
         Command::Doctor { profile, json } => doctor::run(&profile, json),
         Command::Pin { reads: true, source, .. } => pin::reads(source.as_deref()),
         Command::Pin { hollow: true, source, .. } => pin::hollow(source.as_deref()),

@@ -52,7 +52,7 @@ pub struct SuiteFlags {
     /// Let a `live` profile run under CI
     #[arg(long)]
     allow_ci: bool,
-    /// The test command [default: `command` in sealrun.toml]
+    /// The test command, or after `--` options to add to it [default: `command` in sealrun.toml]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }

@@ -2,6 +2,7 @@
 
 pub mod base;
 pub mod bisect;
+pub mod cache;
 pub mod diff;
 pub mod doctor;
 pub mod evidence;

@@ -11,22 +11,30 @@ use crate::checkout::Caches;
 use crate::evidence::RunFolder;
 use crate::session::Context;
 use crate::util::error::{Error, OrCannot, Result, status};
-use crate::util::files::{self, FileStat, path, tree};
+use crate::util::files::{self, FileStat, batch, path, tree};
 use crate::util::text::count;
 use crate::{report, runners};
 
 /// The run to take each file from, by its path in the checkout.
 type Sources<'a> = BTreeMap<PathBuf, &'a RunFolder>;
 
-pub fn run(run: Option<&str>, force: bool, paths: &[PathBuf]) -> Result<u8> {
+/// Without `paths`, it takes all that one run wrote.
+pub fn run(run: Option<&str>, force: bool, paths: Option<&Vec<PathBuf>>) -> Result<u8> {
     let context = Context::here()?;
     context.recover_runs().iter().for_each(|notice| report::say(notice));
     let runs = candidates(&context, run)?;
     let mut choice = Sources::new();
-    for wanted in paths {
+    let root = &context.checkout.root;
+    for wanted in paths.into_iter().flatten() {
         choice.extend(choose(&context, &runs, wanted)?);
     }
-    let root = &context.checkout.root;
+    if let (None, Some(last)) = (paths, runs.first()) {
+        choice = written_by(&context, last, Path::new(""))?;
+        if choice.is_empty() {
+            return Err(Error::refused(format!("run {} wrote nothing but caches", last.id()))
+                .cure("`--run ID` names an earlier run; deletions are never taken"));
+        }
+    }
     let is_there = |relative: &Path, run: &RunFolder| {
         let (from, to) = (run.files().join(relative), root.join(relative));
         files::is_real_dir(&from) && to.is_dir() || tree::same_entry(&from, &to).unwrap_or(false)
@@ -34,20 +42,19 @@ pub fn run(run: Option<&str>, force: bool, paths: &[PathBuf]) -> Result<u8> {
     choice.retain(|relative, run| !is_there(relative, run));
     check(&context, &choice, force)?;
 
-    let mut backup = None;
+    let replaced =
+        Vec::from_iter(choice.iter().filter(|(relative, _)| files::present(&root.join(relative))));
+    let backup = replaced.first().map(|(_, run)| backup_folder(&context, run)).transpose();
+    let backup = backup.cannot_at("write in", &context.locations.replaced)?;
+    if let Some(folder) = &backup {
+        let pairs =
+            replaced.iter().map(|(relative, _)| (root.join(relative), folder.join(relative)));
+        batch::copy_all(&Vec::from_iter(pairs), "set aside")?;
+    }
+    let pairs =
+        choice.iter().map(|(relative, run)| (run.files().join(relative), root.join(relative)));
+    batch::copy_all(&Vec::from_iter(pairs), "write")?;
     for (relative, run) in &choice {
-        let destination = root.join(relative);
-        if files::present(&destination) {
-            let folder = match &backup {
-                Some(folder) => folder,
-                None => backup.insert(
-                    backup_folder(&context, run)
-                        .cannot_at("write in", &context.locations.replaced)?,
-                ),
-            };
-            copy(&destination, &folder.join(relative)).cannot_at("set aside", &destination)?;
-        }
-        copy(&run.files().join(relative), &destination).cannot_at("write", &destination)?;
         report::say(&format!("took {} from run {}", path::text(relative), run.id()));
     }
     match backup {
@@ -75,11 +82,35 @@ fn candidates(context: &Context, id: Option<&str>) -> Result<Vec<RunFolder>> {
     }
 }
 
+fn is_gits(relative: &Path) -> bool {
+    relative.iter().any(|part| part == ".git")
+}
+
+/// What `run` wrote at or below `relative`, apart from caches that `relative` does not name.
+fn written_by<'a>(context: &Context, run: &'a RunFolder, relative: &Path) -> Result<Sources<'a>> {
+    let kept = run.files();
+    let source = path::join(&kept, relative);
+    // A link that the suite made leads out of the run's files.
+    if path::locate(&source) != source || !files::present(&source) {
+        return Ok(Sources::new());
+    }
+    let leaves = tree::leaves(&source).cannot_at("list", &source)?;
+    let inside = || leaves.iter().filter_map(|leaf| leaf.strip_prefix(&kept).ok());
+    let mut caches =
+        Caches::new(&context.checkout.root, runners::all(|names| names.cache_folders), inside());
+    let wants_caches = caches.hold(&relative.join("*"));
+    Ok(inside()
+        .filter(|leaf| {
+            !leaf.as_os_str().is_empty() && !is_gits(leaf) && (wants_caches || !caches.hold(leaf))
+        })
+        .map(|leaf| (leaf.to_owned(), run))
+        .collect())
+}
+
 /// The files at or below `wanted`, from the latest run that wrote any.
 fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result<Sources<'a>> {
     let root = &context.checkout.root;
     let location = path::locate(wanted);
-    let is_gits = |relative: &Path| relative.iter().any(|part| part == ".git");
     let Some(relative) = context.checkout.relative(&location).filter(|relative| !is_gits(relative))
     else {
         return Err(Error::usage(format!(
@@ -93,24 +124,7 @@ fn choose<'a>(context: &Context, runs: &'a [RunFolder], wanted: &Path) -> Result
         ));
     };
     for run in runs {
-        let kept = run.files();
-        let source = path::join(&kept, relative);
-        // A link that the suite made leads out of the run's files.
-        if path::locate(&source) != source || !files::present(&source) {
-            continue;
-        }
-        let leaves = tree::leaves(&source).cannot_at("list", &source)?;
-        let inside = || leaves.iter().filter_map(|leaf| leaf.strip_prefix(&kept).ok());
-        let mut caches = Caches::new(root, runners::all(|names| names.cache_folders), inside());
-        let wants_caches = caches.hold(&relative.join("*"));
-        let chosen: Sources = inside()
-            .filter(|leaf| {
-                !leaf.as_os_str().is_empty()
-                    && !is_gits(leaf)
-                    && (wants_caches || !caches.hold(leaf))
-            })
-            .map(|leaf| (leaf.to_owned(), run))
-            .collect();
+        let chosen = written_by(context, run, relative)?;
         if !chosen.is_empty() {
             return Ok(chosen);
         }
@@ -209,22 +223,4 @@ fn backup_folder(context: &Context, run: &RunFolder) -> io::Result<PathBuf> {
         .prefix(&format!("{}-", run.id()))
         .tempdir_in(&context.locations.replaced)?
         .keep())
-}
-
-/// Copies a file, link or empty folder so that `to` is never seen half-written.
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(from)?;
-    fs::create_dir_all(if metadata.is_dir() { to } else { path::parent(to) })?;
-    let staging = files::temporary_folder_in(path::parent(to))?;
-    let staged = staging.path().join("copy");
-    if metadata.is_file() {
-        let mut copy = fs::File::create_new(&staged)?;
-        io::copy(&mut files::open_own(from, &metadata)?, &mut copy)?;
-        tree::copy_attributes(&metadata, &staged)?;
-        copy.sync_all()?;
-    } else if metadata.is_dir() || !tree::copy_entry(from, &metadata, &staged)? {
-        return Ok(());
-    }
-    fs::rename(staged, to)?;
-    Ok(())
 }

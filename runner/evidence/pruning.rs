@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::killed::{self, SaveTraining};
 use super::runs::{Runs, lock_file};
 use crate::model::RunId;
-use crate::util::files::tree;
+use crate::util::files::{trash, tree};
 
 /// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
 const KEPT: usize = 5;
@@ -61,7 +61,7 @@ impl Runs {
             if is_latest || is_recent && bytes + size <= ROOM || must_stay {
                 bytes += size;
             } else {
-                let _ = tree::remove(&folder);
+                let _ = trash::discard(&folder);
             }
         }
         notices

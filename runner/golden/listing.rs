@@ -50,6 +50,11 @@ pub fn is_within(name: &str, folder: &str) -> bool {
     folder == ROOT || Path::new(name).starts_with(folder)
 }
 
+/// The entry `name`, and each folder that it lies in.
+pub fn around(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(slash, _)| &name[..slash]).chain([name, ROOT])
+}
+
 pub fn is_bytecode(entry: &Path) -> bool {
     entry.iter().any(|part| part == "__pycache__")
 }

@@ -18,7 +18,7 @@ pub use remote::{Access, Moved, Remote};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};
 pub use store::{Garbage, Reason, Rewrite, Store, Sweep, Version};
-pub use supply::{copy_parent_attributes, supply};
+pub use supply::{Supply, copy_parent_attributes};
 
 use serde::Deserialize;
 

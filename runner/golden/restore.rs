@@ -11,13 +11,13 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::artifact::Artifact;
-use super::listing::{Entry, Listing, is_within};
+use super::listing::{self, Entry, Listing};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
 use crate::model::ChangeKind;
 use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{self, path, tree};
+use crate::util::files::{self, batch, path, tree};
 
 #[derive(Default)]
 pub struct Restored {
@@ -120,16 +120,18 @@ impl<'a> Work<'a> {
         let holding: BTreeSet<_> =
             kept.iter().flat_map(|name| Path::new(*name).ancestors()).collect();
         remove.retain(|name| !holding.contains(Path::new(name)));
-        for link in &scan.links {
-            let behind = |name: &&str| is_within(name, &link.entry);
-            if write.iter().chain(&remove).any(behind) {
-                remove.retain(|name| !behind(name));
-                write.extend(wanted.0.keys().map(String::as_str).filter(behind));
-                if !wanted.0.contains_key(&link.entry) {
-                    remove.insert(&link.entry);
-                }
-            }
-        }
+        let harmed: BTreeSet<_> =
+            write.iter().chain(&remove).flat_map(|name| listing::around(name)).collect();
+        let links: BTreeSet<_> = scan
+            .links
+            .iter()
+            .map(|link| link.entry.as_str())
+            .filter(|link| harmed.contains(link))
+            .collect();
+        let is_behind = |name: &&str| listing::around(name).any(|part| links.contains(part));
+        remove.retain(|name| !is_behind(name));
+        write.extend(wanted.0.keys().map(String::as_str).filter(is_behind));
+        remove.extend(links.iter().filter(|link| !wanted.0.contains_key(**link)));
         Self { write, remove }
     }
 }
@@ -149,16 +151,18 @@ fn stage<'a>(
         wanted.files().filter(|(name, ..)| names.contains(name)).enumerate()
     {
         let copy = folder.join(number.to_string());
-        let fetch = || -> io::Result<bool> {
-            Ok(store.fetch(sha256, &copy)? && File::open(&copy)?.sync_all().map(|()| true)?)
-        };
-        if fetch().cannot_at("restore", &artifact.place(name))? {
+        if store.fetch(sha256, &copy).cannot_at("restore", &artifact.place(name))? {
             staged.insert(name, copy);
         } else {
             bad.push(name);
         }
     }
-    if bad.is_empty() { Ok(staged) } else { Err(store.lacking(&artifact.name, &bad)) }
+    if !bad.is_empty() {
+        return Err(store.lacking(&artifact.name, &bad));
+    }
+    batch::sync_all(&Vec::from_iter(staged.values().cloned()))
+        .cannot_at("restore", &artifact.location)?;
+    Ok(staged)
 }
 
 fn apply(

@@ -40,6 +40,8 @@ impl Probe<'_> {
             cwd: checkout.to_owned(),
             env,
             mounts: view.finish(checkout, layer),
+            cached: None,
+            copies: None,
             injected_files: Vec::new(),
             network: self.network || guarded_root.is_some(),
             openings: Default::default(),

@@ -6,19 +6,18 @@
 use std::fs;
 use std::path::Path;
 
-use crate::model::plan::{Layer, Mount, MountKind};
+use crate::model::plan::{Layer, Mount, MountKind, Mounts};
 use crate::util::files::{self, path, tree};
 
 /// The mounts that show the image at `root` wherever `mounts` put nothing, and in the `home`.
-pub fn around(mounts: &[Mount], root: &Path, home: &Path) -> Vec<Mount> {
+pub fn around(mounts: &Mounts, root: &Path, home: &Path) -> Vec<Mount> {
     let mut added = Vec::new();
     let mut pending = vec![Path::new("/").to_owned()];
     while let Some(folder) = pending.pop() {
         for source in tree::children_if_any(&path::under(root, &folder)) {
             let target = folder.join(source.file_name().unwrap_or_default());
-            let inside: Vec<_> =
-                mounts.iter().filter(|mount| mount.target.starts_with(&target)).collect();
-            let is_taken = mounts.iter().any(|mount| mount.target == target);
+            let inside: Vec<_> = mounts.at_or_below(&target).collect();
+            let is_taken = inside.iter().any(|mount| mount.target == target);
             let is_folder = files::is_real_dir(&source);
             let kind = match inside.first() {
                 _ if target == Path::new("/dev") || is_taken && !home.starts_with(&target) => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::etc::{self, Identity};
 use super::mounts;
-use crate::model::plan::{self, Access, Layer, Mount, MountKind, SharedPath};
+use crate::model::plan::{Access, Layer, Mount, MountKind, Mounts, SharedPath};
 use crate::util::files::{self, path, tree};
 
 const SYSTEM: [&str; 16] = [
@@ -49,7 +49,7 @@ const LINKS: [(&str, &str); 6] = [
 /// Collects mounts. A path keeps its place on the host, and so do the links that lead to it.
 #[derive(Default)]
 pub struct View {
-    mounts: Vec<Mount>,
+    mounts: Mounts,
     shared_paths: Vec<SharedPath>,
     links: Vec<(PathBuf, PathBuf)>,
     secrets: Vec<PathBuf>,
@@ -114,7 +114,7 @@ impl View {
         }
         for folder in SYSTEM.map(Path::new).into_iter().filter(|folder| folder.is_dir()) {
             let real = view.follow(folder);
-            if !plan::shows(&view.mounts, &real) {
+            if !view.mounts.show(&real) {
                 view.mounts.push(Mount::new(&real, MountKind::ReadOnly(real.clone())));
             }
         }
@@ -136,8 +136,7 @@ impl View {
 
     fn place(&mut self, path: &Path, kind: MountKind) {
         let target = self.follow(path);
-        self.mounts.retain(|mount| mount.target != target);
-        self.mounts.push(Mount { target, kind });
+        self.mounts.replace(Mount { target, kind });
     }
 
     pub fn add(&mut self, mounts: impl IntoIterator<Item = Mount>) {
@@ -146,9 +145,7 @@ impl View {
 
     /// Lays `layer` over the real path `target`, unless a layer around it reports changes already.
     pub fn layer(&mut self, target: &Path, layer: Layer) {
-        if !plan::covering(&self.mounts, target)
-            .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)))
-        {
+        if !self.mounts.is_layered(target) {
             self.place(target, MountKind::Layer(layer));
         }
     }
@@ -175,8 +172,8 @@ impl View {
         self.secrets.extend(paths);
     }
 
-    /// Adds the checkout, and returns the mounts in order.
-    pub fn finish(mut self, checkout: &Path, layer: Layer) -> Vec<Mount> {
+    /// Adds the checkout, and returns the mounts.
+    pub fn finish(mut self, checkout: &Path, layer: Layer) -> Mounts {
         self.mask_parents(checkout);
         self.mounts.push(Mount::new(checkout, MountKind::Layer(layer)));
         let mut shared_paths = std::mem::take(&mut self.shared_paths);
@@ -194,7 +191,7 @@ impl View {
             }
         }
         for (link, text) in std::mem::take(&mut self.links) {
-            let is_free = match plan::covering(&self.mounts, &link) {
+            let is_free = match self.mounts.covering(&link) {
                 Some(mount) => {
                     mount.target != link
                         && matches!(
@@ -204,7 +201,7 @@ impl View {
                 }
                 None => true,
             };
-            if is_free && !self.mounts.iter().any(|mount| mount.target.starts_with(&link)) {
+            if is_free && self.mounts.at_or_below(&link).next().is_none() {
                 self.mounts.push(Mount::new(link, MountKind::Symlink(text)));
             }
         }
@@ -212,7 +209,6 @@ impl View {
             let added = mounts::around(&self.mounts, root, home);
             self.mounts.extend(added);
         }
-        self.mounts.sort_by_key(|mount| mount.target.components().count());
         self.mounts
     }
 
@@ -221,20 +217,16 @@ impl View {
         let is_own = |folder: &&Path| {
             !SYSTEM.iter().chain(&STRUCTURAL).any(|system| Path::new(system).starts_with(folder))
         };
-        let shown = checkout
-            .ancestors()
-            .skip(1)
-            .filter(is_own)
-            .filter(|folder| plan::shows(&self.mounts, folder));
+        let shown =
+            checkout.ancestors().skip(1).filter(is_own).filter(|folder| self.mounts.show(folder));
         if let Some(outermost) = shown.last() {
             self.mounts.push(Mount::new(outermost, MountKind::Mask));
         }
     }
 
     fn mount_shared(&mut self, SharedPath { path, access }: &SharedPath) {
-        let is_shown = plan::shows(&self.mounts, path);
-        let is_layered = plan::covering(&self.mounts, path)
-            .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)));
+        let is_shown = self.mounts.show(path);
+        let is_layered = self.mounts.is_layered(path);
         let kind = match access {
             _ if is_shown && is_layered => return,
             Access::ReadOnly if is_shown => return,
@@ -245,24 +237,16 @@ impl View {
             // A socket or device has no content to copy; sharing one means talking to it.
             Access::CopyOnWrite => MountKind::Device(path.clone()),
         };
-        self.mounts.retain(|mount| mount.target != *path);
-        self.mounts.push(Mount::new(path, kind));
+        self.mounts.replace(Mount::new(path, kind));
     }
 
     fn hide(&mut self, path: PathBuf) {
-        let Some(cover) =
-            plan::covering(&self.mounts, &path).filter(|_| plan::shows(&self.mounts, &path))
-        else {
+        let Some(cover) = self.mounts.covering(&path).filter(|_| self.mounts.show(&path)) else {
             return;
         };
         let target = cover.target.clone();
-        match self
-            .mounts
-            .iter_mut()
-            .rfind(|mount| mount.target == target)
-            .map(|mount| &mut mount.kind)
-        {
-            Some(MountKind::Layer(layer)) if target != path => drop(layer.hidden.insert(path)),
+        match self.mounts.layer_at(&target) {
+            Some(layer) if target != path => drop(layer.hidden.insert(path)),
             _ => self.mounts.push(Mount::new(path, MountKind::Mask)),
         }
     }

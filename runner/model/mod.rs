@@ -12,6 +12,7 @@ pub mod expect;
 pub mod facts;
 mod findings;
 mod ids;
+mod mounts;
 pub mod network;
 mod parts;
 pub mod plan;

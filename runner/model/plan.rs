@@ -1,12 +1,14 @@
 //! What a run will mount, pass and hide: plain data, made without privileges.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use super::mounts::{Layer, Mount, MountKind, Mounts};
 use super::network::Openings;
 use crate::model::{Engine, Limits, SandboxPath};
+use crate::util::cache::Cache;
 use crate::util::files::path;
 
 /// Holds all that sealrun itself gives the suite.
@@ -22,8 +24,12 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub cwd: PathBuf,
     pub env: Variables,
-    /// In mounting order: a folder comes before what is inside it.
-    pub mounts: Vec<Mount>,
+    pub mounts: Mounts,
+    /// A tree of cached files that mirrors the host's root. Each layer shows it over the host's
+    /// files, and under what it has in `supplied`.
+    pub cached: Option<PathBuf>,
+    /// Where the copies are kept between runs, for what cannot be an overlay.
+    pub copies: Option<Cache>,
     pub injected_files: Vec<InjectedFile>,
     pub network: bool,
     pub openings: Openings,
@@ -63,57 +69,6 @@ impl Plan {
         let under = |guarded: &GuardedRoot| path::under(&guarded.root, path);
         self.guarded_root.as_ref().map_or_else(|| path.to_owned(), under)
     }
-
-    /// The layers whose changes are reported: the checkout, and what artifacts' links lead to.
-    pub fn watched(&self) -> impl Iterator<Item = &Path> {
-        let is_watched = |mount: &&Mount| matches!(&mount.kind, MountKind::Layer(layer) if layer.reported_as.is_some());
-        self.mounts.iter().filter(is_watched).map(|mount| mount.target.as_path())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mount {
-    pub target: PathBuf,
-    pub kind: MountKind,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum MountKind {
-    /// The host's file or folder at this source.
-    ReadOnly(PathBuf),
-    /// A folder that sealrun made for this run and reads afterwards.
-    Output(PathBuf),
-    Device(PathBuf),
-    /// The host's file or folder at the same path, copy-on-write.
-    Layer(Layer),
-    /// An empty writable folder on disk, with this mode.
-    Private(u32),
-    /// An empty writable folder in memory.
-    Memory,
-    /// Covers a file or folder that another mount shows.
-    Mask,
-    File(String),
-    Symlink(PathBuf),
-    Proc,
-    Terminals,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Layer {
-    /// Where the files are, if not at the same path on the host.
-    pub from: Option<PathBuf>,
-    /// Absolute paths that are absent in the sandbox.
-    pub hidden: BTreeSet<PathBuf>,
-    /// A tree that mirrors the host's root, and whose entries replace the host's.
-    pub supplied: Option<PathBuf>,
-    /// The path in the checkout under which changes are reported. Without one they are dropped.
-    pub reported_as: Option<PathBuf>,
-}
-
-impl Layer {
-    pub fn hides(&self, path: &Path) -> bool {
-        path.ancestors().any(|part| self.hidden.contains(part))
-    }
 }
 
 /// A file of sealrun's that is written inside the sandbox, where that is possible.
@@ -134,28 +89,6 @@ pub struct SharedPath {
 pub enum Access {
     CopyOnWrite,
     ReadOnly,
-}
-
-impl Mount {
-    pub fn new(target: impl Into<PathBuf>, kind: MountKind) -> Self {
-        Self { target: target.into(), kind }
-    }
-}
-
-/// The mount that decides what is at `path`.
-pub fn covering<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    let above = mounts.iter().filter(|mount| path.starts_with(&mount.target));
-    above.max_by_key(|mount| mount.target.components().count())
-}
-
-/// Whether the suite finds the host's own content at the real path `path`.
-pub fn shows(mounts: &[Mount], path: &Path) -> bool {
-    covering(mounts, path).is_some_and(|mount| match &mount.kind {
-        MountKind::ReadOnly(source) | MountKind::Device(source) => *source == mount.target,
-        MountKind::Layer(layer) => layer.from.is_none() && !layer.hides(path),
-        MountKind::Proc => true,
-        _ => false,
-    })
 }
 
 /// One instruction of a classic BPF program: code, jump if true, jump if false, operand.

@@ -12,6 +12,9 @@ pub struct Policy {
     /// Whether it sees code from beyond the checkout and its environment: editable installs, the
     /// user's site folder and `PYTHONPATH`.
     pub shows_outside_code: bool,
+    /// Whether it gets the caches that earlier runs wrote. Otherwise it gets only the bytecode that
+    /// sealrun compiled itself.
+    pub shows_earlier_caches: bool,
 
     /// Whether the work tree must be the commit, before the run and all through it.
     pub refuses_uncommitted_changes: bool,
@@ -50,6 +53,7 @@ impl Policy {
         let run = Self {
             shows_ignored_files: true,
             shows_outside_code: true,
+            shows_earlier_caches: false,
             refuses_uncommitted_changes: false,
             refuses_overrides: false,
             refuses_golden_mismatch: false,
@@ -62,7 +66,7 @@ impl Policy {
             success: Success::CommandSucceeded,
         };
         match mode {
-            Mode::Run => run,
+            Mode::Run => Self { shows_earlier_caches: true, ..run },
             Mode::Prove => Self { requires_report: true, success: Success::NoProblems, ..run },
             Mode::Audit => Self { requires_audit: true, ..Self::of(Mode::Prove) },
             Mode::Bisect => {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::error_messages::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
 use crate::model::ContactOutcome;
 use crate::model::network::{Contact, Openings};
-use crate::model::plan::{self, MountKind, Plan};
+use crate::model::plan::{MountKind, Plan};
 use crate::util::files::path;
 
 /// What the suite did not get.
@@ -174,7 +174,9 @@ impl Withheld<'_> {
             );
         } else if lower.contains("read-only file system") {
             let is_read_only = |path: &PathBuf| {
-                plan::covering(&self.plan.mounts, path)
+                self.plan
+                    .mounts
+                    .covering(path)
                     .is_some_and(|mount| matches!(mount.kind, MountKind::ReadOnly(_)))
             };
             let written = names(line)
@@ -241,7 +243,7 @@ impl Withheld<'_> {
     fn is_outside(&self, path: &Path) -> bool {
         let real = path::resolve(path).real;
         // A folder on the way to something that is shown exists in the sandbox too.
-        let leads_somewhere = self.plan.mounts.iter().any(|mount| mount.target.starts_with(&real));
+        let leads_somewhere = self.plan.mounts.at_or_below(&real).next().is_some();
         let is_off_limits = self.concealed.iter().any(|secret| real.starts_with(secret))
             || real.starts_with("/proc")
             || real.starts_with("/dev");
@@ -249,7 +251,7 @@ impl Withheld<'_> {
         let is_in_sight = self.plan.guarded_root.is_some() && !real.starts_with(&self.plan.home);
         real.exists()
             && !is_in_sight
-            && !plan::shows(&self.plan.mounts, &real)
+            && !self.plan.mounts.show(&real)
             && !leads_somewhere
             && !is_off_limits
             && !real.starts_with(self.project)

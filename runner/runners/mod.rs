@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::answers::{Answers, FileChanges, Mutation, Reach};
 pub use self::blame::{ArtifactChange, blame};
-pub use self::pytest::{PLUGIN_GROUP, USUAL, WORDING};
+pub use self::pytest::{PLUGIN_GROUP, REWRITER, USUAL, WORDING, rewriter_inputs};
 use crate::model::facts::Unknown;
 use crate::model::plan::{InjectedFile, Mount, Variables};
 use crate::model::{Interpreter, Plugin, SandboxPath, Shard, Test, TestId};

@@ -96,7 +96,7 @@ pub struct Overlay {
     /// An empty folder for the overlay's own layers.
     pub folder: RawPath,
     pub hidden: Vec<RawPath>,
-    pub supplied: Option<RawPath>,
+    pub supplied: Vec<RawPath>,
     /// Whether the supervisor reads the upper layer afterwards.
     pub is_watched: bool,
 }

@@ -54,7 +54,7 @@ pub use levels::AvailableIsolation;
 pub use signals::{expect_children, hold_interruptions, interruption};
 pub use steps::Prepared;
 pub use supervise::Ending;
-pub use workspace::Touched;
+pub use workspace::{Layers, Touched, Write};
 
 /// A sandbox that is set up. Dropping it ends everything inside.
 pub struct Sandbox {

@@ -193,10 +193,10 @@ fn overlay(
         hidden: overlay.hidden.iter().map(|path| on_host(path)).collect(),
         ..Layer::default()
     };
-    let supplied =
-        overlay.supplied.as_ref().map(|supplied_root| path::under(&on_host(supplied_root), shown));
+    let supplied = overlay.supplied.iter().map(|tree| path::under(&on_host(tree), shown));
+    let supplied = Vec::from_iter(supplied);
     let attempt = |layer: &Layer, features| {
-        overlay::mount(&source, layer, supplied.clone(), &folder, target, features)
+        overlay::mount(&source, layer, &supplied, &folder, target, features)
     };
     let Err(cause) = attempt(&layer, Features::all(privileged)) else {
         return Ok(None);

@@ -1,7 +1,7 @@
 //! Turns the plan's mounts into steps, making the folders and files that they need.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::AvailableIsolation;
 use super::channel::{Launch, RawPath, Setup, Step};
@@ -17,8 +17,18 @@ pub struct Prepared {
     pub(super) launch: Launch,
     pub(super) engine: Engine,
     pub layers: Layers,
+    /// Each private folder, such as the home, and the folder that holds its files.
+    pub(super) private: Vec<(PathBuf, PathBuf)>,
     /// The suite's `TMPDIR`, where it has no `/tmp` of its own.
     pub(super) _temporary: Option<files::Staging>,
+}
+
+impl Prepared {
+    /// Where this process finds what the suite has at `inside`, in a private folder.
+    pub fn private_place(&self, inside: &Path) -> Option<PathBuf> {
+        let mut innermost_first = self.private.iter().rev();
+        innermost_first.find_map(|(folder, own)| Some(own.join(inside.strip_prefix(folder).ok()?)))
+    }
 }
 
 pub fn prepare(
@@ -31,6 +41,7 @@ pub fn prepare(
     fs::create_dir_all(&root_folder).cannot_at("create", &root_folder)?;
     let mut layers = Layers::new(plan, scratch, workspace, privileged)?;
     let mut steps: Vec<(RawPath, Step)> = Vec::new();
+    let mut private = Vec::new();
     for (number, mount) in plan.mounts.iter().enumerate() {
         let own = scratch.join(number.to_string());
         let bind = |source: &Path, writable, devices| Step::Bind {
@@ -59,6 +70,7 @@ pub fn prepare(
                 fs::create_dir(&own)
                     .and_then(|()| files::set_mode(&own, *mode))
                     .cannot_at("create", &own)?;
+                private.push((mount.target.clone(), own.clone()));
                 bind(&own, true, false)
             }
             // That saves a file on disk and a mount. A spec cannot hold it.
@@ -112,5 +124,5 @@ pub fn prepare(
         env: plan.env.clone().into_iter().collect(),
         interactive: false,
     };
-    Ok(Prepared { setup, launch, engine: plan.engine, layers, _temporary: None })
+    Ok(Prepared { setup, launch, engine: plan.engine, layers, private, _temporary: None })
 }

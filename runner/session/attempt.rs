@@ -1,13 +1,12 @@
 //! One attempt: a sandbox, a run of the suite in it, and what becomes of the files that it wrote.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::execution::Execution;
-use super::planning::{RESULTS, SUITE_FILES, Slot};
+use super::planning::{RESULTS, Slot};
 use super::{Session, patching};
 use crate::checkout::{Caches, Variant};
 use crate::model::facts::{AttemptFacts, Failure, Stage, Unknown};
@@ -15,6 +14,7 @@ use crate::model::plan::Plan;
 use crate::model::{Change, GpuMode, Run};
 use crate::runners::{Answers, Wishes};
 use crate::sandbox::{Prepared, Sandbox, Touched};
+use crate::toolchains::python::bytecode;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{path, tree};
 use crate::util::redact::Scope;
@@ -119,17 +119,19 @@ impl Session<'_> {
         attempt: &mut Attempt,
     ) -> std::result::Result<(), Failure> {
         let AttemptSpec { evidence, after, patch, timeout, writes, wishes, is_brief } = spec;
-        let (slot, resumed, earlier) = match after {
+        let (mut slot, resumed, earlier) = match after {
             Some(Leftovers { slot, prepared, touched }) => (slot, Some(prepared), touched),
             None => (self.take_slot(), None, Vec::new()),
         };
+        slot.plan.cached = self.caches.tree();
         let patched =
             patch.map(|variant| patching::patched(self.invocation.root(), &slot.plan, variant));
         let patched = patched.transpose().cannot("lay the patch over the checkout")?;
         let plan = patched.as_ref().unwrap_or(&slot.plan);
         let facts = &mut attempt.facts;
 
-        let (sandbox, prepared) = self.start_sandbox(&slot, plan, resumed, writes, facts)?;
+        let (sandbox, mut prepared) = self.start_sandbox(&slot, plan, resumed, writes, facts)?;
+        self.lend_kernels(plan, &prepared);
         let results = slot.folder.join(RESULTS);
         let root = self.invocation.root();
         runners::ask(&results, &wishes, &[&plan.copy_of(root), root])
@@ -149,6 +151,9 @@ impl Session<'_> {
         let executed =
             if is_brief { execution.run_briefly(sandbox) } else { execution.run(sandbox, facts) };
         facts.golden_repairs = self.artifacts.repair_originals(&self.invocation.context);
+        if writes.are_kept() {
+            prepared.layers.examine();
+        }
         let mut executed = match executed {
             Ok(executed) => executed,
             Err(error) => {
@@ -160,13 +165,20 @@ impl Session<'_> {
         (attempt.imported, attempt.answers) = (executed.imported, executed.answers);
 
         let was_stopped = executed.run.interrupted_by.is_some() || executed.run.timed_out;
+        let mut to_compile = Vec::new();
         let (touched, prepared) = match writes {
-            Writes::Discard => (Ok(Vec::new()), None),
+            Writes::Discard => {
+                prepared.layers.release();
+                (Ok(Vec::new()), None)
+            }
             Writes::Lend => (Ok(Vec::new()), Some(prepared)),
             Writes::HandOn if !was_stopped && facts.not_kept.is_empty() => {
                 (prepared.layers.changes(), Some(prepared))
             }
-            Writes::HandOn | Writes::Keep => (self.keep_files(prepared), None),
+            Writes::HandOn | Writes::Keep => {
+                to_compile = self.save_caches(plan, &prepared, was_stopped);
+                (self.keep_files(prepared), None)
+            }
         };
         let touched = touched.unwrap_or_else(|error| {
             facts.not_kept.push(Unknown::because(format!("{error}; {}", self.where_files_are())));
@@ -190,7 +202,18 @@ impl Session<'_> {
         match prepared.filter(|_| facts.not_kept.is_empty()) {
             Some(prepared) => attempt.leftovers = Some(Leftovers { slot, prepared, touched }),
             None if facts.is_scratch_needed => {}
-            None => self.put_back(slot),
+            None => {
+                self.compile(&slot, to_compile);
+                self.put_back(slot);
+            }
+        }
+        if writes == Writes::Keep {
+            let (cached, imported) = (self.caches.tree(), attempt.imported.iter().cloned());
+            facts.notices.extend(bytecode::notices(
+                cached.as_deref(),
+                self.suite.environments(),
+                imported,
+            ));
         }
         Ok(())
     }
@@ -205,12 +228,8 @@ impl Session<'_> {
         facts: &mut AttemptFacts,
     ) -> std::result::Result<(Sandbox, Prepared), Failure> {
         let (run, workspace) = (&self.invocation.folder, self.invocation.request.options.workspace);
-        let own = [RESULTS, SUITE_FILES].map(|name| slot.folder.join(name));
-        for folder in resumed.is_none().then_some(&slot.folder).into_iter().chain(&own) {
-            tree::remove(folder)
-                .and_then(|()| fs::create_dir(folder))
-                .cannot_at("create", folder)?;
-        }
+        let cleared = if resumed.is_none() { slot.start_afresh() } else { slot.clear_results() };
+        cleared.cannot_at("create", &slot.folder)?;
         let started = match resumed {
             Some(prepared) => Sandbox::resume(&prepared).map(|sandbox| (sandbox, prepared)),
             None => {

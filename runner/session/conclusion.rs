@@ -8,12 +8,13 @@ use crate::model::facts::{Attempts, Facts, Stage};
 use crate::record::Record;
 use crate::sandbox::AvailableIsolation;
 use crate::util::error::{Kind, OrCannot, Result};
-use crate::util::files::tree;
+use crate::util::files::{trash, tree};
 use crate::verdict::{self, Verdict};
 use crate::{evidence, host, report};
 
 /// Prepares a session, and has `work` make its attempts. Returns the exit status.
 pub fn carry_out(invocation: &Invocation, work: impl Fn(&Session) -> Attempts) -> Result<u8> {
+    trash::empty_meanwhile();
     let assumed = host::isolation::as_last_time(&invocation.context.locations);
     let was_assumed = assumed.is_some();
     let mut judged = gather_and_judge(invocation, assumed, &work);
@@ -79,12 +80,12 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     // Clearing up first makes room on a disk that the suite filled. What cannot be removed goes
     // with the run, when that is pruned.
     if !facts.attempts.series.iter().any(|attempt| attempt.is_scratch_needed) {
-        // The overlay layers and the private folders are three levels down, so split the work there.
-        let _ = tree::remove_in_parallel(&folder.scratch(), 3);
+        let _ = trash::discard(&folder.scratch());
     }
     let record = Record::assemble(invocation.heading(), facts, verdict, hints, redactor);
     let kept = keep_evidence(invocation, &record);
-    let housekeeping = context.prune_runs();
+    let mut housekeeping = context.prune_runs();
+    housekeeping.extend(invocation.caches.trim(folder.started()));
     // What stopped the run matters more than a record of it that could not be written either.
     failure.map_or(kept, |failure| Err(failure.error))?;
 

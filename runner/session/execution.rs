@@ -18,7 +18,6 @@ use crate::network::Relay;
 use crate::report::hints;
 use crate::runners::{self, Answers, ArtifactChange, FileChanges};
 use crate::sandbox::Sandbox;
-use crate::toolchains::python::bytecode;
 use crate::util::digest::{self, Sha256};
 use crate::util::error::{OrCannot, Result};
 use crate::util::redact::{Scope, Stream};
@@ -205,7 +204,6 @@ impl Execution<'_> {
         if self.saves_rewrites && facts.not_kept.is_empty() {
             facts.notices.extend(retraining_notices(invocation, &run, &facts.golden_rewrites));
         }
-        facts.notices.extend(bytecode::notices(suite.environments(), imported.iter().cloned()));
         if python::may_have_run(&run) {
             facts.notices.extend(session.python_notices.iter().cloned());
         }

@@ -12,8 +12,9 @@ use crate::model::plan::Variables;
 use crate::model::policy::Policy;
 use crate::model::{Engine, Terms};
 use crate::record::Heading;
+use crate::util::cache::Caches;
 use crate::util::error::{Error, Result};
-use crate::util::files::{self, path};
+use crate::util::files::{self, path, trash};
 use crate::util::redact::Redactor;
 use crate::util::state;
 use crate::verdict::Rules;
@@ -34,6 +35,7 @@ pub struct Invocation {
     pub command: Vec<OsString>,
     pub cwd: PathBuf,
     pub folder: RunFolder,
+    pub caches: Caches,
     pub out: Option<OutFolder>,
     /// False where the plan is only shown. Nothing is then saved or supplied.
     pub will_run: bool,
@@ -68,7 +70,19 @@ impl Invocation {
             (words.iter().map(OsString::from).collect::<Vec<_>>(), context.project.clone())
         });
         let here = context.checkout.cwd.clone();
+        let adds_arguments =
+            options.command.first().is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
         let (command, cwd) = match &configured {
+            Some((words, folder)) if adds_arguments => {
+                ([words, &options.command[..]].concat(), folder.clone())
+            }
+            None if adds_arguments => {
+                return Err(Error::usage(format!(
+                    "`{}` would be added to the configured command, and there is none",
+                    path::text(&options.command[0])
+                ))
+                .cure("set `command` in sealrun.toml, or give the whole command after `--`"));
+            }
             _ if !options.command.is_empty() => (options.command.clone(), here),
             Some(configured) => configured.clone(),
             None if !will_run => (vec!["COMMAND".into()], here),
@@ -99,8 +113,11 @@ impl Invocation {
         redactor.expectations(&mut terms.expect);
 
         require_artifacts(&context, &request.retrain)?;
-        // A killed run's scratch folder may be what has filled the disk.
+        let caches = Caches::at(&context.locations.caches)?;
+        // The caches, or a killed run's scratch folder, may be what has filled the disk.
         if state::is_nearly_full(&context.locations.runs) {
+            caches.clear();
+            trash::empty();
             context.prune_runs().iter().for_each(|notice| report::say(notice));
         }
         let folder = context.runs().begin(&context.checkout.root)?;
@@ -118,6 +135,7 @@ impl Invocation {
             command,
             cwd,
             folder,
+            caches,
             out,
             will_run,
         })

@@ -11,6 +11,7 @@
 
 mod artifacts;
 mod attempt;
+mod caches;
 mod conclusion;
 mod context;
 mod execution;
@@ -39,6 +40,7 @@ use std::sync::atomic::AtomicUsize;
 use self::artifacts::Artifacts;
 pub use self::artifacts::is_absent;
 pub use self::attempt::{Attempt, AttemptSpec, Writes};
+use self::caches::Caches;
 pub use self::conclusion::carry_out;
 pub use self::context::Context;
 pub use self::invocation::Invocation;
@@ -52,7 +54,7 @@ use crate::gpu::Passthrough;
 use crate::model::{Gpu, GpuMode, Level};
 use crate::sandbox::AvailableIsolation;
 
-/// All that attempts have in common. An attempt changes none of it.
+/// All that attempts have in common. An attempt changes none of it, apart from adding to the caches.
 pub struct Session<'a> {
     pub invocation: &'a Invocation,
     available: AvailableIsolation,
@@ -61,6 +63,7 @@ pub struct Session<'a> {
     tree: WorkTree,
     artifacts: Artifacts,
     locks: Locks,
+    caches: Caches,
     /// The installed Python files that are not as their packages list them.
     patched_files: Vec<PathBuf>,
     /// The notices for a suite that turns out to use Python.

@@ -5,18 +5,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
+use std::{fs, io};
 
 use super::suite::Suite;
 use super::{Session, python};
 use crate::image::View;
 use crate::model::Level;
 use crate::model::plan::{
-    self, Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Plan, SharedPath,
+    self, Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, SharedPath,
 };
 use crate::network;
 use crate::runners::{self, SuiteSetup};
 use crate::toolchains::python::redirect;
-use crate::util::files::path;
+use crate::util::files::{path, tree};
 use crate::util::state;
 
 /// A scratch folder for one attempt at a time, and the plan that uses it.
@@ -35,6 +36,20 @@ pub struct Slot {
 pub const RESULTS: &str = "results";
 /// The folder in a slot that the suite knows as `SEALRUN_OUT`.
 pub const SUITE_FILES: &str = "out";
+
+impl Slot {
+    /// Leaves the slot with nothing in it but empty folders for the results.
+    pub fn start_afresh(&self) -> io::Result<()> {
+        tree::remove(&self.folder)?;
+        fs::create_dir(&self.folder)?;
+        self.clear_results()
+    }
+
+    pub fn clear_results(&self) -> io::Result<()> {
+        let mut own = [RESULTS, SUITE_FILES].into_iter().map(|name| self.folder.join(name));
+        own.try_for_each(|folder| tree::remove(&folder).and_then(|()| fs::create_dir(&folder)))
+    }
+}
 
 impl Session<'_> {
     pub(super) fn take_slot(&self) -> Slot {
@@ -85,12 +100,23 @@ impl Session<'_> {
         let mounts = self.mounts(added.mounts);
         added.files.extend(git_settings(root, suite, &mounts));
         added.files.extend(python::build_records(suite, guarded_root.is_some()));
-        tracing::debug!(mounts = mounts.len(), variables = env.len(), ?folder, "made the plan");
+        tracing::debug!(
+            mounts = mounts.iter().count(),
+            variables = env.len(),
+            ?folder,
+            "made the plan"
+        );
         let plan = Plan {
             command: invocation.command.clone(),
             cwd: invocation.cwd.clone(),
             env,
             mounts,
+            cached: None,
+            // Hiding the ignored files and showing them again would mean copying them again.
+            copies: self.cache(
+                "copy",
+                if invocation.policy.shows_ignored_files { "all" } else { "commit" },
+            ),
             injected_files: added.files,
             network: settings.network || guarded_root.is_some(),
             openings: settings.openings.clone(),
@@ -111,13 +137,16 @@ impl Session<'_> {
     }
 
     /// All the mounts, with sealrun's `own` among them.
-    fn mounts(&self, own: Vec<Mount>) -> Vec<Mount> {
+    fn mounts(&self, own: Vec<Mount>) -> Mounts {
         let Self { invocation, suite, tree, artifacts, .. } = self;
         let (root, checkout) = (invocation.root(), &invocation.context.checkout);
-        let layer = |reported_as| Layer {
+        let layer = |target: &Path, reported_as| Layer {
             from: None,
-            hidden: tree.hidden.clone(),
-            supplied: artifacts.supplied(),
+            hidden: {
+                let around = target.ancestors().filter_map(|folder| tree.hidden.get(folder));
+                around.chain(path::at_or_below(&tree.hidden, target)).cloned().collect()
+            },
+            supplied: Vec::from_iter(artifacts.supplied()),
             reported_as,
         };
         let image = suite.image.as_ref().map(|image| &*image.root);
@@ -136,7 +165,7 @@ impl Session<'_> {
         for (link, place) in artifacts.links() {
             let target = view.follow(&link.at);
             if !target.starts_with(root) {
-                view.layer(&target, layer(checkout.relative(&place).map(PathBuf::from)));
+                view.layer(&target, layer(&target, checkout.relative(&place).map(PathBuf::from)));
             }
         }
         view.conceal(suite.concealed.iter().cloned());
@@ -146,17 +175,17 @@ impl Session<'_> {
         let inherited = runners::all(|names| names.inherited_files);
         let above = root.ancestors().skip(1);
         view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
-        view.finish(root, layer(Some(PathBuf::new())))
+        view.finish(root, layer(root, Some(PathBuf::new())))
     }
 }
 
 /// The parts of the user's own git settings without which git would see the checkout otherwise.
-fn git_settings(root: &Path, suite: &Suite, mounts: &[Mount]) -> Option<InjectedFile> {
+fn git_settings(root: &Path, suite: &Suite, mounts: &Mounts) -> Option<InjectedFile> {
     let mut content = suite.git_settings.clone();
     // git refuses a checkout that another user owns, unless those settings make an exception.
     if root.metadata().is_ok_and(|metadata| metadata.uid() != uzers::get_effective_uid()) {
         content.push_str("[safe]\n\tdirectory = *\n");
     }
     let path = suite.identity.home.join(".gitconfig");
-    (!content.is_empty() && !plan::shows(mounts, &path)).then_some(InjectedFile { path, content })
+    (!content.is_empty() && !mounts.show(&path)).then_some(InjectedFile { path, content })
 }

@@ -120,6 +120,7 @@ impl<'a> Session<'a> {
         let session = Self {
             patched_files: python::patched_files(invocation, &suite),
             locks,
+            caches: Default::default(),
             invocation,
             available,
             gpu,
@@ -134,6 +135,7 @@ impl<'a> Session<'a> {
         let slot = session.take_slot();
         facts.injected.clone_from(&slot.additions);
         facts.notices.extend(slot.notices.iter().cloned());
+        session.open_caches(&slot.plan);
         session.put_back(slot);
         tracing::debug!("the session is prepared");
         Ok(Some(session))

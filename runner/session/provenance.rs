@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::{Invocation, Session};
 use crate::gpu;
 use crate::model::facts::Unknown;
-use crate::model::plan::{self, MountKind, Plan, Variables};
+use crate::model::plan::{MountKind, Plan, Variables};
 use crate::model::{Environment, GpuMode, Library, Loaded, Python, SandboxPath, SearchFolder};
 use crate::observe::{MappedFile, OpenWatch};
 use crate::runners::{self, Results};
@@ -186,7 +186,7 @@ impl<'a> Provenance<'a> {
     /// such as `/tmp`, is the test's own business.
     fn is_installed(&self, file: &SandboxPath) -> bool {
         let (plan, on_host) = (self.plan, self.plan.to_host(file));
-        let covering = plan::covering(&plan.mounts, &on_host);
+        let covering = plan.mounts.covering(&on_host);
         // At `guarded` the private home is a copy, and the real one can be reached too.
         let is_in_real_home = plan.guarded_root.is_some()
             && on_host == file.as_inside()

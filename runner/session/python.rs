@@ -87,9 +87,8 @@ pub fn audit_unforeseen(
     let installations = used.iter().filter_map(|python| Installation::of(&plan.to_host(python)));
     installations.filter(is_new).for_each(|python| code.add(&python, &rules));
 
-    let is_shown = |file: &Path| {
-        plan.guarded_root.is_some() || plan::shows(&plan.mounts, &path::resolve(file).real)
-    };
+    let is_shown =
+        |file: &Path| plan.guarded_root.is_some() || plan.mounts.show(&path::resolve(file).real);
     let outside = code.outside.iter().filter(|(source, _)| is_shown(source)).map(|(_, file)| file);
     let files = code.in_environments.union(&code.in_interpreters).chain(outside);
     invocation.context.names(files.filter(|file| is_shown(file)).collect::<BTreeSet<_>>())

@@ -65,7 +65,7 @@ impl WorkTree {
             audit.exempt(&out.path);
         }
         let golden = artifacts.places_in(invocation.root());
-        audit.untracked.retain(|file| !golden.iter().any(|artifact| file.starts_with(artifact)));
+        audit.untracked.retain(|file| !file.ancestors().any(|part| golden.contains(part)));
         // These decide what is tested, so an ignore rule does not excuse them from being committed.
         let rules = context
             .config

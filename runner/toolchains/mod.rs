@@ -45,6 +45,11 @@ trait Ecosystem {
         false
     }
 
+    /// Whether a build tool keeps its products in `folder`, and knows when they are out of date.
+    fn is_build_folder(&self, _folder: &Path) -> bool {
+        false
+    }
+
     /// Whether this folder of a checkout holds installed dependencies, which are never hidden.
     fn holds_dependencies(&self, _folder: &Path) -> bool {
         false
@@ -89,6 +94,10 @@ const fn folder(
 /// One list of names, from every ecosystem.
 fn all(list: fn(Layout) -> &'static [&'static str]) -> impl Iterator<Item = &'static str> {
     ALL.into_iter().flat_map(move |ecosystem| list(ecosystem.layout())).copied()
+}
+
+pub fn is_build_folder(folder: &Path) -> bool {
+    ALL.iter().any(|ecosystem| ecosystem.is_build_folder(folder))
 }
 
 pub fn holds_dependencies(folder: &Path) -> bool {

@@ -1,5 +1,7 @@
 //! Rust: cargo and rustup.
 
+use std::path::Path;
+
 use super::{Ecosystem, Folder, Layout, folder};
 use crate::model::plan::Access;
 
@@ -11,6 +13,10 @@ const FOLDERS: &[Folder] = &[
 ];
 
 impl Ecosystem for Rust {
+    fn is_build_folder(&self, folder: &Path) -> bool {
+        folder.ends_with("target") && folder.with_file_name("Cargo.toml").is_file()
+    }
+
     fn layout(&self) -> Layout {
         Layout {
             programs: &["cargo"],

@@ -62,12 +62,12 @@ pub fn write_sealed(file: &Path, mut bytes: Vec<u8>) {
     let _ = files::write_atomically(file, &bytes);
 }
 
-/// How long a file on the same file system as `file` must have been left alone before another
+/// How long a file on this `disk` must have been left alone before another
 /// write is sure to move its ctime. None where a ctime means nothing, as on FAT and most of FUSE.
-fn settling_time(file: &File) -> Option<Duration> {
+fn settling_time(disk: &rustix::fs::StatFs) -> Option<Duration> {
     // The kernel's clock for files ticks 100 times a second or more. A server has its own clock.
     let (local, remote) = (Duration::from_millis(25), Duration::from_secs(600));
-    match rustix::fs::fstatfs(file).ok()?.f_type {
+    match disk.f_type {
         // ext4, XFS, btrfs, tmpfs, overlayfs, ZFS, F2FS and bcachefs.
         0xEF53 | 0x5846_5342 | 0x9123_683E | 0x0102_1994 | 0x794C_7630 | 0x2FC1_2FC1
         | 0xF2F5_2010 | 0xCA45_1A4E => Some(local),
@@ -77,11 +77,31 @@ fn settling_time(file: &File) -> Option<Duration> {
     }
 }
 
+/// What the ctimes of one file system can show.
+#[derive(Clone, Copy)]
+pub struct Clock(Option<Duration>);
+
+impl Clock {
+    pub fn of(path: &Path) -> Self {
+        Self(rustix::fs::statfs(path).ok().as_ref().and_then(settling_time))
+    }
+
+    pub fn is_reliable(self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Whether any write after `begun` would change `file_stat`.
+    pub fn shows_writes(self, file_stat: &FileStat, begun: SystemTime) -> bool {
+        // Some file systems keep whole seconds.
+        let rounding = Duration::from_secs(if file_stat.ctime().1 == 0 { 2 } else { 0 });
+        self.0.is_some_and(|settling| file_stat.changed() + settling + rounding < begun)
+    }
+}
+
 /// Whether `file`, whose reading began at `begun`, still has `file_stat` and will lose it on any write.
 pub fn will_show_writes(file: &File, file_stat: &FileStat, begun: SystemTime) -> bool {
-    // Some file systems keep whole seconds.
-    let rounding = Duration::from_secs(if file_stat.ctime().1 == 0 { 2 } else { 0 });
-    settling_time(file).is_some_and(|settling| file_stat.changed() + settling + rounding < begun)
+    Clock(rustix::fs::fstatfs(file).ok().as_ref().and_then(settling_time))
+        .shows_writes(file_stat, begun)
         && file.metadata().is_ok_and(|after| FileStat::of(&after) == *file_stat)
 }
 

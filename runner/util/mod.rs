@@ -1,5 +1,6 @@
 //! Helpers that know nothing about test suites.
 
+pub mod cache;
 pub mod digest;
 pub mod error;
 pub mod files;

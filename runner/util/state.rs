@@ -10,6 +10,8 @@ use crate::util::error::{Error, Result};
 use crate::util::files::mounts;
 use crate::util::files::path::{self, resolve};
 
+pub const CACHES: &str = "caches";
+
 pub struct Locations {
     /// Golden artifacts.
     pub store: PathBuf,
@@ -17,6 +19,8 @@ pub struct Locations {
     pub replaced: PathBuf,
     pub images: PathBuf,
     pub runs: PathBuf,
+    /// It lies beside the runs, so that a folder can be moved between the two.
+    pub caches: PathBuf,
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
@@ -51,11 +55,13 @@ impl Locations {
             ));
         }
         let data = base("XDG_DATA_HOME", ".local/share")?;
+        let state = base("XDG_STATE_HOME", ".local/state")?;
         Ok(Self {
             store: resolve(&variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store"))).real,
             replaced: resolve(&data.join("replaced")).real,
             images: resolve(&data.join("images")).real,
-            runs: resolve(&base("XDG_STATE_HOME", ".local/state")?.join("runs")).real,
+            runs: resolve(&state.join("runs")).real,
+            caches: resolve(&state.join(CACHES)).real,
         })
     }
 
@@ -83,8 +89,8 @@ impl Locations {
         self.runs.join(format!("{name}-{}", digest::short(&hash)))
     }
 
-    pub fn all(&self) -> [&Path; 4] {
-        [&self.store, &self.replaced, &self.images, &self.runs]
+    pub fn all(&self) -> [&Path; 5] {
+        [&self.store, &self.replaced, &self.images, &self.runs, &self.caches]
     }
 }
 

@@ -113,3 +113,13 @@ def test_take_follows_no_link_out_of_the_run_or_the_checkout(world):
     world.link(project / "dir", world.folder / "outside")
     project.sealrun("take", "--force", ".").exits(3)
     assert (world.folder / "outside/file").read_text() == "host"
+
+
+def test_take_all_copies_what_the_last_run_wrote_apart_from_caches(world):
+    project = world.project({"old": "old", "doomed": ""})
+    project.shell("touch earlier").exits(0)
+    script = "echo new > old; mkdir -p a/b __pycache__; touch a/b/c __pycache__/x.pyc; rm doomed"
+    project.shell(script).exits(0)
+    project.sealrun("take", "--all").exits(0)
+    assert project.sh("git status --short --ignored -uall") == " M old\n?? a/b/c\n"
+    project.sealrun("take", "--all", "old").exits(2)

@@ -66,3 +66,13 @@ def test_a_profile_may_allow_weak_isolation_itself(world):
     project = world.project(suite("pass", config='isolation = "guarded"'))
     hosts.deny(world, "unshare")
     project.sealrun("gate", project.sealrun("verify").is_complete().out).exits(0)
+
+
+def test_options_after_the_dashes_are_added_to_the_command_and_make_it_another(world):
+    project = world.project(suite("pass", "pass") | {"sub/file": ""})
+    result = project.sealrun("verify", "--", "-k", "test_1", cwd="sub").is_complete()
+    assert result.record["command"] == ["python", "-m", "pytest", "-k", "test_1"]
+    assert list(result.outcomes) == ["test_it.py::test_1"]
+    assert "another command" in project.sealrun("gate", result.out).exits(3).stderr
+    project.commit({"sealrun.toml": ""})
+    assert "there is none" in project.sealrun("run", "--", "-k", "test_1").exits(2).stderr

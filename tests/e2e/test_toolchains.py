@@ -103,7 +103,8 @@ def test_poetrys_environment_is_found_by_the_projects_path(world):
 
 
 @pytest.mark.parametrize("place", ["project/.venv", "an env"])
-def test_an_environment_without_bytecode_gets_the_command_that_compiles_it(world, place):
+def test_an_environment_whose_bytecode_is_not_cached_gets_the_command_to_compile_it(world, place):
+    world.env["SEALRUN_CACHE_LIMIT"] = "0"
     test = "def test_it(): [__import__(f'big.m{n}') for n in range(200)]"
     project = world.project({"test_it.py": test, ".gitignore": ".venv"})
     site = world.venv(world.folder / place)

@@ -16,7 +16,7 @@ mod gc;
 mod objects;
 mod versions;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -25,12 +25,15 @@ use std::sync::Mutex;
 use super::scan::Scan;
 use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files;
+use crate::util::files::{self, batch};
+use crate::util::parallel;
 
 pub use gc::{Garbage, Sweep};
 pub use versions::{Reason, Rewrite, Version};
 
 const SCHEMA: u32 = 1;
+/// Saving a file of up to this size is mostly waiting for the disk.
+const SMALL: u64 = 256 << 10;
 
 pub struct Store {
     pub root: PathBuf,
@@ -88,12 +91,21 @@ impl Store {
     /// Saves what `scan` found as a version of `name`, and returns its digest.
     pub fn save(&self, name: &str, scan: &Scan, reason: Reason) -> Result<Sha256> {
         let _hold = self.prepare()?;
-        for (entry, _, sha256) in scan.listing.files() {
-            if !self.is_intact(sha256) {
-                let (file, source) = scan.open_entry(entry).cannot(format_args!("read {entry}"))?;
-                self.put_file(file, &source, sha256)?;
+        let distinct: BTreeMap<_, _> =
+            scan.listing.files().map(|(entry, size, sha256)| (sha256, (entry, size))).collect();
+        let (large, small): (Vec<_>, Vec<_>) =
+            distinct.into_iter().partition(|(_, (_, size))| *size > SMALL);
+        let put = |&(sha256, (entry, _)): &(&Sha256, (&str, u64))| {
+            if self.is_intact(sha256) {
+                return Ok(());
             }
-        }
+            let (file, source) = scan.open_entry(entry).cannot(format_args!("read {entry}"))?;
+            self.put_file(file, &source, sha256)
+        };
+        large.iter().try_for_each(put)?;
+        parallel::map_on(batch::SYNCING_THREADS, &small, put)
+            .into_iter()
+            .collect::<Result<()>>()?;
         self.record(name, Version::of(scan, reason))
     }
 

@@ -6,7 +6,7 @@ mod session;
 mod settings;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::junit::Dialect;
 use super::xml::Element;
@@ -59,6 +59,19 @@ pub const WHY_SILENT: &str = "pytest did not run, or ran with plugin autoloading
 
 /// The `type` of the `<skipped>` element that stands for an expected failure.
 pub const XFAIL: &str = "pytest.xfail";
+
+/// The Python module with which sealrun compiles what the runner would rewrite.
+pub const REWRITER: &str = include_str!("sealrun_rewriter.py");
+
+/// The files that decide how modules are rewritten, in these `sites` and in the `folders` of a project.
+pub fn rewriter_inputs<'a>(
+    sites: &[PathBuf],
+    folders: impl Iterator<Item = &'a Path>,
+) -> Vec<PathBuf> {
+    let names = Pytest.conventions().inherited_files;
+    let settings = folders.flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    sites.iter().map(|site| site.join("_pytest/assertion/rewrite.py")).chain(settings).collect()
+}
 
 pub struct Pytest;
 

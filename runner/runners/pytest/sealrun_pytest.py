@@ -5,6 +5,8 @@ stream is true even when the process dies, and sealrun can tell half a suite fro
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
 Python 3.6.
+
+PYTEST_DONT_REWRITE, since it has no assertions and is compiled in every run.
 """
 
 import json

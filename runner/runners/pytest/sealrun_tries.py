@@ -5,7 +5,7 @@ carries such attributes to the process that writes the events.
 """
 
 import inspect
-import unittest
+import sys
 from typing import TYPE_CHECKING
 
 import pytest
@@ -20,8 +20,9 @@ CALLERS = ("__call__", "run", "_callTestMethod")
 
 def _will_never_run(item: "pytest.Item") -> bool:
     """Whether this is a coroutine or generator that plain unittest calls, and then throws away."""
-    case = getattr(item, "cls", None)
-    if not (isinstance(case, type) and issubclass(case, unittest.TestCase)):
+    # A suite that has not imported unittest is spared the time that this takes.
+    case, unittest = getattr(item, "cls", None), sys.modules.get("unittest")
+    if not (unittest and isinstance(case, type) and issubclass(case, unittest.TestCase)):
         return False
     if any(
         getattr(case, name, None) is not getattr(unittest.TestCase, name, None) for name in CALLERS

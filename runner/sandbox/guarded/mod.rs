@@ -31,13 +31,14 @@ pub fn prepare(
         return Err(Error::host("cannot use an overlay: this host allows no mounts")
             .cure("use `--workspace copy`"));
     }
-    let mut layers = Layers::new(plan, &guarded_root.root, Some(Workspace::Copy), false)?;
+    let mut layers =
+        Layers::new(plan, path::parent(&guarded_root.root), Some(Workspace::Copy), false)?;
     layers.note(
         "the run used a copy of the checkout, at another path: this host allows no mounts".into(),
     );
     let relocation = Relocation::new(plan);
     let (watched, others): (Vec<_>, Vec<_>) =
-        plan.mounts.iter().partition(|mount| plan.watched().any(|watched| watched == mount.target));
+        plan.mounts.iter().partition(|mount| mount.is_watched());
     for Mount { target, kind } in watched {
         let (MountKind::Layer(layer), place) = (kind, plan.copy_of(target)) else { continue };
         fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
@@ -74,7 +75,15 @@ pub fn prepare(
         writable: writable(plan, guarded_root, &temporary).into_iter().map(RawPath::from).collect(),
     };
     let launch = relocation.launch(temporary.path());
-    Ok(Prepared { setup, launch, engine: plan.engine, layers, _temporary: Some(temporary) })
+    let private = vec![(plan.home.clone(), plan.copy_of(&plan.home))];
+    Ok(Prepared {
+        setup,
+        launch,
+        engine: plan.engine,
+        layers,
+        private,
+        _temporary: Some(temporary),
+    })
 }
 
 /// Whether making `place` would stay in the guarded root, and not go through a link to the host.
@@ -88,7 +97,7 @@ fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) 
     // Elsewhere the suite uses the host's own path.
     let is_reached =
         is_own || target.starts_with(&plan.home) || matches!(kind, MountKind::Layer(_));
-    let is_copied = plan.watched().any(|layer| target.starts_with(layer));
+    let is_copied = plan.mounts.watched_around(target).is_some();
     if !is_reached || is_copied || !is_private(guarded_root, &place) {
         return Ok(());
     }
@@ -104,8 +113,7 @@ fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) 
         MountKind::Symlink(text) if is_own => symlink(text, &place),
         MountKind::Symlink(_) => {
             let real = path::resolve(target).real;
-            let is_layered = plan::covering(&plan.mounts, &real)
-                .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)));
+            let is_layered = plan.mounts.is_layered(&real);
             symlink(if is_layered { plan.copy_of(&real) } else { real }, &place)
         }
         _ => Ok(()),

@@ -8,7 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::super::channel::Launch;
-use crate::model::plan::{self, MountKind, Plan};
+use crate::model::plan::{self, Plan};
 use crate::util::files::{self, path, tree};
 
 /// No script or path file that an installer writes is larger.
@@ -26,12 +26,11 @@ impl<'a> Relocation<'a> {
     }
 
     fn copied_layer(&self, path: &Path) -> Option<&Path> {
-        self.plan.watched().find(|layer| path.starts_with(layer))
+        self.plan.mounts.watched_around(path)
     }
 
     fn is_layered(&self, path: &Path) -> bool {
-        plan::covering(&self.plan.mounts, path)
-            .is_some_and(|mount| matches!(mount.kind, MountKind::Layer(_)))
+        self.plan.mounts.is_layered(path)
     }
 
     /// The copy of the absolute `path`, if there is one.
@@ -42,8 +41,8 @@ impl<'a> Relocation<'a> {
         real.or_else(own).filter(|_| path.is_absolute()).map(|real| self.plan.copy_of(&real))
     }
 
-    /// Mends `copy`, which was just made of `host`.
-    pub fn adapt(&self, host: &Path, copy: &Path) -> io::Result<()> {
+    /// Mends `copy`, which was just made of `host`. Returns whether that changed it.
+    pub fn adapt(&self, host: &Path, copy: &Path) -> io::Result<bool> {
         let metadata = fs::symlink_metadata(copy)?;
         if metadata.is_symlink() {
             let text = fs::read_link(copy)?;
@@ -51,6 +50,7 @@ impl<'a> Relocation<'a> {
             if text.is_absolute() || self.copied_layer(&next) != self.copied_layer(host) {
                 fs::remove_file(copy)?;
                 symlink(self.moved(&next).unwrap_or(next), copy)?;
+                return Ok(true);
             }
         } else if metadata.is_file() && metadata.len() <= SMALL && holds_paths(host) {
             let text = fs::read(copy)?;
@@ -59,9 +59,10 @@ impl<'a> Relocation<'a> {
                 files::set_mode(copy, 0o600)?;
                 fs::write(copy, mended)?;
                 tree::copy_attributes(&metadata, copy)?;
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn in_text(&self, host: &Path, text: &[u8]) -> Vec<u8> {

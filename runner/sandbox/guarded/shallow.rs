@@ -45,7 +45,7 @@ impl ShallowCopy<'_> {
     fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<std::path::PathBuf>> {
         let place = self.plan.copy_of(host);
         let is_wanted =
-            !self.layer.hides(host) && !self.plan.watched().any(|watched| watched == host);
+            !self.layer.hides(host) && self.plan.mounts.watched_around(host) != Some(host);
         let Some(metadata) = fs::symlink_metadata(host).ok().filter(|_| is_wanted) else {
             return Ok(Vec::new());
         };

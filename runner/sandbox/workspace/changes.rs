@@ -6,50 +6,59 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Touched, Watched, baseline};
+use super::{Made, Touched, baseline};
 use crate::model::ChangeKind;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, FileStat, path, tree};
 
-/// With `reduce`, the folder is left holding exactly what the run wrote, and no run can use it
-/// again.
+/// What the listing leaves of the folder that it reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leave {
+    /// Another run can start on it.
+    AsItIs,
+    /// The folders with changes in them stay open to their owner.
+    Unlocked,
+    /// It holds exactly what the run wrote, and no run can use it again.
+    Reduced,
+}
+
+/// `namespace` is that of an overlay's extended attributes.
 pub fn list(
-    watched: &Watched,
+    made: &Made,
     injected_files: &BTreeSet<PathBuf>,
-    trusted: bool,
-    reduce: bool,
+    namespace: &'static str,
+    leave: Leave,
 ) -> Result<Vec<Touched>> {
-    let namespace = if trusted { "trusted" } else { "user" };
-    let mut walk = Walk { watched, injected_files, namespace, reduce, touched: Vec::new() };
-    let lower = watched.copied.is_none().then_some(watched.source.as_path());
-    walk.entry(&watched.written, &watched.source, true, lower)
-        .cannot_at("list the run's changes to", &watched.source)?;
+    let mut walk = Walk { made, injected_files, namespace, leave, touched: Vec::new() };
+    let lower = made.copied.is_none().then_some(made.source.as_path());
+    walk.entry(&made.written, &made.source, true, lower)
+        .cannot_at("list the run's changes to", &made.source)?;
     Ok(walk.touched)
 }
 
 struct Walk<'a> {
-    watched: &'a Watched,
+    made: &'a Made,
     injected_files: &'a BTreeSet<PathBuf>,
     namespace: &'static str,
-    reduce: bool,
+    leave: Leave,
     touched: Vec<Touched>,
 }
 
 impl Walk<'_> {
     fn note(&mut self, host: &Path, kind: ChangeKind) {
-        let below = host.strip_prefix(&self.watched.source).unwrap_or(host);
-        self.touched.push(Touched { path: path::join(&self.watched.reported_as, below), kind });
+        let below = host.strip_prefix(&self.made.source).unwrap_or(host);
+        self.touched.push(Touched { path: path::join(self.made.reported_as(), below), kind });
     }
 
     fn discard(&self, written: &Path) -> io::Result<()> {
-        if self.reduce { tree::remove(written) } else { Ok(()) }
+        if self.leave == Leave::Reduced { tree::remove(written) } else { Ok(()) }
     }
 
     /// Where the entry that the suite found at `host` came from.
     fn origin(&self, host: &Path) -> Option<PathBuf> {
         let copied =
-            self.watched.copied.as_ref().is_none_or(|file_stats| file_stats.contains_key(host));
-        baseline::origin(&self.watched.layer, host).filter(|_| copied)
+            self.made.copied.as_ref().is_none_or(|file_stats| file_stats.contains_key(host));
+        baseline::origin(&self.made.layer, host).filter(|_| copied)
     }
 
     fn original(&self, host: &Path) -> Option<Metadata> {
@@ -58,13 +67,12 @@ impl Walk<'_> {
 
     fn original_children(&self, host: &Path) -> Vec<PathBuf> {
         let is_folder = self.original(host).is_some_and(|metadata| metadata.is_dir());
-        let mut children = is_folder
-            .then(|| baseline::children(&self.watched.layer, host).ok())
-            .flatten()
-            .unwrap_or_default();
-        children
-            .retain(|child| self.origin(child).is_some() && !self.watched.covered.contains(child));
-        children
+        let entries = is_folder.then(|| baseline::entries(&self.made.layer, host).ok()).flatten();
+        let was_there = |child: &PathBuf| {
+            self.made.copied.as_ref().is_none_or(|copied| copied.contains_key(child))
+                && !self.made.covered.contains(child)
+        };
+        entries.into_iter().flatten().map(|(name, _)| host.join(name)).filter(was_there).collect()
     }
 
     /// One whiteout or opaque folder stands for many files.
@@ -85,9 +93,12 @@ impl Walk<'_> {
         reachable: bool,
         lower: Option<&Path>,
     ) -> io::Result<()> {
+        if self.made.untouched.contains(host) {
+            return self.discard(written);
+        }
         let now = fs::symlink_metadata(written)?;
         let before = self.original(host).filter(|_| reachable);
-        if self.injected_files.contains(host) || self.watched.covered.contains(host) {
+        if self.injected_files.contains(host) || self.made.covered.contains(host) {
             return self.discard(written);
         }
         if now.is_dir() {
@@ -98,10 +109,9 @@ impl Walk<'_> {
             return self.discard(written);
         }
         let untouched = || {
-            self.watched
-                .copied
-                .as_ref()
-                .is_some_and(|file_stats| file_stats.get(host) == Some(&FileStat::of(&now)))
+            self.made.copied.as_ref().is_some_and(|copied| {
+                copied.get(host).is_some_and(|stats| stats.copy == FileStat::of(&now))
+            })
         };
         let is_same = |origin: &Path| tree::same_entry(written, origin).unwrap_or(false);
         match before {
@@ -139,7 +149,7 @@ impl Walk<'_> {
             for gone in self
                 .original_children(host)
                 .iter()
-                .filter(|child| !files::present(&twin(written, child)))
+                .filter(|child| children.binary_search(&twin(written, child)).is_err())
             {
                 self.deleted(gone);
             }
@@ -159,7 +169,7 @@ impl Walk<'_> {
             _ if is_empty => self.discard(written)?,
             _ => {}
         }
-        if !self.reduce {
+        if self.leave == Leave::AsItIs {
             files::set_mode(written, now.mode())?;
         }
         Ok(())
@@ -176,12 +186,12 @@ impl Walk<'_> {
                 &mut value[..],
             )
             .ok()?;
-            Some(value[..length].to_vec()).filter(|_| self.watched.copied.is_none())
+            Some(value[..length].to_vec()).filter(|_| self.made.copied.is_none())
         };
         let folder = match attribute("redirect") {
             _ if attribute("opaque").is_some_and(|value| value == b"y") => return None,
             Some(old) => match old.strip_prefix(b"/") {
-                Some(from_root) => self.watched.source.join(path::from_bytes(from_root)),
+                Some(from_root) => self.made.source.join(path::from_bytes(from_root)),
                 None => usual?.with_file_name(path::from_bytes(&old)),
             },
             None => usual?.to_owned(),

@@ -1,78 +1,184 @@
 //! A private copy of a file or folder, for where an overlay cannot be used.
+//!
+//! The copy that an earlier run left is put right. An entry stays only if `stat` says the same of it,
+//! and of its origin, as when it was copied.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use super::baseline;
 use crate::model::plan::Layer;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{FileStat, tree};
+use crate::util::files::{FileStat, path, tree};
+use crate::util::hashes::Clock;
+use crate::util::parallel;
 
-/// Gets the host's path and its copy, for each entry that is not a folder.
-pub type Adapt<'a> = &'a dyn Fn(&Path, &Path) -> io::Result<()>;
+/// Gets the host's path and its copy, for each entry that is not a folder. Returns whether it
+/// changed the copy.
+pub type Adapt<'a> = &'a (dyn Fn(&Path, &Path) -> io::Result<bool> + Sync);
 
-struct Copier<'a> {
-    adapt: Adapt<'a>,
-    layer: &'a Layer,
-    covered: &'a BTreeSet<PathBuf>,
-    /// The first copy of each file that has several names.
-    linked: HashMap<(u64, u64), PathBuf>,
-    made: Vec<(PathBuf, PathBuf)>,
+/// Each entry of a copy, by its path on the host.
+pub type Copied = HashMap<PathBuf, Stats>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stats {
+    /// None where the copy is not known to be the same as an origin with this `stat` result.
+    pub origin: Option<FileStat>,
+    pub copy: FileStat,
 }
 
-/// Copies what `layer` shows of `source`, leaving an empty place for each `covered` mount point.
-/// Returns the `stat` result of each copy, by its path on the host.
-pub fn make(
-    source: &Path,
-    layer: &Layer,
-    covered: &BTreeSet<PathBuf>,
-    to: &Path,
-    adapt: Adapt,
-) -> Result<HashMap<PathBuf, FileStat>> {
-    let mut copier = Copier { adapt, layer, covered, linked: HashMap::new(), made: Vec::new() };
-    copier.copy(source, to)?;
-    // `stat` results come last, because a later hard link moves a file's ctime.
-    Ok(copier
-        .made
-        .into_iter()
-        .filter_map(|(host, copy)| Some((host, FileStat::at(&copy)?)))
-        .collect())
+/// The first copy of a file that has several names, once it has been made.
+type FirstName = Arc<Mutex<Option<PathBuf>>>;
+
+pub struct Copier<'a> {
+    pub layer: &'a Layer,
+    /// Mount points, which get an empty place.
+    pub covered: &'a BTreeSet<PathBuf>,
+    pub adapt: Adapt<'a>,
+    /// What the earlier copy was like.
+    pub earlier: &'a Copied,
+}
+
+struct Job<'a> {
+    copier: &'a Copier<'a>,
+    begun: SystemTime,
+    linked: Mutex<HashMap<(u64, u64), FirstName>>,
+}
+
+/// One entry that the suite is to find.
+struct Entry {
+    host: PathBuf,
+    origin: PathBuf,
+    metadata: Metadata,
+    to: PathBuf,
+    /// What is there now, for as long as nothing has touched it.
+    found: Option<Metadata>,
+    /// Whether a change to the origin would show in its `stat` result.
+    is_settled: bool,
 }
 
 impl Copier<'_> {
-    fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
-        let Some(origin) = baseline::origin(self.layer, from) else {
-            return Ok(());
+    /// Makes `to` a copy of what the layer shows of `source`. Also returns the room that it takes.
+    pub fn copy(&self, source: &Path, to: &Path) -> Result<(Copied, u64)> {
+        let job = Job { copier: self, begun: SystemTime::now(), linked: Mutex::default() };
+        let Some(origin) = baseline::origin(self.layer, source) else {
+            return tree::remove(to).cannot_at("remove", to).map(|()| Default::default());
         };
-        let metadata = fs::symlink_metadata(&origin).cannot_at("copy", from)?;
-        if self.covered.contains(from) {
-            let place =
-                if metadata.is_dir() { fs::create_dir(to) } else { File::create_new(to).map(drop) };
-            return place.cannot_at("create", to);
-        }
-        let copied = if metadata.is_dir() {
-            fs::create_dir(to).cannot_at("copy", from)?;
-            for child in readable(baseline::children(self.layer, from)).cannot_at("list", from)? {
-                self.copy(&child, &to.join(child.file_name().unwrap_or_default()))?;
+        let metadata = fs::symlink_metadata(&origin).cannot_at("copy", source)?;
+        let top = job.entry(source.into(), (origin, metadata), to.into(), Clock::of(source));
+        let top = Entry { found: fs::symlink_metadata(to).ok(), ..top };
+        let mut level = Vec::from_iter(job.put_right(top).cannot_at("copy", source)?);
+        let mut all = Vec::new();
+        while !level.is_empty() {
+            let (folders, others): (Vec<_>, Vec<_>) =
+                level.into_iter().partition(|entry| entry.metadata.is_dir());
+            all.extend(others);
+            level = Vec::new();
+            let filled = parallel::map(&folders, 4, |folder| job.fill(folder));
+            for (mut folder, filled) in folders.into_iter().zip(filled) {
+                let (children, is_touched) = filled?;
+                folder.found.take_if(|_| is_touched);
+                level.extend(children);
+                all.push(folder);
             }
-            tree::copy_attributes(&metadata, to).map(|()| true)
-        } else if let Some(twin) = self.linked.get(&(metadata.dev(), metadata.ino())) {
-            fs::hard_link(twin, to).map(|()| true)
-        } else {
-            let adapt = |copied| if copied { (self.adapt)(from, to) } else { Ok(()) };
-            readable(tree::copy_entry(&origin, &metadata, to))
-                .and_then(|copied| adapt(copied).map(|()| copied))
-        };
-        if copied.cannot_at("copy", from)? {
-            if metadata.is_file() && metadata.nlink() > 1 {
-                self.linked.insert((metadata.dev(), metadata.ino()), to.to_owned());
-            }
-            self.made.push((from.to_owned(), to.to_owned()));
         }
-        Ok(())
+        // Filling a folder moves its mtime, and a later hard link moves a file's ctime.
+        let (mut copied, mut room) = (Copied::with_capacity(all.len()), 0);
+        for Entry { host, metadata, to, found, is_settled, .. } in all.into_iter().rev() {
+            if found.is_none() && metadata.is_dir() {
+                tree::copy_attributes(&metadata, &to).cannot_at("copy", &host)?;
+            }
+            let now =
+                found.map_or_else(|| fs::symlink_metadata(&to), Ok).cannot_at("copy", &host)?;
+            room += tree::room(&now);
+            let origin = is_settled.then(|| FileStat::of(&metadata));
+            copied.insert(host, Stats { origin, copy: FileStat::of(&now) });
+        }
+        Ok((copied, room))
+    }
+}
+
+impl Job<'_> {
+    fn entry(
+        &self,
+        host: PathBuf,
+        (origin, metadata): (PathBuf, Metadata),
+        to: PathBuf,
+        clock: Clock,
+    ) -> Entry {
+        // What is supplied lies in sealrun's own folders, where nobody writes.
+        let is_settled = origin.as_os_str() != host.as_os_str()
+            || clock.shows_writes(&FileStat::of(&metadata), self.begun);
+        Entry { host, origin, metadata, to, found: None, is_settled }
+    }
+
+    /// Puts right what is directly in `folder`, and returns that. Also says if the folder changed.
+    fn fill(&self, folder: &Entry) -> Result<(Vec<Entry>, bool)> {
+        let Entry { host, to, found, .. } = folder;
+        let is_locked = found.as_ref().is_some_and(|found| found.mode() & 0o700 != 0o700);
+        let mut is_touched = is_locked;
+        let listed = fs::symlink_metadata(to)
+            .and_then(|now| tree::unlock(to, &now))
+            .and_then(|()| tree::entries(to));
+        let mut present: HashMap<_, _> = listed.cannot_at("list", to)?.into_iter().collect();
+        let wanted =
+            readable(baseline::entries(self.copier.layer, host)).cannot_at("list", host)?;
+        let (clock, mut children) = (Clock::of(host), Vec::with_capacity(wanted.len()));
+        for (name, origin) in wanted {
+            let mut child = self.entry(host.join(&name), origin, to.join(&name), clock);
+            child.found = present.remove(&child.to);
+            let child = self.put_right(child).cannot_at("copy", &host.join(&name))?;
+            is_touched |= child.as_ref().is_none_or(|child| child.found.is_none());
+            children.extend(child);
+        }
+        is_touched |= !present.is_empty();
+        present.keys().try_for_each(|stray| tree::remove(stray).cannot_at("remove", stray))?;
+        Ok((children, is_touched))
+    }
+
+    /// Leaves a folder's content for later. None for what is not copied.
+    fn put_right(&self, mut entry: Entry) -> io::Result<Option<Entry>> {
+        let Copier { covered, earlier, adapt, .. } = self.copier;
+        let stats = entry.found.as_ref().map(|found| Stats {
+            origin: Some(FileStat::of(&entry.metadata)),
+            copy: FileStat::of(found),
+        });
+        let is_covered = covered.contains(&entry.host);
+        if stats.is_some() && earlier.get(&entry.host) == stats.as_ref() && !is_covered {
+            entry.is_settled = true;
+            return Ok(Some(entry));
+        }
+        let (to, is_folder) = (&entry.to, entry.metadata.is_dir());
+        match entry.found.take() {
+            Some(found) if found.is_dir() && is_folder && !is_covered => return Ok(Some(entry)),
+            Some(_) => tree::remove(to)?,
+            None => {}
+        }
+        if is_folder || is_covered {
+            if is_folder { fs::create_dir(to) } else { File::create_new(to).map(drop) }?;
+            return Ok(Some(entry).filter(|_| !is_covered));
+        }
+        let first = (entry.metadata.is_file() && entry.metadata.nlink() > 1).then(|| {
+            let mut linked = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
+            linked.entry((entry.metadata.dev(), entry.metadata.ino())).or_default().clone()
+        });
+        let mut first =
+            first.as_ref().map(|first| first.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some(twin) = first.as_ref().and_then(|first| first.as_ref()) {
+            fs::hard_link(twin, to)?;
+        } else if !readable(tree::copy_entry(&entry.origin, &entry.metadata, to))? {
+            return Ok(None);
+        } else if adapt(&entry.host, to)? {
+            entry.is_settled = false;
+        } else if let Some(first) = &mut first {
+            **first = Some(to.clone());
+        }
+        Ok(Some(entry))
     }
 }
 
@@ -82,4 +188,24 @@ fn readable<T: Default>(result: io::Result<T>) -> io::Result<T> {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(T::default()),
         other => other,
     }
+}
+
+/// The host's paths at which the copy `written` of `source` is still as it was `copied`, with all
+/// that lies below them.
+pub fn untouched(source: &Path, written: &Path, copied: &Copied) -> HashSet<PathBuf> {
+    // Where a folder cannot be listed, nothing is known to be untouched.
+    let Ok(top) = fs::symlink_metadata(written) else { return HashSet::new() };
+    let below = if top.is_dir() { tree::all_below(written) } else { Ok(Vec::new()) };
+    let Ok(below) = below else { return HashSet::new() };
+    let (mut untouched, mut touched) = (HashSet::new(), HashSet::new());
+    for (copy, now) in below.into_iter().rev().chain([(written.to_owned(), top)]) {
+        let host = path::join(source, copy.strip_prefix(written).unwrap_or(&copy));
+        let is_same = copied.get(&host).is_some_and(|stats| stats.copy == FileStat::of(&now));
+        if is_same && !(now.is_dir() && touched.contains(&host)) {
+            untouched.insert(host);
+        } else {
+            touched.insert(path::parent(&host).to_owned());
+        }
+    }
+    untouched
 }

@@ -1,22 +1,29 @@
 //! Copy-on-write views of the host's files: an overlay where that works, otherwise a copy.
 
+mod after;
 mod baseline;
 mod changes;
 mod copy;
+mod kept;
 pub(super) mod overlay;
+mod writes;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use self::copy::{Adapt, Copied, Copier};
+use self::kept::KeptCopies;
+pub use self::writes::Write;
 use super::channel::{Overlay, RawPath, Step};
 use super::privileges;
 use crate::model::plan::{Layer, Plan};
 use crate::model::{ChangeKind, Workspace};
+use crate::util::cache::Cache;
 use crate::util::error::{Error, OrCannot, Result};
-use crate::util::files::{self, FileStat, path};
+use crate::util::files::{self, path};
 
-/// In a layer's own folder: the overlay's upper layer, or the copy.
+/// In a layer's own folder: the overlay's upper layer.
 const WRITTEN: &str = "written";
 
 /// One change, by its path relative to the checkout.
@@ -33,23 +40,33 @@ pub struct Layers {
     privileged: bool,
     mount_points: Vec<PathBuf>,
     injected_files: BTreeSet<PathBuf>,
-    made: usize,
-    watched: Vec<Watched>,
+    cached: Option<PathBuf>,
+    cache_for_copies: Option<Cache>,
+    /// None until something has to be copied.
+    copies: Option<KeptCopies>,
+    made: Vec<Made>,
     notices: Vec<String>,
 }
 
-/// A layer whose changes are reported.
-struct Watched {
+/// A layer that takes the suite's writes.
+struct Made {
     /// The host's file or folder.
     source: PathBuf,
     layer: Layer,
-    reported_as: PathBuf,
     /// Mount points inside it, which are layers of their own.
     covered: BTreeSet<PathBuf>,
     /// The overlay's upper folder, or the copy.
     written: PathBuf,
-    /// For a copy, what each host path's twin was like at the start.
-    copied: Option<HashMap<PathBuf, FileStat>>,
+    /// For a copy, what it was like at the start.
+    copied: Option<Copied>,
+    /// What [`Layers::examine`] found still to be so, by its paths on the host.
+    untouched: HashSet<PathBuf>,
+}
+
+impl Made {
+    fn reported_as(&self) -> &Path {
+        self.layer.reported_as.as_deref().unwrap_or(Path::new(""))
+    }
 }
 
 /// Real root keeps an overlay's bookkeeping in `trusted.*` attributes; others use `user.*`.
@@ -69,13 +86,11 @@ impl Layers {
             asked,
             privileged,
             mount_points: files::mounts::points().cannot("read the mount table")?,
-            injected_files: plan
-                .injected_files
-                .iter()
-                .map(|injected| injected.path.clone())
-                .collect(),
-            made: 0,
-            watched: Vec::new(),
+            injected_files: plan.injected_files.iter().map(|file| file.path.clone()).collect(),
+            cached: plan.cached.clone(),
+            cache_for_copies: plan.copies.clone(),
+            copies: None,
+            made: Vec::new(),
             notices: Vec::new(),
         })
     }
@@ -84,29 +99,34 @@ impl Layers {
         &self.notices
     }
 
+    /// The layers whose changes are reported.
+    fn watched(&self) -> impl Iterator<Item = &Made> {
+        self.made.iter().filter(|made| made.layer.reported_as.is_some())
+    }
+
     /// Each folder that takes the suite's writes to the checkout, with its path in that, and
     /// whether it is a copy.
     pub fn written(&self) -> impl Iterator<Item = (&Path, &Path, bool)> {
-        self.watched
-            .iter()
-            .map(|layer| (&*layer.written, &*layer.reported_as, layer.copied.is_some()))
+        self.watched().map(|made| (&*made.written, made.reported_as(), made.copied.is_some()))
     }
 
     /// `Copy` if any folder of the checkout had to be copied.
     pub fn workspace(&self) -> Workspace {
-        let copied =
-            self.watched.iter().any(|layer| layer.copied.is_some() && layer.source.is_dir());
+        let copied = self.watched().any(|made| made.copied.is_some() && made.source.is_dir());
         if copied { Workspace::Copy } else { Workspace::Overlay }
+    }
+
+    fn with_cached(&self, source: &Path, layer: &Layer) -> Layer {
+        let has_any = |tree: &PathBuf| layer.from.is_none() && path::under(tree, source).is_dir();
+        let mut layer = layer.clone();
+        layer.supplied.extend(self.cached.clone().filter(has_any));
+        layer
     }
 
     /// Prepares `source`, and each mount inside it, and returns their steps.
     pub(super) fn add(&mut self, source: &Path, layer: &Layer) -> Result<Vec<(RawPath, Step)>> {
-        let folder = self.scratch.join(format!("layer-{}", self.made));
-        self.made += 1;
-        fs::create_dir(&folder).cannot_at("create", &folder)?;
         let inner = self.mounts_inside(source);
-        let hidden =
-            || layer.hidden.iter().filter(|hidden| hidden.starts_with(source)).map(RawPath::from);
+        let hidden = || path::at_or_below(&layer.hidden, source).map(RawPath::from);
         let is_watched = layer.reported_as.is_some();
         let use_overlay = source.is_dir() && !(is_watched && self.asked == Some(Workspace::Copy));
         let obstacle = if use_overlay {
@@ -134,28 +154,32 @@ impl Layers {
         }
 
         let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
-        let written = folder.join(WRITTEN);
-        let (step, copied) = if use_overlay && obstacle.is_none() {
-            let overlay = Overlay {
-                source: source.into(),
-                folder: folder.into(),
+        let step = if use_overlay && obstacle.is_none() {
+            let folder = self.scratch.join(format!("layer-{}", self.made.len()));
+            fs::create_dir(&folder).cannot_at("create", &folder)?;
+            let layer = self.with_cached(source, layer);
+            let supplied = layer.supplied.iter().map(RawPath::from).collect();
+            self.made.push(Made {
+                source: source.to_owned(),
+                layer,
+                covered: covered.clone(),
+                written: folder.join(WRITTEN),
+                copied: None,
+                untouched: HashSet::new(),
+            });
+            let (source, folder) = (source.into(), folder.into());
+            Step::Overlay(Overlay {
+                source,
+                folder,
                 hidden: hidden().collect(),
-                supplied: layer.supplied.as_ref().map(RawPath::from),
+                supplied,
                 is_watched,
-            };
-            (Step::Overlay(overlay), None)
+            })
         } else {
-            let file_stats = copy::make(source, layer, &covered, &written, &|_, _| Ok(()))?;
-            (
-                Step::Bind { source: (&written).into(), writable: true, devices: false },
-                Some(file_stats),
-            )
+            let copy = self.copy(source, layer, covered.clone(), None, &|_, _| Ok(false))?;
+            Step::Bind { source: copy.into(), writable: true, devices: false }
         };
         let mut steps = vec![(source.into(), step)];
-        if let Some(reported_as) = layer.reported_as.clone() {
-            let (source, layer, covered) = (source.to_owned(), layer.clone(), covered.clone());
-            self.watched.push(Watched { source, layer, reported_as, covered, written, copied });
-        }
         for point in covered {
             let below = point.strip_prefix(source).unwrap_or(&point);
             let reported_as = layer.reported_as.as_ref().map(|outer| outer.join(below));
@@ -174,18 +198,43 @@ impl Layers {
         source: &Path,
         layer: &Layer,
         written: PathBuf,
-        adapt: copy::Adapt,
+        adapt: Adapt,
     ) -> Result<()> {
-        let covered = BTreeSet::new();
-        self.watched.push(Watched {
+        self.copy(source, layer, BTreeSet::new(), Some(written), adapt).map(drop)
+    }
+
+    /// Returns where the copy is, which is at `place` if it must be.
+    fn copy(
+        &mut self,
+        source: &Path,
+        layer: &Layer,
+        covered: BTreeSet<PathBuf>,
+        place: Option<PathBuf>,
+        adapt: Adapt,
+    ) -> Result<PathBuf> {
+        let layer = self.with_cached(source, layer);
+        let copies = match &mut self.copies {
+            Some(copies) => copies,
+            None => self.copies.insert(
+                KeptCopies::take(self.cache_for_copies.as_ref(), self.scratch.join("copies"))
+                    .cannot_at("write in", &self.scratch)?,
+            ),
+        };
+        let usual = copies.place_of(source);
+        // Without the earlier copy, a new one is made.
+        let written = place.inspect(|place| drop(fs::rename(&usual, place))).unwrap_or(usual);
+        let copier = Copier { layer: &layer, covered: &covered, adapt, earlier: &copies.earlier };
+        let (copied, room) = copier.copy(source, &written)?;
+        copies.count(source, room);
+        self.made.push(Made {
             source: source.to_owned(),
-            layer: layer.clone(),
-            reported_as: layer.reported_as.clone().unwrap_or_default(),
-            copied: Some(copy::make(source, layer, &covered, &written, adapt)?),
+            layer,
             covered,
-            written,
+            written: written.clone(),
+            copied: Some(copied),
+            untouched: HashSet::new(),
         });
-        Ok(())
+        Ok(written)
     }
 
     pub(super) fn note(&mut self, notice: String) {
@@ -206,46 +255,4 @@ impl Layers {
         }
         outermost
     }
-
-    /// Lists what has changed so far, and leaves the layers fit for another run. The sandbox must
-    /// be gone.
-    pub fn changes(&self) -> Result<Vec<Touched>> {
-        self.list(false)
-    }
-
-    fn list(&self, reduce: bool) -> Result<Vec<Touched>> {
-        let trusted = has_trusted_attributes(self.privileged);
-        let mut touched = Vec::new();
-        for layer in &self.watched {
-            touched.extend(changes::list(layer, &self.injected_files, trusted, reduce)?);
-        }
-        touched.sort();
-        touched.dedup_by(|a, b| a.path == b.path);
-        Ok(touched)
-    }
-
-    /// Lists what the run changed, and moves the files that it wrote to the folder `kept`.
-    /// The sandbox must be gone.
-    pub fn collect(mut self, kept: &Path) -> Result<Vec<Touched>> {
-        let touched = self.list(true)?;
-        self.watched.sort_by(|a, b| a.reported_as.cmp(&b.reported_as));
-        for layer in &self.watched {
-            let destination = path::join(kept, &layer.reported_as);
-            // Where the suite replaced a link to this layer, its replacement is what counts.
-            let blocked = |folder: &Path| files::present(folder) && !files::is_real_dir(folder);
-            if files::present(&layer.written) && !path::upward(&destination, kept).any(blocked) {
-                move_into(&layer.written, &destination)
-                    .cannot_at("keep the run's files in", &destination)?;
-            }
-        }
-        Ok(touched)
-    }
-}
-
-fn move_into(from: &Path, to: &Path) -> std::io::Result<()> {
-    if !files::present(to) {
-        fs::create_dir_all(path::parent(to))?;
-        fs::rename(from, to)?;
-    }
-    Ok(())
 }

@@ -87,11 +87,11 @@ impl Features {
 }
 
 /// Shows `source` at `target`, copy-on-write, keeping the other layers in the empty `folder`.
-/// A middle layer of whiteouts hides what `layer` hides, and `supplied` lies over that.
+/// A middle layer of whiteouts hides what `layer` hides, and the `supplied` folders lie over that.
 pub fn mount(
     source: &Path,
     layer: &Layer,
-    supplied: Option<PathBuf>,
+    supplied: &[PathBuf],
     folder: &Path,
     target: &Path,
     features: Features,
@@ -110,7 +110,7 @@ pub fn mount(
     // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
     // There is no middle layer where nothing is hidden. An error must not pass for that.
     let middle = middle.try_exists()?.then_some(middle);
-    let between = supplied.filter(|folder| folder.is_dir()).into_iter().chain(middle);
+    let between = supplied.iter().filter(|folder| folder.is_dir()).cloned().chain(middle);
     let folders = [upper, work].into_iter().chain(between).chain([source.to_owned()]);
     let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
     let names: Vec<_> =

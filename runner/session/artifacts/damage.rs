@@ -1,6 +1,6 @@
 //! What a run did to the artifacts: the damage to report, and the new versions to save.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::Artifacts;
@@ -22,20 +22,22 @@ impl Tracked {
     fn damaged(&self, checkout: &Path, touched: &[&Touched]) -> BTreeSet<PathBuf> {
         let artifact = &self.artifact;
         // A change shows under the artifact's own path, or where one of its links leads.
-        let mut regions = vec![(artifact.location.clone(), artifact.location.clone())];
-        regions.extend(
-            self.condition
-                .scan
-                .links
-                .iter()
-                .map(|link| (path::resolve(&link.at).real, artifact.place(&link.entry))),
-        );
+        let mut regions: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let links = self.condition.scan.links.iter().filter(|_| !touched.is_empty());
+        let linked = links.map(|link| (path::resolve(&link.at).real, artifact.place(&link.entry)));
+        for (region, place) in
+            linked.chain([(artifact.location.clone(), artifact.location.clone())])
+        {
+            regions.entry(region).or_default().push(place);
+        }
         let mut damaged = BTreeSet::new();
         for change in touched {
             let changed = checkout.join(&change.path);
-            let places = regions.iter().filter_map(|(region, place)| {
-                Some(path::join(place, changed.strip_prefix(region).ok()?))
+            let around = changed.ancestors().filter_map(|region| {
+                Some((changed.strip_prefix(region).ok()?, regions.get(region)?))
             });
+            let places = around
+                .flat_map(|(below, places)| places.iter().map(|place| path::join(place, below)));
             damaged.extend(places.filter(|place| {
                 !artifact
                     .allows(place.strip_prefix(&artifact.location).unwrap_or(place), change.kind)

@@ -26,7 +26,7 @@ impl Artifacts {
         if let Some(audit) = audit {
             add_dvcs(context, audit, &mut all, facts);
         }
-        Ok(Self { store, all, supplied_root: None })
+        Ok(Self { store, all, supplied: None })
     }
 
     /// Gets from the remote what the suite needs and the store lacks. Returns notices.

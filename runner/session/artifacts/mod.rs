@@ -3,16 +3,18 @@
 mod damage;
 mod gathering;
 mod originals;
+mod supplied;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use self::supplied::Supplied;
 use self::tracked::Tracked;
 use super::{Context, Invocation};
 use crate::checkout::Watch;
-use crate::golden::{self, Condition, Entry, Link, Store};
+use crate::golden::{self, Condition, Entry, Link, Store, Supply};
 use crate::model::Golden;
 use crate::model::policy::Policy;
 use crate::util::digest::{Sha256, short};
@@ -35,7 +37,7 @@ pub struct Artifacts {
     store: Store,
     all: Vec<Tracked>,
     /// The tree of what the store supplies, once there is any.
-    supplied_root: Option<PathBuf>,
+    supplied: Option<Supplied>,
 }
 
 impl Artifacts {
@@ -49,7 +51,7 @@ impl Artifacts {
             path: context.name(&artifact.location),
             digest: artifact.manifest.entries.digest(),
             supplied: instead_of.is_some()
-                || self.supplied_root.is_some() && *is_absent && !wanted.is_empty(),
+                || self.supplied.is_some() && *is_absent && !wanted.is_empty(),
             rewritten: None,
         };
         self.all.iter().map(describe).collect()
@@ -57,9 +59,8 @@ impl Artifacts {
 
     /// Saves what the store lacks, and takes from it what the work tree lacks. Returns notices.
     pub fn save_and_supply(&mut self, invocation: &Invocation) -> Result<Vec<String>> {
-        let supplied_root = invocation.folder.scratch().join("supplied");
         let mut notices = Vec::new();
-        let mut supplied = BTreeSet::new();
+        let (mut supplies, mut starts) = (Vec::new(), Vec::new());
         for Tracked { artifact, condition, wanted, is_absent, instead_of, start, .. } in
             self.all.iter_mut().filter(|tracked| tracked.matches_dvc.is_none())
         {
@@ -81,14 +82,8 @@ impl Artifacts {
                 continue;
             }
             let names: Vec<_> = wanted.iter().map(String::as_str).collect();
-            // Part of a model is worse than none, so an error here stops every kind of run.
-            let copies = golden::supply(artifact, &names, &self.store, &supplied_root)?;
-            for (name, copy) in copies {
-                let metadata = fs::symlink_metadata(&copy).cannot_at("read", &copy)?;
-                start
-                    .insert(name.to_owned(), (metadata, artifact.manifest.entries.0[name].clone()));
-                supplied.insert(copy);
-            }
+            supplies.push(Supply::new(artifact, &names, &self.store));
+            starts.push((&artifact.manifest.entries, start));
             if *is_absent {
                 notices.push(format!(
                     "the store supplied the golden artifact `{}`, which the work tree lacks",
@@ -96,21 +91,30 @@ impl Artifacts {
                 ));
             }
         }
-        if !supplied.is_empty() {
-            let linked = self.links().map(|(link, _)| path::resolve(&link.at).real);
-            for top in linked.chain([invocation.root().to_owned()]) {
-                golden::copy_parent_attributes(&supplied_root, &top, &|copy| {
-                    supplied.contains(copy)
-                })
-                .cannot_at("write in", &supplied_root)?;
-            }
-            self.supplied_root = Some(supplied_root);
+        if supplies.is_empty() {
+            return Ok(notices);
         }
+        let supplied = Supplied::lay_out(invocation, &supplies, &self.store)?;
+        let mut copies = BTreeSet::new();
+        for (supply, (entries, start)) in supplies.iter().zip(starts) {
+            for (name, host) in &supply.placed {
+                let copy = path::under(&supplied.root, host);
+                let metadata = fs::symlink_metadata(&copy).cannot_at("read", &copy)?;
+                start.insert((*name).to_owned(), (metadata, entries.0[*name].clone()));
+                copies.insert(copy);
+            }
+        }
+        let linked = self.links().map(|(link, _)| path::resolve(&link.at).real);
+        for top in linked.chain([invocation.root().to_owned()]) {
+            golden::copy_parent_attributes(&supplied.root, &top, &|copy| copies.contains(copy))
+                .cannot_at("write in", &supplied.root)?;
+        }
+        self.supplied = Some(supplied);
         Ok(notices)
     }
 
     pub fn supplied(&self) -> Option<PathBuf> {
-        self.supplied_root.clone()
+        self.supplied.as_ref().map(|supplied| supplied.root.clone())
     }
 
     pub fn locations(&self) -> Vec<&Path> {

@@ -190,6 +190,18 @@ impl Installation {
         })
     }
 
+    /// Each of its interpreters, after its version as bytecode files have it, such as `312`.
+    pub fn interpreters(&self) -> impl Iterator<Item = (String, PathBuf)> {
+        self.library.iter().map(|folder| path::name(folder)).filter_map(|name| {
+            let version = name.strip_prefix("python").filter(|version| version.contains('.'))?;
+            let mut programs = [name, "python3", "python"]
+                .into_iter()
+                .map(|name| self.prefix.join("bin").join(name));
+            let version = version.chars().filter(char::is_ascii_digit).collect();
+            Some((version, programs.find(|program| program.is_file())?))
+        })
+    }
+
     pub fn all_sites(&self) -> impl Iterator<Item = &PathBuf> {
         self.sites.iter().chain(&self.base_sites)
     }

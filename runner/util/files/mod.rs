@@ -1,10 +1,12 @@
 //! Small file-system helpers that every part shares.
 
+pub mod batch;
 pub mod litter;
 pub mod mounts;
 pub mod path;
 pub mod processes;
 mod staging;
+pub mod trash;
 pub mod tree;
 
 use std::fs::{self, File, Metadata};
@@ -63,6 +65,17 @@ impl FileStat {
         let mut bytes = [0; 48];
         bytes.copy_from_slice(numbers.map(i64::to_le_bytes).as_flattened());
         bytes
+    }
+
+    /// The reverse of [`Self::bytes`].
+    pub fn from_bytes(bytes: &[u8; 48]) -> Self {
+        let number = |index: usize| i64::from_le_bytes(bytes.as_chunks().0[index]);
+        Self {
+            inode: number(0).cast_unsigned(),
+            size: number(1).cast_unsigned(),
+            mtime: (number(2), number(3)),
+            ctime: (number(4), number(5)),
+        }
     }
 
     pub fn size(&self) -> u64 {

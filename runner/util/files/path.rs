@@ -1,7 +1,9 @@
 //! Path arithmetic.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs;
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -91,6 +93,15 @@ pub fn from_bytes(bytes: &[u8]) -> PathBuf {
 /// `folder` and the folders above it, up to and including `root`.
 pub fn upward<'a>(folder: &'a Path, root: &'a Path) -> impl Iterator<Item = &'a Path> {
     folder.ancestors().take_while(move |folder| folder.starts_with(root))
+}
+
+/// The paths in `set` that are `top` or lie below it.
+pub fn at_or_below<'a>(
+    set: &'a BTreeSet<PathBuf>,
+    top: &'a Path,
+) -> impl Iterator<Item = &'a PathBuf> {
+    set.range::<Path, _>((Bound::Included(top), Bound::Unbounded))
+        .take_while(move |path| path.starts_with(top))
 }
 
 /// Expands a leading `~`.

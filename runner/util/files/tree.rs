@@ -6,8 +6,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
+use sha2::{Digest, Sha256};
 
-use super::{is_real_dir, set_mode};
+use super::{FileStat, set_mode};
 use crate::util::parallel;
 
 /// The paths in `folder`, sorted.
@@ -36,6 +37,47 @@ pub fn leaves(path: &Path) -> io::Result<Vec<PathBuf>> {
         pending.extend(inner.into_iter().rev());
     }
     Ok(found)
+}
+
+/// The entries of `folder` with what `lstat` says of each, in no order.
+pub fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    let with_metadata = |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?));
+    fs::read_dir(folder)?.map(|entry| entry.and_then(with_metadata)).collect()
+}
+
+/// Everything below `folder`, with each folder before what is in it.
+pub fn all_below(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    let (mut all, mut level) = (Vec::new(), vec![folder.to_owned()]);
+    while !level.is_empty() {
+        let first = all.len();
+        for listed in parallel::map(&level, 8, |folder| entries(folder)) {
+            let mut listed = listed?;
+            listed.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
+            all.append(&mut listed);
+        }
+        let folders = all[first..].iter().filter(|(_, metadata)| metadata.is_dir());
+        level = folders.map(|(path, _)| path.clone()).collect();
+    }
+    Ok(all)
+}
+
+/// The room that an entry takes on its disk.
+pub fn room(metadata: &Metadata) -> u64 {
+    metadata.blocks() * 512
+}
+
+/// A digest that changes whenever anything below `folder` is added, removed or written to. Of the
+/// folders, it holds only the names.
+pub fn fingerprint(folder: &Path) -> io::Result<[u8; 32]> {
+    let mut hash = Sha256::new();
+    for (path, metadata) in all_below(folder)? {
+        hash.update(&path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..]);
+        hash.update([0, metadata.is_dir().into()]);
+        if !metadata.is_dir() {
+            hash.update(FileStat::of(&metadata).bytes());
+        }
+    }
+    Ok(hash.finalize().into())
 }
 
 /// Whether two entries that are not folders have the same type, mode and content.
@@ -81,6 +123,15 @@ pub fn copy_attributes(like: &Metadata, path: &Path) -> io::Result<()> {
     set_mtime(path, like.mtime(), like.mtime_nsec())
 }
 
+/// Like [`copy_attributes`], and it leaves `path` alone if that has them already.
+pub fn match_attributes(like: &Metadata, path: &Path) -> io::Result<()> {
+    let attributes = |of: &Metadata| (of.mode(), of.uid(), of.gid(), of.mtime(), of.mtime_nsec());
+    if attributes(&fs::symlink_metadata(path)?) == attributes(like) {
+        return Ok(());
+    }
+    copy_attributes(like, path)
+}
+
 /// Copies a file, link or FIFO. Returns false for a socket or device, which has no content.
 pub fn copy_entry(from: &Path, metadata: &Metadata, to: &Path) -> io::Result<bool> {
     if metadata.is_symlink() {
@@ -117,21 +168,6 @@ pub fn remove(path: &Path) -> io::Result<()> {
             fs::remove_dir_all(path)
         }),
     }
-}
-
-/// Like [`remove`], with the cores sharing what lies `depth` folders down.
-pub fn remove_in_parallel(path: &Path, depth: usize) -> io::Result<()> {
-    let mut level = vec![path.to_owned()];
-    for _ in 0..depth {
-        level = level
-            .iter()
-            .filter(|folder| is_real_dir(folder))
-            .flat_map(|folder| children_if_any(folder))
-            .collect();
-    }
-    // The last pass tries again what fails here, and reports why.
-    parallel::map(&level, 1, |part| remove(part));
-    remove(path)
 }
 
 pub fn unlock_all(path: &Path) -> io::Result<()> {

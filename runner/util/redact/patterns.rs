@@ -53,19 +53,37 @@ pub fn find(bytes: &[u8], spans: &mut Vec<Range<usize>>) {
     });
     static URL: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("://"));
     spans.extend(URL.find_iter(bytes).filter_map(|at| user_info(bytes, at + 3)));
-    spans.extend(memchr2_iter(b'=', b':', bytes).filter_map(|at| assignment(bytes, at)));
-    spans.extend(KEY.find_iter(bytes).filter_map(|at| private_key(bytes, at)));
+    let mut values: [Stretch; 3] = Default::default();
     spans.extend(
-        STARTS
-            .find_iter(bytes)
-            .filter_map(|found| token(bytes, found.start(), TOKENS[found.pattern()])),
+        memchr2_iter(b'=', b':', bytes).filter_map(|at| assignment(bytes, at, &mut values)),
     );
+    let mut body = Stretch::default();
+    spans.extend(KEY.find_iter(bytes).filter_map(|at| private_key(bytes, at, &mut body)));
+    let mut bodies: [Stretch; TOKENS.len()] = Default::default();
+    spans.extend(STARTS.find_iter(bytes).filter_map(|found| {
+        let kind = found.pattern().as_usize();
+        token(bytes, found.start(), TOKENS[kind], &mut bodies[kind])
+    }));
 }
 
 /// The bytes from `start` on for which `belongs` holds.
 fn run(bytes: &[u8], start: usize, belongs: impl Fn(u8) -> bool) -> &[u8] {
     let rest = bytes.get(start..).unwrap_or_default();
     &rest[..rest.iter().take(SPAN).take_while(|byte| belongs(**byte)).count()]
+}
+
+/// The last bytes that were found to be of one kind. Many marks may lie in one long word or line, which
+/// is then read only once.
+#[derive(Default)]
+struct Stretch(Range<usize>);
+
+impl Stretch {
+    /// What [`run`] gives. `belongs` must be the same in each call.
+    fn run<'a>(&mut self, bytes: &'a [u8], start: usize, belongs: impl Fn(u8) -> bool) -> &'a [u8] {
+        let known = if self.0.contains(&start) { self.0.end } else { start };
+        self.0 = start..known + run(&bytes[..bytes.len().min(start + SPAN)], known, belongs).len();
+        bytes.get(self.0.clone()).unwrap_or_default()
+    }
 }
 
 fn is_in_word(byte: u8) -> bool {
@@ -113,7 +131,11 @@ pub fn is_secret_name(name: &str) -> bool {
 const QUOTES: [&[u8]; 7] = [b"\"", b"'", b"\\\"", b"\\'", b"&quot;", b"&apos;", b"&#34;"];
 
 /// The value in `NAME=value`, `name = "value"`, `"name": "value"` or `Authorization: value`.
-fn assignment(bytes: &[u8], at: usize) -> Option<Range<usize>> {
+fn assignment(
+    bytes: &[u8],
+    at: usize,
+    [line, words, word]: &mut [Stretch; 3],
+) -> Option<Range<usize>> {
     let before = &bytes[..at];
     let before = before.strip_suffix(b" ").unwrap_or(before);
     let unquoted = QUOTES.iter().rev().find_map(|quote| before.strip_suffix(*quote));
@@ -132,7 +154,7 @@ fn assignment(bytes: &[u8], at: usize) -> Option<Range<usize>> {
         let start = start + quote.len();
         // A quote that does not close is the end of the text around an empty value.
         let length =
-            memmem::find(run(bytes, start, |byte| is_in_line(byte) && byte != b'<'), quote);
+            memmem::find(line.run(bytes, start, |byte| is_in_line(byte) && byte != b'<'), quote);
         let is_markup =
             |length: &usize| bytes[start..start + length].ends_with(b"=") && bytes[start] == b' ';
         return length
@@ -141,13 +163,13 @@ fn assignment(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     }
     let value = match bytes[at] {
         b':' if name.eq_ignore_ascii_case("authorization") => {
-            run(bytes, start, |byte| byte == b' ' || is_in_word(byte))
+            words.run(bytes, start, |byte| byte == b' ' || is_in_word(byte))
         }
         // With a space, it is prose or source code, unless the name is a variable's or a header's.
         b':' if gap == 1 && name.contains(['_', '-']) && !name.starts_with("test") => {
-            run(bytes, start, is_in_word)
+            word.run(bytes, start, is_in_word)
         }
-        b'=' if gap == 0 => run(bytes, start, is_in_word),
+        b'=' if gap == 0 => word.run(bytes, start, is_in_word),
         _ => return None,
     };
     // What closes the text around the value stays.
@@ -155,18 +177,23 @@ fn assignment(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     (value.len() > closing).then(|| start..start + value.len() - closing)
 }
 
-fn private_key(bytes: &[u8], at: usize) -> Option<Range<usize>> {
+fn private_key(bytes: &[u8], at: usize, body: &mut Stretch) -> Option<Range<usize>> {
     let line = &bytes[at.saturating_sub(24)..at];
     memmem::find(line, b"BEGIN")?;
     let start = at + KEY.needle().len();
-    let body = run(bytes, start, |byte| !b"\"<>".contains(&byte));
+    let body = body.run(bytes, start, |byte| !b"\"<>".contains(&byte));
     let unended =
         || run(body, 0, |byte| byte.is_ascii_alphanumeric() || b"+/=\\\r\n".contains(&byte)).len();
     let length = memmem::find(body, b"-----END").unwrap_or_else(unended);
     (length > 0).then(|| start..start + length)
 }
 
-fn token(bytes: &[u8], at: usize, (start, least): (&str, usize)) -> Option<Range<usize>> {
+fn token(
+    bytes: &[u8],
+    at: usize,
+    (start, least): (&str, usize),
+    body: &mut Stretch,
+) -> Option<Range<usize>> {
     let is_escape = at >= 2 && bytes[at - 2] == b'\\';
     if at > 0 && bytes[at - 1].is_ascii_alphanumeric() && !is_escape {
         return None;
@@ -178,7 +205,7 @@ fn token(bytes: &[u8], at: usize, (start, least): (&str, usize)) -> Option<Range
         _ => b"_-",
     };
     let from = at + start.len();
-    let body = run(bytes, from, |byte| byte.is_ascii_alphanumeric() || more.contains(&byte));
+    let body = body.run(bytes, from, |byte| byte.is_ascii_alphanumeric() || more.contains(&byte));
     let is_whole = start != "eyJ" || body.contains(&b'.');
     (body.len() >= least && is_whole)
         .then(|| if start == "Bearer " { from } else { at }..from + body.len())
@@ -212,6 +239,20 @@ mod tests {
             assert_eq!(clean(text), expected);
             assert_eq!(clean(&expected.replace('#', "REDACTED")), expected);
         }
+    }
+
+    #[test]
+    fn many_marks_in_one_word_read_each_byte_once() {
+        let (text, reads) = ("token=".repeat(10_000), std::cell::Cell::new(0));
+        let mut word = super::Stretch::default();
+        for start in (6..text.len()).step_by(6) {
+            let found =
+                word.run(text.as_bytes(), start, |_| reads.replace(reads.get() + 1) < usize::MAX);
+            assert_eq!(found.len(), super::SPAN.min(text.len() - start));
+        }
+        assert_eq!(reads.get(), text.len() - 6);
+        assert_eq!(clean(&text), "token=#");
+        assert_eq!(clean("token=a,password=\"x y\" z"), "token=#\"#\" z");
     }
 
     #[test]

@@ -1,0 +1,108 @@
+//! What one run leaves to save the next one work, apart from copies of the checkout and artifacts.
+//!
+//! `run` gets what earlier runs wrote. The other commands must not depend on anything that a suite
+//! wrote, so they get only bytecode that sealrun compiled itself.
+
+mod compiled;
+mod kernels;
+mod layer;
+mod sources;
+mod written;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use self::compiled::Wanted;
+use self::layer::CacheLayer;
+use self::sources::Sources;
+use super::Session;
+use crate::model::plan::Plan;
+use crate::model::{Level, Series};
+use crate::sandbox::Prepared;
+use crate::util::cache::Cache;
+
+#[derive(Default)]
+pub struct Caches(Mutex<Option<CacheLayer>>);
+
+impl Caches {
+    fn layer(&self) -> MutexGuard<'_, Option<CacheLayer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn tree(&self) -> Option<PathBuf> {
+        self.layer().as_ref()?.tree()
+    }
+}
+
+impl Session<'_> {
+    /// The first run of `--twice` must not start on what an earlier run left.
+    fn gets_written_caches(&self) -> bool {
+        self.invocation.policy.shows_earlier_caches
+            && self.invocation.request.series != Series::Twice
+    }
+
+    /// The runs of `--repeat` must all start alike.
+    fn keeps_written_caches(&self) -> bool {
+        self.gets_written_caches() && self.invocation.request.series == Series::Once
+    }
+
+    /// Each checkout has its own, and so does each image and each way of placing the checkout.
+    pub(super) fn cache(&self, kind: &str, variant: &str) -> Option<Cache> {
+        let image = self.suite.image.as_ref().map(|image| image.digest());
+        let key = [
+            self.invocation.root().as_os_str().as_encoded_bytes(),
+            image.as_deref().unwrap_or_default().as_bytes(),
+            &[(self.available.level == Level::Guarded).into()],
+            variant.as_bytes(),
+        ];
+        self.invocation.caches.get(kind, &key).filter(|_| self.invocation.will_run)
+    }
+
+    /// Finds what is still valid for `plan`.
+    pub(super) fn open_caches(&self, plan: &Plan) {
+        let (workshop, sources) =
+            (self.invocation.folder.scratch().join("cache"), Sources::new(self, plan));
+        *self.caches.layer() = if self.gets_written_caches() {
+            // What was built against the stub GPU is not for a real one.
+            let cache = self.cache("written", &self.gpu.facts.mode.to_string());
+            let stamp = |host: &Path, place: &Path| written::stamp(&sources, host, place);
+            cache.map(|cache| CacheLayer::open(cache, false, workshop, &plan.mounts, stamp))
+        } else {
+            let stamp = |host: &Path, _: &Path| sources.stamp(host);
+            self.cache("bytecode", "")
+                .map(|cache| CacheLayer::open(cache, true, workshop, &plan.mounts, stamp))
+        };
+    }
+
+    /// Call this before the suite starts.
+    pub(super) fn lend_kernels(&self, plan: &Plan, prepared: &Prepared) {
+        if self.keeps_written_caches() {
+            kernels::lend(self, plan, prepared);
+        }
+    }
+
+    /// Takes from the layers what is worth keeping. The sandbox must be gone. Returns the bytecode for
+    /// [`Self::compile`] to make, once the layers have been released.
+    pub(super) fn save_caches(
+        &self,
+        plan: &Plan,
+        prepared: &Prepared,
+        was_stopped: bool,
+    ) -> Vec<Wanted> {
+        let mut layer = self.caches.layer();
+        let is_of_use = self.keeps_written_caches() || !self.gets_written_caches() && !was_stopped;
+        let Some(layer) = layer.as_mut().filter(|_| is_of_use) else { return Vec::new() };
+        // The list of changes reports a layer that cannot be read.
+        let Ok(writes) = prepared.layers.writes() else { return Vec::new() };
+        let sources = Sources::new(self, plan).without_written(&writes, &prepared.layers);
+        if !self.gets_written_caches() {
+            return compiled::wanted(self, layer, &sources, &writes);
+        }
+        let has_edited = written::has_edited_sources(plan, &writes);
+        written::save(self, layer, &sources, &writes, has_edited, was_stopped);
+        if !was_stopped {
+            kernels::keep(self, plan, prepared, has_edited);
+        }
+        Vec::new()
+    }
+}
