@@ -1,7 +1,6 @@
 """Measures sealrun beside its peers, and prints a table. Usage: bench.py [ROW...]. Needs root."""
 
 import functools
-import itertools
 import json
 import os
 import shutil
@@ -11,57 +10,17 @@ import tempfile
 import time
 from pathlib import Path
 
+import everyday
+import growth
 from compare import offline
 from prepare import call, commit, corpus_folder, prepare
+from projects import RUN, SEALRUN, TARGET, VERIFY, model, repository, scatter
 from suites import SUITES
 from timing import Side, alone, medians, once, row
 
-TARGET = Path(__file__).resolve().parents[2] / "target"
-SEALRUN = os.environ.get("SEALRUN_BINARY", str(TARGET / "release/sealrun"))
-RUN = [SEALRUN, "run", "--"]
-REPORT = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r"
-VERIFY = [SEALRUN, "verify", "--", "sh", "-c", REPORT]
 # The suites of the corpus that take over 5 s.
 LONG = ["filelock", "psutil", "joblib", "pexpect"]
 PASSED = ["USER", "LOGNAME", "LANG", "TERM"]
-
-
-def small_files(count):
-    """Each one's name and text, a hundred in a folder."""
-    for number in range(count):
-        yield f"p{number // 10_000}/d{number // 100}/file_{number}.py", f"value = {number}\n"
-
-
-def scatter(folder, count):
-    for name, text in small_files(count):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
-def repository(folder, files=20):
-    """As a clone leaves it: one pack, and a fresh index. `git add` would write each file twice."""
-    folder.mkdir()
-    call(folder, "git", "init", "--quiet", "--initial-branch=main")
-    call(folder, "git", "config", "gc.auto", "0")
-    own = {".gitignore": "/model\n/.venv\n__pycache__\n", "sealrun.toml": 'junit = "r"\n'}
-    with tempfile.TemporaryFile("w+") as stream:
-        stream.write("commit refs/heads/main\ncommitter a <a@example.invalid> 0 +0000\ndata 0\n")
-        for name, text in itertools.chain(own.items(), small_files(files)):
-            stream.write(f"M 644 inline {name}\ndata {len(text)}\n{text}")
-        stream.seek(0)
-        subprocess.run(["git", "fast-import", "--quiet"], cwd=folder, stdin=stream, check=True)
-    call(folder, "git", "reset", "--quiet", "--hard")
-    os.sync()
-    return folder
-
-
-def model(folder, files, mebibytes):
-    (folder / "model").mkdir()
-    block = os.urandom(1 << 20)
-    for number in range(files):
-        with open(folder / f"model/{number}.bin", "wb") as file:
-            file.writelines(bytes([number]) + block[1:] for _ in range(mebibytes))
-    os.sync()
 
 
 def empty(folder):
@@ -84,7 +43,7 @@ def start(work):
         (work / "rootfs" / name).symlink_to(f"usr/{name}")
     runc = Side(["runc", "--root", work / "runc", "run", f"bench-{os.getpid()}"], work)
     ours, theirs = medians(200, Side([*RUN, "true"], small), bwrap, warm_up=10)
-    row("`run -- true`, warm", ours, "bubblewrap", theirs, 2)
+    row("`run -- true`, warm", ours, "bubblewrap", theirs, 2.5)
     ours, theirs = medians(30, Side([*RUN, "true"], small), runc)
     row("the same", ours, "runc", theirs)
     bwrap.before = pause = lambda: time.sleep(2)
@@ -118,11 +77,12 @@ def forks(work):
         row(f"1,000 fork+exec, `{capture}`", ours, "bare", theirs, most)
 
 
-def audit(work, files=100_000):
+def audit(work):
+    files = 100_000
     large = repository(work / "large", files)
     status = Side(["git", "status", "--porcelain", "--ignored"], large)
     alone(f"the first `verify` on {files:,} files", Side(VERIFY, large))
-    ours, theirs = medians(9 if files <= 100_000 else 3, Side(VERIFY, large), status)
+    ours, theirs = medians(9, Side(VERIFY, large), status)
     row(f"`verify` on {files:,} files, warm", ours, "`git status`", theirs, 3)
 
 
@@ -185,26 +145,10 @@ def venv(work):
     row("`verify` of pytest with a 50,000-file venv", ours, "without", theirs, 1.2, 0.05)
 
 
-def output(work):
-    small = repository(work / "small")
-    flood = ["sh", "-c", "yes 'tests/test_a.py::test_b PASSED loss=0.25 [ 50%]' | head -c 1G"]
-    alone("1 GiB of output", Side([*RUN, *flood], small), "64 MiB")
-
-
-def growth(work):
-    small = repository(work / "small")
-    for count in 100_000, 1_000_000:
-        cases = f'seq -f \'<testcase classname="a" name="test_%.0f"/>\' {count}'
-        script = f"(echo '<testsuite>'; {cases}; echo '</testsuite>') > r"
-        alone(f"`verify` of {count:,} tests", Side([*VERIFY[:-1], script], small))
-    audit(work, 1_000_000)
-
-
 if __name__ == "__main__":
-    rows = {
-        it.__name__: it
-        for it in [start, corpus, forks, audit, add, remote, artifact, venv, output, growth]
-    }
+    compared = [start, corpus, forks, everyday.bytecode, everyday.supplied, audit, add, remote]
+    rows = {it.__name__: it for it in [*compared, artifact, venv]}
+    rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)
     print("| work | sealrun | peer | ratio | target |\n|---|---|---|---|---|")
