@@ -14,9 +14,17 @@ import images
 FORMATS = sorted((Path(__file__).parents[1] / "formats").iterdir())
 
 
+def released(name):
+    """Runs a test on that file of each release."""
+    files = [folder / name for folder in FORMATS if (folder / name).exists()]
+    assert files, f"no release has {name}"
+    return pytest.mark.parametrize("stored", files, ids=lambda file: file.parent.name)
+
+
 @pytest.mark.parametrize("source", ["store", "export"])
-@pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
+@released("store")
 def test_a_released_format_still_opens(world, stored, source):
+    stored = stored.parent
     manifest = (stored / "manifest.json").read_bytes()
     project = world.project(PASSING | IGNORE | {"golden/model.json": manifest})
     if source == "export":
@@ -38,6 +46,16 @@ def test_a_released_format_still_opens(world, stored, source):
         assert (project / "model/weights.bin").read_text() == "better"
 
 
+def test_a_released_export_of_several_versions_still_opens(world):
+    stored = FORMATS[1]
+    project = world.project(IGNORE | {"golden/model.json": (stored / "manifest.json").read_bytes()})
+    archive = world.write(world.folder / "export.tar", (stored / "export.tar").read_bytes())
+    project.sealrun("golden", "import", archive).exits(0)
+    for version, content in [("d79a4b392d9d", "second"), ("139d4f0a1bfa", "first")]:
+        project.sealrun("golden", "restore", "model", "--version", version).exits(0)
+        assert contents(project / "model") == {"model/weights.bin": content}
+
+
 @pytest.mark.parametrize(
     "stored", sorted(FORMATS[0].parent.glob("*/evidence*")), ids=lambda it: it.name
 )
@@ -49,13 +67,6 @@ def test_released_evidence_still_opens(world, stored):
     assert "complete: 1 passed, 1 skipped" in project.sealrun("show", copy).exits(0).stdout
     project.sealrun("evidence", "pack", copy, world.folder / "again.tar").exits(0)
     assert project.sealrun("diff", "--json", copy, world.folder / "again.tar").exits(0).json == []
-
-
-def released(name):
-    """Runs a test on that file of each release."""
-    files = [folder / name for folder in FORMATS if (folder / name).exists()]
-    assert files, f"no release has {name}"
-    return pytest.mark.parametrize("stored", files, ids=lambda file: file.parent.name)
 
 
 PASSED = ["test_a.py::test_plain[a b]", "# no comment", "may-skip in name only"]
