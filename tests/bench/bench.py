@@ -151,6 +151,8 @@ if __name__ == "__main__":
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)
+    # With it, a bare run would compile every module each time, and sealrun would look fast.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print("| work | sealrun | peer | ratio | target |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or rows:
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sealrun-bench-") as work:
