@@ -234,12 +234,20 @@ impl TestReport {
     /// One report from those of several sessions or files, in which the same test may have run.
     pub fn join(reports: impl IntoIterator<Item = Self>) -> Self {
         let (mut all, mut sessions) = (Self::default(), HashMap::new());
-        for mut report in reports {
+        let mut reports = reports.into_iter().peekable();
+        while let Some(mut report) = reports.next() {
             for test in &mut report.tests {
                 test.session += sessions.get(&test.id).copied().unwrap_or(0);
             }
-            sessions.extend(report.tests.iter().map(|test| (test.id.clone(), test.session)));
-            all.tests.extend(report.tests);
+            if reports.peek().is_some() {
+                sessions.extend(report.tests.iter().map(|test| (test.id.clone(), test.session)));
+            }
+            // Most runs have one report, whose tests need not be copied.
+            if all.tests.is_empty() {
+                all.tests = report.tests;
+            } else {
+                all.tests.extend(report.tests);
+            }
             all.unfinished.extend(report.unfinished);
             all.properties.extend(report.properties);
             all.error = all.error.or(report.error);

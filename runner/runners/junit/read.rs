@@ -1,6 +1,6 @@
 //! Reads a JUnit report.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::BufRead;
 use std::rc::Rc;
 
@@ -217,20 +217,26 @@ impl Reading {
     /// Where tests of different suites or files have one id, each gets that place in front. An id
     /// that is unique stays as it is.
     fn tell_namesakes_apart(&mut self) {
-        type Seen<'a> = (HashSet<&'a str>, HashSet<&'a str>);
-        let mut seen: HashMap<TestId, Seen> = HashMap::new();
-        for (test, (suites, file)) in self.tests.iter().zip(&self.places) {
-            let (all_suites, all_files) = seen.entry(test.id.clone()).or_default();
-            all_suites.insert(suites);
-            all_files.insert(file);
+        let mut first_with_id = HashMap::with_capacity(self.tests.len());
+        let firsts = self.tests.iter().enumerate();
+        let firsts: Vec<usize> =
+            firsts.map(|(index, test)| *first_with_id.entry(&test.id).or_insert(index)).collect();
+        // For the first test of each id: whether the suites differ, and whether the files do.
+        let mut differences = vec![(false, false); firsts.len()];
+        for (&first, (suites, file)) in firsts.iter().zip(&self.places) {
+            differences[first].0 |= *suites != self.places[first].0;
+            differences[first].1 |= *file != self.places[first].1;
         }
-        for (test, (suites, file)) in self.tests.iter_mut().zip(&self.places) {
-            let (all_suites, all_files) = &seen[&test.id];
-            // A path may be absolute, and an id must be the same in every clone.
-            let file = format!("{}::", file.rsplit('/').next().unwrap_or_default());
-            let file = if all_files.len() > 1 { &file } else { "" };
-            let suites = if all_suites.len() > 1 { suites } else { "" };
-            test.id = TestId::new(format!("{file}{suites}{}", test.id));
+        for ((test, (suites, file)), first) in self.tests.iter_mut().zip(&self.places).zip(firsts) {
+            let (suites_differ, files_differ) = differences[first];
+            if suites_differ {
+                test.id = TestId::new(format!("{suites}{}", test.id));
+            }
+            if files_differ {
+                // A path may be absolute, and an id must be the same in every clone.
+                let file = file.rsplit('/').next().unwrap_or_default();
+                test.id = TestId::new(format!("{file}::{}", test.id));
+            }
         }
     }
 
