@@ -68,6 +68,17 @@ def corpus(work):
         row(f"{suite.name}'s suite under `run`", ours, "bare", theirs, 1.03)
 
 
+def reads(work):
+    click = next(suite for suite in SUITES if suite.name == "click")
+    plain, watched = (prepare(click, work / side) for side in ["plain", "watched"])
+    scatter(work / "cache", 10_000)
+    (watched / "sealrun.toml").write_text(f'host.share = ["{work}/cache"]\n')
+    commit(watched, "Share a cache")
+    sides = (Side([*RUN, *click.command], it, statuses=(0, 1)) for it in [watched, plain])
+    ours, theirs = medians(21, *sides)
+    row("click's suite, with reads of 10,000 shared files watched", ours, "without", theirs, 1.02)
+
+
 def forks(work):
     small = repository(work / "small")
     loop = ["sh", "-c", "i=0; while [ $((i += 1)) -le 1000 ]; do /bin/true; done"]
@@ -146,8 +157,8 @@ def venv(work):
 
 
 if __name__ == "__main__":
-    compared = [start, corpus, forks, everyday.bytecode, everyday.supplied, audit, add, remote]
-    rows = {it.__name__: it for it in [*compared, artifact, venv]}
+    compared = [start, corpus, reads, forks, everyday.bytecode, everyday.supplied, audit, add]
+    rows = {it.__name__: it for it in [*compared, remote, artifact, venv]}
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)

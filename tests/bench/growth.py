@@ -35,6 +35,11 @@ def tests(project, count):
     return Side([*VERIFY[:-1], script], repository(project))
 
 
+def page(project, count):
+    once(tests(project, count))
+    return Side([SEALRUN, "show", "--html", "../page.html"], project)
+
+
 def writes(project, count):
     script = f"mkdir made; seq {count} | split -l 1 -a 5 - made/"
     return Side([*RUN, "sh", "-ec", script], repository(project))
@@ -65,6 +70,7 @@ WORK = {
     "files": ("`verify` on {:,} tracked files", files, 100_000),
     "links": ("`verify` with an artifact of {:,} links to outside files", links, 1000),
     "tests": ("`verify` of {:,} tests", tests, 100_000),
+    "page": ("`show --html` of {:,} tests", page, 50_000),
     "writes": ("a run that writes {:,} files", writes, 5000),
     "take": ("`take` of {:,} files", take, 5000),
     "restore": ("`golden restore` with {:,} stray files and as many mutable ones", restore, 2000),
