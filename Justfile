@@ -48,7 +48,7 @@ corpus-bisect:
     cargo build --quiet --locked --release
     python3 tests/corpus/known_orders.py
 
-# Time `prove --auto` beside mutmut; downloads it, and click
+# Time `prove --auto` beside mutmut; downloads it, six and filelock
 bench-mutants:
     cargo build --quiet --locked --release
     python3 tests/corpus/mutants.py

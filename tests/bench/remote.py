@@ -26,7 +26,8 @@ def measure(work, project, files):
     def empty_remote():
         address = f"s3://models/{files}-{next(numbers)}"
         (project / "sealrun.toml").write_text(f'golden.remote = "{address}"')
-        subprocess.run([DVC, "remote", "add", "-qdf", "s3", address], cwd=project, check=True)
+        add = [DVC, "remote", "add", "--quiet", "--default", "--force", "s3", address]
+        subprocess.run(add, cwd=project, check=True)
         os.sync()
 
     def empty_caches():

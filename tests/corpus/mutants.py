@@ -1,13 +1,13 @@
-"""Times `prove --auto` beside mutmut on click: mutants judged per second, and the first survivor.
+"""Times `prove --auto` beside mutmut: mutants judged per second, and the first survivor.
 
-Each starts with no state of its own, uses every core, and is stopped after the same time.
+Each starts with no state of its own, uses every core, and is stopped after the same time. Needs
+root.
 """
 
 import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -15,51 +15,65 @@ import time
 from pathlib import Path
 
 from compare import SEALRUN
+from known_orders import SIX
 from prepare import call, corpus_folder, prepare
-from suites import SUITES
+from suites import PYTEST, SUITES
 
-SECONDS = int(os.environ.get("SEALRUN_SECONDS", "120"))
-# mutmut puts imports of its own into every module, which this test of click's forbids.
-ARGUMENTS = ["--ignore=tests/test_imports.py"]
-MUTMUT = f"[mutmut]\npaths_to_mutate=src/click\npytest_add_cli_args={ARGUMENTS[0]}\n"
+SECONDS = os.environ.get("SEALRUN_SECONDS", "240")
+# A mutant that hangs must not outlive the benchmark.
+LIMITS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+LIMITS += ["timeout", "--signal=INT", "--kill-after=30", SECONDS]
+FILELOCK = next(suite for suite in SUITES if suite.name == "filelock")
+# Each suite, its code, and the test that cannot pass under mutmut, which both tools leave out.
+# mutmut cannot mutate click at all, because it is itself built on click.
+PACKAGES = [
+    (SIX, "six.py", "test_six.py::test_lazy"),
+    (FILELOCK, "src/filelock", "tests/test_filelock.py::test_poll_intervall_deprecated"),
+]
 
 
-def watch(command, project: Path, survivor: bytes, **variables) -> tuple[float | None, bytes]:
-    """Returns when `survivor` first came in the output, and all of the output."""
-    start, first, output = time.monotonic(), None, b""
-    limited = ["timeout", f"--signal={signal.SIGINT}", "--kill-after=30", str(SECONDS), *command]
+def watch(command, project: Path, survivor: bytes, **variables):
+    """Returns when `survivor` first came in the output, when the command ended, and the output."""
+    start, first, output = time.monotonic(), None, bytearray()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
-    with subprocess.Popen(limited, cwd=project, env=os.environ | variables, **pipes) as process:
+    env = os.environ | variables
+    with subprocess.Popen([*LIMITS, *command], cwd=project, env=env, **pipes) as process:
         while chunk := os.read(process.stdout.fileno(), 1 << 16):
             output += chunk
             if first is None and re.search(survivor, output[-len(chunk) - 100 :]):
-                first = round(time.monotonic() - start, 1)
-    return first, output
+                first = time.monotonic() - start
+    return first, time.monotonic() - start, output.decode(errors="replace")
 
 
-def main() -> None:
-    project = prepare(SUITES[0], corpus_folder())
-    with tempfile.TemporaryDirectory() as scratch:
-        binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), Path(scratch, "out")
-        command = [binary, "prove", "--auto", "--out", out, "--", "pytest", *ARGUMENTS]
-        first, _ = watch(command, project, rb"survived  ", SEALRUN_HOME=scratch + "/state")
-        mutants = json.loads((out / "record.json").read_text())["mutants"]
-        judged = sum(mutant["outcome"] in ("caught", "hang", "survived") for mutant in mutants)
-        print(f"sealrun: {judged / SECONDS:.1f} mutants a second, first survivor after {first} s")
+def say(suite, tool: str, judged: int, seconds: float, first: float | None) -> None:
+    survivor = "no survivor" if first is None else f"first survivor after {first:.1f} s"
+    rate = f"{judged} mutants in {seconds:.0f} s, {judged / seconds:.2f} a second"
+    print(f"{suite.name}, {tool}: {rate}, {survivor}", flush=True)
 
-        copy = Path(shutil.copytree(project, scratch + "/copy", ignore=lambda *_: [".venv"]))
-        call(copy, sys.executable, "-m", "venv", ".venv")
-        call(
-            copy, copy / ".venv/bin/pip", "install", "--quiet", "-e", ".", "pytest==8.3.5", "mutmut"
-        )
-        (copy / "setup.cfg").write_text(MUTMUT)
-        first, output = watch([copy / ".venv/bin/mutmut", "run"], copy, "🙁 [1-9]".encode())
-        counts = re.findall(r"🎉 (\d+) .*?⏰ (\d+) .*?🙁 (\d+)", output.decode(errors="replace"))
-        if not counts:
-            sys.exit(output[-3000:].decode(errors="replace"))
-        judged = sum(map(int, counts[-1]))
-        print(f"mutmut: {judged / SECONDS:.1f} mutants a second, first survivor after {first} s")
+
+def measure(suite, code: str, left_out: str, scratch: Path) -> None:
+    project, deselect = prepare(suite, corpus_folder()), f"--deselect={left_out}"
+    binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), scratch / "out"
+    command = [binary, "prove", "--auto", "--out", out, "--", "pytest", deselect]
+    first, seconds, _ = watch(command, project, rb"survived  ", SEALRUN_HOME=f"{scratch}/state")
+    mutants = json.loads((out / "record.json").read_text())["mutants"]
+    judged = sum(mutant["outcome"] in ("caught", "hang", "survived") for mutant in mutants)
+    say(suite, "sealrun", judged, seconds, first)
+
+    copy = Path(shutil.copytree(project, scratch / "copy", ignore=lambda *_: [".venv"]))
+    call(copy, sys.executable, "-m", "venv", ".venv")
+    packages = ["--editable", ".", PYTEST, *suite.also_install, "mutmut==3.7.0"]
+    call(copy, copy / ".venv/bin/pip", "install", "--quiet", *packages)
+    settings = f"[mutmut]\nsource_paths={code}\npytest_add_cli_args={deselect}\n"
+    (copy / "setup.cfg").write_text(settings)
+    first, seconds, output = watch([copy / ".venv/bin/mutmut", "run"], copy, "🙁 [1-9]".encode())
+    counts = re.findall(r"🎉 (\d+) .*?⏰ (\d+) .*?🙁 (\d+)", output)
+    if not counts:
+        sys.exit(output[-3000:])
+    say(suite, "mutmut", sum(map(int, counts[-1])), seconds, first)
 
 
 if __name__ == "__main__":
-    main()
+    for package in PACKAGES:
+        with tempfile.TemporaryDirectory() as folder:
+            measure(*package, Path(folder))
