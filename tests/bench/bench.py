@@ -1,6 +1,8 @@
 """Measures sealrun beside its peers, and prints a table. Usage: bench.py [ROW...]. Needs root."""
 
+import base64
 import functools
+import hashlib
 import json
 import os
 import shutil
@@ -136,6 +138,13 @@ def artifact(work):
     row(f"`verify` with a 10 GiB artifact ({memory:.0f} MiB)", ours, "without", theirs, 1.2, 0.05)
 
 
+def record_line(file, site):
+    """As an installer lists the file in its package's `RECORD`."""
+    content = file.read_bytes()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return f"{file.relative_to(site)},sha256={digest},{len(content)}\n"
+
+
 def venv(work):
     plain, heavy = repository(work / "plain"), repository(work / "heavy")
     for project in plain, heavy:
@@ -147,9 +156,9 @@ def venv(work):
     site = next(heavy.glob(".venv/lib/*/site-packages"))
     for number in range(20):
         scatter(site / f"package{number}", 2500)
-        files = (it.relative_to(site) for it in (site / f"package{number}").rglob("*.py"))
+        lines = [record_line(it, site) for it in (site / f"package{number}").rglob("*.py")]
         (info := site / f"package{number}-1.dist-info").mkdir()
-        (info / "RECORD").write_text("".join(f"{it},sha256={'A' * 43},9\n" for it in files))
+        (info / "RECORD").write_text("".join(lines))
     os.sync()
     command = [SEALRUN, "verify", "--", "python", "-m", "pytest"]
     ours, theirs = medians(15, Side(command, heavy), Side(command, plain))

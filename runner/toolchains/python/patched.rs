@@ -3,9 +3,10 @@
 //! Hashing a whole environment would take seconds. An installer writes a package's `RECORD` last, so
 //! only a file that is no older than that, or has another size than it lists, is hashed.
 
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Stat};
 
 use super::integrity::has_exact_record;
 use super::packages::{Package, packages};
@@ -15,7 +16,7 @@ use crate::util::{hashes, parallel};
 /// Whatever cannot be read here is reported by the check that follows the run.
 pub fn find(site: &Path) -> Vec<PathBuf> {
     let packages = packages(site).unwrap_or_default();
-    parallel::map(&packages, 4, |package| in_package(site, package))
+    parallel::map(&packages, 2, |package| in_package(site, package))
         .into_iter()
         .flatten()
         .flatten()
@@ -24,20 +25,23 @@ pub fn find(site: &Path) -> Vec<PathBuf> {
 
 fn in_package(site: &Path, package: &Package) -> Option<Vec<PathBuf>> {
     has_exact_record(package, site).ok().filter(|is_exact| *is_exact)?;
+    // The kernel finds a file sooner from an open folder than by its whole path.
+    let folder = File::open(site).ok()?;
     let times =
-        |file: &Metadata| [(file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec())];
-    let (installed, mut patched) = (times(&fs::metadata(package.record_file()).ok()?), Vec::new());
+        |file: &Stat| [(file.st_mtime, file.st_mtime_nsec), (file.st_ctime, file.st_ctime_nsec)];
+    let installed = times(&rustix::fs::stat(package.record_file()).ok()?);
+    let mut patched = Vec::new();
     let listed = package.each_recorded(|name, hash, size| {
-        let file = site.join(name);
-        let is_in_doubt = |found: Metadata| {
-            size != Some(found.len()) || times(&found).iter().zip(installed).any(|(a, b)| *a >= b)
+        let is_in_doubt = |found: Stat| {
+            size != u64::try_from(found.st_size).ok()
+                || times(&found).iter().zip(installed).any(|(a, b)| *a >= b)
         };
         if name.ends_with(".py")
             && !name.starts_with("..")
-            && fs::metadata(&file).is_ok_and(is_in_doubt)
-            && hash().is_some_and(|hash| hashes::of(&file).ok() != Some(hash))
+            && rustix::fs::statat(&folder, name, AtFlags::empty()).is_ok_and(is_in_doubt)
+            && hash().is_some_and(|hash| hashes::of(&site.join(name)).ok() != Some(hash))
         {
-            patched.push(file);
+            patched.push(site.join(name));
         }
     });
     listed.ok().map(|()| patched)
