@@ -135,6 +135,6 @@ test-slurm:
 test-install:
     tests/rigs/install
 
-# Time sealrun beside its peers; needs bubblewrap and runc, and 20 GiB of disk
+# Time sealrun beside its peers; needs bubblewrap, runc, micromamba and 20 GiB of disk
 bench *rows:
     tests/bench/run "$@"
