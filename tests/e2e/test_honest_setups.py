@@ -209,6 +209,9 @@ def test_the_loopback_resolves_as_on_a_connected_machine_and_is_the_only_interfa
         ctypes.CDLL(None).getifaddrs(ctypes.byref(entry := ctypes.c_void_p()))
         while entry.value:
             assert ctypes.c_char_p.from_address(entry.value + 8).value == b"lo"
+            address = ctypes.c_void_p.from_address(entry.value + 24).value
+            if address and ctypes.c_ushort.from_address(address).value == socket.AF_INET:
+                assert socket.inet_ntoa(ctypes.string_at(address + 4, 4)) == "127.0.0.1"
             entry = ctypes.c_void_p.from_address(entry.value)
         print(os.listdir("/sys/class/net"), socket.if_nameindex()[0])
     """
