@@ -30,8 +30,8 @@ def main() -> None:
     for suite in (suite for suite in SUITES if suite.name in (sys.argv[1:] or NAMES)):
         project = prepare(suite, corpus_folder())
         with tempfile.TemporaryDirectory() as scratch:
-            binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), Path(scratch, "out")
-            commands = [suite.command, [binary, "audit", "--out", out, "--", *suite.command]]
+            out = Path(scratch, "out")
+            commands = [suite.command, [SEALRUN, "audit", "--out", out, "--", *suite.command]]
             times = [[seconds(one, project, scratch) for one in commands] for _ in range(ROUNDS)]
             record = json.loads((out / "record.json").read_text())
         bare, audited = map(statistics.median, zip(*times, strict=True))

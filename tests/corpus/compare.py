@@ -16,7 +16,8 @@ from pathlib import Path
 from prepare import corpus_folder, prepare
 from suites import SUITES, Suite
 
-SEALRUN = Path(__file__).resolve().parents[2] / "target/release/sealrun"
+RELEASE = Path(__file__).resolve().parents[2] / "target/release/sealrun"
+SEALRUN = Path(os.environ.get("SEALRUN_BINARY", RELEASE))
 TIME_LIMIT = 1200
 
 # Brings `lo` up in a new network namespace, gives up the capabilities that an ordinary user

@@ -5,7 +5,6 @@ Usage: history.py [NAME...]. Whether a finding is right is for its reader to jud
 
 import dataclasses
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -37,8 +36,8 @@ def findings(suite, old: str, new: str, scratch: Path) -> dict:
     call(project, "git", "fetch", "--quiet", earlier, "+HEAD:refs/heads/base")
     call(project, "git", "reset", "--quiet", "--soft", "base")
     commit(project, new)
-    binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), scratch / "out"
-    verify = [binary, "verify", "--base", "base", "--out", out]
+    out = scratch / "out"
+    verify = [SEALRUN, "verify", "--base", "base", "--out", out]
     execute(verify, project, SEALRUN_HOME=str(scratch / "state"))
     return json.loads((out / "record.json").read_text())
 

@@ -1,7 +1,6 @@
 """Holds `bisect` against real packages whose tests are known to depend on each other."""
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -29,8 +28,8 @@ def main() -> None:
     for suite, test, kind, culprit, through_a_file in KNOWN:
         project = prepare(suite, corpus_folder())
         with tempfile.TemporaryDirectory() as scratch:
-            binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), Path(scratch, "out")
-            command = [binary, "bisect", test, "--out", out, "--", *suite.command]
+            out = Path(scratch, "out")
+            command = [SEALRUN, "bisect", test, "--out", out, "--", *suite.command]
             execute(command, project, SEALRUN_HOME=scratch + "/state")
             found = json.loads((out / "record.json").read_text())["bisect"]
         names = [one.rpartition("::")[2] for one in found["culprits"]]

@@ -53,8 +53,8 @@ def say(suite, tool: str, judged: int, seconds: float, first: float | None) -> N
 
 def measure(suite, code: str, left_out: str, scratch: Path) -> None:
     project, deselect = prepare(suite, corpus_folder()), f"--deselect={left_out}"
-    binary, out = os.environ.get("SEALRUN_BINARY", SEALRUN), scratch / "out"
-    command = [binary, "prove", "--auto", "--out", out, "--", "pytest", deselect]
+    out = scratch / "out"
+    command = [SEALRUN, "prove", "--auto", "--out", out, "--", "pytest", deselect]
     first, seconds, _ = watch(command, project, rb"survived  ", SEALRUN_HOME=f"{scratch}/state")
     mutants = json.loads((out / "record.json").read_text())["mutants"]
     judged = sum(mutant["outcome"] in ("caught", "hang", "survived") for mutant in mutants)
