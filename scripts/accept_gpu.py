@@ -24,6 +24,14 @@ from typing import Any
 REPOSITORY = Path(__file__).resolve().parents[1]
 SUITE = "tests/reference/without_pytest.py"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+# Under `reporting`, the suite's word counts where the host gives no sign of a context.
+CONFIG = """\
+junit = "report.xml"
+
+[profile.reporting]
+extends = "gpu"
+expect.properties = { device = "cuda" }
+"""
 # The time that a command gets to end after SIGTERM, in seconds.
 GRACE = 5
 
@@ -114,7 +122,7 @@ def set_up(project: Project) -> str:
     for part in ["tests/reference", "golden"]:
         shutil.copytree(REPOSITORY / part, project.root / part, ignore=litter)
     (project.root / ".gitignore").write_text(".venv\nmodel\n__pycache__\nreport.xml\n")
-    (project.root / "sealrun.toml").write_text('junit = "report.xml"\n')
+    (project.root / "sealrun.toml").write_text(CONFIG)
     project.succeed(sys.executable, "tests/reference/train.py")
     # An empty environment keeps out what the host has put in its Python, which `verify` may refuse.
     project.succeed(sys.executable, "-m", "venv", "--without-pip", ".venv")
@@ -138,6 +146,7 @@ def doctor(project: Project) -> str:
     if shutil.which("nvidia-smi"):
         project.call("nvidia-smi")
     gpu = found.get("gpu") or {}
+    note_mappings(project, "doctor", {"capture": found["capture"], "probe": gpu.get("probe")})
     require(gpu.get("mode") == "real" and gpu.get("cuda_devices"), printed.strip())
     names = ", ".join(device["name"] for device in gpu["devices"])
     return f"{names}; isolation `{found['isolation']['level']}`, capture `{found['capture']}`"
@@ -145,7 +154,7 @@ def doctor(project: Project) -> str:
 
 def kernel(project: Project) -> str:
     project.succeed(
-        *project.sealed("evidence", project.verb, "kernel", "--profile", "gpu", "--twice")
+        *project.sealed("evidence", project.verb, "kernel", "--profile", "reporting", "--twice")
     )
     record = project.record("evidence")
     outcomes = [[test["outcome"] for test in run["tests"]] for run in record["runs"]]
@@ -153,6 +162,63 @@ def kernel(project: Project) -> str:
     return (
         f"it agreed with the CPU on 1,000 points, twice, through {record['gpu']['libcuda']['path']}"
     )
+
+
+def note_mappings(project: Project, name: str, seen: object) -> None:
+    """Adds to the file of what was seen of the device nodes, whether or not a check holds."""
+    file = project.folder.parent / "device-nodes.json"
+    notes = json.loads(file.read_bytes()) if file.exists() else {}
+    file.write_text(json.dumps(notes | {name: seen}, indent=2) + "\n", encoding="utf-8")
+
+
+def observe(project: Project, check: str, profile: str, *flags: str) -> tuple[int, Any]:
+    """Runs a check on the GPU, and notes what the observer saw. Returns the status and record."""
+    name = "-".join([check, *flags[1:]])
+    command = project.sealed(name, project.verb, check, "--profile", profile, *flags)
+    status, _, stderr = project.call(*command)
+    require((project.folder / name / "record.json").exists(), stderr.strip())
+    record = project.record(name)
+    seen = {"status": status, "probe": record["gpu"].get("probe"), "use": record["gpu"]["use"]}
+    for run in record["runs"]:
+        seen |= {key: run.get(key) for key in ["capture", "cuda_context", "device_mappings"]}
+    note_mappings(project, f"sealed {name}", seen)
+    return status, record
+
+
+def problems(record: Any) -> str:
+    return "; ".join(problem["message"] for problem in record["problems"])
+
+
+def context(project: Project) -> str:
+    # The kernel's own list, with no sealrun, settles whether sealrun looks for the right sign.
+    status, bare, stderr = project.call(sys.executable, SUITE, "mappings")
+    note_mappings(project, "bare", json.loads(bare) if status == 0 else stderr)
+    status, record = observe(project, "context", "reporting")
+    require(status == 0, f"exit status {status}: {problems(record)}")
+    capture, seen = record["runs"][0]["capture"], record["runs"][0]["cuda_context"]
+    if seen != "seen" and Path("/dev/dxg").exists():
+        return "WSL2 gives no sign of a context, so the `device` property stands in for one"
+    require(seen == "seen", f"a process made a context, and `{capture}` capture says `{seen}`")
+    captures = [capture]
+    if capture == "perf":
+        # Colab has only `seccomp`. A host that does not allow it here starts no run.
+        _, record = observe(project, "context", "reporting", "--capture", "seccomp")
+        for run in record["runs"]:
+            require(run["cuda_context"] == "seen", f"`seccomp` says `{run['cuda_context']}`")
+            captures.append("seccomp")
+    return f"a context was seen under {' and '.join(captures)}"
+
+
+def init_alone(project: Project) -> str:
+    status, record = observe(project, "init", "gpu")
+    outcomes = [test["outcome"] for run in record["runs"] for test in run["tests"]]
+    require(outcomes == ["passed"], f"the suite did not pass: {problems(record)}")
+    require(record["gpu"]["use"] == "none", "`cuInit` ALONE COUNTED AS USE OF THE GPU")
+    if project.verb == "run":
+        return "a suite that only calls `cuInit` is recorded as using no GPU"
+    codes = [problem["code"] for problem in record["problems"]]
+    require((status, codes) == (3, ["gpu"]), f"exit status {status}, with the problems {codes}")
+    return f"a suite that only calls `cuInit` is refused: {problems(record)}"
 
 
 def selection(project: Project) -> str:
@@ -202,11 +268,13 @@ def golden_damage(project: Project) -> str:
 
 # Each check with its time limit in seconds. With the grace periods they come to under five minutes.
 CHECKS: list[tuple[str, Callable[[Project], str], int]] = [
-    ("set-up", set_up, 25),
-    ("doctor", doctor, 50),
-    ("kernel", kernel, 70),
-    ("selection", selection, 90),
-    ("golden-damage", golden_damage, 30),
+    ("set-up", set_up, 20),
+    ("doctor", doctor, 40),
+    ("kernel", kernel, 45),
+    ("context", context, 50),
+    ("init-alone", init_alone, 25),
+    ("selection", selection, 65),
+    ("golden-damage", golden_damage, 15),
 ]
 
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::evidence::{Evidence, RunFolder, signature};
+use crate::evidence::{Evidence, RunFolder, gate, signature};
 use crate::session::Context;
 use crate::util::error::{Error, Result, status};
 use crate::util::state::Locations;
@@ -25,6 +25,9 @@ pub fn check(source: &Path) -> Result<u8> {
     let evidence = open(source)?;
     let files = count(evidence.files(), "file");
     report::say(&format!("intact: {files}, and the recorded facts bear the verdict out"));
+    if gate::lacks_gpu_use(&evidence.record) {
+        report::say(&format!("note: {}, and `gate` refuses it", gate::NO_GPU_USE));
+    }
     report::conclusion(&evidence.record);
     Ok(if evidence.record.complete { status::DONE } else { status::REFUSED })
 }

@@ -3,12 +3,21 @@
 use std::time::{Duration, SystemTime};
 
 use crate::model::policy::{Policy, Success};
-use crate::model::{GpuMode, Level, Terms};
+use crate::model::{GpuMode, GpuUse, Level, Terms};
 use crate::record::Record;
 use crate::util::digest::short;
 
 /// How far ahead another machine's clock may be.
 const SKEW: Duration = Duration::from_secs(3600);
+
+/// Only a release that did not look for a context calls such a run complete.
+pub const NO_GPU_USE: &str = "it shows neither a CUDA context nor a required `device` property, so \
+                              it does not count as a run on a real GPU";
+
+pub fn lacks_gpu_use(record: &Record) -> bool {
+    let is_whole = record.complete && record.shard.is_none();
+    is_whole && record.gpu.mode == GpuMode::Real && record.gpu_use() == GpuUse::None
+}
 
 pub struct Wanted {
     pub commit: String,
@@ -43,6 +52,7 @@ impl Wanted {
                 self.terms.gpu == GpuMode::Real && !is_real && record.complete,
                 "it was not made on a real GPU".into(),
             ),
+            (self.terms.gpu == GpuMode::Real && lacks_gpu_use(record), NO_GPU_USE.into()),
             (record.profile != self.profile, format!("it is of profile {}", record.profile)),
             (
                 Policy::of(record.mode).success != Success::Complete,

@@ -112,10 +112,28 @@ fn of_windows<'a>(searched: impl Iterator<Item = &'a Path>) -> Result<Libraries>
     let cuda = path::resolve(&link.ok_or_else(|| lacking(&own, "libcuda.so.1"))?).real;
     let whole = Path::new(WSL).is_dir().then(|| Mount::new(WSL, MountKind::ReadOnly(WSL.into())));
     let loaders = ["libcuda.so", "libcuda.so.1"].map(|name| (name, cuda.clone()));
-    let nvml = ("libnvidia-ml.so.1", cuda.with_file_name("libnvidia-ml.so.1"));
-    let links = loaders.into_iter().chain([nvml]).filter(|(_, file)| file.exists());
-    let links = links
-        .map(|(name, file)| Mount::new(Path::new(LIBRARIES).join(name), MountKind::Symlink(file)));
+    let mut files = BTreeMap::from(loaders);
+    // The host's loader knows this folder, and an image's does not. libcuda needs libdxcore.so.
+    let is_wsls = cuda.starts_with(WSL);
+    let beside = tree::children_if_any(if is_wsls { &own } else { path::parent(&cuda) });
+    for file in &beside {
+        let name = path::name(file);
+        let is_drivers =
+            is_wsls || name.starts_with("libnvidia-ml.") || name.starts_with("libdxcore.");
+        if is_drivers && name.contains(".so") {
+            files.entry(name).or_insert_with(|| file.clone());
+        }
+    }
+    // Outside /usr/lib/wsl, as in a container, a link would lead nowhere on an image.
+    let links = files.into_iter().map(|(name, file)| {
+        let real = path::resolve(&file).real;
+        let kind = if real.starts_with(WSL) {
+            MountKind::Symlink(real)
+        } else {
+            MountKind::ReadOnly(real)
+        };
+        Mount::new(Path::new(LIBRARIES).join(name), kind)
+    });
     Ok(Libraries { mounts: whole.into_iter().chain(links).collect(), cuda, notice: None })
 }
 

@@ -52,21 +52,31 @@ fn ids(instance: &Device) -> std::result::Result<(u32, u32), NvmlError> {
     Ok((gpu, compute))
 }
 
+/// The name, under `/dev`, of the node that the driver's table gives for `capability`.
+fn node_of(table: &str, capability: &str) -> Option<String> {
+    let key = format!("{capability} ");
+    let number = table.lines().find_map(|line| line.strip_prefix(&key))?;
+    Some(format!("nvidia-caps/nvidia-cap{}", number.trim()))
+}
+
+/// The node without which NVML refuses to describe a whole GPU in MIG mode, if the caller may use it.
+pub fn monitor_node(site: &Site) -> Option<String> {
+    let name = node_of(&fs::read_to_string(&site.mig_table).ok()?, "monitor")?;
+    let node = site.nodes.join(&name);
+    nodes::make_if_absent(&node, &["-f", "/proc/driver/nvidia/capabilities/mig/monitor"]);
+    fs::File::open(node).is_ok().then_some(name)
+}
+
 /// The names, under `/dev`, of the two nodes that open `mig` on the GPU with this `minor`.
 pub fn nodes(site: &Site, minor: u32, mig: &Mig) -> Result<Vec<String>> {
     let table = fs::read_to_string(&site.mig_table).unwrap_or_default();
     let Mig { gpu_instance, compute_instance, .. } = mig;
     let node = |capability: String| {
-        let key = format!("gpu{minor}/{capability} ");
-        let Some(number) = table.lines().find_map(|line| line.strip_prefix(&key)) else {
-            return Err(Error::host(format!(
-                "{} does not list {}",
-                site.mig_table.display(),
-                key.trim()
-            ))
-            .cure("MIG needs driver 450.80.02 or later, and its /proc/driver/nvidia-caps"));
+        let key = format!("gpu{minor}/{capability}");
+        let Some(name) = node_of(&table, &key) else {
+            return Err(Error::host(format!("{} does not list {key}", site.mig_table.display()))
+                .cure("MIG needs driver 450.80.02 or later, and its /proc/driver/nvidia-caps"));
         };
-        let name = format!("nvidia-caps/nvidia-cap{}", number.trim());
         let file = format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig/{capability}");
         nodes::make_if_absent(&site.nodes.join(&name), &["-f", &file]);
         Ok(name)

@@ -2,9 +2,11 @@
 
 mod driver;
 mod mig;
+mod mps;
 mod nodes;
 mod nvml;
 pub mod probe;
+mod probe_process;
 mod select;
 mod stub;
 
@@ -12,9 +14,10 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use self::nvml::Driver;
+use self::nodes::Nodes;
+use self::nvml::{Card, Driver};
 use self::stub::Stub;
-use crate::model::config::{GpuRequirement, StubDevice};
+use crate::model::config::{GpuRequirement, Settings};
 use crate::model::plan::{self, Mount, MountKind, Variables};
 use crate::model::{self, GpuDevice, GpuMode};
 use crate::util::error::{Error, OrCannot, Result};
@@ -28,6 +31,8 @@ const LIBRARIES: &str = "/run/sealrun/gpu/lib";
 const PROGRAMS: &str = "/run/sealrun/gpu/bin";
 const DRIVER_STATE: &str = "/proc/driver/nvidia";
 const WSL: &str = "/usr/lib/wsl";
+/// JetPack puts this file on every Jetson.
+const JETSON: &str = "/etc/nv_tegra_release";
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 const ORDER: &str = "CUDA_DEVICE_ORDER";
 
@@ -54,6 +59,8 @@ struct Site {
     libraries: Vec<PathBuf>,
     programs: Vec<PathBuf>,
     nodes: PathBuf,
+    /// The folder of sysfs that has the GPUs, if they are real.
+    pci_devices: Option<PathBuf>,
     mig_table: PathBuf,
 }
 
@@ -72,6 +79,7 @@ impl Site {
             libraries: unlisted().chain(DISTRIBUTIONS.map(PathBuf::from)).collect(),
             programs: listed("PATH").chain(UNLISTED_PROGRAMS.map(PathBuf::from)).collect(),
             nodes: "/dev".into(),
+            pci_devices: Some("/sys/bus/pci/devices".into()),
             mig_table: "/proc/driver/nvidia-caps/mig-minors".into(),
         }
     }
@@ -83,7 +91,7 @@ impl Site {
 
 pub struct GpuRequest<'a> {
     pub need: &'a GpuRequirement,
-    pub stub_devices: &'a [StubDevice],
+    pub settings: &'a Settings,
     pub caller: &'a Variables,
     /// The suite's variables so far.
     pub env: &'a Variables,
@@ -98,7 +106,13 @@ pub struct Passthrough {
     pub facts: model::Gpu,
     pub mounts: Vec<Mount>,
     pub notices: Vec<String>,
-    /// Those that select the GPUs.
+    /// What the sandbox cannot protect, for the GPU's sake.
+    pub unprotected: Vec<String>,
+    /// Whether the host has working GPUs whose nodes the suite does not get.
+    pub hides_some: bool,
+    /// The nodes without which CUDA fails, by their paths in the sandbox.
+    pub needed_nodes: Vec<PathBuf>,
+    /// Those that select the GPUs, and lead to MPS.
     variables: Variables,
 }
 
@@ -107,7 +121,7 @@ pub fn discover(request: &GpuRequest) -> Result<Passthrough> {
     let mut passthrough = match request.need.mode {
         GpuMode::None => Passthrough::default(),
         GpuMode::Stub => of_stub(request)?,
-        GpuMode::Real => return of_host(request),
+        GpuMode::Real => return of_host(request).map_err(unless_on_a_jetson),
     };
     let has_gpu = || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists());
     if request.need.mode == GpuMode::None && !request.can_hide_nodes && has_gpu() {
@@ -121,7 +135,7 @@ pub fn discover(request: &GpuRequest) -> Result<Passthrough> {
 
 fn of_stub(request: &GpuRequest) -> Result<Passthrough> {
     let folder = request.scratch.join("stub-gpu");
-    let stub = Stub::unpack(&folder, request.stub_devices)?;
+    let stub = Stub::unpack(&folder, &request.settings.stub_devices)?;
     let found = nvml::query(&stub.site).map_err(|cause| {
         Error::host(format!("cannot load the stub GPU driver: {cause}"))
             .cure("point SEALRUN_HOME at a file system that is not mounted `noexec`")
@@ -129,7 +143,7 @@ fn of_stub(request: &GpuRequest) -> Result<Passthrough> {
     // CI hides real GPUs with an empty CUDA_VISIBLE_DEVICES, and still wants the usual stub.
     let none = Variables::new();
     let unset = GpuRequest { caller: &none, env: &none, ..*request };
-    let request = if request.stub_devices.is_empty() { &unset } else { request };
+    let request = if request.settings.stub_devices.is_empty() { &unset } else { request };
     let passthrough = pass_through(&stub.site, found, request)?;
     stub.keep_only(&folder, &passthrough.facts.devices)?;
     Ok(passthrough)
@@ -139,7 +153,21 @@ fn of_host(request: &GpuRequest) -> Result<Passthrough> {
     let site = Site::of_host(request.caller);
     let found = nvml::query(&site).or_else(|cause| nvml::explain(&cause))?;
     refuse_stub(&found.library)?;
-    pass_through(&site, found, request)
+    let mut passthrough = pass_through(&site, found, request)?;
+    mps::connect(request, &mut passthrough);
+    Ok(passthrough)
+}
+
+/// A Jetson's own GPU has other nodes and libraries, so the usual cures would mislead.
+fn unless_on_a_jetson(error: Error) -> Error {
+    if !Path::new(JETSON).exists() {
+        return error;
+    }
+    let cause = error.message.trim_start_matches(NEEDED);
+    Error::host(format!("{NEEDED}this is a Jetson, whose built-in GPU is not supported ({cause})"))
+        .cure(
+            "verify on another machine's GPU, and use `--profile cpu` or `--profile stub-gpu` here",
+        )
 }
 
 fn refuse_stub(library: &Path) -> Result<()> {
@@ -165,19 +193,25 @@ fn pass_through(site: &Site, found: Driver, request: &GpuRequest) -> Result<Pass
             None => select::allocated(&found.cards, Some(wish))?,
         };
     }
-    let (mut variables, mut notices) = (Variables::new(), Vec::new());
+    let mut variables = Variables::new();
+    let mut notices: Vec<_> = select::failures(&found.cards)
+        .map(|failure| format!("{failure}, so the suite does not get it"))
+        .collect();
+    // The stub lists only the chosen GPUs at every level. WSL2 has one node for all of them.
+    let sees_all = site.is_real
+        && (!request.can_hide_nodes || site.is_wsl() || request.settings.all_gpu_nodes);
     if let Some(asked) = wish.or(allocation.clone()) {
-        // The stub lists only the chosen GPUs at every level. WSL2 has one node for all of them.
-        let sees_all = site.is_real && (!request.can_hide_nodes || site.is_wsl());
         let value = select::value_inside(&found.cards, &devices, &asked, sees_all);
-        let order = variable(request.env, ORDER).or_else(|| variable(request.caller, ORDER));
-        let in_doubt =
-            |asked: &&String| select::is_order_in_doubt(&found.cards, asked, order.as_deref());
-        if let Some(doubtful) = allocation.iter().chain([&asked]).find(in_doubt) {
-            notices.push(format!(
-                "{VISIBLE}={doubtful} was counted as `nvidia-smi -L` does, where CUDA alone counts \
-                 the fastest GPU first, so the suite gets {ORDER}=PCI_BUS_ID; UUIDs leave no doubt"
-            ));
+        let mut values = allocation.iter().chain([&asked]);
+        if let Some(doubtful) = values.find(|value| select::depends_on_order(&found.cards, value)) {
+            let order = variable(request.env, ORDER).or_else(|| variable(request.caller, ORDER));
+            if order.as_deref() != Some("PCI_BUS_ID") {
+                notices.push(format!(
+                    "{VISIBLE}={doubtful} was counted as `nvidia-smi -L` does, where CUDA alone \
+                     counts the fastest GPU first, so the suite gets {ORDER}=PCI_BUS_ID; UUIDs \
+                     leave no doubt"
+                ));
+            }
             variables.insert(ORDER.into(), "PCI_BUS_ID".into());
         }
         variables.insert(VISIBLE.into(), value.into());
@@ -192,7 +226,13 @@ fn pass_through(site: &Site, found: Driver, request: &GpuRequest) -> Result<Pass
         let sha256 = hashes::of(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
         libcuda = Some(model::Library::new(&libraries.cuda, Some(sha256)));
     }
-    let mut mounts = nodes::mounts(site, &devices, &libraries.cuda)?;
+    let nodes = Nodes::find(site, &found.cards, &devices, sees_all, &libraries.cuda)?;
+    let mut working = found.cards.iter().filter_map(Card::working);
+    let hides_some = site.is_real
+        && !sees_all
+        && working.any(|card| !devices.iter().any(|device| nodes::is_on(device, card)));
+    let needed_nodes = nodes.needed.iter().map(|name| Path::new("/dev").join(name)).collect();
+    let mut mounts = nodes.mounts(site);
     mounts.extend(libraries.mounts);
     mounts.extend(driver::nvidia_smi(site));
     let Driver { driver, cuda, .. } = found;
@@ -202,9 +242,10 @@ fn pass_through(site: &Site, found: Driver, request: &GpuRequest) -> Result<Pass
         cuda,
         devices,
         libcuda,
-        cuda_devices: None,
+        ..model::Gpu::default()
     };
-    Ok(Passthrough { facts, mounts, notices, variables })
+    let unprotected = Vec::new();
+    Ok(Passthrough { facts, mounts, notices, unprotected, hides_some, needed_nodes, variables })
 }
 
 fn require_model(model: &str, devices: &[GpuDevice]) -> Result<()> {
@@ -220,9 +261,24 @@ fn require_model(model: &str, devices: &[GpuDevice]) -> Result<()> {
 }
 
 impl Passthrough {
-    pub fn nodes(&self) -> impl Iterator<Item = &PathBuf> {
-        let nodes = self.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Device(_)));
-        nodes.map(|mount| &mount.target)
+    /// Each of a real GPU's nodes, by its usual path and by its real one on the host.
+    pub fn real_nodes(&self) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
+        self.mounts.iter().filter_map(|Mount { target, kind }| match kind {
+            MountKind::Device(source)
+                if self.facts.mode == GpuMode::Real
+                    && target.starts_with("/dev")
+                    && !source.is_dir() =>
+            {
+                Some((target, source))
+            }
+            _ => None,
+        })
+    }
+
+    /// Fails unless the devices that CUDA `found` in the sandbox are the chosen ones.
+    pub fn confirm(&self, found: &probe_process::Devices) -> Result<()> {
+        let is_named = self.variables.contains_key(OsStr::new(VISIBLE));
+        select::confirm(&self.facts.devices, is_named, found)
     }
 
     /// Puts the driver first on the search paths, and names the GPUs that are there.

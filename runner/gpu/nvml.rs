@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
 
 use super::{Site, mig};
 use crate::model::GpuDevice;
+use crate::util::container;
 use crate::util::error::{Error, Result};
 use crate::util::files::path;
 
@@ -20,10 +21,36 @@ pub struct Driver {
     pub cards: Vec<Card>,
 }
 
-pub struct Card {
+/// One of the GPUs that NVML counts.
+pub enum Card {
+    Working(WorkingCard),
+    /// NVML cannot describe it, as when it has fallen off the bus. It still takes up an index.
+    Failed {
+        cause: String,
+    },
+}
+
+pub struct WorkingCard {
     pub device: GpuDevice,
     /// Present in MIG mode, where CUDA can use nothing but these.
     pub instances: Option<Vec<GpuDevice>>,
+    /// As sysfs spells it.
+    pub pci_address: Option<String>,
+}
+
+impl Card {
+    pub fn working(&self) -> Option<&WorkingCard> {
+        match self {
+            Self::Working(card) => Some(card),
+            Self::Failed { .. } => None,
+        }
+    }
+
+    /// What CUDA can use of it.
+    pub fn usable(&self) -> &[GpuDevice] {
+        let Some(card) = self.working() else { return &[] };
+        card.instances.as_deref().unwrap_or(std::slice::from_ref(&card.device))
+    }
 }
 
 /// Asks the first of the site's libraries that works.
@@ -52,13 +79,12 @@ fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
     };
     let mut cards = Vec::new();
     for index in 0..nvml.device_count()? {
-        let handle = match nvml.device_by_index(index) {
+        match nvml.device_by_index(index).and_then(|handle| describe(&handle)) {
+            Ok(card) => cards.push(Card::Working(card)),
             // A scheduler keeps other jobs' GPUs from us.
-            Err(NvmlError::NoPermission) => continue,
-            other => other?,
-        };
-        let device = describe(&handle)?;
-        cards.push(Card { instances: mig::instances(&handle, &device)?, device });
+            Err(NvmlError::NoPermission) => {}
+            Err(cause) => cards.push(Card::Failed { cause: cause.to_string() }),
+        }
     }
     let cuda = nvml.sys_cuda_driver_version().ok();
     let library =
@@ -71,21 +97,40 @@ fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
     })
 }
 
-fn describe(handle: &Device) -> std::result::Result<GpuDevice, NvmlError> {
+fn describe(handle: &Device) -> std::result::Result<WorkingCard, NvmlError> {
     let capability = handle.cuda_compute_capability().ok();
-    Ok(GpuDevice {
-        name: handle.name()?,
+    let device = GpuDevice {
+        name: name(handle)?,
         uuid: handle.uuid()?,
         minor: match handle.minor_number() {
             // WSL2 has no node for each GPU.
             Err(NvmlError::NotSupported) => None,
             other => Some(other?),
         },
+        // A GPU that shares the host's memory has no figure, and a MIG parent may not tell us.
         memory: handle.memory_info().ok().map(|memory| memory.total),
         compute_capability: capability
             .map(|version| format!("{}.{}", version.major, version.minor)),
         mig: None,
-    })
+    };
+    // NVML gives the domain eight digits and capitals, where sysfs has at least four and none.
+    let pci_address = handle.pci_info().ok().and_then(|pci| {
+        let (_, rest) = pci.bus_id.split_once(':')?;
+        Some(format!("{:04x}:{}", pci.domain, rest.to_lowercase()))
+    });
+    Ok(WorkingCard { instances: mig::instances(handle, &device)?, device, pci_address })
+}
+
+/// Some drivers give a name that is not UTF-8, which nvml-wrapper's own method refuses.
+#[allow(unsafe_code)]
+fn name(handle: &Device) -> std::result::Result<String, NvmlError> {
+    const ROOM: u32 = 96;
+    let get_name = nvml_sym(handle.nvml().lib().nvmlDeviceGetName.as_ref())?;
+    let mut buffer = [0u8; ROOM as usize];
+    // SAFETY: the handle is valid for as long as it borrows its NVML, and the call writes at most
+    // `ROOM` bytes.
+    unsafe { nvml_try(get_name(handle.handle(), buffer.as_mut_ptr().cast(), ROOM))? };
+    Ok(path::text(path::from_bytes(buffer.split(|&byte| byte == 0).next().unwrap_or_default())))
 }
 
 /// Only the loader knows which of several copies it chose.
@@ -98,6 +143,8 @@ pub fn loaded_library(stem: &str) -> Option<PathBuf> {
 }
 
 pub fn explain<T>(cause: &NvmlError) -> Result<T> {
+    let start_driver =
+        format!("run `sudo modprobe nvidia`, or {}", container::how_to_allow(&[container::GPUS]));
     let (cause, cure) = match cause {
         _ if is_absent(cause) => (
             "the NVIDIA driver's libnvidia-ml.so.1 was not found".into(),
@@ -105,10 +152,9 @@ pub fn explain<T>(cause: &NvmlError) -> Result<T> {
              under Runtime > Change runtime type; without a GPU, use `--profile stub-gpu` or \
              `--profile cpu`",
         ),
-        NvmlError::DriverNotLoaded => (
-            "NVML finds no running driver".into(),
-            "run `sudo modprobe nvidia`, or start the container with `--gpus all`",
-        ),
+        NvmlError::DriverNotLoaded => {
+            ("NVML finds no running driver".into(), start_driver.as_str())
+        }
         NvmlError::NoPermission => ("this user may not open the GPU".into(), super::GRANT_ACCESS),
         NvmlError::LibRmVersionMismatch => (
             "the driver's libraries and its kernel module differ in version".into(),

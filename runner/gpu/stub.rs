@@ -66,6 +66,7 @@ impl Stub {
             libraries: Vec::new(),
             programs: vec![folder.join("bin")],
             nodes: folder.join("dev"),
+            pci_devices: None,
             mig_table: folder.join("mig-minors"),
         };
         let t4 = [StubDevice::default()];

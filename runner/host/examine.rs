@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use super::{Probe, cuda_devices, observe};
+use super::{Probe, observe, try_cuda};
 use crate::gpu::{self, GpuRequest, Passthrough};
 use crate::model::config::{GpuRequirement, Settings};
 use crate::model::diagnosis::{Diagnosis, Subject};
 use crate::model::plan::{Plan, Variables};
 use crate::model::{Capture, Engine, GpuMode, Level, Workspace};
-use crate::network;
 use crate::sandbox::AvailableIsolation;
 use crate::util::error::{Error, Result, status};
+use crate::{network, verdict};
 
 const USE_OVERLAY: &str = "a copy only costs time; an overlay needs SEALRUN_HOME on a local disk \
                            or volume and, without root, a checkout that is all yours with no \
@@ -52,6 +52,9 @@ pub fn examine(
             start(&empty, Workspace::Copy)
         })?;
     diagnosis.isolation = sandbox.isolation(&plan, &available, &prepared);
+    if settings.gpu.mode == GpuMode::Real {
+        diagnosis.isolation.unprotected.extend_from_slice(&gpu.unprotected);
+    }
 
     if settings.limits.are_set() {
         let plan = Plan { engine: Engine::Youki, limits: settings.limits, ..probe.plan(&empty) };
@@ -64,13 +67,21 @@ pub fn examine(
             Err(error) => diagnosis.lacks(Subject::Limits, &error, Some(status::HOST)),
         }
     }
+    let mut observer = observe(&plan, available.level, &sandbox, &gpu, None)?;
     if gpu.facts.mode == GpuMode::Real {
-        match cuda_devices(&sandbox, &gpu) {
-            Ok(number) => diagnosis.gpu.cuda_devices = Some(number),
+        match try_cuda(&sandbox, &mut observer, &gpu, true) {
+            Ok(trial) => {
+                if settings.gpu.mode == GpuMode::Real
+                    && let Some(error) = verdict::gpu::foreseen(&trial.probe, &settings.expect)
+                {
+                    diagnosis.lacks(Subject::Gpu, &error, Some(status::REFUSED));
+                }
+                diagnosis.gpu.cuda_devices = Some(trial.devices);
+                diagnosis.gpu.probe = Some(trial.probe);
+            }
             Err(error) => lacks_gpu(settings, &error, diagnosis),
         }
     }
-    let mut observer = observe(&plan, available.level, &sandbox, None)?;
     diagnosis.capture = Some(observer.capture);
     if let Some(obstacle) = observer.obstacle.take() {
         let loss = match observer.capture {
@@ -94,7 +105,7 @@ fn find_gpu(
     let any = GpuRequirement { mode: GpuMode::Real, model: None };
     gpu::discover(&GpuRequest {
         need: if settings.gpu.mode == GpuMode::None { &any } else { &settings.gpu },
-        stub_devices: &settings.stub_devices,
+        settings,
         caller,
         env: &settings.env_set.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         scratch,

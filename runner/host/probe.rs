@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::gpu::{self, Passthrough};
+use super::{CudaTrial, observe, try_cuda};
+use crate::gpu::Passthrough;
 use crate::image::{self, Identity, View};
 use crate::model::plan::{GuardedRoot, Layer, Plan, Variables};
-use crate::model::{Engine, Level, Limits, Workspace};
+use crate::model::{Capture, Engine, Level, Limits, Workspace};
 use crate::sandbox::{AvailableIsolation, Prepared, Sandbox};
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::path;
@@ -58,14 +59,13 @@ impl Probe<'_> {
         Sandbox::create(plan, self.available, &folder, Some(workspace), &mut Vec::new())
     }
 
-    pub fn empty_sandbox(&self) -> Result<Sandbox> {
-        Ok(self.start(&self.plan(&self.empty_checkout()?), Workspace::Copy)?.0)
+    /// Tries CUDA in a sandbox of its own, as [`try_cuda`] does.
+    pub fn try_cuda(&self, capture: Capture, makes_context: bool) -> Result<CudaTrial> {
+        let plan = self.plan(&self.empty_checkout()?);
+        let (sandbox, _prepared) = self.start(&plan, Workspace::Copy)?;
+        let mut observer = observe(&plan, self.available.level, &sandbox, self.gpu, Some(capture))?;
+        let trial = try_cuda(&sandbox, &mut observer, self.gpu, makes_context);
+        observer.finish();
+        trial
     }
-}
-
-/// How many devices CUDA has inside `sandbox`. NVML can work where CUDA does not.
-pub fn cuda_devices(sandbox: &Sandbox, gpu: &Passthrough) -> Result<u32> {
-    let answer = sandbox.ask(gpu::probe::arguments(gpu.nodes()));
-    tracing::debug!(?answer, "called cuInit in the sandbox");
-    gpu::probe::judge(answer)
 }

@@ -95,6 +95,15 @@ spelled!(
     }
 );
 spelled!(
+    /// Ordered from no evidence to the best. `reported` rests on the suite's `device` property.
+    GpuUse { None, Reported, Context }
+);
+spelled!(
+    /// Whether a process of the suite made a CUDA context. It is `unobservable` on a host that gives
+    /// no sign of one, and `unknown` if events were lost, or if the probe did not try that sign.
+    CudaContext { Seen, NotSeen, Unknown, Unobservable }
+);
+spelled!(
     /// What became of a patch. Only the first counts in its suite's favour.
     PatchOutcome { Caught, Survived, Hang, Broken, NotApplied, NotRun }
 );

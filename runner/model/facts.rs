@@ -4,8 +4,8 @@
 
 use super::comparison::Comparison;
 use super::{
-    Bisection, CheckoutState, Environment, Golden, Gpu, ImageReference, Isolation, Mutant, Proof,
-    Run, TestId,
+    Bisection, CheckoutState, Environment, Golden, Gpu, GpuProbe, ImageReference, Isolation,
+    Mutant, Proof, Run, TestId,
 };
 use crate::util::digest::Sha256;
 use crate::util::error::Error;
@@ -157,6 +157,8 @@ pub struct AttemptFacts {
     pub variables: Vec<String>,
     /// How many devices CUDA had in the sandbox, if it was asked.
     pub cuda_devices: Option<u32>,
+    /// What the observer saw of the probe that asked.
+    pub gpu_probe: Option<GpuProbe>,
     /// It has been redacted, so that it is judged as the record will have it.
     pub run: Option<Run>,
     /// The same before redaction, if that changed the id of a test or the path of a library.

@@ -11,6 +11,7 @@ mod enums;
 pub mod expect;
 pub mod facts;
 mod findings;
+mod gpu;
 mod ids;
 mod mounts;
 pub mod network;
@@ -25,6 +26,7 @@ mod setting;
 
 pub use self::enums::*;
 pub use self::findings::*;
+pub use self::gpu::*;
 pub use self::ids::{RunId, TestId};
 pub use self::parts::*;
 pub use self::provenance::*;

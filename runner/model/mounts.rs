@@ -16,6 +16,7 @@ pub enum MountKind {
     ReadOnly(PathBuf),
     /// A folder that sealrun made for this run and reads afterwards.
     Output(PathBuf),
+    /// The host's own device, socket or shared memory. What the suite writes there reaches the host.
     Device(PathBuf),
     /// The host's file or folder at the same path, copy-on-write.
     Layer(Layer),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::comparison::Outline;
 use super::network::Contact;
-use super::{Audit, Capture, ChangeKind, Loaded, Outcome, TestId};
+use super::{Audit, Capture, ChangeKind, CudaContext, DeviceMappings, Loaded, Outcome, TestId};
 use crate::util::digest::Sha256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +47,12 @@ pub struct Run {
     /// How many changes to caches `changes` leaves out.
     pub cache_changes: usize,
     pub libraries: Vec<Library>,
+    /// Under a real GPU, the device nodes that the suite mapped.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_mappings: DeviceMappings,
+    /// Present under a real GPU, unless the release that made the record did not look.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuda_context: Option<CudaContext>,
     /// The files of golden artifacts and of `host.share` that the suite opened.
     #[serde(default)]
     pub reads: Vec<Read>,

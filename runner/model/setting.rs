@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::expect::Expect;
 use super::network::Openings;
-use super::{Engine, GpuMode, Level, Library, Workspace};
+use super::{Engine, GpuMode, Level, Workspace};
 use crate::util::digest::Sha256;
 
 /// What the run was asked to be.
@@ -79,39 +79,6 @@ pub struct Isolation {
     /// of the set-up.
     #[serde(default)]
     pub unprotected: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Gpu {
-    pub mode: GpuMode,
-    pub driver: Option<String>,
-    pub cuda: Option<String>,
-    pub devices: Vec<GpuDevice>,
-    /// The real driver's libcuda, on the host.
-    pub libcuda: Option<Library>,
-    /// How many devices CUDA had in the sandbox, just before the suite.
-    pub cuda_devices: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct GpuDevice {
-    pub name: String,
-    pub uuid: String,
-    /// Null on WSL2, which has no node for each GPU.
-    pub minor: Option<u32>,
-    pub memory: Option<u64>,
-    pub compute_capability: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mig: Option<Mig>,
-}
-
-/// Which part of a GPU a MIG instance is.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Mig {
-    /// The whole GPU's UUID.
-    pub parent: String,
-    pub gpu_instance: u32,
-    pub compute_instance: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

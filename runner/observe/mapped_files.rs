@@ -123,7 +123,7 @@ impl MappedFiles {
 
     /// Enters a mapping that `process`, a folder of `/proc`, had at the time `when`.
     pub fn enter_mapping(&self, process: &Path, mapping: &Mapping, when: SystemTime) {
-        if mapping.is_anonymous() {
+        if !mapping.is_code || mapping.is_anonymous() {
             return;
         }
         if let Some((name, file, metadata)) = self.by_name(mapping, when) {

@@ -1,4 +1,4 @@
-//! Reads the executable mappings in `/proc/PID/maps`.
+//! Reads the mappings in `/proc/PID/maps`.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +11,8 @@ pub struct Mapping {
     pub start: u64,
     pub end: u64,
     pub inode: u64,
+    pub is_code: bool,
+    pub is_shared: bool,
     /// As the kernel wrote it, perhaps with ` (deleted)` at the end.
     pub path: PathBuf,
 }
@@ -35,7 +37,8 @@ pub fn without_deleted(name: &Path) -> Option<PathBuf> {
     name.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(path::from_bytes)
 }
 
-/// The executable mappings of `process`, a folder of `/proc`; none once it has gone.
+/// The files that `process`, a folder of `/proc`, has mapped as code, and the device nodes that it
+/// has mapped. There are none once it has gone.
 pub fn read(process: &Path) -> Vec<Mapping> {
     let mut mappings = parse(&fs::read(process.join("maps")).unwrap_or_default());
     for mapping in &mut mappings {
@@ -57,11 +60,18 @@ fn parse(maps: &[u8]) -> Vec<Mapping> {
         let (range, permissions, _offset, _device, inode) =
             (text()?, text()?, text()?, text()?, text()?);
         let (start, end) = range.split_once('-')?;
-        permissions.contains('x').then_some(Mapping {
+        let name = fields.next()?.trim_ascii_start();
+        let is_code = permissions.contains('x');
+        if !is_code && !name.starts_with(b"/dev/") {
+            return None;
+        }
+        Some(Mapping {
             start: u64::from_str_radix(start, 16).ok()?,
             end: u64::from_str_radix(end, 16).ok()?,
             inode: inode.parse().ok()?,
-            path: path::from_bytes(fields.next()?.trim_ascii_start()),
+            is_code,
+            is_shared: permissions.contains('s'),
+            path: path::from_bytes(name),
         })
     };
     maps.split(|&byte| byte == b'\n')
@@ -89,6 +99,8 @@ mod tests {
                 start: random.u64(..),
                 end: random.u64(..),
                 inode: random.u64(1..),
+                is_code: true,
+                is_shared: false,
                 path,
             };
             let Mapping { start, end, inode, .. } = mapping;
@@ -106,15 +118,23 @@ mod tests {
     }
 
     #[test]
-    fn only_executable_files_count_and_spaces_stay() {
+    fn only_code_and_devices_count_and_spaces_stay() {
         let maps = b"1000-2000 r-xp 00000000 fe:00 12     /My Drive/a  b.so \n\
                      2000-3000 r--p 00000000 fe:00 13     /data.bin\n\
                      3000-4000 r-xp 00000000 00:00 0      [vdso]\n\
                      4000-5000 rwxp 00000000 00:00 0 \n\
-                     5000-6000 rwxs 00000000 00:01 7      /dev/zero (deleted)\n";
+                     5000-6000 rwxs 00000000 00:01 7      /dev/zero (deleted)\n\
+                     6000-7000 rw-s 00006000 00:05 14     /dev/nvidia-uvm\n";
+        let found: Vec<_> = parse(maps)
+            .into_iter()
+            .map(|it| (it.start, it.end, it.inode, it.is_code, it.is_shared, it.path))
+            .collect();
         assert_eq!(
-            parse(maps),
-            [Mapping { start: 0x1000, end: 0x2000, inode: 12, path: "/My Drive/a  b.so ".into() }]
+            found,
+            [
+                (0x1000, 0x2000, 12, true, false, "/My Drive/a  b.so ".into()),
+                (0x6000, 0x7000, 14, false, true, "/dev/nvidia-uvm".into()),
+            ]
         );
     }
 }

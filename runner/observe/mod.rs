@@ -1,19 +1,24 @@
-//! What the sandbox's processes mapped as code, observed from outside.
+//! What the sandbox's processes mapped, observed from outside: files as code, and a GPU's nodes.
 
+mod devices;
 mod mapped_files;
 mod maps;
 mod opened;
 mod perf;
 mod reads;
+mod ring;
 mod sample;
 mod seccomp;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit};
 
+use self::devices::Devices;
+pub use self::devices::{DevicesSeen, Node};
 use self::mapped_files::MappedFiles;
 pub use self::opened::OpenWatch;
 pub use self::reads::ReadWatch;
@@ -31,6 +36,8 @@ pub struct Target<'a> {
     pub root: BorrowedFd<'a>,
     /// Where overlays may be mounted.
     pub layers: Vec<PathBuf>,
+    /// The device nodes whose mappings are to be counted.
+    pub nodes: Vec<Node>,
     /// Puts the suite under a seccomp program, and returns its listener.
     pub install_filter: &'a dyn Fn(Vec<Instruction>) -> Result<OwnedFd>,
 }
@@ -56,7 +63,24 @@ pub struct Disturbance {
     pub denied: u64,
 }
 
+/// All that was seen of a suite.
+pub struct Observed {
+    pub files: Vec<MappedFile>,
+    pub devices: DevicesSeen,
+    pub disturbance: Disturbance,
+}
+
 trait Source {
+    /// Enters the device mappings that have been made so far. The suite has not begun.
+    fn catch_up(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The code that is mapped from now on is the suite's. No earlier process is still running.
+    fn begin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The command has been executed; until then its process mapped only sealrun. `launcher` is its
     /// parent, by the id that it has in the sandbox.
     fn suite_started(&mut self, _launcher: i32) {}
@@ -71,6 +95,7 @@ pub struct Observer {
     pub obstacle: Option<Error>,
     source: Box<dyn Source>,
     mapped_files: Arc<MappedFiles>,
+    devices: Arc<Devices>,
     /// The caller's limit on open files, which the next sandbox must inherit.
     limit: Rlimit,
 }
@@ -86,18 +111,18 @@ impl Observer {
         );
         let root = target.root.try_clone_to_owned().cannot("copy a descriptor")?;
         let mapped_files = Arc::new(MappedFiles::new(root, target.layers.clone()));
+        let devices = Arc::new(Devices::new(target.nodes.clone()));
         let open = |capture| -> Result<Self> {
-            let mapped_files = Arc::clone(&mapped_files);
+            let (files, nodes) = (Arc::clone(&mapped_files), Arc::clone(&devices));
             let source: Box<dyn Source> = match capture {
-                Capture::Perf => Box::new(perf::Perf::open(target.pid, Arc::clone(&mapped_files))?),
-                Capture::Seccomp => {
-                    Box::new(seccomp::Seccomp::open(target, Arc::clone(&mapped_files))?)
-                }
+                Capture::Perf => Box::new(perf::Perf::open(target.pid, files, nodes)?),
+                Capture::Seccomp => Box::new(seccomp::Seccomp::open(target, files, nodes)?),
                 Capture::Sample => {
-                    Box::new(sample::Sampler::new(target, Arc::clone(&mapped_files)))
+                    Box::new(sample::Sampler::every(Duration::from_millis(5), target, files, nodes))
                 }
             };
-            Ok(Self { capture, obstacle: None, source, mapped_files, limit })
+            let (mapped_files, devices) = (Arc::clone(&mapped_files), Arc::clone(&devices));
+            Ok(Self { capture, obstacle: None, source, mapped_files, devices, limit })
         };
         match asked {
             Some(capture) => open(capture).map_err(|error| {
@@ -116,15 +141,28 @@ impl Observer {
         }
     }
 
+    /// What the processes that run before the suite have mapped of the nodes, up to now.
+    pub fn devices_so_far(&mut self) -> Result<DevicesSeen> {
+        self.source.catch_up()?;
+        Ok(self.devices.seen().clone())
+    }
+
+    /// Forgets all that has been seen, so that nothing of sealrun's own counts for the suite.
+    pub fn begin(&mut self) -> Result<()> {
+        self.source.begin()?;
+        *self.devices.seen() = DevicesSeen::default();
+        Ok(())
+    }
+
     pub fn suite_started(&mut self, launcher: i32) {
         self.source.suite_started(launcher);
     }
 
     /// Call this after the suite has ended, and before its sandbox goes.
-    pub fn finish(self) -> (Vec<MappedFile>, Disturbance) {
+    pub fn finish(self) -> Observed {
         let disturbance = self.source.finish();
-        let libraries = self.mapped_files.close();
+        let files = self.mapped_files.close();
         let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);
-        (libraries, disturbance)
+        Observed { files, devices: self.devices.seen().clone(), disturbance }
     }
 }

@@ -7,43 +7,58 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::devices::Devices;
 use super::mapped_files::MappedFiles;
 use super::{Disturbance, Source, Target, maps};
+use crate::util::error::Result;
 use crate::util::files::{path, processes, tree};
 
 pub struct Sampler {
     mapped_files: Arc<MappedFiles>,
+    devices: Arc<Devices>,
     interval: Duration,
     /// Whom the suite descends from, where the process table is the host's.
     ancestor: Option<i32>,
+    /// What [`Source::catch_up`] found the last time.
+    before_suite: HashSet<maps::Mapping>,
     running: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
 impl Sampler {
-    pub fn new(target: &Target, mapped_files: Arc<MappedFiles>) -> Self {
-        Self::every(Duration::from_millis(5), target, mapped_files)
-    }
-
-    pub fn every(interval: Duration, target: &Target, mapped_files: Arc<MappedFiles>) -> Self {
+    pub fn every(
+        interval: Duration,
+        target: &Target,
+        mapped_files: Arc<MappedFiles>,
+        devices: Arc<Devices>,
+    ) -> Self {
         let ancestor = (!target.has_own_proc).then_some(target.pid);
-        Self { mapped_files, interval, ancestor, running: None }
+        let before_suite = HashSet::new();
+        Self { mapped_files, devices, interval, ancestor, before_suite, running: None }
     }
 }
 
 impl Source for Sampler {
+    fn catch_up(&mut self) -> Result<()> {
+        const INIT: i32 = 1;
+        let processes = suite(&self.mapped_files.processes(), self.ancestor, INIT);
+        self.before_suite =
+            sweep(&processes, &self.before_suite, |_, mapping| self.devices.enter_mapping(mapping));
+        Ok(())
+    }
+
     fn suite_started(&mut self, launcher: i32) {
         let (stop, stopped) = mpsc::channel();
-        let (mapped_files, interval, ancestor) =
-            (Arc::clone(&self.mapped_files), self.interval, self.ancestor);
+        let (mapped_files, devices) = (Arc::clone(&self.mapped_files), Arc::clone(&self.devices));
+        let (interval, ancestor) = (self.interval, self.ancestor);
         let thread = std::thread::spawn(move || {
             let mut seen = HashSet::new();
             loop {
                 let begun = Instant::now();
-                seen = sweep(
-                    &mapped_files,
-                    &suite(&mapped_files.processes(), ancestor, launcher),
-                    &seen,
-                );
+                let processes = suite(&mapped_files.processes(), ancestor, launcher);
+                seen = sweep(&processes, &seen, |process, mapping| {
+                    devices.enter_mapping(mapping);
+                    mapped_files.enter_mapping(process, mapping, SystemTime::now());
+                });
                 // With many large processes, sampling takes at most a tenth of one CPU.
                 if stopped.recv_timeout(interval.max(begun.elapsed() * 9))
                     != Err(RecvTimeoutError::Timeout)
@@ -77,15 +92,15 @@ fn suite(table: &Path, ancestor: Option<i32>, launcher: i32) -> Vec<PathBuf> {
 
 /// Enters the mappings that the last sweep had not seen, and returns all that there are now.
 fn sweep(
-    mapped_files: &MappedFiles,
     suite: &[PathBuf],
     last: &HashSet<maps::Mapping>,
+    enter: impl Fn(&Path, &maps::Mapping),
 ) -> HashSet<maps::Mapping> {
     let mut now = HashSet::new();
     for process in suite {
         for mapping in maps::read(process) {
             if !last.contains(&mapping) && !now.contains(&mapping) {
-                mapped_files.enter_mapping(process, &mapping, SystemTime::now());
+                enter(process, &mapping);
             }
             now.insert(mapping);
         }

@@ -1,5 +1,8 @@
 //! `seccomp`: each executable `mmap` of a file waits until sealrun has opened that file.
 //!
+//! Where devices are watched, so does each shared `mmap` at a fixed address, which is how CUDA maps
+//! its nodes. Programs map data files wherever the kernel likes, and those calls do not wait.
+//!
 //! Only `mmap` is trapped. A signal can fail a trapped call, and nothing survives that in
 //! `execve` or `exit_group`.
 
@@ -11,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use super::devices::Devices;
 use super::mapped_files::{MappedFiles, open_link};
 use super::sample::Sampler;
 use super::{Disturbance, Source, Target, maps};
@@ -25,8 +29,11 @@ const MMAP: &[(u32, u32)] = cfg_select! {
     _ => { &[] }
 };
 
-fn program() -> Vec<Instruction> {
+const SHARED_AND_FIXED: u32 = (libc::MAP_SHARED | libc::MAP_FIXED).cast_unsigned();
+
+fn program(watches_devices: bool) -> Vec<Instruction> {
     const LOAD: u16 = 0x20;
+    const AND: u16 = 0x54;
     const IF_EQUAL: u16 = 0x15;
     const IF_ANY_BIT: u16 = 0x45;
     const RETURN: u16 = 0x06;
@@ -35,17 +42,21 @@ fn program() -> Vec<Instruction> {
     const ARCH: u32 = 4;
     const PROTECTION: u32 = 32;
     const FLAGS: u32 = 40;
+    // With an empty mask, no call's flags match.
+    let mask = if watches_devices { SHARED_AND_FIXED } else { 0 };
     let for_arch = |&(arch, mmap): &(u32, u32)| {
-        // Every test that fails jumps past the end of this block.
+        // A call that is not to wait jumps past the end of this block.
         [
             (LOAD, 0, 0, ARCH),
-            (IF_EQUAL, 0, 7, arch),
+            (IF_EQUAL, 0, 9, arch),
             (LOAD, 0, 0, NUMBER),
-            (IF_EQUAL, 0, 5, mmap),
-            (LOAD, 0, 0, PROTECTION),
-            (IF_ANY_BIT, 0, 3, libc::PROT_EXEC.cast_unsigned()),
+            (IF_EQUAL, 0, 7, mmap),
             (LOAD, 0, 0, FLAGS),
-            (IF_ANY_BIT, 1, 0, libc::MAP_ANONYMOUS.cast_unsigned()),
+            (IF_ANY_BIT, 5, 0, libc::MAP_ANONYMOUS.cast_unsigned()),
+            (AND, 0, 0, mask),
+            (IF_EQUAL, 2, 0, SHARED_AND_FIXED),
+            (LOAD, 0, 0, PROTECTION),
+            (IF_ANY_BIT, 0, 1, libc::PROT_EXEC.cast_unsigned()),
             (RETURN, 0, 0, libc::SECCOMP_RET_USER_NOTIF),
         ]
     };
@@ -56,6 +67,7 @@ fn program() -> Vec<Instruction> {
 struct Shared {
     interrupted: AtomicU64,
     denied: AtomicU64,
+    has_begun: AtomicBool,
     finished: AtomicBool,
 }
 
@@ -66,21 +78,33 @@ pub struct Seccomp {
 }
 
 impl Seccomp {
-    pub fn open(target: &Target, mapped_files: Arc<MappedFiles>) -> Result<Self> {
+    pub fn open(
+        target: &Target,
+        mapped_files: Arc<MappedFiles>,
+        devices: Arc<Devices>,
+    ) -> Result<Self> {
         if MMAP.is_empty() {
             return Err(Error::host("it is not built for this architecture"));
         }
-        let listener = (target.install_filter)(program())?;
+        let listener = (target.install_filter)(program(!devices.is_empty()))?;
         let shared = Arc::new(Shared::default());
-        let sampler = Sampler::every(Duration::from_millis(200), target, Arc::clone(&mapped_files));
+        // The sampler is given no devices. It could see in the suite a kind of mapping that the
+        // filter did not see in the probe, which would then pass for a context.
+        let interval = Duration::from_millis(200);
+        let sampler = Sampler::every(interval, target, Arc::clone(&mapped_files), Arc::default());
         let for_thread = Arc::clone(&shared);
         // Older kernels never wake a receiver whose filter has gone, so nobody joins this thread.
-        std::thread::spawn(move || listen(&listener, &mapped_files, &for_thread));
+        std::thread::spawn(move || listen(&listener, &mapped_files, &devices, &for_thread));
         Ok(Self { shared, sampler })
     }
 }
 
 impl Source for Seccomp {
+    fn begin(&mut self) -> Result<()> {
+        self.shared.has_begun.store(true, Ordering::SeqCst);
+        Ok(())
+    }
+
     fn suite_started(&mut self, launcher: i32) {
         self.sampler.suite_started(launcher);
     }
@@ -97,7 +121,7 @@ impl Source for Seccomp {
     }
 }
 
-fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, shared: &Shared) {
+fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, devices: &Devices, shared: &Shared) {
     let mut programs = HashSet::new();
     while !shared.finished.load(Ordering::SeqCst) {
         // Blocking here, without polling first, yields one ENOENT for each call that a signal
@@ -115,21 +139,39 @@ fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, shared: &Shared) {
             }
         };
         let process = PathBuf::from(format!("/proc/{}", call.pid));
-        enter_program(&process, mapped_files, &mut programs);
-        let link = process.join(format!("fd/{}", call.data.args[4] & 0xffff_ffff));
-        match (fs::read_link(&link), open_link(&link)) {
-            (Ok(name), Some(file)) => mapped_files.enter(&name, file),
-            (Ok(name), None) if link.is_file() => mapped_files.enter_unread(&name),
-            // A process that has turned `PR_SET_DUMPABLE` off hides its descriptors.
-            (Err(cause), _) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                shared.denied.fetch_add(1, Ordering::SeqCst);
+        let [_, _, protection, flags, descriptor, _] = call.data.args;
+        let link = process.join(format!("fd/{}", descriptor & 0xffff_ffff));
+        let has = |argument: u64, bits: u32| argument & u64::from(bits) == u64::from(bits);
+        if has(flags, SHARED_AND_FIXED) {
+            match fs::read_link(&link) {
+                Ok(name) => devices.enter(&name),
+                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => devices.note_gap(),
+                Err(_) => {}
             }
-            _ => {}
+        }
+        if has(protection, libc::PROT_EXEC.cast_unsigned())
+            && shared.has_begun.load(Ordering::SeqCst)
+        {
+            enter_program(&process, mapped_files, &mut programs);
+            enter_library(&link, mapped_files, shared);
         }
         // A caller that is gone was killed. One that is still there had its call interrupted.
         if resume(listener, call.id).is_err() && fs::read_link(process.join("exe")).is_ok() {
             shared.interrupted.fetch_add(1, Ordering::SeqCst);
         }
+    }
+}
+
+/// `link` is the descriptor that is about to be mapped, in `/proc`.
+fn enter_library(link: &Path, mapped_files: &MappedFiles, shared: &Shared) {
+    match (fs::read_link(link), open_link(link)) {
+        (Ok(name), Some(file)) => mapped_files.enter(&name, file),
+        (Ok(name), None) if link.is_file() => mapped_files.enter_unread(&name),
+        // A process that has turned `PR_SET_DUMPABLE` off hides its descriptors.
+        (Err(cause), _) if cause.kind() == io::ErrorKind::PermissionDenied => {
+            shared.denied.fetch_add(1, Ordering::SeqCst);
+        }
+        _ => {}
     }
 }
 

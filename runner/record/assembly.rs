@@ -77,6 +77,7 @@ impl Record {
                 (record.isolation, record.variables) = (isolation, attempt.variables);
             }
             record.gpu.cuda_devices = record.gpu.cuda_devices.or(attempt.cuda_devices);
+            record.gpu.probe = record.gpu.probe.or(attempt.gpu_probe);
             record.environment = record.environment.or(attempt.environment);
             for (name, version) in attempt.golden_rewrites {
                 let named = record.golden.iter_mut().filter(|artifact| artifact.name == name);
@@ -85,6 +86,7 @@ impl Record {
             record.notices.extend(attempt.notices);
             record.runs.extend(attempt.run);
         }
+        record.gpu.usage = Some(record.gpu_use());
         if record.series == Series::Repeat {
             record.pass_rates = verdict::series::pass_rates(&record.runs);
         }

@@ -1,7 +1,7 @@
 //! Puts one record together from those of a suite's shards.
 
 use super::Record;
-use crate::model::{Coverage, Gpu, GpuMode, Part, Run, RunId, RunnerWording, Series};
+use crate::model::{Coverage, CudaContext, Gpu, Part, Run, RunId, RunnerWording, Series};
 use crate::util::digest;
 use crate::util::error::Error;
 use crate::verdict;
@@ -17,6 +17,7 @@ pub fn merge(
     shards.sort_by_key(|(part, record)| (record.runs.is_empty(), part.shard.index));
     let mut all = shards[0].1.clone();
     shards.iter().skip(1).for_each(|(_, shard)| add(&mut all, shard));
+    take_best_gpu_use(&mut all, &shards);
     for (number, run) in (1..).zip(&mut all.runs) {
         run.coverage = run.coverage.as_ref().map(|_| coverage(number));
     }
@@ -33,6 +34,27 @@ pub fn merge(
     let complete = verdict::is_complete(&whole.rules, &problems, all.runs.len());
     let hollow = verdict::hollow::find(&whole.rules, &all.runs);
     Record { problems, complete, hollow, ..all }
+}
+
+/// One shard's use of the GPU is enough. Each shard is read by its own host's probe, so that what one
+/// shard reported cannot stand in on another shard's host.
+fn take_best_gpu_use(all: &mut Record, shards: &[(Part, &Record)]) {
+    for (number, merged) in all.runs.iter_mut().enumerate() {
+        let runs = shards.iter().filter_map(|(_, shard)| Some((shard, shard.runs.get(number)?)));
+        let best = runs.max_by_key(|(shard, run)| {
+            let usage = verdict::gpu::use_in(shard.terms.as_ref(), &shard.gpu, run);
+            let is_observed = run.cuda_context.is_some_and(|it| it != CudaContext::Unobservable);
+            (usage, is_observed, verdict::gpu::loaded_cuda(&shard.gpu, run))
+        });
+        let Some((shard, run)) = best else { continue };
+        merged.cuda_context = run.cuda_context;
+        merged.device_mappings.clone_from(&run.device_mappings);
+        // Machines have different drivers. The record names one that the suite used.
+        if number == 0 {
+            all.gpu = Gpu { devices: std::mem::take(&mut all.gpu.devices), ..shard.gpu.clone() };
+        }
+    }
+    all.gpu.usage = Some(all.gpu_use());
 }
 
 fn join<T: Clone + Ord>(all: &mut Vec<T>, more: &[T]) {
@@ -82,12 +104,6 @@ fn add(all: &mut Record, shard: &Record) {
     }
     if shard.isolation.level > all.isolation.level {
         all.isolation = shard.isolation.clone();
-    }
-    // Machines have different drivers. The record names one that the suite loaded.
-    if shard.gpu.mode == GpuMode::Real
-        && shard.runs.iter().any(|run| verdict::loaded_cuda(&shard.gpu, run))
-    {
-        all.gpu = Gpu { devices: std::mem::take(&mut all.gpu.devices), ..shard.gpu.clone() };
     }
     for device in &shard.gpu.devices {
         if all.gpu.devices.iter().all(|known| known.uuid != device.uuid) {

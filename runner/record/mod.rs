@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use crate::model::comparison::{Base, Finding};
 use crate::model::policy::Policy;
 use crate::model::{
-    Bisection, CheckoutState, Environment, Golden, Gpu, GpuMode, Hollow, ImageReference, Isolation,
-    Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording, Series, Shard, Terms,
+    Bisection, CheckoutState, Environment, Golden, Gpu, GpuMode, GpuUse, Hollow, ImageReference,
+    Isolation, Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording, Series, Shard,
+    Terms,
 };
 use crate::verdict::recorded::Recorded;
-use crate::verdict::{Problem, Rules};
+use crate::verdict::{self, Problem, Rules};
 
 pub use self::assembly::Heading;
 pub use self::merge::merge;
@@ -97,6 +98,7 @@ impl Record {
             unredacted: None,
             series: self.series,
             is_shard: self.shard.is_some(),
+            predates_gpu_use: self.gpu.usage.is_none(),
             limits: self.isolation.limits,
             // These two can only refuse a run, and a refused run has no facts to judge again.
             is_live: false,
@@ -123,6 +125,11 @@ impl Record {
 
     pub fn started_at(&self) -> Option<std::time::SystemTime> {
         humantime::parse_rfc3339(&self.started).ok()
+    }
+
+    /// What the runs show of the use of a real GPU, also in a record from before `gpu.use`.
+    pub fn gpu_use(&self) -> GpuUse {
+        verdict::gpu::use_in_all(self.terms.as_ref(), &self.gpu, &self.runs)
     }
 
     /// Whether the stub GPU had a part in this, by the profile or in any other way.

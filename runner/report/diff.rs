@@ -62,7 +62,7 @@ impl Comparable {
                         facts.add("rules", &format!("{key}.{name}"), value)
                     }),
                     // The section `run` has the command, and `gpu` the GPU.
-                    None if key == "command" || key.starts_with("gpu.") => {}
+                    None if ["command", "gpu.mode", "gpu.model"].contains(&key.as_str()) => {}
                     None => facts.add("rules", &key, value),
                 }
             }
@@ -72,6 +72,7 @@ impl Comparable {
             }
         }
         facts.add("gpu", "mode", record.gpu.mode);
+        facts.add("gpu", "use", record.gpu_use());
         record.gpu.driver.iter().for_each(|driver| facts.add("gpu", "driver", driver));
         record.gpu.cuda.iter().for_each(|cuda| facts.add("gpu", "CUDA", cuda));
         for (index, device) in record.gpu.devices.iter().enumerate() {

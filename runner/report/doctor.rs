@@ -74,6 +74,10 @@ pub fn gpu(gpu: &Gpu) -> Vec<String> {
     let versions =
         versions.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?)));
     let probed = gpu.cuda_devices.map(|_| "cuInit works in the sandbox".to_owned());
-    let driver = versions.chain(probed).collect::<Vec<_>>().join(", ");
+    let sign = gpu.probe.as_ref().filter(|probe| probe.after_context.is_some()).map(|probe| {
+        let can = if probe.rules_out_observing() { "cannot" } else { "can" };
+        format!("a context {can} be observed")
+    });
+    let driver = versions.chain(probed).chain(sign).collect::<Vec<_>>().join(", ");
     gpu.devices.iter().map(device).chain([driver]).collect()
 }

@@ -31,6 +31,7 @@ pub const GPU: [&str; 7] = [
     "libnvidia-ml",
     "nvmlerror",
 ];
+pub const GPU_VIDEO: [&str; 4] = ["nvenc", "nvdec", "cuvid", "openencodesessionex"];
 pub const MISSING: [&str; 12] = [
     "no such file",
     "not found",

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::error_messages::{GPU, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
+use super::error_messages::{GPU, GPU_VIDEO, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
 use crate::model::ContactOutcome;
 use crate::model::network::{Contact, Openings};
 use crate::model::plan::{MountKind, Plan};
@@ -32,6 +32,10 @@ pub struct Withheld<'a> {
     pub model_caches: Vec<CacheFolder>,
     pub has_landlock: bool,
     pub has_gpu: bool,
+    /// Whether the nodes of some of the host's GPUs were left out.
+    pub hides_gpus: bool,
+    /// Whether the suite loaded the driver's video encoder or decoder.
+    pub uses_gpu_video: bool,
     pub uses_overlay: bool,
     /// The kernel counted a packet with no route.
     pub missed_the_network: bool,
@@ -51,6 +55,9 @@ const USE_COPY: &str = "an overlay cannot always rename a folder or change anoth
                         `--workspace copy` can";
 const USE_GPU: &str =
     "this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough";
+const ALL_NODES: &str = "with drivers 570 and 580, NVENC and NVDEC can fail unless every GPU's node \
+                         is there; `gpu.all_nodes = true` in sealrun.toml passes them all, and \
+                         leaves the choice to CUDA_VISIBLE_DEVICES";
 const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its copy of the \
                         checkout, its own HOME and TMPDIR; have it use relative paths and \
                         `tempfile`";
@@ -108,6 +115,7 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let general = [
         (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
         (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
+        (withheld.hides_gpus && (withheld.uses_gpu_video || has(&GPU_VIDEO)), ALL_NODES.into()),
         (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
         (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
         (

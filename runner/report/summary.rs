@@ -100,7 +100,7 @@ fn isolation(isolation: &Isolation, lines: &mut Vec<String>) {
     let reason = match &isolation.reason {
         Some(reason) => plain(reason),
         None if isolation.unprotected.is_empty() => return,
-        None => "this host refused a part of the set-up".into(),
+        None => "with exceptions on this host".into(),
     };
     lines.push(format!("{WARN}isolation:{WARN:#} {level} ({reason})"));
     lines

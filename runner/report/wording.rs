@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::findings;
 use crate::model::comparison::Finding;
 use crate::model::{
-    Capture, Code, GpuMode, Level, Mode, MutantOutcome, Outcome, PassRate, PatchOutcome, Run,
-    Strength, TestId,
+    Capture, Code, GpuMode, GpuUse, Level, Mode, MutantOutcome, Outcome, PassRate, PatchOutcome,
+    Run, Strength, TestId,
 };
 use crate::record::Record;
 use crate::util::digest;
@@ -127,6 +127,18 @@ pub fn properties(record: &Record) -> Vec<(&String, String, Option<String>)> {
     values.into_iter().map(row).collect()
 }
 
+/// What shows that the suite used a real GPU. None where it ran on none.
+fn gpu_use(record: &Record) -> Option<&'static str> {
+    if record.gpu.mode != GpuMode::Real || record.runs.is_empty() {
+        return None;
+    }
+    Some(match record.gpu_use() {
+        GpuUse::Context => "CUDA context observed",
+        GpuUse::Reported => "GPU use reported, not observed",
+        GpuUse::None => "no GPU use shown",
+    })
+}
+
 /// None if it was off.
 fn network(Record { isolation, .. }: &Record) -> Option<String> {
     let listed = (!isolation.openings.is_empty()).then(|| isolation.openings.to_string());
@@ -153,6 +165,7 @@ pub fn provenance(record: &Record) -> Vec<(&'static str, String)> {
         record.image.iter().map(|image| ("image", format!("{} ({})", image.name, image.digest))),
     );
     rows.extend(super::doctor::gpu(&record.gpu).into_iter().map(|line| ("GPU", line)));
+    rows.extend(gpu_use(record).map(|words| ("GPU", words.to_owned())));
     rows.extend(
         record
             .golden
@@ -367,6 +380,7 @@ pub fn setting(record: &Record) -> String {
     parts.extend(digests.map(|hex| format!("image {}", digest::short(hex))));
     let label = if record.gpu.mode == GpuMode::Stub { "stub " } else { "" };
     parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
+    parts.extend(gpu_use(record).map(String::from));
     if let Some(run) = record.runs.last() {
         let level = record.isolation.level.filter(|level| *level != Level::Full);
         parts.extend(level.map(|level| format!("isolation {level}")));

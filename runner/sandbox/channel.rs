@@ -137,8 +137,9 @@ pub enum ToSandbox {
     Setup(Setup),
     Proceed,
     Filter(Vec<Instruction>),
-    /// Run sealrun itself, with the arguments in `command`.
+    /// Run sealrun itself, with the arguments in `command`. Comes with a socket for its streams.
     RunSealrun(Launch),
+    EndSealrun,
     /// Comes with standard input, output and error.
     Launch(Launch),
     /// Signal the command's process group, as a terminal would.
@@ -159,7 +160,7 @@ pub enum FromSandbox {
         /// The version of the Landlock that is in force.
         landlock: Option<u32>,
     },
-    /// What that other sealrun printed.
+    /// The status with which that other sealrun ended.
     Returned(String),
     OverlayRefused(String),
     /// Comes with the seccomp listener.

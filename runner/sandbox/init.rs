@@ -65,12 +65,16 @@ pub fn wait_for_messages(
                     Err(error) => channel.send(&FromSandbox::from(error))?,
                 }
             }
-            (ToSandbox::RunSealrun(launch), _) => {
+            (ToSandbox::RunSealrun(launch), mut sockets) => {
+                let socket = sockets.pop().ok_or_else(|| Error::host("a socket did not arrive"))?;
                 let mut command = own_process::command();
                 command.args(&launch.command).env_clear().envs(launch.env);
-                // The channel becomes readable only if sealrun has died.
-                let line = own_process::first_line(&mut command, Some(channel.as_fd()));
-                channel.send(&line.map_or_else(FromSandbox::from, FromSandbox::Returned))?
+                let child = own_process::start(command, socket);
+                // This is `EndSealrun`, or an error if the supervisor has died.
+                let order = channel.receive::<ToSandbox>();
+                let status = child.and_then(own_process::end);
+                order?;
+                channel.send(&status.map_or_else(FromSandbox::from, FromSandbox::Returned))?
             }
             (ToSandbox::Launch(launch), stdio) => return serve(channel, setup, &launch, stdio),
             (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),

@@ -46,8 +46,10 @@ use self::cgroup::{Cgroup, Hits};
 use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
 use crate::model::plan::Plan;
 use crate::model::{Engine, Isolation, SandboxPath, Workspace};
+use crate::util::container;
 use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::{self, path};
+use crate::util::own_process::{self, Dialogue};
 
 pub use intermediate::{ARGUMENT, main as intermediate_main};
 pub use levels::AvailableIsolation;
@@ -82,9 +84,11 @@ impl Intermediate {
     /// It does nothing until it is told what to set up.
     fn start() -> Result<Self> {
         let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
-        let child = crate::util::own_process::command()
+        let child = own_process::command()
             .arg(ARGUMENT)
             .env_clear()
+            // The cure for a refused step depends on it.
+            .envs(container::marks())
             .stdin(far_end)
             .spawn()
             .cannot("start the sandbox's first process")?;
@@ -310,13 +314,21 @@ impl Sandbox {
         fds.pop().ok_or_else(|| report.into_error())
     }
 
-    /// Runs sealrun in here with `arguments` and the suite's variables, and returns the line that
-    /// it prints.
-    pub fn ask(&self, arguments: Vec<OsString>) -> Result<String> {
-        let launch = Launch { command: arguments, ..self.launch.clone() };
-        self.started.channel.send(&ToSandbox::RunSealrun(launch))?;
-        match self.started.channel.receive()? {
-            (FromSandbox::Returned(line), _) => Ok(line),
+    /// Runs sealrun in here with `arguments` and the suite's variables, for as long as `talk` takes.
+    pub fn ask<T>(
+        &self,
+        arguments: Vec<OsString>,
+        talk: impl FnOnce(&mut Dialogue) -> Result<T>,
+    ) -> Result<T> {
+        let (channel, launch) =
+            (&self.started.channel, Launch { command: arguments, ..self.launch.clone() });
+        let (mut dialogue, far_end) = Dialogue::new()?;
+        channel.send_with(&ToSandbox::RunSealrun(launch), &[far_end.as_fd()])?;
+        drop(far_end);
+        let result = talk(&mut dialogue);
+        channel.send(&ToSandbox::EndSealrun)?;
+        match channel.receive()? {
+            (FromSandbox::Returned(status), _) => dialogue.conclude(result, &status),
             (other, _) => Err(other.into_error()),
         }
     }

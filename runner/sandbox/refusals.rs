@@ -5,11 +5,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::util::container::{self, NO_APPARMOR, NO_SECCOMP, SYS_ADMIN, WHOLE_PROC};
 use crate::util::error::Error;
 use crate::util::files::{self, path};
-
-const DOCKER_FLAGS: &str = "start a Docker container with `--security-opt seccomp=unconfined \
-                            --security-opt apparmor=unconfined`";
+use crate::util::text::shell_word;
 
 /// The cure for a refused namespace, or for a refused mount in a new one.
 pub fn of_namespaces() -> String {
@@ -27,27 +26,54 @@ pub fn of_namespaces() -> String {
         && is("sys/kernel/apparmor_restrict_unprivileged_userns", "1")
         && !is_filtered
     {
-        "AppArmor denies mounts in user namespaces: run `sudo sysctl \
-         kernel.apparmor_restrict_unprivileged_userns=0`, or give sealrun an AppArmor profile that \
-         allows `userns`"
-            .into()
+        of_restricted_user_namespaces()
     } else if is("sys/kernel/unprivileged_userns_clone", "0") && !is_filtered {
         "user namespaces are for root only: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
             .into()
     } else {
+        let unconfine = container::how_to_allow(&[NO_SECCOMP, NO_APPARMOR]);
         match (is_filtered, profile) {
-            (true, None) => format!("a seccomp filter denies namespaces; {DOCKER_FLAGS}"),
+            (true, None) => format!("a seccomp filter denies namespaces; {unconfine}"),
             (true, Some(name)) => format!(
-                "a seccomp filter or the AppArmor profile `{name}` denies this; {DOCKER_FLAGS}"
+                "a seccomp filter or the AppArmor profile `{name}` denies this; {unconfine}"
             ),
             (false, Some(name)) => {
-                format!("the AppArmor profile `{name}` denies this; {DOCKER_FLAGS}")
+                format!("the AppArmor profile `{name}` denies this; {unconfine}")
             }
             (false, None) => {
                 "this host denies namespaces; ask its administrator to allow user namespaces".into()
             }
         }
     }
+}
+
+/// The cure on Ubuntu 24.04. A profile for this one program comes first, since the setting turns a
+/// protection off for the whole machine.
+fn of_restricted_user_namespaces() -> String {
+    const FILE: &str = "/etc/apparmor.d/sealrun";
+    let program = std::env::current_exe().unwrap_or_else(|_| "/PATH/TO/sealrun".into());
+    let profile = format!(
+        "abi <abi/4.0>, profile sealrun \"{}\" flags=(unconfined) {{ userns, }}",
+        apparmor_pattern(&program)
+    );
+    format!(
+        "AppArmor denies mounts in user namespaces; allow them for sealrun alone with `printf \
+         '%s\\n' {} | sudo tee {FILE} && sudo apparmor_parser -r {FILE}`, or for every program with \
+         `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
+        shell_word(&profile)
+    )
+}
+
+/// A pattern of AppArmor's that matches only `path`. Any byte that could mean more is escaped.
+fn apparmor_pattern(path: &Path) -> String {
+    let escape = |&byte: &u8| {
+        if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("\\x{byte:02x}")
+        }
+    };
+    path.as_os_str().as_encoded_bytes().iter().map(escape).collect()
 }
 
 /// Adds the cause and the cure to `error`, a refusal to mount a new `/proc`. The old one is in the
@@ -72,12 +98,17 @@ pub fn of_new_proc(error: Error, host: &Path) -> Error {
     };
     let message = format!("{error}, because a mount covers {}{others}", first.display());
     let cure = if nvidias.is_some() {
-        "NVIDIA's container runtime covers it whenever it passes a GPU in, and in a user namespace \
-         the kernel then refuses a new /proc; start the container with `--cap-add SYS_ADMIN`, and \
-         run sealrun as root"
+        format!(
+            "NVIDIA's container runtime covers it whenever it passes a GPU in, and in a user \
+             namespace the kernel then refuses a new /proc; {}, and run sealrun as root",
+            container::how_to_allow(&[SYS_ADMIN])
+        )
     } else {
-        "the kernel refuses a new /proc where parts of the old one are covered, as in most \
-         containers; start a Docker container with `--security-opt systempaths=unconfined`"
+        format!(
+            "the kernel refuses a new /proc where parts of the old one are covered, as in most \
+             containers; {}",
+            container::how_to_allow(&[WHOLE_PROC])
+        )
     };
     error.reworded(message).cure(cure)
 }

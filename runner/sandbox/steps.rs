@@ -52,8 +52,9 @@ pub fn prepare(
         let step = match &mount.kind {
             MountKind::ReadOnly(source) => bind(source, false, false),
             MountKind::Output(source) => bind(source, true, false),
-            // A device on a read-only mount can be written to, but not renamed or chmodded.
-            MountKind::Device(source) => bind(source, false, true),
+            // A device on a read-only mount can be written to, but not renamed or chmodded. Only
+            // what holds its own content needs a writable mount.
+            MountKind::Device(source) => bind(source, source.is_dir() || source.is_file(), true),
             MountKind::Layer(layer) => {
                 let source = layer.from.as_ref().unwrap_or(&mount.target);
                 let placed = |(place, step): (RawPath, Step)| {

@@ -11,7 +11,8 @@ use super::{Session, patching};
 use crate::checkout::{Caches, Variant};
 use crate::model::facts::{AttemptFacts, Failure, Stage, Unknown};
 use crate::model::plan::Plan;
-use crate::model::{Change, GpuMode, Run};
+use crate::model::{Change, Run};
+use crate::observe::Observer;
 use crate::runners::{Answers, Wishes};
 use crate::sandbox::{Prepared, Sandbox, Touched};
 use crate::toolchains::python::bytecode;
@@ -136,9 +137,6 @@ impl Session<'_> {
         let root = self.invocation.root();
         runners::ask(&results, &wishes, &[&plan.copy_of(root), root])
             .cannot_at("write in", &results)?;
-        if is_first && self.gpu.facts.mode == GpuMode::Real {
-            facts.cuda_devices = Some(self.cuda_devices(&sandbox)?);
-        }
         let execution = Execution {
             session: self,
             plan,
@@ -148,18 +146,24 @@ impl Session<'_> {
             saves_rewrites: writes.are_kept(),
             is_first,
         };
-        let executed =
-            if is_brief { execution.run_briefly(sandbox) } else { execution.run(sandbox, facts) };
+        let executed = if is_brief {
+            execution.run_briefly(sandbox).map_err(Failure::from)
+        } else {
+            self.observe(plan, &sandbox, facts)
+                .and_then(|observer| Ok(execution.run(sandbox, observer, facts)?))
+        };
         facts.golden_repairs = self.artifacts.repair_originals(&self.invocation.context);
         if writes.are_kept() {
             prepared.layers.examine();
         }
         let mut executed = match executed {
             Ok(executed) => executed,
-            Err(error) => {
+            Err(Failure { stage, error }) => {
                 let advice = self.rescue_files(prepared, writes, facts);
                 let cure = [error.cure.clone(), advice].into_iter().flatten().collect::<Vec<_>>();
-                return Err(error.with_cure((!cure.is_empty()).then(|| cure.join("; "))).into());
+                return Err(
+                    stage.failed(error.with_cure((!cure.is_empty()).then(|| cure.join("; "))))
+                );
             }
         };
         (attempt.imported, attempt.answers) = (executed.imported, executed.answers);
@@ -243,24 +247,31 @@ impl Session<'_> {
         if let Some(note) = note.filter(|_| writes.are_kept()) {
             run.note_unsaved(&note).cannot_at("write in", run.path())?;
         }
-        let isolation = sandbox.isolation(plan, &self.available, &prepared);
+        let mut isolation = sandbox.isolation(plan, &self.available, &prepared);
+        isolation.unprotected.extend_from_slice(&self.gpu.unprotected);
         tracing::debug!(?isolation, init = sandbox.init_pid(), "started the sandbox");
         facts.variables = sandbox.variables().map(path::text).collect();
         facts.isolation = Some(isolation);
         Ok((sandbox, prepared))
     }
 
-    fn cuda_devices(&self, sandbox: &Sandbox) -> std::result::Result<u32, Failure> {
-        let probe = host::Probe {
-            scratch: &self.invocation.folder.scratch().join("beside"),
-            network: self.invocation.settings.network,
-            available: &self.available,
-            gpu: &self.gpu,
-        };
-        // sealrun may not run on an image's C library, so CUDA is asked beside such a sandbox.
-        let beside = self.suite.image.as_ref().map(|_| probe.empty_sandbox()).transpose()?;
-        host::cuda_devices(beside.as_ref().unwrap_or(sandbox), &self.gpu)
-            .map_err(|error| Stage::FindingGpu.failed(error))
+    fn observe(
+        &self,
+        plan: &Plan,
+        sandbox: &Sandbox,
+        facts: &mut AttemptFacts,
+    ) -> std::result::Result<Observer, Failure> {
+        let asked = self.invocation.request.options.capture;
+        let mut observer = host::observe(plan, self.available.level, sandbox, &self.gpu, asked)?;
+        let tried = self.try_cuda_once(sandbox, &mut observer, facts);
+        let ready = tried.map_err(|error| Stage::FindingGpu.failed(error));
+        match ready.and_then(|()| Ok(observer.begin()?)) {
+            Ok(()) => Ok(observer),
+            Err(failure) => {
+                observer.finish();
+                Err(failure)
+            }
+        }
     }
 
     fn keep_files(&self, prepared: Prepared) -> Result<Vec<Touched>> {

@@ -11,10 +11,12 @@ use super::provenance::Provenance;
 use super::reads::{self, Reads};
 use super::reports::Reports;
 use super::{Invocation, Session, python};
+use crate::evidence;
 use crate::model::facts::{AttemptFacts, Unknown};
 use crate::model::plan::Plan;
 use crate::model::{Run, SandboxPath};
 use crate::network::Relay;
+use crate::observe::{Observed, Observer};
 use crate::report::hints;
 use crate::runners::{self, Answers, ArtifactChange, FileChanges};
 use crate::sandbox::Sandbox;
@@ -23,7 +25,6 @@ use crate::util::error::{OrCannot, Result};
 use crate::util::redact::{Scope, Stream};
 use crate::util::state;
 use crate::util::text::{count, shell_word};
-use crate::{evidence, host};
 
 pub struct Execution<'a> {
     pub session: &'a Session<'a>,
@@ -87,7 +88,12 @@ impl Execution<'_> {
     }
 
     /// The sandbox is gone when this returns. What is not a part of the run goes into `facts`.
-    pub fn run(&self, sandbox: Sandbox, facts: &mut AttemptFacts) -> Result<Executed> {
+    pub fn run(
+        &self,
+        sandbox: Sandbox,
+        mut observer: Observer,
+        facts: &mut AttemptFacts,
+    ) -> Result<Executed> {
         let Self { session, plan, evidence, .. } = *self;
         let Session { invocation, suite, .. } = session;
         let log = self.log()?;
@@ -96,8 +102,6 @@ impl Execution<'_> {
         let mut provenance = Provenance::new(session, plan, &sandbox);
         let patched = provenance.watch_patched_files();
         let reads = Reads::watch(session, plan, &sandbox);
-        let asked = invocation.request.options.capture;
-        let mut observer = host::observe(plan, session.available.level, &sandbox, asked)?;
         let capture = observer.capture;
         let relay = self.relay(&sandbox)?;
         tracing::debug!(%capture, "starting the suite");
@@ -105,7 +109,7 @@ impl Execution<'_> {
             sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
         let opened = patched.opened();
         let (reads, reads_error) = reads.finish();
-        let (mapped, disturbance) = observer.finish();
+        let Observed { files: mapped, devices, disturbance } = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
         if state::is_nearly_full(self.slot) {
@@ -154,6 +158,8 @@ impl Execution<'_> {
             changes: Vec::new(),
             cache_changes: 0,
             libraries: provenance.libraries(&mapped),
+            cuda_context: session.cuda_context(&devices),
+            device_mappings: devices.mappings,
             reads,
             reads_error,
             contacts: relay.map(Relay::finish).unwrap_or_default(),

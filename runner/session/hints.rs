@@ -52,6 +52,12 @@ impl Session<'_> {
             model_caches: model_caches.collect(),
             has_landlock: isolation.landlock.is_some(),
             has_gpu: self.gpu.facts.mode != GpuMode::None,
+            hides_gpus: self.gpu.hides_some,
+            uses_gpu_video: run.libraries.iter().any(|library| {
+                ["/libnvidia-encode.so", "/libnvcuvid.so"]
+                    .iter()
+                    .any(|it| library.path.contains(it))
+            }),
             uses_overlay: isolation.workspace == Some(Workspace::Overlay),
             missed_the_network: attempt.missed_the_network,
         };

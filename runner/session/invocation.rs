@@ -148,6 +148,7 @@ impl Invocation {
             unredacted: Some(&self.unredacted),
             series: self.request.series,
             is_shard: self.request.shard.is_some(),
+            predates_gpu_use: false,
             limits: self.settings.limits,
             is_live: self.settings.is_live,
             allows_ci: self.settings.allow_ci || self.request.options.allow_ci,

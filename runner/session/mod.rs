@@ -14,6 +14,7 @@ mod attempt;
 mod caches;
 mod conclusion;
 mod context;
+mod cuda;
 mod execution;
 mod hints;
 mod housekeeping;
@@ -34,8 +35,8 @@ mod suite;
 mod work_tree;
 
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Mutex, OnceLock};
 
 use self::artifacts::Artifacts;
 pub use self::artifacts::is_absent;
@@ -51,7 +52,7 @@ pub use self::request::{Options, Request};
 use self::suite::Suite;
 use self::work_tree::WorkTree;
 use crate::gpu::Passthrough;
-use crate::model::{Gpu, GpuMode, Level};
+use crate::model::{Gpu, GpuMode, GpuProbe, Level};
 use crate::sandbox::AvailableIsolation;
 
 /// All that attempts have in common. An attempt changes none of it, apart from adding to the caches.
@@ -59,6 +60,8 @@ pub struct Session<'a> {
     pub invocation: &'a Invocation,
     available: AvailableIsolation,
     gpu: Passthrough,
+    /// What the first attempt's probe showed of a real GPU.
+    gpu_probe: OnceLock<GpuProbe>,
     suite: Suite,
     tree: WorkTree,
     artifacts: Artifacts,

@@ -94,14 +94,14 @@ impl<'a> Session<'a> {
 
         let gpu = gpu::discover(&GpuRequest {
             need: &settings.gpu,
-            stub_devices: &settings.stub_devices,
+            settings,
             caller,
             env: &suite.env,
             scratch: &invocation.folder.scratch(),
             can_hide_nodes: can_hide,
         })
         .map_err(|error| Stage::FindingGpu.failed(error))?;
-        tracing::debug!(found = ?gpu.facts, nodes = ?gpu.nodes().collect::<Vec<_>>(), "chose the GPUs");
+        tracing::debug!(found = ?gpu.facts, nodes = ?gpu.needed_nodes, "chose the GPUs");
         facts.gpu = gpu.facts.clone();
         facts.notices.extend(gpu.notices.iter().cloned());
         if invocation.will_run {
@@ -124,6 +124,7 @@ impl<'a> Session<'a> {
             invocation,
             available,
             gpu,
+            gpu_probe: Default::default(),
             suite,
             tree,
             artifacts,

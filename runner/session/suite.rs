@@ -11,7 +11,7 @@ use crate::model::GpuMode;
 use crate::model::plan::{Access, SharedPath, Variables};
 use crate::runners;
 use crate::toolchains::python::{self, Installation, model_caches};
-use crate::toolchains::{self, Surroundings, allocation, variables};
+use crate::toolchains::{self, Surroundings, allocation, gpu_settings, variables};
 use crate::util::error::{Error, Result};
 use crate::util::files::path;
 use crate::util::pattern::any_wildcard;
@@ -44,6 +44,7 @@ fn surroundings<'a>(invocation: &'a Invocation, home: &'a Path) -> Surroundings<
         caller: &invocation.caller,
         command: &invocation.command,
         network: invocation.settings.is_online(),
+        has_gpu: invocation.settings.gpu.mode != GpuMode::None,
         runner_programs: runners::all(|names| names.programs),
     }
 }
@@ -82,10 +83,12 @@ impl Suite {
             }
         }
 
-        let withheld = withheld.iter().filter(|_| settings.gpu.mode != GpuMode::None);
-        let notices = withheld.map(|(name, reason)| {
-            format!("dropped {name}, because {reason}; `env.pass` in sealrun.toml passes it in")
-        });
+        let mut notices = found.notices;
+        if settings.gpu.mode != GpuMode::None {
+            notices.extend(withheld.iter().map(|(name, reason)| {
+                format!("dropped {name}, because {reason}; `env.pass` in sealrun.toml passes it in")
+            }));
+        }
         let in_git = context.checkout.repository.as_ref();
         let mut suite = Self {
             git_settings: in_git
@@ -99,13 +102,19 @@ impl Suite {
             images_python,
             shared: Vec::new(),
             concealed: Vec::new(),
-            notices: notices.collect(),
+            notices,
         };
         settings.share.iter().try_for_each(|text| suite.share_by_name(invocation, text))?;
         suite.share_what_variables_name(invocation);
+        if settings.gpu.mode != GpuMode::None {
+            suite.notices.extend(gpu_settings::dropped(caller, &suite.env, settings));
+        }
         let git = context.checkout.git_folders().into_iter();
         suite.shared_paths.extend(git.map(|path| SharedPath { path, access: Access::CopyOnWrite }));
         suite.concealed = toolchains::credentials(caller, &suite.identity.home, &suite.shared);
+        if !invocation.policy.shows_outside_code {
+            suite.conceal_user_sites();
+        }
         suite.concealed.extend(context.locations.all().map(PathBuf::from));
         Ok(suite)
     }
@@ -154,6 +163,20 @@ impl Suite {
             path.is_absolute() && is_apart(path, invocation.root(), &self.identity.home)
         });
         self.shared_paths.extend(apart.map(|path| SharedPath { path, access: Access::ReadOnly }));
+    }
+
+    /// A folder that a variable names, such as `~/.local/lib`, must not bring Python's user site
+    /// folder along. Only `host.share` may show that.
+    fn conceal_user_sites(&mut self) {
+        for site in self.user_sites().into_iter().filter(|site| site.exists()) {
+            let real = path::resolve(&site).real;
+            let is_around = |folder: &Path| real.starts_with(path::resolve(folder).real);
+            let is_asked_for = self.shared.iter().any(|folder| is_around(folder));
+            if !is_asked_for && self.shared_paths.iter().any(|share| is_around(&share.path)) {
+                self.shared_paths.retain(|share| path::resolve(&share.path).real != real);
+                self.concealed.push(real);
+            }
+        }
     }
 
     /// Takes in Python environments of the checkout, which a wrapper may choose over the usual one.

@@ -5,6 +5,7 @@
 
 pub mod allocation;
 mod credentials;
+pub mod gpu_settings;
 mod node;
 mod others;
 mod overrides;
@@ -111,6 +112,8 @@ pub struct Surroundings<'a> {
     pub caller: &'a Variables,
     pub command: &'a [OsString],
     pub network: bool,
+    /// Whether the profile has a GPU, real or not.
+    pub has_gpu: bool,
     /// The test runners' programs, whose interpreters are shown too.
     pub runner_programs: Vec<&'static str>,
 }
@@ -122,6 +125,7 @@ pub struct Toolchains {
     pub pythons: Vec<Installation>,
     /// Variables that point at the toolchains.
     pub variables: Variables,
+    pub notices: Vec<String>,
 }
 
 /// Also puts the project's virtual environment on `env`'s `PATH`, unless one is active.
@@ -139,6 +143,9 @@ pub fn discover(around: &Surroundings, env: &mut Variables) -> Toolchains {
     for ecosystem in ALL {
         search.managers(&ecosystem.layout());
         ecosystem.discover(&mut search);
+    }
+    if around.has_gpu {
+        search.gpu_folders(env);
     }
     search.found
 }

@@ -67,6 +67,13 @@ impl Search<'_> {
         }
     }
 
+    /// Shows what the library at the real path `library` loads from outside its own `folder`.
+    pub(super) fn dependencies_of(&mut self, library: &Path, folder: &Path) {
+        if self.visited.insert(library.to_owned()) {
+            self.follow_rpath(library, folder, &[]);
+        }
+    }
+
     /// `inherited` is the search path of what loaded `binary`, which applies to it too. Returns
     /// whether any search path led out of the program's own `prefix`.
     fn follow_rpath(&mut self, binary: &Path, prefix: &Path, inherited: &[PathBuf]) -> bool {
@@ -96,8 +103,9 @@ impl Search<'_> {
     }
 
     /// If Spack or EasyBuild installed `prefix`, shows all that they installed beside it. Any
-    /// extension module may lead there, and reading every module would take too long.
-    pub(super) fn package_tree_of(&mut self, prefix: &Path) {
+    /// extension module may lead there, and reading every module would take too long. Returns
+    /// whether one of them did.
+    pub(super) fn package_tree_of(&mut self, prefix: &Path) -> bool {
         let tree = if prefix.join(".spack").is_dir() {
             prefix.ancestors().find(|folder| folder.join(".spack-db").is_dir()).or(Some(prefix))
         } else if prefix.join("easybuild").is_dir() {
@@ -106,8 +114,8 @@ impl Search<'_> {
         } else {
             None
         };
-        if let Some(tree) = tree {
-            self.share(tree.to_owned(), Access::ReadOnly);
-        }
+        let Some(tree) = tree else { return false };
+        self.share(tree.to_owned(), Access::ReadOnly);
+        true
     }
 }

@@ -5,8 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::allocation::{self, Decision};
+use super::gpu_settings;
 use super::overrides::Overrides;
 use super::python::activation;
+use crate::model::GpuMode;
 use crate::model::config::Settings;
 use crate::model::plan::Variables;
 use crate::model::policy::Policy;
@@ -130,6 +132,7 @@ pub fn build(
                 && (on_host || !LOCALE_PATHS.contains(&name))
             || settings.network && PROXIES.contains(&name.to_lowercase().as_str())
             || activated.contains(name)
+            || settings.gpu.mode != GpuMode::None && gpu_settings::is_passed(name, on_host)
     };
 
     if let Some(mut image) = image {

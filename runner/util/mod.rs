@@ -1,6 +1,7 @@
 //! Helpers that know nothing about test suites.
 
 pub mod cache;
+pub mod container;
 pub mod digest;
 pub mod error;
 pub mod files;

@@ -47,6 +47,8 @@ fn judge_one(
         not_kept,
         // An artifact that was rewritten is among the damaged ones too.
         golden_rewrites: _,
+        // What this means for the run is in its `cuda_context`.
+        gpu_probe: _,
         // These only describe the run.
         isolation: _,
         variables: _,

@@ -112,7 +112,7 @@ pub fn wrong_properties(terms: &Terms, run: &Run) -> Vec<Problem> {
         .collect()
 }
 
-fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
+pub(super) fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
     // Where redaction took something out, the real values were compared before it.
     let were_right = run.redacted_properties.get(name).copied();
     let is_redacted = |value: &str| value.contains(MARK) || expected.to_string().contains(MARK);

@@ -7,6 +7,7 @@ mod attempt;
 pub mod base;
 mod expectations;
 mod golden;
+pub mod gpu;
 pub mod hollow;
 mod preflight;
 mod problem;
@@ -22,7 +23,6 @@ mod tests;
 
 pub use self::preflight::live_in_ci;
 pub use self::problem::Problem;
-pub use self::run::loaded_cuda;
 pub use self::status::exit_status;
 use crate::model::comparison::{BaseTests, Finding};
 use crate::model::facts::{
@@ -44,6 +44,9 @@ pub struct Rules<'a> {
     pub series: Series,
     /// Whether the run is only a part of the suite.
     pub is_shard: bool,
+    /// Whether a loaded libcuda is enough under a real GPU. That is so only for the verdict that a
+    /// release reached before sealrun looked for a context, and `gate` does not go by that verdict.
+    pub predates_gpu_use: bool,
     pub limits: Limits,
     /// Whether the profile uses real services.
     pub is_live: bool,

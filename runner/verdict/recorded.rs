@@ -36,6 +36,8 @@ pub fn derive(record: &Recorded) -> Vec<Problem> {
     }
     let needed = rules.terms.map_or(gpu.mode, |terms| terms.gpu);
     let has_gpu = gpu.mode == needed && (needed == GpuMode::None || !gpu.devices.is_empty());
+    let is_use_wrong =
+        gpu.usage.is_some_and(|stated| stated != super::gpu::use_in_all(rules.terms, gpu, runs));
     let is_rewritten = record.golden.iter().any(|artifact| artifact.rewritten.is_some());
     let faults = [
         (record.commit.is_none(), Code::Untracked, "there is no commit"),
@@ -43,6 +45,7 @@ pub fn derive(record: &Recorded) -> Vec<Problem> {
         (!checkout.edited.is_empty(), Code::Dirty, "the work tree was not the commit"),
         (is_rewritten, Code::GoldenDamaged, "a golden artifact was rewritten"),
         (!has_gpu, Code::Gpu, "the GPU is not the one that the profile needs"),
+        (is_use_wrong, Code::Gpu, "its runs do not show the use of the GPU that it states"),
         (runs.is_empty(), Code::NoTests, "nothing ran"),
     ];
     let found = faults.into_iter().filter(|(is_so, ..)| *is_so);

@@ -1,7 +1,7 @@
 //! Judges one run by what the record keeps of it.
 
-use super::{Problem, Rules, expectations, hollow};
-use crate::model::{Capture, Code, Gpu, GpuMode, Limits, Outcome, Run, TestId};
+use super::{Problem, Rules, expectations, gpu, hollow};
+use crate::model::{Code, Gpu, Limits, Outcome, Run, TestId};
 use crate::util::text::count;
 
 pub const SAMPLED: &str =
@@ -42,8 +42,11 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
         }
     }
     problems.extend(capture(run));
-    problems
-        .extend(stub(gpu, run).or_else(|| unused_gpu(gpu, run).filter(|_| went_well && is_all)));
+    if let Some(problem) = gpu::stub(gpu, run) {
+        problems.push(problem);
+    } else if went_well && is_all {
+        problems.extend(gpu::unused(rules, gpu, run));
+    }
     problems
 }
 
@@ -149,38 +152,5 @@ fn capture(run: &Run) -> Option<Problem> {
     Some(
         Problem::new(Code::CaptureDisturbed, message)
             .cure("run it again, or choose another source with `--capture`"),
-    )
-}
-
-fn stub(gpu: &Gpu, run: &Run) -> Option<Problem> {
-    let stubs: Vec<_> =
-        run.libraries.iter().filter(|library| library.stub).map(|library| &library.path).collect();
-    (gpu.mode == GpuMode::Real && !stubs.is_empty()).then(|| {
-        Problem::new(
-            Code::Gpu,
-            "this profile needs a real GPU, and the suite loaded sealrun's stub",
-        )
-        .paths(stubs)
-        .cure("remove that copy of the stub, or use `--profile stub-gpu`")
-    })
-}
-
-/// CUDA toolkits ship copies of libcuda that belong to no running driver.
-pub fn loaded_cuda(gpu: &Gpu, run: &Run) -> bool {
-    let drivers = gpu.libcuda.as_ref().and_then(|libcuda| libcuda.sha256.as_ref());
-    drivers.is_some() && run.libraries.iter().any(|library| library.sha256.as_ref() == drivers)
-}
-
-fn unused_gpu(gpu: &Gpu, run: &Run) -> Option<Problem> {
-    if gpu.mode != GpuMode::Real || loaded_cuda(gpu, run) {
-        return None;
-    }
-    let cure = match run.capture {
-        Capture::Sample => SAMPLED,
-        _ => "check that the tests choose the GPU under this profile",
-    };
-    Some(
-        Problem::new(Code::Gpu, "the suite never loaded the driver's libcuda, so it used no GPU")
-            .cure(cure),
     )
 }

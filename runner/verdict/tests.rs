@@ -6,11 +6,11 @@ use serde_json::json;
 
 use super::*;
 use crate::model::comparison::{BaseRules, Comparison, RuleSet};
-use crate::model::expect::Floor;
+use crate::model::expect::{Floor, Property};
 use crate::model::facts::{Git, GoldenDamage, GoldenMismatch, LockMismatch, MismatchKind, Unknown};
 use crate::model::{
-    Coverage, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof, Read, Run,
-    RunId, Shard, Test, TestId, config,
+    Coverage, CudaContext, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof,
+    Read, Run, RunId, Shard, Test, TestId, config,
 };
 use crate::util::digest::Sha256;
 use crate::util::error::Error;
@@ -131,6 +131,20 @@ impl Case {
         self.run().loaded.modified.push(file);
     }
 
+    fn use_gpu(&mut self, context: CudaContext) {
+        self.add_library("/lib/libcuda.so.1");
+        self.preflight().gpu.mode = GpuMode::Real;
+        self.preflight().gpu.libcuda = self.run().libraries.first().cloned();
+        self.run().cuda_context = Some(context);
+    }
+
+    fn report_device(&mut self, context: CudaContext, required: Option<&str>, reported: &str) {
+        self.use_gpu(context);
+        let required = required.map(|text| ("device".into(), Property::Text(text.into())));
+        self.terms.expect.properties.extend(required);
+        self.run().tests[0].add_property("device".into(), reported.into());
+    }
+
     fn add_library(&mut self, path: &str) {
         self.run().libraries.push(Library::new(path.as_ref(), Some(Sha256::new("1"))));
     }
@@ -172,6 +186,7 @@ impl Case {
             unredacted: Some(&self.terms),
             series: self.series,
             is_shard: false,
+            predates_gpu_use: false,
             limits: self.limits,
             is_live: self.is_live,
             allows_ci: self.allows_ci,
@@ -289,6 +304,17 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::NotIdempotent, |case| case.add_differing_run(Series::Twice)),
     (Code::Flaky, |case| case.add_differing_run(Series::Repeat)),
     (Code::Gpu, |case| case.preflight().gpu.mode = GpuMode::Real),
+    (Code::Gpu, |case| case.use_gpu(CudaContext::NotSeen)),
+    (Code::Gpu, |case| case.use_gpu(CudaContext::Unknown)),
+    (Code::Gpu, |case| case.use_gpu(CudaContext::Unobservable)),
+    (Code::Gpu, |case| case.report_device(CudaContext::NotSeen, Some("cuda"), "cuda")),
+    (Code::Gpu, |case| case.report_device(CudaContext::Unknown, Some("cuda"), "cuda")),
+    (Code::Gpu, |case| case.report_device(CudaContext::Unobservable, None, "cuda")),
+    (Code::Gpu, |case| case.report_device(CudaContext::Unobservable, Some("cpu"), "cpu")),
+    (Code::Gpu, |case| case.report_device(CudaContext::Unobservable, Some("auto"), "auto")),
+    (Code::Gpu, |case| {
+        case.report_device(CudaContext::Unobservable, Some("CPU (no CUDA)"), "CPU (no CUDA)");
+    }),
     (Code::Gpu, |case| case.fail_at(Stage::FindingGpu, Error::host("no"))),
     (Code::Shard, |case| case.add_part(1, 2)),
     (Code::Patch, |case| case.add_proof(PatchOutcome::NotApplied)),
@@ -346,11 +372,9 @@ const HONEST: &[Change] = &[
         case.add_test("b", Outcome::Skipped);
         case.terms.expect.skips.push("b".into());
     },
-    |case| {
-        case.add_library("/lib/libcuda.so.1");
-        case.preflight().gpu.mode = GpuMode::Real;
-        case.preflight().gpu.libcuda = case.run().libraries.first().cloned();
-    },
+    |case| case.use_gpu(CudaContext::Seen),
+    |case| case.report_device(CudaContext::Unobservable, Some("cuda:0"), "cuda:0"),
+    |case| case.report_device(CudaContext::Unobservable, Some("/GPU:0"), "/GPU:0"),
 ];
 
 fn verdict_after(change: Change) -> Verdict {

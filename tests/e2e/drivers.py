@@ -8,11 +8,25 @@ import hosts
 
 VERSION = "555.42.06"
 MULTIARCH = f"usr/lib/{sysconfig.get_config_var('MULTIARCH')}"
-T4 = "GPU-1234 3 16106127360 7.5 Tesla T4"
 NAMES = ("libcuda", "libnvidia-ml")
-LOADS_CUDA = {
-    "test_it.py": "import ctypes\ndef test_it(): assert ctypes.CDLL('libcuda.so.1').cuInit(0) == 0"
-}
+INITIALISES = "import ctypes; cuda = ctypes.CDLL('libcuda.so.1'); assert cuda.cuInit(0) == 0"
+MAKES_CONTEXT = (
+    f"{INITIALISES}; assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0"
+)
+USES_CUDA = {"test_it.py": f"def test_it(): {MAKES_CONTEXT}"}
+
+
+def uuid(start):
+    """The whole UUID that begins as `GPU-a1` or `MIG-e1` does."""
+    return f"{start:0<12}-0000-0000-0000-000000000000"
+
+
+def gpu(start, minor, name="Tesla T4", memory=16106127360, capability="7.5"):
+    """A line of the stub's description. A MIG instance has its id in place of a minor."""
+    return f"{uuid(start)} {minor} {memory} {capability} {name}"
+
+
+T4 = gpu("GPU-1234", 3)
 
 
 @dataclass
@@ -25,6 +39,9 @@ class Driver:
     nodes: str = "nvidia3 nvidia0 nvidiactl nvidia-uvm"
     nvml_status: int = 0
     cuda_status: int = 0
+    context_status: int = 0
+    # One of the times that imitation/cuda.c lists.
+    maps_uvm: str = "WITH_CONTEXT"
     is_wsl: bool = False
     makes_uvm: bool = False
 
@@ -39,7 +56,9 @@ class Driver:
         flags = ["-shared", "-fPIC", f"-Wl,-soname,{stem}.so.1", f"-DSTATUS={status}"]
         flags += [f'-DDRIVER_VERSION="{version}"', f"-DWSL={int(self.is_wsl)}"]
         flags += ['-DDEVICES="' + "\\n".join(self.devices) + '"']
-        flags += ["-DMAKES_UVM"] * self.makes_uvm
+        if not is_nvml:
+            flags += [f"-DCONTEXT_STATUS={self.context_status}", f"-DMAPS_UVM={self.maps_uvm}"]
+            flags += ["-DMAKES_UVM"] * self.makes_uvm
         return hosts.build(self.world, "nvml.c" if is_nvml else "cuda.c", *flags).read_bytes()
 
     def put(self, path, content, mode=None):
@@ -93,6 +112,7 @@ class Driver:
         self.is_wsl, self.nodes = True, "dxg"
         for name in ("libcuda.so", "libcuda.so.1", "libcuda.so.1.1", "libnvidia-ml.so.1"):
             self.put(f"usr/lib/wsl/lib/{name}", self.library(name.partition(".")[0]))
+        self.put("usr/lib/wsl/lib/libdxcore.so", "the way to Windows")
         self.put("usr/lib/wsl/drivers/nv.inf_amd64/nvcubins.bin", "kernels")
         self.smi("usr/lib/wsl/lib/nvidia-smi")
         self.list_in_cache("/usr/lib/wsl/lib")
@@ -127,8 +147,15 @@ class Driver:
                 node.chmod(0o666)
                 continue
             self.world.write(node, "")
-            source = f"/dev/{name}" if name in ("zero", "urandom") else "/dev/null"
-            lines.append(f"mount --bind {'-o nodev' * name.endswith('!')} {source} {node}")
+            # Each of a GPU's nodes is an inode of its own, or one Landlock rule would allow them
+            # all. Only root can make devices, so most are regular files, which can be mapped too.
+            if name.endswith("!"):
+                lines.append(f"mount --bind -o nodev /dev/null {node}")
+            elif name in ("nvidiactl", "dxg"):
+                lines.append(f"mount --bind /dev/full {node}")
+            elif not name.startswith(("nvidia", "dri/")):
+                source = name if name in ("zero", "urandom") else "null"
+                lines.append(f"mount --bind /dev/{source} {node}")
         self.world.mkdir(dev / "shm")
         return "\n".join([*lines, f"mount --rbind {dev} /dev", *self.script])
 

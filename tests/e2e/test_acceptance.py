@@ -13,7 +13,7 @@ TWO_GPUS = (
     "GPU-aaaaaaaa-0000-0000-0000-000000000001 3 16106127360 7.5 Tesla T4",
     "GPU-bbbbbbbb-0000-0000-0000-000000000002 0 16106127360 7.5 Tesla T4",
 )
-CHECKS = ["set-up", "doctor", "kernel", "selection", "golden-damage"]
+CHECKS = ["set-up", "doctor", "kernel", "context", "init-alone", "selection", "golden-damage"]
 
 
 def accept(world, env=None):
@@ -41,7 +41,30 @@ def test_a_working_gpu_is_accepted_at_the_hosts_best_level(world, level, inside)
     assert failed == [] and result.status == 0, result.stdout
     assert f"isolation `{level}`" in details["doctor"] and "`sealrun verify`" in details["set-up"]
     assert f"=1 gave 1 of 2 as `{inside}`" in details["selection"]
+    assert "seccomp" in details["context"] and "no process made" in details["init-alone"]
     assert not world.state.exists()
+    seen = json.loads((world.folder / "accepted/device-nodes.json").read_text())
+    for stage, is_mapped in [("after_init", False), ("after_context", True)]:
+        assert ("/dev/nvidia-uvm" in "".join(seen["bare"][stage])) == is_mapped
+        assert ("/dev/nvidia-uvm" in seen["doctor"]["probe"][stage]) == is_mapped
+    assert "/dev/nvidia-uvm" in seen["sealed context"]["device_mappings"]
+    assert seen["sealed init"]["cuda_context"] == "not-seen"
+
+
+@pytest.mark.parametrize("maps_uvm", ["WITH_INIT", "NEVER"])
+def test_a_driver_whose_sign_is_not_ours_fails_one_check_and_leaves_what_was_seen(world, maps_uvm):
+    Driver(world, TWO_GPUS, maps_uvm=maps_uvm).ubuntu().start()
+    _, failed, details = accept(world)
+    assert failed == ["context"] and "`unobservable`" in details["context"]
+    seen = json.loads((world.folder / "accepted/device-nodes.json").read_text())
+    assert ("/dev/nvidia-uvm" in "".join(seen["bare"]["after_init"])) == (maps_uvm == "WITH_INIT")
+    assert seen["sealed context"]["use"] == "reported"
+
+
+def test_wsl2_is_accepted_on_the_suites_word(world):
+    Driver(world, TWO_GPUS).wsl().start()
+    result, failed, details = accept(world)
+    assert failed == [] and "stands in" in details["context"], result.stdout
 
 
 def test_it_needs_no_git_and_keeps_to_the_schedulers_allocation(world):
@@ -62,5 +85,5 @@ def test_colabs_imitation_is_accepted(world):
 def test_it_goes_on_after_a_failure_and_says_why(world):
     Driver(world, TWO_GPUS, cuda_status=803).ubuntu().start()
     result, failed, details = accept(world)
-    assert failed == ["doctor", "kernel", "selection"] and result.status == 1
+    assert failed == CHECKS[1:-1] and result.status == 1
     assert "803" in details["kernel"] and "even without sealrun" in details["selection"]

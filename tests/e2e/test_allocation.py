@@ -5,7 +5,7 @@ import subprocess
 
 import hosts
 import pytest
-from drivers import LOADS_CUDA, VERSION, Driver
+from drivers import USES_CUDA, VERSION, Driver, gpu, uuid
 
 TWO_STUBS = {"sealrun.toml": "stub.devices = [{}, {}]"}
 SEEN = 'nvidia-smi --query-gpu=uuid --format=csv,noheader; echo "${CUDA_VISIBLE_DEVICES-unset}"'
@@ -50,10 +50,11 @@ def test_an_index_is_counted_among_the_gpus_that_the_suite_sees(world, level):
 
 
 def test_wsl2_cannot_hide_a_gpu_so_its_indices_stay(world):
-    Driver(world, ("GPU-a 0 9 7.5 T4", "GPU-b 1 9 7.5 T4")).wsl().start()
+    Driver(world, (gpu("GPU-a", 0), gpu("GPU-b", 1))).wsl().start()
     env = {"CUDA_VISIBLE_DEVICES": "1"}
     result = world.project({}).shell("echo $CUDA_VISIBLE_DEVICES", "--profile", "gpu", env=env)
-    assert result.exits(0).stdout == "1\n" and result.record["gpu"]["devices"][0]["uuid"] == "GPU-b"
+    assert result.exits(0).stdout == "1\n"
+    assert result.record["gpu"]["devices"][0]["uuid"] == uuid("GPU-b")
 
 
 def test_the_sites_settings_are_passed_and_recorded_but_none_that_loads_code(world):
@@ -102,8 +103,8 @@ def test_a_forward_compatible_libcuda_is_kept_if_the_caller_really_uses_it(
         driver.list_in_cache(f"/{compat}")
     driver.start()
     env = {"LD_LIBRARY_PATH": f"/{compat}" if how == "variable" else None}
-    project, version = world.project(LOADS_CUDA), "590.1" if is_used else VERSION
-    script = f"{LIBCUDA}; cd $LD_LIBRARY_PATH; readlink libnvidia-new.so.1 libnvidia-ml.so.1"
+    project, version = world.project(USES_CUDA), "590.1" if is_used else VERSION
+    script = f"{LIBCUDA}; cd /run/sealrun/gpu/lib; readlink libnvidia-new.so.1 libnvidia-ml.so.1"
     assert project.shell(script, "--profile", "gpu", env=env).exits(0).stdout.split() == [
         f"libcuda.so.{version}",
         f"libnvidia-new.so.{version}",
@@ -116,7 +117,7 @@ def test_a_forward_compatible_libcuda_is_kept_if_the_caller_really_uses_it(
 
 def test_without_nvidia_modprobe_one_cuinit_outside_makes_the_uvm_node(world):
     Driver(world, nodes="nvidia3 nvidiactl", makes_uvm=True).ubuntu().start()
-    world.project(LOADS_CUDA).verify("--profile", "gpu").is_complete()
+    world.project(USES_CUDA).verify("--profile", "gpu").is_complete()
 
 
 @pytest.mark.parametrize("how", ["PATH", "CUDA_HOME"])

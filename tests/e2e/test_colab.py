@@ -5,7 +5,7 @@ import os
 import colab_host
 import hosts
 import pytest
-from drivers import LOADS_CUDA
+from drivers import USES_CUDA
 from harness import PASSING, snapshot
 from models import IGNORE, MODEL, add, contents
 
@@ -15,7 +15,7 @@ def colab(world):
     """Returns a project with a golden artifact, freshly cloned on Colab."""
     world.env["SEALRUN_STORE"] = str(world.mkdir(world.folder / "drive/My Drive") / "store")
     test = "def test_model(): assert open('model/weights.bin').read() == 'trained'"
-    files = LOADS_CUDA | IGNORE | {"test_model.py": test}
+    files = USES_CUDA | IGNORE | {"test_model.py": test}
     project = add(world.project(files, "content/project").write(MODEL))
     project.sh("rm -r model")
     colab_host.imitate(world)

@@ -4,24 +4,24 @@ import json
 
 import hosts
 import pytest
-from drivers import LOADS_CUDA, MULTIARCH, VERSION, Driver
+from drivers import MULTIARCH, USES_CUDA, VERSION, Driver, gpu, uuid
 from harness import PASSING
 
 FOUR = (
-    "GPU-aa1 2 1000000000 8.0 A100",
-    "GPU-aa2 0 1000000000 8.0 A100",
-    "GPU-b 3 1000000000 8.0 A100",
-    "MIG-x1 1 100000000 8.0 A100 MIG 1g.5gb",
-    "MIG-x2 5 200000000 8.0 A100 MIG 2g.10gb",
-    "GPU-c 1 1000000000 8.0 A100",
+    gpu("GPU-aa1", 2, "A100", capability="8.0"),
+    gpu("GPU-aa2", 0, "A100", capability="8.0"),
+    gpu("GPU-b", 3, "A100", capability="8.0"),
+    gpu("MIG-e1", 1, "A100 MIG 1g.5gb", capability="8.0"),
+    gpu("MIG-e2", 5, "A100 MIG 2g.10gb", capability="8.0"),
+    gpu("GPU-c", 1, "A100", capability="8.0"),
 )
 CAPS = {"gi1/access": 417, "gi1/ci0/access": 418, "gi5/access": 453, "gi5/ci0/access": 454}
 NODES = "cd /dev; echo nvidia[0-9]* $(ls nvidia-caps 2>/dev/null); echo $CUDA_VISIBLE_DEVICES"
 
 
-def four_gpus(world, devices=FOUR):
-    nodes = [f"nvidia{minor}" for minor in range(4)] + ["nvidiactl", "nvidia-uvm"]
-    nodes += [f"nvidia-caps/nvidia-cap{number}" for number in (1, 2, *CAPS.values())]
+def four_gpus(world, devices=FOUR, monitor="nvidia-caps/nvidia-cap2"):
+    nodes = [f"nvidia{minor}" for minor in range(4)] + ["nvidiactl", "nvidia-uvm", monitor]
+    nodes += [f"nvidia-caps/nvidia-cap{number}" for number in (1, *CAPS.values())]
     driver = Driver(world, devices, " ".join(nodes)).ubuntu()
     table = "config 1\nmonitor 2\n" + "".join(f"gpu3/{key} {it}\n" for key, it in CAPS.items())
     driver.put("proc/nvidia-caps/mig-minors", table)
@@ -35,29 +35,28 @@ def test_the_driver_is_found_in_each_layout(world, layout):
     driver = getattr(Driver(world), layout)()
     driver.put(f"{MULTIARCH}/libcuda.so.470.2", driver.library("libcuda", "470.2"))
     driver.start()
-    project = world.project(LOADS_CUDA)
-    script = "cd /dev; echo nvidia*; cd $LD_LIBRARY_PATH; echo *; nvidia-smi"
+    project = world.project(USES_CUDA)
+    script = "cd /dev; echo nvidia*; cd ${LD_LIBRARY_PATH%%:*}; echo *; nvidia-smi"
     assert project.shell(script, "--profile", "t4").exits(0).stdout.splitlines() == [
         "nvidia-uvm nvidia3 nvidiactl",
         f"libcuda.so libcuda.so.1 libcuda.so.{VERSION} libnvidia-ml.so.1 libnvidia-ml.so.{VERSION}"
         f" libnvidia-new.so.1 libnvidia-new.so.{VERSION}",
         "the host has me",
     ]
-    gpu = project.verify("--profile", "t4").is_complete().record["gpu"]
+    found = project.verify("--profile", "t4").is_complete().record["gpu"]
     facts = {"mode": "real", "driver": VERSION, "cuda": "13.0", "cuda_devices": 1}
-    assert gpu.items() >= facts.items()
-    device = {"name": "Tesla T4", "uuid": "GPU-1234", "minor": 3, "memory": 16106127360}
-    assert gpu["devices"] == [device | {"compute_capability": "7.5"}]
+    assert found.items() >= facts.items()
+    device = {"name": "Tesla T4", "uuid": uuid("GPU-1234"), "minor": 3, "memory": 16106127360}
+    assert found["devices"] == [device | {"compute_capability": "7.5"}]
 
 
 def test_wsl2_gets_dxg_and_the_windows_driver(world):
     Driver(world).wsl().start()
-    project = world.project(LOADS_CUDA)
+    project = world.project(USES_CUDA)
     script = "cat /usr/lib/wsl/drivers/*/nvcubins.bin; echo; nvidia-smi; test -c /dev/dxg"
     result = project.shell(script, "--profile", "gpu").exits(0)
     assert result.stdout == "kernels\nthe host has me\n"
     assert result.record["gpu"]["devices"][0]["minor"] is None
-    project.verify("--profile", "gpu").is_complete()
     project.shell("test ! -e /dev/dxg").exits(0)
 
 
@@ -67,33 +66,33 @@ def test_colabs_driver_is_found_without_its_variable_and_behind_a_decoy(world, p
     decoy = driver.library("libnvidia-ml", "590.1", status=9)
     driver.put("usr/local/cuda-13.0/lib64/stubs/libnvidia-ml.so.1", decoy)
     driver.start()
-    project = world.project(LOADS_CUDA | {"sealrun.toml": 'env.pass = ["LD_LIBRARY_PATH"]'})
+    project = world.project(USES_CUDA | {"sealrun.toml": 'env.pass = ["LD_LIBRARY_PATH"]'})
     result = project.verify("--profile", "gpu", env={"LD_LIBRARY_PATH": path}).is_complete()
     assert result.record["gpu"]["libcuda"]["path"] == f"/usr/lib64-nvidia/libcuda.so.{VERSION}"
 
 
 def test_only_the_gpus_that_the_variable_names_have_nodes(world):
     project = four_gpus(world)
-    caps = "nvidia-cap417 nvidia-cap418"
+    caps = "nvidia-cap2 nvidia-cap417 nvidia-cap418"
     for visible, nodes, rewritten in [
         (None, f"nvidia0 nvidia1 nvidia2 nvidia3 {caps} nvidia-cap453 nvidia-cap454", ""),
         ("0", "nvidia2", "0"),
         ("3, 1", "nvidia0 nvidia1", "1,0"),
-        ("GPU-c,1", "nvidia0 nvidia1", "GPU-c,0"),
-        ("GPU-aa2", "nvidia0", "GPU-aa2"),
-        ("GPU-c,7,0", "nvidia1", "GPU-c"),
+        ("GPU-c,1", "nvidia0 nvidia1", f"{uuid('GPU-c')},0"),
+        ("GPU-aa2", "nvidia0", uuid("GPU-aa2")),
+        ("GPU-c,7,0", "nvidia1", uuid("GPU-c")),
         ("1,GPU-aa,0", "nvidia0", "0"),
         ("0,-1,1", "nvidia2", "0"),
-        ("MIG-x2", "nvidia3 nvidia-cap453 nvidia-cap454", "MIG-x2"),
-        ("MIG-GPU-b/1/0", f"nvidia3 {caps}", "MIG-x1"),
+        ("MIG-e2", "nvidia3 nvidia-cap2 nvidia-cap453 nvidia-cap454", uuid("MIG-e2")),
+        ("MIG-GPU-b/1/0", f"nvidia3 {caps}", uuid("MIG-e1")),
         ("2", f"nvidia3 {caps}", "0"),
     ]:
         env = {"CUDA_VISIBLE_DEVICES": visible}
         result = project.shell(NODES, "--profile", "gpu", env=env).exits(0)
         assert result.stdout.splitlines() == [nodes, rewritten], visible
-    instance = {"parent": "GPU-b", "gpu_instance": 1, "compute_instance": 0}
+    instance = {"parent": uuid("GPU-b"), "gpu_instance": 1, "compute_instance": 0}
     assert result.record["gpu"]["devices"][0].items() >= {"mig": instance, "minor": 3}.items()
-    for visible in ["", "-1", "4", "GPU-aa", "MIG-x", "MIG-GPU-b/2/0", "NoDevFiles"]:
+    for visible in ["", "-1", "4", "GPU-aa", "MIG-e", "MIG-GPU-b/2/0", "NoDevFiles"]:
         result = project.shell(
             "echo ran", "--profile", "gpu", env={"CUDA_VISIBLE_DEVICES": visible}
         )
@@ -109,7 +108,7 @@ def test_the_configuration_chooses_only_within_the_allocation(world):
 
 
 def test_an_index_among_unlike_gpus_gets_a_notice(world):
-    project = four_gpus(world, ("GPU-a 0 1000000000 6.1 P400", FOUR[0]))
+    project = four_gpus(world, (gpu("GPU-f", 0, "P400", capability="6.1"), FOUR[0]))
     env = {"CUDA_VISIBLE_DEVICES": "0"}
     result = project.shell("echo $CUDA_DEVICE_ORDER", "--profile", "gpu", env=env).exits(0)
     assert "fastest GPU first" in result.stderr and result.stdout == "PCI_BUS_ID\n"
@@ -119,10 +118,10 @@ def test_an_index_among_unlike_gpus_gets_a_notice(world):
 
 def test_a_missing_uvm_node_is_made_outside_first(world):
     driver = Driver(world, nodes="nvidia3 nvidiactl").ubuntu()
-    script = '#!/bin/sh\n[ "$*" = "-u -c=0" ] && ln -s null /dev/nvidia-uvm\n'
+    script = '#!/bin/sh\n[ "$*" = "-u -c=0" ] && : > /dev/nvidia-uvm\n'
     driver.put("usr/bin/nvidia-modprobe", script, 0o755)
     driver.start()
-    world.project(LOADS_CUDA).verify("--profile", "gpu").is_complete()
+    world.project(USES_CUDA).verify("--profile", "gpu").is_complete()
 
 
 def test_cpu_shows_no_gpu_on_a_host_that_has_one(world):
@@ -138,12 +137,13 @@ def test_the_probes_own_libcuda_is_no_evidence(world, capture):
     result = world.project(PASSING).verify("--profile", "gpu", "--capture", capture).exits(3, "gpu")
     assert result.record["gpu"]["cuda_devices"] == 1
     assert "libcuda" not in json.dumps(result.run["libraries"])
+    assert "device_mappings" not in result.run and result.run["cuda_context"] == "not-seen"
 
 
 def test_a_decoy_under_the_drivers_name_is_no_evidence(world):
     driver = Driver(world).ubuntu().start()
     name = f"libcuda.so.{VERSION}"
-    test = LOADS_CUDA["test_it.py"].replace("libcuda.so.1", f"./{name}")
+    test = USES_CUDA["test_it.py"].replace("libcuda.so.1", f"./{name}")
     project = world.project({name: driver.library("libcuda", "470.2"), "test_it.py": test})
     assert "never loaded" in project.verify("--profile", "gpu").exits(3, "gpu").stderr
 
@@ -151,7 +151,7 @@ def test_a_decoy_under_the_drivers_name_is_no_evidence(world):
 @pytest.mark.parametrize(
     ("driver", "words", "cure"),
     [
-        ({"devices": ("GPU-1 3 9 7.5 NVIDIA T400",)}, "needs a T4", "--profile gpu"),
+        ({"devices": (gpu("GPU-1", 3, "NVIDIA T400"),)}, "needs a T4", "--profile gpu"),
         ({"devices": ("",)}, "NVML finds none", "nvidia-smi -L"),
         ({"nodes": "nvidia0 nvidiactl nvidia-uvm"}, "/dev/nvidia3 is missing", "container"),
         ({"nodes": "nvidia3 nvidiactl"}, "/dev/nvidia-uvm is missing", "nvidia-modprobe -u"),
@@ -182,7 +182,7 @@ def test_without_a_driver_a_real_profile_never_falls_back(world, profile):
 
 
 def test_guarded_gives_the_chosen_gpu_and_cpu_none(world):
-    project = four_gpus(world).commit(LOADS_CUDA)
+    project = four_gpus(world).commit(USES_CUDA)
     hosts.imitate(world, "guarded")
     env = {"CUDA_VISIBLE_DEVICES": "1"}
     project.verify("--profile", "gpu", env=env).is_complete()

@@ -176,6 +176,7 @@ def test_a_broken_image_is_refused_and_leaves_nothing(world):
 def test_a_real_gpu_is_passed_into_an_image(world):
     project, image = world.project({}), images.write(world, "root.tar", system())
     hosts.contain(world, Driver(world).colab().mounts())
-    script = "test -c /dev/nvidia3 -a -f /run/sealrun/gpu/lib/libcuda.so.1; cat /etc/os-release"
+    script = "test -c /dev/nvidiactl -a -e /dev/nvidia3 -a -f /run/sealrun/gpu/lib/libcuda.so.1"
+    script += "; cat /etc/os-release"
     result = project.shell(script, "--profile", "gpu", "--image", image).exits(0)
     assert (result.stdout, result.record["gpu"]["cuda_devices"]) == ("tiny", 1)

@@ -16,11 +16,17 @@ from drivers import T4
 from harness import REPOSITORY
 
 FILES = "Justfile .gitignore sealrun.toml golden/* scripts/* tests/reference/*.p*"
+# What is written to Drive lasts only once it has been flushed, which here copies it to $CLOUD.
 GOOGLE_COLAB = """
     import os, shutil
 
     class drive:
-        def mount(folder): os.makedirs(f"{folder}/MyDrive", exist_ok=True)
+        def mount(folder):
+            shutil.copytree(os.environ["CLOUD"], f"{folder}/MyDrive")
+
+        def flush_and_unmount():
+            shutil.copytree("/content/drive/MyDrive", os.environ["CLOUD"], dirs_exist_ok=True)
+            shutil.rmtree("/content/drive")
 
     class files:
         def download(file): shutil.copy(file, os.environ["DOWNLOADS"])
@@ -48,13 +54,13 @@ def cells(**form):
     return code
 
 
-def run_all(world, profile, has_gpu):
+def run_all(world, profile, has_gpu, changes=None):
     """Runs the notebook on this repository. Returns its result, and the records it downloaded."""
     paths = [path for pattern in FILES.split() for path in REPOSITORY.glob(pattern)]
     files = {
         str(path.relative_to(REPOSITORY)): path.read_bytes() for path in paths if path.is_file()
     }
-    origin = world.project(files, "origin")
+    origin = world.project(files | (changes or {}), "origin")
     origin.sh("chmod +x scripts/*")
     origin.commit()
 
@@ -70,7 +76,9 @@ def run_all(world, profile, has_gpu):
     tools = world.folder / "installed"
     env = {"PIP_PREFIX": tools, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels}
     env |= {"PATH": f"{tools}/bin:{tools}/local/bin:{world.env['PATH']}", "DOWNLOADS": downloads}
+    env["CLOUD"] = world.mkdir(world.folder / "cloud")
     code = "import shutil; assert not shutil.which('cargo') and not shutil.which('sealrun')\n"
+    code += "import os; os.environ['NOTEBOOK'] = str(os.getpid())\n"
     code += cells(WHEEL=sealrun, REPOSITORY=origin.root, PROFILE=profile, APT_PACKAGES="")
     result = world.finish(world.start([*world.wrapper, "python", "-c", code], world.folder, env))
 
@@ -93,7 +101,8 @@ def test_the_notebook_verifies_this_repository_and_leaves_packed_evidence(world,
     assert record["isolation"]["level"] == "shared-proc"
     assert ("complete on a stub GPU" in result.stdout) != has_gpu
     assert "error:" not in result.stdout
-    drive = world.folder / "upper/drive/MyDrive/sealrun"
+    assert record["gpu"]["use"] == ("context" if has_gpu else "none")
+    drive = world.folder / "cloud/sealrun"
     assert len(list(drive.glob("evidence/*.tar"))) == 1 and any((drive / "store").iterdir())
 
 
@@ -101,6 +110,20 @@ def test_a_runtime_without_a_gpu_fails_the_notebook_and_still_leaves_evidence(wo
     result, records = run_all(world, "gpu", has_gpu=False)
     assert "the run is not complete" in result.exits(1).stderr
     assert [record["complete"] for record in records] == [False]
+    assert len(list(world.folder.glob("cloud/sealrun/evidence/*.tar"))) == 1
+
+
+@pytest.mark.parametrize("ending", ["exit 1", "kill -INT $NOTEBOOK"])
+def test_the_store_reaches_drive_when_the_recipe_fails_or_is_interrupted(world, ending):
+    recipe = (
+        "verify-gpu *args:\n    mkdir trained; echo weights > trained/w\n"
+        f"    sealrun golden add trained\n    {ending}\n"
+    )
+    changes = {"Justfile": recipe, ".gitignore": "trained"}
+    result, records = run_all(world, "gpu", has_gpu=False, changes=changes)
+    assert result.status != 0 and records == []
+    stored = [file for file in world.folder.glob("cloud/sealrun/store/**/*") if file.is_file()]
+    assert b"weights\n" in [file.read_bytes() for file in stored]
 
 
 def test_with_neither_cargo_nor_sealrun_the_script_says_what_to_install(tmp_path):

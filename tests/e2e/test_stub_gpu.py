@@ -4,7 +4,7 @@ import json
 
 import hosts
 import pytest
-from drivers import LOADS_CUDA, MULTIARCH, VERSION, Driver
+from drivers import MULTIARCH, USES_CUDA, VERSION, Driver
 
 STUB_UUID = "GPU-57ab57ab-57ab-57ab-57ab-57ab57ab57ab"
 CLUSTER = """
@@ -132,5 +132,5 @@ def test_the_stub_is_known_under_any_name_and_profile(world):
     assert "complete on a stub GPU" in project.verify().is_complete().stderr
     Driver(world).ubuntu().start()
     first = {"conftest.py": "import ctypes; ctypes.CDLL('libcuda.so.1')"}
-    result = project.commit(LOADS_CUDA | first).verify("--profile", "gpu").exits(3, "gpu")
+    result = project.commit(USES_CUDA | first).verify("--profile", "gpu").exits(3, "gpu")
     assert result.problem("gpu")["paths"] == [str(project / "innocent.so")]

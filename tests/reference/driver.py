@@ -22,7 +22,7 @@ class Library:
 
 
 def gpus():
-    """The name, UUID and memory of each GPU that NVML lists."""
+    """The name, UUID and memory of each GPU that NVML lists. The memory may be None."""
     nvml = Library("libnvidia-ml.so.1")
     nvml.nvmlInit_v2()
     count = c_uint()
@@ -31,11 +31,20 @@ def gpus():
     for index in range(count.value):
         device, memory = c_void_p(), (c_uint64 * 3)()
         name, uuid = ctypes.create_string_buffer(96), ctypes.create_string_buffer(96)
-        nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device))
+        try:
+            nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device))
+        except OSError:
+            # It is another job's, or has fallen off the bus.
+            continue
         nvml.nvmlDeviceGetName(device, name, len(name))
         nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
-        nvml.nvmlDeviceGetMemoryInfo(device, memory)
-        found.append((name.value.decode(), uuid.value.decode(), memory[0]))
+        try:
+            nvml.nvmlDeviceGetMemoryInfo(device, memory)
+            total = memory[0]
+        except OSError:
+            # The GPU shares the host's memory, as a GB10 does, or is split by MIG.
+            total = None
+        found.append((name.value.decode(errors="replace"), uuid.value.decode(), total))
     nvml.nvmlShutdown()
     return found
 
@@ -54,13 +63,19 @@ def cuda_uuids():
     return found
 
 
-def score_on_gpu(model, points):
-    cuda = Library("libcuda.so.1")
-    device, context, module, kernel = c_int(), c_void_p(), c_void_p(), c_void_p()
+def make_context():
+    """Gives this thread a context on the first GPU. Returns the library and the device."""
+    cuda, device, context = Library("libcuda.so.1"), c_int(), c_void_p()
     cuda.cuInit(0)
     cuda.cuDeviceGet(byref(device), 0)
     cuda.cuDevicePrimaryCtxRetain(byref(context), device)
     cuda.cuCtxSetCurrent(context)
+    return cuda, device
+
+
+def score_on_gpu(model, points):
+    cuda, device = make_context()
+    module, kernel = c_void_p(), c_void_p()
     cuda.cuModuleLoadData(byref(module), (Path(__file__).parent / "score.ptx").read_bytes())
     cuda.cuModuleGetFunction(byref(kernel), module, b"score")
 

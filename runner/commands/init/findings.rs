@@ -122,6 +122,7 @@ fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
         caller: &caller,
         command: &[],
         network: false,
+        has_gpu: false,
         runner_programs: runners::all(|names| names.programs),
     };
     let python: Installation =

@@ -35,6 +35,7 @@ pub struct Keys {
     env: EnvKeys,
     checkout: CheckoutKeys,
     golden: GoldenKeys,
+    gpu: GpuKeys,
     host: HostKeys,
     python: PythonKeys,
     limits: LimitKeys,
@@ -70,6 +71,13 @@ struct CheckoutKeys {
 struct GoldenKeys {
     /// Where the team keeps its artifacts: a folder, `s3://BUCKET/PREFIX`, or a read-only `https://` address.
     remote: Option<Word>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct GpuKeys {
+    /// Whether the suite gets the nodes of all GPUs, so that CUDA_VISIBLE_DEVICES alone selects.
+    all_nodes: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -186,6 +194,7 @@ impl Keys {
         replace(&mut settings.isolation, self.isolation);
         replace(&mut settings.secrets, self.env.secrets.as_ref().map(names));
         replace(&mut settings.cuda_wheels, self.python.cuda_wheels);
+        replace(&mut settings.all_gpu_nodes, self.gpu.all_nodes);
         replace(
             &mut settings.stub_devices,
             self.stub.devices.as_ref().map(|devices| devices.0.clone()),

@@ -47,6 +47,7 @@ pub struct Settings {
     pub share: Vec<String>,
     pub allow_startup: Vec<String>,
     pub cuda_wheels: bool,
+    pub all_gpu_nodes: bool,
     pub stub_devices: Vec<StubDevice>,
     pub allow_modified: Vec<String>,
     pub plugins: Option<Vec<String>>,

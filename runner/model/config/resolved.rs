@@ -35,7 +35,7 @@ impl Settings {
             "limits": self.limits,
             "live": self.is_live,
             "allow_ci": self.allow_ci,
-            "gpu": { "mode": self.gpu.mode, "model": self.gpu.model },
+            "gpu": { "mode": self.gpu.mode, "model": self.gpu.model, "all_nodes": self.all_gpu_nodes },
             "env": {
                 "pass": self.env_pass,
                 "set": self.env_set,

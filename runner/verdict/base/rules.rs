@@ -43,7 +43,7 @@ use Loosens::{
 };
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 30] = [
+const KEYS: [(&str, Loosens); 31] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     (
@@ -60,6 +60,7 @@ const KEYS: [(&str, Loosens); 30] = [
     // A new secret is a variable that is passed in, and one that is gone is no longer required.
     ("env.secrets", ByAnyChange),
     ("checkout.keep", ByAdding(covers_path)),
+    ("gpu.all_nodes", WhenTrue),
     // A path inside a shared folder may be a credential that the folder alone keeps hidden.
     ("host.share", ByAdding(|old, new| Path::new(old) == Path::new(new))),
     ("python.allow_startup", ByAdding(wildcard)),
