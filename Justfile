@@ -106,6 +106,10 @@ test-gvisor:
 test-apparmor:
     tests/rigs/apparmor
 
+# Show that a CUDA build of torch cannot earn a GPU verdict on the CPU; downloads it
+test-torch *args:
+    tests/rigs/torch "$@"
+
 # Hold the store to its promise through 10,000 random steps
 test-histories steps="10000":
     cargo build --quiet --locked --release
