@@ -55,7 +55,7 @@ def imitate(world, level, landlock=True):
         world.flags = ["--isolation", "guarded"]
 
 
-def wait_for_sweeps(process):
+def wait_for_sweeps(process, has_own_proc=False):
     """Waits until that sealrun's sampler has gone over every process several times."""
 
     def reads():
@@ -63,5 +63,6 @@ def wait_for_sweeps(process):
             return int(dict(line.split(": ") for line in counters)["syscr"])
 
     # A sweep takes a few reads for each process in sight.
-    enough = reads() + 300 + 12 * len(list(Path("/proc").glob("[0-9]*")))
+    more = 100 if has_own_proc else 300 + 12 * len(list(Path("/proc").glob("[0-9]*")))
+    enough = reads() + more
     wait_for(lambda: reads() > enough, "more sweeps")

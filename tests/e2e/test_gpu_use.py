@@ -126,7 +126,7 @@ def test_a_mapping_that_seccomp_cannot_see_in_the_probe_is_not_seen_in_the_suite
     arguments = ["verify", *GPU, "--capture", "seccomp", "--", "python", "-m", "pytest", "-s"]
     process, out = project.start(*arguments, stdin=-1)
     read_until(process.stdout, b"waiting")
-    hosts.wait_for_sweeps(process)
+    hosts.wait_for_sweeps(process, has_own_proc=True)
     assert world.finish(process, out).exits(3, "gpu").run["cuda_context"] == "not-seen"
 
 
