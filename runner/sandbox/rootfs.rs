@@ -198,6 +198,13 @@ fn overlay(
     let attempt = |layer: &Layer, features| {
         overlay::mount(&source, layer, &supplied, &folder, target, features)
     };
+    if overlay.is_watched && overlay::lacks_attributes(&folder, privileged) {
+        return Err(SetupError::Overlay(format!(
+            "an overlay of {} needs extended attributes, which the file system of sealrun's state \
+             folder lacks",
+            shown.display()
+        )));
+    }
     let Err(cause) = attempt(&layer, Features::all(privileged)) else {
         return Ok(None);
     };

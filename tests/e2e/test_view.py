@@ -195,6 +195,16 @@ def test_state_on_an_overlay_falls_back_to_a_copy_and_says_so(world):
     assert "--workspace copy" in project.verify("--workspace", "overlay").exits(125).stderr
 
 
+def test_a_state_folder_without_extended_attributes_gets_a_copy(world):
+    project, script = world.project({"dir/old": ""}), "rm -r dir && mkdir dir && ls dir"
+    assert project.shell(script).exits(0).record["isolation"]["workspace"] == "overlay"
+    world.with_own_mounts(f'mount -t ramfs state {world.folder}/state; exec "$@"')
+    result = project.shell(script).exits(0)
+    assert result.stdout == "" and result.record["isolation"]["workspace"] == "copy"
+    assert "needs extended attributes" in result.stderr
+    assert "--workspace copy" in project.shell(script, "--workspace", "overlay").exits(125).stderr
+
+
 def test_a_host_without_namespaces_stops_with_the_cure(world):
     forbid = 'for n in user mnt; do echo 0 > /proc/sys/user/max_${n}_namespaces; done; exec "$@"'
     world.wrapper = ["unshare", "--map-root-user", "sh", "-ec", forbid, "sh"]

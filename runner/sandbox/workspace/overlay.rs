@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags};
+use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 use rustix::process::{getegid, geteuid};
 use sys_mount::{Mount, MountFlags};
@@ -57,6 +58,15 @@ fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
         }
     }
     None
+}
+
+/// Whether `folder` is on a file system without the extended attributes of an upper layer, such as
+/// tmpfs before Linux 6.6 for an ordinary user. The kernel mounts such an overlay all the same, and
+/// then fails with EIO when a folder is removed.
+pub fn lacks_attributes(folder: &Path, privileged: bool) -> bool {
+    let namespace = if super::has_trusted_attributes(privileged) { "trusted" } else { "user" };
+    let name = format!("{namespace}.overlay.opaque");
+    rustix::fs::getxattr(folder, name, &mut [0; 1][..]) == Err(Errno::OPNOTSUPP)
 }
 
 /// Which of overlayfs's optional features a mount asks for.
