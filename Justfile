@@ -57,9 +57,9 @@ bench-mutants:
 lint-workflow:
     actionlint docs/workflows/*.yml
 
-# Build a manylinux wheel in target/wheels
-wheel:
-    scripts/wheel
+# Build a manylinux wheel in target/wheels, for this machine or for `aarch64` or `x86_64`
+wheel *machine:
+    scripts/wheel "$@"
 
 # Verify the Whisper example, and check its evidence in a second clone; downloads the model
 test-whisper:
@@ -105,6 +105,10 @@ test-gvisor:
 # The same on Linux 6.12 with AppArmor and `xino_auto`, under QEMU
 test-apparmor:
     tests/rigs/apparmor
+
+# The same with the aarch64 wheel on an arm64 kernel, under QEMU
+test-arm:
+    tests/rigs/arm
 
 # Show that a CUDA build of torch cannot earn a GPU verdict on the CPU; downloads it
 test-torch *args:

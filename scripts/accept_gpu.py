@@ -278,11 +278,11 @@ CHECKS: list[tuple[str, Callable[[Project], str], int]] = [
 ]
 
 
-def run_checks(project: Project, out: Path) -> list[Outcome]:
+def run_checks(project: Project, out: Path, patience: int) -> list[Outcome]:
     outcomes = []
     for name, check, limit in CHECKS:
         started = time.monotonic()
-        project.folder, project.deadline = out / name, started + limit
+        project.folder, project.deadline = out / name, started + limit * patience
         project.folder.mkdir()
         try:
             passed, detail = True, check(project)
@@ -305,6 +305,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="the sealrun to try")
     parser.add_argument("--out", type=Path, help="an empty or new folder for the results")
+    about = "multiply each check's time limit by this, for a slow machine or one with many GPUs"
+    parser.add_argument("--patience", type=int, default=1, metavar="N", help=about)
     arguments = parser.parse_args()
     binary = shutil.which(arguments.binary) or shutil.which(str(arguments.binary.absolute()))
     if binary is None:
@@ -315,7 +317,8 @@ def main() -> int:
     out.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
-        outcomes = run_checks(Project(Path(binary).absolute(), Path(work).resolve()), out)
+        project = Project(Path(binary).absolute(), Path(work).resolve())
+        outcomes = run_checks(project, out, arguments.patience)
     failed = [outcome.check for outcome in outcomes if not outcome.passed]
     verdict = f"not accepted: {', '.join(failed)} failed" if failed else "accepted"
     host = f"{platform.platform()}, Python {platform.python_version()}, uid {os.geteuid()}"
