@@ -9,8 +9,9 @@ from harness import REPOSITORY
 
 README = REPOSITORY / "README.md"
 TUTORIAL = REPOSITORY / "docs/tutorial.md"
+PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 # The Whisper example installs its packages and its model beside its README.
-PAGES = [README, *sorted(REPOSITORY.glob("docs/*.md")), *REPOSITORY.glob("docs/*/README.md")]
+PAGES += REPOSITORY.glob("docs/*/README.md")
 
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
 # What differs from one run or host to the next.
