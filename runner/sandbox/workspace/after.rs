@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use super::changes::{self, Leave};
-use super::{Layers, Made, Touched, Write, copy, has_trusted_attributes, writes};
+use super::{Layers, Made, Touched, Write, attribute_namespace, copy, writes};
 use crate::model::ChangeKind;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, path};
@@ -13,7 +13,7 @@ use crate::util::state;
 
 impl Layers {
     fn namespace(&self) -> &'static str {
-        if has_trusted_attributes(self.privileged) { "trusted" } else { "user" }
+        attribute_namespace(self.privileged)
     }
 
     /// Finds what the run left alone in each copy. Call this after each run, before the rest.

@@ -74,6 +74,10 @@ fn has_trusted_attributes(privileged: bool) -> bool {
     privileged && privileges::in_initial_namespace()
 }
 
+fn attribute_namespace(privileged: bool) -> &'static str {
+    if has_trusted_attributes(privileged) { "trusted" } else { "user" }
+}
+
 impl Layers {
     pub(super) fn new(
         plan: &Plan,

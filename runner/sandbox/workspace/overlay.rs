@@ -64,8 +64,7 @@ fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
 /// tmpfs before Linux 6.6 for an ordinary user. The kernel mounts such an overlay all the same, and
 /// then fails with EIO when a folder is removed.
 pub fn lacks_attributes(folder: &Path, privileged: bool) -> bool {
-    let namespace = if super::has_trusted_attributes(privileged) { "trusted" } else { "user" };
-    let name = format!("{namespace}.overlay.opaque");
+    let name = format!("{}.overlay.opaque", super::attribute_namespace(privileged));
     rustix::fs::getxattr(folder, name, &mut [0; 1][..]) == Err(Errno::OPNOTSUPP)
 }
 
