@@ -43,12 +43,11 @@ impl Nodes {
         }
         let needed = needed(site, chosen, libcuda)?;
         let mut optional = BTreeSet::from(["nvidia-uvm-tools", "nvidia-modeset"].map(String::from));
+        let mut has_mig = false;
         for card in cards.iter().filter_map(Card::working) {
             if shows_all || chosen.iter().any(|device| is_on(device, card)) {
                 optional.extend(render_nodes(site, card));
-                if card.instances.is_some() {
-                    optional.extend(mig::monitor_node(site));
-                }
+                has_mig |= card.instances.is_some();
             }
             if shows_all {
                 // CUDA counts only the GPUs that it can open, so the indices stay only if all are there.
@@ -56,6 +55,9 @@ impl Nodes {
                     optional.extend(of_device(site, device).unwrap_or_default());
                 }
             }
+        }
+        if has_mig {
+            optional.extend(mig::monitor_node(site));
         }
         optional.retain(|name| site.nodes.join(name).exists());
         Ok(Self { needed, optional })

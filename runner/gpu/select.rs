@@ -7,8 +7,6 @@ use super::probe_process::Devices;
 use crate::model::GpuDevice;
 use crate::util::error::{Error, Result};
 
-const RESET: &str = "reset that GPU or reboot, or choose another with CUDA_VISIBLE_DEVICES";
-
 /// A sentence for each GPU that NVML cannot describe.
 pub fn failures(cards: &[Card]) -> impl Iterator<Item = String> {
     cards.iter().enumerate().filter_map(|(index, card)| failure(index, card))
@@ -19,12 +17,17 @@ fn failure(index: usize, card: &Card) -> Option<String> {
     Some(format!("GPU {index} does not answer (NVML says: {cause})"))
 }
 
+fn needs_reset(failure: &str) -> Error {
+    Error::host(format!("{}{failure}", super::NEEDED))
+        .cure("reset that GPU or reboot, or choose another with CUDA_VISIBLE_DEVICES")
+}
+
 /// The devices that `visible` names, or all. Like CUDA, this reads up to the first invalid entry.
 pub fn allocated(cards: &[Card], visible: Option<&str>) -> Result<Vec<GpuDevice>> {
     let all: Vec<_> = cards.iter().flat_map(Card::usable).cloned().collect();
     if all.is_empty() {
         if let Some(failure) = failures(cards).next() {
-            return Err(Error::host(format!("{}{failure}", super::NEEDED)).cure(RESET));
+            return Err(needs_reset(&failure));
         }
         let (cause, cure) = match cards.first() {
             None => {
@@ -44,7 +47,7 @@ pub fn allocated(cards: &[Card], visible: Option<&str>) -> Result<Vec<GpuDevice>
     for entry in visible.split(',').map(str::trim) {
         let index = entry.parse::<usize>().ok();
         if let Some(failure) = index.and_then(|index| failure(index, cards.get(index)?)) {
-            return Err(Error::host(format!("{}{failure}", super::NEEDED)).cure(RESET));
+            return Err(needs_reset(&failure));
         }
         match named(cards, entry) {
             Some(device) if chosen.iter().all(|earlier| earlier.uuid != device.uuid) => {
