@@ -12,13 +12,8 @@ const FOLDERS: [&str; 7] = [
     ".turbo",
     ".parcel-cache",
 ];
-const PATHS: [&str; 5] = [
-    "node_modules/.cache",
-    "node_modules/.vite",
-    "node_modules/.vite-temp",
-    ".venv/.lock",
-    ".git/index",
-];
+const PATHS: [&str; 4] =
+    ["node_modules/.cache", "node_modules/.vite", "node_modules/.vite-temp", ".venv/.lock"];
 
 const TAG: &str = "CACHEDIR.TAG";
 const VENV: &str = "pyvenv.cfg";
@@ -45,7 +40,10 @@ impl<'a> Caches<'a> {
 
     /// Whether the last part of `path` is a well-known cache.
     pub fn is_named(path: &Path, of_runners: &[&str]) -> bool {
-        FOLDERS.iter().chain(&PATHS).chain(of_runners).any(|name| path.ends_with(name))
+        // A linked worktree and a submodule have their index deeper in git's folder.
+        let is_git_index = path.ends_with("index") && path.iter().any(|part| part == ".git");
+        is_git_index
+            || FOLDERS.iter().chain(&PATHS).chain(of_runners).any(|name| path.ends_with(name))
     }
 
     /// Whether `relative` is, or lies in, a cache.

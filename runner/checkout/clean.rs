@@ -1,5 +1,5 @@
 //! Remembers which files were found to be the commit's, for as long as `stat` says the same of
-//! them. [`crate::util::hashes`] says why that is sound.
+//! them. [`stat_trust`] says when that is sound.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::util::files::FileStat;
-use crate::util::hashes;
 use crate::util::state::Locations;
+use crate::util::{hashes, stat_trust};
 
 /// A digest of a path, its `stat` result and its blob's id.
 pub type CleanKey = u128;
 
 pub fn key(file: &Path, file_stat: &FileStat, id: &str) -> CleanKey {
-    let hash = Sha256::new_with_prefix(file_stat.bytes()).chain_update(id);
+    let hash =
+        Sha256::new_with_prefix(file_stat.bytes()).chain_update(id).chain_update(stat_trust::RULES);
     let hash = hash.chain_update(file.as_os_str().as_encoded_bytes()).finalize();
     CleanKey::from_le_bytes(hash.first_chunk().copied().unwrap_or_default())
 }

@@ -5,13 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use std::time::SystemTime;
-
 use rustix::fs::FileType;
 
 use super::git::{EntryKind, TreeEntry};
 use crate::util::files::FileStat;
-use crate::util::{digest, hashes};
+use crate::util::{digest, stat_trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
@@ -28,12 +26,12 @@ pub fn compare(
     file_stat: &FileStat,
     entry: &TreeEntry,
 ) -> io::Result<(Comparison, bool)> {
-    let begun = SystemTime::now();
     let (id, otherwise, lasts) = match (entry.kind, FileType::from_raw_mode(mode)) {
         (EntryKind::File { .. }, FileType::RegularFile) => {
             let file = File::open(path)?;
+            let is_trusted = stat_trust::will_show_writes(&file, file_stat);
             let id = blob_id(&file, file_stat.size(), &entry.id)?;
-            (id, Comparison::OtherBytes, hashes::will_show_writes(&file, file_stat, begun))
+            (id, Comparison::OtherBytes, is_trusted && stat_trust::is_unchanged(&file, file_stat))
         }
         (EntryKind::Symlink, FileType::Symlink) => {
             let target = fs::read_link(path)?;

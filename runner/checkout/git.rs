@@ -286,6 +286,22 @@ impl Repository {
         Ok((tree, others))
     }
 
+    /// The topmost entries that the index lacks, whether they are ignored or not, as absolute paths.
+    /// Each submodule is among them too.
+    pub fn outside_the_index(&self) -> Result<Vec<PathBuf>> {
+        let others = output(&mut self.git(&["ls-files", "-z", "--others", "--directory"]), &[])?;
+        let mut names: Vec<_> = records(&others).map(path::from_bytes).collect();
+        if self.root.join(".gitmodules").exists() {
+            let staged = output(&mut self.git(&["ls-files", "-z", "--stage"]), &[])?;
+            let submodules = records(&staged).filter(|record| record.starts_with(b"160000 "));
+            let name = |record: &[u8]| {
+                Some(path::from_bytes(&record[memchr::memchr(b'\t', record)? + 1..]))
+            };
+            names.extend(submodules.filter_map(name));
+        }
+        Ok(names.iter().map(|name| self.root.join(name).components().collect()).collect())
+    }
+
     /// The files in `folder` that the index has, as absolute paths.
     pub fn tracked_in(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let mut git = self.git(&["--literal-pathspecs", "ls-files", "-z", "--"]);

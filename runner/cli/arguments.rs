@@ -73,7 +73,7 @@ pub enum Command {
         #[arg(required = true, value_name = "DIR|FILE")]
         sources: Vec<PathBuf>,
     },
-    /// Copy what a recent run wrote into the checkout
+    /// Put what a run wrote in its place, or list what is held
     Take {
         /// The run's id, as in its record [default: the latest run that wrote the path]
         #[arg(long, value_name = "ID")]
@@ -81,11 +81,47 @@ pub enum Command {
         /// Also replace files that were edited since the run, and golden artifacts
         #[arg(long)]
         force: bool,
-        /// Take all that the last run wrote, apart from caches
+        /// Take all that the last run wrote, apart from caches and its /tmp
         #[arg(long, conflicts_with = "paths")]
         all: bool,
-        /// Files or folders of the checkout
-        #[arg(required_unless_present = "all", value_name = "PATH")]
+        /// Take nothing, and show the path, size, age and run of each file that is held
+        #[arg(long, conflicts_with_all = ["all", "force"])]
+        list: bool,
+        /// Print that list as JSON
+        #[arg(long, requires = "list", conflicts_with_all = ["all", "force"])]
+        json: bool,
+        /// Files or folders, in the checkout or outside it
+        #[arg(required_unless_present_any = ["all", "list"], value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Remove files that runs wrote, and that you do not want to take
+    #[command(group(
+        clap::ArgGroup::new("selection")
+            .args(["paths", "older_than", "superseded", "all"])
+            .multiple(true)
+            .required(true)
+    ))]
+    Discard {
+        /// Only what is older than this, such as 30d
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+        /// Only files that a later run wrote again at the same path
+        #[arg(long)]
+        superseded: bool,
+        /// Everything that this checkout's runs wrote
+        #[arg(long, conflicts_with_all = ["paths", "older_than", "superseded"])]
+        all: bool,
+        /// Only what this run wrote
+        #[arg(long, value_name = "ID")]
+        run: Option<String>,
+        /// Only say what would go
+        #[arg(long, short = 'n')]
+        dry_run: bool,
+        /// Also from a run on another host that has no record. Make sure that it is over
+        #[arg(long)]
+        force: bool,
+        /// Files or folders, in every version that is kept
+        #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
     /// Keep trained artifacts safe
@@ -319,7 +355,7 @@ pub enum ImageCommand {
 pub enum CacheCommand {
     /// Say how much room the caches take
     Status,
-    /// Remove the caches of every checkout; no run, artifact or image is touched
+    /// Remove the caches of every checkout; no held file, artifact or image is touched
     Clear,
 }
 

@@ -16,14 +16,14 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::{self, Patches};
 use crate::commands::{
-    bisect, cache, diff, doctor, evidence, gate, golden, image, init, merge, pin, plan, run,
-    schema, show, take,
+    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan,
+    run, schema, show, take,
 };
 use crate::model::Mode;
 use crate::session::Request;
 use crate::util::error::{Error, Result, status};
 use crate::util::files::{litter, trash};
-use crate::util::hashes;
+use crate::util::{hashes, privacy};
 use crate::{gpu, report, sandbox};
 
 pub fn main() -> ExitCode {
@@ -38,6 +38,7 @@ pub fn main() -> ExitCode {
     }
     sandbox::expect_children();
     let Cli { verbose, command } = Cli::parse();
+    privacy::tighten();
     litter::clear();
     let result = logging::start(verbose).and_then(|()| call(command));
     let result = result.and_then(|status| report::check_stdout().map(|()| status));
@@ -71,8 +72,14 @@ fn call(command: Command) -> Result<u8> {
             plan::run(run::request(mode, run.suite.into(), run.shard)?, oci)
         }
         Command::Merge { out, sources } => merge::run(&out, &sources),
-        Command::Take { run, force, all, paths } => {
+        Command::Take { list: true, run, json, paths, .. } => {
+            take::listing::run(run.as_deref(), json, &paths)
+        }
+        Command::Take { run, force, all, paths, .. } => {
             take::run(run.as_deref(), force, (!all).then_some(&paths))
+        }
+        Command::Discard { paths, run, older_than, superseded, dry_run, force, .. } => {
+            discard::run(&discard::Selection { paths, run, older_than, superseded }, dry_run, force)
         }
         Command::Cache(CacheCommand::Status) => cache::status(),
         Command::Cache(CacheCommand::Clear) => cache::clear(),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::report;
 use crate::util::cache::{Caches, Listed};
 use crate::util::error::{Result, status};
 use crate::util::files::trash;
 use crate::util::state::Locations;
+use crate::{report, session};
 
 const KINDS: [(&str, &str); 5] = [
     ("bytecode", "bytecode that sealrun compiled"),
@@ -39,7 +39,9 @@ pub fn status() -> Result<u8> {
 }
 
 pub fn clear() -> Result<u8> {
-    let caches = Caches::at(&Locations::find()?.caches)?;
+    let locations = Locations::find()?;
+    let caches = Caches::at(&locations.caches)?;
+    session::drop_caches_of_runs(&locations.runs);
     let (before, left) = (total(&caches.list()), caches.clear());
     trash::empty();
     report::say(&format!(

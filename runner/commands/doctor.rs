@@ -10,7 +10,8 @@ use crate::model::plan::Variables;
 use crate::session::{self, Context};
 use crate::toolchains::variables;
 use crate::util::error::{Error, OrCannot, Result, status};
-use crate::util::files::{Staging, path};
+use crate::util::files::{Staging, disk, path};
+use crate::util::privacy;
 use crate::util::state::{self, Locations};
 use crate::util::text::shell_word;
 use crate::{host, report, verdict};
@@ -33,7 +34,8 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
     let caller: Variables = std::env::vars_os().collect();
     let mut diagnosis = Diagnosis::new(profile);
 
-    let scratch = Staging::new(&locations.runs).cannot_at("write in", &locations.runs);
+    let scratch = privacy::create(&locations.runs).and_then(|()| Staging::new(&locations.runs));
+    let scratch = scratch.cannot_at("write in", &locations.runs);
     let scratch = scratch
         .map_err(|error| error.cure("point SEALRUN_HOME at a folder that you can write to"))?;
     let checkout = project.map(|context| context.checkout.root.as_path());
@@ -101,7 +103,7 @@ fn golden(context: &Context, remote: Option<&str>, diagnosis: &mut Diagnosis) ->
                 Some(Error::refused(format!("`{name}` differs from its manifest")).cure(format!(
                     "`sealrun golden add {}` accepts this version; `sealrun golden restore {}` \
                      brings the saved one back",
-                    shell_word(&context.as_typed_from_here(&path)),
+                    shell_word(&context.as_typed(path.as_ref())),
                     shell_word(&name)
                 )))
             }
@@ -110,7 +112,7 @@ fn golden(context: &Context, remote: Option<&str>, diagnosis: &mut Diagnosis) ->
         refusal.inspect(|error| diagnosis.lacks(Subject::Golden, error, Some(status::REFUSED)));
         diagnosis.golden.push(GoldenStatus { name, path, state });
     }
-    if let Some(why) = store.will_vanish().filter(|_| !diagnosis.golden.is_empty()) {
+    if let Some(why) = disk::will_vanish(&store.root).filter(|_| !diagnosis.golden.is_empty()) {
         let error = Error::host(format!("the store {} {why}", store.root.display()))
             .cure("point SEALRUN_STORE at a disk that lasts, such as a mounted Drive");
         diagnosis.lacks(Subject::Golden, &error, None);

@@ -41,7 +41,7 @@ pub fn runs(context: &Context) -> Vec<RunFolder> {
 pub fn scratch() -> PathBuf {
     let runs = Locations::find().ok().map(|locations| locations.runs);
     let is_usable = |runs: &PathBuf| {
-        std::fs::create_dir_all(runs).is_ok()
+        crate::util::privacy::create(runs).is_ok()
             && rustix::fs::access(runs, rustix::fs::Access::WRITE_OK).is_ok()
     };
     let temporary = || std::env::temp_dir().join(format!("sealrun-{}", uzers::get_effective_uid()));

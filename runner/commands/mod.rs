@@ -4,6 +4,7 @@ pub mod base;
 pub mod bisect;
 pub mod cache;
 pub mod diff;
+pub mod discard;
 pub mod doctor;
 pub mod evidence;
 pub mod gate;

@@ -1,4 +1,4 @@
-//! A run's folder, the evidence in it, its archive, and checking either.
+//! A run's folder: the files that it wrote, its evidence, the archive of that, and checking either.
 
 mod archive;
 mod bundle;
@@ -8,13 +8,21 @@ mod killed;
 mod opened;
 mod origin;
 mod out;
+mod outputs;
 mod pruning;
+mod run_note;
 mod runs;
 pub mod signature;
 mod statement;
 mod sweeping;
+mod written;
 
 pub use bundle::{COVERAGE, JUNIT, LOG, PROOFS, folder_of_run, keep_suite_files, seal};
+pub use killed::Recovery;
 pub use opened::Evidence;
 pub use out::{OutFolder, holds_evidence};
+pub use outputs::{
+    AllOutputs, Ending, Fate, HeldTotal, Keeping, KeptFile, ListedOutput, Output, Sorting,
+};
+pub use run_note::HoldingRules;
 pub use runs::{RunFolder, Runs};

@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::killed::host;
 use super::runs::{Runs, lock_file};
-use crate::util::files::{self, path, tree};
+use super::written::host;
+use crate::util::files::{self, path};
 
 /// The host that last ran the checkout, and its path.
 const ORIGIN: &str = "checkout";
@@ -28,7 +28,8 @@ fn marks(checkout: &Path) -> Vec<String> {
 
 impl Runs {
     /// Notes whose runs these are.
-    pub(super) fn note_origin(&self, checkout: &Path) {
+    pub(super) fn note_origin(&self) {
+        let checkout = &self.checkout;
         let origin = [&host(), checkout.as_os_str().as_encoded_bytes()].join(&0);
         for (name, content) in [(ORIGIN, origin), (MARKS, marks(checkout).join("\n").into())] {
             let file = self.folder.join(name);
@@ -39,10 +40,17 @@ impl Runs {
         }
     }
 
-    /// None for a checkout of another host, where its path may mean something else.
-    pub(super) fn origin(&self) -> Option<PathBuf> {
-        let origin = fs::read(self.folder.join(ORIGIN)).ok()?;
-        Some(path::from_bytes(origin.strip_prefix(&*host())?.strip_prefix(&[0])?))
+    /// The runs in `folder`, if it says whose they are.
+    pub(super) fn at(folder: PathBuf) -> Option<Self> {
+        let origin = fs::read(folder.join(ORIGIN)).ok()?;
+        let checkout = path::from_bytes(origin.split(|byte| *byte == 0).nth(1)?);
+        Some(Self { folder, checkout })
+    }
+
+    /// False where another host ran the checkout last. Its path may mean something else here.
+    pub(super) fn is_of_this_host(&self) -> bool {
+        let origin = fs::read(self.folder.join(ORIGIN)).unwrap_or_default();
+        origin.split(|byte| *byte == 0).next() == Some(&host())
     }
 
     pub fn former_roots(&self) -> Vec<PathBuf> {
@@ -53,21 +61,23 @@ impl Runs {
             .collect()
     }
 
-    /// Takes over the runs that `checkout` made under another path. If that fails, they stay where
+    /// Takes over the runs that the checkout made under another path. If that fails, they stay where
     /// they are.
-    pub(super) fn follow_move(&self, checkout: &Path) {
-        let own = marks(checkout);
+    pub(super) fn follow_move(&self) {
+        let own = marks(&self.checkout);
         let is_same = |marks: &[String]| marks.iter().any(|mark| own.contains(mark));
-        for old in tree::children_if_any(path::parent(&self.folder)).into_iter().map(Runs::at) {
+        for old in self.others() {
             let noted = fs::read_to_string(old.folder.join(MARKS)).unwrap_or_default();
             if !is_same(&noted.lines().map(String::from).collect::<Vec<_>>()) {
                 continue;
             }
             // Where the old place still has that checkout, this one is a copy of it.
-            let has_left = |root: &PathBuf| root.is_symlink() || !is_same(&marks(root));
-            let (Some(root), Ok(_turn)) = (old.origin().filter(has_left), old.take_turn()) else {
+            let root = &old.checkout;
+            let has_left = root.is_symlink() || !is_same(&marks(root));
+            if !has_left || !old.is_of_this_host() {
                 continue;
-            };
+            }
+            let Ok(_turn) = old.take_turn() else { continue };
             let is_idle = old.ids().iter().all(|id| {
                 lock_file(&old.folder.join(id.as_str())).is_ok_and(|lock| lock.try_lock().is_ok())
             });
@@ -77,7 +87,7 @@ impl Runs {
                 && files::write_atomically(&old.folder.join(FORMER), &former).is_ok()
                 && fs::rename(&old.folder, &self.folder).is_ok()
             {
-                return self.note_origin(checkout);
+                return self.note_origin();
             }
         }
     }

@@ -1,67 +1,75 @@
-//! The last few runs of one checkout.
+//! The runs of one checkout.
 //!
 //! ```text
-//! ID/evidence/   record, log, report and checksums
-//! ID/files/      what the run wrote in the checkout, for `take`
-//! ID/scratch/    the sandbox's own folders, while it runs
+//! ID/evidence/    record, log, report and checksums
+//! ID/outputs/N/   what the suite wrote, for `take`
+//! ID/scratch/     the sandbox's own folders, while it runs
+//! held/ID.N/      an output that still holds files, after the rest of its run has been pruned
 //! ```
+//!
+//! A run looks only at the few folders with an id, so its cost does not grow with what is held.
 
-use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use super::killed::{COPY, UNSAVED, WRITTEN, host};
-use super::pruning::{COMPLETE, KILLED, WROTE};
+use super::killed::UNSAVED;
+use super::outputs::{Output, Sorting};
+use super::pruning::{COMPLETE, WROTE};
+use super::run_note::{HoldingRules, RunNote, SCHEMA};
+use super::written::{self, Scratch};
 use crate::model::RunId;
+use crate::model::written::WrittenFolders;
 use crate::record::Record;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{FileStat, path, tree};
+use crate::util::files::{path, tree};
+use crate::util::privacy;
 
-const ORIGINALS: &str = "originals";
+pub(super) const HELD: &str = "held";
 
+#[derive(Clone)]
 pub struct Runs {
-    pub(super) folder: PathBuf,
+    pub folder: PathBuf,
+    pub checkout: PathBuf,
 }
 
 /// Holds a shared lock, which keeps the run from being pruned.
 pub struct RunFolder {
     id: RunId,
     path: PathBuf,
+    runs: Runs,
     _lock: File,
 }
 
-impl Runs {
-    pub(super) fn at(folder: PathBuf) -> Self {
-        Self { folder }
-    }
+/// The lock with which commands take turns at a checkout's folder. Its file holds the last number that
+/// a run or an output was given.
+pub(super) struct Turn(File);
 
+impl Runs {
     /// The runs of `checkout`, which are kept in `folder`. If it was moved, they follow it.
     pub fn of(checkout: &Path, folder: PathBuf) -> Self {
-        let runs = Self { folder };
+        let runs = Self { folder, checkout: checkout.to_owned() };
         if !runs.folder.exists() {
-            runs.follow_move(checkout);
+            runs.follow_move();
         }
         runs
     }
 
-    pub fn begin(&self, checkout: &Path) -> Result<RunFolder> {
+    /// `command` must be redacted.
+    pub fn begin(&self, command: Vec<String>, rules: HoldingRules) -> Result<RunFolder> {
         let begin = || -> io::Result<RunFolder> {
+            privacy::create(path::parent(&self.folder))?;
             // The sandbox's /tmp is world-writable, and other users have no business in it.
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             // Pruning must not come between making the folder and locking it.
-            let _turn = self.take_turn()?;
-            self.note_origin(checkout);
-            let run = loop {
-                let folder = self.folder.join(RunId::at(SystemTime::now()).as_str());
-                match fs::create_dir(&folder) {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                    made => break made.and_then(|()| RunFolder::open(folder))?,
-                }
-            };
-            run.note_written(std::iter::empty())?;
+            let turn = self.take_turn()?;
+            self.note_origin();
+            let number = self.next_number(&turn)?;
+            let run = self.new_folder()?;
+            RunNote { schema: SCHEMA, number, command, rules }.write(&run.path)?;
+            run.note_written(&WrittenFolders::default(), 1)?;
             [run.evidence(), run.scratch()].iter().try_for_each(fs::create_dir)?;
             Ok(run)
         };
@@ -73,38 +81,71 @@ impl Runs {
         })
     }
 
-    pub(super) fn take_turn(&self) -> io::Result<File> {
-        let turn = File::create(self.folder.join(".lock"))?;
+    fn new_folder(&self) -> io::Result<RunFolder> {
+        let mut time = SystemTime::now();
+        loop {
+            let id = RunId::at(time);
+            time += Duration::from_micros(1);
+            // A clock that has been set back can give an id again.
+            if self.folder.join(HELD).join(format!("{id}.1")).exists() {
+                continue;
+            }
+            match fs::create_dir(self.folder.join(id.as_str())) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                made => return made.and_then(|()| self.open(id)),
+            }
+        }
+    }
+
+    pub(super) fn take_turn(&self) -> io::Result<Turn> {
+        let mut options = File::options();
+        let turn = options.read(true).write(true).create(true).open(self.folder.join(".lock"))?;
         // Some cluster file systems have no locks. Runs still work there, and are never pruned.
         let _ = turn.lock();
-        Ok(turn)
+        Ok(Turn(turn))
+    }
+
+    /// The next place in the order of this checkout's runs and outputs. A clock can be set back, and
+    /// differs between the nodes of a cluster, so the order never comes from one.
+    pub(super) fn next_number(&self, Turn(file): &Turn) -> io::Result<u64> {
+        let mut text = String::new();
+        let last = (&*file).read_to_string(&mut text).ok().and_then(|_| text.parse().ok());
+        let highest_given = || {
+            let of_runs = self.numbered_ids().into_iter().map(|(number, _)| number);
+            of_runs.filter(|number| *number < u64::MAX).fold(self.highest_order(), u64::max)
+        };
+        let number = last.unwrap_or_else(highest_given).saturating_add(1);
+        file.write_all_at(format!("{number:020}").as_bytes(), 0)?;
+        Ok(number)
+    }
+
+    /// Oldest first. A run of a later format comes last.
+    fn numbered_ids(&self) -> Vec<(u64, RunId)> {
+        let mut all = Vec::new();
+        for folder in tree::children_if_any(&self.folder) {
+            let id = RunId::new(path::name(&folder));
+            if id.started().is_some() && folder.is_dir() {
+                all.push((RunNote::read(&folder).map_or(u64::MAX, |note| note.number), id));
+            }
+        }
+        all.sort();
+        all
     }
 
     /// Oldest first.
     pub(super) fn ids(&self) -> Vec<RunId> {
-        let folders =
-            tree::children_if_any(&self.folder).into_iter().filter(|folder| folder.is_dir());
-        folders
-            .map(|folder| RunId::new(path::name(&folder)))
-            .filter(|id| id.started().is_some())
-            .collect()
+        self.numbered_ids().into_iter().map(|(_, id)| id).collect()
+    }
+
+    fn open(&self, id: RunId) -> io::Result<RunFolder> {
+        let path = self.folder.join(id.as_str());
+        Ok(RunFolder { _lock: RunFolder::lock(&path)?, id, path, runs: self.clone() })
     }
 
     /// The runs that have ended, newest first.
     pub fn finished(&self) -> Vec<RunFolder> {
-        let runs = self
-            .ids()
-            .into_iter()
-            .rev()
-            .filter_map(|id| RunFolder::open(self.folder.join(id.as_str())).ok());
+        let runs = self.ids().into_iter().rev().filter_map(|id| self.open(id).ok());
         runs.filter(|run| run.evidence().join(super::bundle::RECORD).exists()).collect()
-    }
-
-    /// The run `id`, if its sealrun was killed and it had written something.
-    pub fn killed(&self, id: &str) -> Option<RunFolder> {
-        let folder =
-            self.folder.join(self.ids().into_iter().find(|known| known.as_str() == id)?.as_str());
-        folder.join(KILLED).exists().then(|| RunFolder::open(folder).ok())?
     }
 }
 
@@ -113,10 +154,10 @@ pub(super) fn lock_file(run: &Path) -> io::Result<File> {
 }
 
 impl RunFolder {
-    fn open(path: PathBuf) -> io::Result<Self> {
-        let lock = lock_file(&path)?;
+    pub(super) fn lock(run: &Path) -> io::Result<File> {
+        let lock = lock_file(run)?;
         let _ = lock.lock_shared();
-        Ok(Self { id: RunId::new(path::name(&path)), path, _lock: lock })
+        Ok(lock)
     }
 
     pub fn id(&self) -> &RunId {
@@ -127,16 +168,17 @@ impl RunFolder {
         self.id.started().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
+    /// When it began by the disk's own clock, to be compared with the times of files.
+    pub fn started_on_disk(&self) -> SystemTime {
+        RunNote::written_at(&self.path).unwrap_or_else(|| self.started())
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
 
     pub fn evidence(&self) -> PathBuf {
         self.path.join("evidence")
-    }
-
-    pub fn files(&self) -> PathBuf {
-        self.path.join("files")
     }
 
     pub fn scratch(&self) -> PathBuf {
@@ -162,50 +204,24 @@ impl RunFolder {
         tree::remove(&self.path.join(UNSAVED))
     }
 
-    /// Notes which file of the checkout each of `written` stood for, so that `take` can tell if
-    /// another one has been moved there since.
-    pub fn note_originals<'a>(
-        &self,
-        checkout: &Path,
-        written: impl Iterator<Item = &'a Path>,
-    ) -> io::Result<()> {
-        let mut note = Vec::new();
-        for name in written {
-            if let Some(file_stat) = FileStat::at(&checkout.join(name)) {
-                note.extend(
-                    [&file_stat.bytes(), name.as_os_str().as_encoded_bytes(), &[0]].concat(),
-                );
-            }
-        }
-        fs::write(self.path.join(ORIGINALS), note)
+    /// Oldest first.
+    pub fn outputs(&self) -> Vec<Output> {
+        Output::all_in_run(&self.id, &self.path)
     }
 
-    /// What [`Self::note_originals`] noted. None for a run that did not get that far.
-    pub fn originals(&self) -> Option<HashMap<PathBuf, [u8; 48]>> {
-        let (note, mut originals) = (fs::read(self.path.join(ORIGINALS)).ok()?, HashMap::new());
-        let mut rest = note.as_slice();
-        while let Some((file_stat, after)) = rest.split_first_chunk() {
-            let end = memchr::memchr(0, after)?;
-            originals.insert(path::from_bytes(&after[..end]), *file_stat);
-            rest = &after[end + 1..];
-        }
-        Some(originals)
+    /// Notes the folders that take the suite's writes, and the number of the output that they become.
+    pub fn note_written(&self, folders: &WrittenFolders, output: u32) -> io::Result<()> {
+        written::note(&self.path, folders, output)
     }
 
-    /// In case this sealrun is killed, notes each folder that takes the suite's writes, its path in
-    /// the checkout, and whether it is a copy.
-    pub fn note_written<'a>(
-        &self,
-        layers: impl Iterator<Item = (&'a Path, &'a Path, bool)>,
-    ) -> io::Result<()> {
-        let parts = layers.flat_map(|(folder, name, is_copy)| {
-            [folder, name, Path::new(if is_copy { COPY } else { "" })]
-        });
-        let parts: Vec<_> = parts.map(|path| path.as_os_str().as_encoded_bytes()).collect();
-        crate::util::files::write_atomically(
-            &self.path.join(WRITTEN),
-            &[&[&*host()], &parts[..]].concat().join(&0),
-        )
+    /// What [`Self::note_written`] noted last.
+    pub fn written(&self) -> io::Result<Scratch> {
+        Scratch::of(&self.id, &self.path)
+    }
+
+    /// Sorts the files that have just been moved into `output`.
+    pub fn sort(&self, output: &Output, sorting: Sorting) -> io::Result<()> {
+        self.runs.sort(&self.path, output, sorting)
     }
 
     /// Keeps this run around while runs that wrote nothing come and go.

@@ -23,6 +23,7 @@ mod run;
 mod runner_wording;
 mod sandbox_path;
 mod setting;
+pub mod written;
 
 pub use self::enums::*;
 pub use self::findings::*;

@@ -40,8 +40,12 @@ pub struct Layer {
     pub hidden: BTreeSet<PathBuf>,
     /// Trees that mirror the host's root, and whose entries replace the host's. The first is on top.
     pub supplied: Vec<PathBuf>,
-    /// The path in the checkout under which changes are reported. Without one they are dropped.
+    /// The path in the checkout under which changes are reported.
     pub reported_as: Option<PathBuf>,
+    /// For a layer outside the checkout, the absolute path under which its writes are kept.
+    pub kept_as: Option<PathBuf>,
+    /// Whether such a layer shows a path of `host.share`.
+    pub is_shared: bool,
 }
 
 impl Layer {
@@ -90,6 +94,16 @@ impl Mounts {
             MountKind::Layer(layer) => Some(layer),
             _ => None,
         }
+    }
+
+    /// Each layer whose changes are not reported, with its path.
+    pub fn outside_layers(&mut self) -> impl Iterator<Item = (&Path, &mut Layer)> {
+        self.0.values_mut().flatten().filter_map(|Mount { target, kind }| match kind {
+            MountKind::Layer(layer) if layer.reported_as.is_none() => {
+                Some((target.as_path(), layer))
+            }
+            _ => None,
+        })
     }
 
     /// The mounts on `path` and on the folders around it, from the innermost out.

@@ -15,6 +15,9 @@ pub struct Policy {
     /// Whether it gets the caches that earlier runs wrote. Otherwise it gets only the bytecode that
     /// sealrun compiled itself.
     pub shows_earlier_caches: bool,
+    /// Whether what the suite wrote, in the checkout and outside it, is held until the user takes or
+    /// discards it. Otherwise its writes to the checkout go with the run's evidence.
+    pub holds_writes: bool,
 
     /// Whether the work tree must be the commit, before the run and all through it.
     pub refuses_uncommitted_changes: bool,
@@ -54,6 +57,7 @@ impl Policy {
             shows_ignored_files: true,
             shows_outside_code: true,
             shows_earlier_caches: false,
+            holds_writes: false,
             refuses_uncommitted_changes: false,
             refuses_overrides: false,
             refuses_golden_mismatch: false,
@@ -66,7 +70,7 @@ impl Policy {
             success: Success::CommandSucceeded,
         };
         match mode {
-            Mode::Run => Self { shows_earlier_caches: true, ..run },
+            Mode::Run => Self { shows_earlier_caches: true, holds_writes: true, ..run },
             Mode::Prove => Self { requires_report: true, success: Success::NoProblems, ..run },
             Mode::Audit => Self { requires_audit: true, ..Self::of(Mode::Prove) },
             Mode::Bisect => {

@@ -45,9 +45,9 @@ impl HashJob {
         let unchanged =
             || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
         let read = || {
-            let begun = SystemTime::now();
+            let reading = hashes::Reading::begin(&self.path, &self.file, &self.before);
             let sha256 = digest::sha256(&self.file).ok().filter(|_| unchanged())?;
-            hashes::remember(&self.path, &self.file, &self.before, begun, &sha256);
+            reading.remember(&sha256);
             Some(sha256)
         };
         let sha256 = hashes::known(&self.path, &self.before).or_else(read);

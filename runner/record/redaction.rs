@@ -36,7 +36,7 @@ impl Redactor {
     }
 
     /// Of `--token abc`, the second word goes too.
-    fn words<'a>(&self, words: impl IntoIterator<Item = &'a mut String>) {
+    pub fn words<'a>(&self, words: impl IntoIterator<Item = &'a mut String>) {
         let mut is_value = false;
         for word in words {
             if is_value && !word.starts_with('-') {
@@ -199,6 +199,10 @@ impl Redactor {
             self.ids(found.culprits.iter_mut().chain([&mut found.test]));
             self.each(&mut found.paths, Scope::Patterns);
         }
+        let hosts = std::mem::take(&mut record.isolation.openings.hosts);
+        let mut hosts = Vec::from_iter(hosts);
+        self.each(&mut hosts, Scope::Pieces);
+        record.isolation.openings.hosts = BTreeSet::from_iter(hosts);
         self.all(&mut record.environment);
         for problem in &mut record.problems {
             let tests = problem.tests.iter_mut().map(TestId::text_to_redact);

@@ -9,10 +9,11 @@ use crate::record::Record;
 use crate::util::text::{count, shell_word};
 use crate::verdict::Problem;
 
-/// Turns a path in the checkout into what must be typed in the current folder.
-type TakeFrom<'a> = &'a dyn Fn(&str) -> String;
+/// Turns a path in the checkout into what must be typed in the current folder. None for one that
+/// is not kept.
+type TakeFrom<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// `more_notices` are about other runs than this one, and so are not in its record.
+/// `more_notices` are about this machine and its other runs, and so are not in the record.
 pub fn summary(
     record: &Record,
     more_notices: &[String],
@@ -153,11 +154,12 @@ fn changes(run: &Run, record: &Record, take_from: Option<TakeFrom>, lines: &mut 
     let is_takeable = |path: &str| !is_golden(path) && !Path::new(path).starts_with(".git");
     let takeable = groups
         .iter()
-        .find(|(kind, _, paths)| *kind != ChangeKind::Deleted && is_takeable(paths[0]));
-    if let Some(((_, top, paths), take_from)) = takeable.zip(take_from) {
-        let path = take_from(if is_folded(paths) { top } else { paths[0] });
+        .filter(|(kind, _, paths)| *kind != ChangeKind::Deleted && is_takeable(paths[0]));
+    let mut examples =
+        takeable.map(|(_, top, paths)| if is_folded(paths) { top } else { paths[0] });
+    if let Some(path) = take_from.and_then(|take_from| examples.find_map(take_from)) {
         lines.push(format!(
-            "{QUIET}to keep one: sealrun take {}{QUIET:#}",
+            "{QUIET}to get one: sealrun take {}{QUIET:#}",
             plain(&shell_word(&path))
         ));
     }

@@ -99,6 +99,8 @@ pub struct Overlay {
     pub supplied: Vec<RawPath>,
     /// Whether the supervisor reads the upper layer afterwards.
     pub is_watched: bool,
+    /// Whether it needs the upper layer of an overlay that is not watched, to keep what is in it.
+    pub keeps_writes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -154,6 +156,8 @@ pub enum FromSandbox {
     Forked(i32),
     /// Comes with a listener on one of the ports.
     Listening,
+    /// Comes with the tmpfs that stands in for this folder of an overlay.
+    InMemory(RawPath),
     /// Comes with the root folder.
     Ready {
         degraded: Degraded,

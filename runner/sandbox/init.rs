@@ -23,7 +23,7 @@ pub fn run(
         let landlock = landlock::forbid_writes_outside(&setup.writable)?;
         return wait_for_messages(channel, setup, degraded, landlock);
     }
-    match rootfs::build(setup, has_own_hostname, &mut degraded) {
+    match rootfs::build(channel, setup, has_own_hostname, &mut degraded) {
         Ok(()) => wait_for_messages(channel, setup, degraded, None),
         Err(failure) => failure.report(channel),
     }

@@ -32,6 +32,7 @@ mod streams;
 mod supervise;
 mod terminal;
 mod workspace;
+mod written;
 mod youki;
 
 use std::ffi::OsString;
@@ -43,7 +44,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use self::cgroup::{Cgroup, Hits};
-use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
+use self::channel::{Channel, Degraded, FromSandbox, Launch, RawPath, Setup, ToSandbox};
+use self::workspace::mirror::{self, Mirror};
 use crate::model::plan::Plan;
 use crate::model::{Engine, Isolation, SandboxPath, Workspace};
 use crate::util::container;
@@ -72,6 +74,8 @@ struct Started {
     root: OwnedFd,
     init: i32,
     listeners: Vec<TcpListener>,
+    /// Each overlay's folder for which a tmpfs stands in, with that tmpfs.
+    in_memory: Vec<(RawPath, OwnedFd)>,
     degraded: Degraded,
     landlock: Option<u32>,
     _intermediate: Intermediate,
@@ -142,6 +146,7 @@ impl Started {
         let needs_mapping = !setup.privileged;
         channel.send(&ToSandbox::Setup(setup))?;
         let (mut init, mut ready, mut listeners) = (None, None, Vec::new());
+        let mut in_memory = Vec::new();
         loop {
             match channel.receive()? {
                 (FromSandbox::Unshared, _) => {
@@ -152,6 +157,9 @@ impl Started {
                 }
                 (FromSandbox::Listening, fds) => {
                     listeners.extend(fds.into_iter().map(TcpListener::from))
+                }
+                (FromSandbox::InMemory(folder), mut fds) => {
+                    in_memory.extend(fds.pop().map(|memory| (folder, memory)))
                 }
                 (FromSandbox::Forked(pid), _) => init = Some(pid),
                 (FromSandbox::Ready { degraded, landlock }, mut fds) => {
@@ -169,6 +177,7 @@ impl Started {
                     root,
                     init,
                     listeners,
+                    in_memory,
                     degraded,
                     landlock,
                     _intermediate: intermediate,
@@ -343,7 +352,14 @@ impl Sandbox {
         is_quiet: bool,
         started: impl FnOnce(i32),
     ) -> Result<Ending> {
-        supervise::run(self, timeout, log, is_quiet, started)
+        let mirror_of = |(folder, memory): &(RawPath, OwnedFd)| {
+            let memory = PathBuf::from(format!("/proc/self/fd/{}", memory.as_raw_fd()));
+            Mirror::new(memory.join(workspace::WRITTEN), folder.join(workspace::WRITTEN))
+        };
+        let mirrors = self.started.in_memory.iter().map(mirror_of).collect();
+        let (ending, mirrored) =
+            mirror::during(mirrors, || supervise::run(self, timeout, log, is_quiet, started));
+        Ok(Ending { mirror_error: mirrored.err().map(|error| error.to_string()), ..ending? })
     }
 
     /// Whether the suite tried to reach an address that it had no route to.

@@ -5,13 +5,14 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 
-use super::channel::{Degraded, Overlay, Setup, Step};
+use super::channel::{Channel, Degraded, FromSandbox, Overlay, Setup, Step};
 use super::mounts::{HOST, PLAIN, bind, fresh, make_mount_point, make_read_only, mask};
 use super::workspace::overlay::{self, Features};
 use super::{SetupError, oci, procfs, refusals};
@@ -21,6 +22,7 @@ use crate::util::files::{self, path};
 
 /// `has_own_hostname` is false where the suite keeps the host's.
 pub fn build(
+    channel: &Channel,
     setup: &Setup,
     has_own_hostname: bool,
     degraded: &mut Degraded,
@@ -38,7 +40,7 @@ pub fn build(
                 bind(&path::under(host, source), target, *writable, *devices)?
             }
             Step::Overlay(layers) => {
-                degraded.notices.extend(overlay(layers, host, target, setup.privileged)?)
+                degraded.notices.extend(overlay(channel, layers, host, target, setup.privileged)?)
             }
             Step::File(content) => fs::create_dir_all(path::parent(target))
                 .and_then(|()| fs::write(&**target, content))
@@ -64,11 +66,16 @@ pub fn build(
 }
 
 /// Mounts the overlays where the OCI spec takes them from.
-pub fn stage(setup: &Setup, degraded: &mut Degraded) -> std::result::Result<(), SetupError> {
+pub fn stage(
+    channel: &Channel,
+    setup: &Setup,
+    degraded: &mut Degraded,
+) -> std::result::Result<(), SetupError> {
     keep_private().cannot("mount in the new namespace")?;
     for (_, step) in &setup.steps {
         if let Step::Overlay(layers) = step {
-            let notice = overlay(layers, Path::new("/"), &oci::staged(layers), setup.privileged)?;
+            let notice =
+                overlay(channel, layers, Path::new("/"), &oci::staged(layers), setup.privileged)?;
             degraded.notices.extend(notice);
         }
     }
@@ -180,6 +187,7 @@ fn resolve_hostname_to_loopback() -> Result<()> {
 /// Shows a folder of the host, whose root is at `host`, on `target`. Returns a notice if
 /// it had to be read-only.
 fn overlay(
+    channel: &Channel,
     overlay: &Overlay,
     host: &Path,
     target: &Path,
@@ -212,17 +220,27 @@ fn overlay(
     if overlay.is_watched {
         return Err(SetupError::Overlay(cause));
     }
-    // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, for writes that
-    // nobody keeps.
+    // Overlayfs (as in Docker) and NFS cannot hold an upper layer. Memory can, and the supervisor
+    // copies from there what must be kept.
+    let hand_over = || {
+        if !overlay.keeps_writes {
+            return Ok(());
+        }
+        let memory = fs::File::open(&folder).cannot_at("open", &folder)?;
+        channel.send_with(&FromSandbox::InMemory(overlay.folder.clone()), &[memory.as_fd()])
+    };
     let in_memory = |layer: &Layer, features| {
         fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt(layer, features).is_ok()
     };
     if in_memory(&layer, Features::all(privileged)) {
+        hand_over()?;
         return Ok(None);
     }
     // gVisor knows none of the options and makes no whiteouts, so masks cover what is hidden.
     let is_writable = in_memory(&Layer::default(), Features::None);
-    if !is_writable {
+    if is_writable {
+        hand_over()?;
+    } else {
         bind(&source, target, false, false)?;
     }
     for secret in &overlay.hidden {

@@ -20,7 +20,7 @@ pub struct Prepared {
     /// Each private folder, such as the home, and the folder that holds its files.
     pub(super) private: Vec<(PathBuf, PathBuf)>,
     /// The suite's `TMPDIR`, where it has no `/tmp` of its own.
-    pub(super) _temporary: Option<files::Staging>,
+    pub(super) temporary: Option<files::Staging>,
 }
 
 impl Prepared {
@@ -125,5 +125,5 @@ pub fn prepare(
         env: plan.env.clone().into_iter().collect(),
         interactive: false,
     };
-    Ok(Prepared { setup, launch, engine: plan.engine, layers, private, _temporary: None })
+    Ok(Prepared { setup, launch, engine: plan.engine, layers, private, temporary: None })
 }

@@ -27,6 +27,8 @@ pub struct Ending {
     pub survivors: Vec<String>,
     /// Why the log lacks some of the output.
     pub log_error: Option<String>,
+    /// Why some of what the suite wrote to an overlay in memory did not reach the disk.
+    pub mirror_error: Option<String>,
 }
 
 enum Wakeup {

@@ -60,7 +60,7 @@ pub fn start(
     group: &Path,
 ) -> std::result::Result<Pid, SetupError> {
     let mut degraded = Degraded::default();
-    rootfs::stage(setup, &mut degraded)?;
+    rootfs::stage(channel, setup, &mut degraded)?;
     cgroup::narrow_view(&setup.root_folder)?;
     let bundle = write_bundle(setup, group)?;
     let init =

@@ -1,6 +1,6 @@
 //! One attempt: a sandbox, a run of the suite in it, and what becomes of the files that it wrote.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::runners::{Answers, Wishes};
 use crate::sandbox::{Prepared, Sandbox, Touched};
 use crate::toolchains::python::bytecode;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{path, tree};
+use crate::util::files::path;
 use crate::util::redact::Scope;
 use crate::{host, runners};
 
@@ -54,7 +54,7 @@ impl AttemptSpec<'_> {
 /// What becomes of the files that an attempt wrote.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writes {
-    /// They are kept for `sealrun take`, in place of an earlier attempt's.
+    /// They are kept for `sealrun take`.
     Keep,
     /// They are handed back, for another attempt to start on. If the run was stopped, a second run
     /// on them would show nothing about the suite, so they are kept instead.
@@ -109,14 +109,14 @@ impl Session<'_> {
             leftovers: None,
             answers: None,
         };
-        attempt.failure = self.try_attempt(spec, number == 1, &mut attempt).err();
+        attempt.failure = self.try_attempt(spec, number, &mut attempt).err();
         attempt
     }
 
     fn try_attempt(
         &self,
         spec: AttemptSpec,
-        is_first: bool,
+        number: u32,
         attempt: &mut Attempt,
     ) -> std::result::Result<(), Failure> {
         let AttemptSpec { evidence, after, patch, timeout, writes, wishes, is_brief } = spec;
@@ -131,7 +131,11 @@ impl Session<'_> {
         let plan = patched.as_ref().unwrap_or(&slot.plan);
         let facts = &mut attempt.facts;
 
-        let (sandbox, mut prepared) = self.start_sandbox(&slot, plan, resumed, writes, facts)?;
+        let is_resumed = resumed.is_some();
+        let (sandbox, mut prepared) = self.start_sandbox(&slot, plan, resumed, facts)?;
+        if writes.are_kept() {
+            self.note_where_writes_land(plan, &prepared, is_resumed, number)?;
+        }
         self.lend_kernels(plan, &prepared);
         let results = slot.folder.join(RESULTS);
         let root = self.invocation.root();
@@ -144,7 +148,7 @@ impl Session<'_> {
             evidence: &evidence,
             timeout: timeout.or(plan.timeout),
             saves_rewrites: writes.are_kept(),
-            is_first,
+            is_first: number == 1,
         };
         let executed = if is_brief {
             execution.run_briefly(sandbox).map_err(Failure::from)
@@ -159,7 +163,7 @@ impl Session<'_> {
         let mut executed = match executed {
             Ok(executed) => executed,
             Err(Failure { stage, error }) => {
-                let advice = self.rescue_files(prepared, writes, facts);
+                let advice = self.rescue_files(plan, prepared, writes, facts);
                 let cure = [error.cure.clone(), advice].into_iter().flatten().collect::<Vec<_>>();
                 return Err(
                     stage.failed(error.with_cure((!cure.is_empty()).then(|| cure.join("; "))))
@@ -180,8 +184,8 @@ impl Session<'_> {
                 (prepared.layers.changes(), Some(prepared))
             }
             Writes::HandOn | Writes::Keep => {
-                to_compile = self.save_caches(plan, &prepared, was_stopped);
-                (self.keep_files(prepared), None)
+                to_compile = self.save_caches(plan, &prepared, &executed.run);
+                (self.keep_files(plan, prepared, &executed.reports, &mut facts.notices), None)
             }
         };
         let touched = touched.unwrap_or_else(|error| {
@@ -228,10 +232,9 @@ impl Session<'_> {
         slot: &Slot,
         plan: &Plan,
         resumed: Option<Prepared>,
-        writes: Writes,
         facts: &mut AttemptFacts,
     ) -> std::result::Result<(Sandbox, Prepared), Failure> {
-        let (run, workspace) = (&self.invocation.folder, self.invocation.request.options.workspace);
+        let workspace = self.invocation.request.options.workspace;
         let cleared = if resumed.is_none() { slot.start_afresh() } else { slot.clear_results() };
         cleared.cannot_at("create", &slot.folder)?;
         let started = match resumed {
@@ -241,18 +244,32 @@ impl Session<'_> {
             }
         };
         let (sandbox, prepared) = started.map_err(|error| Stage::StartingSandbox.failed(error))?;
-        let written = prepared.layers.written().filter(|_| writes.are_kept());
-        run.note_written(written).cannot_at("write in", &run.scratch())?;
-        let note = self.artifacts.unsaved_note(self.invocation.root());
-        if let Some(note) = note.filter(|_| writes.are_kept()) {
-            run.note_unsaved(&note).cannot_at("write in", run.path())?;
-        }
         let mut isolation = sandbox.isolation(plan, &self.available, &prepared);
         isolation.unprotected.extend_from_slice(&self.gpu.unprotected);
         tracing::debug!(?isolation, init = sandbox.init_pid(), "started the sandbox");
         facts.variables = sandbox.variables().map(path::text).collect();
         facts.isolation = Some(isolation);
         Ok((sandbox, prepared))
+    }
+
+    /// Leaves the notes by which any sealrun can keep the suite's files, should this one be killed.
+    fn note_where_writes_land(
+        &self,
+        plan: &Plan,
+        prepared: &Prepared,
+        is_resumed: bool,
+        number: u32,
+    ) -> Result<()> {
+        let run = &self.invocation.folder;
+        if !is_resumed {
+            let written = prepared.written(plan, self.invocation.policy.holds_writes);
+            let noted = written.and_then(|written| run.note_written(&written, number));
+            noted.cannot_at("write in", &run.scratch())?;
+        }
+        match self.artifacts.unsaved_note(self.invocation.root()) {
+            Some(note) => run.note_unsaved(&note).cannot_at("write in", run.path()),
+            None => Ok(()),
+        }
     }
 
     fn observe(
@@ -274,26 +291,20 @@ impl Session<'_> {
         }
     }
 
-    fn keep_files(&self, prepared: Prepared) -> Result<Vec<Touched>> {
-        let files = self.invocation.folder.files();
-        tree::remove(&files).cannot_at("remove", &files)?;
-        let touched = prepared.layers.collect(&files)?;
-        let written = touched.iter().map(|file| file.path.as_path());
-        // Without the note, `take` is only more careful.
-        let _ = self.invocation.folder.note_originals(self.invocation.root(), written);
-        Ok(touched)
-    }
-
     /// Keeps the files of a run that sealrun lost track of, and says how to get them.
     fn rescue_files(
         &self,
+        plan: &Plan,
         prepared: Prepared,
         writes: Writes,
         facts: &mut AttemptFacts,
     ) -> Option<String> {
         let run = &self.invocation.folder;
-        let advice = match writes.are_kept().then(|| self.keep_files(prepared))? {
-            Ok(touched) if touched.is_empty() => return None,
+        if !writes.are_kept() {
+            return None;
+        }
+        let advice = match self.keep_files(plan, prepared, &HashSet::new(), &mut facts.notices) {
+            Ok(_) if run.outputs().is_empty() => return None,
             Ok(_) => {
                 format!("`sealrun take --run {} PATH` copies out what the run wrote", run.id())
             }
@@ -308,7 +319,10 @@ impl Session<'_> {
     }
 
     fn where_files_are(&self) -> String {
-        format!("what the run wrote is still under {}", self.invocation.folder.scratch().display())
+        format!(
+            "what the run wrote is still under {}, and `sealrun take --list` shows it",
+            self.invocation.folder.path().display()
+        )
     }
 
     fn list_changes(&self, touched: &[Touched], run: &mut Run) {

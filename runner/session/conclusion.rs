@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::holding::{self, DiscardPatterns};
 use super::{Invocation, Session};
 use crate::model::Level;
 use crate::model::facts::{Attempts, Facts, Stage};
@@ -52,7 +53,7 @@ fn gather_and_judge(
         let is_watched = invocation.policy.refuses_uncommitted_changes
             || session.available.level == Level::Guarded;
         if is_watched && facts.attempts.failure.is_none() {
-            facts.checkout_changes = Some(session.tree.changes(&invocation.context));
+            facts.checkout_changes = Some(session.tree.changes(invocation));
         }
     }
     let verdict = verdict::judge(&invocation.rules(), &facts);
@@ -77,21 +78,33 @@ fn could_not_start(Attempts { series, failure, .. }: &Attempts) -> bool {
 fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judged) -> Result<u8> {
     let Invocation { context, folder, out, redactor, .. } = invocation;
     let failure = facts.attempts.failure.take();
-    // Clearing up first makes room on a disk that the suite filled. What cannot be removed goes
-    // with the run, when that is pruned.
-    if !facts.attempts.series.iter().any(|attempt| attempt.is_scratch_needed) {
+    let has_run = facts.attempts.series.iter().any(|attempt| attempt.run.is_some());
+    // If the second run of `--twice` fails to start, the first one's files are still there.
+    let has_files_in_scratch = facts.attempts.series.iter().any(|it| it.is_scratch_needed)
+        || failure.is_some() && folder.written().is_ok_and(|written| written.has_folders());
+    // Clearing up first makes room on a disk that the suite filled. What cannot be removed now is
+    // left to the next command.
+    if !has_files_in_scratch {
         let _ = trash::discard(&folder.scratch());
     }
     let record = Record::assemble(invocation.heading(), facts, verdict, hints, redactor);
     let kept = keep_evidence(invocation, &record);
-    let mut housekeeping = context.prune_runs();
-    housekeeping.extend(invocation.caches.trim(folder.started()));
+    let mut notices = context.prune_runs(has_run && invocation.policy.holds_writes);
+    notices.extend(context.trim_caches(&invocation.caches, folder));
+    notices.extend(holding::notices(invocation));
     // What stopped the run matters more than a record of it that could not be written either.
-    failure.map_or(kept, |failure| Err(failure.error))?;
+    if let Some(error) = failure.map(|failure| failure.error).or(kept.err()) {
+        notices.iter().for_each(|notice| report::say(notice));
+        return Err(error);
+    }
 
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
-    let as_typed = |changed: &str| context.as_typed_from_here(changed);
-    report::summary(&record, &housekeeping, &evidence, Some(&as_typed));
+    let discarded = DiscardPatterns::new(&invocation.holding);
+    let as_typed = |changed: &str| match discarded.matches(changed.as_ref()) {
+        true => None,
+        false => Some(context.as_typed(changed.as_ref())),
+    };
+    report::summary(&record, &notices, &evidence, Some(&as_typed));
     Ok(verdict::exit_status(invocation.policy.success, &record.runs, &record.problems))
 }
 

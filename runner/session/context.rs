@@ -8,7 +8,7 @@ use crate::golden::{Access, Artifact, Project, Remote, Store};
 use crate::model::config;
 use crate::util::error::Result;
 use crate::util::files::path;
-use crate::util::state::Locations;
+use crate::util::state::{self, Locations};
 
 pub struct Context {
     pub checkout: Checkout,
@@ -73,9 +73,18 @@ impl Context {
         paths.into_iter().map(|path| self.name(path)).collect()
     }
 
-    /// A path that is relative to the checkout's root, as it must be typed in the current folder.
-    pub fn as_typed_from_here(&self, relative: &str) -> String {
-        let target = self.checkout.root.join(relative);
+    /// Where an entry of `host.share` is.
+    pub fn shared_path(&self, entry: &str) -> PathBuf {
+        self.project.join(path::expand_home(entry, state::home().as_deref()))
+    }
+
+    /// A path from the checkout's root, as it must be typed in the current folder. An absolute path
+    /// stays as it is.
+    pub fn as_typed(&self, name: &Path) -> String {
+        if name.is_absolute() {
+            return path::text(name);
+        }
+        let target = self.checkout.root.join(name);
         let shared = self
             .checkout
             .cwd

@@ -1,6 +1,6 @@
 //! Runs the suite in a sandbox, and collects the facts that last only as long as that sandbox.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ use crate::runners::{self, Answers, ArtifactChange, FileChanges};
 use crate::sandbox::Sandbox;
 use crate::util::digest::{self, Sha256};
 use crate::util::error::{OrCannot, Result};
+use crate::util::files::disk;
 use crate::util::redact::{Scope, Stream};
 use crate::util::state;
 use crate::util::text::{count, shell_word};
@@ -44,6 +45,8 @@ pub struct Executed {
     /// The modules that the runner's processes imported, by their paths on the host.
     pub imported: BTreeSet<PathBuf>,
     pub answers: Option<Answers>,
+    /// The test and coverage reports that the run wrote, by their paths on the host.
+    pub reports: HashSet<PathBuf>,
 }
 
 impl Execution<'_> {
@@ -84,6 +87,7 @@ impl Execution<'_> {
             artifact_changes: Vec::new(),
             imported: BTreeSet::new(),
             answers: Some(results.answers),
+            reports: HashSet::new(),
         })
     }
 
@@ -112,7 +116,7 @@ impl Execution<'_> {
         let Observed { files: mapped, devices, disturbance } = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
-        if state::is_nearly_full(self.slot) {
+        if disk::is_nearly_full(self.slot) {
             facts.notices.push(format!(
                 "the disk that holds the suite's /tmp, home and writes was full; {}",
                 state::cure_for_full_disk(Some(self.slot))
@@ -181,7 +185,8 @@ impl Execution<'_> {
             facts.environment = Some(environment);
         }
         facts.unknown.extend(provenance.unknown.into_iter().chain(results.unknown));
-        facts.not_kept.extend(reports.not_kept);
+        let Reports { not_kept, found: reports, .. } = reports;
+        facts.not_kept.extend(not_kept);
         facts.missed_the_network = sandbox.missed_the_network();
         drop(sandbox);
 
@@ -194,6 +199,11 @@ impl Execution<'_> {
         let cut_short =
             ending.log_error.map(|cause| format!("the output log is not whole: {cause}"));
         facts.not_kept.extend(cut_short.map(Unknown::because));
+        if let Some(cause) = ending.mirror_error {
+            let reason =
+                format!("cannot keep all that the suite wrote outside the checkout: {cause}");
+            facts.not_kept.push(Unknown::because(reason));
+        }
         // An image's start-up files are a part of what its digest pins.
         if invocation.policy.refuses_stray_startup_code && suite.image.is_none() {
             facts.stray_startup_files =
@@ -214,7 +224,8 @@ impl Execution<'_> {
             facts.notices.extend(session.python_notices.iter().cloned());
         }
         let answers = has_reported.then_some(results.answers);
-        Ok(Executed { run, artifact_changes: results.artifact_changes, imported, answers })
+        let artifact_changes = results.artifact_changes;
+        Ok(Executed { run, artifact_changes, imported, answers, reports })
     }
 }
 

@@ -4,21 +4,20 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Context, Options, Request, secrets};
-use crate::evidence::{self, OutFolder, RunFolder};
+use super::{Context, Options, Request, holding, secrets};
+use crate::evidence::{self, HoldingRules, OutFolder, RunFolder};
 use crate::model::config::{self, Settings};
 use crate::model::network::Network;
 use crate::model::plan::Variables;
 use crate::model::policy::Policy;
 use crate::model::{Engine, Terms};
 use crate::record::Heading;
+use crate::runners;
 use crate::util::cache::Caches;
 use crate::util::error::{Error, Result};
-use crate::util::files::{self, path, trash};
+use crate::util::files::{self, path};
 use crate::util::redact::Redactor;
-use crate::util::state;
 use crate::verdict::Rules;
-use crate::{report, runners};
 
 pub struct Invocation {
     pub request: Request,
@@ -35,6 +34,7 @@ pub struct Invocation {
     pub command: Vec<OsString>,
     pub cwd: PathBuf,
     pub folder: RunFolder,
+    pub holding: HoldingRules,
     pub caches: Caches,
     pub out: Option<OutFolder>,
     /// False where the plan is only shown. Nothing is then saved or supplied.
@@ -64,7 +64,7 @@ impl Invocation {
             None
         };
         let caller = std::env::vars_os().collect();
-        let redactor = Arc::new(secrets::redactor(options, &settings, &caller, &context)?);
+        let redactor = Arc::new(secrets::redactor(options, &settings, policy, &caller, &context)?);
 
         let configured = settings.command.as_ref().map(|words| {
             (words.iter().map(OsString::from).collect::<Vec<_>>(), context.project.clone())
@@ -114,13 +114,13 @@ impl Invocation {
 
         require_artifacts(&context, &request.retrain)?;
         let caches = Caches::at(&context.locations.caches)?;
-        // The caches, or a killed run's scratch folder, may be what has filled the disk.
-        if state::is_nearly_full(&context.locations.runs) {
-            caches.clear();
-            trash::empty();
-            context.prune_runs().iter().for_each(|notice| report::say(notice));
+        if will_run {
+            context.make_room(&caches)?;
         }
-        let folder = context.runs().begin(&context.checkout.root)?;
+        let mut words: Vec<_> = command.iter().map(path::text).collect();
+        redactor.words(&mut words);
+        let holding = holding::rules(&context, &settings, policy);
+        let folder = context.runs().begin(words, holding.clone())?;
         tracing::debug!(config = ?context.config, profile = ?options.profile, folder = ?folder.path(), "read the configuration");
         Ok(Self {
             request,
@@ -135,6 +135,7 @@ impl Invocation {
             command,
             cwd,
             folder,
+            holding,
             caches,
             out,
             will_run,

@@ -89,7 +89,7 @@ impl Locks {
             for lock in &self.files {
                 let (packages, name) = (lock.mismatches(installed), context.name(&lock.path));
                 found.extend((!packages.is_empty()).then(|| LockMismatch {
-                    sync: lock.sync_command(&context.as_typed_from_here(&name)),
+                    sync: lock.sync_command(&context.as_typed(name.as_ref())),
                     lock: name,
                     environment: context.name(&python.prefix),
                     packages,

@@ -17,6 +17,7 @@ mod context;
 mod cuda;
 mod execution;
 mod hints;
+mod holding;
 mod housekeeping;
 mod invocation;
 mod lock;
@@ -30,12 +31,13 @@ mod reads;
 mod report_files;
 mod reports;
 mod request;
+mod secret_files;
 mod secrets;
 mod suite;
 mod work_tree;
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use self::artifacts::Artifacts;
@@ -44,6 +46,8 @@ pub use self::attempt::{Attempt, AttemptSpec, Writes};
 use self::caches::Caches;
 pub use self::conclusion::carry_out;
 pub use self::context::Context;
+pub use self::holding::{CacheFinder, describe_total};
+pub use self::housekeeping::{drop_caches_of_runs, held_elsewhere};
 pub use self::invocation::Invocation;
 use self::lock::Locks;
 use self::planning::Slot;
@@ -74,7 +78,7 @@ pub struct Session<'a> {
     /// The scratch folders, each with its plan, that no attempt is using.
     idle_slots: Mutex<Vec<Slot>>,
     slots_made: AtomicUsize,
-    attempts_made: AtomicUsize,
+    attempts_made: AtomicU32,
 }
 
 impl Session<'_> {

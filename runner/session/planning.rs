@@ -112,11 +112,7 @@ impl Session<'_> {
             env,
             mounts,
             cached: None,
-            // Hiding the ignored files and showing them again would mean copying them again.
-            copies: self.cache(
-                "copy",
-                if invocation.policy.shows_ignored_files { "all" } else { "commit" },
-            ),
+            copies: self.cache_for_copies(),
             injected_files: added.files,
             network: settings.network || guarded_root.is_some(),
             openings: settings.openings.clone(),
@@ -141,13 +137,13 @@ impl Session<'_> {
         let Self { invocation, suite, tree, artifacts, .. } = self;
         let (root, checkout) = (invocation.root(), &invocation.context.checkout);
         let layer = |target: &Path, reported_as| Layer {
-            from: None,
             hidden: {
                 let around = target.ancestors().filter_map(|folder| tree.hidden.get(folder));
                 around.chain(path::at_or_below(&tree.hidden, target)).cloned().collect()
             },
             supplied: Vec::from_iter(artifacts.supplied()),
             reported_as,
+            ..Layer::default()
         };
         let image = suite.image.as_ref().map(|image| &*image.root);
         let mut view = View::new(&suite.identity, invocation.settings.network, image);
@@ -175,7 +171,9 @@ impl Session<'_> {
         let inherited = runners::all(|names| names.inherited_files);
         let above = root.ancestors().skip(1);
         view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
-        view.finish(root, layer(root, Some(PathBuf::new())))
+        let mut mounts = view.finish(root, layer(root, Some(PathBuf::new())));
+        self.mark_kept_layers(&mut mounts);
+        mounts
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Reports<'a> {
     room: u64,
     /// Whether the evidence has the runner's own report. Otherwise sealrun writes one.
     has_copy: bool,
+    /// The reports that have been found, by their paths on the host.
+    pub found: HashSet<PathBuf>,
     /// Why the evidence lacks one.
     pub not_kept: Vec<Unknown>,
 }
@@ -54,6 +56,7 @@ impl<'a> Reports<'a> {
             old,
             room: LARGEST,
             has_copy: false,
+            found: HashSet::new(),
             not_kept,
         };
         let tests = invocation.settings.junit.iter().flat_map(|entry| reports.files(entry));
@@ -132,6 +135,7 @@ impl<'a> Reports<'a> {
             let missing = format!("the command wrote no test report at {}", context.name(&named));
             reports.extend((!has_any).then(|| TestReport::missing(missing)));
         }
+        self.found.extend(taken);
         // Redaction cannot find a secret in another encoding than UTF-8.
         let is_only = reports.len() == 1 && !is_direct;
         if let Some(file) = last.filter(|file| is_only && is_utf8(file)) {
@@ -153,6 +157,7 @@ impl<'a> Reports<'a> {
     pub fn coverage(&mut self) -> Option<Coverage> {
         let report = self.invocation.coverage_report()?;
         let (name, mut lines) = (self.invocation.context.name(&report), Lines::default());
+        self.found.insert(report.clone());
         let mut read = || {
             let missing = || format!("the command wrote no coverage report at {name}");
             let file = self.open_new(&report).ok_or_else(missing)?;

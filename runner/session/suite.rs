@@ -29,6 +29,8 @@ pub struct Suite {
     pub images_python: Option<Installation>,
     /// The real paths of `host.share`.
     pub shared: Vec<PathBuf>,
+    /// The real paths of the folders that package managers fill by themselves.
+    pub tool_caches: Vec<PathBuf>,
     /// Hidden wherever they lie.
     pub concealed: Vec<PathBuf>,
     /// What the private home's `.gitconfig` needs of the real one.
@@ -101,6 +103,7 @@ impl Suite {
             image,
             images_python,
             shared: Vec::new(),
+            tool_caches: found.caches,
             concealed: Vec::new(),
             notices,
         };
@@ -121,8 +124,7 @@ impl Suite {
 
     /// Takes in one entry of `host.share`.
     fn share_by_name(&mut self, invocation: &Invocation, text: &str) -> Result<()> {
-        let folder =
-            invocation.context.project.join(path::expand_home(text, state::home().as_deref()));
+        let folder = invocation.context.shared_path(text);
         let real = path::resolve(&folder).real;
         if ["/proc", "/sys", "/dev/pts"].iter().any(|kernel| real.starts_with(kernel))
             || ["/", "/dev", "/run"].iter().any(|own| real == Path::new(own))

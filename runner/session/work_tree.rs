@@ -13,6 +13,7 @@ use crate::model::facts::{CheckoutChanges, Git, Unknown};
 use crate::model::policy::Policy;
 use crate::toolchains::{self, python};
 use crate::util::error::{Error, Result};
+use crate::util::files::disk::FileSystem;
 use crate::util::files::{path, tree};
 use crate::util::parallel;
 use crate::util::pattern::PathPatterns;
@@ -125,7 +126,7 @@ impl WorkTree {
     }
 
     /// How the checkout has changed since the audit.
-    pub fn changes(&self, context: &Context) -> CheckoutChanges {
+    pub fn changes(&self, Invocation { context, policy, .. }: &Invocation) -> CheckoutChanges {
         let is_editors = |name: &str| {
             name.starts_with('.') && [".swp", ".swo", ".swx", ".swpx"].iter().any(|end| name.ends_with(end))
                 || name.starts_with(".#")
@@ -140,7 +141,18 @@ impl WorkTree {
                 || evidence::holds_evidence(path)
         };
         let head = || context.checkout.repository.as_ref().map_or(Ok(None), |git| git.head());
-        let (head, changed) = parallel::both(head, || self.watch.changed(is_harmless));
+        let (mut head, mut changed) = parallel::both(head, || self.watch.changed(is_harmless));
+        // On tmpfs, an edit through a mapping leaves a file's times alone, so the files are read again.
+        let is_in_memory = FileSystem::at(&context.checkout.root) == FileSystem::Memory;
+        if let Some(repository) = &context.checkout.repository
+            && is_in_memory
+            && policy.refuses_uncommitted_changes
+        {
+            match Audit::of(repository, Thoroughness::Content) {
+                Ok(audit) => changed.extend(audit.edited),
+                Err(error) => head = Err(error),
+            }
+        }
         let has_head_moved = head.map(|head| head != self.commit).map_err(|error| {
             Unknown::because(format!("cannot tell whether HEAD moved during the run: {error}"))
         });

@@ -18,7 +18,7 @@ pub mod variables;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::credentials::credentials;
 use self::python::Installation;
@@ -123,6 +123,8 @@ pub struct Toolchains {
     pub shared_paths: BTreeSet<SharedPath>,
     /// The Python installations that the command is likely to use.
     pub pythons: Vec<Installation>,
+    /// The real paths of the folders that version and package managers fill by themselves.
+    pub caches: Vec<PathBuf>,
     /// Variables that point at the toolchains.
     pub variables: Variables,
     pub notices: Vec<String>,

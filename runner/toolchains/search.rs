@@ -137,6 +137,7 @@ impl<'a> Search<'a> {
             if !variable.is_empty() && (xdg.is_some() || self.variable(variable).is_some()) {
                 self.found.variables.insert(variable.into(), (&location).into());
             }
+            self.found.caches.push(path::resolve(&location).real);
             self.share(location, access);
         }
         for name in layout.selectors {

@@ -21,8 +21,9 @@ use std::time::{Duration, SystemTime};
 use bytesize::ByteSize;
 
 use crate::util::error::{Error, Result};
+use crate::util::files::disk::{self, FileSystem, Space};
 use crate::util::files::{path, trash, tree};
-use crate::util::{digest, hashes, state};
+use crate::util::{digest, hashes};
 
 pub const TREE: &str = "tree";
 pub const INDEX: &str = "index";
@@ -73,8 +74,14 @@ impl Caches {
     /// None where caches are turned off, or where the disk's ctimes would not show an edit.
     pub fn get(&self, kind: &str, key: &[&[u8]]) -> Option<Cache> {
         let key = digest::sha256_bytes(&key.join(&0));
-        (self.limit > 0 && hashes::Clock::of(path::parent(&self.folder)).is_reliable())
-            .then(|| Cache(self.folder.join(format!("{kind}-{}", &key.as_str()[..32]))))
+        if self.limit == 0 || matches!(self.file_system(), FileSystem::Fuse | FileSystem::Unknown) {
+            return None;
+        }
+        Some(Cache(self.folder.join(format!("{kind}-{}", &key.as_str()[..32]))))
+    }
+
+    pub fn file_system(&self) -> FileSystem {
+        FileSystem::at(path::parent(&self.folder))
     }
 
     /// Every version, with the one that was used last in front.
@@ -105,26 +112,52 @@ impl Caches {
 
     /// If this process has added to the caches, it brings them under the limit. Returns a notice if
     /// that cost a version which was used `since` then.
-    pub fn trim(&self, since: SystemTime) -> Option<String> {
-        let all = if HAS_GROWN.load(Ordering::Relaxed) { self.list() } else { Vec::new() };
-        let (mut room, mut lost) = (self.limit, 0);
+    pub fn trim_if_grown(&self, since: SystemTime) -> Option<String> {
+        if !HAS_GROWN.load(Ordering::Relaxed) {
+            return None;
+        }
+        let Trimmed { allowed, removed } = self.trim();
+        let used_now = removed.iter().filter(|version| version.is_newest && version.used >= since);
+        let lost = ByteSize(used_now.map(|version| version.size).sum());
+        if lost.as_u64() == 0 {
+            None
+        } else if allowed < self.limit {
+            Some(format!(
+                "the disk is short of space, so {lost} of this run's caches were removed, and the \
+                 next run makes them again"
+            ))
+        } else {
+            Some(format!(
+                "{lost} of this run's caches did not fit in {}, so the next run makes them again; \
+                 {LIMIT} raises the limit",
+                ByteSize(self.limit)
+            ))
+        }
+    }
+
+    /// Brings the caches under the limit, and under what the disk can spare.
+    pub fn trim(&self) -> Trimmed {
+        let all = self.list();
+        let taken = all.iter().map(|version| version.size).sum();
+        let spared = Space::at(&self.folder).map_or(u64::MAX, |space| space.for_caches(taken));
+        let allowed = self.limit.min(spared);
+        let (mut room, mut removed) = (allowed, Vec::new());
         for version in all {
             let is_old = version.used.elapsed().is_ok_and(|age| age > UNUSED);
             if version.is_newest && !is_old && version.size <= room || !version.discard() {
                 room = room.saturating_sub(version.size);
-            } else if version.is_newest && version.used >= since {
-                lost += version.size;
+            } else {
+                removed.push(version);
             }
         }
-        (lost > 0).then(|| {
-            format!(
-                "{} of this run's caches did not fit in {}, so the next run makes them again; \
-                 {LIMIT} raises the limit",
-                ByteSize(lost),
-                ByteSize(self.limit)
-            )
-        })
+        Trimmed { allowed, removed }
     }
+}
+
+pub struct Trimmed {
+    /// In bytes.
+    allowed: u64,
+    pub removed: Vec<Listed>,
 }
 
 impl Listed {
@@ -177,13 +210,17 @@ impl Cache {
 
     /// Makes `folder` the newest version. It stays where it is if that fails.
     pub fn put(&self, folder: &Path, size: u64) -> io::Result<Version> {
-        if state::is_nearly_full(folder) {
+        if disk::is_nearly_full(folder) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         fs::write(folder.join(SIZE), size.to_string())?;
         let lock = lock_shared(folder)?;
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let version = self.0.join(format!("{:020}-{}", now.as_nanos(), std::process::id()));
+        // The clock may have been set back since the version before was made.
+        let number_of = |version: PathBuf| path::name(&version).split('-').next()?.parse().ok();
+        let previous: u128 = self.versions().find_map(number_of).unwrap_or(0);
+        let number = now.as_nanos().max(previous.saturating_add(1));
+        let version = self.0.join(format!("{number:020}-{}", std::process::id()));
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         fs::rename(folder, &version)?;
         HAS_GROWN.store(true, Ordering::Relaxed);

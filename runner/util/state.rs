@@ -40,7 +40,15 @@ pub fn xdg(name: &str, default: &str) -> Option<PathBuf> {
 }
 
 impl Locations {
+    /// By their real paths.
     pub fn find() -> Result<Self> {
+        let [store, replaced, images, runs, caches] =
+            Self::as_named()?.all().map(|folder| resolve(folder).real);
+        Ok(Self { store, replaced, images, runs, caches })
+    }
+
+    /// By the paths that the variables give, which may be links.
+    pub fn as_named() -> Result<Self> {
         let base = |name, default| {
             variable("SEALRUN_HOME")
                 .or_else(|| Some(xdg(name, default)?.join("sealrun")))
@@ -57,11 +65,11 @@ impl Locations {
         let data = base("XDG_DATA_HOME", ".local/share")?;
         let state = base("XDG_STATE_HOME", ".local/state")?;
         Ok(Self {
-            store: resolve(&variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store"))).real,
-            replaced: resolve(&data.join("replaced")).real,
-            images: resolve(&data.join("images")).real,
-            runs: resolve(&state.join("runs")).real,
-            caches: resolve(&state.join(CACHES)).real,
+            store: variable("SEALRUN_STORE").unwrap_or_else(|| data.join("store")),
+            replaced: data.join("replaced"),
+            images: data.join("images"),
+            runs: state.join("runs"),
+            caches: state.join(CACHES),
         })
     }
 
@@ -108,10 +116,7 @@ pub fn cure_for_full_disk(place: Option<&Path>) -> String {
     format!("free some space on the disk at {}{moved_by}", disk.display())
 }
 
-/// Whether the disk that holds `folder` has too little room left for even a short run.
-pub fn is_nearly_full(folder: &Path) -> bool {
-    rustix::fs::statvfs(folder).is_ok_and(|disk| {
-        // Some FUSE file systems report no size at all.
-        disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20
-    })
+/// Whether `folder` is the one that `SEALRUN_STORE` names.
+pub fn is_named_store(folder: &Path) -> bool {
+    variable("SEALRUN_STORE").is_some_and(|store| resolve(&store).real == resolve(folder).real)
 }

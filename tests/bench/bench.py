@@ -15,6 +15,7 @@ from pathlib import Path
 import everyday
 import growth
 from compare import offline
+from holding import holding
 from mappings import mappings
 from prepare import call, commit, corpus_folder, prepare
 from projects import RUN, SEALRUN, TARGET, VERIFY, model, repository, scatter
@@ -168,7 +169,7 @@ def venv(work):
 
 if __name__ == "__main__":
     compared = [start, corpus, reads, forks, everyday.bytecode, everyday.supplied, audit, add]
-    rows = {it.__name__: it for it in [*compared, mappings, remote, artifact, venv]}
+    rows = {it.__name__: it for it in [*compared, holding, mappings, remote, artifact, venv]}
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)

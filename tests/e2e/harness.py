@@ -258,6 +258,25 @@ class Project:
         """`sealrun run` of Python code."""
         return self.sealrun("run", *flags, "--", "python", "-c", textwrap.dedent(code), **options)
 
+    def start_and_wait(self, script, *flags, **options):
+        """Starts `sealrun run` of a shell script, which then waits. Returns once the script is done."""
+        command = ["sh", "-ec", f"{script}; echo ready; read -r _"]
+        process, out = self.start("run", *flags, "--", *command, stdin=subprocess.PIPE, **options)
+        return process, out, read_until(process.stdout, b"ready\n").decode()
+
+    def kill_after(self, script, *flags, **options):
+        """Kills `sealrun run` once this shell script is done. Returns what the script printed."""
+        process, _, printed = self.start_and_wait(script, *flags, **options)
+        process.kill()
+        process.wait(timeout=DEADLINE)
+        self.world.finish(process)
+        return printed
+
+    def held(self, *arguments):
+        """The path of each file that `take --list` shows, oldest first."""
+        rows = self.sealrun("take", "--list", "--json", *arguments).exits(0).json
+        return [row["path"] for row in rows]
+
     def verify(self, *flags, pytest=(), **options):
         return self.sealrun("verify", *flags, "--", "python", "-m", "pytest", *pytest, **options)
 

@@ -1,7 +1,10 @@
 """What one run leaves to make the next one faster, and that none of it can sway a `verify`."""
 
+import mmap
 import os
+import shlex
 import subprocess
+import textwrap
 import time
 
 import hosts
@@ -205,7 +208,7 @@ def test_the_caches_have_a_limit_and_one_command_clears_them(world):
     assert [is_kept(), is_kept(), is_kept(env={"SEALRUN_CACHE_LIMIT": "0"})] == [False, True, False]
     assert "1.9 MiB  caches that runs wrote" in project.sealrun("cache", "status").exits(0).stdout
     project.sealrun("cache", "clear").exits(0)
-    assert not cached(world, "*", "big") and not is_kept()
+    assert not list(world.state.rglob("big")) and not is_kept()
     assert (
         "not a size" in project.shell("true", env={"SEALRUN_CACHE_LIMIT": "a lot"}).exits(2).stderr
     )
@@ -265,11 +268,147 @@ def test_the_kept_copy_is_put_right_whatever_either_side_did(world, level):
     assert verified("stat -c '%i %z' same") == inode
 
 
-def test_what_a_run_wrote_to_tmp_leaves_the_disk_soon_after_it(world):
+def test_what_verify_wrote_to_tmp_leaves_the_disk_soon_after_it(world):
     project = world.project(PASSING)
     for script in [
         "echo secret > /tmp/litter",
         "mkdir /tmp/a; seq -f /tmp/a/litter%g 500 | xargs touch",
     ]:
-        project.shell(script).exits(0)
+        project.sealrun("verify", "--", "sh", "-ec", script).exits(3, "no-report")
         wait_for(lambda: "litter" not in world.sh("find state || echo litter"), "the trash to go")
+
+
+# It prints what a folder holds beside its entries, and then changes all of that.
+MARKS_FOLDERS = """
+    import array, fcntl, os
+    GET_FLAGS, SET_FLAGS, NO_DUMP = 0x80086601, 0x40086602, 0x40
+    for folder in [".", "data", "data/deep"]:
+        flags, descriptor, stat = array.array("l", [0]), os.open(folder, 0), os.stat(folder)
+        fcntl.ioctl(descriptor, GET_FLAGS, flags)
+        print(os.listxattr(folder), flags[0] & NO_DUMP, oct(stat.st_mode), stat.st_mtime_ns)
+        if folder == CHANGED:
+            CHANGE
+"""
+CHANGES = {
+    "attribute": "os.setxattr(folder, 'user.passed', b'yes')",
+    "flag": "fcntl.ioctl(descriptor, SET_FLAGS, array.array('l', [flags[0] | NO_DUMP]))",
+    "mode": "os.chmod(folder, 0o1500)",
+    "time": "os.utime(folder, (1, 1))",
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_nothing_that_a_suite_did_to_a_folder_survives_in_the_kept_copy(world, change):
+    project, world.flags = world.project({"data/deep/file": ""}), ["--workspace", "copy"]
+    settle(world)
+    seen = set()
+    for folder in [".", "data", "data/deep", None]:
+        code = MARKS_FOLDERS.replace("CHANGED", repr(folder)).replace("CHANGE", CHANGES[change])
+        result = project.sealrun("verify", "--", "python", "-c", textwrap.dedent(code))
+        seen.add(result.exits(3, "no-report").stdout)
+    assert len(seen) == 1 and cached(world, "copy", "file")
+
+
+# Reading the page first leaves the kernel nothing to do when it is written.
+THROUGH_A_MAPPING = """
+    import mmap
+    with open("data", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        print(memory[:])
+        memory[:] = b"forged"
+"""
+
+
+@workspaces
+def test_a_write_through_a_mapping_on_tmpfs_is_held_and_reaches_no_later_run(world, workspace):
+    project, world.flags = world.project({"data": "honest"}), ["--workspace", workspace]
+    hosts.SmallDisk(world, world.state, 20)
+    settle(world)
+    code = textwrap.dedent(THROUGH_A_MAPPING)
+    for verb in ["verify", "verify", "run"]:
+        result = project.sealrun(verb, "--", "python", "-c", code)
+        assert (result.stdout, result.changes) == ("b'honest'\n", {"data": "modified"})
+    project.kill_after(f"python -c {shlex.quote(code)}")
+    assert project.held() == ["data", "data"]
+
+
+REPORT = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r"
+
+
+@pytest.mark.parametrize("disk", ["tmpfs", "disk"])
+def test_an_edit_through_a_mapping_is_seen_through_the_caches(world, disk):
+    files = {"sealrun.toml": 'junit = "r"', "big.py": PADDING + "VALUE = 1"}
+    project = world.project(files | {"test_imports.py": IMPORTS})
+    module = project / "big.py"
+    if disk == "tmpfs":
+        script = "mv project source; mkdir project; mount -t tmpfs -o mode=755 it project"
+        module = hosts.keep_mounts(world, f"{script}; cp -a source/. project")(module)
+    with module.open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        # On a disk, only the first write to a page moves the file's times. On tmpfs, none does.
+        memory[-1:] = memory[-1:]
+        settle(world)
+        project.sealrun("verify", "--", "sh", "-c", REPORT).is_complete()
+        script = ["--", "sh", "-c", f"{REPORT}; python -m pytest -qs"]
+        assert "saw 1 compiled" in project.sealrun("run", *script).stdout
+        assert "saw 1 loaded" in project.sealrun("run", *script).stdout
+        waiting = ["--", "sh", "-c", f"{REPORT}; echo ready; read -r _ || true"]
+        process, out = project.start("verify", *waiting, stdin=subprocess.PIPE)
+        read_until(process.stdout, b"ready")
+        memory[-1:] = b"2"
+        world.finish(process, out).exits(3, "checkout-changed")
+        project.sealrun("verify", "--", "sh", "-c", REPORT).is_refused("dirty")
+        assert "saw 2 compiled" in project.sealrun("run", *script).stdout
+
+
+@workspaces
+@pytest.mark.parametrize("source", ["src/lib.rs", "src/ignored.rs", "../shared/lib.rs", None])
+def test_a_build_is_not_kept_if_a_source_is_saved_while_it_runs(world, workspace, source):
+    files = {"Cargo.toml": "", "src/lib.rs": "old", ".gitignore": "ignored.rs"}
+    project = world.project(files | {"sealrun.toml": 'host.share = ["../shared"]'})
+    project.write({"src/ignored.rs": "old", "../shared/lib.rs": "old"})
+    world.flags = ["--workspace", workspace]
+    settle(world)
+    products = "target/app ~/.cache/torch_extensions/op.so"
+    build = f"for it in {products}; do mkdir -p ${{it%/*}}; cat src/* ../shared/* > $it; done"
+    process, out, _ = project.start_and_wait(build)
+    if source:
+        project.write({source: "new"})
+    process.stdin.write(b"\n")
+    world.finish(process, out).exits(0)
+    assert len(project.shell(f"ls {products} || true").stdout.split()) == (0 if source else 2)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "left"),
+    [
+        ("kill -9 $$", ""),
+        ("sh -c 'kill -9 $$' || true", ""),
+        ("rm lock; kill -9 $$", ""),
+        ("rm lock; exit 1", "op.so\n"),
+    ],
+    ids=["command", "worker", "later", "nobody"],
+)
+def test_a_killed_build_leaves_no_lock_for_the_next_run(world, is_shared, ending, left):
+    project = world.project({"sealrun.toml": 'host.share = ["~/.cache"]' if is_shared else ""})
+    world.mkdir(world.home / ".cache")
+    enter = "mkdir -p ~/.cache/torch_extensions/op; cd ~/.cache/torch_extensions/op"
+    project.shell(f"{enter}; touch lock op.so; {ending}")
+    assert project.shell(f"{enter}; ls").exits(0).stdout == left
+
+
+def test_the_caches_leave_a_share_of_the_disk_free(world):
+    project, disk = world.project({}), hosts.SmallDisk(world, world.state, 100)
+    script = "ls -A; mkdir -p .mypy_cache; head -c 30M /dev/zero > .mypy_cache/$0"
+
+    def run(name):
+        return project.sealrun("run", "--", "sh", "-ec", script, name).exits(0)
+
+    assert ".mypy_cache" in [run("a"), run("b")][1].stdout
+    disk.sh(f"head -c 3M /dev/zero > {world.state}/other")
+    assert "short of space" in run("c").stderr
+    wait_for(lambda: disk.free > 90 << 20, "the caches to go")
+    run("a")
+    disk.fill(leaving=7 << 20)
+    assert (
+        "30.0 MiB of caches were removed" in project.shell("test ! -e .mypy_cache").exits(0).stderr
+    )

@@ -62,13 +62,8 @@ def test_what_a_killed_run_had_written_can_still_be_taken(world, workspace):
     process.kill()
     world.finish(process)
     (killed,) = runs(world)
-    note = (killed / "written").read_bytes()
-    world.write(killed / "written", b"another-node-" + note)
-    project.shell("true").exits(0)
-    assert (killed / "scratch").exists()
-    world.write(killed / "written", note)
     assert f"take --run {killed.name}" in project.shell("true").exits(0).stderr
-    assert not (killed / "scratch").exists() and not (killed / "files/a").exists()
+    assert not (killed / "scratch").exists() and project.held() == ["new/w"]
     project.sealrun("take", "--run", killed.name, "new").exits(0)
     assert (project / "new/w").read_text() == "trained\n"
 
@@ -76,12 +71,13 @@ def test_what_a_killed_run_had_written_can_still_be_taken(world, workspace):
 def test_runs_are_pruned_by_size_but_never_the_latest_that_wrote(world):
     project = world.project({})
     for number in range(3):
-        project.shell(f"echo {number} > a").exits(0)
+        project.sealrun("verify", "--", "sh", "-c", f"echo {number} > a").exits(3)
     first, second, third = runs(world)
     for run, size in [(first, 1), (second, 6 << 30), (third, 11 << 30)]:
         world.write(run / "size", str(size))
     project.shell("true").exits(0)
     assert runs(world)[:-1] == [third]
+    project.sealrun("take", "a").exits(0)
 
 
 def test_a_daily_sweep_frees_the_scratch_of_a_checkout_that_is_not_run_again(world):
@@ -102,24 +98,27 @@ def test_a_daily_sweep_frees_the_scratch_of_a_checkout_that_is_not_run_again(wor
     assert (left / "w").read_text() == "trained\n"
 
 
-def test_runs_go_with_their_checkout_only_when_it_is_long_gone_from_this_host(world):
-    names = ["gone", "lately", "elsewhere", "there", "busy"]
+def test_only_evidence_goes_with_its_checkout_and_only_when_that_is_long_gone_from_this_host(world):
+    names = ["gone", "holding", "lately", "elsewhere", "there", "busy"]
     folders = {}
     for name in names:
-        world.project({}, name).shell("echo trained > w").exits(0)
+        world.project({}, name).shell("echo trained > w" if name == "holding" else ":").exits(0)
         (run,) = world.state.glob(f"runs/{name}-*/2*")
         days = 29 if name == "lately" else 31
         day = time.strftime("%Y%m%d", time.gmtime(time.time() - days * 86400))
         folders[name] = run.rename(run.with_name(day + run.name[8:]))
-    world.sh("rm -rf gone lately elsewhere busy")
+    world.sh("rm -rf gone holding lately elsewhere busy")
     note = folders["elsewhere"].with_name("checkout")
     world.write(note, b"another-node-" + note.read_bytes())
     os.utime(world.state / "runs/swept", (1, 1))
     with (folders["busy"] / "lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
         world.project({}).shell("true").exits(0)
-    assert [name for name in names if (folders[name] / "files/w").exists()] == names[1:]
+    assert [name for name in names if folders[name].exists()] == names[2:]
     assert not folders["gone"].parent.exists()
+    again = world.project({}, "holding")
+    again.sealrun("take", "w").exits(0)
+    assert (again / "w").read_text() == "trained\n"
 
 
 FULL = "No space left on device"
@@ -159,8 +158,8 @@ def test_a_disk_that_is_full_beforehand_starts_nothing(world):
 
 
 def test_a_disk_that_fills_while_the_sandbox_is_made_starts_nothing(world):
-    # A file takes at least a page. The run's folder has two, and its sandbox has several more.
-    result = verify_on_a_small_disk(world, "echo ran", size=3 * mmap.PAGESIZE)
+    # A file takes at least a page. The run's folders have four, and its sandbox has several more.
+    result = verify_on_a_small_disk(world, "echo ran", size=5 * mmap.PAGESIZE)
     assert_stopped_for_space(result, r"cannot write \S+/scratch/\S+")
     assert result.stdout == ""
 

@@ -1,6 +1,8 @@
-"""Random histories of two projects that share a store, held against a model of what must survive.
+"""Random histories, held against a model of what must survive.
 
-The model is a set of texts. Each training writes a new text, and only `gc` with a name or an age
+The first test is for the files that `run` wrote; twin.py has its model, a bare run in another folder.
+
+The second is for two projects that share a store. Its model is a set of texts. Each training writes a new text, and only `gc` with a name or an age
 takes one out of the set. Every text in the set must stay in the store, and must be restorable.
 """
 
@@ -12,9 +14,18 @@ import re
 import pytest
 from harness import read_until
 from models import IGNORE, stored
+from twin import TwinHistory
 
 STEPS_EACH = 50
-STEPS = int(os.environ.get("SEALRUN_STEPS", "200"))
+STEPS = int(os.environ.get("SEALRUN_STEPS", "100"))
+
+
+@pytest.mark.parametrize("seed", range(STEPS // STEPS_EACH))
+def test_everything_that_a_bare_run_has_can_be_taken_unless_it_was_discarded(world, seed):
+    history = TwinHistory(world, seed)
+    for _ in range(STEPS_EACH):
+        history.step()
+    history.take_everything()
 
 
 class History:

@@ -113,6 +113,16 @@ def test_a_killed_transfer_shows_no_version_and_goes_on_where_it_was(world, verb
         assert "1 file of 1.9 MiB had to move" in project.sealrun("golden", verb).exits(0).stderr
 
 
+def test_add_and_promote_remind_of_the_push_only_where_there_is_a_remote(world):
+    project, reminder = shared(world, "../remote"), "`sealrun golden push model`"
+    project.shell("printf better > model/weights.bin").exits(0)
+    for command in ["promote", "add"]:
+        assert reminder in project.sealrun("golden", command, "model").exits(0).stderr
+    project.sealrun(*reminder.strip("`").split()[1:]).exits(0)
+    project.commit({"sealrun.toml": ""})
+    assert "push" not in project.sealrun("golden", "add", "model").exits(0).stderr
+
+
 def test_a_corrupt_object_is_never_pushed(world):
     project = shared(world, "../remote")
     project.sh(

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from harness import read_until, suite
+from servers import closed_port
 
 DECLARED = 'env.secrets = ["CODE"]'
 # Each run of letters is unlike anything else in the evidence, and too short to count as a piece.
@@ -54,6 +55,45 @@ def test_a_declared_secret_is_nowhere_in_the_evidence(world, secret):
     assert (result.out / "out/REDACTED").read_text() == "x" * 300_000 + "REDACTED"
     assert result.record["environment"]["variables"]["CODE"] == "REDACTED"
     assert "intact: " in project.sealrun("evidence", "check", result.out).exits(3).stderr
+
+
+SETTINGS_FILES = {
+    "passwords/.env": b"CODE=Zqa-first\r\n",
+    "passwords/deep/llm.yaml": b"llm:\n  code: Zqb-second  # rotated\n",
+    "passwords/windows": "export CODE='Zqc-third'".encode("utf-16"),
+    "../shared/settings.json": b'\xef\xbb\xbf{"user": "me", "CODE": "Zqd-fourth"}',
+}
+
+
+@pytest.mark.parametrize("verb", ["run", "verify"])
+def test_a_secret_is_redacted_whichever_visible_file_gives_it_a_value(world, verb):
+    config = DECLARED + '\ncheckout.keep = ["passwords"]\nhost.share = ["../shared"]'
+    source = {"settings.py": "CODE = 'committed-placeholder'"}
+    project = world.project(source | {"sealrun.toml": config, ".gitignore": "/passwords"})
+    project.write(SETTINGS_FILES | {"passwords/load.py": "CODE = os.environ['CODE']"})
+    ordinary = "committed-placeholder os.environ['CODE']"
+    script = f'echo Zqa-first Zqb-second Zqc-third Zqd-fourth "{ordinary}"'
+    result = project.sealrun(verb, "--", "sh", "-c", script, env={"CODE": "hunter2"})
+    assert (result.out / "output.log").read_text() == "REDACTED " * 4 + ordinary + "\n"
+    assert b"Zq" not in everything(result.out)
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_secret_in_a_host_name_is_redacted_in_any_letter_case(world, is_listed):
+    project = world.project({"sealrun.toml": DECLARED})
+    code = """
+        import http.client, os
+        proxy = http.client.HTTPConnection(os.environ["HTTPS_PROXY"][7:], timeout=60)
+        proxy.request("GET", f"http://{os.environ['CODE']}.localhost:{os.environ['PORT']}/")
+        print(proxy.getresponse().read())
+    """
+    with closed_port() as port:
+        listed = f"{'ZqaZqb' if is_listed else 'other'}.localhost:{port}"
+        flags = ["--network", listed, "--env", f"PORT={port}"]
+        result = project.python(code, *flags, env={"CODE": "ZqaZqb"}).exits(0)
+    assert "zqazqb.localhost" in result.stdout
+    assert [contact["host"] for contact in result.run["contacts"]] == ["REDACTED.localhost"]
+    assert b"zqa" not in everything(result.out).lower()
 
 
 def test_the_other_stream_cannot_come_between_its_pieces(world):

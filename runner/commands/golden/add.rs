@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{extent, warn_if_vanishing};
+use super::{extent, remind_to_push, warn_if_vanishing};
 use crate::checkout::{Audit, Thoroughness};
 use crate::golden::{Artifact, Manifest, Project, Reason, Scan, Store};
 use crate::report;
@@ -31,9 +31,16 @@ pub fn run(
     Project::check_name(&name)?;
     let earlier = artifacts.iter().find(|artifact| artifact.name == name);
     let file = project.manifest_path(&name);
-    if earlier.map_or_else(|| files::present(&file), |earlier| earlier.location != location) {
-        return Err(Error::usage(format!("{} is in use for something else", context.name(&file)))
-            .cure("choose another `--name`"));
+    if let Some(other) = earlier.filter(|earlier| earlier.location != location) {
+        let other = context.name(&other.location);
+        return Err(Error::usage(format!(
+            "`{name}` is already the name of the artifact at {other}"
+        ))
+        .cure("give this one another name with `--name`"));
+    }
+    if earlier.is_none() && files::present(&file) {
+        return Err(Error::usage(format!("{} is there, and is no manifest", context.name(&file)))
+            .cure("give the artifact another name with `--name`"));
     }
     let overlaps = |other: &&Artifact| {
         other.name != name
@@ -93,6 +100,7 @@ pub fn run(
              accident"
         ));
     }
+    remind_to_push(context, &name);
     warn_if_vanishing(store);
     Ok(status::DONE)
 }

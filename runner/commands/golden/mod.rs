@@ -12,7 +12,8 @@ use crate::golden::{Artifact, Listing, Rewrite, Store};
 use crate::report;
 use crate::session::Context;
 use crate::util::error::{Error, Result};
-use crate::util::text::count;
+use crate::util::files::disk;
+use crate::util::text::{count, shell_word};
 
 /// Runs `command` on this project and the store. It reads every file anew, and trusts no cache.
 pub fn in_project(command: impl FnOnce(&Context, &Store) -> Result<u8>) -> Result<u8> {
@@ -50,12 +51,23 @@ fn extent(listing: &Listing) -> String {
 }
 
 fn warn_if_vanishing(store: &Store) {
-    if let Some(why) = store.will_vanish() {
+    if let Some(why) = disk::will_vanish(&store.root) {
         report::warn(&format!("the store {} {why}", store.root.display()));
         report::say(
             "point SEALRUN_STORE at a disk that lasts, such as a mounted Drive, or run `sealrun \
              golden export FILE`",
         );
+    }
+}
+
+/// A project with a remote expects its artifacts there, and the commit will name this one.
+fn remind_to_push(context: &Context, name: &str) {
+    // A configuration that cannot be read is reported by the commands that need it.
+    if let Ok(Some(_)) = context.remote_address() {
+        report::say(&format!(
+            "the team cannot get this version until you run `sealrun golden push {}`",
+            shell_word(name)
+        ));
     }
 }
 

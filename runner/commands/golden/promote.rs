@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use super::restore::report_rescue;
-use super::{declared, describe_run, extent, warn_if_vanishing};
+use super::{declared, describe_run, extent, remind_to_push, warn_if_vanishing};
+use crate::commands::take;
 use crate::golden::{self, Artifact, Difference, Manifest, Reason, Rewrite, Store, Version};
 use crate::report;
 use crate::session::Context;
@@ -61,6 +62,9 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
         ));
     }
     report::say(&format!("wrote {}; commit it", context.name(&artifact.manifest_file)));
+    remind_to_push(context, name);
+    // If this fails, the run's files are only held for longer.
+    let _ = take::release_adopted(context, &rewrite.run, &artifact.location);
     warn_if_vanishing(store);
     Ok(status::DONE)
 }
@@ -74,7 +78,7 @@ fn wrote(rewrite: &Rewrite, version: &Version, entry: &str) -> bool {
 }
 
 fn add_command(context: &Context, artifact: &Artifact) -> String {
-    let typed = context.as_typed_from_here(&context.name(&artifact.location));
+    let typed = context.as_typed(context.name(&artifact.location).as_ref());
     format!("`sealrun golden add {}`", shell_word(&typed))
 }
 

@@ -96,7 +96,7 @@ pub fn run(context: &Context, store: &Store) -> Result<u8> {
             ("ok", true) => continue,
             ("ok", false) => report::list(&format!(
                 "  `sealrun golden add {}` saves it",
-                shell_word(&context.as_typed_from_here(&place))
+                shell_word(&context.as_typed(place.as_ref()))
             )),
             (_, true) => report::list(&format!("  `sealrun golden restore {name}` brings it back")),
             (_, false) if is_shared => {

@@ -26,7 +26,7 @@ use super::scan::Scan;
 use crate::util::digest::Sha256;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, batch};
-use crate::util::parallel;
+use crate::util::{parallel, privacy};
 
 pub use gc::{Garbage, Sweep};
 pub use versions::{Reason, Rewrite, Version};
@@ -78,7 +78,7 @@ impl Store {
 
     /// Makes the store if need be, and holds it.
     pub(super) fn prepare(&self) -> Result<Hold> {
-        fs::create_dir_all(&self.root).cannot_at("create the store", &self.root)?;
+        privacy::create(&self.root).cannot_at("create the store", &self.root)?;
         let hold = self.hold();
         let marker = self.root.join("store.json");
         if !marker.exists() {
@@ -107,25 +107,5 @@ impl Store {
             .into_iter()
             .collect::<Result<()>>()?;
         self.record(name, Version::of(scan, reason))
-    }
-
-    /// Why the store's disk will not outlast this machine, if it will not.
-    pub fn will_vanish(&self) -> Option<&'static str> {
-        const TMPFS: u32 = 0x0102_1994;
-        const OVERLAYFS: u32 = 0x794c_7630;
-        const FUSE: u32 = 0x6573_5546;
-        let is_notebook = ["COLAB_RELEASE_TAG", "COLAB_GPU", "KAGGLE_KERNEL_RUN_TYPE"]
-            .iter()
-            .any(|name| std::env::var_os(name).is_some());
-        match u32::try_from(rustix::fs::statfs(&self.root).ok()?.f_type).ok()? {
-            // A mounted Drive.
-            FUSE => None,
-            _ if is_notebook => {
-                Some("is on a disk that vanishes when this notebook's runtime ends")
-            }
-            TMPFS => Some("is in memory, and vanishes when this machine stops"),
-            OVERLAYFS => Some("is on a container's own disk, which vanishes with the container"),
-            _ => None,
-        }
     }
 }

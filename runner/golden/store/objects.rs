@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use std::sync::PoisonError;
-use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
@@ -92,10 +91,11 @@ impl Store {
         let mut large = tree::leaves(&path::resolve(location).real).unwrap_or_default();
         large.retain(is_news);
         let take = |source: &PathBuf| {
-            let (begun, file) = (SystemTime::now(), File::open(source)?);
+            let file = File::open(source)?;
             let (before, mut staged) = (file.metadata()?, self.stage()?);
+            let reading = hashes::Reading::begin(source, &file, &before);
             let sha256 = transfer(file.try_clone()?, staged.as_file_mut(), "saving", source)?;
-            hashes::remember(source, &file, &before, begun, &sha256);
+            reading.remember(&sha256);
             if !self.is_intact(&sha256) {
                 self.keep(staged, &sha256)?;
             }

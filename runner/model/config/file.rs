@@ -64,6 +64,8 @@ struct EnvKeys {
 struct CheckoutKeys {
     /// Ignored files that `verify` shows.
     keep: Option<Patterns>,
+    /// What `run` writes here is not kept. A pattern that starts with `~/` is for the home folder.
+    discard: Option<Patterns>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -189,6 +191,7 @@ impl Keys {
         replace(&mut settings.env_pass, self.env.pass.as_ref().map(names));
         replace(&mut settings.env_drop, self.env.drop.as_ref().map(names));
         replace(&mut settings.keep, self.checkout.keep.as_ref().map(|keep| keep.0.clone()));
+        replace(&mut settings.discard, self.checkout.discard.as_ref().map(|list| list.0.clone()));
         replace(&mut settings.share, self.host.share.as_ref().map(words));
         replace(&mut settings.allow_startup, self.python.allow_startup.clone());
         replace(&mut settings.isolation, self.isolation);

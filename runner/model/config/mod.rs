@@ -44,6 +44,7 @@ pub struct Settings {
     pub env_drop: Vec<String>,
     pub secrets: Vec<String>,
     pub keep: Vec<String>,
+    pub discard: Vec<String>,
     pub share: Vec<String>,
     pub allow_startup: Vec<String>,
     pub cuda_wheels: bool,

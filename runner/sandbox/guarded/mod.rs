@@ -76,14 +76,7 @@ pub fn prepare(
     };
     let launch = relocation.launch(temporary.path());
     let private = vec![(plan.home.clone(), plan.copy_of(&plan.home))];
-    Ok(Prepared {
-        setup,
-        launch,
-        engine: plan.engine,
-        layers,
-        private,
-        _temporary: Some(temporary),
-    })
+    Ok(Prepared { setup, launch, engine: plan.engine, layers, private, temporary: Some(temporary) })
 }
 
 /// Whether making `place` would stay in the guarded root, and not go through a link to the host.

@@ -8,8 +8,7 @@ use super::changes::{self, Leave};
 use super::{Layers, Made, Touched, Write, attribute_namespace, copy, writes};
 use crate::model::ChangeKind;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{self, path};
-use crate::util::state;
+use crate::util::files::{self, disk, path, tree};
 
 impl Layers {
     fn namespace(&self) -> &'static str {
@@ -20,7 +19,7 @@ impl Layers {
     pub fn examine(&mut self) {
         for made in &mut self.made {
             if let Some(copied) = &made.copied {
-                made.untouched = copy::untouched(&made.source, &made.written, copied);
+                made.untouched = copy::untouched(&made.layer, &made.source, &made.written, copied);
             }
         }
     }
@@ -49,7 +48,7 @@ impl Layers {
     /// Lists what the run changed, and moves the files that it wrote to the folder `kept`.
     pub fn collect(mut self, kept: &Path) -> Result<Vec<Touched>> {
         // Moving files out of a copy needs room for their folders, and reducing it makes room.
-        self.cache_for_copies.take_if(|_| state::is_nearly_full(&self.scratch));
+        self.cache_for_copies.take_if(|_| disk::is_nearly_full(&self.scratch));
         let is_kept = |made: &Made| made.copied.is_some() && self.cache_for_copies.is_some();
         let (mut watched, namespace) = (Vec::from_iter(self.watched()), self.namespace());
         watched.sort_by_key(|made| made.reported_as());
@@ -102,10 +101,7 @@ fn move_to(from: &Path, to: &Path) -> io::Result<()> {
     if !files::present(from) {
         return Ok(());
     }
-    fs::rename(from, to).or_else(|_| {
-        fs::create_dir_all(path::parent(to))?;
-        fs::rename(from, to)
-    })
+    tree::move_to(from, to)
 }
 
 /// Moves what the run wrote out of a copy, and leaves the rest.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Made, Touched, baseline};
+use super::{Made, Touched, baseline, copy};
 use crate::model::ChangeKind;
 use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, FileStat, path, tree};
@@ -109,9 +109,9 @@ impl Walk<'_> {
             return self.discard(written);
         }
         let untouched = || {
-            self.made.copied.as_ref().is_some_and(|copied| {
-                copied.get(host).is_some_and(|stats| stats.copy == FileStat::of(&now))
-            })
+            let stats = self.made.copied.as_ref().and_then(|copied| copied.get(host));
+            stats.is_some_and(|stats| stats.copy == FileStat::of(&now))
+                && !copy::was_written_through_mapping(&self.made.layer, host, written, &now)
         };
         let is_same = |origin: &Path| tree::same_entry(written, origin).unwrap_or(false);
         match before {

@@ -1,7 +1,8 @@
 //! A private copy of a file or folder, for where an overlay cannot be used.
 //!
 //! The copy that an earlier run left is put right. An entry stays only if `stat` says the same of it,
-//! and of its origin, as when it was copied.
+//! and of its origin, as when it was copied. A folder that has changed stays if it has gained nothing
+//! that `stat` does not show, and is then given its mode, owner and times again.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File, Metadata};
@@ -14,9 +15,10 @@ use std::time::SystemTime;
 use super::baseline;
 use crate::model::plan::Layer;
 use crate::util::error::{OrCannot, Result};
+use crate::util::files::attributes::HiddenAttributes;
+use crate::util::files::disk::FileSystem;
 use crate::util::files::{FileStat, path, tree};
-use crate::util::hashes::Clock;
-use crate::util::parallel;
+use crate::util::{parallel, stat_trust};
 
 /// Gets the host's path and its copy, for each entry that is not a folder. Returns whether it
 /// changed the copy.
@@ -42,6 +44,7 @@ pub struct Copier<'a> {
     pub adapt: Adapt<'a>,
     /// What the earlier copy was like.
     pub earlier: &'a Copied,
+    pub new_folder: &'a HiddenAttributes,
 }
 
 struct Job<'a> {
@@ -70,7 +73,7 @@ impl Copier<'_> {
             return tree::remove(to).cannot_at("remove", to).map(|()| Default::default());
         };
         let metadata = fs::symlink_metadata(&origin).cannot_at("copy", source)?;
-        let top = job.entry(source.into(), (origin, metadata), to.into(), Clock::of(source));
+        let top = job.entry(source.into(), (origin, metadata), to.into(), FileSystem::at(source));
         let top = Entry { found: fs::symlink_metadata(to).ok(), ..top };
         let mut level = Vec::from_iter(job.put_right(top).cannot_at("copy", source)?);
         let mut all = Vec::new();
@@ -99,6 +102,9 @@ impl Copier<'_> {
             let origin = is_settled.then(|| FileStat::of(&metadata));
             copied.insert(host, Stats { origin, copy: FileStat::of(&now) });
         }
+        // The suite's first change must not get the ctime that an entry has now.
+        let latest = copied.values().map(|stats| stats.copy.changed()).max();
+        stat_trust::wait_for_next_tick(latest.unwrap_or(SystemTime::UNIX_EPOCH));
         Ok((copied, room))
     }
 }
@@ -109,11 +115,11 @@ impl Job<'_> {
         host: PathBuf,
         (origin, metadata): (PathBuf, Metadata),
         to: PathBuf,
-        clock: Clock,
+        file_system: FileSystem,
     ) -> Entry {
         // What is supplied lies in sealrun's own folders, where nobody writes.
         let is_settled = origin.as_os_str() != host.as_os_str()
-            || clock.shows_writes(&FileStat::of(&metadata), self.begun);
+            || stat_trust::has_settled(file_system, &FileStat::of(&metadata), self.begun);
         Entry { host, origin, metadata, to, found: None, is_settled }
     }
 
@@ -128,9 +134,9 @@ impl Job<'_> {
         let mut present: HashMap<_, _> = listed.cannot_at("list", to)?.into_iter().collect();
         let wanted =
             readable(baseline::entries(self.copier.layer, host)).cannot_at("list", host)?;
-        let (clock, mut children) = (Clock::of(host), Vec::with_capacity(wanted.len()));
+        let (file_system, mut children) = (FileSystem::at(host), Vec::with_capacity(wanted.len()));
         for (name, origin) in wanted {
-            let mut child = self.entry(host.join(&name), origin, to.join(&name), clock);
+            let mut child = self.entry(host.join(&name), origin, to.join(&name), file_system);
             child.found = present.remove(&child.to);
             let child = self.put_right(child).cannot_at("copy", &host.join(&name))?;
             is_touched |= child.as_ref().is_none_or(|child| child.found.is_none());
@@ -143,7 +149,7 @@ impl Job<'_> {
 
     /// Leaves a folder's content for later. None for what is not copied.
     fn put_right(&self, mut entry: Entry) -> io::Result<Option<Entry>> {
-        let Copier { covered, earlier, adapt, .. } = self.copier;
+        let Copier { covered, earlier, adapt, new_folder, .. } = self.copier;
         let stats = entry.found.as_ref().map(|found| Stats {
             origin: Some(FileStat::of(&entry.metadata)),
             copy: FileStat::of(found),
@@ -154,14 +160,26 @@ impl Job<'_> {
             return Ok(Some(entry));
         }
         let (to, is_folder) = (&entry.to, entry.metadata.is_dir());
+        let is_plain_folder = |found: &Metadata| {
+            found.is_dir()
+                && tree::unlock(to, found).is_ok()
+                && HiddenAttributes::of(to).is_ok_and(|hidden| hidden == **new_folder)
+        };
         match entry.found.take() {
-            Some(found) if found.is_dir() && is_folder && !is_covered => return Ok(Some(entry)),
+            Some(found) if is_folder && !is_covered && is_plain_folder(&found) => {
+                return Ok(Some(entry));
+            }
             Some(_) => tree::remove(to)?,
             None => {}
         }
         if is_folder || is_covered {
             if is_folder { fs::create_dir(to) } else { File::create_new(to).map(drop) }?;
             return Ok(Some(entry).filter(|_| !is_covered));
+        }
+        if entry.is_settled && entry.metadata.is_file() && entry.origin == entry.host {
+            let file_stat = FileStat::of(&entry.metadata);
+            entry.is_settled = File::open(&entry.origin)
+                .is_ok_and(|origin| stat_trust::will_show_writes(&origin, &file_stat));
         }
         let first = (entry.metadata.is_file() && entry.metadata.nlink() > 1).then(|| {
             let mut linked = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
@@ -192,7 +210,13 @@ fn readable<T: Default>(result: io::Result<T>) -> io::Result<T> {
 
 /// The host's paths at which the copy `written` of `source` is still as it was `copied`, with all
 /// that lies below them.
-pub fn untouched(source: &Path, written: &Path, copied: &Copied) -> HashSet<PathBuf> {
+pub fn untouched(
+    layer: &Layer,
+    source: &Path,
+    written: &Path,
+    copied: &Copied,
+) -> HashSet<PathBuf> {
+    let is_in_memory = FileSystem::at(written) == FileSystem::Memory;
     // Where a folder cannot be listed, nothing is known to be untouched.
     let Ok(top) = fs::symlink_metadata(written) else { return HashSet::new() };
     let below = if top.is_dir() { tree::all_below(written) } else { Ok(Vec::new()) };
@@ -200,7 +224,8 @@ pub fn untouched(source: &Path, written: &Path, copied: &Copied) -> HashSet<Path
     let (mut untouched, mut touched) = (HashSet::new(), HashSet::new());
     for (copy, now) in below.into_iter().rev().chain([(written.to_owned(), top)]) {
         let host = path::join(source, copy.strip_prefix(written).unwrap_or(&copy));
-        let is_same = copied.get(&host).is_some_and(|stats| stats.copy == FileStat::of(&now));
+        let is_same = copied.get(&host).is_some_and(|stats| stats.copy == FileStat::of(&now))
+            && !(is_in_memory && was_written_through_mapping(layer, &host, &copy, &now));
         if is_same && !(now.is_dir() && touched.contains(&host)) {
             untouched.insert(host);
         } else {
@@ -208,4 +233,14 @@ pub fn untouched(source: &Path, written: &Path, copied: &Copied) -> HashSet<Path
         }
     }
     untouched
+}
+
+pub fn was_written_through_mapping(
+    layer: &Layer,
+    host: &Path,
+    copy: &Path,
+    now: &Metadata,
+) -> bool {
+    baseline::origin(layer, host)
+        .is_some_and(|origin| tree::differs_only_in_content(copy, now, &origin))
 }

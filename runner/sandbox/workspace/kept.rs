@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 
 use super::copy::{Copied, Stats};
 use crate::util::cache::{self, Cache, INDEX, TREE};
+use crate::util::files::attributes::HiddenAttributes;
 use crate::util::files::{FileStat, path, tree};
-use crate::util::{digest, hashes};
+use crate::util::{digest, hashes, stat_trust};
 
 pub struct KeptCopies {
     folder: PathBuf,
     /// What each entry was like when the last run started.
     pub earlier: Copied,
+    /// What a folder has here before anyone changes it, such as a security label.
+    pub new_folder: HiddenAttributes,
     used: BTreeSet<PathBuf>,
     room: u64,
 }
@@ -29,7 +32,8 @@ impl KeptCopies {
             tree::remove(&folder)?;
             fs::create_dir_all(folder.join(TREE))?;
         }
-        Ok(Self { folder, earlier, used: BTreeSet::new(), room: 0 })
+        let new_folder = HiddenAttributes::of(&folder.join(TREE))?;
+        Ok(Self { folder, earlier, new_folder, used: BTreeSet::new(), room: 0 })
     }
 
     /// Where the copy of the host's `source` belongs.
@@ -64,8 +68,13 @@ impl KeptCopies {
     }
 }
 
+/// An index that starts otherwise is not trusted.
+fn index_start() -> Vec<u8> {
+    [stat_trust::RULES, &cache::boot_id()].concat()
+}
+
 fn encode<'a>(entries: impl Iterator<Item = (&'a PathBuf, &'a Stats)>) -> Vec<u8> {
-    let mut bytes = cache::boot_id();
+    let mut bytes = index_start();
     for (host, Stats { origin, copy }) in entries {
         if let Some(origin) = origin {
             bytes.extend([origin.bytes(), copy.bytes()].as_flattened());
@@ -77,7 +86,7 @@ fn encode<'a>(entries: impl Iterator<Item = (&'a PathBuf, &'a Stats)>) -> Vec<u8
 }
 
 fn decode(index: &[u8]) -> Option<Copied> {
-    let (mut rest, mut copied) = (index.strip_prefix(&*cache::boot_id())?, Copied::new());
+    let (mut rest, mut copied) = (index.strip_prefix(&*index_start())?, Copied::new());
     while let Some((origin, after)) = rest.split_first_chunk() {
         let (copy, after) = after.split_first_chunk()?;
         let end = memchr::memchr(0, after)?;

@@ -5,6 +5,7 @@ mod baseline;
 mod changes;
 mod copy;
 mod kept;
+pub(super) mod mirror;
 pub(super) mod overlay;
 mod writes;
 
@@ -18,13 +19,19 @@ pub use self::writes::Write;
 use super::channel::{Overlay, RawPath, Step};
 use super::privileges;
 use crate::model::plan::{Layer, Plan};
+use crate::model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 use crate::model::{ChangeKind, Workspace};
 use crate::util::cache::Cache;
 use crate::util::error::{Error, OrCannot, Result};
-use crate::util::files::{self, path};
+use crate::util::files::disk::FileSystem;
+use crate::util::files::{self, path, tree};
 
 /// In a layer's own folder: the overlay's upper layer.
-const WRITTEN: &str = "written";
+pub const WRITTEN: &str = "written";
+
+/// A shared folder up to this size is copied where an overlay's writes would have to stay in memory.
+const SMALL_SHARE_ENTRIES: usize = 2000;
+const SMALL_SHARE_BYTES: u64 = 64 << 20;
 
 /// One change, by its path relative to the checkout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,10 +115,45 @@ impl Layers {
         self.made.iter().filter(|made| made.layer.reported_as.is_some())
     }
 
-    /// Each folder that takes the suite's writes to the checkout, with its path in that, and
-    /// whether it is a copy.
-    pub fn written(&self) -> impl Iterator<Item = (&Path, &Path, bool)> {
-        self.watched().map(|made| (&*made.written, made.reported_as(), made.copied.is_some()))
+    /// The layers whose writes are kept: those of the checkout, and perhaps those outside it.
+    pub(super) fn written(&self, with_outside: bool) -> WrittenFolders {
+        let mut written = WrittenFolders::default();
+        for made in &self.made {
+            let name = match (&made.layer.reported_as, &made.layer.kept_as) {
+                (Some(name), _) => name,
+                (None, Some(name)) if with_outside => name,
+                (None, _) => continue,
+            };
+            let own = self.injected_files.iter().chain(&made.covered);
+            let own = own.filter_map(|host| host.strip_prefix(&made.source).ok());
+            written.own.extend(own.map(|below| made.written.join(below)));
+            for (host, stats) in made.copied.iter().flatten() {
+                let below = host.strip_prefix(&made.source).unwrap_or(host);
+                written.copied.insert(stats.copy.key(&path::join(name, below)));
+            }
+            let kind =
+                if made.copied.is_some() { WrittenKind::Copy } else { WrittenKind::OnlyWrites };
+            let (folder, name) = (made.written.clone(), name.clone());
+            written.folders.push(WrittenFolder { folder, name, kind });
+        }
+        written
+    }
+
+    /// Whether a copy keeps the writes to this shared folder safer than an overlay would. Where the
+    /// scratch space cannot hold an upper layer, a kill loses what is still only in memory.
+    fn is_better_copied(&self, source: &Path, layer: &Layer) -> bool {
+        if !layer.is_shared {
+            return false;
+        }
+        let holds_overlays =
+            matches!(FileSystem::at(&self.scratch), FileSystem::Local | FileSystem::Memory)
+                && !overlay::lacks_attributes(&self.scratch, self.privileged);
+        if holds_overlays {
+            return false;
+        }
+        let entries = tree::first_entries(source, SMALL_SHARE_ENTRIES);
+        entries.len() < SMALL_SHARE_ENTRIES
+            && entries.iter().map(|(_, entry)| entry.len()).sum::<u64>() <= SMALL_SHARE_BYTES
     }
 
     /// `Copy` if any folder of the checkout had to be copied.
@@ -132,7 +174,9 @@ impl Layers {
         let inner = self.mounts_inside(source);
         let hidden = || path::at_or_below(&layer.hidden, source).map(RawPath::from);
         let is_watched = layer.reported_as.is_some();
-        let use_overlay = source.is_dir() && !(is_watched && self.asked == Some(Workspace::Copy));
+        let use_overlay = source.is_dir()
+            && !(is_watched && self.asked == Some(Workspace::Copy))
+            && !self.is_better_copied(source, layer);
         let obstacle = if use_overlay {
             overlay::obstacle(source, &inner, self.privileged, is_watched)
         } else {
@@ -163,6 +207,7 @@ impl Layers {
             fs::create_dir(&folder).cannot_at("create", &folder)?;
             let layer = self.with_cached(source, layer);
             let supplied = layer.supplied.iter().map(RawPath::from).collect();
+            let keeps_writes = layer.kept_as.is_some();
             self.made.push(Made {
                 source: source.to_owned(),
                 layer,
@@ -178,6 +223,7 @@ impl Layers {
                 hidden: hidden().collect(),
                 supplied,
                 is_watched,
+                keeps_writes,
             })
         } else {
             let copy = self.copy(source, layer, covered.clone(), None, &|_, _| Ok(false))?;
@@ -187,8 +233,9 @@ impl Layers {
         for point in covered {
             let below = point.strip_prefix(source).unwrap_or(&point);
             let reported_as = layer.reported_as.as_ref().map(|outer| outer.join(below));
+            let kept_as = layer.kept_as.as_ref().map(|outer| outer.join(below));
             if point.is_dir() || point.is_file() {
-                steps.extend(self.add(&point, &Layer { reported_as, ..layer.clone() })?);
+                steps.extend(self.add(&point, &Layer { reported_as, kept_as, ..layer.clone() })?);
             } else {
                 steps.push((point.into(), Step::Mask));
             }
@@ -227,7 +274,8 @@ impl Layers {
         let usual = copies.place_of(source);
         // Without the earlier copy, a new one is made.
         let written = place.inspect(|place| drop(fs::rename(&usual, place))).unwrap_or(usual);
-        let copier = Copier { layer: &layer, covered: &covered, adapt, earlier: &copies.earlier };
+        let (earlier, new_folder) = (&copies.earlier, &copies.new_folder);
+        let copier = Copier { layer: &layer, covered: &covered, adapt, earlier, new_folder };
         let (copied, room) = copier.copy(source, &written)?;
         copies.count(source, room);
         self.made.push(Made {

@@ -74,7 +74,7 @@ pub enum Features {
     /// Only real root may have lower folders renamed and hard links kept together.
     Trusted,
     Unprivileged,
-    /// For an overlay whose upper layer is never read, on a kernel that refuses the others.
+    /// For an overlay whose changes are not reported, on a kernel that refuses the others.
     None,
 }
 

@@ -93,7 +93,7 @@ impl Tracked {
         let path = context.name(&artifact.location);
         let mismatch = |kind, files| GoldenMismatch {
             name: artifact.name.clone(),
-            typed_path: context.as_typed_from_here(&path),
+            typed_path: context.as_typed(path.as_ref()),
             path: path.clone(),
             files,
             kind,

@@ -4,6 +4,7 @@
 //! wrote, so they get only bytecode that sealrun compiled itself.
 
 mod compiled;
+mod edits;
 mod kernels;
 mod layer;
 mod sources;
@@ -17,9 +18,12 @@ use self::layer::CacheLayer;
 use self::sources::Sources;
 use super::Session;
 use crate::model::plan::Plan;
-use crate::model::{Level, Series};
+use crate::model::{Level, Run, Series};
 use crate::sandbox::Prepared;
+use crate::toolchains;
 use crate::util::cache::Cache;
+use crate::util::error::status;
+use crate::util::files::disk::FileSystem;
 
 #[derive(Default)]
 pub struct Caches(Mutex<Option<CacheLayer>>);
@@ -58,6 +62,16 @@ impl Session<'_> {
         self.invocation.caches.get(kind, &key).filter(|_| self.invocation.will_run)
     }
 
+    /// None on tmpfs, where `stat` does not show that a suite has written to a copy through a mapping.
+    pub(super) fn cache_for_copies(&self) -> Option<Cache> {
+        if self.invocation.caches.file_system() == FileSystem::Memory {
+            return None;
+        }
+        // Hiding the ignored files and showing them again would mean copying them again.
+        let shows_all = self.invocation.policy.shows_ignored_files;
+        self.cache("copy", if shows_all { "all" } else { "commit" })
+    }
+
     /// Finds what is still valid for `plan`.
     pub(super) fn open_caches(&self, plan: &Plan) {
         let (workshop, sources) =
@@ -83,12 +97,12 @@ impl Session<'_> {
 
     /// Takes from the layers what is worth keeping. The sandbox must be gone. Returns the bytecode for
     /// [`Self::compile`] to make, once the layers have been released.
-    pub(super) fn save_caches(
-        &self,
-        plan: &Plan,
-        prepared: &Prepared,
-        was_stopped: bool,
-    ) -> Vec<Wanted> {
+    pub(super) fn save_caches(&self, plan: &Plan, prepared: &Prepared, run: &Run) -> Vec<Wanted> {
+        // A process that a signal ended may have left a lock file behind.
+        let was_stopped = run.interrupted_by.is_some()
+            || run.timed_out
+            || run.killed_for_memory > 0
+            || run.exit_code > status::of_signal(0);
         let mut layer = self.caches.layer();
         let is_of_use = self.keeps_written_caches() || !self.gets_written_caches() && !was_stopped;
         let Some(layer) = layer.as_mut().filter(|_| is_of_use) else { return Vec::new() };
@@ -98,11 +112,18 @@ impl Session<'_> {
         if !self.gets_written_caches() {
             return compiled::wanted(self, layer, &sources, &writes);
         }
-        let has_edited = written::has_edited_sources(plan, &writes);
-        written::save(self, layer, &sources, &writes, has_edited, was_stopped);
-        if !was_stopped {
-            kernels::keep(self, plan, prepared, has_edited);
-        }
+        // Looking for edits takes a walk through the checkout, so only a run that built something does.
+        let has_built = writes.iter().any(|write| toolchains::is_build_folder(&write.host))
+            || kernels::has_extensions(self, prepared, &writes);
+        let has_edited = has_built
+            && (edits::by_the_suite(plan, &writes) || edits::on_the_host(self, &run.reads));
+        let keeps_extensions = !has_edited && !kernels::has_left_lock(self, prepared, &writes);
+        let kernels = match was_stopped {
+            true => Vec::new(),
+            false => kernels::folders(self, keeps_extensions),
+        };
+        written::save(self, layer, &sources, &writes, has_edited, &kernels);
+        kernels::keep(self, plan, prepared, &kernels);
         Vec::new()
     }
 }

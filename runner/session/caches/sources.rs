@@ -1,11 +1,14 @@
 //! Ties a bytecode file to its source.
 //!
 //! Python compares only the source's size, and its mtime to the second. Here the source's whole `stat`
-//! result must be as it was, so no edit goes unnoticed.
+//! result must be as it was, so no edit goes unnoticed. On tmpfs, where that is not enough, its
+//! content must be too.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
@@ -16,8 +19,9 @@ use crate::runners;
 use crate::sandbox::{Layers, Write};
 use crate::session::Session;
 use crate::toolchains::python::{Installation, bytecode};
+use crate::util::files::disk::FileSystem;
 use crate::util::files::{FileStat, path};
-use crate::util::hashes::Clock;
+use crate::util::stat_trust;
 
 pub struct Sources<'a> {
     pub plan: &'a Plan,
@@ -30,6 +34,8 @@ pub struct Sources<'a> {
     compilers: Sha256,
     /// Also stands for what decides how a test runner rewrites a module.
     rewriters: Sha256,
+    /// By device.
+    file_systems: Mutex<HashMap<u64, FileSystem>>,
 }
 
 impl<'a> Sources<'a> {
@@ -49,7 +55,8 @@ impl<'a> Sources<'a> {
         let others = suite.shared.iter().chain(patched_files).map(PathBuf::as_path);
         let watched = artifacts.locations().into_iter().chain(others).collect();
         let started = invocation.folder.started();
-        Self { plan, started, watched, altered: HashSet::new(), compilers, rewriters }
+        let (altered, file_systems) = (HashSet::new(), Mutex::default());
+        Self { plan, started, watched, altered, compilers, rewriters, file_systems }
     }
 
     pub fn without_written(self, writes: &'a [Write], layers: &'a Layers) -> Self {
@@ -72,15 +79,30 @@ impl<'a> Sources<'a> {
             return None;
         }
         let tools = if is_plain { &self.compilers } else { &self.rewriters };
-        let file_stat = FileStat::of(&fs::metadata(&source).ok()?);
-        Some(tools.clone().chain_update(file_stat.bytes()).finalize().into())
+        let metadata = fs::metadata(&source).ok()?;
+        let mut stamp = tools.clone().chain_update(FileStat::of(&metadata).bytes());
+        if self.file_system(&source, &metadata) == FileSystem::Memory {
+            stamp.update(fs::read(&source).ok()?);
+        }
+        Some(stamp.finalize().into())
+    }
+
+    fn file_system(&self, file: &Path, metadata: &fs::Metadata) -> FileSystem {
+        let mut known = self.file_systems.lock().unwrap_or_else(PoisonError::into_inner);
+        *known.entry(metadata.dev()).or_insert_with(|| FileSystem::at(file))
     }
 
     /// Like [`Self::stamp`], for a file that this run wrote. The source must not have changed since the
     /// run began.
     pub fn stamp_of_new(&self, compiled: &Path) -> Option<Stamp> {
         let (stamp, source) = (self.stamp(compiled)?, bytecode::source_of(compiled)?);
-        let file_stat = FileStat::of(&fs::metadata(&source).ok()?);
-        Clock::of(&source).shows_writes(&file_stat, self.started).then_some(stamp)
+        let file = fs::File::open(&source).ok()?;
+        let metadata = file.metadata().ok()?;
+        let (file_system, file_stat) =
+            (self.file_system(&source, &metadata), FileStat::of(&metadata));
+        let will_show_edits =
+            file_system == FileSystem::Memory || stat_trust::will_show_writes(&file, &file_stat);
+        (will_show_edits && stat_trust::has_settled(file_system, &file_stat, self.started))
+            .then_some(stamp)
     }
 }

@@ -7,11 +7,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::kernels;
 use super::layer::{CacheLayer, Edit, Stamp};
 use super::sources::Sources;
-use crate::checkout::Caches;
-use crate::model::plan::Plan;
 use crate::runners;
 use crate::sandbox::Write;
 use crate::session::Session;
@@ -39,39 +36,17 @@ pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Stamp> {
     Some(hash.finalize().into())
 }
 
-/// Whether the run changed a file of the checkout that a build may have read. What it built would then
-/// look newer than the real source, and pass for up to date.
-pub fn has_edited_sources(plan: &Plan, writes: &[Write]) -> bool {
-    let caches = runners::all(|names| names.cache_folders);
-    let is_output = |file: &Path| {
-        let name = path::name(file);
-        name.starts_with('.')
-            || name.ends_with(".lock")
-            || file
-                .ancestors()
-                .any(|part| Caches::is_named(part, &caches) || toolchains::is_build_folder(part))
-    };
-    writes.iter().filter(|write| write.is_watched).any(|Write { host, entry, .. }| {
-        let is_changed = |own: fs::Metadata| match entry {
-            Some((_, now)) => !now.is_dir() && now.modified().ok() != own.modified().ok(),
-            None => true,
-        };
-        !is_output(host)
-            && fs::symlink_metadata(host).is_ok_and(is_changed)
-            && plan.mounts.show(host)
-    })
-}
-
+/// `has_edited` says that a source has changed during the run. `kernels` are the folders of compiled
+/// kernels to keep.
 pub fn save(
     session: &Session,
     layer: &mut CacheLayer,
     sources: &Sources,
     writes: &[Write],
     has_edited: bool,
-    was_stopped: bool,
+    kernels: &[PathBuf],
 ) {
     let (plan, runners_own) = (sources.plan, runners::all(|names| names.cache_folders));
-    let kernels = if was_stopped { Vec::new() } else { kernels::folders(session, has_edited) };
     // A build's products hold the checkout's path, which at `guarded` is the run's.
     let keeps_builds = !has_edited && plan.guarded_root.is_none();
     let is_kept_whole = |folder: &&Path| {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::{open_own, path, temporary_folder_in, tree};
+use super::{content, open_own, path, temporary_folder_in, tree};
 use crate::util::error::{OrCannot, Result};
 use crate::util::parallel;
 
@@ -37,7 +37,7 @@ pub fn copy_all(pairs: &[(PathBuf, PathBuf)], verb: &str) -> Result<()> {
             }
             let copy = staging[folder].path().join(number.to_string());
             if metadata.is_file() {
-                io::copy(&mut open_own(from, &metadata)?, &mut File::create_new(&copy)?)?;
+                content::copy(&open_own(from, &metadata)?, &File::create_new(&copy)?)?;
                 tree::copy_attributes(&metadata, &copy)?;
                 files.push(copy.clone());
             } else if !tree::copy_entry(from, &metadata, &copy)? {

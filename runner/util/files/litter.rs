@@ -14,8 +14,8 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use tempfile::NamedTempFile;
 
 use super::{TEMPORARY, path, tree};
-use crate::util::digest;
 use crate::util::state::Locations;
+use crate::util::{digest, privacy};
 
 struct Journal {
     file: NamedTempFile,
@@ -47,6 +47,7 @@ fn enter(runs: &Path, folder: &Path) -> io::Result<String> {
     let journal = match &mut *slot {
         Some(journal) => journal,
         None => {
+            privacy::create(runs)?;
             fs::create_dir_all(journals(runs))?;
             let file = tempfile::Builder::new().prefix("").tempfile_in(journals(runs))?;
             file.as_file().lock()?;

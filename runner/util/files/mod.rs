@@ -1,6 +1,9 @@
 //! Small file-system helpers that every part shares.
 
+pub mod attributes;
 pub mod batch;
+pub mod content;
+pub mod disk;
 pub mod litter;
 pub mod mounts;
 pub mod path;
@@ -17,6 +20,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use sha2::Digest;
 use tempfile::NamedTempFile;
 
 pub use self::staging::Staging;
@@ -24,7 +28,7 @@ pub use self::staging::Staging;
 /// How the name of each of our temporary files and folders starts.
 pub const TEMPORARY: &str = ".sealrun-";
 
-/// What `stat` says of a file. Nobody can set a ctime, so an equal `stat` result means an untouched file.
+/// What `stat` says of a file. [`super::stat_trust`] says when an equal result means an untouched file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileStat {
     inode: u64,
@@ -76,6 +80,17 @@ impl FileStat {
             mtime: (number(2), number(3)),
             ctime: (number(4), number(5)),
         }
+    }
+
+    /// A digest of this result and of the `name` under which the file was found.
+    pub fn key(&self, name: &Path) -> [u8; 16] {
+        let hash = sha2::Sha256::new_with_prefix(self.bytes());
+        let hash = hash.chain_update(name.as_os_str().as_encoded_bytes());
+        hash.chain_update(super::stat_trust::RULES)
+            .finalize()
+            .first_chunk()
+            .copied()
+            .unwrap_or_default()
     }
 
     pub fn size(&self) -> u64 {

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::SystemTime;
 
-use super::tree;
+use super::{disk, tree};
 use crate::util::own_process;
 use crate::util::state::{self, Locations};
 
@@ -38,7 +38,7 @@ fn location() -> Option<PathBuf> {
 pub fn discard(folder: &Path) -> io::Result<()> {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let number = DISCARDED.fetch_add(1, Ordering::Relaxed);
-    let moved = location().filter(|_| !state::is_nearly_full(folder)).and_then(|trash| {
+    let moved = location().filter(|_| !disk::is_nearly_full(folder)).and_then(|trash| {
         let place = trash.join(format!("{}-{}-{number}", now.as_nanos(), std::process::id()));
         DirBuilder::new().recursive(true).mode(0o700).create(trash).ok()?;
         fs::rename(folder, &place).ok().map(|()| place)

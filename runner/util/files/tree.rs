@@ -1,15 +1,19 @@
 //! Listing, comparing, copying and removing, without following links.
 
+use std::collections::VecDeque;
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
 use sha2::{Digest, Sha256};
 
-use super::{FileStat, set_mode};
+use super::{FileStat, content, is_real_dir, path, present, set_mode};
 use crate::util::parallel;
+
+/// In bytes. A path may have 4,095, and this leaves room for a name and for a longer start.
+const LONGEST_FOLDER: usize = 3000;
 
 /// The paths in `folder`, sorted.
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -61,6 +65,65 @@ pub fn all_below(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
     Ok(all)
 }
 
+/// The files and links at or below `top`, apart from what `is_skipped` below it. A folder that cannot
+/// be listed, or that lies so deep that its entries' paths may be too long, is given in place of them.
+pub fn files_below(
+    top: &Path,
+    is_skipped: impl Fn(&Path) -> bool,
+) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    let mut pending = match fs::symlink_metadata(top) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        metadata => vec![(top.to_owned(), metadata?)],
+    };
+    let mut found = Vec::new();
+    while let Some((next, metadata)) = pending.pop() {
+        if metadata.is_dir() && next.as_os_str().len() <= LONGEST_FOLDER {
+            match entries(&next) {
+                Ok(inner) => pending.extend(inner.into_iter().filter(|(it, _)| !is_skipped(it))),
+                Err(_) => found.push((next, metadata)),
+            }
+        } else if metadata.is_dir() || metadata.is_file() || metadata.is_symlink() {
+            found.push((next, metadata));
+        }
+    }
+    Ok(found)
+}
+
+/// What [`files_below`] leaves out: empty folders, FIFOs, sockets and devices.
+pub fn other_leaves(top: &Path) -> Vec<(PathBuf, Metadata)> {
+    let top = fs::symlink_metadata(top).map(|metadata| (top.to_owned(), metadata));
+    let (mut found, mut pending) = (Vec::new(), Vec::from_iter(top));
+    while let Some((next, metadata)) = pending.pop() {
+        if !metadata.is_dir() && !metadata.is_file() && !metadata.is_symlink() {
+            found.push((next, metadata));
+        } else if metadata.is_dir() && next.as_os_str().len() <= LONGEST_FOLDER {
+            match entries(&next) {
+                Ok(inner) if inner.is_empty() => found.push((next, metadata)),
+                inner => pending.extend(inner.unwrap_or_default()),
+            }
+        }
+    }
+    found
+}
+
+/// The first `most` entries below `top`, nearest first, as far as they can be listed.
+pub fn first_entries(top: &Path, most: usize) -> Vec<(PathBuf, Metadata)> {
+    let (mut found, mut pending) = (Vec::new(), VecDeque::from([top.to_owned()]));
+    while let Some(folder) = pending.pop_front() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() {
+                pending.push_back(entry.path());
+            }
+            found.push((entry.path(), metadata));
+            if found.len() == most {
+                return found;
+            }
+        }
+    }
+    found
+}
+
 /// The room that an entry takes on its disk.
 pub fn room(metadata: &Metadata) -> u64 {
     metadata.blocks() * 512
@@ -92,17 +155,16 @@ pub fn same_entry(a: &Path, b: &Path) -> io::Result<bool> {
     if !left.is_file() {
         return Ok(true);
     }
-    let open = |path| File::open(path).map(|file| BufReader::with_capacity(1 << 16, file));
-    let (mut left, mut right) = (open(a)?, open(b)?);
-    loop {
-        let (x, y) = (left.fill_buf()?, right.fill_buf()?);
-        let count = x.len().min(y.len());
-        if count == 0 || x[..count] != y[..count] {
-            return Ok(x.is_empty() && y.is_empty());
-        }
-        left.consume(count);
-        right.consume(count);
-    }
+    content::is_same(&File::open(a)?, &File::open(b)?)
+}
+
+/// Whether the file `copy` differs from `origin`, though the two have the same size and mtime. On
+/// tmpfs, a write through a shared mapping leaves no other trace.
+pub fn differs_only_in_content(copy: &Path, metadata: &Metadata, origin: &Path) -> bool {
+    let shown = |file: &Metadata| (file.mode(), file.len(), file.mtime(), file.mtime_nsec());
+    metadata.is_file()
+        && fs::symlink_metadata(origin).is_ok_and(|origin| shown(&origin) == shown(metadata))
+        && same_entry(copy, origin).is_ok_and(|is_same| !is_same)
 }
 
 pub fn set_mtime(path: &Path, seconds: i64, nanos: i64) -> io::Result<()> {
@@ -137,8 +199,7 @@ pub fn copy_entry(from: &Path, metadata: &Metadata, to: &Path) -> io::Result<boo
     if metadata.is_symlink() {
         symlink(fs::read_link(from)?, to)?;
     } else if metadata.is_file() {
-        // This is `copy_file_range`, which shares the blocks where the file system can.
-        fs::copy(from, to)?;
+        content::copy(&File::open(from)?, &File::create(to)?)?;
     } else if metadata.file_type().is_fifo() {
         rustix::fs::mknodat(CWD, to, FileType::Fifo, Mode::RUSR, 0)?;
     } else {
@@ -148,6 +209,49 @@ pub fn copy_entry(from: &Path, metadata: &Metadata, to: &Path) -> io::Result<boo
     Ok(true)
 }
 
+/// Makes the folders above `to`. Each gets the mode of the folder at the same height above `like`, so
+/// that what was in a private folder is in one again, and stays open to its owner.
+pub fn create_parents_like(like: &Path, to: &Path) -> io::Result<()> {
+    let pairs = like.ancestors().zip(to.ancestors()).skip(1);
+    let missing: Vec<_> = pairs.take_while(|(_, folder)| !present(folder)).collect();
+    for (like, folder) in missing.into_iter().rev() {
+        fs::create_dir_all(folder)?;
+        if like.file_name() == folder.file_name() {
+            // A mounted Drive has no modes.
+            let _ = fs::metadata(like).and_then(|like| set_mode(folder, like.mode() | 0o700));
+        }
+    }
+    fs::create_dir_all(path::parent(to))
+}
+
+/// Moves `from` to the same disk's `to`. Where both are folders, it moves the one's entries into the
+/// other.
+pub fn move_to(from: &Path, to: &Path) -> io::Result<()> {
+    if fs::rename(from, to).is_ok() {
+        return Ok(());
+    }
+    if !is_real_dir(from) || !is_real_dir(to) {
+        return create_parents_like(from, to).and_then(|()| fs::rename(from, to));
+    }
+    for child in children(from)? {
+        move_to(&child, &to.join(child.file_name().unwrap_or_default()))?;
+    }
+    fs::remove_dir(from)
+}
+
+/// Removes what is at `place`, and any file or link where it needs a folder, below `top`.
+pub fn make_way(place: &Path, top: &Path) -> io::Result<()> {
+    let above: Vec<_> = path::upward(path::parent(place), top).collect();
+    let obstacle = above.into_iter().rev().find(|folder| !is_real_dir(folder));
+    remove(obstacle.unwrap_or(place))
+}
+
+/// Removes the folders around `gone` that are empty, up to and including `top`.
+pub fn remove_empty_parents(gone: &Path, top: &Path) {
+    // The first folder that has something in it ends this.
+    let _ = path::upward(path::parent(gone), top).try_for_each(fs::remove_dir);
+}
+
 /// Gives the owner full access to a folder of ours that a suite locked.
 pub fn unlock(folder: &Path, metadata: &Metadata) -> io::Result<()> {
     if metadata.mode() & 0o700 == 0o700 {
@@ -155,6 +259,12 @@ pub fn unlock(folder: &Path, metadata: &Metadata) -> io::Result<()> {
     } else {
         set_mode(folder, metadata.mode() | 0o700)
     }
+}
+
+/// Unlocks the folder around `entry`, so that the entry can be moved or removed.
+pub fn unlock_parent(entry: &Path) -> io::Result<()> {
+    let folder = path::parent(entry);
+    unlock(folder, &fs::symlink_metadata(folder)?)
 }
 
 /// Removes whatever is at `path`, locked folders included.
@@ -170,11 +280,14 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Unlocks every folder at or below `path` that its path can reach.
 pub fn unlock_all(path: &Path) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(path)?;
-    if metadata.is_dir() {
-        unlock(path, &metadata)?;
-        children(path)?.iter().try_for_each(|child| unlock_all(child))?;
+    let mut pending = vec![(path.to_owned(), fs::symlink_metadata(path)?)];
+    while let Some((next, metadata)) = pending.pop() {
+        if metadata.is_dir() && next.as_os_str().len() < libc::PATH_MAX as usize {
+            unlock(&next, &metadata)?;
+            pending.extend(entries(&next)?);
+        }
     }
     Ok(())
 }

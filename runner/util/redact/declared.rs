@@ -1,4 +1,6 @@
 //! Finds a declared secret in the forms that programs give it.
+//!
+//! Letter case is ignored, because programs change that of a host name.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -28,7 +30,8 @@ impl DeclaredSecrets {
         // The libraries' own errors would quote the secret.
         let failed = || "it is too long".to_owned();
         let compile = |secret: &&[u8]| {
-            RegexBuilder::new(&spelling(secret)).unicode(false).size_limit(1 << 28).build().ok()
+            let mut builder = RegexBuilder::new(&spelling(secret));
+            builder.unicode(false).case_insensitive(true).size_limit(1 << 28).build().ok()
         };
         let pieces = secrets.iter().flat_map(|secret| secret.windows(PIECE));
         // Indentation and rules of dashes give nothing away, and are all over any log.
@@ -38,7 +41,10 @@ impl DeclaredSecrets {
             spellings: secrets.iter().map(compile).collect::<Option<_>>().ok_or_else(failed)?,
             encoded: AhoCorasick::new(secrets.iter().flat_map(|secret| in_base64(secret)))
                 .map_err(|_| failed())?,
-            pieces: AhoCorasick::new(pieces).map_err(|_| failed())?,
+            pieces: AhoCorasick::builder()
+                .ascii_case_insensitive(true)
+                .build(pieces)
+                .map_err(|_| failed())?,
             spans_lines: secrets.iter().any(|secret| secret.contains(&b'\n')),
             longest: secrets.iter().map(|secret| 16 * secret.len()).max().unwrap_or(0),
         })

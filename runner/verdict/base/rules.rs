@@ -289,7 +289,8 @@ mod tests {
         }
         // The first two only lead to other keys, and the list has a comparison of its own. What comes
         // from a remote is held against the manifest, so the remote's address decides nothing.
-        let apart = ["extends", "profile", "expect.tests", "golden.remote"];
+        // Nor does what `run` keeps.
+        let apart = ["extends", "profile", "expect.tests", "golden.remote", "checkout.discard"];
         let classified = KEYS.iter().map(|(key, _)| *key).chain(apart).map(String::from);
         assert_eq!(classified.collect::<BTreeSet<_>>(), keys);
     }

@@ -1,0 +1,98 @@
+//! Keeps equal bytes once, by making held files with the same content hard links to one inode.
+//!
+//! One folder has another name for each held inode, made from a digest of it. That name only finds a
+//! candidate: two files are always compared whole before they are joined. So a new checkpoint is
+//! hardly read, and where the disk has no hard links, each file is simply kept by itself.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::KeptFile;
+use crate::util::files::{content, tree};
+
+const CONTENTS: &str = "contents";
+const CHUNK: usize = 64 << 10;
+
+pub struct Contents(PathBuf);
+
+impl Contents {
+    /// `runs` is the folder of one checkout's runs.
+    pub fn of(runs: &Path) -> Self {
+        Self(runs.join(CONTENTS))
+    }
+
+    /// Returns whether an equal file was held already, and `file` is now a link to it. `spare_name` is
+    /// a free path on the same disk.
+    pub fn share(&self, file: &KeptFile, spare_name: &Path) -> io::Result<bool> {
+        let open = File::open(&file.place)?;
+        // The whole file is hashed only if another one agrees with it in the samples.
+        for is_whole in [false, true] {
+            let known = self.0.join(name_for(&open, is_whole)?);
+            match fs::hard_link(&file.place, &known) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    fs::create_dir_all(&self.0)?;
+                    return fs::hard_link(&file.place, &known).map(|()| false);
+                }
+                linked => return linked.map(|()| false),
+            }
+            // Under a name of our own, the candidate cannot be swapped once it has been compared.
+            tree::remove(spare_name)?;
+            fs::hard_link(&known, spare_name)?;
+            let is_same = content::is_same(&open, &File::open(spare_name)?)?;
+            if is_same {
+                fs::rename(spare_name, &file.place)?;
+            }
+            tree::remove(spare_name)?;
+            if is_same {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Forgets each content whose inode is not `wanted`, which frees its space.
+    pub fn retain(&self, is_wanted: impl Fn(u64) -> bool) {
+        for (name, metadata) in tree::entries(&self.0).unwrap_or_default() {
+            if !is_wanted(metadata.ino()) {
+                // One that stays is tried again after the next `take` or `discard`.
+                let _ = fs::remove_file(name);
+            }
+        }
+    }
+
+    pub fn forget(&self, inodes: &HashSet<u64>) {
+        self.retain(|inode| !inodes.contains(&inode));
+    }
+}
+
+/// Links share a mode and an owner, so those are a part of the name.
+fn name_for(file: &File, is_whole: bool) -> io::Result<String> {
+    let metadata = file.metadata()?;
+    let (size, chunk) = (metadata.len(), CHUNK as u64);
+    let described = (is_whole, size, metadata.mode(), metadata.uid(), metadata.gid());
+    let mut hash = Sha256::new_with_prefix(format!("{described:?}"));
+    let mut starts = Vec::new();
+    if is_whole {
+        for range in content::data_ranges(file)? {
+            starts.extend((range.start / chunk * chunk..range.end).step_by(CHUNK));
+        }
+    } else {
+        starts.extend([0, size / 2 / chunk * chunk, size.saturating_sub(chunk)]);
+    }
+    starts.dedup();
+    let mut buffer = vec![0; usize::try_from(size).map_or(CHUNK, |size| size.min(CHUNK))];
+    for start in starts {
+        let left = usize::try_from(size.saturating_sub(start)).unwrap_or(CHUNK);
+        let part = &mut buffer[..left.min(CHUNK)];
+        file.read_exact_at(part, start)?;
+        hash.update(start.to_le_bytes());
+        hash.update(part);
+    }
+    Ok(hex::encode(&hash.finalize()[..16]))
+}

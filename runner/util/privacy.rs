@@ -1,0 +1,55 @@
+//! Keeps other users out of sealrun's own folders, which hold copies of private models and files.
+//!
+//! A folder that is shared on purpose is left as it is: the one that `SEALRUN_STORE` names, one that
+//! is a link, and one that has been opened to a team.
+
+use std::fs::{self, DirBuilder, Metadata};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use rustix::process::{getegid, geteuid};
+
+use crate::util::files::{self, path};
+use crate::util::state::{self, Locations};
+
+const SET_GROUP_ID: u32 = 0o2000;
+
+/// No usual umask gives a folder an access list, write access for everyone, or a team's group.
+fn is_opened_to_a_team(folder: &Path, metadata: &Metadata) -> bool {
+    let mode = metadata.mode();
+    let has_teams_group = mode & SET_GROUP_ID != 0 || metadata.gid() != getegid().as_raw();
+    let has_access_list =
+        rustix::fs::lgetxattr(folder, "system.posix_acl_access", &mut [0; 0][..]).is_ok();
+    mode & 0o002 != 0 || mode & 0o070 != 0 && has_teams_group || has_access_list
+}
+
+/// Closes the folders that exist. An earlier release made them open to all.
+pub fn tighten() {
+    let Ok(locations) = Locations::as_named() else { return };
+    for folder in locations.all() {
+        let Ok(metadata) = fs::symlink_metadata(folder) else { continue };
+        let is_open = metadata.is_dir() && metadata.mode() & 0o077 != 0;
+        if is_open
+            && metadata.uid() == geteuid().as_raw()
+            && !state::is_named_store(folder)
+            && !is_opened_to_a_team(folder, &metadata)
+        {
+            // A mounted Drive has no modes.
+            let _ = files::set_mode(folder, metadata.mode() & !0o077);
+        }
+    }
+}
+
+/// Makes one of the folders in [`Locations`], unless it exists.
+pub fn create(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let parent = path::parent(folder);
+    fs::create_dir_all(parent)?;
+    let team_mode = SET_GROUP_ID | 0o020;
+    let is_in_teams_folder = fs::metadata(parent)?.mode() & team_mode == team_mode;
+    let mode = if is_in_teams_folder || state::is_named_store(folder) { 0o777 } else { 0o700 };
+    DirBuilder::new().recursive(true).mode(mode).create(folder)
+}
