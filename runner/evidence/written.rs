@@ -192,7 +192,7 @@ impl Scratch {
     }
 
     fn keep(&self, written: &WrittenFolder, checkout: &Path) -> io::Result<()> {
-        if !files::present(&written.folder) {
+        if fs::symlink_metadata(&written.folder).is_err_and(|error| tree::is_absence(&error)) {
             return Ok(());
         }
         if written.kind == WrittenKind::Temporary {

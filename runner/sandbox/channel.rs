@@ -101,6 +101,8 @@ pub struct Overlay {
     pub is_watched: bool,
     /// Whether it needs the upper layer of an overlay that is not watched, to keep what is in it.
     pub keeps_writes: bool,
+    /// Whether it shows a path of `host.share`.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -156,8 +158,8 @@ pub enum FromSandbox {
     Forked(i32),
     /// Comes with a listener on one of the ports.
     Listening,
-    /// Comes with the tmpfs that stands in for this folder of an overlay.
-    InMemory(RawPath),
+    /// Comes with the tmpfs that stands in for this overlay's folder.
+    InMemory(Overlay),
     /// Comes with the root folder.
     Ready {
         degraded: Degraded,

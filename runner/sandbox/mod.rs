@@ -44,7 +44,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use self::cgroup::{Cgroup, Hits};
-use self::channel::{Channel, Degraded, FromSandbox, Launch, RawPath, Setup, ToSandbox};
+use self::channel::{Channel, Degraded, FromSandbox, Launch, Overlay, Setup, ToSandbox};
 use self::workspace::mirror::{self, Mirror};
 use crate::model::plan::Plan;
 use crate::model::{Engine, Isolation, SandboxPath, Workspace};
@@ -74,8 +74,8 @@ struct Started {
     root: OwnedFd,
     init: i32,
     listeners: Vec<TcpListener>,
-    /// Each overlay's folder for which a tmpfs stands in, with that tmpfs.
-    in_memory: Vec<(RawPath, OwnedFd)>,
+    /// Each overlay whose upper layer is on a tmpfs, with that tmpfs.
+    in_memory: Vec<(Overlay, OwnedFd)>,
     degraded: Degraded,
     landlock: Option<u32>,
     _intermediate: Intermediate,
@@ -158,8 +158,8 @@ impl Started {
                 (FromSandbox::Listening, fds) => {
                     listeners.extend(fds.into_iter().map(TcpListener::from))
                 }
-                (FromSandbox::InMemory(folder), mut fds) => {
-                    in_memory.extend(fds.pop().map(|memory| (folder, memory)))
+                (FromSandbox::InMemory(overlay), mut fds) => {
+                    in_memory.extend(fds.pop().map(|memory| (overlay, memory)))
                 }
                 (FromSandbox::Forked(pid), _) => init = Some(pid),
                 (FromSandbox::Ready { degraded, landlock }, mut fds) => {
@@ -352,14 +352,15 @@ impl Sandbox {
         is_quiet: bool,
         started: impl FnOnce(i32),
     ) -> Result<Ending> {
-        let mirror_of = |(folder, memory): &(RawPath, OwnedFd)| {
+        let mirror_of = |(overlay, memory): &(Overlay, OwnedFd)| {
             let memory = PathBuf::from(format!("/proc/self/fd/{}", memory.as_raw_fd()));
-            Mirror::new(memory.join(workspace::WRITTEN), folder.join(workspace::WRITTEN))
+            let on_disk = overlay.folder.join(workspace::WRITTEN);
+            (Mirror::new(memory.join(workspace::WRITTEN), on_disk), overlay.clone())
         };
         let mirrors = self.started.in_memory.iter().map(mirror_of).collect();
         let (ending, mirrored) =
             mirror::during(mirrors, || supervise::run(self, timeout, log, is_quiet, started));
-        Ok(Ending { mirror_error: mirrored.err().map(|error| error.to_string()), ..ending? })
+        Ok(Ending { mirror_error: mirrored.err(), ..ending? })
     }
 
     /// Whether the suite tried to reach an address that it had no route to.

@@ -227,7 +227,7 @@ fn overlay(
             return Ok(());
         }
         let memory = fs::File::open(&folder).cannot_at("open", &folder)?;
-        channel.send_with(&FromSandbox::InMemory(overlay.folder.clone()), &[memory.as_fd()])
+        channel.send_with(&FromSandbox::InMemory(overlay.clone()), &[memory.as_fd()])
     };
     let in_memory = |layer: &Layer, features| {
         fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt(layer, features).is_ok()

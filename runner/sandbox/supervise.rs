@@ -28,7 +28,7 @@ pub struct Ending {
     /// Why the log lacks some of the output.
     pub log_error: Option<String>,
     /// Why some of what the suite wrote to an overlay in memory did not reach the disk.
-    pub mirror_error: Option<String>,
+    pub mirror_error: Option<Error>,
 }
 
 enum Wakeup {

@@ -87,7 +87,7 @@ impl Attempt {
     pub fn allows_another(&self) -> bool {
         let has_ended_by_itself =
             self.facts.run.as_ref().is_some_and(|run| run.interrupted_by.is_none());
-        has_ended_by_itself && self.facts.not_kept.is_empty()
+        has_ended_by_itself && self.facts.not_kept.is_empty() && self.failure.is_none()
     }
 }
 
@@ -223,7 +223,7 @@ impl Session<'_> {
                 imported,
             ));
         }
-        Ok(())
+        executed.not_held.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// A sandbox on the folders that were `resumed`, or else on fresh ones.

@@ -21,7 +21,7 @@ use crate::report::hints;
 use crate::runners::{self, Answers, ArtifactChange, FileChanges};
 use crate::sandbox::Sandbox;
 use crate::util::digest::{self, Sha256};
-use crate::util::error::{OrCannot, Result};
+use crate::util::error::{Error, OrCannot, Result};
 use crate::util::files::disk;
 use crate::util::redact::{Scope, Stream};
 use crate::util::state;
@@ -47,6 +47,8 @@ pub struct Executed {
     pub answers: Option<Answers>,
     /// The test and coverage reports that the run wrote, by their paths on the host.
     pub reports: HashSet<PathBuf>,
+    /// Why some of what the suite wrote outside the checkout is not held.
+    pub not_held: Option<Error>,
 }
 
 impl Execution<'_> {
@@ -88,6 +90,7 @@ impl Execution<'_> {
             imported: BTreeSet::new(),
             answers: Some(results.answers),
             reports: HashSet::new(),
+            not_held: None,
         })
     }
 
@@ -199,11 +202,6 @@ impl Execution<'_> {
         let cut_short =
             ending.log_error.map(|cause| format!("the output log is not whole: {cause}"));
         facts.not_kept.extend(cut_short.map(Unknown::because));
-        if let Some(cause) = ending.mirror_error {
-            let reason =
-                format!("cannot keep all that the suite wrote outside the checkout: {cause}");
-            facts.not_kept.push(Unknown::because(reason));
-        }
         // An image's start-up files are a part of what its digest pins.
         if invocation.policy.refuses_stray_startup_code && suite.image.is_none() {
             facts.stray_startup_files =
@@ -225,7 +223,14 @@ impl Execution<'_> {
         }
         let answers = has_reported.then_some(results.answers);
         let artifact_changes = results.artifact_changes;
-        Ok(Executed { run, artifact_changes, imported, answers, reports })
+        Ok(Executed {
+            run,
+            artifact_changes,
+            imported,
+            answers,
+            reports,
+            not_held: ending.mirror_error,
+        })
     }
 }
 

@@ -17,11 +17,12 @@ use crate::model::config::Settings;
 use crate::model::policy::Policy;
 use crate::util::error::{Error, Result};
 use crate::util::files::{self, path, tree};
-use crate::util::pattern::{PathPatterns, wildcard};
+use crate::util::pattern::{PathPatterns, any_wildcard, wildcard};
 use crate::util::{parallel, redact};
 use crate::{evidence, runners, toolchains};
 
 const LARGEST: u64 = 1 << 20;
+const LONGEST_VALUE: usize = 16 << 10;
 /// A folder with more files of one extension than this holds a data set.
 const MOST_ALIKE: usize = 100;
 
@@ -129,13 +130,16 @@ fn values_in(file: &Path, secrets: &[String]) -> Vec<String> {
     assigned_values(&text.replace("\r\n", "\n"), secrets, is_env_file(file))
 }
 
-/// Many libraries take a setting's name in any letter case. In other files than `.env`, a pattern such
-/// as `*_KEY` is held to its own, since it would match every `sort_key`.
-fn is_secret(name: &str, secrets: &[String], is_env_file: bool) -> bool {
-    secrets.iter().any(|secret| match is_env_file || !secret.contains('*') {
-        true => wildcard(&secret.to_lowercase(), &name.to_lowercase()),
-        false => wildcard(secret, name),
-    })
+/// How long a value of the setting `name` must be to count. None if the name is no secret's.
+///
+/// Many libraries take a name in any letter case. Outside `.env` files that would also find the number
+/// of `token` in a vocabulary, and `*_KEY` would match every `sort_key`, so there it is held tighter.
+fn shortest_value(name: &str, secrets: &[String], is_env_file: bool) -> Option<usize> {
+    let in_any_case = |secret: &String| wildcard(&secret.to_lowercase(), &name.to_lowercase());
+    if any_wildcard(secrets, name) || is_env_file && secrets.iter().any(in_any_case) {
+        return Some(redact::SHORTEST);
+    }
+    secrets.iter().any(|secret| secret.eq_ignore_ascii_case(name)).then_some(2 * redact::SHORTEST)
 }
 
 /// The values that `text` gives to the secrets, as `NAME=value`, `NAME: value`, `"NAME": "value"` or
@@ -151,14 +155,13 @@ fn assigned_values(text: &str, secrets: &[String], is_env_file: bool) -> Vec<Str
     });
     static VALUE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^(?:"((?s:\\.|[^"\\])*)"|'([^']*)'|(.*))"#).expect("valid"));
-    let mut forms = Vec::new();
+    let mut found = Vec::new();
     for assignment in NAME.captures_iter(text) {
         let (whole, [name]) = (assignment.get_match(), assignment.extract().1);
-        if !is_secret(name, secrets, is_env_file) {
-            continue;
-        }
+        let Some(shortest) = shortest_value(name, secrets, is_env_file) else { continue };
         let Some(value) = VALUE.captures(&text[whole.end()..]) else { continue };
         let (_, [written]) = value.extract();
+        let mut forms = Vec::new();
         if value.get(3).is_none() {
             forms.push(written.to_owned());
             forms.push(written.replace("\\n", "\n").replace("\\\"", "\"").replace("\\\\", "\\"));
@@ -168,11 +171,13 @@ fn assigned_values(text: &str, secrets: &[String], is_env_file: bool) -> Vec<Str
             let word = written.split_whitespace().next().unwrap_or_default();
             forms.push(word.trim_end_matches([',', ';', '"', '\'', '}', ']']).to_owned());
         }
+        // `${OTHER}` and `{{ vault }}` only say where the value is.
+        forms.retain(|form| !form.starts_with("${") && !form.starts_with("{{"));
+        // A quote that is never closed takes in the rest of the file.
+        let longest = if is_env_file { usize::MAX } else { LONGEST_VALUE };
+        found.extend(forms.into_iter().filter(|it| (shortest..longest).contains(&it.trim().len())));
     }
-    // `${OTHER}` and `{{ vault }}` only say where the value is.
-    let is_reference = |form: &str| form.starts_with("${") || form.starts_with("{{");
-    forms.retain(|form| form.trim().len() >= redact::SHORTEST && !is_reference(form));
-    forms
+    found
 }
 
 /// Whether an unquoted value is an expression, as in `KEY = os.environ["KEY"]`, or says there is none.
@@ -196,16 +201,16 @@ mod tests {
     #[test]
     fn a_value_is_found_in_each_usual_format() {
         for text in [
-            "export LLM_KEY=hunter2 # mine",
-            "llm:\n  llm_key: hunter2\n",
-            r#"{"user": "me", "LLM_KEY": "hunter2", "more": 1}"#,
-            "[llm]\nLLM_KEY = 'hunter2'",
-            "setenv LLM_KEY hunter2",
-            "environment:\n  - \"LLM_KEY=hunter2\"",
-            "os.environ['LLM_KEY'] = \"hunter2\"",
-            "LLM_KEY := hunter2",
+            "export LLM_KEY=hunter22 # mine",
+            "llm:\n  llm_key: hunter22\n",
+            r#"{"user": "me", "LLM_KEY": "hunter22", "more": 1}"#,
+            "[llm]\nLLM_KEY = 'hunter22'",
+            "setenv LLM_KEY hunter22",
+            "environment:\n  - \"LLM_KEY=hunter22\"",
+            "os.environ['LLM_KEY'] = \"hunter22\"",
+            "LLM_KEY := hunter22",
         ] {
-            assert_eq!(values(text, "LLM_KEY"), ["hunter2"], "{text}");
+            assert_eq!(values(text, "LLM_KEY"), ["hunter22"], "{text}");
         }
     }
 
@@ -217,11 +222,12 @@ mod tests {
             "LLM_KEY = None",
             "LLM_KEY: ${{ secrets.KEY }}",
             "if LLM_KEY == other:",
-            "MY_LLM_KEY=hunter2",
-            "LLM_KEY=\nOTHER=hunter2",
+            r#"{"llm_key": 30001}"#,
+            "MY_LLM_KEY=hunter22",
+            "LLM_KEY=\nOTHER=hunter22",
         ] {
             assert_eq!(values(text, "LLM_KEY"), [""; 0], "{text}");
         }
-        assert_eq!(values("sort_key = 'name'\nAPI_KEY = 'hunter2'", "*_KEY"), ["hunter2"]);
+        assert_eq!(values("sort_key = 'name'\nAPI_KEY = 'hunter22'", "*_KEY"), ["hunter22"]);
     }
 }

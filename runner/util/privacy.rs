@@ -8,23 +8,35 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-use rustix::process::{getegid, geteuid};
+use rustix::fs::Mode;
+use rustix::process::{getegid, geteuid, umask};
 
 use crate::util::files::{self, path};
 use crate::util::state::{self, Locations};
 
 const SET_GROUP_ID: u32 = 0o2000;
 
-/// No usual umask gives a folder an access list, write access for everyone, or a team's group.
+/// Whether a folder allows more than making it would have: by an access list, by write access that
+/// the umask withholds, or by a team's group.
 fn is_opened_to_a_team(folder: &Path, metadata: &Metadata) -> bool {
+    let user = uzers::get_user_by_uid(geteuid().as_raw());
+    let own_group = user.map_or(getegid().as_raw(), |user| user.primary_group_id());
     let mode = metadata.mode();
-    let has_teams_group = mode & SET_GROUP_ID != 0 || metadata.gid() != getegid().as_raw();
+    let has_teams_group = mode & SET_GROUP_ID != 0 || metadata.gid() != own_group;
     let has_access_list =
         rustix::fs::lgetxattr(folder, "system.posix_acl_access", &mut [0; 0][..]).is_ok();
-    mode & 0o002 != 0 || mode & 0o070 != 0 && has_teams_group || has_access_list
+    mode & 0o022 & current_umask() != 0 || mode & 0o070 != 0 && has_teams_group || has_access_list
 }
 
-/// Closes the folders that exist. An earlier release made them open to all.
+/// It can be read only by setting it, so no other thread may be making a file.
+fn current_umask() -> u32 {
+    let mask = umask(Mode::empty());
+    umask(mask);
+    mask.bits()
+}
+
+/// Closes the folders that exist. An earlier release made them open to all. Call this before any
+/// thread is started.
 pub fn tighten() {
     let Ok(locations) = Locations::as_named() else { return };
     for folder in locations.all() {

@@ -259,7 +259,7 @@ class Project:
         return self.sealrun("run", *flags, "--", "python", "-c", textwrap.dedent(code), **options)
 
     def start_and_wait(self, script, *flags, **options):
-        """Starts `sealrun run` of a shell script, which then waits. Returns once the script is done."""
+        """Starts `sealrun run` of a shell script, and returns once that is done and waits."""
         command = ["sh", "-ec", f"{script}; echo ready; read -r _"]
         process, out = self.start("run", *flags, "--", *command, stdin=subprocess.PIPE, **options)
         return process, out, read_until(process.stdout, b"ready\n").decode()

@@ -327,7 +327,7 @@ def test_a_write_through_a_mapping_on_tmpfs_is_held_and_reaches_no_later_run(wor
     for verb in ["verify", "verify", "run"]:
         result = project.sealrun(verb, "--", "python", "-c", code)
         assert (result.stdout, result.changes) == ("b'honest'\n", {"data": "modified"})
-    project.kill_after(f"python -c {shlex.quote(code)}")
+    project.kill_after(f"python -c {shlex.quote(code.replace('forged', 'killed'))}")
     assert project.held() == ["data", "data"]
 
 
@@ -360,7 +360,7 @@ def test_an_edit_through_a_mapping_is_seen_through_the_caches(world, disk):
 
 
 @workspaces
-@pytest.mark.parametrize("source", ["src/lib.rs", "src/ignored.rs", "../shared/lib.rs", None])
+@pytest.mark.parametrize("source", ["src/lib.rs", "src/ignored.rs", "../shared/lib.rs", "run.log"])
 def test_a_build_is_not_kept_if_a_source_is_saved_while_it_runs(world, workspace, source):
     files = {"Cargo.toml": "", "src/lib.rs": "old", ".gitignore": "ignored.rs"}
     project = world.project(files | {"sealrun.toml": 'host.share = ["../shared"]'})
@@ -370,11 +370,12 @@ def test_a_build_is_not_kept_if_a_source_is_saved_while_it_runs(world, workspace
     products = "target/app ~/.cache/torch_extensions/op.so"
     build = f"for it in {products}; do mkdir -p ${{it%/*}}; cat src/* ../shared/* > $it; done"
     process, out, _ = project.start_and_wait(build)
-    if source:
-        project.write({source: "new"})
+    project.write({source: "new"})
     process.stdin.write(b"\n")
     world.finish(process, out).exits(0)
-    assert len(project.shell(f"ls {products} || true").stdout.split()) == (0 if source else 2)
+    assert len(project.shell(f"ls {products} || true").stdout.split()) == (
+        2 if source == "run.log" else 0
+    )
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

@@ -148,6 +148,30 @@ def test_shared_writes_are_held_where_the_state_cannot_hold_an_overlay(world, si
     assert (scratch / "job/w").read_text() == "trained"
 
 
+def test_shared_writes_that_the_states_disk_cannot_take_are_rescued_and_fail_the_run(world):
+    project = world.project({})
+    scratch = sharing(world, project)
+    world.sh("truncate -s 1G scratch/data; mkdir disk state")
+    layers = "mount -t tmpfs -o size=8m it disk; mkdir disk/low disk/up disk/work"
+    options = "lowerdir=disk/low,upperdir=disk/up,workdir=disk/work"
+    hosts.keep_mounts(world, f"{layers}; mount -t overlay -o {options} overlay state")
+    said = project.shell(f"yes | head -c 20M > {scratch}/w").exits(125).stderr
+    folder = re.search(rf"what it wrote in {scratch} is in (\S+)", said)[1]
+    world.sh(f"yes | head -c 20M | cmp - {folder}/w; test ! -e {scratch}/w")
+
+
+def test_a_shared_file_is_held_only_if_the_run_changed_it(world):
+    file = world.write(world.folder / "results.db", "old")
+    project = world.project({"sealrun.toml": f'host.share = ["{file}"]'})
+    project.shell(f"cat {file}").exits(0)
+    assert project.held() == []
+    for _ in range(2):
+        project.shell(f"printf new >> {file}").exits(0)
+    assert project.held() == [str(file)] and file.read_text() == "old"
+    take(project, file)
+    assert file.read_text() == "oldnew" and project.held() == []
+
+
 def test_take_replaces_outside_the_checkout_only_what_the_run_started_with(world):
     project = world.project({})
     scratch = sharing(world, project)
@@ -368,6 +392,17 @@ def test_a_promoted_training_is_no_longer_held(world):
     assert project.held() == ["log", "model/weights.bin"]
     project.sealrun("golden", "promote", "model").exits(0)
     assert project.held() == ["log"]
+
+
+def test_what_was_written_through_an_artifacts_link_is_taken_to_its_target(world):
+    project = with_model(world)
+    project.sh("mv model ../disk; ln -s ../disk model")
+    project.shell("mkdir model/cache; printf a > model/cache/a; echo b > model/weights.bin")
+    take(project, "model/cache")
+    assert (world.folder / "disk/cache/a").read_text() == "a"
+    assert "golden artifact" in project.sealrun("take", "model").exits(3).stderr
+    project.sealrun("discard", "model/weights.bin").exits(0)
+    assert project.held() == []
 
 
 def test_a_short_disk_costs_caches_and_tmp_and_then_refuses_until_files_are_discarded(world):

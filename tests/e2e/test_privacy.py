@@ -33,7 +33,8 @@ def test_the_default_folders_are_private_and_open_ones_are_closed(world, project
     project.sealrun("take", ".gitignore").exits(0)
     folders = [world.home / ".local" / name for name in FOLDERS]
     assert [mode(folder) for folder in folders] == [0o700] * 3
-    for earlier in [0o755, 0o775]:
+    for earlier, umask in [(0o755, "022"), (0o775, "002")]:
+        world.wrapper = ["sh", "-c", f'umask {umask}; exec "$@"', "sh"]
         for folder in folders:
             folder.chmod(earlier)
         project.sealrun("show").exits(0)
@@ -53,13 +54,15 @@ def test_a_private_model_cannot_be_read_in_the_store(world, project):
 
 
 @pytest.mark.needs_root
-@pytest.mark.parametrize("way", ["variable", "link", "group", "home"])
+@pytest.mark.parametrize("way", ["variable", "link", "group", "home", "mode"])
 def test_a_store_that_is_shared_on_purpose_stays_shared(world, project, way):
     store = world.folder / "team" if way in ("variable", "link") else world.state / "store"
     if way == "variable":
         world.env["SEALRUN_STORE"] = str(store)
     elif way == "link":
         world.link(world.state / "store", world.mkdir(store))
+    elif way == "mode":
+        world.mkdir(store).chmod(0o775)
     else:
         folder, world.groups = world.mkdir(store if way == "group" else world.state), [TEAM]
         os.chown(folder, -1, TEAM)

@@ -1,9 +1,10 @@
 """Random histories, held against a model of what must survive.
 
-The first test is for the files that `run` wrote; twin.py has its model, a bare run in another folder.
+The first test is for the files that `run` wrote. twin.py has its model, which is a bare run.
 
-The second is for two projects that share a store. Its model is a set of texts. Each training writes a new text, and only `gc` with a name or an age
-takes one out of the set. Every text in the set must stay in the store, and must be restorable.
+The second is for two projects that share a store. Its model is a set of texts. Each training writes
+a new text, and only `gc` with a name or an age takes one out of the set. Every text in the set must
+stay in the store, and must be restorable.
 """
 
 import json

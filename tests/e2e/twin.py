@@ -1,8 +1,8 @@
 """A random history of one project, beside a twin in which each program also runs bare.
 
-Each content is a text of a length of its own, so the size in `take --list` says which one a file has.
-Every content that the twin has ever had must be listed until it is taken or discarded, and `take` must
-give it byte for byte.
+Each content is a text of a length of its own, so the size in `take --list` says which one a file
+has. Every content that the twin has ever had must be listed until it is taken or discarded, and
+`take` must give it byte for byte.
 """
 
 import random

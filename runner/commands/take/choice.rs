@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::listing::{named_outputs, places_meant_by};
@@ -111,8 +110,9 @@ impl<'a> Choice<'a> {
     ) -> Result<usize> {
         let (root, mut others) = (&context.checkout.root, 0);
         let by_name: HashMap<_, _> = files.iter().map(|file| (&file.name, file)).collect();
-        let is_chosen =
-            |file: &KeptFile| by_name.get(&file.name).is_some_and(|it| is_equal(it, file));
+        let is_chosen = |file: &KeptFile| {
+            by_name.get(&file.name).is_some_and(|it| it.content() == file.content())
+        };
         for earlier in all.outputs.iter().skip_while(|it| !std::ptr::eq(*it, from)).skip(1) {
             let held = earlier.files(&[Keeping::Held], root, top)?;
             // A run that has something of its own there keeps the rest too, so that it stays whole.
@@ -136,14 +136,6 @@ impl<'a> Choice<'a> {
                 .insert(name, Chosen { file, from, destination, mtime, is_there, replaces_other });
         }
         Ok(others)
-    }
-}
-
-/// Held files with equal bytes share an inode, so none has to be read.
-fn is_equal(a: &KeptFile, b: &KeptFile) -> bool {
-    match a.metadata.is_file() && a.metadata.len() > 0 {
-        true => a.metadata.ino() == b.metadata.ino(),
-        false => !a.metadata.is_dir() && tree::same_entry(&a.place, &b.place).unwrap_or(false),
     }
 }
 

@@ -41,6 +41,7 @@ pub fn run(run: Option<&str>, json: bool, paths: &[PathBuf]) -> Result<u8> {
     context.recover_runs().iter().for_each(|notice| report::say(notice));
     let all = context.outputs()?;
     let mut rows = rows(&all, run, &[Keeping::Held, Keeping::Temporary], paths)?;
+    without_repeats(&mut rows);
     if json {
         report::json(&Vec::from_iter(rows.iter().map(as_json)));
         return Ok(status::DONE);
@@ -91,9 +92,11 @@ pub fn named_outputs<'a>(all: &'a AllOutputs, run: Option<&str>) -> Result<Vec<&
     }
 }
 
-/// The places that a typed path stands for: its own, and then the one that it leads to as a link.
+/// The places that a typed path stands for: its own, and then the one that it leads to as a link. What
+/// was written through a golden artifact's link is kept under the path as it is typed.
 pub fn places_meant_by(typed: &Path) -> Vec<PathBuf> {
     let mut places = vec![path::locate(typed), path::resolve(typed).real];
+    places.extend(std::path::absolute(typed).ok().filter(|it| it.iter().all(|part| part != "..")));
     places.dedup();
     places
 }
@@ -119,6 +122,14 @@ pub fn rows<'a>(
         }
     }
     Ok(rows)
+}
+
+/// Of the rows that have the same path and the same content, keeps the newest.
+pub fn without_repeats(rows: &mut Vec<Row>) {
+    let mut seen = HashSet::new();
+    rows.reverse();
+    rows.retain(|Row { file, .. }| seen.insert((file.name.clone(), file.content())));
+    rows.reverse();
 }
 
 pub fn total<'a>(rows: impl Iterator<Item = &'a Row<'a>>) -> HeldTotal {

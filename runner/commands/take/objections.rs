@@ -6,6 +6,7 @@ use rustix::fs::{Access, access};
 
 use super::choice::{Choice, Chosen};
 use crate::evidence::Keeping;
+use crate::golden::Artifact;
 use crate::model::ChangeKind;
 use crate::session::Context;
 use crate::util::error::{Error, Result};
@@ -17,7 +18,7 @@ pub fn leave_out_replacements_outside(context: &Context, choice: &mut Choice) {
     let is_left = |chosen: &Chosen| {
         chosen.file.name.is_absolute()
             && !chosen.is_there
-            && (chosen.replaces_other || check_way(context, chosen).is_err())
+            && (chosen.replaces_other || check_way(context, chosen, &[]).is_err())
     };
     let left: Vec<_> = choice.files.extract_if(.., |_, chosen| is_left(chosen)).collect();
     for (name, _) in &left {
@@ -35,7 +36,7 @@ pub fn check(context: &Context, new: &[&Chosen], force: bool) -> Result<()> {
     let artifacts = context.project().artifacts(&context.store()?)?;
     let mut objections = Vec::new();
     for chosen @ Chosen { file, from, destination, replaces_other, .. } in new {
-        check_way(context, chosen)?;
+        check_way(context, chosen, &artifacts)?;
         let is_golden = artifacts.iter().any(|artifact| {
             let within = destination.strip_prefix(&artifact.location);
             within.is_ok_and(|within| !artifact.allows(within, ChangeKind::Modified))
@@ -63,8 +64,9 @@ pub fn check(context: &Context, new: &[&Chosen], force: bool) -> Result<()> {
     ))
 }
 
-/// Refuses a file that cannot be written, or only through a link.
-fn check_way(context: &Context, Chosen { file, destination, .. }: &Chosen) -> Result<()> {
+/// Refuses a file that cannot be written, or only through a link that the suite did not write through.
+fn check_way(context: &Context, chosen: &Chosen, artifacts: &[Artifact]) -> Result<()> {
+    let Chosen { file, destination, .. } = chosen;
     let name = path::text(&file.name);
     if file.metadata.is_dir() && file.keeping != Keeping::Recent {
         return Err(Error::refused(format!(
@@ -74,7 +76,12 @@ fn check_way(context: &Context, Chosen { file, destination, .. }: &Chosen) -> Re
     }
     let top = if file.name.is_absolute() { Path::new("/") } else { &context.checkout.root };
     let above = || path::upward(path::parent(destination), top);
-    let is_no_folder = |folder: &&Path| files::present(folder) && !files::is_real_dir(folder);
+    let is_no_folder = |folder: &&Path| {
+        let is_artifacts = || artifacts.iter().any(|it| folder.starts_with(&it.location));
+        files::present(folder)
+            && !files::is_real_dir(folder)
+            && !(folder.is_dir() && is_artifacts())
+    };
     let own_place = Some(destination.as_path()).filter(|place| files::is_real_dir(place));
     if let Some(obstacle) = above().find(is_no_folder).or(own_place) {
         let obstacle = context.name(obstacle);

@@ -18,7 +18,7 @@ use crate::evidence::runs::{HELD, RunFolder, Runs, lock_file};
 use crate::evidence::written::Scratch;
 use crate::model::RunId;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{self, FileStat, path, tree};
+use crate::util::files::{self, FileStat, tree};
 
 /// In a checkout's folder. It spares each run from counting the held files.
 const TOTAL: &str = "held-total";
@@ -313,9 +313,11 @@ impl AllOutputs {
             total.files += held.len();
             let new = held.iter().filter(|file| inodes.insert(file.metadata.ino()));
             total.bytes += new.map(|file| file.metadata.len()).sum::<u64>();
+            // The kernel refuses this for a folder with anything in it, whatever was listed above.
+            let emptied = fs::remove_dir(output.tree(Keeping::Held));
             match &listed.run_folder {
                 Some(run) => forget_size(run),
-                None if held.is_empty() => {
+                None if emptied.err().is_none_or(|error| tree::is_absence(&error)) => {
                     tree::remove(&output.folder).cannot_at("remove", &output.folder)?
                 }
                 None => {}
@@ -327,7 +329,7 @@ impl AllOutputs {
             let _ = self.runs.take_turn().and_then(|_turn| self.runs.set_total(total));
         }
         // This fails while the folder has anything in it.
-        let _ = fs::remove_dir(path::join(&self.runs.folder, Path::new(HELD)));
+        let _ = fs::remove_dir(self.runs.folder.join(HELD));
         Ok(total)
     }
 }

@@ -19,6 +19,7 @@ mod times;
 
 use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -72,6 +73,24 @@ pub struct KeptFile {
     pub place: PathBuf,
     pub metadata: Metadata,
     pub keeping: Keeping,
+}
+
+/// Stands for a file's content, which need not be read: held files with equal bytes share an inode.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Content {
+    Empty,
+    Link(PathBuf),
+    Inode(u64),
+}
+
+impl KeptFile {
+    pub fn content(&self) -> Content {
+        match std::fs::read_link(&self.place) {
+            Ok(text) => Content::Link(text),
+            Err(_) if self.metadata.is_file() && self.metadata.len() == 0 => Content::Empty,
+            Err(_) => Content::Inode(self.metadata.ino()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -164,10 +183,10 @@ impl Output {
         for start in in_checkout.into_iter().chain([top]) {
             let folder = self.place(keeping, start);
             // A link that the suite made leads out of the run's files.
-            if !files::present(&folder) || path::locate(&folder) != folder {
+            if path::upward(path::parent(&folder), &self.tree(keeping)).any(Path::is_symlink) {
                 continue;
             }
-            if keeping == Keeping::Temporary {
+            if keeping == Keeping::Temporary && files::present(&folder) {
                 tree::unlock_all(&folder)?;
             }
             let mut entries = tree::files_below(&folder, |_| false)?;

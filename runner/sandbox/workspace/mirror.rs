@@ -10,8 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use crate::sandbox::channel::Overlay;
+use crate::util::error::{OrCannot, Result};
 use crate::util::files::{self, FileStat, content, path, tree};
 
+/// The extension of the name under which a file is copied.
+const PARTIAL: &str = "partial";
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Mirror {
@@ -61,7 +65,7 @@ impl Mirror {
     }
 
     fn copy(&self, file: &Path, metadata: &Metadata, to: &Path, is_last: bool) -> io::Result<()> {
-        let staged = self.to.with_extension("partial");
+        let staged = self.to.with_extension(PARTIAL);
         tree::remove(&staged)?;
         // Opening a locked file changes its mode for a moment, which a running suite could notice.
         if metadata.is_file() && is_last {
@@ -78,17 +82,44 @@ impl Mirror {
     }
 }
 
-/// Keeps the `mirrors` up to date while `work` runs. Also returns whether their last update worked.
-pub fn during<T>(mut mirrors: Vec<Mirror>, work: impl FnOnce() -> T) -> (T, io::Result<()>) {
+/// The last update. If the state's disk has no room, the files go to a new folder in the shared
+/// folder that the suite meant to write to. That is better than losing them with the sandbox.
+fn finish_or_rescue(mirror: Mirror, overlay: &Overlay) -> Result<()> {
+    let source = &*overlay.source;
+    let (from, to) = (mirror.from.clone(), mirror.to.clone());
+    let Err(error) = mirror.finish().cannot_in("keep what the suite wrote", Some(&to)) else {
+        return Ok(());
+    };
+    // This makes room for the record. The files that did arrive are held as usual.
+    let _ = tree::remove(&to.with_extension(PARTIAL));
+    if !overlay.is_shared {
+        return Err(error);
+    }
+    let rescue = || {
+        let folder = tempfile::Builder::new().prefix("sealrun-rescued-").tempdir_in(source)?.keep();
+        let files = folder.join("files");
+        Mirror::new(from, files.clone()).finish().map(|()| files)
+    };
+    let outcome = match rescue() {
+        Ok(folder) => format!("what it wrote in {} is in {}", source.display(), folder.display()),
+        Err(cause) => format!("what it wrote in {} is lost ({cause})", source.display()),
+    };
+    let message = format!("{error}; {outcome}");
+    Err(error.reworded(message))
+}
+
+/// Keeps the mirrors up to date while `work` runs. Each comes with its overlay.
+/// Also returns whether their last update worked.
+pub fn during<T>(mut mirrors: Vec<(Mirror, Overlay)>, work: impl FnOnce() -> T) -> (T, Result<()>) {
     if mirrors.is_empty() {
         return (work(), Ok(()));
     }
     let (stop, stopped) = mpsc::channel::<()>();
-    let keep_up = |mirrors: &mut Vec<Mirror>, stopped: mpsc::Receiver<()>| {
+    let keep_up = |mirrors: &mut Vec<(Mirror, Overlay)>, stopped: mpsc::Receiver<()>| {
         let mut pause = PAUSE;
         while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let begun = Instant::now();
-            for mirror in mirrors.iter_mut() {
+            for (mirror, _) in mirrors.iter_mut() {
                 // The suite may change a file at any moment. The next update tries again.
                 let _ = mirror.update(false);
             }
@@ -101,6 +132,7 @@ pub fn during<T>(mut mirrors: Vec<Mirror>, work: impl FnOnce() -> T) -> (T, io::
         let _stop_at_the_end = stop;
         work()
     });
-    let finished: Vec<_> = mirrors.into_iter().map(Mirror::finish).collect();
+    let finished: Vec<_> =
+        mirrors.into_iter().map(|(it, overlay)| finish_or_rescue(it, &overlay)).collect();
     (result, finished.into_iter().collect())
 }

@@ -207,7 +207,7 @@ impl Layers {
             fs::create_dir(&folder).cannot_at("create", &folder)?;
             let layer = self.with_cached(source, layer);
             let supplied = layer.supplied.iter().map(RawPath::from).collect();
-            let keeps_writes = layer.kept_as.is_some();
+            let (keeps_writes, is_shared) = (layer.kept_as.is_some(), layer.is_shared);
             self.made.push(Made {
                 source: source.to_owned(),
                 layer,
@@ -224,6 +224,7 @@ impl Layers {
                 supplied,
                 is_watched,
                 keeps_writes,
+                is_shared,
             })
         } else {
             let copy = self.copy(source, layer, covered.clone(), None, &|_, _| Ok(false))?;

@@ -54,7 +54,11 @@ pub fn on_the_host(session: &Session, reads: &[Read]) -> bool {
     let caches = runners::all(|names| names.cache_folders);
     let out = invocation.out.as_ref().map(|out| &*out.path);
     let has_no_sources = |place: &Path| {
-        place.ends_with(".git")
+        // Someone who watches a run often sends its output to a file in the checkout.
+        let is_log =
+            ["log", "out", "err", "swp"].iter().any(|it| place.extension() == Some(it.as_ref()));
+        is_log
+            || place.ends_with(".git")
             || Some(place) == out
             || Caches::is_named(place, &caches)
             || toolchains::is_build_folder(place)

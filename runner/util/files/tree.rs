@@ -65,6 +65,11 @@ pub fn all_below(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
     Ok(all)
 }
 
+/// Whether this error says that nothing is at a path, and not that it could not be looked at.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
 /// The files and links at or below `top`, apart from what `is_skipped` below it. A folder that cannot
 /// be listed, or that lies so deep that its entries' paths may be too long, is given in place of them.
 pub fn files_below(
@@ -72,7 +77,7 @@ pub fn files_below(
     is_skipped: impl Fn(&Path) -> bool,
 ) -> io::Result<Vec<(PathBuf, Metadata)>> {
     let mut pending = match fs::symlink_metadata(top) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if is_absence(&error) => return Ok(Vec::new()),
         metadata => vec![(top.to_owned(), metadata?)],
     };
     let mut found = Vec::new();
