@@ -286,8 +286,8 @@ impl Repository {
         Ok((tree, others))
     }
 
-    /// The topmost entries that the index lacks, whether they are ignored or not, as absolute paths.
-    /// Each submodule is among them too.
+    /// The topmost entries that the index lacks, whether they are ignored or not, as absolute
+    /// paths. Each submodule is among them too.
     pub fn outside_the_index(&self) -> Result<Vec<PathBuf>> {
         let others = output(&mut self.git(&["ls-files", "-z", "--others", "--directory"]), &[])?;
         let mut names: Vec<_> = records(&others).map(path::from_bytes).collect();

@@ -81,8 +81,8 @@ fn select<'a>(all: &'a AllOutputs, selection: &Selection) -> Result<Vec<Row<'a>>
     Ok(rows)
 }
 
-/// The held files whose paths a later `run` wrote too. What a killed run wrote may be incomplete, so it
-/// supersedes nothing.
+/// The held files whose paths a later `run` wrote too. What a killed run wrote may be incomplete,
+/// so it supersedes nothing.
 fn superseded_places(all: &AllOutputs) -> Result<HashSet<PathBuf>> {
     let (mut later, mut places) = (HashSet::new(), HashSet::new());
     for from in all.outputs.iter().filter(|from| from.description.holds_writes) {

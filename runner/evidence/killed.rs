@@ -126,8 +126,8 @@ impl Runs {
         }
         if outputs.iter().any(|output| files::present(&output.tree(Keeping::Held))) {
             notices.push(format!(
-                "run {id} was killed, and what it had written is kept; `sealrun take --run {id} \
-                 PATH` gets it"
+                "run {id} was killed or could not write its record, and what it had written is \
+                 kept; `sealrun take --run {id} PATH` gets it"
             ));
         }
         File::create(run.join(KILLED)).map(drop)

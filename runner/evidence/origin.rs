@@ -61,8 +61,8 @@ impl Runs {
             .collect()
     }
 
-    /// Takes over the runs that the checkout made under another path. If that fails, they stay where
-    /// they are.
+    /// Takes over the runs that the checkout made under another path. If that fails, they stay
+    /// where they are.
     pub(super) fn follow_move(&self) {
         let own = marks(&self.checkout);
         let is_same = |marks: &[String]| marks.iter().any(|mark| own.contains(mark));

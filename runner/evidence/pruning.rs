@@ -53,8 +53,8 @@ impl Runs {
         self.clear_up(id, &self.folder.join(id.as_str()), recovery, true)
     }
 
-    /// Removes the files of this kind from each run that has ended and is not in use. Returns whether
-    /// there were any.
+    /// Removes the files of this kind from each run that has ended and is not in use. Returns
+    /// whether there were any.
     pub fn drop_files(&self, keeping: Keeping) -> bool {
         assert!(keeping != Keeping::Held, "only the user removes what is held");
         let mut had_any = false;

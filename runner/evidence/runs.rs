@@ -43,8 +43,8 @@ pub struct RunFolder {
     _lock: File,
 }
 
-/// The lock with which commands take turns at a checkout's folder. Its file holds the last number that
-/// a run or an output was given.
+/// The lock with which commands take turns at a checkout's folder. Its file holds the last number
+/// that a run or an output was given.
 pub(super) struct Turn(File);
 
 impl Runs {
@@ -105,8 +105,8 @@ impl Runs {
         Ok(Turn(turn))
     }
 
-    /// The next place in the order of this checkout's runs and outputs. A clock can be set back, and
-    /// differs between the nodes of a cluster, so the order never comes from one.
+    /// The next place in the order of this checkout's runs and outputs. A clock can be set back,
+    /// and differs between the nodes of a cluster, so the order never comes from one.
     pub(super) fn next_number(&self, Turn(file): &Turn) -> io::Result<u64> {
         let mut text = String::new();
         let last = (&*file).read_to_string(&mut text).ok().and_then(|_| text.parse().ok());
@@ -209,7 +209,8 @@ impl RunFolder {
         Output::all_in_run(&self.id, &self.path)
     }
 
-    /// Notes the folders that take the suite's writes, and the number of the output that they become.
+    /// Notes the folders that take the suite's writes, and the number of the output that they
+    /// become.
     pub fn note_written(&self, folders: &WrittenFolders, output: u32) -> io::Result<()> {
         written::note(&self.path, folders, output)
     }

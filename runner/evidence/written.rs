@@ -1,8 +1,8 @@
 //! Finds what a suite wrote in its scratch space, and moves that to one of the run's outputs.
 //!
-//! It goes by a note that the run leaves before its suite starts, so it also works after a kill. The
-//! note is a list of words, each ended by a NUL but the last: the host's name, and then for each entry
-//! a folder, a name and a kind.
+//! It goes by a note that the run leaves before its suite starts, so it also works after a kill.
+//! The note is a list of words, each ended by a NUL but the last: the host's name, and then for
+//! each entry a folder, a name and a kind.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Metadata};
@@ -107,7 +107,8 @@ impl Scratch {
         !self.folders.is_empty()
     }
 
-    /// Without these keys, as for a run of format 1, each file of a copy is compared with the host's.
+    /// Without these keys, as for a run of format 1, each file of a copy is compared with the
+    /// host's.
     fn keys_of_copied(&self) -> HashSet<[u8; 16]> {
         let keys = fs::read(self.run.join("scratch").join(COPIED)).unwrap_or_default();
         keys.as_chunks().0.iter().copied().collect()
@@ -166,9 +167,8 @@ impl Scratch {
         const LOOKED_AT: usize = 200;
         let entries = tree::first_entries(&written.folder, LOOKED_AT);
         let is_locked = |folder: &Path| fs::read_dir(folder).is_err();
-        let is_news = |(place, metadata): &(PathBuf, Metadata)| match metadata.is_dir() {
-            true => is_locked(place),
-            false => !self.own.contains(place),
+        let is_news = |(place, metadata): &(PathBuf, Metadata)| {
+            if metadata.is_dir() { is_locked(place) } else { !self.own.contains(place) }
         };
         entries.len() == LOOKED_AT || entries.iter().any(is_news)
     }
@@ -235,9 +235,10 @@ fn remove_all_but(folder: &Path, kept: &[&PathBuf]) -> io::Result<()> {
         if kept.contains(&&child) {
             continue;
         }
-        match kept.iter().any(|kept| kept.starts_with(&child)) {
-            true => remove_all_but(&child, kept)?,
-            false => tree::remove(&child)?,
+        if kept.iter().any(|kept| kept.starts_with(&child)) {
+            remove_all_but(&child, kept)?
+        } else {
+            tree::remove(&child)?
         }
     }
     Ok(())

@@ -15,8 +15,8 @@ pub struct Policy {
     /// Whether it gets the caches that earlier runs wrote. Otherwise it gets only the bytecode that
     /// sealrun compiled itself.
     pub shows_earlier_caches: bool,
-    /// Whether what the suite wrote, in the checkout and outside it, is held until the user takes or
-    /// discards it. Otherwise its writes to the checkout go with the run's evidence.
+    /// Whether what the suite wrote, in the checkout and outside it, is held until the user takes
+    /// or discards it. Otherwise its writes to the checkout go with the run's evidence.
     pub holds_writes: bool,
 
     /// Whether the work tree must be the commit, before the run and all through it.

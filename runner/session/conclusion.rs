@@ -95,14 +95,20 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     // What stopped the run matters more than a record of it that could not be written either.
     if let Some(error) = failure.map(|failure| failure.error).or(kept.err()) {
         notices.iter().for_each(|notice| report::say(notice));
+        if has_run && invocation.policy.holds_writes {
+            report::say("`sealrun take --list` shows what is held of the files that the run wrote");
+        }
         return Err(error);
     }
 
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
     let discarded = DiscardPatterns::new(&invocation.holding);
-    let as_typed = |changed: &str| match discarded.matches(changed.as_ref()) {
-        true => None,
-        false => Some(context.as_typed(changed.as_ref())),
+    let as_typed = |changed: &str| {
+        if discarded.matches(changed.as_ref()) {
+            None
+        } else {
+            Some(context.as_typed(changed.as_ref()))
+        }
     };
     report::summary(&record, &notices, &evidence, Some(&as_typed));
     Ok(verdict::exit_status(invocation.policy.success, &record.runs, &record.problems))

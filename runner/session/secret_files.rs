@@ -1,7 +1,8 @@
 //! Finds the values that files of settings give to the declared secrets.
 //!
-//! A suite may load such a file by itself. So sealrun reads each small text file that the suite can see
-//! and that git does not track, whatever its name and format. Only a project with secrets pays for that.
+//! A suite may load such a file by itself. So sealrun reads each small text file that the suite can
+//! see and that git does not track, whatever its name and format. Only a project with secrets pays
+//! for that.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -132,8 +133,9 @@ fn values_in(file: &Path, secrets: &[String]) -> Vec<String> {
 
 /// How long a value of the setting `name` must be to count. None if the name is no secret's.
 ///
-/// Many libraries take a name in any letter case. Outside `.env` files that would also find the number
-/// of `token` in a vocabulary, and `*_KEY` would match every `sort_key`, so there it is held tighter.
+/// Many libraries take a name in any letter case. Outside `.env` files that would also find the
+/// number of `token` in a vocabulary, and `*_KEY` would match every `sort_key`, so there it is held
+/// tighter.
 fn shortest_value(name: &str, secrets: &[String], is_env_file: bool) -> Option<usize> {
     let in_any_case = |secret: &String| wildcard(&secret.to_lowercase(), &name.to_lowercase());
     if any_wildcard(secrets, name) || is_env_file && secrets.iter().any(in_any_case) {
@@ -142,9 +144,9 @@ fn shortest_value(name: &str, secrets: &[String], is_env_file: bool) -> Option<u
     secrets.iter().any(|secret| secret.eq_ignore_ascii_case(name)).then_some(2 * redact::SHORTEST)
 }
 
-/// The values that `text` gives to the secrets, as `NAME=value`, `NAME: value`, `"NAME": "value"` or
-/// `setenv NAME value`. Libraries differ in what they make of escapes and comments, so a value may come
-/// in several forms.
+/// The values that `text` gives to the secrets, as `NAME=value`, `NAME: value`, `"NAME": "value"`
+/// or `setenv NAME value`. Libraries differ in what they make of escapes and comments, so a value
+/// may come in several forms.
 fn assigned_values(text: &str, secrets: &[String], is_env_file: bool) -> Vec<String> {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let name = "[A-Za-z0-9_]+";
@@ -180,7 +182,8 @@ fn assigned_values(text: &str, secrets: &[String], is_env_file: bool) -> Vec<Str
     found
 }
 
-/// Whether an unquoted value is an expression, as in `KEY = os.environ["KEY"]`, or says there is none.
+/// Whether an unquoted value is an expression, as in `KEY = os.environ["KEY"]`, or says there is
+/// none.
 fn is_code(value: &str, name: &str) -> bool {
     let word = value.split_whitespace().next().unwrap_or_default().trim_end_matches([',', ';']);
     let is_keyword =

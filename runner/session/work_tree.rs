@@ -142,7 +142,8 @@ impl WorkTree {
         };
         let head = || context.checkout.repository.as_ref().map_or(Ok(None), |git| git.head());
         let (mut head, mut changed) = parallel::both(head, || self.watch.changed(is_harmless));
-        // On tmpfs, an edit through a mapping leaves a file's times alone, so the files are read again.
+        // On tmpfs, an edit through a mapping leaves a file's times alone, so the files are read
+        // again.
         let is_in_memory = FileSystem::at(&context.checkout.root) == FileSystem::Memory;
         if let Some(repository) = &context.checkout.repository
             && is_in_memory

@@ -1,7 +1,7 @@
 //! Keeps other users out of sealrun's own folders, which hold copies of private models and files.
 //!
-//! A folder that is shared on purpose is left as it is: the one that `SEALRUN_STORE` names, one that
-//! is a link, and one that has been opened to a team.
+//! A folder that is shared on purpose is left as it is: the one that `SEALRUN_STORE` names, one
+//! that is a link, and one that has been opened to a team.
 
 use std::fs::{self, DirBuilder, Metadata};
 use std::io;

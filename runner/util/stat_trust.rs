@@ -65,8 +65,8 @@ pub fn is_unchanged(file: &File, file_stat: &FileStat) -> bool {
     file.metadata().is_ok_and(|now| FileStat::of(&now) == *file_stat)
 }
 
-/// Waits until the kernel's clock for files has passed `time`, which takes one tick at most. A change
-/// to a file that was made at that time then moves its ctime.
+/// Waits until the kernel's clock for files has passed `time`, which takes one tick at most. A
+/// change to a file that was made at that time then moves its ctime.
 pub fn wait_for_next_tick(time: SystemTime) {
     let Ok(time) = time.duration_since(SystemTime::UNIX_EPOCH) else { return };
     // The bound is for a clock that has been set back.

@@ -81,7 +81,8 @@ impl<'a> Choice<'a> {
         let mut message = format!("run {} wrote nothing but caches", run.unwrap_or_default());
         if let Some(from) = named_outputs(all, run)?.first() {
             let mut files = written_by(context, from, &[Keeping::Held, Keeping::Recent], top)?;
-            // Outside the checkout, nobody wants an empty folder or a lock file that they did not name.
+            // Outside the checkout, nobody wants an empty folder or a lock file that they did not
+            // name.
             files.retain(|file| file.name.is_relative() || file.keeping == Keeping::Held);
             choice.add(context, all, from, files, top)?;
             choice.whole_run = Some(from);
@@ -125,9 +126,10 @@ impl<'a> Choice<'a> {
         let times = from.times(root)?;
         for file in files {
             let destination = root.join(&file.name);
-            let is_there = match file.metadata.is_dir() {
-                true => file.keeping == Keeping::Recent && destination.is_dir(),
-                false => tree::same_entry(&file.place, &destination).unwrap_or(false),
+            let is_there = if file.metadata.is_dir() {
+                file.keeping == Keeping::Recent && destination.is_dir()
+            } else {
+                tree::same_entry(&file.place, &destination).unwrap_or(false)
             };
             let replaces_other =
                 FileStat::at(&destination).is_some_and(|now| !times.is_original(&file.name, &now));
@@ -139,7 +141,8 @@ impl<'a> Choice<'a> {
     }
 }
 
-/// What `from` wrote at or below `top`, apart from the caches and git folders that `top` does not name.
+/// What `from` wrote at or below `top`, apart from the caches and git folders that `top` does not
+/// name.
 fn written_by(
     context: &Context,
     from: &ListedOutput,

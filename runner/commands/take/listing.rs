@@ -55,7 +55,8 @@ pub fn run(run: Option<&str>, json: bool, paths: &[PathBuf]) -> Result<u8> {
     match total(rows.iter().filter(|row| !is_temporary(row))) {
         HeldTotal { files: 0, .. } => report::say("nothing is held"),
         total => report::say(&format!(
-            "holding {}; `sealrun take PATH` gets the newest, and `sealrun discard PATH` removes all",
+            "holding {}; `sealrun take PATH` gets the newest, and `sealrun discard PATH` removes \
+             every version",
             describe_total(total)
         )),
     }
@@ -82,9 +83,10 @@ pub fn named_outputs<'a>(all: &'a AllOutputs, run: Option<&str>) -> Result<Vec<&
     match run {
         Some(run) if named.is_empty() && known.iter().all(|id| id.as_str() != run) => {
             let ids: Vec<_> = known.iter().take(OFFERED).map(|id| id.as_str()).collect();
-            let cure = match ids.is_empty() {
-                true => "start one with `sealrun run`".into(),
-                false => format!("choose one of: {}", ids.join(", ")),
+            let cure = if ids.is_empty() {
+                "start one with `sealrun run`".into()
+            } else {
+                format!("choose one of: {}", ids.join(", "))
             };
             Err(Error::usage(format!("this checkout has no run `{run}`")).cure(cure))
         }
@@ -92,8 +94,8 @@ pub fn named_outputs<'a>(all: &'a AllOutputs, run: Option<&str>) -> Result<Vec<&
     }
 }
 
-/// The places that a typed path stands for: its own, and then the one that it leads to as a link. What
-/// was written through a golden artifact's link is kept under the path as it is typed.
+/// The places that a typed path stands for: its own, and then the one that it leads to as a link.
+/// What was written through a golden artifact's link is kept under the path as it is typed.
 pub fn places_meant_by(typed: &Path) -> Vec<PathBuf> {
     let mut places = vec![path::locate(typed), path::resolve(typed).real];
     places.extend(std::path::absolute(typed).ok().filter(|it| it.iter().all(|part| part != "..")));

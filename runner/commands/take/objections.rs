@@ -64,7 +64,8 @@ pub fn check(context: &Context, new: &[&Chosen], force: bool) -> Result<()> {
     ))
 }
 
-/// Refuses a file that cannot be written, or only through a link that the suite did not write through.
+/// Refuses a file that cannot be written, or only through a link that the suite did not write
+/// through.
 fn check_way(context: &Context, chosen: &Chosen, artifacts: &[Artifact]) -> Result<()> {
     let Chosen { file, destination, .. } = chosen;
     let name = path::text(&file.name);

@@ -1,7 +1,7 @@
 //! Keeps equal bytes once, by making held files with the same content hard links to one inode.
 //!
-//! One folder has another name for each held inode, made from a digest of it. That name only finds a
-//! candidate: two files are always compared whole before they are joined. So a new checkpoint is
+//! One folder has another name for each held inode, made from a digest of it. That name only finds
+//! a candidate: two files are always compared whole before they are joined. So a new checkpoint is
 //! hardly read, and where the disk has no hard links, each file is simply kept by itself.
 
 use std::collections::HashSet;
@@ -26,8 +26,8 @@ impl Contents {
         Self(runs.join(CONTENTS))
     }
 
-    /// Returns whether an equal file was held already, and `file` is now a link to it. `spare_name` is
-    /// a free path on the same disk.
+    /// Returns whether an equal file was held already, and `file` is now a link to it. `spare_name`
+    /// is a free path on the same disk.
     pub fn share(&self, file: &KeptFile, spare_name: &Path) -> io::Result<bool> {
         let open = File::open(&file.place)?;
         // The whole file is hashed only if another one agrees with it in the samples.

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use super::contents::Contents;
 use super::sorting::since_start;
 use super::times::{Originals, Times};
-use super::{ChooseFates, Description, Fate, Keeping, KeptFile, Output};
+use super::{ChooseFates, Description, Fate, HeldTotal, Keeping, KeptFile, Output};
 use crate::evidence::killed::has_ended;
 use crate::evidence::pruning::forget_size;
 use crate::evidence::run_note::{RunNote, SCHEMA};
@@ -18,19 +18,10 @@ use crate::evidence::runs::{HELD, RunFolder, Runs, lock_file};
 use crate::evidence::written::Scratch;
 use crate::model::RunId;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{self, FileStat, tree};
+use crate::util::files::{FileStat, tree};
 
-/// In a checkout's folder. It spares each run from counting the held files.
-const TOTAL: &str = "held-total";
 /// In the folder of a run that may still be going: the keys of the files that have been taken.
 const TAKEN: &str = "taken";
-
-/// Equal bytes count once.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct HeldTotal {
-    pub files: usize,
-    pub bytes: u64,
-}
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Ending {
@@ -65,31 +56,6 @@ pub struct AllOutputs {
 }
 
 impl Runs {
-    pub fn held_total(&self) -> HeldTotal {
-        let text = fs::read_to_string(self.folder.join(TOTAL)).unwrap_or_default();
-        let (files, bytes) = text.split_once(' ').unwrap_or_default();
-        HeldTotal { files: files.parse().unwrap_or(0), bytes: bytes.parse().unwrap_or(0) }
-    }
-
-    fn set_total(&self, total: HeldTotal) -> io::Result<()> {
-        let file = self.folder.join(TOTAL);
-        match total.files {
-            0 => tree::remove(&file),
-            count => files::write_atomically(&file, format!("{count} {}", total.bytes).as_bytes()),
-        }
-    }
-
-    pub(super) fn add_to_total(&self, added: HeldTotal) -> io::Result<()> {
-        if added.files == 0 {
-            return Ok(());
-        }
-        let (_turn, HeldTotal { files, bytes }) = (self.take_turn()?, self.held_total());
-        self.set_total(HeldTotal {
-            files: files + added.files,
-            bytes: bytes.saturating_add(added.bytes),
-        })
-    }
-
     pub(in crate::evidence) fn outliving_outputs(&self) -> impl Iterator<Item = Output> + use<> {
         tree::children_if_any(&self.folder.join(HELD)).into_iter().filter_map(Output::outliving)
     }
@@ -104,7 +70,8 @@ impl Runs {
 
     /// `choose` is for the files of runs that have not been cleared up.
     pub fn outputs(self, choose: ChooseFates) -> Result<AllOutputs> {
-        // Without this lock, which a full disk may refuse, two such commands only get in each other's way.
+        // Without this lock, which a full disk may refuse, two such commands only get in each
+        // other's way.
         let own = File::create(self.folder.join(".outputs-lock")).ok();
         let mut locks = Vec::from_iter(own.filter(|lock| lock.lock().is_ok()));
         let (mut outputs, mut ended) = (Vec::new(), Vec::new());
@@ -165,11 +132,10 @@ impl Runs {
                 one.in_scratch.sort_by(|a, b| a.name.cmp(&b.name));
             }
             if !has_ended(run) {
-                one.ending = match is_locked_here && scratch.is_of_this_host() {
-                    true => Ending::Killed,
-                    false => {
-                        Ending::Unknown { host: String::from_utf8_lossy(&scratch.host).into() }
-                    }
+                one.ending = if is_locked_here && scratch.is_of_this_host() {
+                    Ending::Killed
+                } else {
+                    Ending::Unknown { host: String::from_utf8_lossy(&scratch.host).into() }
                 };
             }
             listed.push(one);

@@ -10,12 +10,14 @@
 //! ```
 //!
 //! Each of the four has a tree `checkout` and a tree `host`. Where a file lies is all that says how
-//! long it is kept, and every file starts in `held`. So a kill or a damaged description loses nothing.
+//! long it is kept, and every file starts in `held`. So a kill or a damaged description loses
+//! nothing.
 
 mod contents;
 mod listing;
 mod sorting;
 mod times;
+mod total;
 
 use std::fs::Metadata;
 use std::io;
@@ -25,8 +27,9 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::listing::{AllOutputs, Ending, HeldTotal, ListedOutput};
+pub use self::listing::{AllOutputs, Ending, ListedOutput};
 pub use self::sorting::{ChooseFates, Fate, Sorting};
+pub use self::total::HeldTotal;
 use super::run_note;
 use crate::model::RunId;
 use crate::util::error::Result;

@@ -58,9 +58,10 @@ impl Runs {
         let files = output.files(Keeping::Held, &self.checkout, Path::new("/"))?;
         // While a training must still be saved from these files, they all stay as they are.
         let has_unsaved_training = may_hold_training(run);
-        let fates = match has_unsaved_training {
-            true => vec![HOLD; files.len()],
-            false => (sorting.choose)(&self.checkout, &note.rules, &files),
+        let fates = if has_unsaved_training {
+            vec![HOLD; files.len()]
+        } else {
+            (sorting.choose)(&self.checkout, &note.rules, &files)
         };
 
         let mut times = Times::read(&output.folder);
@@ -73,9 +74,10 @@ impl Runs {
 
         let started = output.run.started().unwrap_or(SystemTime::UNIX_EPOCH);
         let last_write = held.iter().filter_map(|file| file.metadata.modified().ok()).max();
-        let (order, ended) = match sorting.has_just_ended {
-            true => (self.next_number(&self.take_turn()?)?, SystemTime::now()),
-            false => (note.number, last_write.unwrap_or(started).max(started)),
+        let (order, ended) = if sorting.has_just_ended {
+            (self.next_number(&self.take_turn()?)?, SystemTime::now())
+        } else {
+            (note.number, last_write.unwrap_or(started).max(started))
         };
         let description = Description {
             schema: SCHEMA,

@@ -51,9 +51,10 @@ impl<'a> Originals<'a> {
     fn of(&self, name: &Path) -> Option<[u8; 48]> {
         // In its private home and `/tmp`, the suite did not see the host's files.
         let mut shared = self.rules.shared.iter().map(Path::new);
-        let top = match name.is_absolute() {
-            true => shared.find(|shared| name.starts_with(shared))?,
-            false => self.checkout,
+        let top = if name.is_absolute() {
+            shared.find(|shared| name.starts_with(shared))?
+        } else {
+            self.checkout
         };
         let file = self.checkout.join(name);
         let file_stat = FileStat::at(&file)?;
@@ -89,7 +90,8 @@ impl Times {
         self.0.get(name).map(|noted| noted.mtime)
     }
 
-    /// Whether the host's file, of which `stat` now says this, is the one that the run started with.
+    /// Whether the host's file, of which `stat` now says this, is the one that the run started
+    /// with.
     pub fn is_original(&self, name: &Path, now: &FileStat) -> bool {
         self.0.get(name).is_some_and(|noted| noted.original == now.bytes())
     }

@@ -1,8 +1,8 @@
 //! A private copy of a file or folder, for where an overlay cannot be used.
 //!
-//! The copy that an earlier run left is put right. An entry stays only if `stat` says the same of it,
-//! and of its origin, as when it was copied. A folder that has changed stays if it has gained nothing
-//! that `stat` does not show, and is then given its mode, owner and times again.
+//! The copy that an earlier run left is put right. An entry stays only if `stat` says the same of
+//! it, and of its origin, as when it was copied. A folder that has changed stays if it has gained
+//! nothing that `stat` does not show, and is then given its mode, owner and times again.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File, Metadata};

@@ -1,7 +1,7 @@
 //! Copies an overlay's upper layer from memory to the disk, while the suite runs and when it ends.
 //!
-//! NFS and overlayfs cannot hold an upper layer. Where sealrun's state is on one of those, the layer
-//! is a tmpfs that goes with the sandbox, so only this copy outlasts the run.
+//! NFS and overlayfs cannot hold an upper layer. Where sealrun's state is on one of those, the
+//! layer is a tmpfs that goes with the sandbox, so only this copy outlasts the run.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
@@ -53,7 +53,8 @@ impl Mirror {
             }
             present.insert(below);
         }
-        // After a failure, a file that the suite has renamed may be on the disk only by its old name.
+        // After a failure, a file that the suite has renamed may be on the disk only by its old
+        // name.
         result?;
         for (gone, _) in self.copied.extract_if(|below, _| !present.contains(below)) {
             let copy = self.to.join(gone);

@@ -29,7 +29,8 @@ use crate::util::files::{self, path, tree};
 /// In a layer's own folder: the overlay's upper layer.
 pub const WRITTEN: &str = "written";
 
-/// A shared folder up to this size is copied where an overlay's writes would have to stay in memory.
+/// A shared folder up to this size is copied where an overlay's writes would have to stay in
+/// memory.
 const SMALL_SHARE_ENTRIES: usize = 2000;
 const SMALL_SHARE_BYTES: u64 = 64 << 20;
 

@@ -1,7 +1,8 @@
 //! Keeps the GPU kernels that a run compiled in its private home and `/tmp`, for the next `run`.
 //!
-//! Those are plain folders, so the kernels are moved into them before the run, and out again after it.
-//! A run that is stopped or killed loses them, since it may have left a lock file that the next one would wait for.
+//! Those are plain folders, so the kernels are moved into them before the run, and out again after
+//! it. A run that is stopped or killed loses them, since it may have left a lock file that the next
+//! one would wait for.
 
 use std::fs;
 use std::io;

@@ -62,7 +62,8 @@ impl Session<'_> {
         self.invocation.caches.get(kind, &key).filter(|_| self.invocation.will_run)
     }
 
-    /// None on tmpfs, where `stat` does not show that a suite has written to a copy through a mapping.
+    /// None on tmpfs, where `stat` does not show that a suite has written to a copy through a
+    /// mapping.
     pub(super) fn cache_for_copies(&self) -> Option<Cache> {
         if self.invocation.caches.file_system() == FileSystem::Memory {
             return None;
@@ -112,16 +113,15 @@ impl Session<'_> {
         if !self.gets_written_caches() {
             return compiled::wanted(self, layer, &sources, &writes);
         }
-        // Looking for edits takes a walk through the checkout, so only a run that built something does.
+        // Looking for edits takes a walk through the checkout, so only a run that built something
+        // does.
         let has_built = writes.iter().any(|write| toolchains::is_build_folder(&write.host))
             || kernels::has_extensions(self, prepared, &writes);
         let has_edited = has_built
             && (edits::by_the_suite(plan, &writes) || edits::on_the_host(self, &run.reads));
         let keeps_extensions = !has_edited && !kernels::has_left_lock(self, prepared, &writes);
-        let kernels = match was_stopped {
-            true => Vec::new(),
-            false => kernels::folders(self, keeps_extensions),
-        };
+        let kernels =
+            if was_stopped { Vec::new() } else { kernels::folders(self, keeps_extensions) };
         written::save(self, layer, &sources, &writes, has_edited, &kernels);
         kernels::keep(self, plan, prepared, &kernels);
         Vec::new()

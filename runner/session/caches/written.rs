@@ -36,8 +36,8 @@ pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Stamp> {
     Some(hash.finalize().into())
 }
 
-/// `has_edited` says that a source has changed during the run. `kernels` are the folders of compiled
-/// kernels to keep.
+/// `has_edited` says that a source has changed during the run. `kernels` are the folders of
+/// compiled kernels to keep.
 pub fn save(
     session: &Session,
     layer: &mut CacheLayer,

@@ -73,9 +73,10 @@ impl<'a> DiscardPatterns<'a> {
 
     /// `name` is a relative path in the checkout, or an absolute one outside.
     pub fn matches(&self, name: &Path) -> bool {
-        let (base, patterns) = match name.is_absolute() {
-            true => (&self.rules.home, &self.in_home),
-            false => (&self.rules.project, &self.in_project),
+        let (base, patterns) = if name.is_absolute() {
+            (&self.rules.home, &self.in_home)
+        } else {
+            (&self.rules.project, &self.in_project)
         };
         name.strip_prefix(base).is_ok_and(|below| patterns.matches(below))
     }
@@ -86,7 +87,8 @@ pub struct CacheFinder<'a> {
     root: &'a Path,
     rules: &'a HoldingRules,
     files: &'a [KeptFile],
-    /// By the folder that each works in: the checkout, a shared folder, the home or the host's root.
+    /// By the folder that each works in: the checkout, a shared folder, the home or the host's
+    /// root.
     finders: HashMap<&'a Path, Caches<'a>>,
     build_folders: HashMap<PathBuf, bool>,
 }
@@ -123,7 +125,8 @@ impl<'a> CacheFinder<'a> {
         self.finders.entry(top).or_insert_with(new)
     }
 
-    /// A build folder's `CACHEDIR.TAG` may be in sealrun's cache, and so neither on the host nor new.
+    /// A build folder's `CACHEDIR.TAG` may be in sealrun's cache, and so neither on the host nor
+    /// new.
     fn is_build_product(&mut self, name: &Path) -> bool {
         let (folder, root) = (path::parent(name), self.root);
         let is_in_one = || folder.ancestors().any(|it| toolchains::is_build_folder(&root.join(it)));

@@ -31,8 +31,9 @@ pub fn notices(invocation: &Invocation) -> Vec<String> {
     let total = invocation.context.runs().held_total();
     if total.files >= MUCH.files || total.bytes >= MUCH.bytes {
         notices.push(format!(
-            "sealrun holds {} from this checkout's runs; `sealrun take --list` shows them, `sealrun \
-             discard` removes them, and `checkout.discard` in sealrun.toml names what not to keep",
+            "sealrun holds {} from this checkout's runs; `sealrun take --list` shows them, \
+             `sealrun discard` removes them, and `checkout.discard` in sealrun.toml names what not \
+             to keep",
             describe_total(total)
         ));
     }

@@ -55,7 +55,8 @@ pub fn is_same(left: &File, right: &File) -> io::Result<bool> {
     Ok(true)
 }
 
-/// `to` must be empty. This uses `copy_file_range`, which shares the blocks where the file system can.
+/// `to` must be empty. This uses `copy_file_range`, which shares the blocks where the file system
+/// can.
 pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
     let size = from.metadata()?.len();
     let mut end = 0;

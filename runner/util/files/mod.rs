@@ -28,7 +28,8 @@ pub use self::staging::Staging;
 /// How the name of each of our temporary files and folders starts.
 pub const TEMPORARY: &str = ".sealrun-";
 
-/// What `stat` says of a file. [`super::stat_trust`] says when an equal result means an untouched file.
+/// What `stat` says of a file. [`super::stat_trust`] says when an equal result means an untouched
+/// file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileStat {
     inode: u64,

@@ -70,8 +70,9 @@ pub fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// The files and links at or below `top`, apart from what `is_skipped` below it. A folder that cannot
-/// be listed, or that lies so deep that its entries' paths may be too long, is given in place of them.
+/// The files and links at or below `top`, apart from what `is_skipped` below it. A folder that
+/// cannot be listed, or that lies so deep that its entries' paths may be too long, is given in
+/// place of them.
 pub fn files_below(
     top: &Path,
     is_skipped: impl Fn(&Path) -> bool,
@@ -214,8 +215,8 @@ pub fn copy_entry(from: &Path, metadata: &Metadata, to: &Path) -> io::Result<boo
     Ok(true)
 }
 
-/// Makes the folders above `to`. Each gets the mode of the folder at the same height above `like`, so
-/// that what was in a private folder is in one again, and stays open to its owner.
+/// Makes the folders above `to`. Each gets the mode of the folder at the same height above `like`,
+/// so that what was in a private folder is in one again, and stays open to its owner.
 pub fn create_parents_like(like: &Path, to: &Path) -> io::Result<()> {
     let pairs = like.ancestors().zip(to.ancestors()).skip(1);
     let missing: Vec<_> = pairs.take_while(|(_, folder)| !present(folder)).collect();
@@ -229,8 +230,8 @@ pub fn create_parents_like(like: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(path::parent(to))
 }
 
-/// Moves `from` to the same disk's `to`. Where both are folders, it moves the one's entries into the
-/// other.
+/// Moves `from` to the same disk's `to`. Where both are folders, it moves the one's entries into
+/// the other.
 pub fn move_to(from: &Path, to: &Path) -> io::Result<()> {
     if fs::rename(from, to).is_ok() {
         return Ok(());
