@@ -26,30 +26,29 @@ impl Contents {
         Self(runs.join(CONTENTS))
     }
 
-    /// Returns whether an equal file was held already, and `file` is now a link to it. `spare_name`
-    /// is a free path on the same disk.
-    pub fn share(&self, file: &KeptFile, spare_name: &Path) -> io::Result<bool> {
+    /// Returns whether an equal file was held already, and `file` is now a link to it. `staging` is a
+    /// folder on the same disk that no other process uses.
+    pub fn share(&self, file: &KeptFile, staging: &Path) -> io::Result<bool> {
         let open = File::open(&file.place)?;
+        let candidate = staging.join(format!("candidate-{:?}", std::thread::current().id()));
         // The whole file is hashed only if another one agrees with it in the samples.
         for is_whole in [false, true] {
             let known = self.0.join(name_for(&open, is_whole)?);
-            match fs::hard_link(&file.place, &known) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    fs::create_dir_all(&self.0)?;
-                    return fs::hard_link(&file.place, &known).map(|()| false);
+            let linked = fs::hard_link(&file.place, &known).or_else(|error| match error.kind() {
+                io::ErrorKind::NotFound => {
+                    fs::create_dir_all(&self.0).and_then(|()| fs::hard_link(&file.place, &known))
                 }
-                linked => return linked.map(|()| false),
+                _ => Err(error),
+            });
+            if !linked.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+                return linked.map(|()| false);
             }
             // Under a name of our own, the candidate cannot be swapped once it has been compared.
-            tree::remove(spare_name)?;
-            fs::hard_link(&known, spare_name)?;
-            let is_same = content::is_same(&open, &File::open(spare_name)?)?;
-            if is_same {
-                fs::rename(spare_name, &file.place)?;
-            }
-            tree::remove(spare_name)?;
-            if is_same {
+            fs::hard_link(&known, &candidate)?;
+            let is_same = File::open(&candidate).and_then(|it| content::is_same(&open, &it));
+            let is_joined = is_same.unwrap_or(false) && fs::rename(&candidate, &file.place).is_ok();
+            tree::remove(&candidate)?;
+            if is_joined {
                 return Ok(true);
             }
         }

@@ -13,6 +13,7 @@ use crate::evidence::killed::may_hold_training;
 use crate::evidence::run_note::{RunNote, SCHEMA};
 use crate::evidence::{HoldingRules, Runs};
 use crate::util::files::{self, path, trash, tree};
+use crate::util::parallel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -93,16 +94,18 @@ impl Runs {
             &serde_json::to_vec(&description)?,
         )?;
 
-        let (contents, spare_name) = (Contents::of(&self.folder), output.folder.join("candidate"));
-        let mut added = HeldTotal::default();
-        for file in &held {
+        let contents = Contents::of(&self.folder);
+        let new_bytes = parallel::map(&held, 64, |file| {
             let can_share =
                 file.metadata.is_file() && file.metadata.len() > 0 && !has_unsaved_training;
             // A file that cannot be shared is kept by itself.
-            let is_shared = can_share && contents.share(file, &spare_name).unwrap_or(false);
-            added.files += 1;
-            added.bytes += if is_shared { 0 } else { file.metadata.len() };
-        }
+            let is_shared = can_share && contents.share(file, &output.folder).unwrap_or(false);
+            if is_shared { 0 } else { file.metadata.len() }
+        });
+        let added = HeldTotal {
+            files: held.len(),
+            bytes: new_bytes.into_iter().fold(0, u64::saturating_add),
+        };
         self.add_to_total(added)
     }
 }
