@@ -321,7 +321,7 @@ THROUGH_A_MAPPING = """
 @workspaces
 def test_a_write_through_a_mapping_on_tmpfs_is_held_and_reaches_no_later_run(world, workspace):
     project, world.flags = world.project({"data": "honest"}), ["--workspace", workspace]
-    hosts.SmallDisk(world, world.state, 20)
+    disk = hosts.SmallDisk(world, world.state, 20)
     settle(world)
     code = textwrap.dedent(THROUGH_A_MAPPING)
     for verb in ["verify", "verify", "run"]:
@@ -329,6 +329,9 @@ def test_a_write_through_a_mapping_on_tmpfs_is_held_and_reaches_no_later_run(wor
         assert (result.stdout, result.changes) == ("b'honest'\n", {"data": "modified"})
     project.kill_after(f"python -c {shlex.quote(code.replace('forged', 'killed'))}")
     assert project.held() == ["data", "data"]
+    # The run of a mutant does not look at what it changed, so no copy may be kept there at all.
+    project.sealrun("verify", "--", "true").exits(3)
+    assert not list(disk.reach(world.state).glob("caches/copy-*/*"))
 
 
 REPORT = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r"
