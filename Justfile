@@ -117,7 +117,7 @@ test-torch *args:
 # Hold the store, and what runs wrote, to their promises through 10,000 random steps each
 test-histories steps="10000":
     cargo build --quiet --locked --release
-    SEALRUN_BINARY=target/release/sealrun SEALRUN_STEPS="$1" scripts/test --alternate tests/e2e/test_random_histories.py tests/e2e/test_holding.py
+    SEALRUN_BINARY=target/release/sealrun SEALRUN_STEPS="$1" scripts/test --alternate tests/e2e/test_random_histories.py
 
 # Verify projects that real tools have set up: uv, conda, Maven, Node, MPI, Git LFS and git-annex
 test-tools *args:

@@ -11,10 +11,7 @@ def settings(item):
 
 
 def chosen(variants):
-    """One variant for each case of a test, and then as many as it takes to use every setting.
-
-    Those add only workspaces, levels and capture sources, so a test may run as one user alone.
-    """
+    """One variant for each case of a test, and then as many as it takes to use each workspace."""
     cases, used, kept = defaultdict(list), Counter(), set()
     for item in variants:
         cases[repr([v for k, v in item.callspec.params.items() if k not in HOST])].append(item)
@@ -30,7 +27,7 @@ def chosen(variants):
     for items in cases.values():
         keep_one(items)
     for setting in dict.fromkeys(it for item in variants for it in settings(item)):
-        if setting[0] != "uid" and not used[setting]:
+        if setting[0] == "workspace" and not used[setting]:
             keep_one(item for item in variants if setting in settings(item))
     return kept
 

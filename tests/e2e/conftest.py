@@ -71,7 +71,8 @@ def pytest_configure(config):
 
 
 def remove(folder):
-    subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+    if not IS_ROOT:
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
     subprocess.run(["rm", "-rf", folder], check=True)
 
 
@@ -114,12 +115,21 @@ def tools():
     # pytest rewrites its plugins, and what it caches in a sandbox is thrown away.
     warm_up = [venv / "bin/python", "-m", "pytest", "--help"]
     subprocess.run(warm_up, cwd=folder, env={}, stdout=subprocess.DEVNULL, check=True)
+    # An installer writes these last. sealrun hashes each module that is newer than its list.
+    for record in site.glob("*.dist-info/RECORD"):
+        record.touch()
     script = f"#!{venv}/bin/python\nimport sys, pytest\nsys.exit(pytest.console_main())\n"
     (venv / "bin/pytest").write_text(script)
     (venv / "bin/pytest").chmod(0o755)
     git = Path(shutil.which("git")).parent
     yield Tools(folder / "sealrun", venv, folder / "uv/bin", f"{git}:/usr/bin:/bin:/usr/sbin:/sbin")
     remove(folder)
+
+
+@pytest.fixture
+def kill_steps(request):
+    """The calls at which a test kills sealrun. Under `--alternate`, that is every fourth."""
+    return range(1, 400, 4 if request.config.getoption("alternate") else 1)
 
 
 @pytest.fixture

@@ -449,11 +449,10 @@ def test_keeping_a_checkpoint_copies_nothing(world, project):
 
 
 @pytest.mark.parametrize("command", ["run", "recovery", "take"])
-def test_a_kill_at_each_step_of_keeping_loses_nothing(world, command):
+def test_a_kill_at_each_step_of_keeping_loses_nothing(world, command, kill_steps):
     project, killer = world.project(IGNORE), build_killer(world)
     script = "mkdir -p ckpt .hypothesis; touch .hypothesis/a; printf $0 | tee ckpt/w ~/w /tmp/w"
-    # The long run of the random histories also tries every step here.
-    for step in range(1, 400, 1 if os.environ.get("SEALRUN_STEPS") else 7):
+    for step in kill_steps:
         text, env = f"content-{step}", {"LD_PRELOAD": killer, "DIE_AT": step}
         run = ["run", "--", "sh", "-ec", script, text]
         if command == "run":

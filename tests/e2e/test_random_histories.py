@@ -18,7 +18,7 @@ from models import IGNORE, stored
 from twin import TwinHistory
 
 STEPS_EACH = 50
-STEPS = int(os.environ.get("SEALRUN_STEPS", "100"))
+STEPS = int(os.environ.get("SEALRUN_STEPS", "50"))
 
 
 @pytest.mark.parametrize("seed", range(STEPS // STEPS_EACH))

@@ -208,7 +208,7 @@ def build_killer(world):
 
 
 @pytest.mark.parametrize("verb", ["add", "restore", "promote", "import", "gc"])
-def test_kill_9_at_each_step_loses_nothing(world, project, verb):
+def test_kill_9_at_each_step_loses_nothing(world, project, verb, kill_steps):
     killer = build_killer(world)
     golden(project, "export", "../golden.tar").exits(0)
     for text in ("superseded", "retrained"):
@@ -225,7 +225,7 @@ def test_kill_9_at_each_step_loses_nothing(world, project, verb):
     }.get(verb, [])
     world.sh("mkdir pristine; cp -a project state pristine")
 
-    for step in range(1, 200):
+    for step in kill_steps:
         world.sh("rm -rf project state; cp -a pristine/* .")
         result = golden(project, verb, *arguments, env={"LD_PRELOAD": killer, "DIE_AT": step})
         if result.status == 0:

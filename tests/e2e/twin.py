@@ -39,7 +39,7 @@ class TwinHistory:
         self.twin = world.mkdir(world.folder / "twin/project")
         for folder in [world.folder / "scratch", world.folder / "twin/scratch"]:
             world.mkdir(folder)
-        self.disk = hosts.SmallDisk(world, world.state, 24) if seed % 2 else None
+        self.disk = hosts.SmallDisk(world, world.state, 24) if seed % 2 == 0 else None
         self.last_size = 100
         # What must be listed, oldest first.
         self.owed = []
