@@ -29,7 +29,7 @@ def holding(work):
         os.sync()
         sides = (Side([*RUN, "true"], it) for it in [project, empty])
         ours, theirs = medians(200, *sides, warm_up=10)
-        title = f"`run -- true`, with {len(sizes):,} held files of {sum(sizes) / 2**30:.0f} GiB"
+        title = f"`run -- true`, with {len(sizes):,} held files of {sum(sizes) >> 20:,} MiB"
         row(title, ours, "with none", theirs, 1.1)
     checkpoint(repository(work / "checkpoint"))
 

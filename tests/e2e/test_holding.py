@@ -229,6 +229,17 @@ def test_order_does_not_come_from_the_clock(world, project):
     assert (project / "w").read_text() == "newest"
 
 
+def test_runs_and_takes_at_the_same_time_lose_nothing(world):
+    project = world.project({})
+    started = []
+    for number in range(12):
+        started.append(project.start("run", "--", "sh", "-c", f"echo {number} > w; echo x > same"))
+        started.append(project.start("discard", "--older-than", "1d"))
+    for process, out in started:
+        world.finish(process, out).exits(0)
+    assert project.held().count("w") == 12 and project.held().count("same") == 1
+
+
 def test_each_run_of_a_repeat_is_held(world):
     project = world.project({})
     result = project.shell("date +%N | tee w", "--repeat", "2").exits(0)

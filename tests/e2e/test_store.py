@@ -243,7 +243,7 @@ def test_kill_9_at_each_step_loses_nothing(world, project, verb, kill_steps):
         golden(project, "restore").exits(0)
         golden(project, "status").exits(0)
         assert not list(project.root.glob(".sealrun-*"))
-    assert 2 < step < 199
+    assert step > 2 and result.status == 0
 
 
 def is_kept(project, text):

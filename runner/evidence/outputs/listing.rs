@@ -75,7 +75,11 @@ impl Runs {
         let own = File::create(self.folder.join(".outputs-lock")).ok();
         let mut locks = Vec::from_iter(own.filter(|lock| lock.lock().is_ok()));
         let (mut outputs, mut ended) = (Vec::new(), Vec::new());
-        for id in self.ids().into_iter().rev() {
+        // A run that is just beginning has its turn until it has locked its folder.
+        let turn = self.take_turn();
+        let ids = self.ids();
+        drop(turn);
+        for id in ids.into_iter().rev() {
             let run = self.folder.join(id.as_str());
             let Some((lock, is_known_to_be_over)) = lock_unless_running(&run) else { continue };
             let note = RunNote::read(&run)?;
