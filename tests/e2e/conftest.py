@@ -129,7 +129,7 @@ def tools():
 @pytest.fixture
 def kill_steps(request):
     """The calls at which a test kills sealrun. Under `--alternate`, that is every fourth."""
-    return range(1, 400, 4 if request.config.getoption("alternate") else 1)
+    return range(1, 1000, 4 if request.config.getoption("alternate") else 1)
 
 
 @pytest.fixture

@@ -467,6 +467,8 @@ def test_a_kill_at_each_step_of_keeping_loses_nothing(world, command, kill_steps
         text, env = f"content-{step}", {"LD_PRELOAD": killer, "DIE_AT": step}
         run = ["run", "--", "sh", "-ec", script, text]
         if command == "run":
+            # A run also empties the trash, and those calls would be counted.
+            world.sh("rm -rf state/caches/trash || true")
             result = project.sealrun(*run, env=env)
         elif command == "recovery":
             project.kill_after(script.replace("$0", text))
