@@ -470,6 +470,9 @@ def test_a_kill_at_each_step_of_keeping_loses_nothing(world, command, kill_steps
             # A run also empties the trash, and those calls would be counted.
             world.sh("rm -rf state/caches/trash || true")
             result = project.sealrun(*run, env=env)
+            # Only a run that ends prunes the older ones. Without it, each step would have more
+            # calls to get through than the one before.
+            project.sealrun("run", "--", "true").exits(0)
         elif command == "recovery":
             project.kill_after(script.replace("$0", text))
             result = project.sealrun("take", "--list", env=env)
