@@ -439,7 +439,9 @@ def test_a_short_disk_costs_caches_and_tmp_and_then_refuses_until_files_are_disc
 
 def test_take_moves_a_file_where_the_disk_has_no_room_for_a_copy(world):
     disk = hosts.SmallDisk(world, world.folder / "disk", 40)
-    script = "sealrun run -- sh -c 'yes | head -c 30M > w'; sealrun take w; sealrun run -- true"
+    script = "sealrun run -- sh -c 'yes | head -c 30M > w'; sealrun take w"
+    # Before Linux 6.6, a user's run on tmpfs copies the checkout, and a copy of `w` would not fit.
+    script += "; mv w ..; sealrun run -- true; mv ../w ."
     setting = f"export SEALRUN_HOME=$PWD/state PATH={world.tools.sealrun.parent}:$PATH"
     printed = disk.sh(
         f"cd disk; {setting}; mkdir p; cd p; {script}; yes | head -c 30M | cmp - w; ls"
