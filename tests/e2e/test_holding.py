@@ -9,7 +9,7 @@ import tarfile
 
 import hosts
 import pytest
-from harness import DEADLINE, PASSING, REPOSITORY, wait_for, workspaces
+from harness import DEADLINE, PASSING, REPOSITORY, read_until, wait_for, workspaces
 from models import with_model
 from test_store import build_killer
 
@@ -238,6 +238,17 @@ def test_runs_and_takes_at_the_same_time_lose_nothing(world):
     for process, out in started:
         world.finish(process, out).exits(0)
     assert project.held().count("w") == 12 and project.held().count("same") == 1
+
+
+def test_a_discard_during_a_run_does_not_make_it_keep_equal_bytes_twice(world):
+    project = world.project({})
+    process, out, _ = project.start_and_wait("echo x > same", "--repeat", "2")
+    os.write(process.stdin.fileno(), b"\n")
+    read_until(process.stdout, b"ready\n")
+    project.sealrun("discard", "--older-than", "1d").exits(0)
+    os.write(process.stdin.fileno(), b"\n")
+    world.finish(process, out).exits(0)
+    assert project.held() == ["same"]
 
 
 def test_each_run_of_a_repeat_is_held(world):

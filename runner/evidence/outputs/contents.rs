@@ -16,6 +16,7 @@ use super::KeptFile;
 use crate::util::files::{content, tree};
 
 const CONTENTS: &str = "contents";
+const LOCK: &str = ".contents-lock";
 const CHUNK: usize = 64 << 10;
 
 pub struct Contents(PathBuf);
@@ -24,6 +25,22 @@ impl Contents {
     /// `runs` is the folder of one checkout's runs.
     pub fn of(runs: &Path) -> Self {
         Self(runs.join(CONTENTS))
+    }
+
+    /// Held while an output's files are joined and added to the total, which several runs may do at
+    /// once. Without it, which a full disk may refuse, equal bytes may only be kept twice.
+    pub fn lock_for_adding(&self) -> Option<File> {
+        self.lock_file().filter(|lock| lock.lock_shared().is_ok())
+    }
+
+    /// While this is held, no output is half added.
+    pub fn lock_for_counting(&self) -> Option<File> {
+        self.lock_file().filter(|lock| lock.lock().is_ok())
+    }
+
+    /// NFS wants a file open for reading to share a lock, and for writing to have it alone.
+    fn lock_file(&self) -> Option<File> {
+        File::options().read(true).append(true).create(true).open(self.0.with_file_name(LOCK)).ok()
     }
 
     /// Returns whether an equal file was held already, and `file` is now a link to it. `staging` is a

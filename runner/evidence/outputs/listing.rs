@@ -60,11 +60,15 @@ impl Runs {
         tree::children_if_any(&self.folder.join(HELD)).into_iter().filter_map(Output::outliving)
     }
 
+    /// Those of the runs that are still going, too.
+    fn every_output(&self) -> Vec<Output> {
+        let in_run = |id: &RunId| Output::all_in_run(id, &self.folder.join(id.as_str()));
+        self.ids().iter().flat_map(in_run).chain(self.outliving_outputs()).collect()
+    }
+
     /// The highest place in the order that an output has.
     pub(in crate::evidence) fn highest_order(&self) -> u64 {
-        let in_run = |id: &RunId| Output::all_in_run(id, &self.folder.join(id.as_str()));
-        let all =
-            self.ids().iter().flat_map(in_run).chain(self.outliving_outputs()).collect::<Vec<_>>();
+        let all = self.every_output();
         all.iter().filter_map(|output| Some(output.description().ok()??.order)).max().unwrap_or(0)
     }
 
@@ -275,14 +279,27 @@ impl AllOutputs {
 
     /// Call this after files have been taken or removed. It frees their space, and counts the rest.
     pub fn tidy_up(&self) -> Result<HeldTotal> {
+        let contents = Contents::of(&self.runs.folder);
+        let _counting = contents.lock_for_counting();
         let (mut total, mut inodes) = (HeldTotal::default(), HashSet::new());
-        for listed in &self.outputs {
-            let output = &listed.output;
-            let held = output.files(Keeping::Held, self.checkout(), Path::new("/"));
-            let held = held.cannot_at("list", &output.folder)?;
+        let mut count = |held: Vec<KeptFile>| {
             total.files += held.len();
             let new = held.iter().filter(|file| inodes.insert(file.metadata.ino()));
             total.bytes += new.map(|file| file.metadata.len()).sum::<u64>();
+        };
+        let held_in =
+            |output: &Output| output.files(Keeping::Held, self.checkout(), Path::new("/"));
+        // A run that was going on when the outputs were listed may hold files too. It can be pruned
+        // at any moment, so an error here is no failure.
+        let known: HashSet<_> = self.outputs.iter().map(|listed| &listed.output.folder).collect();
+        for output in self.runs.every_output() {
+            if !known.contains(&output.folder) && output.is_sorted() {
+                count(held_in(&output).unwrap_or_default());
+            }
+        }
+        for listed in &self.outputs {
+            let output = &listed.output;
+            count(held_in(output).cannot_at("list", &output.folder)?);
             // The kernel refuses this for a folder with anything in it, whatever was listed above.
             let emptied = fs::remove_dir(output.tree(Keeping::Held));
             match &listed.run_folder {
@@ -293,7 +310,7 @@ impl AllOutputs {
                 None => {}
             }
         }
-        Contents::of(&self.runs.folder).retain(|inode| inodes.contains(&inode));
+        contents.retain(|inode| inodes.contains(&inode));
         if total != self.runs.held_total() {
             // A total that cannot be written is counted again next time.
             let _ = self.runs.take_turn().and_then(|_turn| self.runs.set_total(total));

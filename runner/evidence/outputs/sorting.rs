@@ -89,12 +89,13 @@ impl Runs {
             was_killed: sorting.was_killed,
             deleted: sorting.deleted,
         };
+        let contents = Contents::of(&self.folder);
+        let _adding = contents.lock_for_adding();
         files::write_atomically(
             &output.folder.join(DESCRIPTION),
             &serde_json::to_vec(&description)?,
         )?;
 
-        let contents = Contents::of(&self.folder);
         let new_bytes = parallel::map(&held, 64, |file| {
             let can_share =
                 file.metadata.is_file() && file.metadata.len() > 0 && !has_unsaved_training;
