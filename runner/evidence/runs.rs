@@ -24,7 +24,7 @@ use crate::model::RunId;
 use crate::model::written::WrittenFolders;
 use crate::record::Record;
 use crate::util::error::{OrCannot, Result};
-use crate::util::files::{path, tree};
+use crate::util::files::{self, path, tree};
 use crate::util::privacy;
 
 pub(super) const HELD: &str = "held";
@@ -150,7 +150,7 @@ impl Runs {
 }
 
 pub(super) fn lock_file(run: &Path) -> io::Result<File> {
-    File::options().read(true).append(true).create(true).open(run.join("lock"))
+    files::open_lock(&run.join("lock"))
 }
 
 impl RunFolder {

@@ -22,7 +22,7 @@ use bytesize::ByteSize;
 
 use crate::util::error::{Error, Result};
 use crate::util::files::disk::{self, FileSystem, Space};
-use crate::util::files::{path, trash, tree};
+use crate::util::files::{self, path, trash, tree};
 use crate::util::{digest, hashes};
 
 pub const TREE: &str = "tree";
@@ -171,7 +171,7 @@ impl Listed {
 }
 
 fn lock_file(version: &Path) -> io::Result<File> {
-    File::options().read(true).append(true).create(true).open(version.join(LOCK))
+    files::open_lock(&version.join(LOCK))
 }
 
 fn lock_alone(version: &Path) -> Option<File> {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::KeptFile;
-use crate::util::files::{content, tree};
+use crate::util::files::{self, content, tree};
 
 const CONTENTS: &str = "contents";
 const LOCK: &str = ".contents-lock";
@@ -38,9 +38,8 @@ impl Contents {
         self.lock_file().filter(|lock| lock.lock().is_ok())
     }
 
-    /// NFS wants a file open for reading to share a lock, and for writing to have it alone.
     fn lock_file(&self) -> Option<File> {
-        File::options().read(true).append(true).create(true).open(self.0.with_file_name(LOCK)).ok()
+        files::open_lock(&self.0.with_file_name(LOCK)).ok()
     }
 
     /// Returns whether an equal file was held already, and `file` is now a link to it. `staging` is a

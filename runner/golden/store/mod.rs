@@ -68,7 +68,7 @@ impl Store {
     }
 
     fn lock_file(&self) -> Option<File> {
-        File::options().read(true).append(true).create(true).open(self.root.join("lock")).ok()
+        files::open_lock(&self.root.join("lock")).ok()
     }
 
     /// A store that is absent, read-only or without locks is not held; `gc` allows for the last.

@@ -141,6 +141,12 @@ pub fn open_own(file: &Path, metadata: &Metadata) -> io::Result<File> {
     })
 }
 
+/// Opens a lock file, making it if need be, and does not lock it yet. NFS wants a file open for
+/// reading to share a lock, and for writing to have it alone.
+pub fn open_lock(file: &Path) -> io::Result<File> {
+    File::options().read(true).append(true).create(true).open(file)
+}
+
 /// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
 pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
     let mode = fs::Permissions::from_mode(0o666);
