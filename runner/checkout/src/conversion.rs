@@ -1,0 +1,110 @@
+//! Tells an edit from an honest conversion: Git LFS, git-annex, line endings, `ident` and encodings.
+//!
+//! Only the commit's own `.gitattributes` count. `.git/info/attributes` and clean filters can
+//! make git overlook any edit, so git is asked in an empty repository that has neither.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::git::{Repository, Tree};
+use super::{annex, git};
+use common::{Result, digest};
+use files::{OrCannot, path};
+
+/// The LFS specification's limit on the size of a pointer.
+const POINTER_LIMIT: usize = 1024;
+const ATTRIBUTES: &str = ".gitattributes";
+
+/// Those of `suspects`, files whose bytes differ from the commit's, that no conversion explains.
+pub fn edited(
+    repository: &Repository,
+    tree: &Tree,
+    mut suspects: Vec<PathBuf>,
+) -> Result<Vec<PathBuf>> {
+    if suspects.is_empty() {
+        return Ok(suspects);
+    }
+    let id = |path: &Path| tree.get(path).map_or("", |entry| entry.id.as_str());
+    let ids: Vec<_> = suspects.iter().map(|path| id(path)).collect();
+    let blobs = repository.small_blobs(&ids, POINTER_LIMIT)?;
+    suspects.retain(|path| {
+        let file = repository.root.join(path);
+        !blobs
+            .get(id(path))
+            .is_some_and(|blob| is_lfs_content(&file, blob) || annex::is_content(&file, blob))
+    });
+    if suspects.is_empty() {
+        return Ok(suspects);
+    }
+    let converted = converted_ids(repository, tree, &suspects)?;
+    let mut converted = converted.lines();
+    suspects.retain(|path| converted.next() != Some(id(path)));
+    Ok(suspects)
+}
+
+fn is_lfs_content(file: &Path, pointer: &[u8]) -> bool {
+    let pointer = String::from_utf8_lossy(pointer);
+    let oid = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"));
+    pointer.starts_with("version https://git-lfs.github.com/spec/")
+        && oid.is_some_and(|oid| files::hashes::of(file).is_ok_and(|hash| *hash == *oid))
+}
+
+/// The blob id that each of `paths` would get, one a line.
+fn converted_ids(repository: &Repository, tree: &Tree, paths: &[PathBuf]) -> Result<String> {
+    let folder = tempfile::tempdir().cannot("make a temporary folder")?;
+    let place = |relative: &Path| {
+        let target = folder.path().join(relative);
+        fs::create_dir_all(path::parent(&target)).cannot_at("create", &target).map(|()| target)
+    };
+    let rules: Vec<_> = tree.0.iter().filter(|(file, _)| file.ends_with(ATTRIBUTES)).collect();
+    let ids: Vec<_> = rules.iter().map(|(_, entry)| entry.id.as_str()).collect();
+    let contents = repository.small_blobs(&ids, usize::MAX)?;
+    for (file, entry) in rules {
+        fs::write(place(file)?, contents.get(&entry.id).map_or(&[][..], Vec::as_slice))
+            .cannot_at("copy", file)?;
+    }
+    let mut input = Vec::new();
+    for file in paths {
+        // The committed rules occupy their own name, so such a file is hashed under another.
+        let alias = if file.ends_with(ATTRIBUTES) {
+            file.with_added_extension("in-work-tree")
+        } else {
+            file.clone()
+        };
+        symlink(repository.root.join(file), place(&alias)?).cannot_at("link to", file)?;
+        quote(&alias, &mut input);
+    }
+
+    let git = || {
+        let mut git = git::command(folder.path());
+        git.env_remove("HOME").env_remove("XDG_CONFIG_HOME").env_remove("GIT_CONFIG_GLOBAL");
+        git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
+        git
+    };
+    let format = if tree.0.iter().any(|(_, entry)| digest::is_sha256(&entry.id)) {
+        "sha256"
+    } else {
+        "sha1"
+    };
+    git::output(
+        git().args(["init", "--quiet", "--template="]).env("GIT_DEFAULT_HASH", format),
+        &[],
+    )?;
+    let autocrlf = format!(
+        "core.autocrlf={}",
+        repository.setting("core.autocrlf")?.as_deref().unwrap_or("false")
+    );
+    let ids = git::output(git().args(["-c", &autocrlf, "hash-object", "--stdin-paths"]), &input)?;
+    Ok(String::from_utf8_lossy(&ids).into_owned())
+}
+
+/// Appends `path` as one line in git's C-style quoting, which can carry any name.
+fn quote(path: &Path, line: &mut Vec<u8>) {
+    line.push(b'"');
+    for byte in path.as_os_str().as_bytes() {
+        line.extend(format!("\\{byte:03o}").bytes());
+    }
+    line.extend(b"\"\n");
+}

@@ -1,0 +1,85 @@
+//! What is in the work tree, against the commit.
+
+mod annex;
+mod arrivals;
+mod audit;
+mod caches;
+mod clean;
+mod content;
+mod conversion;
+mod git;
+mod variant;
+mod visibility;
+mod walk;
+mod watch;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use common::Result;
+use files::{OrCannot, path, tree};
+
+pub use audit::{Audit, Thoroughness};
+pub use caches::Caches;
+pub use git::{Repository, content_settings};
+pub use variant::Variant;
+pub use visibility::{Selection, Visibility};
+pub use watch::Watch;
+
+pub struct Checkout {
+    pub root: PathBuf,
+    pub cwd: PathBuf,
+    /// None for a project that is not under git.
+    pub repository: Option<Repository>,
+}
+
+impl Checkout {
+    /// The checkout that holds the current folder.
+    pub fn here() -> Result<Self> {
+        let cwd = std::env::current_dir().cannot("find the current folder")?;
+        let nearest = |names: &[&str]| {
+            let marked =
+                |folder: &&Path| names.iter().any(|name| files::present(&folder.join(name)));
+            cwd.ancestors().find(marked).map(Path::to_owned)
+        };
+        if let Some(root) = nearest(&[".git"]) {
+            return Ok(Self { repository: Some(Repository::at(&root)), root, cwd });
+        }
+        let root = nearest(&[model::config::FILE_NAME])
+            .or_else(|| {
+                nearest(&["pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod"])
+            })
+            .unwrap_or_else(|| cwd.clone());
+        Ok(Self { root, cwd, repository: None })
+    }
+
+    /// `path` relative to the root, if it lies inside.
+    pub fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.strip_prefix(&self.root).ok()
+    }
+
+    /// The folders that git needs beside the work tree: those of a linked worktree or a
+    /// submodule, and borrowed object stores.
+    pub fn git_folders(&self) -> Vec<PathBuf> {
+        let pointer = |file: &Path, prefix: &str| {
+            let text = fs::read(file).ok()?;
+            Some(
+                path::parent(file)
+                    .join(path::from_bytes(text.trim_ascii_end().strip_prefix(prefix.as_bytes())?)),
+            )
+        };
+        let dot_git = self.root.join(".git");
+        let own = pointer(&dot_git, "gitdir: ").unwrap_or(dot_git);
+        let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
+        let objects = common.join("objects");
+        let alternates = fs::read(objects.join("info/alternates")).unwrap_or_default();
+        let borrowed = alternates.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+        let mut folders = vec![common, own];
+        folders.extend(borrowed.map(|line| objects.join(path::from_bytes(line))));
+        // Google's `repo`, and people short of disk, make parts of git's folder links to elsewhere.
+        let parts =
+            tree::children_if_any(&folders[0]).into_iter().chain([folders[0].join("lfs/objects")]);
+        folders.extend(parts.filter(|part| part.is_symlink()).collect::<Vec<_>>());
+        folders
+    }
+}

@@ -1,0 +1,165 @@
+//! Other content for some of the work tree's files, made outside it: by a patch, or from an
+//! earlier commit.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
+
+use super::audit::{Audit, Thoroughness};
+use super::git::{self, EntryKind, Repository};
+use common::{Error, Result, digest};
+use files::{OrCannot, path, tree};
+
+pub struct Variant {
+    /// Holds each of `changed` that is not deleted.
+    pub folder: PathBuf,
+    /// From the checkout's root.
+    pub changed: BTreeSet<PathBuf>,
+}
+
+impl Variant {
+    /// Applies `patch`, whose paths are from `root`, to copies of its files in the new `folder`.
+    pub fn of_patch(root: &Path, patch: &[u8], folder: &Path) -> Result<Self> {
+        // As `git diff` writes it, without `a/` and `b/`, and with line endings that an editor
+        // changed.
+        let mut first_error = None;
+        for options in [&["-p1"][..], &["-p0"], &["-p1", "--ignore-whitespace"]] {
+            match Self::apply(root, patch, folder, options) {
+                Ok(variant) => return Ok(variant),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.expect("there was an attempt"))
+    }
+
+    fn apply(root: &Path, patch: &[u8], folder: &Path, options: &[&str]) -> Result<Self> {
+        tree::remove(folder)
+            .and_then(|()| fs::create_dir_all(folder))
+            .cannot_at("create", folder)?;
+        let apply = |more: &[&str]| {
+            let mut git = git::command(folder);
+            git.env("GIT_CEILING_DIRECTORIES", path::parent(folder));
+            git.args(["apply", "--whitespace=nowarn"]).args(options).args(more);
+            git::answer(&mut git, patch)?.map_err(|said| {
+                Error::usage(
+                    said.lines()
+                        .map(|line| line.trim_start_matches("error: "))
+                        .collect::<Vec<_>>()
+                        .join("; "),
+                )
+            })
+        };
+        // In reverse, a rename is listed by its old name.
+        let listing =
+            [apply(&["--numstat", "-z"])?, apply(&["--numstat", "-z", "--reverse"])?].concat();
+        let names = listing
+            .split(|byte| *byte == 0)
+            .filter_map(|line| line.splitn(3, |byte| *byte == b'\t').nth(2));
+        let mut changed: BTreeSet<_> = names.map(path::from_bytes).collect();
+        for name in &changed {
+            let (original, copy) = (root.join(name), folder.join(name));
+            let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+            if !is_plain || path::locate(&original) != original {
+                return Err(Error::usage(format!(
+                    "{} is not in the checkout itself",
+                    name.display()
+                )));
+            }
+            if let Ok(metadata) = fs::symlink_metadata(&original) {
+                fs::create_dir_all(path::parent(&copy))
+                    .and_then(|()| tree::copy_entry(&original, &metadata, &copy))
+                    .cannot_at("copy", &original)?;
+            }
+        }
+        apply(&[])?;
+        changed.retain(|name| {
+            !tree::same_entry(&root.join(name), &folder.join(name)).unwrap_or(false)
+        });
+        if changed.is_empty() {
+            return Err(Error::usage("it changes nothing"));
+        }
+        Ok(Self { folder: folder.to_owned(), changed })
+    }
+
+    /// Puts each file back as `revision` has it, but for those that `stays` names.
+    pub fn of_revision(
+        repository: &Repository,
+        revision: &str,
+        stays: &dyn Fn(&Path) -> bool,
+        folder: &Path,
+    ) -> Result<Self> {
+        let commit = repository
+            .commit(revision)?
+            .ok_or_else(|| Error::usage("there is no such commit here"))?;
+        let (root, then) = (&repository.root, repository.tree(&commit)?);
+        let audit = Audit::of(repository, Thoroughness::TrustIndex)?;
+        let now = audit
+            .commit
+            .as_ref()
+            .map(|head| repository.tree(head))
+            .transpose()?
+            .unwrap_or_default();
+        let uncommitted = audit
+            .edited
+            .iter()
+            .chain(&audit.untracked)
+            .filter_map(|file| file.strip_prefix(root).ok());
+        let committed =
+            then.names().chain(now.names()).filter(|name| then.get(name) != now.get(name));
+        let mut changed: BTreeSet<_> = committed.chain(uncommitted).map(Path::to_owned).collect();
+        changed.retain(|name| !stays(name));
+        if changed.is_empty() {
+            return Err(Error::usage(
+                "only tests differ from it; `--tests` says which files those are",
+            ));
+        }
+        Self::of_files(repository, &commit, changed, folder)
+    }
+
+    /// Puts the files in `changed` back as `commit` has them.
+    pub fn of_files(
+        repository: &Repository,
+        commit: &str,
+        changed: BTreeSet<PathBuf>,
+        folder: &Path,
+    ) -> Result<Self> {
+        let then = repository.tree(commit)?;
+        let old: Vec<_> = changed.iter().filter_map(|name| Some((name, then.get(name)?))).collect();
+        let ids: Vec<_> = old.iter().map(|(_, entry)| entry.id.as_str()).collect();
+        let blobs = repository.small_blobs(&ids, usize::MAX)?;
+        for (name, entry) in old {
+            let content = blobs.get(&entry.id).and_then(|blob| real_content(repository, blob));
+            let content =
+                content.filter(|_| entry.kind != EntryKind::Submodule).ok_or_else(|| {
+                    Error::usage(format!(
+                        "{} is a submodule, or its content was not fetched",
+                        name.display()
+                    ))
+                })?;
+            let file = folder.join(name);
+            let write = || match entry.kind {
+                EntryKind::File { executable } => fs::write(&file, &content)
+                    .and_then(|()| files::set_mode(&file, if executable { 0o755 } else { 0o644 })),
+                _ => symlink(path::from_bytes(&content), &file),
+            };
+            fs::create_dir_all(path::parent(&file))
+                .and_then(|()| write())
+                .cannot_at("write", &file)?;
+        }
+        Ok(Self { folder: folder.to_owned(), changed })
+    }
+}
+
+/// `blob`, or what Git LFS has for it if it is a pointer.
+fn real_content<'a>(repository: &Repository, blob: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    if !blob.starts_with(b"version https://git-lfs") {
+        return Some(blob.into());
+    }
+    let pointer = std::str::from_utf8(blob).ok()?;
+    let id = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"));
+    let id = id.filter(|id| digest::is_sha256(id))?;
+    let object = repository.root.join(format!(".git/lfs/objects/{}/{}/{id}", &id[..2], &id[2..4]));
+    fs::read(object).ok().map(Cow::from)
+}

@@ -1,0 +1,94 @@
+//! Whether a record is the evidence that `gate` asks for.
+
+use std::time::{Duration, SystemTime};
+
+use common::digest::short;
+use model::policy::{Policy, Success};
+use model::{GpuMode, GpuUse, Level, Terms};
+use verdict::record::Record;
+
+/// How far ahead another machine's clock may be.
+const SKEW: Duration = Duration::from_secs(3600);
+
+/// Only a release that did not look for a context calls such a run complete.
+pub const NO_GPU_USE: &str = "it shows neither a CUDA context nor a required `device` property, so \
+                              it does not count as a run on a real GPU";
+
+pub fn lacks_gpu_use(record: &Record) -> bool {
+    let is_whole = record.complete && record.shard.is_none();
+    is_whole && record.gpu.mode == GpuMode::Real && record.gpu_use() == GpuUse::None
+}
+
+pub struct Wanted {
+    pub commit: String,
+    pub profile: String,
+    pub terms: Terms,
+    pub isolation: Level,
+    /// The commit whose tests must have been run on the new code.
+    pub base: Option<String>,
+    pub max_age: Option<Duration>,
+    pub now: SystemTime,
+}
+
+impl Wanted {
+    /// The first reason why `record` will not do.
+    pub fn objection(&self, record: &Record) -> Option<String> {
+        let Some(terms) = &record.terms else {
+            return Some("the sealrun that made it did not record how the profile resolved".into());
+        };
+        let commit = record.commit.as_deref().unwrap_or("none");
+        let codes: Vec<_> =
+            record.problems.iter().map(|problem| problem.code.to_string()).collect();
+        let is_weaker = record.isolation.level.is_none_or(|level| level > self.isolation);
+        let is_real = record.gpu.mode == GpuMode::Real && !record.used_the_stub();
+        let compared = record.base.as_ref().filter(|base| base.tests_ran).map(|base| &base.commit);
+        let objections = [
+            (commit != self.commit, format!("it is of commit {}", short(commit))),
+            (
+                terms.project != self.terms.project,
+                format!("it is of the project in {}", terms.project),
+            ),
+            (
+                self.terms.gpu == GpuMode::Real && !is_real && record.complete,
+                "it was not made on a real GPU".into(),
+            ),
+            (self.terms.gpu == GpuMode::Real && lacks_gpu_use(record), NO_GPU_USE.into()),
+            (record.profile != self.profile, format!("it is of profile {}", record.profile)),
+            (
+                Policy::of(record.mode).success != Success::Complete,
+                format!("it was made by `{}`", record.mode),
+            ),
+            (record.shard.is_some(), "it is one shard; `sealrun merge` joins them".into()),
+            (!record.complete, format!("it is not complete ({})", codes.join(", "))),
+            (
+                !terms.departures.is_empty(),
+                format!("it was made with {}", terms.departures.join(", ")),
+            ),
+            (
+                terms.digest != self.terms.digest,
+                "its profile resolved otherwise than it does here".into(),
+            ),
+            (
+                self.base.is_some() && compared != self.base.as_ref(),
+                "the tests have changed, and it was not made with this `--base`".into(),
+            ),
+            (is_weaker, format!("its isolation was less than `{}`", self.isolation)),
+        ];
+        objections
+            .into_iter()
+            .find(|(holds, _)| *holds)
+            .map(|(_, reason)| reason)
+            .or_else(|| self.age(record))
+    }
+
+    fn age(&self, record: &Record) -> Option<String> {
+        let (most, started) = (self.max_age?, &record.started);
+        match record.started_at().filter(|time| *time <= self.now + SKEW) {
+            Some(time) if self.now.duration_since(time).unwrap_or_default() <= most => None,
+            Some(_) => {
+                Some(format!("it is from {started}, over {} ago", humantime::format_duration(most)))
+            }
+            None => Some(format!("it is dated {started}, so a clock is wrong")),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The mtime of each of an output's files, and what the host had in its place.
+//!
+//! Files with equal bytes share an inode, and so cannot have their own mtimes.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use crate::HoldingRules;
+use files::{FileStat, path};
+
+const TIMES: &str = "times";
+/// In the folder of a run of format 1: a `stat` result and a name for each file that it replaced.
+const ORIGINALS_OF_FORMAT_1: &str = "originals";
+/// No file has this `stat` result.
+const NO_FILE: [u8; 48] = [0; 48];
+
+struct Noted {
+    mtime: (i64, i64),
+    original: [u8; 48],
+}
+
+#[derive(Default)]
+pub struct Times(HashMap<PathBuf, Noted>);
+
+/// Tells whether a file of the host is the one that a run's file was made from.
+pub(super) struct Originals<'a> {
+    checkout: &'a Path,
+    rules: &'a HoldingRules,
+    /// From the start of the run until now.
+    since_start: RangeInclusive<SystemTime>,
+    of_format_1: Option<HashMap<PathBuf, [u8; 48]>>,
+}
+
+impl<'a> Originals<'a> {
+    pub fn new(
+        run: &Path,
+        checkout: &'a Path,
+        rules: &'a HoldingRules,
+        since_start: RangeInclusive<SystemTime>,
+    ) -> Self {
+        let note = fs::read(run.join(ORIGINALS_OF_FORMAT_1)).ok();
+        let of_format_1 = note.map(|note| records(&note).collect());
+        Self { checkout, rules, since_start, of_format_1 }
+    }
+
+    fn of(&self, name: &Path) -> Option<[u8; 48]> {
+        // In its private home and `/tmp`, the suite did not see the host's files.
+        let mut shared = self.rules.shared.iter().map(Path::new);
+        let top = if name.is_absolute() {
+            shared.find(|shared| name.starts_with(shared))?
+        } else {
+            self.checkout
+        };
+        let file = self.checkout.join(name);
+        let file_stat = FileStat::at(&file)?;
+        // If the clock has been set back since, the times say nothing.
+        let is_untouched = !self.since_start.is_empty()
+            && !self.since_start.contains(&file_stat.changed())
+            && !self.was_moved(&file, top);
+        let is_as_noted = |noted: &HashMap<_, _>| noted.get(name) == Some(&file_stat.bytes());
+        (is_untouched && self.of_format_1.as_ref().is_none_or(is_as_noted))
+            .then(|| file_stat.bytes())
+    }
+
+    /// Whether a folder around `file` has been renamed since the start. That leaves no trace on the
+    /// file, and it changes the folder's ctime without its mtime.
+    fn was_moved(&self, file: &Path, top: &Path) -> bool {
+        let folders = path::upward(path::parent(file), top).filter(|folder| *folder != top);
+        folders.filter_map(|folder| fs::metadata(folder).ok()).any(|folder| {
+            let changed = FileStat::of(&folder).changed();
+            self.since_start.contains(&changed) && folder.modified().is_ok_and(|it| it != changed)
+        })
+    }
+}
+
+impl Times {
+    pub(super) fn note(&mut self, name: &Path, metadata: &Metadata, originals: &Originals) {
+        let mtime = (metadata.mtime(), metadata.mtime_nsec());
+        let original = originals.of(name).unwrap_or(NO_FILE);
+        self.0.insert(name.to_owned(), Noted { mtime, original });
+    }
+
+    /// In seconds and nanoseconds.
+    pub fn mtime(&self, name: &Path) -> Option<(i64, i64)> {
+        self.0.get(name).map(|noted| noted.mtime)
+    }
+
+    /// Whether the host's file, of which `stat` now says this, is the one that the run started
+    /// with.
+    pub fn is_original(&self, name: &Path, now: &FileStat) -> bool {
+        self.0.get(name).is_some_and(|noted| noted.original == now.bytes())
+    }
+
+    /// Without the file, `take` is only more careful.
+    pub(super) fn read(output: &Path) -> Self {
+        let noted = |(name, bytes): (PathBuf, [u8; 64])| {
+            let number = |index: usize| i64::from_le_bytes(bytes.as_chunks().0[index]);
+            let original = bytes.last_chunk().copied().unwrap_or(NO_FILE);
+            (name, Noted { mtime: (number(0), number(1)), original })
+        };
+        Self(records(&fs::read(output.join(TIMES)).unwrap_or_default()).map(noted).collect())
+    }
+
+    pub(super) fn write(&self, output: &Path) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        for (name, Noted { mtime, original }) in &self.0 {
+            bytes.extend([mtime.0.to_le_bytes(), mtime.1.to_le_bytes()].as_flattened());
+            bytes.extend(original);
+            bytes.extend(name.as_os_str().as_encoded_bytes());
+            bytes.push(0);
+        }
+        files::write_atomically(&output.join(TIMES), &bytes)
+    }
+}
+
+/// Reads records that each have `N` bytes, and then a name that a NUL ends.
+fn records<const N: usize>(mut rest: &[u8]) -> impl Iterator<Item = (PathBuf, [u8; N])> {
+    std::iter::from_fn(move || {
+        let (fixed, after) = rest.split_first_chunk()?;
+        let end = memchr::memchr(0, after)?;
+        rest = &after[end + 1..];
+        Some((path::from_bytes(&after[..end]), *fixed))
+    })
+}

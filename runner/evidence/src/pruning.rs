@@ -1,0 +1,139 @@
+//! Which runs keep their evidence. What a run holds is never removed here; it outlives the run.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::killed::{self, Recovery};
+use super::outputs::{Keeping, Output};
+use super::run_note::RunNote;
+use super::runs::{HELD, Runs, lock_file};
+use files::{trash, tree};
+use model::RunId;
+
+/// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
+const KEPT: usize = 5;
+/// Beyond this many bytes, only the latest of each kind is kept.
+const ROOM: u64 = 10 << 30;
+
+/// Marks a run that wrote more than caches.
+pub const WROTE: &str = "wrote-files";
+/// Marks a complete run, with what it is evidence of. The latest of each kind is kept for `gate`.
+pub const COMPLETE: &str = "complete";
+const SIZE: &str = "size";
+
+impl Runs {
+    /// Every run, newest first, with its lock if no other process is using it.
+    fn lock_all(&self) -> Vec<(RunId, PathBuf, Option<File>)> {
+        let Ok(_turn) = self.take_turn() else { return Vec::new() };
+        let lock = |id: RunId| {
+            let folder = self.folder.join(id.as_str());
+            let lock = lock_file(&folder).ok().filter(|lock| lock.try_lock().is_ok());
+            (id, folder, lock)
+        };
+        self.ids().into_iter().rev().map(lock).collect()
+    }
+
+    /// The runs that no process of this host is using, oldest first.
+    fn idle(&self) -> impl Iterator<Item = (RunId, PathBuf, File)> + use<> {
+        self.lock_all().into_iter().rev().filter_map(|(id, folder, lock)| Some((id, folder, lock?)))
+    }
+
+    /// Clears up after the runs that were killed, and returns notices about what they had written.
+    pub fn recover(&self, recovery: Recovery) -> Vec<String> {
+        let cleared = |(id, folder, _lock): (RunId, PathBuf, File)| {
+            self.clear_up(&id, &folder, recovery, false)
+        };
+        self.idle().flat_map(cleared).collect()
+    }
+
+    /// Clears up after a run of another host, of which the user has said that it is over.
+    pub fn recover_as_ended(&self, id: &RunId, recovery: Recovery) -> Vec<String> {
+        self.clear_up(id, &self.folder.join(id.as_str()), recovery, true)
+    }
+
+    /// Removes the files of this kind from each run that has ended and is not in use. Returns
+    /// whether there were any.
+    pub fn drop_files(&self, keeping: Keeping) -> bool {
+        assert!(keeping != Keeping::Held, "only the user removes what is held");
+        let mut had_any = false;
+        for (id, folder, _lock) in self.idle().filter(|(_, folder, _)| killed::has_ended(folder)) {
+            for output in Output::all_in_run(&id, &folder) {
+                had_any |= output.drop_tree(keeping);
+            }
+        }
+        had_any
+    }
+
+    /// Does what [`Self::recover`] does, and removes old runs. What cannot be removed now is tried
+    /// again after the next run.
+    pub fn prune(&self, recovery: Recovery) -> Vec<String> {
+        let (mut notices, mut kinds) = (Vec::new(), BTreeSet::new());
+        let (mut writers, mut bytes) = (0, 0);
+        for (age, (id, folder, lock)) in self.lock_all().into_iter().enumerate() {
+            if lock.is_some() {
+                notices.extend(self.clear_up(&id, &folder, recovery, false));
+            }
+            let wrote = folder.join(WROTE).exists();
+            writers += usize::from(wrote);
+            let is_latest_complete =
+                fs::read(folder.join(COMPLETE)).is_ok_and(|kind| kinds.insert(kind));
+            if lock.is_none() || !killed::is_cleared_up(&id, &folder) {
+                continue;
+            }
+            let outputs = Output::all_in_run(&id, &folder);
+            let has_temporary =
+                outputs.iter().any(|it| files::present(&it.tree(Keeping::Temporary)));
+            let is_latest =
+                age == 0 || wrote && writers == 1 || is_latest_complete || has_temporary;
+            let is_recent = age < KEPT || wrote && writers <= KEPT;
+            if !is_latest && !is_recent {
+                self.remove_run(&folder, &outputs);
+                continue;
+            }
+            let size = size(&folder, &outputs);
+            if bytes + size <= ROOM {
+                bytes += size;
+            } else if !is_latest {
+                self.remove_run(&folder, &outputs);
+            } else if RunNote::read(&folder).is_ok_and(|note| note.rules.holds_writes) {
+                // These are only caches, reports, and second copies of what has been taken.
+                for output in &outputs {
+                    output.drop_tree(Keeping::Recent);
+                    output.drop_tree(Keeping::Cache);
+                }
+                forget_size(&folder);
+            } else {
+                bytes += size;
+            }
+        }
+        notices
+    }
+
+    /// If what it holds cannot be moved out, the run stays.
+    pub(super) fn remove_run(&self, run: &Path, outputs: &[Output]) {
+        if outputs.iter().all(|output| output.outlive_run(&self.folder.join(HELD)).is_ok()) {
+            let _ = trash::discard(run);
+        }
+    }
+}
+
+/// The bytes that go with a run that has ended. It is measured once.
+fn size(run: &Path, outputs: &[Output]) -> u64 {
+    let noted = fs::read_to_string(run.join(SIZE)).ok().and_then(|text| text.parse().ok());
+    noted.unwrap_or_else(|| {
+        let trees =
+            outputs.iter().flat_map(|it| [it.tree(Keeping::Recent), it.tree(Keeping::Cache)]);
+        let trees = trees.chain([run.join("evidence")]);
+        let files = trees.flat_map(|top| tree::files_below(&top, |_| false).unwrap_or_default());
+        let size = files.map(|(_, stat)| stat.len().min(stat.blocks() * 512)).sum();
+        let _ = fs::write(run.join(SIZE), format!("{size}"));
+        size
+    })
+}
+
+/// Has the run measured again.
+pub fn forget_size(run: &Path) {
+    let _ = fs::remove_file(run.join(SIZE));
+}

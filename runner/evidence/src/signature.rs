@@ -1,0 +1,175 @@
+//! SSH signatures of evidence archives, as `ssh-keygen -Y` makes and checks them.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use sha2::{Sha256, Sha512};
+use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
+
+use common::pattern::wildcard;
+use common::{Error, Result, digest};
+use files::OrCannot;
+
+/// It keeps a signature that was made for another purpose, such as a commit, from counting.
+const NAMESPACE: &str = "sealrun";
+/// No key or signature is larger.
+const LARGEST: u64 = 64 << 10;
+
+fn beside(archive: &Path) -> PathBuf {
+    archive.with_added_extension("sig")
+}
+
+fn hash(archive: &Path, kind: HashAlg) -> io::Result<Vec<u8>> {
+    let file = File::open(archive)?;
+    let (text, _) = match kind {
+        HashAlg::Sha256 => digest::stream::<Sha256>(&[], file, io::sink())?,
+        _ => digest::stream::<Sha512>(&[], file, io::sink())?,
+    };
+    hex::decode(text).map_err(io::Error::other)
+}
+
+/// The text of a key or a signature, as an editor or git may have saved it.
+fn armoured(file: &Path) -> String {
+    common::text::without_bom(&String::from_utf8_lossy(&files::head(file, LARGEST)))
+        .trim()
+        .replace("\r\n", "\n")
+}
+
+/// Returns the signature's file.
+pub fn sign(archive: &Path, key_file: &Path) -> Result<PathBuf> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::usage(format!("cannot sign with {}: {cause}", key_file.display()))
+            .cure("name an SSH key, such as ~/.ssh/id_ed25519; `ssh-keygen -t ed25519` makes one")
+    };
+    File::open(key_file).map_err(|cause| unusable(&cause))?;
+    let is_usable = |key: &PrivateKey| {
+        !key.is_encrypted()
+            && !matches!(key.algorithm(), Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256)
+    };
+    let signature = match PrivateKey::from_openssh(armoured(key_file)).ok().filter(is_usable) {
+        Some(key) => {
+            let hash = hash(archive, HashAlg::Sha512).cannot_at("read", archive)?;
+            let signature = key.sign_prehash(NAMESPACE, HashAlg::Sha512, &hash);
+            signature
+                .and_then(|made| made.to_pem(LineEnding::LF))
+                .map_err(|cause| unusable(&cause))?
+                .into_bytes()
+        }
+        // OpenSSH itself asks for a passphrase, and reaches an agent or a hardware key.
+        None => {
+            let mut keygen = Command::new("ssh-keygen");
+            keygen.args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"]).arg(key_file);
+            keygen.stdin(File::open(archive).cannot_at("read", archive)?).stderr(io::stderr());
+            let made = keygen
+                .output()
+                .map_err(|cause| unusable(&format!("it needs ssh-keygen: {cause}")))?;
+            Some(made.stdout)
+                .filter(|_| made.status.success())
+                .ok_or_else(|| unusable(&"ssh-keygen failed"))?
+        }
+    };
+    let file = beside(archive);
+    files::write_durably(&file, &signature).cannot_at("write", &file).map(|()| file)
+}
+
+/// The keys in an allowed-signers file that may sign evidence.
+pub struct Signers(Vec<Signer>);
+
+struct Signer {
+    names: String,
+    key: PublicKey,
+    valid_after: Option<SystemTime>,
+    valid_before: Option<SystemTime>,
+}
+
+/// Splits at each separator that is not between double quotes.
+fn split(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
+    let mut is_quoted = false;
+    let parts = text.split(|letter| {
+        is_quoted ^= letter == '"';
+        !is_quoted && is_separator(letter)
+    });
+    parts.filter(|part| !part.is_empty()).collect()
+}
+
+/// `YYYYMMDD`, `YYYYMMDDHHMM` or `YYYYMMDDHHMMSS`, which is read as UTC with or without a `Z`.
+fn time(text: &str) -> Option<SystemTime> {
+    let digits = text.trim_end_matches(['Z', 'z']);
+    let full = format!("{digits:0<14}");
+    let part = |from, to| full.get(from..to).filter(|_| [8, 12, 14].contains(&digits.len()));
+    let (date, time) =
+        ([part(0, 4)?, part(4, 6)?, part(6, 8)?], [part(8, 10)?, part(10, 12)?, part(12, 14)?]);
+    humantime::parse_rfc3339(&format!("{}T{}Z", date.join("-"), time.join(":"))).ok()
+}
+
+/// None for a line that is not one, and Some(None) for a key that may not sign evidence.
+fn signer(line: &str) -> Option<Option<Signer>> {
+    let words = split(line, char::is_whitespace);
+    let key_at =
+        |start: usize| PublicKey::from_openssh(&words.get(start..start + 2)?.join(" ")).ok();
+    let (options, key) =
+        key_at(1).map(|key| ("", key)).or_else(|| Some((*words.get(1)?, key_at(2)?)))?;
+    let mut signer =
+        Signer { names: words[0].replace('"', ""), key, valid_after: None, valid_before: None };
+    let mut may_sign = true;
+    for option in split(options, |letter| letter == ',') {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        let value = value.trim_matches('"');
+        match name.to_lowercase().as_str() {
+            "namespaces" => {
+                let (denied, allowed): (Vec<_>, Vec<_>) =
+                    value.split(',').partition(|pattern| pattern.starts_with('!'));
+                may_sign &= allowed.iter().any(|pattern| wildcard(pattern, NAMESPACE))
+                    && !denied.iter().any(|pattern| wildcard(&pattern[1..], NAMESPACE));
+            }
+            "valid-after" => signer.valid_after = Some(time(value)?),
+            "valid-before" => signer.valid_before = Some(time(value)?),
+            // Such a key signs certificates, and sealrun does not follow those.
+            "cert-authority" => may_sign = false,
+            _ => return None,
+        }
+    }
+    Some(may_sign.then_some(signer))
+}
+
+impl Signers {
+    pub fn parse(text: &str) -> std::result::Result<Self, String> {
+        let lines = (1..).zip(text.lines().map(str::trim));
+        let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let signers = lines
+            .map(|(number, line)| signer(line).ok_or(format!("line {number} names no signer")));
+        Ok(Self(
+            signers.collect::<std::result::Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
+        ))
+    }
+
+    /// The name of the signer who has signed `archive`.
+    pub fn of(&self, archive: &Path, now: SystemTime) -> Result<&str> {
+        let refused = |why: &str| Error::refused(format!("{}: {why}", archive.display()));
+        let file = beside(archive);
+        if !archive.is_file() || !file.is_file() {
+            return Err(refused("it is not an archive with a signature beside it"));
+        }
+        let signature = SshSig::from_pem(armoured(&file))
+            .map_err(|_| refused("its signature cannot be read"))?;
+        let is_valid = |signer: &&Signer| {
+            signer.key.key_data() == signature.public_key()
+                && signer.valid_after.is_none_or(|time| time <= now)
+                && signer.valid_before.is_none_or(|time| now <= time)
+        };
+        let signer = self.0.iter().find(is_valid).ok_or_else(|| {
+            let key = signature.public_key().fingerprint(HashAlg::Sha256);
+            refused(&format!(
+                "it is signed by the key {key}, which the signers' file does not allow today"
+            ))
+        })?;
+        let hash = hash(archive, signature.hash_alg()).cannot_at("read", archive)?;
+        match signer.key.verify_prehash(NAMESPACE, &hash, &signature) {
+            Ok(()) => Ok(&signer.names),
+            Err(_) => Err(refused("its signature is for other content, or for another purpose")),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Everything that sealrun does with files, in one place each: walking, copying, stamping and
+//! watching them, and looking after caches and temporary files. It knows nothing of test suites.
+
+pub mod attributes;
+pub mod batch;
+pub mod cache;
+pub mod content;
+pub mod disk;
+mod failure;
+pub mod hashes;
+pub mod litter;
+pub mod mounts;
+pub mod own_process;
+pub mod path;
+pub mod privacy;
+pub mod progress;
+mod staging;
+pub mod stat_trust;
+pub mod state;
+pub mod trash;
+pub mod tree;
+
+use std::fs::{File, Metadata};
+use std::io::{Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use sha2::Digest;
+use tempfile::NamedTempFile;
+
+use common::{Error, Result, Sha256, digest};
+
+pub use self::failure::OrCannot;
+pub use self::staging::Staging;
+
+/// How the name of each of our temporary files and folders starts.
+pub const TEMPORARY: &str = ".sealrun-";
+
+/// What `stat` says of a file. [`crate::stat_trust`] says when an equal result means an untouched
+/// file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileStat {
+    inode: u64,
+    size: u64,
+    mtime: (i64, i64),
+    ctime: (i64, i64),
+}
+
+impl FileStat {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            mtime: (metadata.mtime(), metadata.mtime_nsec()),
+            ctime: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    /// Whether the raw `stat` says the same.
+    pub fn is(&self, stat: &rustix::fs::Stat) -> bool {
+        let time = |seconds, nanos| (seconds, i64::try_from(nanos).unwrap_or(-1));
+        (self.inode, self.size.cast_signed(), self.mtime, self.ctime)
+            == (
+                stat.st_ino,
+                stat.st_size,
+                time(stat.st_mtime, stat.st_mtime_nsec),
+                time(stat.st_ctime, stat.st_ctime_nsec),
+            )
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::symlink_metadata(path).ok().as_ref().map(Self::of)
+    }
+
+    pub fn bytes(&self) -> [u8; 48] {
+        let Self { inode, size, mtime, ctime } = *self;
+        let numbers = [inode.cast_signed(), size.cast_signed(), mtime.0, mtime.1, ctime.0, ctime.1];
+        let mut bytes = [0; 48];
+        bytes.copy_from_slice(numbers.map(i64::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    /// The reverse of [`Self::bytes`].
+    pub fn from_bytes(bytes: &[u8; 48]) -> Self {
+        let number = |index: usize| i64::from_le_bytes(bytes.as_chunks().0[index]);
+        Self {
+            inode: number(0).cast_unsigned(),
+            size: number(1).cast_unsigned(),
+            mtime: (number(2), number(3)),
+            ctime: (number(4), number(5)),
+        }
+    }
+
+    /// A digest of this result and of the `name` under which the file was found.
+    pub fn key(&self, name: &Path) -> [u8; 16] {
+        let hash = sha2::Sha256::new_with_prefix(self.bytes());
+        let hash = hash.chain_update(name.as_os_str().as_encoded_bytes());
+        hash.chain_update(crate::stat_trust::RULES)
+            .finalize()
+            .first_chunk()
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Seconds and nanoseconds.
+    pub fn ctime(&self) -> (i64, i64) {
+        self.ctime
+    }
+
+    /// When the file last changed in any way.
+    pub fn changed(&self) -> std::time::SystemTime {
+        let (seconds, nanos) = self.ctime;
+        let since_epoch = std::time::Duration::new(
+            seconds.try_into().unwrap_or(0),
+            nanos.try_into().unwrap_or(0),
+        );
+        std::time::UNIX_EPOCH + since_epoch
+    }
+}
+
+/// Whether anything is at `path`, a dangling link included.
+pub fn present(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+/// A folder, and not a link to one.
+pub fn is_real_dir(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o7777))
+}
+
+/// Opens a file of ours for reading, even if a suite has taken that right away.
+pub fn open_own(file: &Path, metadata: &Metadata) -> io::Result<File> {
+    File::open(file).or_else(|error| {
+        if error.kind() != io::ErrorKind::PermissionDenied
+            || set_mode(file, metadata.mode() | 0o400).is_err()
+        {
+            return Err(error);
+        }
+        let opened = File::open(file);
+        set_mode(file, metadata.mode()).and(opened)
+    })
+}
+
+/// Opens a lock file, making it if need be, and does not lock it yet. NFS wants a file open for
+/// reading to share a lock, and for writing to have it alone.
+pub fn open_lock(file: &Path) -> io::Result<File> {
+    File::options().read(true).append(true).create(true).open(file)
+}
+
+/// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
+pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
+    let mode = fs::Permissions::from_mode(0o666);
+    tempfile::Builder::new().prefix(&litter::prefix(folder)).permissions(mode).tempfile_in(folder)
+}
+
+/// A folder in `parent` that vanishes with all that is in it.
+pub fn temporary_folder_in(parent: &Path) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(&litter::prefix(parent)).tempdir_in(parent)
+}
+
+/// Replaces `path` in one step, so that a reader sees the old content or the new.
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    stage(path, content)?.persist(path)?;
+    Ok(())
+}
+
+/// Like [`write_atomically`], and the new content survives a power cut.
+pub fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
+    persist_durably(stage(path, content)?, path)
+}
+
+fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let folder = path::parent(path);
+    fs::create_dir_all(folder)?;
+    let mut file = temporary_in(folder)?;
+    file.write_all(content)?;
+    Ok(file)
+}
+
+pub fn persist_durably(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    // Some FUSE file systems, such as a mounted Drive, cannot sync a folder.
+    let _ = File::open(path::parent(path)).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+/// Opens a regular file as a process whose root is `root` would find it.
+pub fn open_in_root(root: impl AsFd, path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let open = || rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
+    // The kernel answers EAGAIN when any rename on the system races a `..` in a link.
+    let opened = (0..16).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+    let file = File::from(match opened.unwrap_or_else(open) {
+        // gVisor lacks `openat2`, and older seccomp filters deny it. The links are then followed
+        // here, one at a time.
+        Err(Errno::NOSYS | Errno::PERM) => {
+            let folder = format!("/proc/self/fd/{}", root.as_fd().as_raw_fd());
+            let real = path::resolve_under(Path::new(&folder), path).real;
+            let inside = path::under(Path::new("."), &real);
+            rustix::fs::openat(&root, inside, flags | OFlags::NOFOLLOW, Mode::empty())?
+        }
+        other => other?,
+    });
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// The first `length` bytes of a regular file, or as many as can be read.
+pub fn head(file: &Path, length: u64) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(512);
+    if file.is_file() {
+        let _ = File::open(file).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    }
+    bytes
+}
+
+/// The last `length` bytes of `file` as text, after `…` if there are more.
+pub fn tail(file: &Path, length: u64) -> io::Result<String> {
+    let mut file = File::open(file)?;
+    let start = file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(length)))?;
+    let mut bytes = Vec::from(if start > 0 { "…" } else { "" });
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Reads a text file that the user wrote.
+pub fn read_text(file: &Path) -> Result<String> {
+    let bytes = fs::read(file).map_err(|cause| Error::in_file(file, cause))?;
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Error::in_file(file, "this is not UTF-8 text").cure("save it as UTF-8"))?;
+    Ok(common::text::without_bom(&text).to_owned())
+}
+
+/// Reads all of `file`, whatever is known of it already.
+pub fn sha256(file: &Path) -> io::Result<Sha256> {
+    digest::sha256(File::open(file)?)
+}

@@ -1,0 +1,226 @@
+//! Puts a saved version back into the work tree.
+//!
+//! Nothing is touched until what is there has been saved, and every needed object has been copied
+//! out and checked. Nothing is ever written through a link: what lies behind one may be shared
+//! with other projects, so a link with damage behind it is replaced by the content itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::artifact::Artifact;
+use super::listing::{self, Entry, Listing};
+use super::scan::{Attributes, Scan};
+use super::store::{Reason, Store};
+use common::{Result, Sha256};
+use files::{OrCannot, batch, path, tree};
+use model::ChangeKind;
+
+#[derive(Default)]
+pub struct Restored {
+    pub written: usize,
+    pub removed: usize,
+    /// The digest under which the overwritten state was saved.
+    pub rescued: Option<Sha256>,
+}
+
+/// Makes the artifact hold `wanted`. Mutable files are left as they are, unless they are missing.
+/// The entries that are `spared` are left as they are in any case.
+pub fn restore(
+    artifact: &Artifact,
+    wanted: &Listing,
+    store: &Store,
+    spared: &dyn Fn(&str) -> bool,
+) -> Result<Restored> {
+    let beside = path::parent(&artifact.location);
+    fs::create_dir_all(beside).cannot_at("create", beside)?;
+    // Two restores take turns, where the file system has locks.
+    let _turn = File::open(beside).inspect(|folder| drop(folder.lock()));
+    let _hold = store.hold();
+    let mut attributes = store.attributes(&artifact.name, wanted);
+    attributes.retain(|name, _| !spared(name));
+    reset_modes(artifact, wanted, &attributes);
+    let scan = Scan::of(&artifact.location)?;
+    let work = Work::plan(artifact, wanted, &scan, spared);
+    if work.write.is_empty() && work.remove.is_empty() {
+        return Ok(Restored::default());
+    }
+
+    let staging = files::temporary_folder_in(beside).cannot_at("write in", beside)?;
+    let staged = stage(artifact, wanted, &work.write, store, staging.path())?;
+    let holds_content =
+        |name: &&str| scan.listing.0.get(*name).is_some_and(|entry| *entry != Entry::Folder);
+    let at_risk = work.write.iter().any(|name| scan.listing.0.contains_key(*name))
+        || work.remove.iter().any(holds_content);
+    let rescued =
+        at_risk.then(|| store.save(&artifact.name, &scan, Reason::Rescued)).transpose()?;
+    apply(artifact, wanted, &work, &staged, &attributes)
+        .cannot_at("restore", &artifact.location)?;
+    let files = |names: &BTreeSet<&str>, listing: &Listing| {
+        names.iter().filter(|name| listing.0.get(**name) != Some(&Entry::Folder)).count()
+    };
+    Ok(Restored {
+        written: files(&work.write, wanted),
+        removed: files(&work.remove, &scan.listing),
+        rescued,
+    })
+}
+
+/// A `chmod` is damage too, and one that would keep the rest from being read.
+fn reset_modes(artifact: &Artifact, wanted: &Listing, attributes: &BTreeMap<String, Attributes>) {
+    for (name, saved) in attributes {
+        let place = artifact.place(name);
+        let same_type = place.is_dir() == (wanted.0.get(name) == Some(&Entry::Folder));
+        if same_type
+            && path::resolve(&place).real == place
+            && !artifact.allows(Path::new(name), ChangeKind::Modified)
+        {
+            // A missing file gets its mode when it is written, and a Drive has no modes.
+            let _ = files::set_mode(&place, saved.usable_mode());
+        }
+    }
+}
+
+/// Entry names.
+struct Work<'a> {
+    write: BTreeSet<&'a str>,
+    remove: BTreeSet<&'a str>,
+}
+
+impl<'a> Work<'a> {
+    fn plan(
+        artifact: &Artifact,
+        wanted: &'a Listing,
+        scan: &'a Scan,
+        spared: &dyn Fn(&str) -> bool,
+    ) -> Self {
+        let now = &scan.listing.0;
+        let is_mutable = |name: &str, kind| artifact.allows(Path::new(name), kind);
+        let is_wrong = |name: &str, entry: &Entry| match now.get(name) {
+            None => true,
+            Some(found) => {
+                found != entry
+                    && (*entry == Entry::Folder || !is_mutable(name, ChangeKind::Modified))
+            }
+        };
+        let mut write: BTreeSet<_> = wanted
+            .0
+            .iter()
+            .filter(|(name, entry)| !spared(name) && is_wrong(name, entry))
+            .map(|(name, _)| name.as_str())
+            .collect();
+        let (kept, mut remove): (BTreeSet<_>, BTreeSet<_>) = now
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !wanted.0.contains_key(*name))
+            .partition(|name| spared(name) || is_mutable(name, ChangeKind::Added));
+        let holding: BTreeSet<_> =
+            kept.iter().flat_map(|name| Path::new(*name).ancestors()).collect();
+        remove.retain(|name| !holding.contains(Path::new(name)));
+        let harmed: BTreeSet<_> =
+            write.iter().chain(&remove).flat_map(|name| listing::around(name)).collect();
+        let links: BTreeSet<_> = scan
+            .links
+            .iter()
+            .map(|link| link.entry.as_str())
+            .filter(|link| harmed.contains(link))
+            .collect();
+        let is_behind = |name: &&str| listing::around(name).any(|part| links.contains(part));
+        remove.retain(|name| !is_behind(name));
+        write.extend(wanted.0.keys().map(String::as_str).filter(is_behind));
+        remove.extend(links.iter().filter(|link| !wanted.0.contains_key(**link)));
+        Self { write, remove }
+    }
+}
+
+/// Copies each needed file out of the store, checking its hash.
+fn stage<'a>(
+    artifact: &Artifact,
+    wanted: &'a Listing,
+    names: &BTreeSet<&str>,
+    store: &Store,
+    folder: &Path,
+) -> Result<BTreeMap<&'a str, PathBuf>> {
+    fs::write(folder.join(".gitignore"), "*\n").cannot_at("write in", folder)?;
+    let mut staged = BTreeMap::new();
+    let mut bad = Vec::new();
+    for (number, (name, _, sha256)) in
+        wanted.files().filter(|(name, ..)| names.contains(name)).enumerate()
+    {
+        let copy = folder.join(number.to_string());
+        if store.fetch(sha256, &copy).cannot_at("restore", &artifact.place(name))? {
+            staged.insert(name, copy);
+        } else {
+            bad.push(name);
+        }
+    }
+    if !bad.is_empty() {
+        return Err(store.lacking(&artifact.name, &bad));
+    }
+    batch::sync_all(&Vec::from_iter(staged.values().cloned()))
+        .cannot_at("restore", &artifact.location)?;
+    Ok(staged)
+}
+
+fn apply(
+    artifact: &Artifact,
+    wanted: &Listing,
+    work: &Work,
+    staged: &BTreeMap<&str, PathBuf>,
+    attributes: &BTreeMap<String, Attributes>,
+) -> io::Result<()> {
+    // Paths order a folder before its content, which names as text do not always do.
+    let by_place = |names: &BTreeSet<&'_ str>| -> BTreeMap<PathBuf, String> {
+        names.iter().map(|name| (artifact.place(name), (*name).to_owned())).collect()
+    };
+    let mut touched = BTreeSet::new();
+    let mut open_parent = |place: &Path| -> io::Result<()> {
+        let folder = path::parent(place);
+        if folder.starts_with(&artifact.location) && touched.insert(folder.to_owned()) {
+            tree::unlock(folder, &fs::symlink_metadata(folder)?)?;
+        }
+        Ok(())
+    };
+    // Writes come first: they replace the links through which a removal would otherwise reach.
+    for (place, name) in by_place(&work.write) {
+        open_parent(&place)?;
+        let entry = &wanted.0[&name];
+        // A rename replaces a file or link in one step.
+        if files::is_real_dir(&place) || !matches!(entry, Entry::File { .. }) {
+            tree::remove(&place)?;
+        }
+        match entry {
+            Entry::Folder => fs::create_dir(&place)?,
+            Entry::Symlink { target } => symlink(target, &place)?,
+            Entry::File { .. } => move_file(&staged[name.as_str()], &place)?,
+        }
+    }
+    for place in by_place(&work.remove)
+        .into_keys()
+        .filter(|place| path::locate(place) == *place && files::present(place))
+    {
+        open_parent(&place)?;
+        tree::remove(&place)?;
+    }
+    for (name, saved) in attributes.iter().rev() {
+        let place = artifact.place(name);
+        if work.write.contains(name.as_str()) || touched.contains(&place) {
+            saved.apply(&place);
+        }
+    }
+    Ok(())
+}
+
+fn move_file(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        // The artifact is a mount point.
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            let mut copy = files::temporary_in(path::parent(to))?;
+            io::copy(&mut File::open(from)?, copy.as_file_mut())?;
+            files::persist_durably(copy, to)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads an artifact from the work tree, or from a sandbox.
+//!
+//! A link that leaves the artifact is followed: saving the link would save nothing.
+
+use std::collections::BTreeMap;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::listing::{self, Entry, Listing, ROOT};
+use common::{Error, Result};
+use files::{OrCannot, hashes, path, tree};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributes {
+    pub mode: u32,
+    /// Seconds and nanoseconds.
+    pub mtime: (i64, i64),
+}
+
+impl Attributes {
+    /// An artifact that its owner cannot read could never be checked again.
+    pub fn usable_mode(&self) -> u32 {
+        self.mode | 0o400
+    }
+
+    /// A Drive keeps neither, and the content is what matters, so this cannot fail.
+    pub fn apply(&self, path: &Path) {
+        let _ = tree::set_mtime(path, self.mtime.0, self.mtime.1);
+        if !path.is_symlink() {
+            let _ = files::set_mode(path, self.usable_mode());
+        }
+    }
+}
+
+/// A link that was followed.
+pub struct Link {
+    pub entry: String,
+    /// The link's own real location.
+    pub at: PathBuf,
+}
+
+/// Files whose hash is known for as long as `stat` says the same, by entry.
+pub type KnownEntries = BTreeMap<String, (Metadata, Entry)>;
+
+#[derive(Default)]
+pub struct Scan {
+    /// The root that every path here is in terms of.
+    pub(super) root: PathBuf,
+    /// Empty when nothing is there.
+    pub listing: Listing,
+    pub attributes: BTreeMap<String, Attributes>,
+    /// Each entry's real path, and what `stat` said of it before it was read.
+    pub sources: BTreeMap<String, (PathBuf, Metadata)>,
+    pub links: Vec<Link>,
+    /// Links that leave the artifact and lead nowhere. They are not in the listing.
+    pub broken: Vec<Link>,
+}
+
+impl Scan {
+    pub fn of(location: &Path) -> Result<Self> {
+        Self::under(Path::new("/"), location, &KnownEntries::new())
+    }
+
+    /// Reads `location` as a process whose root is `root` finds it.
+    pub fn under(root: &Path, location: &Path, known: &KnownEntries) -> Result<Self> {
+        let mut scan = Self { root: root.to_owned(), ..Self::default() };
+        let folder = path::resolve_under(root, path::parent(location)).real;
+        let location = folder.join(location.file_name().unwrap_or_default());
+        if files::present(&path::under(root, &location)) {
+            scan.visit(&location, ROOT.into(), &[&location], known)?;
+        }
+        Ok(scan)
+    }
+
+    /// Under another root lies what a suite wrote, whose modes are ours to change for a moment.
+    fn open(&self, file: &Path, metadata: &Metadata) -> io::Result<File> {
+        if self.root == Path::new("/") { File::open(file) } else { files::open_own(file, metadata) }
+    }
+
+    /// The file that `entry` was read from, and its path.
+    pub fn open_entry(&self, entry: &str) -> io::Result<(File, PathBuf)> {
+        let (real, metadata) = self.sources.get(entry).ok_or(io::ErrorKind::NotFound)?;
+        let file = path::under(&self.root, real);
+        Ok((self.open(&file, metadata)?, file))
+    }
+
+    /// Leaves out compiled Python. In a manifest it could stand in for the code beside it.
+    pub fn without_bytecode(mut self) -> Self {
+        self.listing.0.retain(|name, _| !listing::is_bytecode(Path::new(name)));
+        self.attributes.retain(|name, _| self.listing.0.contains_key(name));
+        self
+    }
+
+    /// `trees` are the artifact and each folder that a link led to on the way to `real`.
+    fn visit(
+        &mut self,
+        real: &Path,
+        name: String,
+        trees: &[&Path],
+        known: &KnownEntries,
+    ) -> Result<()> {
+        let here = path::under(&self.root, real);
+        let metadata = fs::symlink_metadata(&here).cannot_at("read", real)?;
+        let entry = if metadata.is_symlink() {
+            let text = fs::read_link(&here).cannot_at("read", real)?;
+            let target = path::resolve_under(&self.root, real).real;
+            let is_inner = listing::link_stays_inside(&name, &text)
+                && trees.last().is_some_and(|tree| target.starts_with(tree));
+            if !is_inner {
+                return self.follow(
+                    Link { entry: name, at: real.to_owned() },
+                    &target,
+                    trees,
+                    known,
+                );
+            }
+            Entry::Symlink { target: utf8(text.as_os_str(), real)?.to_owned() }
+        } else if metadata.is_dir() {
+            for child in tree::children(&here).cannot_at("list", real)? {
+                let child = real.join(child.file_name().unwrap_or_default());
+                let child_name =
+                    listing::child(&name, utf8(child.file_name().unwrap_or_default(), &child)?);
+                self.visit(&child, child_name, trees, known)?;
+            }
+            Entry::Folder
+        } else if !metadata.is_file() {
+            // A socket or FIFO holds nothing that could be lost.
+            return Ok(());
+        } else if let Some((_, entry)) =
+            known.get(&name).filter(|(before, _)| is_untouched(before, &metadata))
+        {
+            entry.clone()
+        } else {
+            let hash = |file| hashes::of_open(real, &file);
+            let (sha256, size) =
+                self.open(&here, &metadata).and_then(hash).cannot_at("read", real)?;
+            Entry::File { size, sha256 }
+        };
+        let mtime = (metadata.mtime(), metadata.mtime_nsec());
+        self.attributes.insert(name.clone(), Attributes { mode: metadata.mode() & 0o777, mtime });
+        self.sources.insert(name.clone(), (real.to_owned(), metadata));
+        self.listing.0.insert(name, entry);
+        Ok(())
+    }
+
+    fn follow(
+        &mut self,
+        link: Link,
+        target: &Path,
+        trees: &[&Path],
+        known: &KnownEntries,
+    ) -> Result<()> {
+        // A target that is still a link is part of a loop.
+        if !fs::symlink_metadata(path::under(&self.root, target))
+            .is_ok_and(|found| !found.is_symlink())
+        {
+            self.broken.push(link);
+            return Ok(());
+        }
+        if link.at.starts_with(target) || trees[1..].contains(&target) {
+            return Err(Error::usage(format!(
+                "the link {} leads to a folder that holds it",
+                link.at.display()
+            ))
+            .cure("remove that link from the artifact"));
+        }
+        let name = link.entry.clone();
+        self.links.push(link);
+        self.visit(target, name, &[trees, &[target]].concat(), known)
+    }
+}
+
+/// Inodes are not compared, since an overlay may number them anew.
+fn is_untouched(before: &Metadata, now: &Metadata) -> bool {
+    let file_stat = |stat: &Metadata| {
+        (stat.mode(), stat.len(), stat.modified().ok(), stat.ctime(), stat.ctime_nsec())
+    };
+    file_stat(before) == file_stat(now)
+}
+
+fn utf8<'a>(name: &'a std::ffi::OsStr, of: &Path) -> Result<&'a str> {
+    name.to_str().ok_or_else(|| {
+        Error::usage(format!(
+            "{} has a name that is not UTF-8, which a manifest cannot hold",
+            path::text(of)
+        ))
+        .cure("rename it")
+    })
+}

@@ -1,0 +1,187 @@
+//! File contents, by SHA-256. Each is checked on its way in and on its way out.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+use std::{fs, io};
+
+use tempfile::NamedTempFile;
+
+use super::{Hold, Store};
+use crate::listing::Listing;
+use common::{Error, Result, Sha256, digest, parallel};
+use files::{OrCannot, hashes, path, progress, tree};
+
+const LARGE: u64 = 8 << 20;
+
+/// Has the disk start on what is written, so that the sync at the end finds little left to do.
+struct Eager<'a> {
+    file: &'a File,
+    written: u64,
+}
+
+impl io::Write for Eager<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        let before = self.written / LARGE;
+        self.written += count as u64;
+        if self.written / LARGE > before {
+            // For dirty pages, this advice only starts their writing.
+            let _ = rustix::fs::fadvise(
+                self.file,
+                before * LARGE,
+                LARGE.try_into().ok(),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Copies `source` to the empty file `copy`, and returns the SHA-256 of what arrived.
+fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Result<Sha256> {
+    // A reflink shares blocks until either side is written to, so it is as safe as a copy.
+    if rustix::fs::ioctl_ficlone(&*copy, &source).is_ok() {
+        return digest::sha256(progress::reading(copy.try_clone()?, doing, name));
+    }
+    Ok(digest::sha256_copy(
+        progress::reading(source, doing, name),
+        Eager { file: copy, written: 0 },
+    )?
+    .0)
+}
+
+impl Store {
+    pub(crate) fn object(&self, sha256: &Sha256) -> PathBuf {
+        self.root.join("objects").join(&sha256[..2]).join(&sha256[2..])
+    }
+
+    /// Whether there is an object of the right size. This does not read it.
+    pub fn has(&self, size: u64, sha256: &Sha256) -> bool {
+        fs::metadata(self.object(sha256)).is_ok_and(|object| object.len() == size)
+    }
+
+    /// The files of `listing` that have no object of the right size. This does not read them.
+    pub fn lacks<'a>(&self, listing: &'a Listing) -> Vec<&'a str> {
+        listing
+            .files()
+            .filter(|(_, size, sha256)| !self.has(*size, sha256))
+            .map(|(name, ..)| name)
+            .collect()
+    }
+
+    /// Takes in the large files at `location` that have not been read as they are, several at once.
+    /// Each is read once, for both its hash and its copy; a scan and `save` then find the work
+    /// done.
+    pub fn take_in(&self, location: &Path) -> Result<Hold> {
+        let hold = self.prepare()?;
+        let is_news = |file: &PathBuf| {
+            let metadata = fs::symlink_metadata(file);
+            metadata.is_ok_and(|found| {
+                found.is_file() && found.len() >= LARGE && !hashes::is_familiar(file, &found)
+            })
+        };
+        let mut large = tree::leaves(&path::resolve(location).real).unwrap_or_default();
+        large.retain(is_news);
+        let take = |source: &PathBuf| {
+            let file = File::open(source)?;
+            let (before, mut staged) = (file.metadata()?, self.stage()?);
+            let reading = hashes::Reading::begin(source, &file, &before);
+            let sha256 = transfer(file.try_clone()?, staged.as_file_mut(), "saving", source)?;
+            reading.remember(&sha256);
+            if !self.is_intact(&sha256) {
+                self.keep(staged, &sha256)?;
+            }
+            self.checked.lock().unwrap_or_else(PoisonError::into_inner).insert(sha256);
+            io::Result::Ok(())
+        };
+        // `save` tries again what fails here, if it is needed at all, and reports why.
+        parallel::map(&large, 1, take);
+        Ok(hold)
+    }
+
+    fn stage(&self) -> io::Result<NamedTempFile> {
+        let folder = self.root.join("objects/00");
+        fs::create_dir_all(&folder).and_then(|()| files::temporary_in(&folder))
+    }
+
+    fn keep(&self, staged: NamedTempFile, sha256: &Sha256) -> io::Result<()> {
+        let object = self.object(sha256);
+        fs::create_dir_all(path::parent(&object))?;
+        // A Drive has no modes.
+        let _ = files::set_mode(staged.path(), 0o444);
+        files::persist_durably(staged, &object)
+    }
+
+    pub fn is_intact(&self, sha256: &Sha256) -> bool {
+        if self.checked.lock().unwrap_or_else(PoisonError::into_inner).contains(sha256) {
+            return true;
+        }
+        let object = self.object(sha256);
+        let found = File::open(&object)
+            .and_then(|file| digest::sha256(progress::reading(file, "checking", &object)));
+        found.is_ok_and(|found| found == *sha256)
+    }
+
+    /// Keeps what `write` writes, if that has the hash `sha256`, in place of any corrupt object.
+    fn put(
+        &self,
+        sha256: &Sha256,
+        write: impl FnOnce(&mut File) -> io::Result<Sha256>,
+    ) -> io::Result<bool> {
+        let object = self.object(sha256);
+        fs::create_dir_all(path::parent(&object))?;
+        let mut staged = files::temporary_in(path::parent(&object))?;
+        if write(staged.as_file_mut())? != *sha256 {
+            return Ok(false);
+        }
+        self.keep(staged, sha256).map(|()| true)
+    }
+
+    /// `write` returns the hash of what it wrote.
+    pub(crate) fn put_written(
+        &self,
+        sha256: &Sha256,
+        write: impl FnOnce(&mut dyn io::Write) -> io::Result<Sha256>,
+    ) -> io::Result<bool> {
+        self.put(sha256, |staged| write(&mut Eager { file: staged, written: 0 }))
+    }
+
+    pub(super) fn put_stream(&self, content: impl Read, sha256: &Sha256) -> io::Result<bool> {
+        self.put(sha256, |staged| Ok(digest::sha256_copy(content, staged)?.0))
+    }
+
+    pub(super) fn put_file(&self, file: File, source: &Path, sha256: &Sha256) -> Result<()> {
+        let name = path::name(source);
+        let saved = self.put(sha256, |staged| transfer(file, staged, "saving", source));
+        if saved.cannot_at(&format!("save {name} in the store"), &self.root)? {
+            return Ok(());
+        }
+        Err(Error::refused(format!("{name} changed while it was being saved"))
+            .cure("wait until it has been written, and try again"))
+    }
+
+    /// Copies an object to the new file `to`. False if it is missing or corrupt; `to` is then
+    /// useless.
+    pub fn fetch(&self, sha256: &Sha256, to: &Path) -> io::Result<bool> {
+        match File::open(self.object(sha256)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            object => Ok(transfer(object?, &mut File::create_new(to)?, "fetching", to)? == *sha256),
+        }
+    }
+
+    /// The error for files of the artifact `name` that could not be fetched.
+    pub fn lacking(&self, name: &str, files: &[&str]) -> Error {
+        let (number, store) = (common::count(files.len(), "file"), self.root.display());
+        Error::refused(format!(
+            "the store {store} has {number} of `{name}` missing or corrupt\n  {}",
+            files.join("\n  ")
+        ))
+        .cure(model::facts::HOW_TO_GET)
+    }
+}

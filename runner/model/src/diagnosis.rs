@@ -1,0 +1,96 @@
+//! What `sealrun doctor` finds. As JSON, its field names and values are a contract.
+
+use serde::Serialize;
+
+use crate::{Capture, Gpu, Isolation};
+use common::{Error, status};
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub schema: u32,
+    pub profile: String,
+    /// Whether nothing here would stop `verify`.
+    pub ready: bool,
+    pub isolation: Isolation,
+    pub capture: Option<Capture>,
+    pub gpu: Gpu,
+    pub golden: Vec<GoldenStatus>,
+    pub secrets: Vec<Secret>,
+    #[serde(rename = "shortfalls")]
+    pub limitations: Vec<Limitation>,
+    #[serde(skip)]
+    pub status: u8,
+}
+
+#[derive(Serialize)]
+pub struct GoldenStatus {
+    pub name: String,
+    pub path: String,
+    pub state: GoldenState,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GoldenState {
+    Present,
+    /// The store will supply it.
+    InStore,
+    /// A run will fetch it.
+    InRemote,
+    Differs,
+    Missing,
+}
+
+#[derive(Serialize)]
+pub struct Secret {
+    pub name: String,
+    pub is_set: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    Isolation,
+    Workspace,
+    Capture,
+    Limits,
+    Image,
+    Gpu,
+    Checkout,
+    Golden,
+    Secrets,
+}
+
+#[derive(Serialize)]
+pub struct Limitation {
+    pub subject: Subject,
+    pub message: String,
+    pub cure: Option<String>,
+    /// Whether the profile cannot do without.
+    pub blocks: bool,
+}
+
+impl Diagnosis {
+    pub fn new(profile: &str) -> Self {
+        Self {
+            schema: 1,
+            profile: profile.to_owned(),
+            ready: true,
+            isolation: Isolation::default(),
+            capture: None,
+            gpu: Gpu::default(),
+            golden: Vec::new(),
+            secrets: Vec::new(),
+            limitations: Vec::new(),
+            status: status::DONE,
+        }
+    }
+
+    /// `stops_with` is the status that a run would give for it, if it stops one.
+    pub fn lacks(&mut self, subject: Subject, error: &Error, stops_with: Option<u8>) {
+        let (message, cure) = (error.message.clone(), error.cure.clone());
+        self.limitations.push(Limitation { subject, message, cure, blocks: stops_with.is_some() });
+        self.ready &= stops_with.is_none();
+        self.status = self.status.max(stops_with.unwrap_or(status::DONE));
+    }
+}

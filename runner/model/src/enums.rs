@@ -1,0 +1,152 @@
+//! The values that the record, the flags and the messages all spell in the same way.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Declares an enum whose variants have one spelling in records, flags and messages.
+macro_rules! spelled {
+    ($(#[$meta:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident),* $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { $($(#[$inner])* $variant),* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    };
+}
+
+spelled!(Mode { Run, Verify, Prove, Audit, Bisect });
+spelled!(Series { Once, Twice, Repeat });
+spelled!(
+    #[expect(clippy::enum_variant_names, reason = "the spellings are a contract")]
+    Code {
+        Override,
+        Untracked,
+        Dirty,
+        CheckoutChanged,
+        StrayStartupCode,
+        OriginalUsed,
+        ModifiedPackage,
+        LockMismatch,
+        Plugin,
+        MissingSecret,
+        LiveInCi,
+        NoReport,
+        NoTests,
+        TestsFailed,
+        UnexpectedSkip,
+        HollowTest,
+        TestSet,
+        Property,
+        Library,
+        Coverage,
+        Unread,
+        Weakened,
+        CaptureDisturbed,
+        CollectionError,
+        GoldenMismatch,
+        GoldenDamaged,
+        NotIdempotent,
+        Flaky,
+        Gpu,
+        Shard,
+        Patch,
+        Survived,
+        Unreached,
+        NotProven,
+        NoAnswer,
+        Unsupported,
+        Image,
+        OutOfMemory,
+        ProcessLimit,
+        Timeout,
+        Interrupted,
+    }
+);
+spelled!(
+    /// Ordered from the most isolation to the least.
+    #[derive(Default)]
+    Level { Full, #[default] SharedProc, Guarded }
+);
+spelled!(Engine { Native, Youki });
+spelled!(Workspace { Overlay, Copy });
+spelled!(
+    #[derive(Default)]
+    Capture {
+        Perf,
+        Seccomp,
+        #[default]
+        Sample
+    }
+);
+spelled!(
+    #[derive(Default)]
+    GpuMode {
+        #[default]
+        None,
+        Stub,
+        Real
+    }
+);
+spelled!(
+    /// Ordered from no evidence to the best. `reported` rests on the suite's `device` property.
+    GpuUse { None, Reported, Context }
+);
+spelled!(
+    /// Whether a process of the suite made a CUDA context. It is `unobservable` on a host that gives
+    /// no sign of one, and `unknown` if events were lost, or if the probe did not try that sign.
+    CudaContext { Seen, NotSeen, Unknown, Unobservable }
+);
+spelled!(
+    /// What became of a patch. Only the first counts in its suite's favour.
+    PatchOutcome { Caught, Survived, Hang, Broken, NotApplied, NotRun }
+);
+spelled!(
+    /// Ordered from the surest to the most doubtful.
+    HollowKind {
+        SwallowedFailure,
+        NeverAwaited,
+        NoAssertionRan,
+        ConstantAssertions,
+        Unobserved,
+        OnlyMocks,
+        NoAssertion,
+        NoProjectCode,
+    }
+);
+spelled!(Strength { Strong, Advisory });
+spelled!(
+    /// In the order in which they are tried.
+    MutantKind { Body, Boundary, Condition, Arithmetic, Return }
+);
+spelled!(MutantOutcome { Caught, Hang, Survived, Unreached, Excused, NotRun });
+spelled!(BisectKind { Polluted, Needs, FailsAlone, Flaky, Passes, Unfinished });
+spelled!(
+    /// `Refused` is by sealrun's proxy. An `Unreachable` place is allowed, and did not answer.
+    ContactOutcome { Reached, Refused, Unreachable }
+);
+spelled!(ChangeKind { Added, Modified, Deleted });
+spelled!(
+    /// Ordered from best to worst, so that a test's outcome is the worst of its phases.
+    Outcome { Passed, Xfailed, Skipped, Failed, Error }
+);
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Error)
+    }
+
+    pub fn is_skip(self) -> bool {
+        matches!(self, Self::Skipped | Self::Xfailed)
+    }
+}

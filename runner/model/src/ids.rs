@@ -1,0 +1,44 @@
+//! The names of runs and of tests.
+
+use std::time::SystemTime;
+
+use common::text_id;
+
+text_id!(
+    /// Such as `20260131-235959-123456`. Those of one machine sort by time.
+    RunId
+);
+
+text_id!(
+    /// A test as its runner names it, such as `tests/test_a.py::test_add[1]`.
+    TestId
+);
+
+impl TestId {
+    /// The id without the parameters of a case.
+    pub fn function(&self) -> &str {
+        let name = self.find("::").unwrap_or(0);
+        &self[..self[name..].find('[').map_or(self.len(), |start| name + start)]
+    }
+
+    /// Redaction is all that changes an id once it has been read.
+    pub fn text_to_redact(&mut self) -> &mut String {
+        &mut self.0
+    }
+}
+
+impl RunId {
+    /// The time is in UTC.
+    pub fn at(time: SystemTime) -> Self {
+        let text = humantime::format_rfc3339_micros(time).to_string();
+        Self(text.replace(['-', ':', 'Z'], "").replace(['T', '.'], "-"))
+    }
+
+    /// None for text that is not the id of a run.
+    pub fn started(&self) -> Option<SystemTime> {
+        let part = |from, to| self.get(from..to);
+        let date = [part(0, 4)?, part(4, 6)?, part(6, 8)?].join("-");
+        let time = [part(9, 11)?, part(11, 13)?, part(13, 15)?].join(":");
+        humantime::parse_rfc3339(&format!("{date}T{time}.{}Z", part(16, 22)?)).ok()
+    }
+}

@@ -1,0 +1,54 @@
+//! Clears up after earlier runs. What a killed run wrote is kept before anything is pruned.
+
+use std::path::Path;
+
+use super::Context;
+use super::holding::choose_fates;
+use common::{Result, digest, shell_word};
+use evidence::{AllOutputs, Keeping, Recovery};
+use golden::unsaved;
+use model::RunId;
+
+const RECOVERY: Recovery = Recovery { save_training: &save_training, choose_fates: &choose_fates };
+
+impl Context {
+    /// Recovers what killed runs wrote, and removes nothing else. Returns notices.
+    pub fn recover_runs(&self) -> Vec<String> {
+        self.runs().recover(RECOVERY)
+    }
+
+    /// The same for a run of another host, of which the user has said that it is over.
+    pub fn recover_as_ended(&self, id: &RunId) -> Vec<String> {
+        self.runs().recover_as_ended(id, RECOVERY)
+    }
+
+    /// What this checkout's runs wrote.
+    pub fn outputs(&self) -> Result<AllOutputs> {
+        self.runs().outputs(&choose_fates)
+    }
+
+    /// `has_new_temporary` says that this command's run has the `/tmp` to keep now. Returns
+    /// notices.
+    pub fn prune_runs(&self, has_new_temporary: bool) -> Vec<String> {
+        let runs = self.runs();
+        let mut notices = runs.prune(RECOVERY);
+        if has_new_temporary {
+            runs.drop_files(Keeping::Temporary);
+        }
+        notices.extend(runs.sweep_others(RECOVERY));
+        notices
+    }
+}
+
+fn save_training(run: &RunId, note: &[u8], files: &Path) -> Result<Vec<String>> {
+    let saved = unsaved::save(note, run, files)?;
+    let notices = saved.iter().map(|(name, version)| {
+        format!(
+            "saved `{name}` as run {run} left it, as version {}, which is perhaps unfinished; \
+             `sealrun golden promote {} --run {run}` adopts it",
+            digest::short(version),
+            shell_word(name)
+        )
+    });
+    Ok(notices.collect())
+}

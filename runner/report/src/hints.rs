@@ -1,0 +1,325 @@
+//! Reads a failed run's output for signs of something that the sandbox withheld, and names the
+//! setting that grants it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::error_messages::{GPU, GPU_VIDEO, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
+use files::path;
+use model::ContactOutcome;
+use model::network::{Contact, Openings};
+use model::plan::{MountKind, Plan};
+
+/// What the suite did not get.
+pub struct Withheld<'a> {
+    pub plan: &'a Plan,
+    /// The folder that `checkout.keep` is relative to.
+    pub project: &'a Path,
+    pub home: &'a Path,
+    /// Ignored files that `verify` hid.
+    pub hidden: &'a BTreeSet<PathBuf>,
+    /// Those of them that lie in one of the project's packages.
+    pub hidden_in_packages: Vec<&'a PathBuf>,
+    /// The store and credentials, which no hint should lead to.
+    pub concealed: &'a [PathBuf],
+    /// The caller's variables that were not passed.
+    pub variables: Vec<String>,
+    /// Folders of importable code that were not shown.
+    pub python_folders: &'a [PathBuf],
+    /// Library folders of NVIDIA's wheels that are not on the loader's path.
+    pub cuda_wheels: &'a [PathBuf],
+    pub model_caches: Vec<CacheFolder>,
+    pub has_landlock: bool,
+    pub has_gpu: bool,
+    /// Whether the nodes of some of the host's GPUs were left out.
+    pub hides_gpus: bool,
+    /// Whether the suite loaded the driver's video encoder or decoder.
+    pub uses_gpu_video: bool,
+    pub uses_overlay: bool,
+    /// The kernel counted a packet with no route.
+    pub missed_the_network: bool,
+}
+
+/// A folder of the host in which a library keeps what it has downloaded.
+pub struct CacheFolder {
+    pub folder: PathBuf,
+    /// Lower-case words, any of which shows that the library was in use.
+    pub signs: &'static [&'static str],
+    /// The variable that keeps the library from asking its server first.
+    pub offline: Option<&'static str>,
+}
+
+const GRANT_NETWORK: &str = "`network = true` in sealrun.toml turns the network on";
+const USE_COPY: &str = "an overlay cannot always rename a folder or change another owner's file; \
+                        `--workspace copy` can";
+const USE_GPU: &str =
+    "this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough";
+const ALL_NODES: &str = "with drivers 570 and 580, NVENC and NVDEC can fail unless every GPU's node \
+                         is there; `gpu.all_nodes = true` in sealrun.toml passes them all, and \
+                         leaves the choice to CUDA_VISIBLE_DEVICES";
+const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its copy of the \
+                        checkout, its own HOME and TMPDIR; have it use relative paths and \
+                        `tempfile`";
+
+/// What to say of the connections that did not get through.
+pub fn of_contacts(openings: &Openings, contacts: &[Contact]) -> Vec<String> {
+    let with = |outcome| {
+        contacts
+            .iter()
+            .filter(move |contact| contact.outcome == outcome && contact.port != 0)
+            .take(5)
+    };
+    let refused: BTreeSet<_> =
+        with(ContactOutcome::Refused).map(|contact| contact.host.clone()).collect();
+    let wider = Openings { hosts: &openings.hosts | &refused, ports: openings.ports.clone() };
+    let refusal = (!refused.is_empty()).then(|| {
+        format!(
+            "sealrun's proxy refused {}; `network = {wider}` in sealrun.toml allows that",
+            Vec::from_iter(refused).join(", ")
+        )
+    });
+    let silent = with(ContactOutcome::Unreachable)
+        .map(|Contact { host, port, .. }| format!("{host}:{port} is allowed, and did not answer"));
+    refusal.into_iter().chain(silent).collect()
+}
+
+pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
+    let lower = output.to_lowercase();
+    let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
+    let mut hints = Vec::new();
+    let offline = !withheld.plan.network;
+    let has_proxy = withheld.plan.openings.proxy_port().is_some();
+    let lost_libraries = withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
+    let from_wheels: BTreeSet<_> = output.lines().filter_map(|line| withheld.wheel(line)).collect();
+    let lost_libraries = lost_libraries && from_wheels.is_empty();
+    hints.extend(from_wheels);
+    // The more a hint names, the more likely it is to be the cause.
+    let mut specific: Vec<_> =
+        withheld.model_caches.iter().filter_map(|cache| withheld.cache(cache, &lower)).collect();
+    let explains_the_network = !specific.is_empty();
+    if lower.contains("please tell me who you are")
+        && withheld.is_outside(&withheld.home.join(".gitconfig"))
+    {
+        specific.push(withheld.share(&withheld.home.join(".gitconfig"), "is hidden"));
+    }
+    for line in output.lines().collect::<BTreeSet<_>>().into_iter().filter(|line| line.len() < 4096)
+    {
+        specific.extend(withheld.in_line(line));
+    }
+    for hint in specific {
+        if hints.len() < 6 && !hints.contains(&hint) {
+            hints.push(hint);
+        }
+    }
+    let general = [
+        (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
+        (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
+        (withheld.hides_gpus && (withheld.uses_gpu_video || has(&GPU_VIDEO)), ALL_NODES.into()),
+        (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
+        (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
+        (
+            offline && has(&HOST_SERVICE),
+            "the host's own servers are out of reach; `network = { ports = [PORT] }` in sealrun.toml opens one, and `network = true` all".into(),
+        ),
+        (
+            offline && !has_proxy && has(&NETWORK) && !explains_the_network,
+            format!("the suite tried to use the network; {GRANT_NETWORK}"),
+        ),
+        (has_proxy && withheld.missed_the_network, format!("a process went past the proxy, which it finds in `https_proxy`; {GRANT_NETWORK}")),
+    ];
+    hints.extend(general.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint));
+    if let ([], [first, others @ ..]) = (&hints[..], &withheld.hidden_in_packages[..]) {
+        let more = match others.len() {
+            0 => String::new(),
+            number => format!("; your packages hold {number} more like it"),
+        };
+        hints.push(withheld.keep(first) + &more);
+    }
+    // Update checks and telemetry do this too, so it is a last guess.
+    if hints.is_empty() && offline && withheld.missed_the_network {
+        hints.push(format!(
+            "a process tried to use the network; if the suite needs it, {GRANT_NETWORK}"
+        ));
+    }
+    hints
+}
+
+fn pass(name: &str) -> String {
+    format!("{name} is not passed in; `env.pass = {}` or `--env {name}` passes it", toml_list(name))
+}
+
+/// The pieces of `line` that could be a name: quoted ones whole, and every word.
+fn names(line: &str) -> impl Iterator<Item = &str> {
+    let quoted = line.split(['\'', '"', '`', '‘', '’']).chain(line.split(": "));
+    let words =
+        line.split(|letter: char| letter.is_whitespace() || "'\"`‘’()[]<>,;=".contains(letter));
+    quoted
+        .chain(words)
+        .map(|name| name.trim().trim_end_matches([':', '.']))
+        .filter(|name| name.len() > 1)
+}
+
+fn toml_list(item: &str) -> String {
+    format!("[{}]", serde_json::Value::from(item))
+}
+
+impl Withheld<'_> {
+    fn in_line(&self, line: &str) -> Vec<String> {
+        let lower = line.to_lowercase();
+        let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
+        let mut hints = Vec::new();
+        if let Some((_, rest)) = line.split_once("No module named ") {
+            hints.extend(names(rest).next().and_then(|module| self.module(module)));
+        } else if lower.contains("cannot import name ") {
+            hints.extend(line.split('\'').nth(1).and_then(|module| self.module(module)));
+        } else if line.contains("No package metadata was found") {
+            hints.extend(
+                self.hidden
+                    .iter()
+                    .find(|path| path::name(path).ends_with(".egg-info"))
+                    .map(|path| self.keep(path)),
+            );
+        } else if lower.contains("read-only file system") {
+            let is_read_only = |path: &PathBuf| {
+                self.plan
+                    .mounts
+                    .covering(path)
+                    .is_some_and(|mount| matches!(mount.kind, MountKind::ReadOnly(_)))
+            };
+            let written = names(line)
+                .filter(|name| name.starts_with('/'))
+                .map(PathBuf::from)
+                .filter(is_read_only)
+                .last();
+            hints.extend(written.map(|path| self.share(path::parent(&path), "is read-only")));
+        } else if has(&MISSING) || lower.contains("skip") {
+            hints.extend(names(line).filter_map(|name| self.file(name)));
+        }
+        if has(&UNSET) {
+            let named = self
+                .variables
+                .iter()
+                .filter(|variable| variable.len() > 3 && names(line).any(|name| name == *variable));
+            hints.extend(named.map(|name| pass(name)));
+        }
+        hints
+    }
+
+    /// `output` is in lower case.
+    fn cache(
+        &self,
+        CacheFolder { folder, signs, offline }: &CacheFolder,
+        output: &str,
+    ) -> Option<String> {
+        signs.iter().find(|sign| output.contains(*sign))?;
+        let is_unset =
+            |name: &&str| !self.plan.network && !self.plan.env.contains_key(OsStr::new(name));
+        let offline = offline.filter(is_unset).map(|name| {
+            format!("`env.set.{name} = \"1\"` keeps the library from waiting for its server")
+        });
+        match (self.is_outside(folder), offline) {
+            (true, Some(offline)) => {
+                Some(format!("{}, and {offline}", self.share(folder, "is hidden")))
+            }
+            (true, None) => Some(self.share(folder, "is hidden")),
+            (false, offline) => {
+                offline.filter(|_| NETWORK.iter().any(|text| output.contains(text)))
+            }
+        }
+    }
+
+    fn wheel(&self, line: &str) -> Option<String> {
+        let lower = line.to_lowercase();
+        let is_complaint = MISSING.iter().chain(&["load"]).any(|text| lower.contains(text));
+        let words =
+            line.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
+        let mut libraries = words
+            .map(|word| word.trim_end_matches('.'))
+            .filter(|word| is_complaint && word.starts_with("lib") && word.contains(".so"));
+        let found = libraries.find_map(|name| {
+            self.cuda_wheels.iter().map(|folder| folder.join(name)).find(|file| file.exists())
+        })?;
+        Some(format!(
+            "{} is in a wheel, at {}, where the loader does not look; `python.cuda_wheels = true` \
+             in sealrun.toml puts it on the loader's path",
+            path::name(&found),
+            path::parent(&found).display()
+        ))
+    }
+
+    fn is_outside(&self, path: &Path) -> bool {
+        let real = path::resolve(path).real;
+        // A folder on the way to something that is shown exists in the sandbox too.
+        let leads_somewhere = self.plan.mounts.at_or_below(&real).next().is_some();
+        let is_off_limits = self.concealed.iter().any(|secret| real.starts_with(secret))
+            || real.starts_with("/proc")
+            || real.starts_with("/dev");
+        // At `guarded` only what is reached through the private home is out of sight.
+        let is_in_sight = self.plan.guarded_root.is_some() && !real.starts_with(&self.plan.home);
+        real.exists()
+            && !is_in_sight
+            && !self.plan.mounts.show(&real)
+            && !leads_somewhere
+            && !is_off_limits
+            && !real.starts_with(self.project)
+    }
+
+    fn file(&self, name: &str) -> Option<String> {
+        let wanted = path::resolve(&self.plan.cwd.join(path::expand_home(name, Some(self.home))));
+        let hidden = wanted
+            .links
+            .iter()
+            .map(|(link, _)| link)
+            .chain([&wanted.real])
+            .find_map(|hop| hop.ancestors().find(|above| self.hidden.contains(*above)));
+        // A bare word such as "build" or "data" is too likely to be prose.
+        let looks_like_path = name.contains(['/', '.']);
+        match hidden {
+            Some(hidden) if wanted.real.exists() && !path::name(hidden).contains("cache") => {
+                Some(self.keep(hidden))
+            }
+            None if looks_like_path && self.is_outside(&wanted.real) => {
+                Some(self.share(&wanted.real, "is hidden"))
+            }
+            _ => None,
+        }
+    }
+
+    fn module(&self, module: &str) -> Option<String> {
+        let (first, last) = (module.split('.').next()?, module.rsplit('.').next()?);
+        let is_module = |path: &Path, name: &str| path::name(path).split('.').next() == Some(name);
+        let kept =
+            self.hidden.iter().find(|path| is_module(path, last)).map(|path| self.keep(path));
+        let holds_it = |folder: &&PathBuf| {
+            files::tree::children_if_any(folder).iter().any(|path| is_module(path, first))
+        };
+        kept.or_else(|| {
+            self.python_folders
+                .iter()
+                .find(holds_it)
+                .map(|folder| self.share(folder, &format!("holds `{first}` and is hidden")))
+        })
+    }
+
+    fn keep(&self, hidden: &Path) -> String {
+        let relative = path::text(hidden.strip_prefix(self.project).unwrap_or(hidden));
+        format!(
+            "{relative} is ignored by git, so `verify` hides it; `checkout.keep = {}` shows it, \
+             or `sealrun golden add` if it is a trained artifact",
+            toml_list(&globset::escape(&relative))
+        )
+    }
+
+    fn share(&self, path: &Path, state: &str) -> String {
+        let short = path
+            .strip_prefix(self.home)
+            .map_or_else(|_| path.to_owned(), |rest| Path::new("~").join(rest));
+        let short = path::text(short);
+        format!(
+            "{short} {state} in the sandbox; `host.share = {}` in sealrun.toml shares it, \
+             copy-on-write",
+            toml_list(&short)
+        )
+    }
+}

@@ -1,0 +1,87 @@
+//! What a run would mount, pass and hide.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+
+use super::{list, size};
+use common::shell_word;
+use files::path::text;
+use model::Level;
+use model::plan::{Mount, MountKind, Plan};
+use verdict::record::Record;
+
+fn section(title: &str, rows: impl IntoIterator<Item = String>) {
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_some() {
+        list(title);
+    }
+    rows.for_each(|row| list(&format!("  {row}")));
+}
+
+fn mount(Mount { target, kind }: &Mount) -> Option<String> {
+    let (word, source) = match kind {
+        MountKind::ReadOnly(source) => ("read-only", Some(source)),
+        MountKind::Device(source) => ("device", Some(source)),
+        MountKind::Symlink(to) => ("link", Some(to)),
+        MountKind::Output(_) => ("output", None),
+        MountKind::Layer(_) => ("copy-on-write", None),
+        MountKind::Private(_) | MountKind::Memory | MountKind::Terminals => ("private", None),
+        MountKind::File(_) => ("generated", None),
+        MountKind::Proc => ("processes", None),
+        MountKind::Mask => return None,
+    };
+    let source =
+        source.filter(|source| *source != target).map(|source| format!(" ({})", text(source)));
+    Some(format!("{word:<15}{}{}", text(target), source.unwrap_or_default()))
+}
+
+/// `withheld` are the caller's variables that are not passed.
+pub fn plan<'a>(
+    plan: &Plan,
+    level: Level,
+    record: &Record,
+    withheld: impl Iterator<Item = &'a OsString>,
+) {
+    let words: Vec<_> = plan.command.iter().map(|word| shell_word(&text(word))).collect();
+    let rows = [
+        ("command", Some(words.join(" "))),
+        ("folder", Some(text(&plan.cwd))),
+        ("isolation", Some(format!("{level}, by the {} engine", plan.engine))),
+        ("image", record.image.as_ref().map(|image| format!("{} ({})", image.name, image.digest))),
+        (
+            "network",
+            Some(match plan.network {
+                true => "the host's".into(),
+                false if plan.openings.is_empty() => "loopback only".into(),
+                false => format!("loopback, and {}", plan.openings),
+            }),
+        ),
+        ("gpu", Some(super::doctor::gpu(&record.gpu).join("; "))),
+        ("timeout", plan.timeout.map(|time| humantime::format_duration(time).to_string())),
+        ("memory", plan.limits.memory.map(size)),
+        ("processes", plan.limits.processes.map(|most| most.to_string())),
+        ("cpus", plan.limits.cpus.map(|most| most.to_string())),
+    ];
+    let rows = rows.into_iter().filter_map(|(label, value)| Some(format!("{label:<15}{}", value?)));
+    section(&format!("sealrun {}", record.mode), rows);
+    let title = if plan.guarded_root.is_some() {
+        "mounts, as far as a copy can imitate them"
+    } else {
+        "mounts"
+    };
+    section(title, plan.mounts.iter().filter_map(mount));
+    let hidden = plan.mounts.iter().flat_map(|mount| match &mount.kind {
+        MountKind::Layer(layer) => Vec::from_iter(&layer.hidden),
+        MountKind::Mask => vec![&mount.target],
+        _ => Vec::new(),
+    });
+    section("hidden in those", hidden.map(text).collect::<BTreeSet<_>>());
+    section(
+        "variables",
+        plan.env.iter().map(|(name, value)| format!("{}={}", text(name), text(value))),
+    );
+    let withheld = withheld.map(text).collect::<Vec<_>>().join(" ");
+    section("variables that are not passed", Some(withheld).filter(|names| !names.is_empty()));
+    section("added to the suite", record.injected.iter().cloned());
+    section("notes", record.notices.iter().cloned());
+}

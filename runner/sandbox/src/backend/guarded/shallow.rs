@@ -1,0 +1,74 @@
+//! A cheap stand-in for copy-on-write, for caches too large to copy.
+//!
+//! Folders and small files are copied, and large files are linked. A tool can then take its locks,
+//! add entries and delete them, and none of that reaches the host.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{fs, io};
+
+use files::{path, tree};
+use model::plan::{Layer, Plan};
+
+const SMALL: u64 = 64 << 10;
+/// How many entries are laid out under each of the layer's own folders. Folders beyond are linked.
+const ENTRIES: usize = 2000;
+
+pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
+    // A Python environment is used by its own path, which its scripts hold.
+    let is_environment = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| source.join(mark).exists());
+    let place = plan.copy_of(source);
+    if is_environment && !files::present(&place) {
+        return symlink(source, place);
+    }
+    let walk = ShallowCopy { plan, source, layer };
+    for top in walk.entry(source, true)? {
+        let mut pending = std::collections::VecDeque::from([top]);
+        let mut made = 0;
+        while let Some(next) = pending.pop_front() {
+            made += 1;
+            pending.extend(walk.entry(&next, made + pending.len() < ENTRIES)?);
+        }
+    }
+    Ok(())
+}
+
+struct ShallowCopy<'a> {
+    plan: &'a Plan,
+    source: &'a Path,
+    layer: &'a Layer,
+}
+
+impl ShallowCopy<'_> {
+    /// Lays out the host's entry `host`, and returns what is in it if that is still to do.
+    fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<std::path::PathBuf>> {
+        let place = self.plan.copy_of(host);
+        let is_wanted =
+            !self.layer.hides(host) && self.plan.mounts.watched_around(host) != Some(host);
+        let Some(metadata) = fs::symlink_metadata(host).ok().filter(|_| is_wanted) else {
+            return Ok(Vec::new());
+        };
+        let holds_hidden = || self.layer.hidden.iter().any(|hidden| hidden.starts_with(host));
+        if metadata.is_dir()
+            && !place.is_symlink()
+            && (may_descend || place.is_dir() || holds_hidden())
+        {
+            fs::create_dir_all(&place)?;
+            return Ok(tree::children_if_any(host));
+        }
+        if files::present(&place) {
+            return Ok(Vec::new());
+        }
+        if metadata.is_symlink() {
+            let target = path::locate(&path::parent(host).join(fs::read_link(host)?));
+            let is_inner = target.starts_with(self.source);
+            symlink(if is_inner { self.plan.copy_of(&target) } else { target }, &place)?;
+        } else if !(metadata.is_file() && metadata.len() <= SMALL)
+            || tree::copy_entry(host, &metadata, &place).is_err()
+        {
+            tree::remove(&place)?;
+            symlink(host, &place)?;
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,378 @@
+//! Runs a plan: in Linux namespaces, or else on a copy of the files under Landlock.
+//!
+//! ```text
+//! sealrun (supervisor)     stays outside; relays output, forwards signals and keeps the time
+//!   intermediate process   a fresh sealrun that creates the namespaces, as in runc and youki
+//!     init                 builds the root, reaps orphans, and ends every process when it ends
+//!       idle process       keeps the sandbox's process table from being a single chain
+//!       launcher           leads the suite's process group, as a shell would
+//!         the command
+//! ```
+
+mod cgroup;
+mod channel;
+mod guarded;
+mod init;
+mod intermediate;
+mod landlock;
+mod launcher;
+mod levels;
+mod loopback;
+mod mounts;
+mod namespaces;
+mod oci;
+mod privileges;
+mod procfs;
+mod reaper;
+mod refusals;
+mod rootfs;
+mod signals;
+mod steps;
+mod streams;
+mod supervise;
+mod terminal;
+mod workspace;
+mod written;
+mod youki;
+
+use std::ffi::OsString;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::time::Duration;
+use std::{fs, io};
+
+use self::cgroup::{Cgroup, Hits};
+use self::channel::{Channel, Degraded, FromSandbox, Launch, Overlay, Setup, ToSandbox};
+use self::workspace::mirror::{self, Mirror};
+use crate::container;
+use common::{Error, Result};
+use files::own_process::Dialogue;
+use files::{OrCannot, own_process, path};
+use model::plan::Plan;
+use model::{Engine, Isolation, SandboxPath, Workspace};
+
+pub use intermediate::{ARGUMENT, main as intermediate_main};
+pub use levels::AvailableIsolation;
+pub use signals::{expect_children, hold_interruptions, interruption};
+pub use steps::Prepared;
+pub use supervise::Ending;
+pub use workspace::{Layers, Touched, Write};
+
+/// A sandbox that is set up. Dropping it ends everything inside.
+pub struct Sandbox {
+    started: Started,
+    launch: Launch,
+    /// It goes after the processes in it.
+    group: Option<Cgroup>,
+}
+
+/// The intermediate process and init, waiting for orders.
+struct Started {
+    channel: Channel,
+    root: OwnedFd,
+    init: i32,
+    listeners: Vec<TcpListener>,
+    /// Each overlay whose upper layer is on a tmpfs, with that tmpfs.
+    in_memory: Vec<(Overlay, OwnedFd)>,
+    degraded: Degraded,
+    landlock: Option<u32>,
+    _intermediate: Intermediate,
+}
+
+/// The intermediate process waits for init, which ends when its channel closes.
+struct Intermediate(Child, Channel);
+
+impl Intermediate {
+    /// It does nothing until it is told what to set up.
+    fn start() -> Result<Self> {
+        let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
+        let child = own_process::command()
+            .arg(ARGUMENT)
+            .env_clear()
+            // The cure for a refused step depends on it.
+            .envs(container::marks())
+            .stdin(far_end)
+            .spawn()
+            .cannot("start the sandbox's first process")?;
+        Ok(Self(child, channel))
+    }
+}
+
+impl Drop for Intermediate {
+    fn drop(&mut self) {
+        self.1.close();
+        let _ = self.0.wait();
+    }
+}
+
+enum SetupError {
+    /// The kernel would not mount the checkout's overlay; a copy may work.
+    Overlay(String),
+    Other(Error),
+}
+
+impl SetupError {
+    /// Tells the supervisor, in the way that lets it try a copy.
+    fn report(self, channel: &Channel) -> Result<()> {
+        match self {
+            Self::Overlay(cause) => channel.send(&FromSandbox::OverlayRefused(cause)),
+            Self::Other(error) => Err(error),
+        }
+    }
+
+    fn into_error(self) -> Error {
+        match self {
+            Self::Overlay(cause) => Error::host(cause).cure("use `--workspace copy`"),
+            Self::Other(error) => error,
+        }
+    }
+}
+
+impl From<Error> for SetupError {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Started {
+    fn new(setup: Setup, waiting: Option<Intermediate>) -> std::result::Result<Self, SetupError> {
+        let intermediate = waiting.map_or_else(Intermediate::start, Ok)?;
+        let channel = intermediate.1.duplicate().cannot("copy a socket")?;
+        for (target, step) in &setup.steps {
+            tracing::trace!(target = ?&**target, kind = step.name(), "mount");
+        }
+        let needs_mapping = !setup.privileged;
+        channel.send(&ToSandbox::Setup(setup))?;
+        let (mut init, mut ready, mut listeners) = (None, None, Vec::new());
+        let mut in_memory = Vec::new();
+        loop {
+            match channel.receive()? {
+                (FromSandbox::Unshared, _) => {
+                    if needs_mapping {
+                        privileges::map_ids(intermediate.0.id())?;
+                    }
+                    channel.send(&ToSandbox::Proceed)?;
+                }
+                (FromSandbox::Listening, fds) => {
+                    listeners.extend(fds.into_iter().map(TcpListener::from))
+                }
+                (FromSandbox::InMemory(overlay), mut fds) => {
+                    in_memory.extend(fds.pop().map(|memory| (overlay, memory)))
+                }
+                (FromSandbox::Forked(pid), _) => init = Some(pid),
+                (FromSandbox::Ready { degraded, landlock }, mut fds) => {
+                    ready = fds.pop().map(|root| (root, degraded, landlock))
+                }
+                (FromSandbox::OverlayRefused(cause), _) => return Err(SetupError::Overlay(cause)),
+                (other, _) => return Err(other.into_error().into()),
+            }
+            // The intermediate process and init report independently, in either order.
+            if let Some(init) = init
+                && let Some((root, degraded, landlock)) = ready.take()
+            {
+                return Ok(Self {
+                    channel,
+                    root,
+                    init,
+                    listeners,
+                    in_memory,
+                    degraded,
+                    landlock,
+                    _intermediate: intermediate,
+                });
+            }
+        }
+    }
+}
+
+impl Sandbox {
+    /// Sets the sandbox up, keeping what it writes under `scratch`. With no `workspace` asked
+    /// for, it uses an overlay where that works and otherwise a copy, with a notice.
+    pub fn create(
+        plan: &Plan,
+        available: &AvailableIsolation,
+        scratch: &Path,
+        workspace: Option<Workspace>,
+        notices: &mut Vec<String>,
+    ) -> Result<(Self, Prepared)> {
+        let mut attempt = |workspace, folder: &str| -> std::result::Result<_, SetupError> {
+            let prepared = match &plan.guarded_root {
+                Some(guarded_root) => guarded::prepare(plan, guarded_root, workspace)?,
+                None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
+            };
+            let sandbox = Self::on(&prepared, available.take_waiting())?;
+            let degraded = &sandbox.started.degraded;
+            if let Some(gap) = degraded.unprotected.first().filter(|_| available.is_assumed) {
+                // The host has changed, and another way in may now protect more.
+                return Err(Error::host(gap).into());
+            }
+            notices.extend([prepared.layers.notices(), &degraded.notices].concat());
+            Ok((sandbox, prepared))
+        };
+        let mut result = attempt(workspace, "sandbox");
+        if let (Err(SetupError::Overlay(cause)), None) = (&result, workspace) {
+            tracing::debug!(?cause, "an overlay was refused, so a copy is tried");
+            let notice = format!("the run used a copy of the checkout: {cause}");
+            result = attempt(Some(Workspace::Copy), "sandbox-copy");
+            notices.push(notice);
+        }
+        result.map_err(SetupError::into_error)
+    }
+
+    /// A new sandbox on the checkout, home and `/tmp` that the last one left.
+    pub fn resume(prepared: &Prepared) -> Result<Self> {
+        Self::on(prepared, None).map_err(SetupError::into_error)
+    }
+
+    fn on(
+        prepared: &Prepared,
+        waiting: Option<Intermediate>,
+    ) -> std::result::Result<Self, SetupError> {
+        let mut setup = prepared.setup.clone();
+        let group =
+            (prepared.engine == Engine::Youki).then(|| Cgroup::make(setup.limits)).transpose()?;
+        setup.youki = group.as_ref().map(|group| (&group.path).into());
+        let sandbox =
+            Self { started: Started::new(setup, waiting)?, launch: prepared.launch.clone(), group };
+        sandbox.group.iter().try_for_each(|group| group.confirm(sandbox.init_pid()))?;
+        Ok(sandbox)
+    }
+
+    /// The OCI runtime spec of `plan`, whose own folders would lie under `scratch`.
+    pub fn spec(
+        plan: &Plan,
+        available: &AvailableIsolation,
+        scratch: &Path,
+        workspace: Option<Workspace>,
+    ) -> Result<oci_spec::runtime::Spec> {
+        let plan = &Plan { engine: Engine::Youki, ..plan.clone() };
+        let Prepared { setup, launch, .. } = steps::prepare(plan, available, scratch, workspace)?;
+        Ok(oci::spec(&setup, &launch))
+    }
+
+    /// The listeners on the sandbox's loopback, for the plan's ports and its proxy.
+    pub fn listeners(&self) -> &[TcpListener] {
+        &self.started.listeners
+    }
+
+    pub fn limit_hits(&self) -> Result<Hits> {
+        self.group.as_ref().map_or_else(|| Ok(Hits::default()), Cgroup::hits)
+    }
+
+    /// The sandbox's root folder. It stays whole after the suite has ended.
+    pub fn root(&self) -> BorrowedFd<'_> {
+        self.started.root.as_fd()
+    }
+
+    /// The same folder, as a path that this process can use while the sandbox lasts.
+    pub fn root_path(&self) -> PathBuf {
+        PathBuf::from(format!("/proc/self/fd/{}", self.root().as_raw_fd()))
+    }
+
+    /// Opens a regular file as the suite would find it.
+    pub fn open(&self, file: &SandboxPath) -> io::Result<fs::File> {
+        files::open_in_root(self.root(), file.as_inside())
+    }
+
+    /// A path at which this process finds what the suite has at `inside`, with its links followed.
+    pub fn resolve(&self, inside: &SandboxPath) -> PathBuf {
+        let root = self.root_path();
+        path::under(&root, &path::resolve_under(&root, inside.as_inside()).real)
+    }
+
+    /// The host's id of the process that every process of the suite descends from.
+    pub fn init_pid(&self) -> i32 {
+        self.started.init
+    }
+
+    /// What this sandbox protects, and what it does not.
+    pub fn isolation(
+        &self,
+        plan: &Plan,
+        available: &AvailableIsolation,
+        prepared: &Prepared,
+    ) -> Isolation {
+        Isolation {
+            level: Some(available.level),
+            engine: Some(plan.engine),
+            limits: plan.limits,
+            workspace: Some(prepared.layers.workspace()),
+            network: Some(plan.network),
+            openings: plan.openings.clone(),
+            reason: available.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
+            landlock: self.started.landlock,
+            unprotected: [
+                levels::unprotected(available.level, self.started.landlock),
+                self.started.degraded.unprotected.clone(),
+            ]
+            .concat(),
+        }
+    }
+
+    /// The names of the suite's variables.
+    pub fn variables(&self) -> impl Iterator<Item = &OsString> {
+        self.launch.env.iter().map(|(name, _)| name)
+    }
+
+    /// Puts the suite under a seccomp program that notifies, and returns the listener.
+    pub fn install_filter(&self, program: Vec<model::plan::Instruction>) -> Result<OwnedFd> {
+        self.started.channel.send(&ToSandbox::Filter(program))?;
+        let (report, mut fds) = self.started.channel.receive::<FromSandbox>()?;
+        fds.pop().ok_or_else(|| report.into_error())
+    }
+
+    /// Runs sealrun in here with `arguments` and the suite's variables, for as long as `talk` takes.
+    pub fn ask<T>(
+        &self,
+        arguments: Vec<OsString>,
+        talk: impl FnOnce(&mut Dialogue) -> Result<T>,
+    ) -> Result<T> {
+        let (channel, launch) =
+            (&self.started.channel, Launch { command: arguments, ..self.launch.clone() });
+        let (mut dialogue, far_end) = Dialogue::new()?;
+        channel.send_with(&ToSandbox::RunSealrun(launch), &[far_end.as_fd()])?;
+        drop(far_end);
+        let result = talk(&mut dialogue);
+        channel.send(&ToSandbox::EndSealrun)?;
+        match channel.receive()? {
+            (FromSandbox::Returned(status), _) => dialogue.conclude(result, &status),
+            (other, _) => Err(other.into_error()),
+        }
+    }
+
+    /// Runs the command until it and every other process are gone, copying its output to `log`.
+    /// A quiet command has no input, and no other output.
+    /// Once the command has been executed, `started` gets the id that its parent has inside.
+    pub fn run(
+        &self,
+        timeout: Option<Duration>,
+        log: streams::Sink,
+        is_quiet: bool,
+        started: impl FnOnce(i32),
+    ) -> Result<Ending> {
+        let mirror_of = |(overlay, memory): &(Overlay, OwnedFd)| {
+            let memory = PathBuf::from(format!("/proc/self/fd/{}", memory.as_raw_fd()));
+            let on_disk = overlay.folder.join(workspace::WRITTEN);
+            (Mirror::new(memory.join(workspace::WRITTEN), on_disk), overlay.clone())
+        };
+        let mirrors = self.started.in_memory.iter().map(mirror_of).collect();
+        let (ending, mirrored) =
+            mirror::during(mirrors, || supervise::run(self, timeout, log, is_quiet, started));
+        Ok(Ending { mirror_error: mirrored.err(), ..ending? })
+    }
+
+    /// Whether the suite tried to reach an address that it had no route to.
+    pub fn missed_the_network(&self) -> bool {
+        let count = || {
+            let snmp = fs::read_to_string(format!("/proc/{}/net/snmp", self.init_pid())).ok()?;
+            let mut rows =
+                snmp.lines().filter(|line| line.starts_with("Ip:")).map(str::split_whitespace);
+            let (_, value) =
+                rows.next()?.zip(rows.next()?).find(|(name, _)| *name == "OutNoRoutes")?;
+            value.parse::<u64>().ok()
+        };
+        count().is_some_and(|count| count > 0)
+    }
+}

@@ -1,0 +1,39 @@
+//! What a layer shows when the suite starts: the host, less what is hidden, under what is supplied.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use files::{path, tree};
+use model::plan::Layer;
+
+/// Where the entry that the suite finds at `host` comes from, if there is any.
+pub fn origin(layer: &Layer, host: &Path) -> Option<PathBuf> {
+    let mut twins = layer.supplied.iter().map(|tree| path::under(tree, host));
+    twins
+        .find(|twin| files::present(twin))
+        .or_else(|| (!layer.hides(host) && files::present(host)).then(|| host.to_owned()))
+}
+
+/// What the suite finds in the folder `host`, by name: where each entry comes from, and its metadata.
+pub fn entries(layer: &Layer, host: &Path) -> io::Result<BTreeMap<OsString, (PathBuf, Metadata)>> {
+    let mut all = Vec::new();
+    if files::is_real_dir(host) && !layer.hides(host) {
+        all = tree::entries(host)?;
+        if path::at_or_below(&layer.hidden, host).next().is_some() {
+            all.retain(|(child, _)| !layer.hidden.contains(child));
+        }
+    }
+    for twin in layer.supplied.iter().rev().map(|tree| path::under(tree, host)) {
+        if files::is_real_dir(&twin) {
+            all.extend(tree::entries(&twin)?);
+        }
+    }
+    let mut named = BTreeMap::new();
+    for (origin, metadata) in all {
+        named.insert(origin.file_name().unwrap_or_default().to_owned(), (origin, metadata));
+    }
+    Ok(named)
+}

@@ -1,0 +1,98 @@
+//! The copies of one sandbox, which are kept in a cache between runs.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::copy::{Copied, Stats};
+use common::digest;
+use files::attributes::HiddenAttributes;
+use files::cache::{Cache, INDEX, TREE};
+use files::{FileStat, cache, hashes, path, stat_trust, tree};
+
+pub struct KeptCopies {
+    folder: PathBuf,
+    /// What each entry was like when the last run started.
+    pub earlier: Copied,
+    /// What a folder has here before anyone changes it, such as a security label.
+    pub new_folder: HiddenAttributes,
+    used: BTreeSet<PathBuf>,
+    room: u64,
+}
+
+impl KeptCopies {
+    /// Moves the copies from `cache` to the new `folder`, or starts with none.
+    pub fn take(cache: Option<&Cache>, folder: PathBuf) -> io::Result<Self> {
+        let index = cache
+            .filter(|cache| cache.take(&folder))
+            .and_then(|_| hashes::read_sealed(&folder.join(INDEX)));
+        let earlier = index.and_then(|index| decode(&index)).unwrap_or_default();
+        if !files::is_real_dir(&folder.join(TREE)) {
+            tree::remove(&folder)?;
+            fs::create_dir_all(folder.join(TREE))?;
+        }
+        let new_folder = HiddenAttributes::of(&folder.join(TREE))?;
+        Ok(Self { folder, earlier, new_folder, used: BTreeSet::new(), room: 0 })
+    }
+
+    /// Where the copy of the host's `source` belongs.
+    pub fn place_of(&self, source: &Path) -> PathBuf {
+        let name = digest::sha256_bytes(source.as_os_str().as_encoded_bytes());
+        self.folder.join(TREE).join(&name.as_str()[..32])
+    }
+
+    pub fn count(&mut self, source: &Path, room: u64) {
+        self.used.insert(self.place_of(source));
+        self.room += room;
+    }
+
+    /// Moves them back. `copied` is what they were like when this run started.
+    pub fn put<'a>(
+        self,
+        cache: &Cache,
+        copied: impl Iterator<Item = &'a Copied> + Clone,
+    ) -> io::Result<()> {
+        let all = tree::children(&self.folder.join(TREE))?;
+        all.iter()
+            .filter(|copy| !self.used.contains(*copy))
+            .try_for_each(|copy| tree::remove(copy))?;
+        // A folder that is noted wrongly only has its attributes set again.
+        let is_new = |(host, stats): (&PathBuf, &Stats)| {
+            self.earlier.get(host) != Some(stats) && stats.origin.is_some() && !host.is_dir()
+        };
+        if copied.clone().flatten().any(is_new) {
+            hashes::write_sealed(&self.folder.join(INDEX), encode(copied.flatten()));
+        }
+        cache.put(&self.folder, self.room).map(drop)
+    }
+}
+
+/// An index that starts otherwise is not trusted.
+fn index_start() -> Vec<u8> {
+    [stat_trust::RULES, &cache::boot_id()].concat()
+}
+
+fn encode<'a>(entries: impl Iterator<Item = (&'a PathBuf, &'a Stats)>) -> Vec<u8> {
+    let mut bytes = index_start();
+    for (host, Stats { origin, copy }) in entries {
+        if let Some(origin) = origin {
+            bytes.extend([origin.bytes(), copy.bytes()].as_flattened());
+            bytes.extend(host.as_os_str().as_encoded_bytes());
+            bytes.push(0);
+        }
+    }
+    bytes
+}
+
+fn decode(index: &[u8]) -> Option<Copied> {
+    let (mut rest, mut copied) = (index.strip_prefix(&*index_start())?, Copied::new());
+    while let Some((origin, after)) = rest.split_first_chunk() {
+        let (copy, after) = after.split_first_chunk()?;
+        let end = memchr::memchr(0, after)?;
+        let stats =
+            Stats { origin: Some(FileStat::from_bytes(origin)), copy: FileStat::from_bytes(copy) };
+        copied.insert(path::from_bytes(&after[..end]), stats);
+        rest = &after[end + 1..];
+    }
+    Some(copied)
+}

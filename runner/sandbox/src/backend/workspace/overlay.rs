@@ -1,0 +1,156 @@
+//! Mounting an overlay, and the cases in which one would misbehave.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags};
+use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
+use rustix::process::{getegid, geteuid};
+use sys_mount::{Mount, MountFlags};
+
+use files::{path, tree};
+use model::plan::Layer;
+
+/// Why `source`, with the mount points `inner`, cannot be the lower layer of an overlay.
+pub fn obstacle(
+    source: &Path,
+    inner: &[PathBuf],
+    privileged: bool,
+    check_owners: bool,
+) -> Option<String> {
+    // In a user namespace the kernel will not reveal what a mount covers.
+    if let Some(point) = inner.first().filter(|_| !super::has_trusted_attributes(privileged)) {
+        return Some(format!(
+            "{} is a mount point, and only root can lay an overlay under one",
+            point.display()
+        ));
+    }
+    let foreign =
+        if check_owners && !geteuid().is_root() { writable_but_unmapped(source) } else { None };
+    foreign.map(|path| {
+        format!(
+            "{} has another owner or group, so only root could change it in an overlay",
+            path.display()
+        )
+    })
+}
+
+/// A user namespace maps one user and one group, and copying up any other file gives EOVERFLOW.
+/// A project group shows near the top of a tree, so the search is breadth-first and short.
+fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
+    const ENTRIES: usize = 2000;
+    let mut pending = VecDeque::from([source.to_owned()]);
+    for _ in 0..ENTRIES {
+        let next = pending.pop_front()?;
+        let Ok(metadata) = fs::symlink_metadata(&next) else { continue };
+        let is_ours = (metadata.uid(), metadata.gid()) == (geteuid().as_raw(), getegid().as_raw());
+        if !is_ours && !metadata.is_symlink() && rustix::fs::access(&next, Access::WRITE_OK).is_ok()
+        {
+            return Some(next);
+        }
+        if metadata.is_dir() && pending.len() < ENTRIES {
+            pending.extend(tree::children_if_any(&next));
+        }
+    }
+    None
+}
+
+/// Whether `folder` is on a file system without the extended attributes of an upper layer, such as
+/// tmpfs before Linux 6.6 for an ordinary user. The kernel mounts such an overlay all the same, and
+/// then fails with EIO when a folder is removed.
+pub fn lacks_attributes(folder: &Path, privileged: bool) -> bool {
+    let name = format!("{}.overlay.opaque", super::attribute_namespace(privileged));
+    rustix::fs::getxattr(folder, name, &mut [0; 1][..]) == Err(Errno::OPNOTSUPP)
+}
+
+/// Which of overlayfs's optional features a mount asks for.
+#[derive(Clone, Copy)]
+pub enum Features {
+    /// Only real root may have lower folders renamed and hard links kept together.
+    Trusted,
+    Unprivileged,
+    /// For an overlay whose changes are not reported, on a kernel that refuses the others.
+    None,
+}
+
+impl Features {
+    pub fn all(privileged: bool) -> Self {
+        if super::has_trusted_attributes(privileged) { Self::Trusted } else { Self::Unprivileged }
+    }
+
+    /// Unmounting an overlay syncs the whole upper file system, which `volatile` skips. With
+    /// `xino`, which Ubuntu turns on, `stat` gives a library another inode number than its mapping
+    /// has, and library capture could not find the file.
+    fn options(self) -> &'static str {
+        match self {
+            Self::Trusted => ",volatile,xino=off,redirect_dir=on,index=on,metacopy=off",
+            Self::Unprivileged => ",volatile,xino=off,userxattr",
+            Self::None => "",
+        }
+    }
+}
+
+/// Shows `source` at `target`, copy-on-write, keeping the other layers in the empty `folder`.
+/// A middle layer of whiteouts hides what `layer` hides, and the `supplied` folders lie over that.
+pub fn mount(
+    source: &Path,
+    layer: &Layer,
+    supplied: &[PathBuf],
+    folder: &Path,
+    target: &Path,
+    features: Features,
+) -> io::Result<()> {
+    let [middle, upper, work] = ["middle", super::WRITTEN, "work"].map(|name| folder.join(name));
+    if work.join("work").exists() {
+        // This is a second run. The kernel marks a volatile overlay against reuse after a crash,
+        // and there has been none.
+        tree::remove(&work.join("work/incompat"))?;
+    } else {
+        [&upper, &work].iter().try_for_each(fs::create_dir)?;
+        tree::copy_attributes(&fs::metadata(source)?, &upper)?;
+        white_out(source, layer, &middle)?;
+    }
+
+    // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
+    // There is no middle layer where nothing is hidden. An error must not pass for that.
+    let middle = middle.try_exists()?.then_some(middle);
+    let between = supplied.iter().filter(|folder| folder.is_dir()).cloned().chain(middle);
+    let folders = [upper, work].into_iter().chain(between).chain([source.to_owned()]);
+    let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
+    let names: Vec<_> =
+        open.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())).collect();
+    let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work}{}", features.options());
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    Mount::builder().fstype("overlay").flags(flags).data(&options).mount("overlay", target)?;
+    // With a work folder that it cannot use, the kernel mounts read-only and reports success.
+    if rustix::fs::statvfs(target)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+        rustix::mount::unmount(target, UnmountFlags::DETACH)?;
+        return Err(io::Error::other("it could only be mounted read-only"));
+    }
+    Ok(())
+}
+
+fn white_out(source: &Path, layer: &Layer, middle: &Path) -> io::Result<()> {
+    let mut folders = BTreeSet::new();
+    for hidden in &layer.hidden {
+        let Ok(relative) = hidden.strip_prefix(source) else { continue };
+        if !files::present(hidden) || layer.hides(path::parent(hidden)) {
+            continue;
+        }
+        folders.extend(relative.ancestors().skip(1));
+        let whiteout = middle.join(relative);
+        fs::create_dir_all(path::parent(&whiteout))?;
+        rustix::fs::mknodat(CWD, &whiteout, FileType::CharacterDevice, Mode::empty(), 0)?;
+    }
+    // The suite sees the mode, owner and mtime of the topmost layer that has a folder.
+    for relative in folders.iter().rev() {
+        tree::copy_attributes(&fs::metadata(source.join(relative))?, &middle.join(relative))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Says where the writes of a sandbox's suite will land.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Prepared;
+use super::workspace::mirror::Mirror;
+use files::{FileStat, path, tree};
+use model::plan::{self, GuardedRoot, MountKind, Plan};
+use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
+
+/// Where the suite's `TMPDIR` is moved after the run.
+fn place_of_temporary(guarded: &GuardedRoot) -> PathBuf {
+    guarded.root.with_file_name("tmp")
+}
+
+impl Prepared {
+    /// Call this once the sandbox is set up, and before the suite starts.
+    pub fn written(&self, plan: &Plan, with_outside: bool) -> io::Result<WrittenFolders> {
+        let mut written = self.layers.written(with_outside);
+        match &plan.guarded_root {
+            _ if !with_outside => {}
+            Some(guarded) => add_guarded_root(plan, guarded, &mut written)?,
+            None => self.add_private_folders(plan, &mut written)?,
+        }
+        Ok(written)
+    }
+
+    fn add_private_folders(&self, plan: &Plan, written: &mut WrittenFolders) -> io::Result<()> {
+        for (name, folder) in &self.private {
+            let found = tree::files_below(folder, |_| false)?;
+            written.own.extend(found.into_iter().map(|(file, _)| file));
+            let kind =
+                if *name == plan.home { WrittenKind::OnlyWrites } else { WrittenKind::Temporary };
+            written.folders.push(WrittenFolder {
+                folder: folder.clone(),
+                name: name.clone(),
+                kind,
+            });
+        }
+        Ok(())
+    }
+
+    /// At `guarded`, brings the suite's `TMPDIR` from the host's `/tmp` into the scratch space.
+    pub fn bring_in_temporary(&self, plan: &Plan) -> io::Result<()> {
+        let (Some(temporary), Some(guarded)) = (&self.temporary, &plan.guarded_root) else {
+            return Ok(());
+        };
+        let place = place_of_temporary(guarded);
+        std::fs::rename(temporary.path(), &place)
+            .or_else(|_| Mirror::new(temporary.path().to_owned(), place).finish())
+    }
+}
+
+fn add_guarded_root(
+    plan: &Plan,
+    guarded: &GuardedRoot,
+    written: &mut WrittenFolders,
+) -> io::Result<()> {
+    // The checkout is a folder of its own, and a tool's cache is not kept.
+    for mount in plan.mounts.iter() {
+        if matches!(&mount.kind, MountKind::Layer(layer) if layer.kept_as.is_none()) {
+            written.own.insert(plan.copy_of(&mount.target));
+        }
+    }
+    written.own.insert(plan.copy_of(Path::new(plan::OWN)));
+    for (file, metadata) in tree::files_below(&guarded.root, |place| written.own.contains(place))? {
+        let name = Path::new("/").join(file.strip_prefix(&guarded.root).unwrap_or(&file));
+        written.copied.insert(FileStat::of(&metadata).key(&name));
+    }
+    let (root, temporary) = (guarded.root.clone(), place_of_temporary(guarded));
+    written.folders.extend([
+        WrittenFolder { folder: root, name: "/".into(), kind: WrittenKind::Copy },
+        WrittenFolder {
+            folder: temporary,
+            name: path::resolve(Path::new("/tmp")).real,
+            kind: WrittenKind::Temporary,
+        },
+    ]);
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Asks NVML what the host has.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper::{Device, Nvml};
+
+use super::{Site, mig};
+use crate::container;
+use common::{Error, Result};
+use files::path;
+use model::GpuDevice;
+
+pub struct Driver {
+    /// The real path of the NVML that answered.
+    pub library: PathBuf,
+    pub driver: String,
+    pub cuda: Option<String>,
+    /// In NVML's order, which is the PCI bus's.
+    pub cards: Vec<Card>,
+}
+
+/// One of the GPUs that NVML counts.
+pub enum Card {
+    Working(WorkingCard),
+    /// NVML cannot describe it, as when it has fallen off the bus. It still takes up an index.
+    Failed {
+        cause: String,
+    },
+}
+
+pub struct WorkingCard {
+    pub device: GpuDevice,
+    /// Present in MIG mode, where CUDA can use nothing but these.
+    pub instances: Option<Vec<GpuDevice>>,
+    /// As sysfs spells it.
+    pub pci_address: Option<String>,
+}
+
+impl Card {
+    pub fn working(&self) -> Option<&WorkingCard> {
+        match self {
+            Self::Working(card) => Some(card),
+            Self::Failed { .. } => None,
+        }
+    }
+
+    /// What CUDA can use of it.
+    pub fn usable(&self) -> &[GpuDevice] {
+        let Some(card) = self.working() else { return &[] };
+        card.instances.as_deref().unwrap_or(std::slice::from_ref(&card.device))
+    }
+}
+
+/// Asks the first of the site's libraries that works.
+pub fn query(site: &Site) -> std::result::Result<Driver, NvmlError> {
+    let mut failure = NvmlError::LibraryNotFound;
+    for library in &site.nvml {
+        let answer = ask(library.as_deref());
+        tracing::debug!(?library, failure = ?answer.as_ref().err(), "asked NVML");
+        match answer {
+            Ok(found) => return Ok(found),
+            Err(cause) if is_absent(&failure) => failure = cause,
+            Err(_) => {}
+        }
+    }
+    Err(failure)
+}
+
+fn is_absent(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound)
+}
+
+fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
+    let nvml = match library {
+        Some(library) => Nvml::builder().lib_path(library.as_os_str()).init()?,
+        None => Nvml::init()?,
+    };
+    let mut cards = Vec::new();
+    for index in 0..nvml.device_count()? {
+        match nvml.device_by_index(index).and_then(|handle| describe(&handle)) {
+            Ok(card) => cards.push(Card::Working(card)),
+            // A scheduler keeps other jobs' GPUs from us.
+            Err(NvmlError::NoPermission) => {}
+            Err(cause) => cards.push(Card::Failed { cause: cause.to_string() }),
+        }
+    }
+    let cuda = nvml.sys_cuda_driver_version().ok();
+    let library =
+        library.map(|file| path::resolve(file).real).or_else(|| loaded_library("libnvidia-ml.so"));
+    Ok(Driver {
+        library: library.ok_or(NvmlError::LibraryNotFound)?,
+        driver: nvml.sys_driver_version()?,
+        cuda: cuda.map(|version| format!("{}.{}", version / 1000, version % 1000 / 10)),
+        cards,
+    })
+}
+
+fn describe(handle: &Device) -> std::result::Result<WorkingCard, NvmlError> {
+    let capability = handle.cuda_compute_capability().ok();
+    let device = GpuDevice {
+        name: name(handle)?,
+        uuid: handle.uuid()?,
+        minor: match handle.minor_number() {
+            // WSL2 has no node for each GPU.
+            Err(NvmlError::NotSupported) => None,
+            other => Some(other?),
+        },
+        // A GPU that shares the host's memory has no figure, and a MIG parent may not tell us.
+        memory: handle.memory_info().ok().map(|memory| memory.total),
+        compute_capability: capability
+            .map(|version| format!("{}.{}", version.major, version.minor)),
+        mig: None,
+    };
+    // NVML gives the domain eight digits and capitals, where sysfs has at least four and none.
+    let pci_address = handle.pci_info().ok().and_then(|pci| {
+        let (_, rest) = pci.bus_id.split_once(':')?;
+        Some(format!("{:04x}:{}", pci.domain, rest.to_lowercase()))
+    });
+    Ok(WorkingCard { instances: mig::instances(handle, &device)?, device, pci_address })
+}
+
+/// Some drivers give a name that is not UTF-8, which nvml-wrapper's own method refuses.
+#[allow(unsafe_code)]
+fn name(handle: &Device) -> std::result::Result<String, NvmlError> {
+    const ROOM: u32 = 96;
+    let get_name = nvml_sym(handle.nvml().lib().nvmlDeviceGetName.as_ref())?;
+    let mut buffer = [0u8; ROOM as usize];
+    // SAFETY: the handle is valid for as long as it borrows its NVML, and the call writes at most
+    // `ROOM` bytes.
+    unsafe { nvml_try(get_name(handle.handle(), buffer.as_mut_ptr().cast(), ROOM))? };
+    Ok(path::text(path::from_bytes(buffer.split(|&byte| byte == 0).next().unwrap_or_default())))
+}
+
+/// Only the loader knows which of several copies it chose.
+pub fn loaded_library(stem: &str) -> Option<PathBuf> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let names = maps
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| Some(&line[line.iter().position(|&byte| byte == b'/')?..]));
+    names.map(path::from_bytes).find(|file| path::name(file).starts_with(stem))
+}
+
+pub fn explain<T>(cause: &NvmlError) -> Result<T> {
+    let start_driver =
+        format!("run `sudo modprobe nvidia`, or {}", container::how_to_allow(&[container::GPUS]));
+    let (cause, cure) = match cause {
+        _ if is_absent(cause) => (
+            "the NVIDIA driver's libnvidia-ml.so.1 was not found".into(),
+            "install the driver or add its folder to LD_LIBRARY_PATH; on Colab, choose a GPU \
+             under Runtime > Change runtime type; without a GPU, use `--profile stub-gpu` or \
+             `--profile cpu`",
+        ),
+        NvmlError::DriverNotLoaded => {
+            ("NVML finds no running driver".into(), start_driver.as_str())
+        }
+        NvmlError::NoPermission => ("this user may not open the GPU".into(), super::GRANT_ACCESS),
+        NvmlError::LibRmVersionMismatch => (
+            "the driver's libraries and its kernel module differ in version".into(),
+            super::MATCH_VERSIONS,
+        ),
+        _ => (format!("NVML says: {cause}"), "make `nvidia-smi` work for this user first"),
+    };
+    Err(Error::host(format!("{}{cause}", super::NEEDED)).cure(cure))
+}

@@ -1,0 +1,73 @@
+//! The files of `/etc` that must agree with the sandbox.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use files::path;
+use model::plan::HOSTNAME;
+
+/// Who the suite runs as: the caller, with a private home.
+pub struct Identity {
+    pub name: String,
+    pub home: PathBuf,
+    uid: u32,
+    gid: u32,
+}
+
+impl Identity {
+    pub fn of_caller(home: PathBuf) -> Self {
+        let (uid, gid) = (uzers::get_effective_uid(), uzers::get_effective_gid());
+        let name = uzers::get_effective_username().and_then(|name| name.into_string().ok());
+        Self { name: name.unwrap_or_else(|| format!("user{uid}")), home, uid, gid }
+    }
+}
+
+/// The files of the system at `root`, with what the sandbox needs. A directory service is out of
+/// reach in there, and a container's uid often has no entry at all, which crashes
+/// `getpass.getuser`.
+pub fn files(root: &Path, identity: &Identity) -> Vec<(&'static Path, String)> {
+    let Identity { name, home, uid, gid } = identity;
+    let has_id = |line: &str, id: &u32| line.split(':').nth(2) == Some(&id.to_string());
+    let passwd = |host: &str| {
+        let (own, others): (Vec<_>, Vec<_>) = host.lines().partition(|line| has_id(line, uid));
+        let field = |index| own.first().and_then(|line| line.split(':').nth(index));
+        let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
+        let entry = format!(
+            "{name}:x:{uid}:{gid}:{}:{home}:{}",
+            field(4).unwrap_or(""),
+            field(6).unwrap_or("/bin/sh")
+        );
+        std::iter::once(entry.as_str()).chain(others).flat_map(|line| [line, "\n"]).collect()
+    };
+    let group = |host: &str| {
+        if host.lines().any(|line| has_id(line, gid)) {
+            return host.to_owned();
+        }
+        let group = uzers::get_effective_groupname().and_then(|name| name.into_string().ok());
+        format!("{}:x:{gid}:\n{host}", group.unwrap_or_else(|| format!("group{gid}")))
+    };
+    let hosts = |host: &str| {
+        let has_localhost = host.lines().any(|line| {
+            line.starts_with("127.") && line.split_whitespace().any(|word| word == "localhost")
+        });
+        let localhost = if has_localhost { "" } else { "127.0.0.1 localhost\n" };
+        format!("{host}\n{localhost}127.0.1.1 {HOSTNAME}\n")
+    };
+    let edits = [
+        edited(root, "/etc/passwd", passwd),
+        edited(root, "/etc/group", group),
+        edited(root, "/etc/hosts", hosts),
+    ];
+    edits.into_iter().flatten().collect()
+}
+
+/// None where the host's file will do as it is.
+fn edited(
+    root: &Path,
+    file: &'static str,
+    edit: impl Fn(&str) -> String,
+) -> Option<(&'static Path, String)> {
+    let real = path::under(root, &path::resolve_under(root, Path::new(file)).real);
+    let host = String::from_utf8_lossy(&fs::read(real).ok()?).into_owned();
+    Some((Path::new(file), edit(&host))).filter(|(_, content)| *content != host)
+}

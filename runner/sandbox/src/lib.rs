@@ -1,0 +1,18 @@
+//! All that needs Linux: isolation, the view of the host or of an image, the GPU, the network relay
+//! and the observers.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("sealrun needs Linux namespaces: build it on Linux or WSL2");
+
+#[allow(unsafe_code)]
+mod backend;
+mod container;
+pub mod gpu;
+pub mod host;
+pub mod image;
+pub mod network;
+#[allow(unsafe_code)]
+pub mod observe;
+mod processes;
+
+pub use self::backend::*;

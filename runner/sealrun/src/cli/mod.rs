@@ -1,0 +1,166 @@
+//! Parses the arguments, calls one command, and renders its error.
+
+mod arguments;
+mod logging;
+mod suite_flags;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::arguments::{
+    CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand,
+    VersionArguments,
+};
+use self::suite_flags::RunFlags;
+use crate::commands::base::BaseFlags;
+use crate::commands::prove::Patches;
+use crate::commands::{
+    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan,
+    prove, run, schema, show, take,
+};
+use common::{Error, Result, status};
+use files::{hashes, litter, privacy, trash};
+use model::Mode;
+use sandbox::gpu;
+use session::Request;
+
+pub fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
+        return sandbox::intermediate_main();
+    }
+    if std::env::args_os().nth(1).is_some_and(|first| first == gpu::probe::ARGUMENT) {
+        return gpu::probe::main(std::env::args_os().skip(2));
+    }
+    if std::env::args_os().nth(1).is_some_and(|first| first == trash::ARGUMENT) {
+        return trash::main(std::env::args_os().nth(2).unwrap_or_default().as_ref());
+    }
+    sandbox::expect_children();
+    let Cli { verbose, command } = Cli::parse();
+    privacy::tighten();
+    litter::clear();
+    let result = logging::start(verbose).and_then(|()| call(command));
+    let result = result.and_then(|status| report::check_stdout().map(|()| status));
+    hashes::save();
+    litter::finish();
+    trash::finish();
+    ExitCode::from(result.unwrap_or_else(|error| {
+        tracing::debug!(?error, "stopped");
+        report::error(&error);
+        error.kind.status()
+    }))
+}
+
+/// Returns the exit status.
+fn call(command: Command) -> Result<u8> {
+    match command {
+        Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain, None),
+        Command::Verify { base, flags } => run_suite(Mode::Verify, flags, Vec::new(), base.flags()),
+        Command::Prove { patches, revisions, tests, auto, suite } => match auto.flags(&tests) {
+            Some(flags) => prove::auto::run(suite.into(), &flags),
+            None => prove::run(suite.into(), &Patches { files: patches, revisions, tests }),
+        },
+        Command::Audit { flags } if flags.shard.is_some() => Err(Error::usage(
+            "`audit` judges the cases of a test together, so it needs the whole suite",
+        )
+        .cure("leave out `--shard`; with `expect.hollow`, `merge` audits the shards of `verify`")),
+        Command::Audit { flags } => run_suite(Mode::Audit, flags, Vec::new(), None),
+        Command::Bisect { test, suite } => bisect::run(suite.into(), &test),
+        Command::Plan { verify, oci, run } => {
+            let mode = if verify { Mode::Verify } else { Mode::Run };
+            plan::run(run::request(mode, run.suite.into(), run.shard)?, oci)
+        }
+        Command::Merge { out, sources } => merge::run(&out, &sources),
+        Command::Take { list: true, run, json, paths, .. } => {
+            take::listing::run(run.as_deref(), json, &paths)
+        }
+        Command::Take { run, force, all, paths, .. } => {
+            take::run(run.as_deref(), force, (!all).then_some(&paths))
+        }
+        Command::Discard { paths, run, older_than, superseded, dry_run, force, .. } => {
+            discard::run(&discard::Selection { paths, run, older_than, superseded }, dry_run, force)
+        }
+        Command::Cache(CacheCommand::Status) => cache::status(),
+        Command::Cache(CacheCommand::Clear) => cache::clear(),
+        Command::Doctor { profile, json } => doctor::run(&profile, json),
+        Command::Pin { reads: true, source, .. } => pin::reads(source.as_deref()),
+        Command::Pin { hollow: true, source, .. } => pin::hollow(source.as_deref()),
+        Command::Pin { force, source, .. } => pin::run(source.as_deref(), force),
+        Command::Show { source, markdown, html } => {
+            show::run(source.as_deref(), markdown, html.as_deref())
+        }
+        Command::Diff { a, b, json, exit_code } => diff::run(&a, &b, json, exit_code),
+        Command::Gate { profile, max_age, signers, base, sources } => {
+            gate::run(&profile, max_age, signers.as_deref(), base.flags(), &sources)
+        }
+        Command::Init { pin, stage, command } => init::run(pin, stage, &command),
+        Command::Evidence(EvidenceCommand::Pack { source, file, sign }) => {
+            evidence::pack(&source, &file, sign.as_deref())
+        }
+        Command::Evidence(EvidenceCommand::Check { source }) => evidence::check(&source),
+        Command::Image(ImageCommand::Import { source, name }) => {
+            image::import(&source, name.as_deref())
+        }
+        Command::Image(ImageCommand::List) => image::list(),
+        Command::Image(ImageCommand::Remove { names }) => image::remove(&names),
+        Command::Schema { subject: Document::Record } => Ok(schema::of_record()),
+        Command::Schema { subject: Document::Config } => Ok(schema::of_configuration()),
+        Command::Golden(command) => call_golden(command),
+        Command::Completions { shell } => {
+            // Written to stdout directly, a closed pipe would be a panic.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sealrun", &mut script);
+            report::raw(&String::from_utf8_lossy(&script));
+            Ok(status::DONE)
+        }
+    }
+}
+
+fn run_suite(
+    mode: Mode,
+    flags: RunFlags,
+    retrain: Vec<String>,
+    base: Option<BaseFlags>,
+) -> Result<u8> {
+    if base.is_some() && flags.shard.is_some() {
+        return Err(Error::usage("`--base` needs the whole suite, to tell which tests are gone")
+            .cure("leave out `--shard`"));
+    }
+    let repetition = flags.repetition();
+    let request = run::request(mode, flags.suite.into(), flags.shard)?;
+    run::run(Request { retrain, ..request }, repetition, base)
+}
+
+fn call_golden(command: GoldenCommand) -> Result<u8> {
+    use golden::{add, gc, in_project, log, promote, restore, transfer};
+    let chosen =
+        |VersionArguments { names, all_versions }| transfer::Choice { names, all_versions };
+    match command {
+        GoldenCommand::Add { path, name, mutable } => {
+            in_project(|here, store| add::run(here, store, &path, name, mutable))
+        }
+        GoldenCommand::Status => in_project(golden::status::run),
+        GoldenCommand::Restore { name, version } => {
+            in_project(|here, store| restore::run(here, store, name.as_deref(), version.as_deref()))
+        }
+        GoldenCommand::Log { name } => {
+            in_project(|here, store| log::run(here, store, name.as_deref()))
+        }
+        GoldenCommand::Promote { name, run } => {
+            in_project(|here, store| promote::run(here, store, &name, run.as_deref()))
+        }
+        GoldenCommand::Export { file, choice } => {
+            in_project(|here, store| transfer::export(here, store, &file, &chosen(choice)))
+        }
+        GoldenCommand::Push { choice, remote, force } => in_project(|here, store| {
+            transfer::push(here, store, remote.as_deref(), &chosen(choice), force)
+        }),
+        GoldenCommand::Pull { names, remote } => {
+            in_project(|here, store| transfer::pull(here, store, remote.as_deref(), &names))
+        }
+        GoldenCommand::Import { file } => transfer::import(&file),
+        GoldenCommand::Gc { dry_run, older_than, versions } => {
+            in_project(|here, store| gc::run(here, store, &versions, older_than, dry_run))
+        }
+    }
+}

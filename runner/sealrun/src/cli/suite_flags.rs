@@ -1,0 +1,183 @@
+//! The flags of the commands that run the suite.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+
+use crate::commands::base::BaseFlags;
+use crate::commands::prove::auto::AutoFlags;
+use crate::commands::run::Repetition;
+use model::network::{Network, Openings, host_pattern};
+use model::{Capture, Engine, Level, Workspace, config};
+use session::Options;
+use tools::runners::shard;
+use tools::toolchains::variables::Flag;
+
+/// The flags of every command that runs the suite.
+#[derive(clap::Args)]
+pub struct SuiteFlags {
+    /// cpu, gpu, t4, stub-gpu, live, or a profile of sealrun.toml; the last one given counts
+    #[arg(long, value_name = "NAME", default_value = "cpu", overrides_with = "profile")]
+    profile: String,
+    /// Copy the record, log, report and checksums to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Stop the suite after this long, such as 90s or 30m
+    #[arg(long, value_name = "TIME", value_parser = config::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Pass a variable in, or set it
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable_parser())]
+    env: Vec<Flag>,
+    /// Also let the suite reach this port of localhost, or this host; `on` and `off` are for all
+    #[arg(long, value_name = "PORT|HOST|on|off", value_delimiter = ',', value_parser = parse_network)]
+    network: Vec<Network>,
+    /// The least isolation to accept [default: the profile's, or shared-proc]
+    #[arg(long, value_name = "LEVEL", value_parser = one_of(Level::ALL))]
+    isolation: Option<Level>,
+    /// How the checkout is made copy-on-write [default: overlay, where it works]
+    #[arg(long, value_parser = one_of(Workspace::ALL))]
+    workspace: Option<Workspace>,
+    /// Run on this image, and not on the host's system folders
+    #[arg(long, value_name = "NAME|PATH")]
+    image: Option<String>,
+    /// What builds the sandbox [default: native, or youki with `[limits]`]
+    #[arg(long, value_parser = one_of(Engine::ALL))]
+    engine: Option<Engine>,
+    /// How loaded libraries are observed [default: the first that the host allows]
+    #[arg(long, value_name = "SOURCE", value_parser = one_of(Capture::ALL))]
+    capture: Option<Capture>,
+    /// Let a `live` profile run under CI
+    #[arg(long)]
+    allow_ci: bool,
+    /// The test command, or after `--` options to add to it [default: `command` in sealrun.toml]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl From<SuiteFlags> for Options {
+    fn from(flags: SuiteFlags) -> Self {
+        Self {
+            profile: flags.profile,
+            out: flags.out,
+            timeout: flags.timeout,
+            env: flags.env,
+            network: flags.network,
+            isolation: flags.isolation,
+            workspace: flags.workspace,
+            image: flags.image,
+            engine: flags.engine,
+            capture: flags.capture,
+            allow_ci: flags.allow_ci,
+            command: flags.command,
+        }
+    }
+}
+
+fn parse_network(text: &str) -> Result<Network, String> {
+    let mut openings = Openings::default();
+    match text.trim().to_lowercase().as_str() {
+        "on" | "true" => return Ok(Network::Whole(true)),
+        "off" | "false" => return Ok(Network::Whole(false)),
+        digits if digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+            openings.ports.insert(digits.parse().map_err(|_| "a port is from 1 to 65535")?)
+        }
+        host => openings.hosts.insert(host_pattern(host)?),
+    };
+    Ok(Network::Only(openings))
+}
+
+fn variable_parser() -> impl TypedValueParser<Value = Flag> {
+    OsStringValueParser::new().try_map(parse_variable)
+}
+
+fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    let name = parts
+        .next()
+        .and_then(|name| std::str::from_utf8(name).ok())
+        .filter(|name| !name.is_empty());
+    let name = name.ok_or("give a variable's name, as NAME or NAME=VALUE")?.to_owned();
+    Ok(Flag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
+}
+
+/// The flags of `run`, `verify` and `plan`.
+#[derive(clap::Args)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub suite: SuiteFlags,
+    /// Run the suite again on what the first run left behind
+    #[arg(long, conflicts_with = "repeat")]
+    twice: bool,
+    /// Run it in K fresh sandboxes, and report how often each test passes
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: Option<u16>,
+    /// Run one part of the suite: I/N from 1, or `auto` to ask the scheduler
+    #[arg(long, value_name = "I/N", value_parser = shard::parse)]
+    pub shard: Option<shard::ShardChoice>,
+}
+
+impl RunFlags {
+    pub fn repetition(&self) -> Repetition {
+        match self.repeat {
+            Some(times) => Repetition::Fresh(times.into()),
+            None if self.twice => Repetition::Twice,
+            None => Repetition::Once,
+        }
+    }
+}
+
+/// The flags of `verify` and `gate` that hold a change against the commit it started from.
+#[derive(clap::Args)]
+pub struct BaseArguments {
+    /// Report whatever lets more through than the merge base of this commit and HEAD did
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Let the finding with this id pass; several may be joined with commas
+    #[arg(long, value_name = "ID", requires = "base", value_delimiter = ',')]
+    accept: Vec<String>,
+}
+
+impl BaseArguments {
+    pub fn flags(self) -> Option<BaseFlags> {
+        let accepted = self.accept.iter().map(|id| id.trim().to_owned()).collect();
+        self.base.map(|revision| BaseFlags { revision, accepted })
+    }
+}
+
+/// The flags of `prove --auto`.
+#[derive(clap::Args)]
+pub struct AutoArguments {
+    /// Make small changes to the Python code, and list those that no test notices
+    #[arg(long, conflicts_with_all = ["patches", "revisions"])]
+    auto: bool,
+    /// Change only the lines that differ from the merge base of this commit and HEAD
+    #[arg(long, value_name = "REV", requires = "auto")]
+    since: Option<String>,
+    /// Start no more mutants after about this long, such as 10m
+    #[arg(long, value_name = "TIME", requires = "auto", value_parser = config::parse_timeout)]
+    budget: Option<Duration>,
+    /// How many mutants to try at a time [default: one for each core]
+    #[arg(long, short, value_name = "N", requires = "auto")]
+    jobs: Option<std::num::NonZero<usize>>,
+    /// The files to change [default: the project's code, apart from its tests]
+    #[arg(long, value_name = "GLOB", requires = "auto")]
+    mutate: Vec<String>,
+}
+
+impl AutoArguments {
+    pub fn flags(self, tests: &[String]) -> Option<AutoFlags> {
+        let Self { auto, since, budget, jobs, mutate } = self;
+        auto.then(|| AutoFlags { since, budget, jobs, mutate, tests: tests.to_vec() })
+    }
+}
+
+/// Lets a flag take one of `all`, spelled as the record spells them.
+fn one_of<T: Copy + Display + Send + Sync>(all: &'static [T]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(T::to_string)).map(|text| {
+        *all.iter().find(|value| value.to_string() == text).expect("clap has checked the text")
+    })
+}

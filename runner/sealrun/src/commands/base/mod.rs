@@ -1,0 +1,189 @@
+//! `--base`: gathers what a change did to the rules and the tests that judge it.
+
+mod rules;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use checkout::{Repository, Variant};
+use common::pattern::PathPatterns;
+use common::{Error, Result, digest};
+use files::{OrCannot, path};
+use model::comparison::{BaseRules, BaseTests, Comparison};
+use model::facts::{AttemptFacts, Attempts};
+use model::{Outcome, Run};
+use project::Context;
+use session::{AttemptSpec, Session, Writes};
+use tools::runners::{self, Wishes};
+
+/// What the command line says about the base.
+#[derive(Clone)]
+pub struct BaseFlags {
+    pub revision: String,
+    pub accepted: Vec<String>,
+}
+
+pub struct Change {
+    repository: Repository,
+    /// The merge base.
+    pub commit: String,
+    /// Every file that differs from the base, from the checkout's root. Files of rules are left out.
+    changed: BTreeSet<PathBuf>,
+    /// Those of them that are tests.
+    tests: BTreeSet<PathBuf>,
+    /// The files that hold a runner's settings among others, with the base's settings put back.
+    settings: Vec<(PathBuf, String)>,
+    flags: BaseFlags,
+    profile: String,
+}
+
+impl Change {
+    pub fn new(context: &Context, profile: &str, flags: BaseFlags) -> Result<Self> {
+        let root = &context.checkout.root;
+        let repository = context.checkout.repository.as_ref().map(|_| Repository::at(root));
+        let repository = repository.ok_or_else(|| Error::usage("`--base` needs a git checkout"))?;
+        let commit = repository.merge_base(&flags.revision)?;
+        let mut changed = repository.changed_between(&commit, "HEAD")?;
+        let rules = rules::files(context, profile)?;
+        changed.retain(|name| !rules.contains(&root.join(name)));
+
+        // In a monorepo, the settings in the folders above a project are its own too.
+        let is_projects = |name: &&PathBuf| {
+            let file = root.join(name);
+            file.starts_with(&context.project) || context.project.starts_with(path::parent(&file))
+        };
+        let patterns = PathPatterns::new(&runners::test_files()).map_err(Error::usage)?;
+        let (tests, others): (BTreeSet<_>, BTreeSet<_>) =
+            changed.iter().filter(is_projects).cloned().partition(|name| patterns.matches(name));
+        let (shared, mut settings) = (runners::all(|names| names.inherited_files), Vec::new());
+        for name in others.into_iter().filter(|name| shared.contains(&path::name(name))) {
+            let text = |commit| {
+                let content = repository.file_at(commit, &name)?.unwrap_or_default();
+                Result::Ok(String::from_utf8_lossy(&content).into_owned())
+            };
+            let earlier = runners::with_earlier_settings(&name, &text("HEAD")?, &text(&commit)?);
+            settings.extend(earlier.map(|text| (name.clone(), text)));
+        }
+        Ok(Self {
+            repository,
+            commit,
+            changed,
+            tests,
+            settings,
+            flags,
+            profile: profile.to_owned(),
+        })
+    }
+
+    pub fn touches_tests(&self) -> bool {
+        !self.tests.is_empty() || !self.settings.is_empty()
+    }
+
+    /// The content that the base has for the checkout's `file`.
+    pub fn at_base(&self, file: &Path) -> Result<Option<Vec<u8>>> {
+        self.repository.file_at(&self.commit, file)
+    }
+
+    /// The comparison, before any of the base's tests has run.
+    pub fn compare_rules(&self, context: &Context) -> Result<Comparison> {
+        Ok(Comparison {
+            commit: self.commit.clone(),
+            old: rules::at_commit(context, &self.repository, &self.commit, &self.profile)?,
+            new: rules::now(context, &self.profile)?,
+            tests: if self.touches_tests() { BaseTests::NotRun } else { BaseTests::Unchanged },
+            accepted: self.flags.accepted.clone(),
+        })
+    }
+
+    /// Adds the comparison to the change's own `attempts`, running the base's tests if need be.
+    pub fn compare(&self, session: &Session, attempts: &mut Attempts) -> Result<()> {
+        attempts.comparison = Some(self.compare_rules(&session.invocation.context)?);
+        let is_sound = |run: &Run| {
+            !run.tests.is_empty()
+                && run.unfinished.is_empty()
+                && run.interrupted_by.is_none()
+                && !run.timed_out
+        };
+        if !self.touches_tests()
+            || attempts.failure.is_some()
+            || !attempts.runs().next().is_some_and(is_sound)
+        {
+            return Ok(());
+        }
+        let (scratch, short) = (session.invocation.folder.scratch(), digest::short(&self.commit));
+        report::say(&format!("sealrun: the tests of the base, {short}, on the new code"));
+        let mut variant = self.variant(self.tests.clone(), &scratch.join("base-tests"))?;
+        for (name, text) in &self.settings {
+            let file = variant.folder.join(name);
+            files::write_atomically(&file, text.as_bytes()).cannot_at("write", &file)?;
+            variant.changed.insert(name.clone());
+        }
+        let Some(on_new_code) = attempt(session, &variant, "base-tests", attempts) else {
+            return Ok(());
+        };
+
+        let mut on_old_code = None;
+        let has_failures = on_new_code.tests.iter().any(|test| test.outcome.is_failure());
+        if has_failures || on_new_code.report_error.is_some() || !on_new_code.unfinished.is_empty()
+        {
+            report::say("sealrun: the same tests on the base's own code");
+            // Without this run, each test that fails is taken to have passed at the base.
+            if let Ok(variant) = self.variant(self.changed.clone(), &scratch.join("base")) {
+                on_old_code = attempt(session, &variant, "base", attempts);
+            }
+        }
+        if let Some(comparison) = &mut attempts.comparison {
+            // That run had the new model, so a test may have failed there for the change's sake.
+            if has_another_model(comparison) {
+                let tests = on_old_code.iter_mut().flat_map(|run| &mut run.tests);
+                tests
+                    .filter(|test| test.outcome.is_failure())
+                    .for_each(|test| test.outcome = Outcome::Passed);
+            }
+            comparison.tests = BaseTests::Ran { on_new_code, on_old_code };
+        }
+        Ok(())
+    }
+
+    fn variant(&self, files: BTreeSet<PathBuf>, folder: &Path) -> Result<Variant> {
+        Variant::of_files(&self.repository, &self.commit, files, folder).map_err(|error| {
+            Error::refused(format!("cannot run the tests of the base: {error}"))
+                .cure("fetch the base's files, as with `git lfs fetch`")
+        })
+    }
+}
+
+fn has_another_model(Comparison { old, new, .. }: &Comparison) -> bool {
+    let BaseRules::Read(old) = old else { return false };
+    old.artifacts
+        .iter()
+        .any(|before| new.artifacts.iter().all(|after| after.version != before.version))
+}
+
+/// None if the run was interrupted, or could not be made.
+fn attempt(
+    session: &Session,
+    variant: &Variant,
+    folder: &str,
+    attempts: &mut Attempts,
+) -> Option<Box<Run>> {
+    // An old test may loop for ever on new code, also where the profile sets no limit.
+    let own = attempts.runs().next().map_or(0.0, |run| run.seconds);
+    let patience = std::time::Duration::from_secs_f64(600.0 + 10.0 * own);
+    let limit = session.invocation.request.options.timeout.or(session.invocation.settings.timeout);
+    let attempt = session.attempt(AttemptSpec {
+        evidence: session.invocation.folder.evidence().join(folder),
+        after: None,
+        patch: Some(variant),
+        timeout: Some(limit.unwrap_or(patience)),
+        writes: Writes::Discard,
+        wishes: Wishes { outlines: true, keep_going: true, ..Wishes::default() },
+        is_brief: false,
+    });
+    let is_usable = attempt.allows_another();
+    let mut facts: AttemptFacts = attempt.facts;
+    let run = facts.run.take().filter(|_| is_usable);
+    attempts.patched.push(facts);
+    attempts.failure = attempt.failure;
+    run.map(Box::new)
+}

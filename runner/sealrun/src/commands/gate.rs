@@ -1,0 +1,163 @@
+//! `sealrun gate`: whether this very commit has been verified as its profile says.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::base::{BaseFlags, Change};
+use super::named_evidence;
+use checkout::{Audit, Thoroughness};
+use common::{Error, Result, digest, status};
+use evidence::RunFolder;
+use evidence::gate::Wanted;
+use evidence::signature::Signers;
+use files::path;
+use project::{Context, configuration};
+use tools::runners;
+use verdict::base::Findings;
+
+pub fn run(
+    profile: &str,
+    max_age: Option<Duration>,
+    signers: Option<&Path>,
+    base: Option<BaseFlags>,
+    sources: &[PathBuf],
+) -> Result<u8> {
+    let context = Context::here()?;
+    let mut wanted = wanted(&context, profile, max_age)?;
+    let change = base.map(|flags| Change::new(&context, profile, flags)).transpose()?;
+    let comparison = change.as_ref().map(|change| change.compare_rules(&context)).transpose()?;
+    wanted.base =
+        change.as_ref().filter(|change| change.touches_tests()).map(|change| change.commit.clone());
+    let signers = signers.map(|file| read_signers(&context, file, change.as_ref())).transpose()?;
+    // Loosened rules are the first thing that a reviewer needs to hear of, evidence or not.
+    if let Some(comparison) = &comparison {
+        require_accepted(&verdict::base::find(comparison, runners::WORDING, None))?;
+    }
+    let runs = if sources.is_empty() { named_evidence::runs(&context) } else { Vec::new() };
+    let named = named_evidence::several(sources).into_iter();
+    let what = format!("commit {} under profile {}", digest::short(&wanted.commit), wanted.profile);
+    let mut objections = String::new();
+    for source in named.chain(runs.iter().map(RunFolder::evidence)) {
+        let signer = signers.as_ref().map(|signers| signers.of(&source, wanted.now)).transpose();
+        let objection = match signer.and_then(|signer| Ok((signer, named_evidence::open(&source)?)))
+        {
+            Ok((signer, evidence)) => match wanted.objection(&evidence.record) {
+                Some(objection) => format!("{}: {objection}", source.display()),
+                None => {
+                    if let Some(comparison) = &comparison {
+                        let mut findings = verdict::base::find(comparison, runners::WORDING, None);
+                        let recorded =
+                            if wanted.base.is_some() { &evidence.record.weakened[..] } else { &[] };
+                        findings.add_recorded(recorded, &comparison.accepted);
+                        require_accepted(&findings)?;
+                        findings
+                            .notices
+                            .iter()
+                            .for_each(|notice| report::say(&format!("note: {notice}")));
+                        let accepted = findings.all.iter().map(report::finding);
+                        accepted.for_each(|finding| report::say(&format!("accepted: {finding}")));
+                    }
+                    let signed = signer.map_or(String::new(), |name| format!(", signed by {name}"));
+                    report::say(&format!("{what} is verified by {}{signed}", source.display()));
+                    report::conclusion(&evidence.record);
+                    return Ok(status::DONE);
+                }
+            },
+            Err(error) => error.message,
+        };
+        objections.extend(objection.lines().map(|line| format!("\n  {line}")));
+    }
+    let base = wanted
+        .base
+        .as_ref()
+        .map_or(String::new(), |base| format!(" --base {}", digest::short(base)));
+    let sign =
+        if signers.is_some() { ", and `sealrun evidence pack --sign KEY` signs it" } else { "" };
+    Err(Error::refused(format!("nothing verifies {what}{objections}")).cure(format!(
+        "`sealrun verify --profile {}{base}`, with no command or `--env`, makes such evidence{sign}",
+        common::shell_word(&wanted.profile)
+    )))
+}
+
+fn require_accepted(findings: &Findings) -> Result<()> {
+    let Some(problem) = verdict::base::problem(&findings.all) else { return Ok(()) };
+    let open = findings.all.iter().filter(|finding| !finding.accepted);
+    let lines: String =
+        open.map(|finding| format!("\n  {}", report::plain(&report::finding(finding)))).collect();
+    Err(Error::refused(format!("{}: {}{lines}", problem.code, problem.message))
+        .with_cure(problem.cure))
+}
+
+/// A change must not be able to name its own signers, so a committed file is read from its base.
+fn read_signers(context: &Context, file: &Path, change: Option<&Change>) -> Result<Signers> {
+    let places = [context.checkout.cwd.join(file), path::locate(file), path::resolve(file).real];
+    let names = places.iter().filter_map(|place| context.checkout.relative(place));
+    let names = names
+        .filter(|name| name.iter().all(|part| part != ".."))
+        .map(|name| name.components().collect::<PathBuf>());
+    let (names, mut content) = (Vec::from_iter(names), None);
+    if let Some((change, repository)) = change.zip(context.checkout.repository.as_ref()) {
+        for name in &names {
+            content = content.map_or_else(|| change.at_base(name), |found| Ok(Some(found)))?;
+        }
+        for name in names.iter().filter(|_| content.is_none()) {
+            if repository.file_at("HEAD", name)?.is_some() {
+                let message = format!(
+                    "the base has no {}, and a change cannot name its own signers",
+                    name.display()
+                );
+                return Err(Error::refused(message).cure("merge that file by itself first"));
+            }
+        }
+    }
+    let text = match content {
+        Some(content) => common::text::without_bom(&String::from_utf8_lossy(&content)).to_owned(),
+        None => files::read_text(file)?,
+    };
+    Signers::parse(&text).map_err(|cause| {
+        Error::usage(format!("{}: {cause}", file.display()))
+            .cure("each line has a name and then a public key, as ssh-keygen(1) describes under ALLOWED SIGNERS")
+    })
+}
+
+fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<Wanted> {
+    let mut settings = configuration::load(context.config.as_deref(), profile)?;
+    let tests_file =
+        configuration::read_tests(&mut settings, context.config.as_deref(), &context.project)?;
+    let audit =
+        context.checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::Content));
+    let audit = audit.transpose()?.unwrap_or_default();
+    let commit = audit.commit.clone().ok_or_else(|| {
+        Error::refused("there is no commit here to find evidence for").cure("run it in a clone")
+    })?;
+    let artifacts = context.project().artifacts(&context.store()?)?;
+    let manifests = artifacts.iter().map(|artifact| &artifact.manifest_file);
+    // A release is built from the work tree, and the profile was read from it.
+    let rules = context
+        .config
+        .iter()
+        .chain(&tests_file)
+        .chain(manifests)
+        .map(|file| path::resolve(file).real);
+    let mut uncommitted =
+        rules.filter(|file| !audit.committed.contains(file)).chain(audit.edited.clone());
+    if let Some(file) = uncommitted.next() {
+        return Err(Error::refused(format!("{} is not as the commit has it", context.name(&file)))
+            .cure("commit and verify it, or undo the edit"));
+    }
+    if settings.command.is_none() {
+        return Err(Error::refused(
+            "the profile has no `command`, so nothing says what must have run",
+        )
+        .cure("set `command` in sealrun.toml, commit, and verify"));
+    }
+    Ok(Wanted {
+        commit,
+        profile: profile.to_owned(),
+        terms: settings.terms(context.name(&context.project), Vec::new()),
+        isolation: settings.isolation,
+        base: None,
+        max_age,
+        now: SystemTime::now(),
+    })
+}

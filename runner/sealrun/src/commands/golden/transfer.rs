@@ -1,0 +1,164 @@
+//! `sealrun golden export`, `import`, `push` and `pull`.
+
+use std::path::Path;
+
+use super::{declared, extent, warn_if_vanishing};
+use common::{Error, Result, count, digest, status};
+use files::path;
+use files::state::Locations;
+use golden::{Access, Artifact, Listing, Moved, Remote, Store, Version};
+use project::Context;
+
+/// Which versions a command is to carry.
+pub struct Choice {
+    /// Each is `NAME` or `NAME@DIGEST`. None stands for every artifact.
+    pub names: Vec<String>,
+    pub all_versions: bool,
+}
+
+/// Each artifact that `names` has, with the start of a digest if that was given.
+fn named<'a>(
+    context: &Context,
+    store: &Store,
+    names: &'a [String],
+) -> Result<Vec<(Artifact, Option<&'a str>)>> {
+    let mut found = Vec::new();
+    for text in names.iter().map(Some).chain(names.is_empty().then_some(None)) {
+        let (name, prefix) = text
+            .map(|text| {
+                text.split_once('@').map_or((&**text, None), |(name, prefix)| (name, Some(prefix)))
+            })
+            .unzip();
+        found.extend(
+            declared(context, store, name)?
+                .into_iter()
+                .map(|artifact| (artifact, prefix.flatten())),
+        );
+    }
+    Ok(found)
+}
+
+fn chosen(context: &Context, store: &Store, choice: &Choice) -> Result<Vec<(String, Version)>> {
+    let mut versions = Vec::new();
+    for (artifact, prefix) in named(context, store, &choice.names)? {
+        let (name, entries) = (&artifact.name, &artifact.manifest.entries);
+        artifact.secure(&artifact.condition()?, store)?;
+        let mut found = vec![match prefix {
+            Some(prefix) => store.version_by_prefix(name, prefix)?,
+            None => store
+                .version(name, &entries.digest())?
+                .ok_or_else(|| store.lacking(name, &store.lacks(entries)))?,
+        }];
+        for digest in store.digests(name)?.iter().filter(|_| choice.all_versions) {
+            found.extend(store.version(name, digest)?);
+        }
+        for version in found {
+            let lacking = store.lacks(&version.entries);
+            if !lacking.is_empty() {
+                return Err(store.lacking(name, &lacking));
+            }
+            versions.push((name.clone(), version));
+        }
+    }
+    versions.sort_by_cached_key(|(name, version)| (name.clone(), version.entries.digest()));
+    versions.dedup_by(|a, b| a.0 == b.0 && a.1.entries == b.1.entries);
+    Ok(versions)
+}
+
+pub fn export(context: &Context, store: &Store, file: &Path, choice: &Choice) -> Result<u8> {
+    let artifacts = context.artifacts(store)?;
+    if let Some(around) =
+        artifacts.iter().find(|artifact| path::locate(file).starts_with(&artifact.location))
+    {
+        return Err(Error::usage(format!(
+            "{} lies in the artifact `{}`",
+            file.display(),
+            around.name
+        ))
+        .cure("name another file"));
+    }
+    let versions = chosen(context, store, choice)?;
+    if versions.is_empty() {
+        return Err(Error::refused("there is nothing to export"));
+    }
+    store.export(&versions, file)?;
+    report_versions("exported", &versions);
+    Ok(status::DONE)
+}
+
+/// This needs no project, so that a new machine's store can be filled before the clone.
+pub fn import(file: &Path) -> Result<u8> {
+    files::hashes::read_anew();
+    let store = Store::open(&Locations::find()?.store)?;
+    report_versions("imported", &store.import(file)?);
+    report_arrival(&store)
+}
+
+fn report_arrival(store: &Store) -> Result<u8> {
+    report::say(
+        "runs now get these from the store; `sealrun golden restore` puts them in the work tree",
+    );
+    warn_if_vanishing(store);
+    Ok(status::DONE)
+}
+
+fn describe(done: &str, name: &str, entries: &Listing) -> String {
+    format!("{done} `{name}`, version {} ({})", digest::short(&entries.digest()), extent(entries))
+}
+
+fn report_versions(done: &str, versions: &[(String, Version)]) {
+    versions
+        .iter()
+        .for_each(|(name, version)| report::say(&describe(done, name, &version.entries)));
+}
+
+fn report_moved(done: &str, name: &str, entries: &Listing, Moved { files, bytes }: Moved) {
+    let moved = if files == 0 {
+        "nothing was missing".into()
+    } else {
+        format!("{} of {} had to move", count(files, "file"), report::size(bytes))
+    };
+    report::say(&format!("{}; {moved}", describe(done, name, entries)));
+}
+
+fn remote(context: &Context, address: Option<&str>, access: Access) -> Result<Remote> {
+    let named = address.map(|address| Remote::open(address, &context.checkout.cwd, access));
+    named.or_else(|| context.remote(access).transpose()).unwrap_or_else(|| {
+        Err(Error::usage("this project has no remote")
+            .cure("set `remote` under `[golden]` in sealrun.toml, or give `--remote`"))
+    })
+}
+
+pub fn push(
+    context: &Context,
+    store: &Store,
+    address: Option<&str>,
+    choice: &Choice,
+    anew: bool,
+) -> Result<u8> {
+    let versions = chosen(context, store, choice)?;
+    let remote = remote(context, address, Access::Write)?;
+    for (name, version) in &versions {
+        report_moved("pushed", name, &version.entries, remote.push(store, name, version, anew)?);
+    }
+    Ok(status::DONE)
+}
+
+pub fn pull(
+    context: &Context,
+    store: &Store,
+    address: Option<&str>,
+    names: &[String],
+) -> Result<u8> {
+    let remote = remote(context, address, Access::Read)?;
+    for (Artifact { name, manifest, .. }, prefix) in named(context, store, names)? {
+        if prefix.is_some() {
+            return Err(Error::usage("`pull` fetches the version that the manifest names")
+                .cure("check out a commit whose manifest names that version"));
+        }
+        let moved =
+            remote.pull(store, &name, &manifest.entries, |_, sha256| store.is_intact(sha256))?;
+        report_moved("pulled", &name, &manifest.entries, moved);
+    }
+    report_arrival(store)
+}

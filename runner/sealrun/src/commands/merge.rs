@@ -1,0 +1,83 @@
+//! `sealrun merge`.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use super::named_evidence;
+use common::{Error, Result, status};
+use evidence::{COVERAGE, Evidence, OutFolder, folder_of_run, seal};
+use files::{OrCannot, Staging, path};
+use model::{Coverage, Part};
+use tools::runners;
+use tools::runners::coverage::Lines;
+use verdict::record;
+
+pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
+    let out = path::resolve(out).real;
+    let mut sources = named_evidence::several(sources);
+    // A glob or a folder may take in what the last merge left.
+    let is_earlier = |source: &Path| {
+        named_evidence::open(source).is_ok_and(|opened| !opened.record.merged.is_empty())
+    };
+    sources.retain(|source| !(path::resolve(source).real == out && is_earlier(source)));
+    let overlaps = |real: PathBuf| real.starts_with(&out) || out.starts_with(&real);
+    if let Some(source) = sources.iter().find(|source| overlaps(path::resolve(source).real)) {
+        return Err(Error::usage(format!(
+            "`--out` would replace, or lie in, {}",
+            source.display()
+        ))
+        .cure("name another folder"));
+    }
+    let out = OutFolder::claim(&out)?;
+    let (mut shards, mut unusable) = (Vec::new(), Vec::new());
+    for source in &sources {
+        match named_evidence::open(source) {
+            Ok(evidence) => match evidence.record.shard {
+                Some(shard) => shards.push((shard, evidence)),
+                None => unusable.push(Error::refused(format!("{} is no shard", source.display()))),
+            },
+            Err(error) => unusable.push(error),
+        }
+    }
+    if shards.is_empty() {
+        let causes: String = unusable.iter().map(|error| format!("\n{error}")).collect();
+        return Err(Error::refused(format!("there is no shard to merge{causes}"))
+            .cure("name the `--out` folders of `sealrun verify --shard I/N`"));
+    }
+
+    let staging = Staging::new(&named_evidence::scratch()).cannot("make a temporary folder")?;
+    let mut parts = Vec::new();
+    for (shard, evidence @ Evidence { record, .. }) in &shards {
+        let mut folder = format!("shard-{}", shard.index);
+        while staging.path().join(&folder).exists() {
+            folder.push('+');
+        }
+        evidence.copy_to(&staging.path().join(&folder))?;
+        let (id, gpu) = (record.id.clone(), record.gpu.clone());
+        parts.push((Part { shard: *shard, id, folder, complete: record.complete, gpu }, record));
+    }
+    let folders: Vec<_> = shards.iter().map(|(_, evidence)| evidence.folder.as_path()).collect();
+    let record =
+        record::merge(parts, |number| coverage(&folders, number), &unusable, runners::WORDING);
+    seal(staging.path(), &record)?;
+    out.fill(staging.path())?;
+    report::summary(&record, &[], &out.path, None);
+    Ok(if record.complete { status::DONE } else { status::REFUSED })
+}
+
+/// A line counts as covered if it ran in any shard.
+fn coverage(shards: &[&Path], number: usize) -> Coverage {
+    let mut lines = Lines::default();
+    // A shard with no tests may have written none.
+    let reports = shards
+        .iter()
+        .filter_map(|shard| File::open(folder_of_run(shard, number).join(COVERAGE)).ok());
+    match reports
+        .into_iter()
+        .try_for_each(|report| lines.add(BufReader::new(report), "a shard's report"))
+    {
+        Ok(()) => lines.totals(),
+        Err(cause) => Coverage { error: Some(cause), ..Coverage::default() },
+    }
+}

@@ -1,0 +1,233 @@
+//! `sealrun pin`: writes the list of tests, with the skips to allow, from a run.
+//! With `--reads` it writes the files that the run opened, and with `--hollow` what an audit found.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::named_evidence;
+use common::pattern::wildcard;
+use common::{Error, Result, count, digest, status};
+use files::{OrCannot, path};
+use model::expect::list::{self, List, Origin};
+use model::{HollowKind, Outcome, Read, Strength, Terms, config};
+use project::{Context, configuration};
+use verdict::record::Record;
+
+pub fn run(source: Option<&Path>, force: bool) -> Result<u8> {
+    write(source, force)?;
+    report::say("read it over, and commit it");
+    Ok(status::DONE)
+}
+
+fn own_run(source: Option<&Path>) -> Result<(Context, Record)> {
+    let context = Context::here()?;
+    let record = named_evidence::open_or_latest(source)?.record;
+    let project = record.terms.as_ref().map(|terms| &terms.project);
+    if let Some(other) = project.filter(|folder| **folder != context.name(&context.project)) {
+        return Err(Error::refused(format!("that run is of the project in {other}"))
+            .cure("run this project's suite first"));
+    }
+    Ok((context, record))
+}
+
+/// `pin --reads`.
+pub fn reads(source: Option<&Path>) -> Result<u8> {
+    const MOST: usize = 200;
+    let (context, record) = own_run(source)?;
+    tests_of(&record)?;
+    let refuse = |why: &str| {
+        Error::refused(format!("the reads of run {} cannot be pinned: {why}", record.id))
+            .cure("write `expect.reads` in sealrun.toml yourself")
+    };
+    let run = &record.runs[0];
+    run.reads_error.as_deref().map_or(Ok(()), |cause| Err(refuse(cause)))?;
+    let entries: BTreeSet<_> =
+        run.reads.iter().filter_map(|read| entry_for(read, &record)).collect();
+    match entries.len() {
+        0 => return Err(refuse("it opened no file of a golden artifact or of `host.share`")),
+        1..=MOST => {}
+        _ => return Err(refuse(&format!("it opened over {MOST} files"))),
+    }
+    set_list(&context, &record, "reads", &entries, "file")
+}
+
+/// `pin --hollow`.
+pub fn hollow(source: Option<&Path>) -> Result<u8> {
+    let (context, record) = own_run(source)?;
+    tests_of(&record)?;
+    let passed = || record.runs[0].tests.iter().filter(|test| test.outcome == Outcome::Passed);
+    if passed().all(|test| test.audit.is_none()) {
+        return Err(Error::refused(format!("run {} was not audited", record.id))
+            .cure("run `sealrun audit` first"));
+    }
+    let found = record.hollow.iter().filter(|finding| {
+        finding.strength == Strength::Strong || finding.kind == HollowKind::Unobserved
+    });
+    let unseen = passed().filter(|test| test.audit.is_none()).map(|test| &test.id);
+    let needed =
+        Vec::from_iter(found.map(|finding| &finding.test).chain(unseen).map(|id| id.function()));
+    // The user's own patterns stay for as long as they excuse something.
+    let earlier = configuration::load(context.config.as_deref(), &record.profile)?.expect.hollow;
+    let entry = |test: &&str| {
+        earlier
+            .iter()
+            .flatten()
+            .find(|pattern| wildcard(pattern, test))
+            .cloned()
+            .unwrap_or(test.to_string())
+    };
+    set_list(&context, &record, "hollow", &needed.iter().map(entry).collect(), "entry")
+}
+
+fn set_list(
+    context: &Context,
+    record: &Record,
+    key: &str,
+    entries: &BTreeSet<String>,
+    noun: &str,
+) -> Result<u8> {
+    let mut list = toml_edit::Array::from_iter(entries);
+    list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n    "));
+    list.set_trailing_comma(true);
+    list.set_trailing(if entries.is_empty() { "" } else { "\n" });
+    // Another profile may well run other tests on another model. The default one speaks for the project.
+    let under = Some(record.profile.as_str()).filter(|profile| *profile != "cpu");
+    configuration::set_expectation(
+        &context.project.join(config::FILE_NAME),
+        under,
+        key,
+        list.into(),
+    )?;
+    let number = count(entries.len(), noun);
+    report::say(&format!(
+        "pinned {number} in `expect.{key}` of sealrun.toml; read it over, and commit it"
+    ));
+    Ok(status::DONE)
+}
+
+/// An entry that holds on any machine. None for a file that the suite changed.
+fn entry_for(read: &Read, record: &Record) -> Option<String> {
+    let (file, hash) = (Path::new(&read.path), digest::short(read.sha256.as_ref()?));
+    // The manifest has the hash, so a retraining need not change this entry.
+    if record.golden.iter().any(|artifact| file.starts_with(&artifact.path)) {
+        return Some(read.path.clone());
+    }
+    Some(match read.repository.as_ref().zip(read.name_in_repository()) {
+        Some((repository, name)) => {
+            format!("*--{}/snapshots/*/{name}@{hash}", repository.replace('/', "--"))
+        }
+        None if file.is_relative() => format!("{}@{hash}", read.path),
+        None => format!("*/{}@{hash}", path::name(file)),
+    })
+}
+
+/// Returns the list's file.
+pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
+    let (context, record) = own_run(source)?;
+    let (new, profile) = (tests_of(&record)?, &record.profile);
+    let settings = configuration::load(context.config.as_deref(), profile)?;
+    if settings.expect.tests.is_some() {
+        return Err(Error::usage("`expect.tests` lists the tests itself")
+            .cure(r#"name a file in its place, as in `tests = "tests.txt"`"#));
+    }
+    let word: String =
+        profile.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect();
+    let place = |name: &str| path::resolve(&context.project.join(name)).real;
+    let in_force =
+        settings.tests_file.as_ref().map(|name| earlier(&place(name), true)).transpose()?;
+    // A profile that only inherits another's list gets one of its own.
+    let is_inherited = settings.tests_from.as_ref() != Some(profile)
+        && in_force.iter().flat_map(|list| &list.origin).any(|origin| origin.profile != *profile);
+    let named = settings.tests_file.as_ref().filter(|_| !is_inherited);
+    let name = named.cloned().unwrap_or_else(|| format!("expected-tests.{word}.txt"));
+    let file = place(&name);
+    let replaced = earlier(&file, named.is_some())?;
+    let old = in_force.unwrap_or(replaced);
+    if !force {
+        require_whole_suite(&record, &old, &new)?;
+    }
+    files::write_atomically(&file, list::write(&new).as_bytes()).cannot_at("write", &file)?;
+
+    let tests = count(new.tests.len(), "test");
+    report::say(&format!("pinned {tests} in {name}, of which {} may skip", new.skips.len()));
+    if !old.tests.is_empty() {
+        old.tests
+            .difference(&new.tests)
+            .for_each(|id| report::say(&format!("  no longer there: {id}")));
+    }
+    new.skips.difference(&old.skips).for_each(|id| report::say(&format!("  may now skip: {id}")));
+    if named.is_none() {
+        let is_first = settings.tests_file.is_none() && settings.profiles_with_tests.is_empty();
+        let under = (!is_first).then_some(profile.as_str());
+        configuration::set_expectation(
+            &context.project.join(config::FILE_NAME),
+            under,
+            "tests",
+            (&name).into(),
+        )?;
+        report::say(&match under {
+            Some(profile) => format!("named it in sealrun.toml, under [profile.{profile}]"),
+            None => "named it in sealrun.toml, for every profile".into(),
+        });
+    }
+    Ok(file)
+}
+
+/// A run that was given its own command or variables may have selected only some of the tests.
+fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
+    let as_before = old.origin.as_ref().is_some_and(|origin| origin.command == record.command);
+    let may_select = |departure: &&String| match departure.as_str() {
+        Terms::OTHER_COMMAND => !as_before,
+        other => other.starts_with("--env"),
+    };
+    let departure = record.terms.iter().flat_map(|terms| &terms.departures).find(may_select);
+    match (old.tests.difference(&new.tests).count(), departure) {
+        (lost @ 1.., Some(departure)) => Err(Error::refused(format!(
+            "run {} was made with {departure}, and lacks {lost} of the {} in the list",
+            record.id,
+            count(old.tests.len(), "test")
+        ))
+        .cure("pin a run of the whole suite; `sealrun pin --force` drops those tests")),
+        _ => Ok(()),
+    }
+}
+
+/// The list that is about to be replaced. Any other file stays.
+fn earlier(file: &Path, is_named: bool) -> Result<List> {
+    let text = if files::present(file) { files::read_text(file)? } else { String::new() };
+    if !text.trim().is_empty() && !list::is_ours(&text) {
+        let cure =
+            if is_named { "remove it, or name another in `expect.tests`" } else { "move it aside" };
+        let message = format!("{} is no list that `pin` wrote", file.display());
+        return Err(Error::refused(message).cure(cure));
+    }
+    list::parse(&text).map_err(|cause| {
+        Error::usage(format!("{}: {cause}", file.display())).cure("mend or remove it")
+    })
+}
+
+fn tests_of(record: &Record) -> Result<List> {
+    let refuse = |why: String| {
+        Err(Error::refused(format!("run {} cannot be pinned: {why}", record.id))
+            .cure("have the whole suite pass under `sealrun run`, and then run `sealrun pin`"))
+    };
+    let Some(run) = record.runs.first().filter(|run| !run.tests.is_empty()) else {
+        return refuse("it has no tests".into());
+    };
+    if let Some(shard) = record.shard {
+        return refuse(format!("it is only shard {shard}"));
+    }
+    // A module that cannot be imported hides its tests.
+    let is_broken = run.tests.iter().any(|test| test.outcome.is_failure()) || run.exit_code != 0;
+    if is_broken || run.report_error.is_some() || !run.unfinished.is_empty() {
+        return refuse("it failed, or its report is not whole".into());
+    }
+    if let Some(id) = run.duplicates().first() {
+        return refuse(format!("{id} ran more than once"));
+    }
+    let ids = |wanted: fn(Outcome) -> bool| {
+        run.tests.iter().filter(|test| wanted(test.outcome)).map(|test| test.id.clone()).collect()
+    };
+    let origin = Origin { profile: record.profile.clone(), command: record.command.clone() };
+    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip), origin: Some(origin) })
+}

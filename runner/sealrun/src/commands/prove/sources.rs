@@ -1,0 +1,117 @@
+//! Chooses the files and lines of which `prove --auto` makes mutants.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::auto::AutoFlags;
+use checkout::Repository;
+use common::pattern::PathPatterns;
+use common::{Error, Result};
+use files::{OrCannot, path, tree};
+use project::Context;
+use tools::runners;
+
+/// Code in these places is not expected to have tests. It counts only if a test runs it.
+const ANCILLARY: [&str; 9] = [
+    "docs",
+    "doc",
+    "examples",
+    "benchmarks",
+    "scripts",
+    "tools",
+    "setup.py",
+    "noxfile.py",
+    "versioneer.py",
+];
+
+pub struct Source {
+    pub content: Vec<u8>,
+    /// Under `--since`, the lines that have changed.
+    pub changed: Option<BTreeSet<u32>>,
+    pub needs_tests: bool,
+}
+
+fn patterns(list: &[impl ToString], flag: &str) -> Result<PathPatterns> {
+    PathPatterns::new(&Vec::from_iter(list.iter().map(ToString::to_string)))
+        .map_err(|cause| Error::usage(format!("bad `{flag}` pattern: {cause}")))
+}
+
+/// By their paths from the checkout's root.
+pub fn find(context: &Context, flags: &AutoFlags) -> Result<BTreeMap<String, Source>> {
+    let (root, repository) = (&context.checkout.root, context.checkout.repository.as_ref());
+    let all = match repository {
+        Some(repository) => repository.work_tree_files()?,
+        None => {
+            let files = tree::leaves(&context.project).cannot_at("list", &context.project)?;
+            let names = files.iter().filter_map(|file| file.strip_prefix(root).ok());
+            names
+                .filter(|name| name.iter().all(|part| part != "site-packages"))
+                .map(PathBuf::from)
+                .collect()
+        }
+    };
+    let kinds = patterns(&runners::all(|names| names.mutable_files), "--mutate")?;
+    let usual = runners::test_files();
+    let tests = patterns(if flags.tests.is_empty() { &usual } else { &flags.tests }, "--tests")?;
+    let (named, ancillary) =
+        (patterns(&flags.mutate, "--mutate")?, patterns(&ANCILLARY, "--mutate")?);
+    let is_wanted = |name: &&PathBuf| {
+        let file = root.join(name);
+        kinds.matches(name)
+            && if flags.mutate.is_empty() {
+                file.starts_with(&context.project) && !tests.matches(name)
+            } else {
+                named.matches(name)
+            }
+            && path::resolve(&file).real == file
+            && file.is_file()
+    };
+    let mut sources = BTreeMap::new();
+    for name in all.iter().filter(is_wanted) {
+        let content = fs::read(root.join(name)).cannot_at("read", name)?;
+        let needs_tests = !flags.mutate.is_empty() || !ancillary.matches(name);
+        sources.insert(path::text(name), Source { content, changed: None, needs_tests });
+    }
+    if sources.is_empty() && !flags.mutate.is_empty() {
+        return Err(Error::usage("`--mutate` matches no source file")
+            .cure("give paths or patterns from the checkout's root"));
+    }
+    match (&flags.since, repository) {
+        (None, _) => {}
+        (Some(revision), Some(repository)) => note_changes(repository, revision, &mut sources)?,
+        (Some(_), None) => return Err(Error::usage("`--since` needs a git checkout")),
+    }
+    Ok(sources)
+}
+
+fn note_changes(
+    repository: &Repository,
+    revision: &str,
+    sources: &mut BTreeMap<String, Source>,
+) -> Result<()> {
+    let then = repository.tree(&repository.merge_base(revision)?)?;
+    let gone = then.names().filter(|name| !repository.root.join(name).exists());
+    let gone: BTreeMap<_, _> = gone.map(|name| (name.file_name(), name)).collect();
+    // A file that has moved to another folder is held against its old self.
+    let earlier = |name: &String| {
+        let name = Path::new(name);
+        Some(then.get(name).or_else(|| then.get(gone.get(&name.file_name())?))?.id.as_str())
+    };
+    let blobs =
+        repository.small_blobs(&Vec::from_iter(sources.keys().filter_map(earlier)), usize::MAX)?;
+    for (name, source) in sources {
+        let before = earlier(name).and_then(|id| blobs.get(id));
+        source.changed = Some(changed_lines(before.map_or(&[], Vec::as_slice), &source.content));
+    }
+    Ok(())
+}
+
+fn changed_lines(before: &[u8], now: &[u8]) -> BTreeSet<u32> {
+    // git may have converted the ends of lines.
+    let [before, now] = [before, now]
+        .map(|text| Vec::from_iter(text.iter().copied().filter(|byte| *byte != b'\r')));
+    let patch = diffy::DiffOptions::new().set_context_len(0).create_patch_bytes(&before, &now);
+    let lines = patch.hunks().iter().flat_map(|hunk| hunk.new_range().range());
+    lines.filter_map(|line| u32::try_from(line).ok()).collect()
+}

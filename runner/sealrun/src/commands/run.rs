@@ -1,0 +1,85 @@
+//! `sealrun run`, `sealrun verify` and `sealrun audit`.
+
+use super::base::{BaseFlags, Change};
+use common::Result;
+use model::facts::Attempts;
+use model::{Mode, Series};
+use session::{AttemptSpec, Invocation, Options, Request, Session, Writes};
+use tools::runners::shard::ShardChoice;
+use tools::runners::{Answers, Wishes};
+
+/// How often the suite runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repetition {
+    Once,
+    /// The second run starts on the files that the first one left.
+    Twice,
+    /// This many runs, each in a fresh sandbox.
+    Fresh(usize),
+}
+
+pub fn request(mode: Mode, options: Options, shard: Option<ShardChoice>) -> Result<Request> {
+    let shard = shard.map(|choice| choice.resolve(&std::env::vars_os().collect())).transpose()?;
+    Ok(Request { shard, ..Request::new(mode, options) })
+}
+
+pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) -> Result<u8> {
+    let series = match repetition {
+        Repetition::Once => Series::Once,
+        Repetition::Twice => Series::Twice,
+        Repetition::Fresh(_) => Series::Repeat,
+    };
+    let invocation = Invocation::new(Request { series, ..request })?;
+    let (context, profile) = (&invocation.context, &invocation.request.options.profile);
+    let change = base.map(|flags| Change::new(context, profile, flags)).transpose()?;
+    let outlines = change.as_ref().is_some_and(Change::touches_tests);
+    let audit = invocation.rules().audits();
+    session::carry_out(&invocation, |session| {
+        let mut attempts =
+            run_series(session, repetition, Wishes { outlines, audit, ..Wishes::default() }).0;
+        if let Some(Err(error)) =
+            change.as_ref().map(|change| change.compare(session, &mut attempts))
+        {
+            attempts.failure.get_or_insert(error.into());
+        }
+        attempts
+    })
+}
+
+/// Runs the suite as it is. The series ends early if a run is interrupted, or cannot be kept.
+/// Also returns what the runner answered in the last run.
+pub fn run_series(
+    session: &Session,
+    repetition: Repetition,
+    wishes: Wishes,
+) -> (Attempts, Option<Answers>) {
+    let times = match repetition {
+        Repetition::Once => 1,
+        Repetition::Twice => 2,
+        Repetition::Fresh(times) => times,
+    };
+    let (mut attempts, mut leftovers, mut answers) = (Attempts::default(), None, None);
+    for number in 1..=times {
+        if times > 1 {
+            report::say(&format!("sealrun: run {number} of {times}"));
+        }
+        let hands_on = repetition == Repetition::Twice && number < times;
+        let attempt = session.attempt(AttemptSpec {
+            evidence: evidence::folder_of_run(&session.invocation.folder.evidence(), number),
+            after: leftovers.take(),
+            patch: None,
+            timeout: None,
+            writes: if hands_on { Writes::HandOn } else { Writes::Keep },
+            wishes: wishes.clone(),
+            is_brief: false,
+        });
+        let goes_on = attempt.allows_another() && (!hands_on || attempt.leftovers.is_some());
+        (attempts.failure, leftovers, answers) =
+            (attempt.failure, attempt.leftovers, attempt.answers);
+        attempts.series.push(attempt.facts);
+        if !goes_on {
+            break;
+        }
+    }
+    (attempts, answers)
+}

@@ -1,0 +1,115 @@
+//! Keeps the GPU kernels that a run compiled in its private home and `/tmp`, for the next `run`.
+//!
+//! Those are plain folders, so the kernels are moved into them before the run, and out again after
+//! it. A run that is stopped or killed loses them, since it may have left a lock file that the next
+//! one would wait for.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::Session;
+use files::cache::{Cache, TREE};
+use files::{path, tree};
+use model::plan::{MountKind, Plan};
+use sandbox::{Prepared, Write};
+
+/// Each of these names a kernel by a hash of its source.
+const IN_HOME: [&str; 4] =
+    [".triton", ".cache/torch/kernels", ".nv/ComputeCache", ".cupy/kernel_cache"];
+/// This one goes by mtimes.
+const EXTENSIONS: &str = ".cache/torch_extensions";
+
+/// torch makes this file while it builds an extension, and waits for as long as it finds one.
+const LOCK: &str = "lock";
+
+fn in_home(session: &Session, name: &str) -> PathBuf {
+    path::resolve(&session.suite.identity.home).real.join(name)
+}
+
+/// By their paths in the sandbox.
+pub fn folders(session: &Session, with_extensions: bool) -> Vec<PathBuf> {
+    let mut folders = Vec::from(IN_HOME.map(|name| in_home(session, name)));
+    if with_extensions {
+        folders.push(in_home(session, EXTENSIONS));
+    }
+    let user = &session.suite.identity.name;
+    folders.push(Path::new("/tmp").join(format!("torchinductor_{user}")));
+    folders
+}
+
+/// The files of torch's extensions that the run leaves, in its private home or in a shared folder.
+fn extension_files(session: &Session, prepared: &Prepared, writes: &[Write]) -> Vec<PathBuf> {
+    let folder = in_home(session, EXTENSIONS);
+    let own = prepared.private_place(&folder).filter(|own| path::resolve(own).real == *own);
+    let private = own.and_then(|own| tree::files_below(&own, |_| false).ok()).unwrap_or_default();
+    let shared =
+        writes.iter().filter(|write| write.entry.is_some() && write.host.starts_with(&folder));
+    private
+        .into_iter()
+        .map(|(file, _)| file)
+        .chain(shared.map(|write| write.host.clone()))
+        .collect()
+}
+
+pub fn has_extensions(session: &Session, prepared: &Prepared, writes: &[Write]) -> bool {
+    !extension_files(session, prepared, writes).is_empty()
+}
+
+/// Whether a process was killed while it built an extension, even if the command then ended well.
+pub fn has_left_lock(session: &Session, prepared: &Prepared, writes: &[Write]) -> bool {
+    extension_files(session, prepared, writes).iter().any(|file| file.ends_with(LOCK))
+}
+
+fn cache(session: &Session) -> Option<Cache> {
+    session.cache("kernels", &session.gpu.facts.mode.to_string())
+}
+
+/// Each folder that lies in a private one: where it is during the run, and where it is in `kept`.
+fn places(
+    plan: &Plan,
+    prepared: &Prepared,
+    folders: &[PathBuf],
+    kept: &Path,
+) -> Vec<(PathBuf, PathBuf)> {
+    let is_private = |folder: &Path| {
+        plan.mounts
+            .covering(folder)
+            .is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)))
+            && plan.mounts.at_or_below(folder).next().is_none()
+    };
+    let both = |folder: PathBuf| {
+        // A link that the suite made may lead anywhere on the host.
+        let own = prepared.private_place(&folder).filter(|own| path::resolve(own).real == *own)?;
+        Some((own, path::under(&kept.join(TREE), &folder)))
+    };
+    folders.iter().filter(|folder| is_private(folder)).cloned().filter_map(both).collect()
+}
+
+fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(path::parent(to))?;
+    fs::rename(from, to)
+}
+
+pub fn lend(session: &Session, plan: &Plan, prepared: &Prepared) {
+    let lent = session.invocation.folder.scratch().join("kernels");
+    if cache(session).is_some_and(|cache| cache.take(&lent)) {
+        for (own, kept) in places(plan, prepared, &folders(session, true), &lent) {
+            if files::is_real_dir(&kept) {
+                // Without them, the suite compiles its kernels again.
+                let _ = move_folder(&kept, &own);
+            }
+        }
+    }
+}
+
+pub fn keep(session: &Session, plan: &Plan, prepared: &Prepared, folders: &[PathBuf]) {
+    let lent = session.invocation.folder.scratch().join("kernels");
+    let places = places(plan, prepared, folders, &lent).into_iter();
+    let moved =
+        places.filter(|(own, kept)| files::is_real_dir(own) && move_folder(own, kept).is_ok());
+    if moved.count() > 0
+        && let (Some(cache), Ok(all)) = (cache(session), tree::all_below(&lent))
+    {
+        let _ = cache.put(&lent, all.iter().map(|(_, entry)| tree::room(entry)).sum());
+    }
+}

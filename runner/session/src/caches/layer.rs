@@ -1,0 +1,220 @@
+//! A tree of cached files that mirrors the host's root, for the sandbox to show over the host's.
+//!
+//! It is made of items, each a file or a whole folder. An item has a stamp, which stands for the
+//! host's files that it depends on. It is dropped as soon as those give another stamp.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use common::parallel;
+use files::cache::{Cache, INDEX, TREE, Version};
+use files::{hashes, path, trash, tree};
+use model::plan::Mounts;
+
+pub type Stamp = [u8; 32];
+
+#[derive(Clone, Copy)]
+struct Item {
+    stamp: Stamp,
+    /// 0 for an item that only says that there is nothing to keep for its path.
+    room: u64,
+}
+
+pub struct CacheLayer {
+    cache: Cache,
+    /// Whether the whole tree is dropped if anything but sealrun has touched it.
+    is_checked: bool,
+    /// A free path, at which the tree is changed.
+    workshop: PathBuf,
+    version: Option<Version>,
+    /// By their paths on the host.
+    items: BTreeMap<PathBuf, Item>,
+}
+
+/// A tree that nobody else is using.
+pub struct Edit<'a> {
+    tree: PathBuf,
+    items: &'a mut BTreeMap<PathBuf, Item>,
+}
+
+impl CacheLayer {
+    /// `stamp` gets an item's path on the host and its path in the tree, and gives None for an item
+    /// that must go in any case.
+    pub fn open(
+        cache: Cache,
+        is_checked: bool,
+        workshop: PathBuf,
+        mounts: &Mounts,
+        stamp: impl Fn(&Path, &Path) -> Option<Stamp> + Sync,
+    ) -> Self {
+        let opened = cache.open().and_then(|version| {
+            let index = version.index()?;
+            let (fingerprint, items) = index.split_first_chunk()?;
+            let is_whole = !is_checked || tree::fingerprint(&version.tree()).ok()? == *fingerprint;
+            is_whole.then_some((version, decode(items)?))
+        });
+        let (version, items) = opened.unzip();
+        let mut layer =
+            Self { cache, is_checked, workshop, version, items: items.unwrap_or_default() };
+        let Some(tree) = layer.tree() else { return layer };
+
+        let lost = layer.match_folders(mounts);
+        let is_stale = |(host, item): &(&PathBuf, &Item)| {
+            !lost.is_empty() && host.ancestors().any(|folder| lost.contains(folder))
+                || stamp(host, &path::under(&tree, host)) != Some(item.stamp)
+        };
+        let items = Vec::from_iter(&layer.items);
+        let stale = parallel::map(&items, 64, |item| is_stale(item).then(|| item.0.clone()));
+        let stale = Vec::from_iter(stale.into_iter().flatten());
+        if !stale.is_empty() {
+            layer.change(mounts, |edit| stale.iter().try_for_each(|host| edit.remove(host)));
+        }
+        layer
+    }
+
+    pub fn tree(&self) -> Option<PathBuf> {
+        self.version.as_ref().map(Version::tree)
+    }
+
+    pub fn has(&self, host: &Path) -> bool {
+        self.items.contains_key(host)
+    }
+
+    /// If that fails, the cache starts over.
+    pub fn change(&mut self, mounts: &Mounts, change: impl FnOnce(&mut Edit) -> io::Result<()>) {
+        let changed = self.move_to_workshop().and_then(|tree| {
+            change(&mut Edit { tree: tree.clone(), items: &mut self.items })?;
+            let fingerprint =
+                if self.is_checked { tree::fingerprint(&tree)? } else { Stamp::default() };
+            hashes::write_sealed(&self.workshop.join(INDEX), encode(fingerprint, &self.items));
+            self.cache.put(&self.workshop, self.items.values().map(|item| item.room).sum())
+        });
+        self.version = changed.inspect_err(|error| tracing::debug!(%error, "lost a cache")).ok();
+        if self.version.is_none() || !self.match_folders(mounts).is_empty() {
+            (self.version, self.items) = Default::default();
+            // What is left goes with the run's scratch folder.
+            let _ = trash::discard(&self.workshop);
+        }
+    }
+
+    fn move_to_workshop(&mut self) -> io::Result<PathBuf> {
+        let tree = self.workshop.join(TREE);
+        match self.version.take().map(|version| version.take(&self.workshop)) {
+            Some(Ok(())) => {}
+            // Another run is using it. A second name would move the ctime of a file that is checked.
+            Some(Err(Some(version))) => duplicate(&version.tree(), &tree, !self.is_checked)?,
+            Some(Err(None)) | None => {
+                self.items.clear();
+                fs::create_dir_all(&tree)?;
+            }
+        }
+        Ok(tree)
+    }
+
+    /// The suite sees the attributes of the topmost layer that has a folder, so the folders that lead
+    /// to items get the host's. Returns those that the suite would otherwise not find at all.
+    fn match_folders(&self, mounts: &Mounts) -> BTreeSet<PathBuf> {
+        let Some(tree) = self.tree() else { return BTreeSet::new() };
+        let mut folders = BTreeSet::new();
+        for (host, _) in self.items.iter().filter(|(_, item)| item.room > 0) {
+            let above =
+                host.ancestors().skip(1).skip_while(|folder| folder.ends_with("__pycache__"));
+            for (depth, folder) in above.enumerate() {
+                if folders.contains(folder) || depth > 0 && !mounts.is_layered(folder) {
+                    break;
+                }
+                folders.insert(folder);
+            }
+        }
+        let is_matched = |folder: &Path| {
+            let like = fs::symlink_metadata(folder).ok().filter(|found| found.is_dir());
+            mounts.is_layered(folder)
+                && mounts.show(folder)
+                && like.is_some_and(|like| {
+                    tree::match_attributes(&like, &path::under(&tree, folder)).is_ok()
+                })
+        };
+        let lost = parallel::map(&Vec::from_iter(folders), 64, |folder| {
+            (!is_matched(folder)).then(|| folder.to_path_buf())
+        });
+        lost.into_iter().flatten().collect()
+    }
+}
+
+impl Edit<'_> {
+    pub fn place(&self, host: &Path) -> PathBuf {
+        path::under(&self.tree, host)
+    }
+
+    /// Makes `file` the tree's entry for `host`, under a second name.
+    pub fn link(&self, file: &Path, host: &Path) -> io::Result<()> {
+        let place = self.place(host);
+        fs::hard_link(file, &place).or_else(|_| {
+            tree::remove(&place)?;
+            fs::create_dir_all(path::parent(&place))?;
+            fs::hard_link(file, &place)
+        })
+    }
+
+    /// Makes an item of what is at `host` now, if anything is.
+    pub fn stamp(&mut self, host: &Path, stamp: Stamp) -> io::Result<()> {
+        let (place, mut room) = (self.place(host), 0);
+        if let Ok(top) = fs::symlink_metadata(&place) {
+            let below = if top.is_dir() { tree::all_below(&place)? } else { Vec::new() };
+            room = 1
+                + tree::room(&top)
+                + below.iter().map(|(_, entry)| tree::room(entry)).sum::<u64>();
+        }
+        self.items.insert(host.to_owned(), Item { stamp, room });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, host: &Path) -> io::Result<()> {
+        self.items.remove(host);
+        let place = self.place(host);
+        tree::remove(&place)?;
+        // An empty folder would show in the sandbox after the host's has gone.
+        let above =
+            path::upward(path::parent(&place), &self.tree).filter(|folder| *folder != self.tree);
+        let _ = above.filter(|folder| files::present(folder)).try_for_each(fs::remove_dir);
+        Ok(())
+    }
+}
+
+fn duplicate(from: &Path, to: &Path, may_link: bool) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for (entry, metadata) in tree::all_below(from)? {
+        let twin = to.join(entry.strip_prefix(from).unwrap_or(&entry));
+        match metadata.is_dir() {
+            true => fs::create_dir(twin),
+            false if may_link => fs::hard_link(entry, twin),
+            false => tree::copy_entry(&entry, &metadata, &twin).map(drop),
+        }?;
+    }
+    Ok(())
+}
+
+fn encode(fingerprint: Stamp, items: &BTreeMap<PathBuf, Item>) -> Vec<u8> {
+    let mut bytes = Vec::from(fingerprint);
+    for (host, Item { stamp, room }) in items {
+        bytes.extend(
+            [stamp, &room.to_le_bytes()[..], host.as_os_str().as_encoded_bytes(), &[0]].concat(),
+        );
+    }
+    bytes
+}
+
+fn decode(mut rest: &[u8]) -> Option<BTreeMap<PathBuf, Item>> {
+    let mut items = Vec::new();
+    while let Some((stamp, after)) = rest.split_first_chunk() {
+        let (room, after) = after.split_first_chunk()?;
+        let end = memchr::memchr(0, after)?;
+        items.push((
+            path::from_bytes(&after[..end]),
+            Item { stamp: *stamp, room: u64::from_le_bytes(*room) },
+        ));
+        rest = &after[end + 1..];
+    }
+    Some(BTreeMap::from_iter(items))
+}

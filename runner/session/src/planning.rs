@@ -1,0 +1,188 @@
+//! Works what the preflight found into a plan.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
+use std::{fs, io};
+
+use super::suite::Suite;
+use super::{Session, python};
+use files::{path, state, tree};
+use model::plan::{
+    Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, SharedPath,
+};
+use model::{Level, plan};
+use sandbox::image::View;
+use sandbox::network;
+use tools::runners::{self, SuiteSetup};
+use tools::toolchains::python::redirect;
+
+/// A scratch folder for one attempt at a time, and the plan that uses it.
+///
+/// Attempts that follow each other get the same slot. At `guarded` the suite sees the slot's path,
+/// and a test whose id holds a path must have the same id each time.
+pub struct Slot {
+    pub folder: PathBuf,
+    pub plan: Plan,
+    /// What the record calls each thing that sealrun adds to the suite.
+    pub additions: Vec<String>,
+    pub notices: Vec<String>,
+}
+
+/// The folder in a slot to which runners report.
+pub const RESULTS: &str = "results";
+/// The folder in a slot that the suite knows as `SEALRUN_OUT`.
+pub const SUITE_FILES: &str = "out";
+
+impl Slot {
+    /// Leaves the slot with nothing in it but empty folders for the results.
+    pub fn start_afresh(&self) -> io::Result<()> {
+        tree::remove(&self.folder)?;
+        fs::create_dir(&self.folder)?;
+        self.clear_results()
+    }
+
+    pub fn clear_results(&self) -> io::Result<()> {
+        let mut own = [RESULTS, SUITE_FILES].into_iter().map(|name| self.folder.join(name));
+        own.try_for_each(|folder| tree::remove(&folder).and_then(|()| fs::create_dir(&folder)))
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn take_slot(&self) -> Slot {
+        let idle = self.idle_slots.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        idle.unwrap_or_else(|| {
+            let number = self.slots_made.fetch_add(1, Ordering::Relaxed) + 1;
+            self.plan(self.invocation.folder.scratch().join(format!("slot-{number}")))
+        })
+    }
+
+    pub(super) fn put_back(&self, slot: Slot) {
+        self.idle_slots.lock().unwrap_or_else(PoisonError::into_inner).push(slot);
+    }
+
+    fn plan(&self, folder: PathBuf) -> Slot {
+        let Self { invocation, suite, gpu, .. } = self;
+        let (root, settings) = (invocation.root(), &invocation.settings);
+        let guarded_root =
+            (self.available.level == Level::Guarded).then(|| self.guarded_root(&folder));
+        let root_prefix = guarded_root.as_ref().map(|guarded| guarded.root.as_path());
+
+        let mut env = suite.env.clone();
+        let notices = if settings.cuda_wheels {
+            python::add_cuda_wheels(invocation, suite, &mut env)
+        } else {
+            Vec::new()
+        };
+        gpu.add_variables(&mut env);
+        network::add_variables(&mut env, &settings.openings);
+        env.insert("SEALRUN_OUT".into(), plan::OUT.into());
+        let setup = SuiteSetup {
+            command: &invocation.command,
+            results: &folder.join(RESULTS),
+            golden: &self.artifacts.locations(),
+            shard: invocation.request.shard,
+            guarded_root: root_prefix,
+            python_sites: &python::writable_sites(suite),
+            blocked_plugins: &python::unlisted_plugins(invocation, suite),
+        };
+        let mut added = runners::instrument(&setup, &mut env);
+        if let Some(prefix) = root_prefix.filter(|_| python::needs_redirect(suite, root)) {
+            added.mounts.push(redirect::mount(root, &path::under(prefix, root)));
+            redirect::add_variables(&mut env);
+            added.descriptions.push(redirect::NAME.into());
+        }
+        added.mounts.push(Mount::new(plan::OUT, MountKind::Output(folder.join(SUITE_FILES))));
+
+        let mounts = self.mounts(added.mounts);
+        added.files.extend(git_settings(root, suite, &mounts));
+        added.files.extend(python::build_records(suite, guarded_root.is_some()));
+        tracing::debug!(
+            mounts = mounts.iter().count(),
+            variables = env.len(),
+            ?folder,
+            "made the plan"
+        );
+        let plan = Plan {
+            command: invocation.command.clone(),
+            cwd: invocation.cwd.clone(),
+            env,
+            mounts,
+            cached: None,
+            copies: self.cache_for_copies().map(|cache| cache.0),
+            injected_files: added.files,
+            network: settings.network || guarded_root.is_some(),
+            openings: settings.openings.clone(),
+            timeout: invocation.request.options.timeout.or(settings.timeout),
+            engine: invocation.engine(),
+            limits: settings.limits,
+            home: path::resolve(&suite.identity.home).real,
+            guarded_root,
+        };
+        Slot { folder, plan, additions: added.descriptions, notices }
+    }
+
+    fn guarded_root(&self, slot: &Path) -> GuardedRoot {
+        let mut protected = Vec::from(self.invocation.context.locations.all().map(PathBuf::from));
+        protected.extend(state::home().map(|home| path::resolve(&home).real));
+        protected.extend(self.invocation.out.as_ref().map(|out| out.path.clone()));
+        GuardedRoot { root: slot.join("root"), protected }
+    }
+
+    /// All the mounts, with sealrun's `own` among them.
+    fn mounts(&self, own: Vec<Mount>) -> Mounts {
+        let Self { invocation, suite, tree, artifacts, .. } = self;
+        let (root, checkout) = (invocation.root(), &invocation.context.checkout);
+        let layer = |target: &Path, reported_as| Layer {
+            hidden: {
+                let around = target.ancestors().filter_map(|folder| tree.hidden.get(folder));
+                around.chain(path::at_or_below(&tree.hidden, target)).cloned().collect()
+            },
+            supplied: Vec::from_iter(artifacts.supplied()),
+            reported_as,
+            ..Layer::default()
+        };
+        let image = suite.image.as_ref().map(|image| &*image.root);
+        let mut view = View::new(&suite.identity, invocation.settings.network, image);
+        view.share(suite.shared_paths.iter().cloned());
+        if invocation.policy.shows_outside_code {
+            let outside = suite.outside_code(root).into_iter();
+            view.share(outside.map(|path| SharedPath { path, access: Access::CopyOnWrite }));
+        }
+        view.add(self.gpu.mounts.iter().cloned().chain(own));
+        // Scripts in a venv hold the path by which it was made, links and all.
+        let typed = invocation.caller.get(OsStr::new("PWD")).map(Path::new);
+        if let Some(typed) = typed.filter(|typed| path::resolve(typed).real == checkout.cwd) {
+            view.follow(typed);
+        }
+        for (link, place) in artifacts.links() {
+            let target = view.follow(&link.at);
+            if !target.starts_with(root) {
+                view.layer(&target, layer(&target, checkout.relative(&place).map(PathBuf::from)));
+            }
+        }
+        view.conceal(suite.concealed.iter().cloned());
+        // An old report must not pass for this run's.
+        view.conceal(invocation.reports().filter(|report| report.is_file()));
+        view.conceal(invocation.out.as_ref().map(|out| out.path.clone()));
+        let inherited = runners::all(|names| names.inherited_files);
+        let above = root.ancestors().skip(1);
+        view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
+        let mut mounts = view.finish(root, layer(root, Some(PathBuf::new())));
+        self.mark_kept_layers(&mut mounts);
+        mounts
+    }
+}
+
+/// The parts of the user's own git settings without which git would see the checkout otherwise.
+fn git_settings(root: &Path, suite: &Suite, mounts: &Mounts) -> Option<InjectedFile> {
+    let mut content = suite.git_settings.clone();
+    // git refuses a checkout that another user owns, unless those settings make an exception.
+    if root.metadata().is_ok_and(|metadata| metadata.uid() != uzers::get_effective_uid()) {
+        content.push_str("[safe]\n\tdirectory = *\n");
+    }
+    let path = suite.identity.home.join(".gitconfig");
+    (!content.is_empty() && !mounts.show(&path)).then_some(InjectedFile { path, content })
+}

@@ -1,0 +1,47 @@
+//! A `test` script in `package.json`, and what Node's runners have in common.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Conventions, Runner, Suggestion};
+
+pub struct NpmScript;
+
+impl Runner for NpmScript {
+    fn conventions(&self) -> Conventions {
+        Conventions { inherited_files: &["package.json", "node_modules"], ..Conventions::default() }
+    }
+
+    fn with_earlier_settings(&self, file: &Path, now: &str, before: &str) -> Option<String> {
+        let read = |text| {
+            serde_json::from_str::<Value>(common::text::without_bom(text))
+                .ok()
+                .filter(Value::is_object)
+        };
+        let (now, before) =
+            read(now).zip(read(before)).filter(|_| file.ends_with("package.json"))?;
+        let mut earlier = now.clone();
+        for place in ["/scripts/test", "/jest", "/mocha", "/ava"] {
+            let (table, key) = place.rsplit_once('/')?;
+            if let Some(table) = earlier.pointer_mut(table).and_then(Value::as_object_mut) {
+                table.remove(key);
+                table.extend(before.pointer(place).map(|value| (key.to_owned(), value.clone())));
+            }
+        }
+        (earlier != now).then(|| earlier.to_string())
+    }
+
+    fn suggest(&self, project: &Path) -> Option<Suggestion> {
+        project.join("package.json").exists().then_some(Suggestion {
+            command: "npm test",
+            junit: Some("junit.xml"),
+            remark: Some("Have it write a JUnit report, which `verify` needs."),
+        })
+    }
+}
+
+pub fn depends_on(project: &Path, package: &str) -> bool {
+    let manifest = files::head(&project.join("package.json"), 1 << 20);
+    String::from_utf8_lossy(&manifest).contains(&format!("\"{package}\""))
+}

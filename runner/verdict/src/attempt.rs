@@ -1,0 +1,110 @@
+//! Judges attempts: each one's run, and the facts beside it that the record does not keep.
+
+use super::{Problem, Rules, Verdict, golden, preflight, run, series};
+use common::{REDACTED, count};
+use model::facts::AttemptFacts;
+use model::{Code, Gpu};
+
+pub fn judge_series(rules: &Rules, gpu: &Gpu, attempts: &[AttemptFacts], verdict: &mut Verdict) {
+    // Each problem is reported once, with the numbers of the runs that had it.
+    let mut found: Vec<(Problem, Vec<String>)> = Vec::new();
+    for (index, attempt) in attempts.iter().enumerate() {
+        for problem in judge_one(rules, gpu, index, attempt, verdict) {
+            let number = (index + 1).to_string();
+            match found.iter_mut().find(|(known, _)| *known == problem) {
+                Some((_, numbers)) => numbers.push(number),
+                None => found.push((problem, vec![number])),
+            }
+        }
+    }
+    let runs: Vec<_> = attempts.iter().filter_map(|attempt| attempt.run.as_ref()).collect();
+    verdict.problems.extend(found.into_iter().map(|(problem, numbers)| match &numbers[..] {
+        all if all.len() == runs.len() => problem,
+        [only] => problem.within(&format!("run {only}")),
+        several => problem.within(&format!("runs {}", several.join(", "))),
+    }));
+    verdict.problems.extend(series::judge(rules.series, runs));
+}
+
+/// Returns the problems that belong to this run. Those of the whole command go into `verdict`.
+fn judge_one(
+    rules: &Rules,
+    gpu: &Gpu,
+    index: usize,
+    attempt: &AttemptFacts,
+    verdict: &mut Verdict,
+) -> Vec<Problem> {
+    let AttemptFacts {
+        run,
+        unredacted,
+        lock_mismatches,
+        golden_damage,
+        golden_repairs,
+        originals_used,
+        stray_startup_files,
+        unknown,
+        not_kept,
+        // An artifact that was rewritten is among the damaged ones too.
+        golden_rewrites: _,
+        // What this means for the run is in its `cuda_context`.
+        gpu_probe: _,
+        // These only describe the run.
+        isolation: _,
+        variables: _,
+        cuda_devices: _,
+        environment: _,
+        missed_the_network: _,
+        is_scratch_needed: _,
+        notices: _,
+    } = attempt;
+    verdict.problems.extend(not_kept.iter().map(Problem::from_unknown));
+    verdict.notices.extend(run.iter().filter_map(|run| run::notice(rules, run)));
+
+    let mut of_run = run.as_ref().map_or(Vec::new(), |run| run::judge(rules, gpu, run));
+    // A list that was pinned from a redacted run can be held only against a redacted one.
+    let names_real_ids = rules.unredacted.is_some_and(|terms| !terms.expect.mentions(REDACTED));
+    if let Some(run) = unredacted.as_ref().filter(|_| names_real_ids) {
+        let mut hidden = run::judge(&Rules { terms: rules.unredacted, ..*rules }, gpu, run);
+        hidden.retain(|problem| of_run.iter().all(|known| known.code != problem.code));
+        of_run.extend(hidden);
+    }
+    let is_the_suites = |problem: &Problem| {
+        !matches!(
+            problem.code,
+            Code::Interrupted
+                | Code::CaptureDisturbed
+                | Code::ModifiedPackage
+                | Code::HollowTest
+                | Code::Unsupported
+        )
+    };
+    verdict.worth_a_hint.extend(of_run.iter().any(is_the_suites).then_some(index));
+
+    let mut problems: Vec<_> = golden_repairs.iter().map(golden::repair).chain(of_run).collect();
+    problems.extend(unknown.iter().map(Problem::from_unknown));
+    preflight::judge_locks(lock_mismatches, &mut problems, &mut verdict.notices);
+    problems.extend(original_used(originals_used));
+    if rules.policy.refuses_stray_startup_code {
+        problems.extend(preflight::stray_startup_code(stray_startup_files));
+    }
+    problems.extend(golden_damage.iter().map(golden::damage));
+    problems
+}
+
+/// Broken code is expected to misbehave, so only what it costs the user is a problem.
+pub fn judge_patched(attempt: &AttemptFacts) -> impl Iterator<Item = Problem> {
+    let repairs = attempt.golden_repairs.iter().map(golden::repair);
+    repairs.chain(attempt.not_kept.iter().map(Problem::from_unknown))
+}
+
+fn original_used(files: &[String]) -> Option<Problem> {
+    let number = count(files.len(), "file");
+    let message =
+        format!("the suite loaded {number} from the checkout itself, and not from its copy");
+    (!files.is_empty()).then(|| {
+        Problem::new(Code::OriginalUsed, message).paths(files).cure(
+            "have the tests find the code from their own place, or install it editable in a \
+             virtual environment",
+        )
+    })
+}

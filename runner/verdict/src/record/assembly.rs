@@ -1,0 +1,98 @@
+//! Puts a record together, once, from the facts and the verdict.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use super::{Record, SCHEMA};
+use crate::Verdict;
+use crate::redact::Redactor;
+use model::comparison::{Base, BaseTests};
+use model::facts::{Attempts, Facts};
+use model::{Isolation, Mode, RunId, Series, Shard, Terms};
+
+/// What was asked for, which is known before any fact is.
+pub struct Heading {
+    pub id: RunId,
+    pub started: SystemTime,
+    pub mode: Mode,
+    pub profile: String,
+    pub command: Vec<String>,
+    pub cwd: String,
+    pub checkout_root: String,
+    pub terms: Terms,
+    pub series: Series,
+    pub shard: Option<Shard>,
+}
+
+impl Record {
+    pub fn assemble(
+        heading: Heading,
+        Facts { preflight, attempts, .. }: Facts,
+        verdict: Verdict,
+        hints: Vec<String>,
+        redactor: &Redactor,
+    ) -> Self {
+        let Attempts { series, proofs, mutants, bisection, comparison, .. } = attempts;
+        let mut record = Self {
+            schema: SCHEMA,
+            sealrun: env!("CARGO_PKG_VERSION").into(),
+            id: heading.id,
+            mode: heading.mode,
+            complete: verdict.is_complete,
+            started: humantime::format_rfc3339_seconds(heading.started).to_string(),
+            commit: preflight.commit,
+            profile: heading.profile,
+            command: heading.command,
+            cwd: heading.cwd,
+            terms: Some(heading.terms),
+            problems: verdict.problems,
+            notices: [verdict.notices, preflight.notices].concat(),
+            hints,
+            isolation: Isolation::default(),
+            image: preflight.image,
+            gpu: preflight.gpu,
+            checkout: preflight.checkout,
+            golden: preflight.golden,
+            environment: None,
+            variables: Vec::new(),
+            injected: preflight.injected,
+            series: heading.series,
+            runs: Vec::new(),
+            pass_rates: Vec::new(),
+            shard: heading.shard,
+            merged: Vec::new(),
+            proofs,
+            base: comparison.map(|change| Base {
+                tests_ran: matches!(change.tests, BaseTests::Ran { .. }),
+                commit: change.commit,
+            }),
+            weakened: verdict.weakened,
+            hollow: verdict.hollow,
+            mutants,
+            bisect: bisection,
+        };
+        record.checkout.root = heading.checkout_root;
+        for attempt in series {
+            if let Some(isolation) = attempt.isolation {
+                (record.isolation, record.variables) = (isolation, attempt.variables);
+            }
+            record.gpu.cuda_devices = record.gpu.cuda_devices.or(attempt.cuda_devices);
+            record.gpu.probe = record.gpu.probe.or(attempt.gpu_probe);
+            record.environment = record.environment.or(attempt.environment);
+            for (name, version) in attempt.golden_rewrites {
+                let named = record.golden.iter_mut().filter(|artifact| artifact.name == name);
+                named.for_each(|artifact| artifact.rewritten = Some(version.clone()));
+            }
+            record.notices.extend(attempt.notices);
+            record.runs.extend(attempt.run);
+        }
+        record.gpu.usage = Some(record.gpu_use());
+        if record.series == Series::Repeat {
+            record.pass_rates = crate::series::pass_rates(&record.runs);
+        }
+        let mut seen = BTreeSet::new();
+        record.notices.retain(|notice| seen.insert(notice.clone()));
+        redactor.record(&mut record);
+        record
+    }
+}

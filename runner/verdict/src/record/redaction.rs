@@ -1,0 +1,220 @@
+//! Redacts a record. Each field that can hold users' text is named here; sealrun's own words and
+//! digests are left alone, whatever a secret happens to be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::record::Record;
+use crate::redact::{Redactor, Scope, is_secret_name};
+use common::REDACTED;
+use model::expect::{Expect, Property};
+use model::{Place, Run, Terms, TestId};
+
+impl Redactor {
+    fn each<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>, scope: Scope) {
+        texts.into_iter().for_each(|text| self.text(text, scope));
+    }
+
+    /// Ids that differ only in what is taken out are numbered, so that they still differ.
+    fn ids<'a>(&self, ids: impl IntoIterator<Item = &'a mut TestId>) {
+        let mut changed: BTreeMap<String, BTreeMap<String, Vec<&mut String>>> = BTreeMap::new();
+        for id in ids.into_iter().map(TestId::text_to_redact) {
+            let mut clean = id.clone();
+            self.text(&mut clean, Scope::Patterns);
+            if clean != *id {
+                changed.entry(clean).or_default().entry(id.clone()).or_default().push(id);
+            }
+        }
+        for (clean, originals) in changed {
+            for (number, places) in (1..).zip(originals.into_values()) {
+                let id = if number == 1 { clean.clone() } else { format!("{clean} ({number})") };
+                places.into_iter().for_each(|place| place.clone_from(&id));
+            }
+        }
+    }
+
+    /// Of `--token abc`, the second word goes too.
+    pub fn words<'a>(&self, words: impl IntoIterator<Item = &'a mut String>) {
+        let mut is_value = false;
+        for word in words {
+            if is_value && !word.starts_with('-') {
+                REDACTED.clone_into(word);
+            }
+            is_value = word.starts_with("--") && !word.contains('=') && is_secret_name(word);
+            self.text(word, Scope::Patterns);
+        }
+    }
+
+    fn table<V>(&self, table: &mut BTreeMap<String, V>) {
+        let clean = |(mut name, value)| {
+            self.text(&mut name, Scope::Patterns);
+            (name, value)
+        };
+        *table = std::mem::take(table).into_iter().map(clean).collect();
+    }
+
+    fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.text(text, Scope::Patterns),
+            Value::Array(list) => {
+                self.words(list.iter_mut().filter_map(|item| match item {
+                    Value::String(word) => Some(word),
+                    _ => None,
+                }));
+                list.iter_mut().filter(|item| !item.is_string()).for_each(|item| self.json(item));
+            }
+            Value::Object(table) => {
+                for (name, value) in table {
+                    match value {
+                        Value::String(text) if is_secret_name(name) => REDACTED.clone_into(text),
+                        _ => self.json(value),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// For data in which every text is someone else's.
+    fn all<T: Serialize + DeserializeOwned>(&self, data: &mut T) {
+        let mut value = serde_json::to_value(&*data).expect("plain data serialises");
+        self.json(&mut value);
+        // An empty default here would hide a modified package from the verdict.
+        *data = serde_json::from_value(value).expect("only texts have changed, into other texts");
+    }
+
+    pub fn expectations(&self, expect: &mut Expect) {
+        let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
+        self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
+        expect.pinned_skips = BTreeSet::from_iter(pinned);
+        let Expect {
+            skips,
+            retries,
+            reads,
+            libraries,
+            forbid_libraries,
+            coverage,
+            properties,
+            hollow,
+            ..
+        } = expect;
+        self.each(
+            skips.iter_mut().chain(retries).chain(reads).chain(libraries).chain(forbid_libraries),
+            Scope::Patterns,
+        );
+        self.each(coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
+        self.each(hollow.iter_mut().flatten(), Scope::Patterns);
+        self.table(properties);
+        for property in properties.values_mut() {
+            match property {
+                Property::Text(text) => self.text(text, Scope::Pieces),
+                Property::Rule(rule) => self.each(&mut rule.pattern, Scope::Values),
+                Property::Flag(_) | Property::Number(_) => {}
+            }
+        }
+    }
+
+    /// A run is judged as the record will have it, so that the verdict can be derived again.
+    /// Its changes are listed later, and redacted then.
+    /// `expect` is as it was before redaction. Returns the run as it was, if a name has changed.
+    pub fn run(&self, run: &mut Run, expect: &Expect) -> Option<Run> {
+        self.compare_properties(run, expect);
+        let ids = run.tests.iter().map(|test| test.id.as_str());
+        let mut names = ids.chain(run.libraries.iter().map(|library| library.path.as_str()));
+        let changes_a_name = names.any(|name| self.changes(name, Scope::Patterns));
+        let unredacted =
+            changes_a_name.then(|| Run { redacted_properties: BTreeMap::new(), ..run.clone() });
+        self.ids(run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished));
+        for test in &mut run.tests {
+            let finding = test.audit.iter_mut().flat_map(|audit| &mut audit.finding);
+            finding.for_each(|finding| self.place(&mut finding.place));
+            self.table(&mut test.properties);
+            let earlier =
+                test.earlier_properties.iter_mut().flat_map(|(name, value)| [name, value]);
+            let values = test.properties.values_mut().chain(earlier);
+            self.each(values.chain(&mut test.message), Scope::Pieces);
+        }
+        let properties = run.properties.iter_mut().flat_map(|(name, value)| [name, value]);
+        let errors = run.start_error.iter_mut().chain(&mut run.report_error);
+        let errors = errors.chain(run.coverage.iter_mut().flat_map(|figures| &mut figures.error));
+        self.each(properties.chain(errors).chain(&mut run.survivors), Scope::Pieces);
+        self.each(run.libraries.iter_mut().map(|library| &mut library.path), Scope::Patterns);
+        self.each(run.contacts.iter_mut().map(|contact| &mut contact.host), Scope::Pieces);
+        self.all(&mut run.reads);
+        self.all(&mut run.loaded);
+        unredacted
+    }
+
+    fn place(&self, place: &mut Place) {
+        self.text(&mut place.file, Scope::Patterns);
+        self.each(&mut place.lines, Scope::Pieces);
+    }
+
+    fn changes(&self, text: &str, scope: Scope) -> bool {
+        *self.bytes(text.as_bytes(), scope) != *text.as_bytes()
+    }
+
+    /// Two different secrets look the same once they are redacted, so they are compared first.
+    fn compare_properties(&self, run: &mut Run, expect: &Expect) {
+        let mut redacted = Expect { properties: expect.properties.clone(), ..Expect::default() };
+        self.expectations(&mut redacted);
+        for (name, expected) in &expect.properties {
+            let mut public_name = name.clone();
+            self.text(&mut public_name, Scope::Patterns);
+            let values = run.all_properties().filter(|(_, key, _)| *key == name);
+            let values: Vec<_> = values.map(|(.., value)| value).collect();
+            if redacted.properties[&public_name].to_string() != expected.to_string()
+                || values.iter().any(|value| self.changes(value, Scope::Pieces))
+            {
+                let were_right = values.iter().all(|value| expected.accepts(value));
+                *run.redacted_properties.entry(public_name).or_insert(true) &= were_right;
+            }
+        }
+    }
+
+    fn terms(&self, terms: &mut Terms) {
+        self.json(&mut terms.resolved);
+        self.each(&mut terms.departures, Scope::Patterns);
+    }
+
+    /// All but the runs and the expectations, which were redacted to be judged.
+    pub(super) fn record(&self, record: &mut Record) {
+        self.words(&mut record.command);
+        record.terms.iter_mut().for_each(|terms| self.terms(terms));
+        self.each(record.image.iter_mut().map(|image| &mut image.name), Scope::Patterns);
+        for proof in &mut record.proofs {
+            self.each(proof.files.iter_mut().chain([&mut proof.name]), Scope::Patterns);
+            self.each(&mut proof.message, Scope::Pieces);
+        }
+        self.each(record.weakened.iter_mut().map(|finding| &mut finding.message), Scope::Pieces);
+        for mutant in record.mutants.iter_mut().flatten() {
+            self.place(&mut mutant.place);
+            let test = mutant.caught_by.iter_mut().map(TestId::text_to_redact);
+            self.each(test.chain([&mut mutant.location]), Scope::Patterns);
+            self.each(mutant.message.iter_mut().chain([&mut mutant.description]), Scope::Pieces);
+        }
+        if let Some(found) = &mut record.bisect {
+            self.ids(found.culprits.iter_mut().chain([&mut found.test]));
+            self.each(&mut found.paths, Scope::Patterns);
+        }
+        let hosts = std::mem::take(&mut record.isolation.openings.hosts);
+        let mut hosts = Vec::from_iter(hosts);
+        self.each(&mut hosts, Scope::Pieces);
+        record.isolation.openings.hosts = BTreeSet::from_iter(hosts);
+        self.all(&mut record.environment);
+        for problem in &mut record.problems {
+            let tests = problem.tests.iter_mut().map(TestId::text_to_redact);
+            self.each(problem.paths.iter_mut().chain(tests), Scope::Patterns);
+            self.each(problem.cure.iter_mut().chain([&mut problem.message]), Scope::Pieces);
+        }
+        self.each(record.notices.iter_mut().chain(&mut record.hints), Scope::Pieces);
+        let checkout = &mut record.checkout;
+        self.table(&mut checkout.kept);
+        let lists = checkout.edited.iter_mut().chain(&mut checkout.untracked);
+        let lists = lists.chain(&mut checkout.hidden);
+        self.each(lists.chain([&mut checkout.root, &mut record.cwd]), Scope::Patterns);
+    }
+}
