@@ -106,7 +106,7 @@ def test_an_archive_writes_nothing_but_plain_files_of_its_own(world):
             archive.addfile(member, io.BytesIO())
         stderr = project.sealrun("evidence", "check", world.folder / "a.tar").exits(3).stderr
         assert "can hold" in stderr or "levels of folders" in stderr
-    assert not (world.folder / "escaped").exists() and not list(world.state.rglob("*-staging-*"))
+    assert not (world.folder / "escaped").exists() and not list(world.state.rglob(".sealrun-*"))
 
 
 def test_the_published_schemas_are_current_and_fit(verified):

@@ -136,13 +136,13 @@ impl Audit {
             found.into_iter().partition(|file| clean.has(file.key));
         clean.keep(known.iter().map(|file| file.key));
         if thoroughness == Thoroughness::TrustIndex
-            && (found.len() > FEW || found.iter().any(|file| file.file_stat.size() > 1 << 20))
+            && (found.len() > FEW || found.iter().any(|file| file.file_stamp.size() > 1 << 20))
         {
             let index = repository.index()?;
-            found.retain(|WalkResult { file, entry, file_stat, .. }| {
+            found.retain(|WalkResult { file, entry, file_stamp, .. }| {
                 !index
                     .get(*file)
-                    .is_some_and(|seen| seen.id == entry.id && seen.ctime == file_stat.ctime())
+                    .is_some_and(|seen| seen.id == entry.id && seen.ctime == file_stamp.ctime())
             });
         }
         self.compare_contents(repository, &tree, &found, clean)?;
@@ -200,10 +200,10 @@ impl Audit {
         clean: &mut Clean,
     ) -> Result<()> {
         let bar = progress::files(found.len(), "reading the checkout");
-        let compare = |WalkResult { file, entry, mode, file_stat, .. }: &WalkResult| {
+        let compare = |WalkResult { file, entry, mode, file_stamp, .. }: &WalkResult| {
             bar.inc(1);
             let location = repository.root.join(file);
-            match content::compare(&location, *mode, file_stat, entry) {
+            match content::compare(&location, *mode, file_stamp, entry) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     Ok((Comparison::OtherType, false))
                 }

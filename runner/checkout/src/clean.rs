@@ -1,23 +1,16 @@
 //! Remembers which files were found to be the commit's, for as long as `stat` says the same of
-//! them. [`stat_trust`] says when that is sound.
+//! them. [`files::stamp`] says when that is sound.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
+use files::cache;
 use files::state::Locations;
-use files::{FileStat, hashes, stat_trust};
 
 /// A digest of a path, its `stat` result and its blob's id.
-pub type CleanKey = u128;
-
-pub fn key(file: &Path, file_stat: &FileStat, id: &str) -> CleanKey {
-    let hash =
-        Sha256::new_with_prefix(file_stat.bytes()).chain_update(id).chain_update(stat_trust::RULES);
-    let hash = hash.chain_update(file.as_os_str().as_encoded_bytes()).finalize();
-    CleanKey::from_le_bytes(hash.first_chunk().copied().unwrap_or_default())
-}
+pub type CleanKey = [u8; 16];
 
 #[derive(Default)]
 pub struct Clean {
@@ -31,8 +24,8 @@ impl Clean {
         let folder = Locations::outside(root).ok().map(|locations| locations.runs_of(root));
         // A folder that no run has made yet would get the wrong mode here.
         let file = folder.filter(|folder| folder.is_dir()).map(|folder| folder.join("clean-1"));
-        let bytes = file.as_deref().and_then(hashes::read_sealed).unwrap_or_default();
-        let before = bytes.as_chunks().0.iter().copied().map(CleanKey::from_le_bytes).collect();
+        let bytes = file.as_deref().and_then(cache::read_sealed).unwrap_or_default();
+        let before = bytes.as_chunks().0.iter().copied().collect();
         Self { file, before, now: Vec::new() }
     }
 
@@ -48,7 +41,7 @@ impl Clean {
         let is_news =
             || self.now.len() != self.before.len() || self.now.iter().any(|key| !self.has(*key));
         if let Some(file) = self.file.as_ref().filter(|_| is_news()) {
-            hashes::write_sealed(file, self.now.iter().flat_map(|key| key.to_le_bytes()).collect());
+            cache::write_sealed(file, self.now.concat());
         }
     }
 }

@@ -10,7 +10,7 @@ use rustix::fs::FileType;
 
 use super::git::{EntryKind, TreeEntry};
 use common::digest;
-use files::{FileStat, stat_trust};
+use files::{FileStamp, stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
@@ -20,19 +20,19 @@ pub enum Comparison {
     OtherType,
 }
 
-/// Says too whether the answer will hold for as long as the file has this `file_stat`.
+/// Says too whether the answer will hold for as long as the file has this `file_stamp`.
 pub fn compare(
     path: &Path,
     mode: u32,
-    file_stat: &FileStat,
+    file_stamp: &FileStamp,
     entry: &TreeEntry,
 ) -> io::Result<(Comparison, bool)> {
     let (id, otherwise, lasts) = match (entry.kind, FileType::from_raw_mode(mode)) {
         (EntryKind::File { .. }, FileType::RegularFile) => {
             let file = File::open(path)?;
-            let is_trusted = stat_trust::will_show_writes(&file, file_stat);
-            let id = blob_id(&file, file_stat.size(), &entry.id)?;
-            (id, Comparison::OtherBytes, is_trusted && stat_trust::is_unchanged(&file, file_stat))
+            let is_trusted = stamp::will_show_writes(&file, file_stamp);
+            let id = blob_id(&file, file_stamp.size(), &entry.id)?;
+            (id, Comparison::OtherBytes, is_trusted && stamp::is_unchanged(&file, file_stamp))
         }
         (EntryKind::Symlink, FileType::Symlink) => {
             let target = fs::read_link(path)?;

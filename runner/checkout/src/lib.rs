@@ -1,7 +1,6 @@
 //! What is in the work tree, against the commit.
 
 mod annex;
-mod arrivals;
 mod audit;
 mod caches;
 mod clean;

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use super::audit::{Audit, Thoroughness};
 use super::git::{self, EntryKind, Repository};
 use common::{Error, Result, digest};
-use files::{OrCannot, path, tree};
+use files::{OrCannot, copy, path, tree};
 
 pub struct Variant {
     /// Holds each of `changed` that is not deleted.
@@ -69,7 +69,7 @@ impl Variant {
             }
             if let Ok(metadata) = fs::symlink_metadata(&original) {
                 fs::create_dir_all(path::parent(&copy))
-                    .and_then(|()| tree::copy_entry(&original, &metadata, &copy))
+                    .and_then(|()| copy::entry(&original, &metadata, &copy))
                     .cannot_at("copy", &original)?;
             }
         }

@@ -9,7 +9,7 @@ use super::clean;
 use super::git::{EntryKind, Tree, TreeEntry};
 use super::watch::{FolderListing, Watch};
 use common::{Result, parallel};
-use files::{FileStat, OrCannot, path};
+use files::{FileStamp, OrCannot, path};
 
 /// Paths are absolute.
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct WalkResult<'a> {
     pub file: &'a Path,
     pub entry: &'a TreeEntry,
     pub mode: u32,
-    pub file_stat: FileStat,
+    pub file_stamp: FileStamp,
     pub key: clean::CleanKey,
 }
 
@@ -82,13 +82,13 @@ pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked
         let (mut found, mut extra) = (Vec::with_capacity(contents.len()), Vec::new());
         for listed in &mut listing.entries {
             match (contents.get(&*listed.name), listed.seen) {
-                (Some(Some((file, entry))), Some((mode, file_stat))) => {
+                (Some(Some((file, entry))), Some((mode, file_stamp))) => {
                     found.push(WalkResult {
                         file,
                         entry,
                         mode,
-                        file_stat,
-                        key: clean::key(file, &file_stat, &entry.id),
+                        file_stamp,
+                        key: file_stamp.key(file, &entry.id),
                     });
                     // A submodule's folder is watched by its own listing.
                     listed.seen.take_if(|_| entry.kind == EntryKind::Submodule);

@@ -3,7 +3,7 @@
 //! The overlay shows the live checkout, so an edit reaches the suite even if it is undone before
 //! the end. Comparing `stat` results catches that, where comparing content would not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{DirEntry, Metadata};
 use std::path::{Path, PathBuf};
@@ -11,21 +11,23 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::arrivals::Arrivals;
 use common::parallel;
-use files::FileStat;
+use files::watcher::{Events, Watcher};
+use files::{FileStamp, path};
 
 #[derive(Default)]
 pub struct Watch {
-    files: Vec<(PathBuf, Option<FileStat>)>,
+    files: Vec<(PathBuf, Option<FileStamp>)>,
     folders: Vec<FolderListing>,
     forgotten: Vec<PathBuf>,
-    arrivals: Option<Arrivals>,
+    /// A folder's ctime says that something came or went, and not what. An editor's swap file would
+    /// then hide a file that was there only for a while.
+    names: Option<Watcher>,
 }
 
 pub struct FolderListing {
     pub folder: PathBuf,
-    file_stat: FileStat,
+    file_stamp: FileStamp,
     /// By name.
     pub entries: Vec<Listed>,
 }
@@ -33,24 +35,24 @@ pub struct FolderListing {
 pub struct Listed {
     pub name: OsString,
     /// The mode and `stat` result of an entry that is watched itself.
-    pub seen: Option<(u32, FileStat)>,
+    pub seen: Option<(u32, FileStamp)>,
 }
 
 impl FolderListing {
     /// `is_watched` says which entries to look at more closely.
     pub fn of(folder: &Path, is_watched: impl Fn(&OsStr) -> bool) -> io::Result<Self> {
-        let file_stat = FileStat::of(&fs::metadata(folder)?);
+        let file_stamp = FileStamp::of(&fs::metadata(folder)?);
         let listed = |entry: DirEntry| {
             let name = entry.file_name();
             let metadata = is_watched(&name).then(|| entry.metadata().ok()).flatten();
             let seen = metadata
-                .map(|found| (std::os::unix::fs::MetadataExt::mode(&found), FileStat::of(&found)));
+                .map(|found| (std::os::unix::fs::MetadataExt::mode(&found), FileStamp::of(&found)));
             Listed { name, seen }
         };
         let mut entries =
             fs::read_dir(folder)?.map(|entry| entry.map(listed)).collect::<io::Result<Vec<_>>>()?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { folder: folder.to_owned(), file_stat, entries })
+        Ok(Self { folder: folder.to_owned(), file_stamp, entries })
     }
 
     pub fn get(&self, name: &OsStr) -> Option<&Listed> {
@@ -65,12 +67,12 @@ impl FolderListing {
     ) -> Vec<PathBuf> {
         let open =
             rustix::fs::open(&self.folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-        let file_stat =
+        let file_stamp =
             |name: &OsStr| rustix::fs::statat(open.as_ref()?, name, AtFlags::SYMLINK_NOFOLLOW).ok();
         let is_edited = |entry: &&Listed| {
             entry
                 .seen
-                .is_some_and(|(_, was)| file_stat(&entry.name).is_none_or(|now| !was.is(&now)))
+                .is_some_and(|(_, was)| file_stamp(&entry.name).is_none_or(|now| !was.is(&now)))
         };
         let mut changed: Vec<_> = self
             .entries
@@ -78,7 +80,7 @@ impl FolderListing {
             .filter(is_edited)
             .map(|entry| self.folder.join(&entry.name))
             .collect();
-        if FileStat::at(&self.folder) == Some(self.file_stat) {
+        if FileStamp::at(&self.folder) == Some(self.file_stamp) {
             return changed;
         }
         let now = Self::of(&self.folder, |_| false).ok();
@@ -97,11 +99,11 @@ impl FolderListing {
 
 impl Watch {
     pub fn file(&mut self, path: &Path) {
-        self.files.push((path.to_owned(), FileStat::at(path)));
+        self.files.push((path.to_owned(), FileStamp::at(path)));
     }
 
     pub fn with_metadata(&mut self, path: &Path, metadata: &Metadata) {
-        self.files.push((path.to_owned(), Some(FileStat::of(metadata))));
+        self.files.push((path.to_owned(), Some(FileStamp::of(metadata))));
     }
 
     /// Watches `folder` for new entries, and returns those that it has.
@@ -122,15 +124,26 @@ impl Watch {
 
     /// Starts to note which names come and go in the watched folders.
     pub fn start(&mut self) {
-        self.arrivals = Arrivals::watch(self.folders.iter().map(|listing| &*listing.folder));
+        let places =
+            self.folders.iter().map(|listing| (listing.folder.clone(), listing.folder.clone()));
+        self.names = Watcher::of_names(places.collect()).ok();
     }
 
     /// What has changed, apart from new entries that are `harmless`.
     pub fn changed(&self, harmless: impl Fn(&Path) -> bool + Sync) -> BTreeSet<PathBuf> {
-        let edited = parallel::map(&self.files, 256, |(path, file_stat)| {
-            (FileStat::at(path) != *file_stat).then(|| path.clone())
+        let edited = parallel::map(&self.files, 256, |(path, file_stamp)| {
+            (FileStamp::at(path) != *file_stamp).then(|| path.clone())
         });
-        let passing = self.arrivals.as_ref().and_then(Arrivals::take).unwrap_or_default();
+        let mut events = Events::default();
+        if let Some(watcher) = &self.names {
+            watcher.drain(&mut events);
+        }
+        let mut passing: HashMap<_, BTreeSet<_>> = HashMap::new();
+        if events.lost.is_none() {
+            for name in &events.paths {
+                passing.entry(path::parent(name)).or_default().insert(name.clone());
+            }
+        }
         let listed = parallel::map(&self.folders, 16, |listing| {
             listing.changed(passing.get(&*listing.folder), &harmless)
         });

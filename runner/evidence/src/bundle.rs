@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use super::checksums::{self, CHECKSUMS, Sums};
 use common::{Result, digest};
-use files::{OrCannot, path, tree};
+use files::{Found, OrCannot, Walk, path, tree};
 use verdict::record::Record;
 use verdict::redact::{Redactor, Scope, Stream};
 
@@ -35,8 +35,7 @@ pub fn seal(evidence: &Path, record: &Record) -> Result<()> {
         File::options().append(true).create(true).open(evidence.join(LOG))?;
         let json = [serde_json::to_vec_pretty(record)?, b"\n".to_vec()].concat();
         let mut sums = Sums::from([(RECORD.into(), digest::sha256_bytes(&json))]);
-        tree::children(evidence)?.iter().try_for_each(|child| keep_plain_files(child))?;
-        for file in tree::leaves(evidence)? {
+        for file in keep_plain_files(evidence)? {
             let name = file.strip_prefix(evidence).unwrap_or(&file);
             sums.insert(name.to_owned(), files::sha256(&file)?);
         }
@@ -54,8 +53,7 @@ pub fn keep_suite_files(left: &Path, evidence: &Path, redactor: &Arc<Redactor>) 
     if !redactor.has_secrets() {
         return fs::rename(left, kept);
     }
-    tree::children(left)?.iter().try_for_each(|child| keep_plain_files(child))?;
-    for file in tree::leaves(left)?.iter().filter(|file| *file != left) {
+    for file in &keep_plain_files(left)? {
         let name = file.strip_prefix(left).unwrap_or(file).as_os_str().as_bytes();
         let mut copy = kept.join(path::from_bytes(&redactor.bytes(name, Scope::Values)));
         while files::present(&copy) {
@@ -69,18 +67,24 @@ pub fn keep_suite_files(left: &Path, evidence: &Path, redactor: &Arc<Redactor>) 
     Ok(())
 }
 
-/// Leaves only readable regular files at `path`. A link would lead somewhere else on the host.
-fn keep_plain_files(path: &Path) -> io::Result<()> {
-    let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
-    if metadata.is_file() {
-        return if metadata.mode() & 0o400 == 0 { files::set_mode(path, 0o644) } else { Ok(()) };
-    }
-    if metadata.is_dir() {
-        tree::unlock(path, &metadata)?;
-        tree::children(path)?.iter().try_for_each(|child| keep_plain_files(child))?;
-        if fs::read_dir(path)?.next().is_some() {
-            return Ok(());
+/// Leaves only readable regular files in `folder`, and returns them. A link would lead somewhere
+/// else on the host.
+fn keep_plain_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut kept = Vec::new();
+    for Found { path, metadata, depth, .. } in
+        Walk::new(folder).unlocking().list_whole()?.into_iter().rev()
+    {
+        if metadata.is_file() {
+            if metadata.mode() & 0o400 == 0 {
+                files::set_mode(&path, 0o644)?;
+            }
+            kept.push(path);
+        } else if !metadata.is_dir() {
+            fs::remove_file(path)?;
+        } else if depth > 0 && tree::children(&path)?.is_empty() {
+            fs::remove_dir(path)?;
         }
     }
-    tree::remove(path)
+    kept.sort();
+    Ok(kept)
 }

@@ -22,7 +22,7 @@ pub struct Evidence {
     pub folder: PathBuf,
     pub record: Record,
     sums: Sums,
-    _unpacked: Option<files::Staging>,
+    _unpacked: Option<files::cleanup::TemporaryFolder>,
 }
 
 fn broken(source: &Path, faults: &[String]) -> Error {
@@ -44,7 +44,7 @@ impl Evidence {
     /// unpacked below `scratch`.
     pub fn open(source: &Path, scratch: &Path) -> Result<Self> {
         let (folder, unpacked) = if source.is_file() {
-            let unpacked = files::Staging::new(scratch).cannot_at("write in", scratch)?;
+            let unpacked = files::temporary_folder_in(scratch).cannot_at("write in", scratch)?;
             archive::unpack(source, unpacked.path())
                 .cannot_at("unpack", source)?
                 .map_err(|fault| broken(source, &[fault]))?;

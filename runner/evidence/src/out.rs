@@ -85,7 +85,7 @@ pub(super) fn copy(evidence: &Path, to: &Path) -> Result<()> {
         for source in sources {
             let copy = to.join(source.strip_prefix(evidence).unwrap_or(&source));
             fs::create_dir_all(path::parent(&copy))?;
-            io::copy(&mut File::open(&source)?, &mut File::create(copy)?)?;
+            files::copy::content(&File::open(&source)?, &File::create(copy)?)?;
         }
         Ok(())
     };

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::killed::{self, Recovery};
 use super::outputs::{Keeping, Output};
 use super::run_note::RunNote;
 use super::runs::{HELD, Runs, lock_file};
-use files::{trash, tree};
+use files::{Walk, trash, tree};
 use model::RunId;
 
 /// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
@@ -126,8 +125,8 @@ fn size(run: &Path, outputs: &[Output]) -> u64 {
         let trees =
             outputs.iter().flat_map(|it| [it.tree(Keeping::Recent), it.tree(Keeping::Cache)]);
         let trees = trees.chain([run.join("evidence")]);
-        let files = trees.flat_map(|top| tree::files_below(&top, |_| false).unwrap_or_default());
-        let size = files.map(|(_, stat)| stat.len().min(stat.blocks() * 512)).sum();
+        let files = trees.flat_map(|top| Walk::new(&top).list_files().unwrap_or_default());
+        let size = files.map(|file| file.metadata.len().min(tree::disk_size(&file.metadata))).sum();
         let _ = fs::write(run.join(SIZE), format!("{size}"));
         size
     })

@@ -11,7 +11,7 @@ use std::{fs, io};
 
 use super::outputs::{Keeping, KeptFile, Output};
 use files::disk::FileSystem;
-use files::{FileStat, disk, path, tree};
+use files::{FileStamp, Found, Walk, disk, path, tree};
 use model::RunId;
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 
@@ -121,7 +121,7 @@ impl Scratch {
         let is_in_memory = is_copy && FileSystem::at(&written.folder) == FileSystem::Memory;
         let is_written = |name: &Path, place: &Path, metadata: &Metadata| {
             let on_host = checkout.join(name);
-            if is_copy && copied.contains(&FileStat::of(metadata).key(name)) {
+            if is_copy && copied.contains(&FileStamp::of(metadata).key(name, "")) {
                 return is_in_memory && tree::differs_only_in_content(place, metadata, &on_host);
             }
             metadata.is_dir() || !tree::same_entry(place, &on_host).unwrap_or(false)
@@ -131,7 +131,8 @@ impl Scratch {
             WrittenKind::OnlyWrites | WrittenKind::Copy => Keeping::Held,
         };
         let mut found = Vec::new();
-        for (place, metadata) in tree::files_below(&written.folder, |it| self.own.contains(it))? {
+        let walk = Walk::new(&written.folder).skipping(|place| self.own.contains(place));
+        for Found { path: place, metadata, .. } in walk.list_files()? {
             let below = place.strip_prefix(&written.folder).unwrap_or(&place);
             let name = path::join(&written.name, below);
             if is_written(&name, &place, &metadata) {
@@ -165,10 +166,9 @@ impl Scratch {
 
     fn may_have_files(&self, written: &WrittenFolder) -> bool {
         const LOOKED_AT: usize = 200;
-        let entries = tree::first_entries(&written.folder, LOOKED_AT);
-        let is_locked = |folder: &Path| fs::read_dir(folder).is_err();
-        let is_news = |(place, metadata): &(PathBuf, Metadata)| {
-            if metadata.is_dir() { is_locked(place) } else { !self.own.contains(place) }
+        let entries = Walk::new(&written.folder).at_most(LOOKED_AT).list().unwrap_or_default();
+        let is_news = |found: &Found| {
+            found.error.is_some() || !found.metadata.is_dir() && !self.own.contains(&found.path)
         };
         entries.len() == LOOKED_AT || entries.iter().any(is_news)
     }
@@ -203,7 +203,7 @@ impl Scratch {
             return Ok(());
         }
         if found.iter().any(|file| file.metadata.is_dir()) {
-            tree::unlock_all(&written.folder)?;
+            Walk::new(&written.folder).only_folders().unlocking().list()?;
             found = self.files_in(written, checkout)?;
         }
         for file in found {

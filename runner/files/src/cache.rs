@@ -19,9 +19,10 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use bytesize::ByteSize;
+use sha2::Digest;
 
 use crate::disk::{FileSystem, Space};
-use crate::{disk, hashes, path, trash, tree};
+use crate::{disk, path, trash, tree};
 use common::{Error, Result, digest};
 
 pub const TREE: &str = "tree";
@@ -50,8 +51,28 @@ pub struct Version {
     _lock: File,
 }
 
+/// Every kind of cache that is kept here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct CacheKind {
+    name: &'static str,
+    pub description: &'static str,
+}
+
+impl CacheKind {
+    pub const BYTECODE: Self =
+        Self { name: "bytecode", description: "bytecode that sealrun compiled" };
+    pub const WRITTEN: Self = Self { name: "written", description: "caches that runs wrote" };
+    pub const KERNELS: Self = Self { name: "kernels", description: "compiled GPU kernels" };
+    pub const MODEL: Self =
+        Self { name: "model", description: "artifacts that the store supplied" };
+    pub const COPY: Self = Self { name: "copy", description: "copies of checkouts" };
+    pub const ALL: [Self; 5] =
+        [Self::BYTECODE, Self::WRITTEN, Self::KERNELS, Self::MODEL, Self::COPY];
+}
+
 pub struct Listed {
-    pub kind: String,
+    /// None for a kind that another release made.
+    pub kind: Option<CacheKind>,
     pub size: u64,
     used: SystemTime,
     is_newest: bool,
@@ -71,12 +92,12 @@ impl Caches {
     }
 
     /// None where caches are turned off, or where the disk's ctimes would not show an edit.
-    pub fn get(&self, kind: &str, key: &[&[u8]]) -> Option<Cache> {
+    pub fn get(&self, kind: CacheKind, key: &[&[u8]]) -> Option<Cache> {
         let key = digest::sha256_bytes(&key.join(&0));
         if self.limit == 0 || matches!(self.file_system(), FileSystem::Fuse | FileSystem::Unknown) {
             return None;
         }
-        Some(Cache(self.folder.join(format!("{kind}-{}", &key.as_str()[..32]))))
+        Some(Cache(self.folder.join(format!("{}-{}", kind.name, &key.as_str()[..32]))))
     }
 
     pub fn file_system(&self) -> FileSystem {
@@ -92,7 +113,7 @@ impl Caches {
                 let size = fs::read_to_string(folder.join(SIZE)).ok();
                 let used = fs::metadata(folder.join(LOCK)).and_then(|lock| lock.modified());
                 all.push(Listed {
-                    kind: kind.to_owned(),
+                    kind: CacheKind::ALL.into_iter().find(|known| known.name == kind),
                     size: size.and_then(|text| text.parse().ok()).unwrap_or(0),
                     used: used.unwrap_or(SystemTime::UNIX_EPOCH),
                     is_newest: age == 0,
@@ -233,7 +254,7 @@ impl Version {
     }
 
     pub fn index(&self) -> Option<Vec<u8>> {
-        hashes::read_sealed(&self.folder.join(INDEX))
+        read_sealed(&self.folder.join(INDEX))
     }
 
     /// Moves it to the new path `to`. If another run is using it, it is opened again, if possible.
@@ -252,4 +273,17 @@ impl Version {
 /// cost a file its content, and left its `stat` result as it was.
 pub fn boot_id() -> Vec<u8> {
     fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// The content of a cache, unless a crash or anything else has damaged it.
+pub fn read_sealed(file: &Path) -> Option<Vec<u8>> {
+    let mut bytes = fs::read(file).ok()?;
+    let seal = bytes.split_off(bytes.len().checked_sub(32)?);
+    (sha2::Sha256::digest(&bytes)[..] == seal).then_some(bytes)
+}
+
+/// A cache that cannot be written only costs time.
+pub fn write_sealed(file: &Path, mut bytes: Vec<u8>) {
+    bytes.extend(sha2::Sha256::digest(&bytes));
+    let _ = crate::write_atomically(file, &bytes);
 }

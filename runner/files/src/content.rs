@@ -1,7 +1,7 @@
-//! Compares and copies the bytes of files. The holes of a sparse file are skipped, and not read.
+//! Compares the bytes of files. The holes of a sparse file are skipped, and not read.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
@@ -55,19 +55,6 @@ pub fn is_same(left: &File, right: &File) -> io::Result<bool> {
     Ok(true)
 }
 
-/// `to` must be empty. This uses `copy_file_range`, which shares the blocks where the file system
-/// can.
-pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
-    let size = from.metadata()?.len();
-    let mut end = 0;
-    for range in data_ranges(from)? {
-        from.seek(io::SeekFrom::Start(range.start))?;
-        to.seek(io::SeekFrom::Start(range.start))?;
-        end = range.start + io::copy(&mut from.take(range.end - range.start), &mut to)?;
-    }
-    if end < size { to.set_len(size) } else { Ok(()) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -89,7 +76,7 @@ mod tests {
     #[test]
     fn a_copy_has_the_same_holes() {
         let (from, to) = (sparse(1 << 36, &[7, 1 << 33]), sparse(0, &[]));
-        copy(&from, &to).expect("room");
+        crate::copy::content(&from, &to).expect("room");
         assert!(is_same(&from, &to).expect("readable"));
         assert!(to.metadata().expect("a file").blocks() < 1 << 16);
     }

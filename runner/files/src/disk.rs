@@ -41,6 +41,12 @@ impl FileSystem {
     }
 }
 
+/// Whether a folder here has one link for each folder in it, as on ext4, XFS and tmpfs.
+pub fn counts_folders_as_links(path: &Path) -> bool {
+    rustix::fs::statfs(path)
+        .is_ok_and(|disk| matches!(disk.f_type, 0xEF53 | 0x5846_5342 | 0x0102_1994))
+}
+
 /// Why the disk that holds `folder` will not outlast this machine, if it will not.
 pub fn will_vanish(folder: &Path) -> Option<&'static str> {
     let is_notebook = ["COLAB_RELEASE_TAG", "COLAB_GPU", "KAGGLE_KERNEL_RUN_TYPE"]

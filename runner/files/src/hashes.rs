@@ -1,18 +1,18 @@
 //! Remembers the SHA-256 of files between runs.
 //!
-//! An entry holds while `stat` says the same of its file. [`stat_trust`] says when that is sound.
+//! An entry holds while `stat` says the same of its file. [`stamp`] says when that is sound.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
-use std::{fs, io};
 
 use sha2::Digest;
 
-use crate::{FileStat, path, privacy, progress, stat_trust, state};
+use crate::{FileStamp, cache, path, privacy, progress, stamp, state};
 use common::{Sha256, digest};
 
 /// The file starts over when it has more entries than this.
@@ -30,7 +30,7 @@ struct Table {
 }
 
 static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(|| {
-    let bytes = location().and_then(|file| read_sealed(&file)).unwrap_or_default();
+    let bytes = location().and_then(|file| cache::read_sealed(&file)).unwrap_or_default();
     let entry = |row: &[u8; 48]| Some((*row.first_chunk()?, *row.last_chunk()?));
     let known = bytes.as_chunks().0.iter().filter_map(entry).collect();
     Mutex::new(Table { known, ..Table::default() })
@@ -46,19 +46,6 @@ fn location() -> Option<PathBuf> {
     Some(state::Locations::find().ok()?.runs.join("hashes-1"))
 }
 
-/// The content of a cache, unless a crash or anything else has damaged it.
-pub fn read_sealed(file: &Path) -> Option<Vec<u8>> {
-    let mut bytes = fs::read(file).ok()?;
-    let seal = bytes.split_off(bytes.len().checked_sub(32)?);
-    (sha2::Sha256::digest(&bytes)[..] == seal).then_some(bytes)
-}
-
-/// A cache that cannot be written only costs time.
-pub fn write_sealed(file: &Path, mut bytes: Vec<u8>) {
-    bytes.extend(sha2::Sha256::digest(&bytes));
-    let _ = crate::write_atomically(file, &bytes);
-}
-
 /// From now on, only what this process has read itself is known. A disk can corrupt a file with no
 /// trace in its `stat` result, and the commands that save or repair one must see that.
 pub fn read_anew() {
@@ -67,12 +54,12 @@ pub fn read_anew() {
 
 /// Whether any process has hashed the file `name` as it now looks.
 pub fn is_familiar(name: &Path, metadata: &Metadata) -> bool {
-    table().known.contains_key(&FileStat::of(metadata).key(name))
+    table().known.contains_key(&FileStamp::of(metadata).key(name, ""))
 }
 
 /// What the file `name` hashed to when it last looked as it does now.
 pub fn known(name: &Path, metadata: &Metadata) -> Option<Sha256> {
-    let (key, mut table) = (FileStat::of(metadata).key(name), table());
+    let (key, mut table) = (FileStamp::of(metadata).key(name, ""), table());
     let is_trusted = table.used.contains(&key) || !READS_ANEW.load(Ordering::Relaxed);
     let hash = hex::encode(table.known.get(&key).filter(|_| is_trusted)?);
     table.used.insert(key);
@@ -83,24 +70,24 @@ pub fn known(name: &Path, metadata: &Metadata) -> Option<Sha256> {
 pub struct Reading<'a> {
     name: &'a Path,
     file: &'a File,
-    before: FileStat,
+    before: FileStamp,
     is_trusted: bool,
 }
 
 impl<'a> Reading<'a> {
     /// Call this before the first byte is read. `before` is what `stat` says of `file`.
     pub fn begin(name: &'a Path, file: &'a File, before: &Metadata) -> Self {
-        let before = FileStat::of(before);
-        Self { name, file, before, is_trusted: stat_trust::will_show_writes(file, &before) }
+        let before = FileStamp::of(before);
+        Self { name, file, before, is_trusted: stamp::will_show_writes(file, &before) }
     }
 
     pub fn remember(self, sha256: &Sha256) {
         let mut hash = [0; 32];
         if self.is_trusted
-            && stat_trust::is_unchanged(self.file, &self.before)
+            && stamp::is_unchanged(self.file, &self.before)
             && hex::decode_to_slice(sha256.as_str(), &mut hash).is_ok()
         {
-            let (key, mut table) = (self.before.key(self.name), table());
+            let (key, mut table) = (self.before.key(self.name, ""), table());
             table.known.insert(key, hash);
             table.used.insert(key);
             table.is_changed = true;
@@ -154,7 +141,7 @@ pub fn save() {
         known = used.iter().filter_map(|key| Some((*key, *known.get(key)?))).collect();
     }
     if is_changed && privacy::create(path::parent(&file)).is_ok() {
-        write_sealed(
+        cache::write_sealed(
             &file,
             known.iter().flat_map(|(key, hash)| key.iter().chain(hash)).copied().collect(),
         );

@@ -2,23 +2,23 @@
 //! watching them, and looking after caches and temporary files. It knows nothing of test suites.
 
 pub mod attributes;
-pub mod batch;
 pub mod cache;
+pub mod cleanup;
 pub mod content;
+pub mod copy;
 pub mod disk;
 mod failure;
 pub mod hashes;
-pub mod litter;
 pub mod mounts;
 pub mod own_process;
 pub mod path;
 pub mod privacy;
 pub mod progress;
-mod staging;
-pub mod stat_trust;
+pub mod stamp;
 pub mod state;
-pub mod trash;
 pub mod tree;
+mod walk;
+pub mod watcher;
 
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, Write};
@@ -34,97 +34,10 @@ use tempfile::NamedTempFile;
 
 use common::{Error, Result, Sha256, digest};
 
+pub use self::cleanup::{temporary_folder_in, temporary_in, trash};
 pub use self::failure::OrCannot;
-pub use self::staging::Staging;
-
-/// How the name of each of our temporary files and folders starts.
-pub const TEMPORARY: &str = ".sealrun-";
-
-/// What `stat` says of a file. [`crate::stat_trust`] says when an equal result means an untouched
-/// file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FileStat {
-    inode: u64,
-    size: u64,
-    mtime: (i64, i64),
-    ctime: (i64, i64),
-}
-
-impl FileStat {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self {
-            inode: metadata.ino(),
-            size: metadata.size(),
-            mtime: (metadata.mtime(), metadata.mtime_nsec()),
-            ctime: (metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
-
-    /// Whether the raw `stat` says the same.
-    pub fn is(&self, stat: &rustix::fs::Stat) -> bool {
-        let time = |seconds, nanos| (seconds, i64::try_from(nanos).unwrap_or(-1));
-        (self.inode, self.size.cast_signed(), self.mtime, self.ctime)
-            == (
-                stat.st_ino,
-                stat.st_size,
-                time(stat.st_mtime, stat.st_mtime_nsec),
-                time(stat.st_ctime, stat.st_ctime_nsec),
-            )
-    }
-
-    pub fn at(path: &Path) -> Option<Self> {
-        fs::symlink_metadata(path).ok().as_ref().map(Self::of)
-    }
-
-    pub fn bytes(&self) -> [u8; 48] {
-        let Self { inode, size, mtime, ctime } = *self;
-        let numbers = [inode.cast_signed(), size.cast_signed(), mtime.0, mtime.1, ctime.0, ctime.1];
-        let mut bytes = [0; 48];
-        bytes.copy_from_slice(numbers.map(i64::to_le_bytes).as_flattened());
-        bytes
-    }
-
-    /// The reverse of [`Self::bytes`].
-    pub fn from_bytes(bytes: &[u8; 48]) -> Self {
-        let number = |index: usize| i64::from_le_bytes(bytes.as_chunks().0[index]);
-        Self {
-            inode: number(0).cast_unsigned(),
-            size: number(1).cast_unsigned(),
-            mtime: (number(2), number(3)),
-            ctime: (number(4), number(5)),
-        }
-    }
-
-    /// A digest of this result and of the `name` under which the file was found.
-    pub fn key(&self, name: &Path) -> [u8; 16] {
-        let hash = sha2::Sha256::new_with_prefix(self.bytes());
-        let hash = hash.chain_update(name.as_os_str().as_encoded_bytes());
-        hash.chain_update(crate::stat_trust::RULES)
-            .finalize()
-            .first_chunk()
-            .copied()
-            .unwrap_or_default()
-    }
-
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    /// Seconds and nanoseconds.
-    pub fn ctime(&self) -> (i64, i64) {
-        self.ctime
-    }
-
-    /// When the file last changed in any way.
-    pub fn changed(&self) -> std::time::SystemTime {
-        let (seconds, nanos) = self.ctime;
-        let since_epoch = std::time::Duration::new(
-            seconds.try_into().unwrap_or(0),
-            nanos.try_into().unwrap_or(0),
-        );
-        std::time::UNIX_EPOCH + since_epoch
-    }
-}
+pub use self::stamp::FileStamp;
+pub use self::walk::{Found, Walk};
 
 /// Whether anything is at `path`, a dangling link included.
 pub fn present(path: &Path) -> bool {
@@ -157,17 +70,6 @@ pub fn open_own(file: &Path, metadata: &Metadata) -> io::Result<File> {
 /// reading to share a lock, and for writing to have it alone.
 pub fn open_lock(file: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create(true).open(file)
-}
-
-/// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
-pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
-    let mode = fs::Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(&litter::prefix(folder)).permissions(mode).tempfile_in(folder)
-}
-
-/// A folder in `parent` that vanishes with all that is in it.
-pub fn temporary_folder_in(parent: &Path) -> io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix(&litter::prefix(parent)).tempdir_in(parent)
 }
 
 /// Replaces `path` in one step, so that a reader sees the old content or the new.

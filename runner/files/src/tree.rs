@@ -1,19 +1,14 @@
-//! Listing, comparing, copying and removing, without following links.
+//! Listing, comparing, moving and removing, without following links.
 
-use std::collections::VecDeque;
 use std::fs::{File, Metadata};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use sha2::{Digest, Sha256};
 
-use crate::{FileStat, content, is_real_dir, path, present, set_mode};
-use common::parallel;
-
-/// In bytes. A path may have 4,095, and this leaves room for a name and for a longer start.
-const LONGEST_FOLDER: usize = 3000;
+use crate::{FileStamp, Found, Walk, content, is_real_dir, path, present, set_mode};
 
 /// The paths in `folder`, sorted.
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -28,19 +23,12 @@ pub fn children_if_any(folder: &Path) -> Vec<PathBuf> {
     children(folder).unwrap_or_default()
 }
 
-/// Everything at or below `path` that has nothing in it: files, links and empty folders.
-pub fn leaves(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    let mut pending = vec![path.to_owned()];
-    while let Some(next) = pending.pop() {
-        let inner =
-            if fs::symlink_metadata(&next)?.is_dir() { children(&next)? } else { Vec::new() };
-        if inner.is_empty() {
-            found.push(next);
-        }
-        pending.extend(inner.into_iter().rev());
-    }
-    Ok(found)
+/// Everything at or below `top` that has nothing in it, sorted: files, links and empty folders.
+pub fn leaves(top: &Path) -> io::Result<Vec<PathBuf>> {
+    let all = Walk::new(top).list_whole()?.into_iter();
+    let mut leaves = Vec::from_iter(all.filter(|found| !found.has_entries).map(|found| found.path));
+    leaves.sort();
+    Ok(leaves)
 }
 
 /// The entries of `folder` with what `lstat` says of each, in no order.
@@ -49,101 +37,30 @@ pub fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
     fs::read_dir(folder)?.map(|entry| entry.and_then(with_metadata)).collect()
 }
 
-/// Everything below `folder`, with each folder before what is in it.
-pub fn all_below(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
-    let (mut all, mut level) = (Vec::new(), vec![folder.to_owned()]);
-    while !level.is_empty() {
-        let first = all.len();
-        for listed in parallel::map(&level, 8, |folder| entries(folder)) {
-            let mut listed = listed?;
-            listed.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
-            all.append(&mut listed);
-        }
-        let folders = all[first..].iter().filter(|(_, metadata)| metadata.is_dir());
-        level = folders.map(|(path, _)| path.clone()).collect();
-    }
-    Ok(all)
-}
-
 /// Whether this error says that nothing is at a path, and not that it could not be looked at.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// The files and links at or below `top`, apart from what `is_skipped` below it. A folder that
-/// cannot be listed, or that lies so deep that its entries' paths may be too long, is given in
-/// place of them.
-pub fn files_below(
-    top: &Path,
-    is_skipped: impl Fn(&Path) -> bool,
-) -> io::Result<Vec<(PathBuf, Metadata)>> {
-    let mut pending = match fs::symlink_metadata(top) {
-        Err(error) if is_absence(&error) => return Ok(Vec::new()),
-        metadata => vec![(top.to_owned(), metadata?)],
-    };
-    let mut found = Vec::new();
-    while let Some((next, metadata)) = pending.pop() {
-        if metadata.is_dir() && next.as_os_str().len() <= LONGEST_FOLDER {
-            match entries(&next) {
-                Ok(inner) => pending.extend(inner.into_iter().filter(|(it, _)| !is_skipped(it))),
-                Err(_) => found.push((next, metadata)),
-            }
-        } else if metadata.is_dir() || metadata.is_file() || metadata.is_symlink() {
-            found.push((next, metadata));
-        }
-    }
-    Ok(found)
-}
-
-/// What [`files_below`] leaves out: empty folders, FIFOs, sockets and devices.
-pub fn other_leaves(top: &Path) -> Vec<(PathBuf, Metadata)> {
-    let top = fs::symlink_metadata(top).map(|metadata| (top.to_owned(), metadata));
-    let (mut found, mut pending) = (Vec::new(), Vec::from_iter(top));
-    while let Some((next, metadata)) = pending.pop() {
-        if !metadata.is_dir() && !metadata.is_file() && !metadata.is_symlink() {
-            found.push((next, metadata));
-        } else if metadata.is_dir() && next.as_os_str().len() <= LONGEST_FOLDER {
-            match entries(&next) {
-                Ok(inner) if inner.is_empty() => found.push((next, metadata)),
-                inner => pending.extend(inner.unwrap_or_default()),
-            }
-        }
-    }
-    found
-}
-
-/// The first `most` entries below `top`, nearest first, as far as they can be listed.
-pub fn first_entries(top: &Path, most: usize) -> Vec<(PathBuf, Metadata)> {
-    let (mut found, mut pending) = (Vec::new(), VecDeque::from([top.to_owned()]));
-    while let Some(folder) = pending.pop_front() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Ok(metadata) = entry.metadata() else { continue };
-            if metadata.is_dir() {
-                pending.push_back(entry.path());
-            }
-            found.push((entry.path(), metadata));
-            if found.len() == most {
-                return found;
-            }
-        }
-    }
-    found
-}
-
-/// The room that an entry takes on its disk.
-pub fn room(metadata: &Metadata) -> u64 {
+/// The bytes that an entry takes on its disk.
+pub fn disk_size(metadata: &Metadata) -> u64 {
     metadata.blocks() * 512
+}
+
+/// The bytes that `top` and all below it take on their disk.
+pub fn total_disk_size(top: &Path) -> io::Result<u64> {
+    Ok(Walk::new(top).list()?.iter().map(|found| disk_size(&found.metadata)).sum())
 }
 
 /// A digest that changes whenever anything below `folder` is added, removed or written to. Of the
 /// folders, it holds only the names.
 pub fn fingerprint(folder: &Path) -> io::Result<[u8; 32]> {
     let mut hash = Sha256::new();
-    for (path, metadata) in all_below(folder)? {
+    for Found { path, metadata, .. } in Walk::new(folder).list_whole()? {
         hash.update(&path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..]);
         hash.update([0, metadata.is_dir().into()]);
         if !metadata.is_dir() {
-            hash.update(FileStat::of(&metadata).bytes());
+            hash.update(FileStamp::of(&metadata).bytes());
         }
     }
     Ok(hash.finalize().into())
@@ -177,42 +94,6 @@ pub fn set_mtime(path: &Path, seconds: i64, nanos: i64) -> io::Result<()> {
     let time = Timespec { tv_sec: seconds, tv_nsec: nanos };
     let times = Timestamps { last_access: time, last_modification: time };
     Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
-}
-
-/// Gives `path` the mode and mtime in `like`, and its owner where we are root.
-pub fn copy_attributes(like: &Metadata, path: &Path) -> io::Result<()> {
-    if rustix::process::geteuid().is_root() {
-        // An owner that this user namespace does not map cannot be given; the copy stays ours.
-        let _ = lchown(path, Some(like.uid()), Some(like.gid()));
-    }
-    if !like.is_symlink() {
-        set_mode(path, like.mode())?;
-    }
-    set_mtime(path, like.mtime(), like.mtime_nsec())
-}
-
-/// Like [`copy_attributes`], and it leaves `path` alone if that has them already.
-pub fn match_attributes(like: &Metadata, path: &Path) -> io::Result<()> {
-    let attributes = |of: &Metadata| (of.mode(), of.uid(), of.gid(), of.mtime(), of.mtime_nsec());
-    if attributes(&fs::symlink_metadata(path)?) == attributes(like) {
-        return Ok(());
-    }
-    copy_attributes(like, path)
-}
-
-/// Copies a file, link or FIFO. Returns false for a socket or device, which has no content.
-pub fn copy_entry(from: &Path, metadata: &Metadata, to: &Path) -> io::Result<bool> {
-    if metadata.is_symlink() {
-        symlink(fs::read_link(from)?, to)?;
-    } else if metadata.is_file() {
-        content::copy(&File::open(from)?, &File::create(to)?)?;
-    } else if metadata.file_type().is_fifo() {
-        rustix::fs::mknodat(CWD, to, FileType::Fifo, Mode::RUSR, 0)?;
-    } else {
-        return Ok(false);
-    }
-    copy_attributes(metadata, to)?;
-    Ok(true)
 }
 
 /// Makes the folders above `to`. Each gets the mode of the folder at the same height above `like`,
@@ -273,26 +154,29 @@ pub fn unlock_parent(entry: &Path) -> io::Result<()> {
     unlock(folder, &fs::symlink_metadata(folder)?)
 }
 
-/// Removes whatever is at `path`, locked folders included.
+/// Removes whatever is at `path`, however deep it is, and locked folders too.
 pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
-        Ok(metadata) if !metadata.is_dir() => fs::remove_file(path),
-        Ok(_) => fs::remove_dir_all(path).or_else(|_| {
-            unlock_all(path)?;
-            fs::remove_dir_all(path)
-        }),
+        Ok(metadata) if metadata.is_dir() => flatten(path).and_then(|()| fs::remove_dir_all(path)),
+        Ok(_) => fs::remove_file(path),
     }
 }
 
-/// Unlocks every folder at or below `path` that its path can reach.
-pub fn unlock_all(path: &Path) -> io::Result<()> {
-    let mut pending = vec![(path.to_owned(), fs::symlink_metadata(path)?)];
-    while let Some((next, metadata)) = pending.pop() {
-        if metadata.is_dir() && next.as_os_str().len() < libc::PATH_MAX as usize {
-            unlock(&next, &metadata)?;
-            pending.extend(entries(&next)?);
+/// Unlocks the folders in `top`, and moves the deep ones up. `remove_dir_all` needs a descriptor
+/// and some stack for each level, and a suite can make more levels than there are of either.
+fn flatten(top: &Path) -> io::Result<()> {
+    const LEVELS: usize = 200;
+    let mut pending = vec![top.to_owned()];
+    let mut names = (0..).map(|number| top.join(format!(".sealrun-deep-{number}")));
+    while let Some(next) = pending.pop() {
+        for found in Walk::new(&next).only_folders().unlocking().levels(LEVELS).list()? {
+            if found.is_too_deep() && found.depth > 1 {
+                let place = names.find(|place| !present(place)).expect("the names never end");
+                fs::rename(&found.path, &place)?;
+                pending.push(place);
+            }
         }
     }
     Ok(())

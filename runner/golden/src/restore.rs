@@ -15,7 +15,7 @@ use super::listing::{self, Entry, Listing};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
 use common::{Result, Sha256};
-use files::{OrCannot, batch, path, tree};
+use files::{OrCannot, copy, path, tree};
 use model::ChangeKind;
 
 #[derive(Default)]
@@ -159,7 +159,7 @@ fn stage<'a>(
     if !bad.is_empty() {
         return Err(store.lacking(&artifact.name, &bad));
     }
-    batch::sync_all(&Vec::from_iter(staged.values().cloned()))
+    copy::sync_all(&Vec::from_iter(staged.values().cloned()))
         .cannot_at("restore", &artifact.location)?;
     Ok(staged)
 }
@@ -217,9 +217,9 @@ fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         // The artifact is a mount point.
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-            let mut copy = files::temporary_in(path::parent(to))?;
-            io::copy(&mut File::open(from)?, copy.as_file_mut())?;
-            files::persist_durably(copy, to)
+            let moved = files::temporary_in(path::parent(to))?;
+            copy::content(&File::open(from)?, moved.as_file())?;
+            files::persist_durably(moved, to)
         }
         other => other,
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::{self, Entry, Listing, ROOT};
 use common::{Error, Result};
-use files::{OrCannot, hashes, path, tree};
+use files::{FileStamp, OrCannot, hashes, path, tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
@@ -174,12 +174,9 @@ impl Scan {
     }
 }
 
-/// Inodes are not compared, since an overlay may number them anew.
 fn is_untouched(before: &Metadata, now: &Metadata) -> bool {
-    let file_stat = |stat: &Metadata| {
-        (stat.mode(), stat.len(), stat.modified().ok(), stat.ctime(), stat.ctime_nsec())
-    };
-    file_stat(before) == file_stat(now)
+    before.mode() == now.mode()
+        && FileStamp::of(before).is_same_apart_from_inode(&FileStamp::of(now))
 }
 
 fn utf8<'a>(name: &'a std::ffi::OsStr, of: &Path) -> Result<&'a str> {

@@ -10,7 +10,7 @@ use super::listing::Entry;
 use super::scan::Attributes;
 use super::store::Store;
 use common::Result;
-use files::{OrCannot, path, tree};
+use files::{OrCannot, Walk, copy, path};
 
 /// Some of an artifact's entries, each with the real path that it has on the host.
 pub struct Supply<'a> {
@@ -96,18 +96,16 @@ impl<'a> Supply<'a> {
 pub fn copy_parent_attributes(
     supplied_root: &Path,
     host: &Path,
-    supplied: &dyn Fn(&Path) -> bool,
+    supplied: &(dyn Fn(&Path) -> bool + Sync),
 ) -> io::Result<()> {
-    let folder = path::under(supplied_root, host);
-    if !files::is_real_dir(&folder) || supplied(&folder) || !files::is_real_dir(host) {
+    let top = path::under(supplied_root, host);
+    let on_host = |folder: &Path| path::join(host, folder.strip_prefix(&top).unwrap_or(folder));
+    let is_skipped = |folder: &Path| supplied(folder) || !files::is_real_dir(&on_host(folder));
+    if !files::is_real_dir(&top) || is_skipped(&top) {
         return Ok(());
     }
-    for child in tree::children(&folder)? {
-        copy_parent_attributes(
-            supplied_root,
-            &host.join(child.file_name().unwrap_or_default()),
-            supplied,
-        )?;
+    for folder in Walk::new(&top).only_folders().skipping(is_skipped).list_whole()?.iter().rev() {
+        copy::attributes_if_other(&fs::metadata(on_host(&folder.path))?, &folder.path)?;
     }
-    tree::match_attributes(&fs::metadata(host)?, &folder)
+    Ok(())
 }

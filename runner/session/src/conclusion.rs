@@ -88,8 +88,8 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     }
     let record = Record::assemble(invocation.heading(), facts, verdict, hints, redactor);
     let kept = keep_evidence(invocation, &record);
-    let mut notices = context.prune_runs(has_run && invocation.policy.holds_writes);
-    notices.extend(context.trim_caches(&invocation.caches, folder));
+    let has_new_temporary = has_run && invocation.policy.holds_writes;
+    let mut notices = context.clean_up_after(folder, &invocation.caches, has_new_temporary);
     notices.extend(holding::notices(invocation));
     // What stopped the run matters more than a record of it that could not be written either.
     if let Some(error) = failure.map(|failure| failure.error).or(kept.err()) {

@@ -110,7 +110,7 @@ impl Execution<'_> {
         tracing::debug!(%capture, "starting the suite");
         let ending =
             sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
-        let opened = patched.opened();
+        let opened = provenance.opened_patched_files(patched);
         let (reads, reads_error) = reads.finish();
         let Observed { files: mapped, devices, disturbance } = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");

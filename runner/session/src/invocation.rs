@@ -116,7 +116,7 @@ impl Invocation {
         require_artifacts(&context, &request.retrain)?;
         let caches = Caches::at(&context.locations.caches)?;
         if will_run {
-            context.make_room(&caches)?;
+            context.free_space_for_run(&caches)?;
         }
         let mut words: Vec<_> = command.iter().map(path::text).collect();
         redactor.words(&mut words);

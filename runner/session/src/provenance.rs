@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use super::{Invocation, Session};
 use common::Result;
 use common::pattern::{any_wildcard, wildcard};
+use files::watcher::{Events, OpenWatcher};
 use files::{path, tree};
 use model::facts::Unknown;
 use model::plan::{MountKind, Plan, Variables};
 use model::{Environment, GpuMode, Library, Loaded, Python, SandboxPath, SearchFolder};
-use sandbox::observe::{MappedFile, OpenWatch};
+use sandbox::observe::MappedFile;
 use sandbox::{Sandbox, gpu};
 use tools::runners::{self, Results};
 use tools::toolchains::python::{self, Installation, Package};
@@ -80,13 +81,23 @@ impl<'a> Provenance<'a> {
     }
 
     /// Call this before the run. A runner can only tell what its own processes still had at the end.
-    pub fn watch_patched_files(&self) -> OpenWatch<SandboxPath> {
-        let subjects = self.session.patched_files.iter().map(|source| {
+    pub fn watch_patched_files(&self) -> OpenWatcher {
+        let mut places = Vec::new();
+        for source in &self.session.patched_files {
             let forms = python::patched::loadable_forms(source).into_iter();
-            let forms = forms.map(|file| self.as_the_suite_had(&file)).filter(|file| file.exists());
-            (self.inside(source), forms.collect())
-        });
-        OpenWatch::new(subjects.collect())
+            places.extend(forms.map(|file| (source.clone(), self.as_the_suite_had(&file))));
+        }
+        OpenWatcher::start(places)
+    }
+
+    /// A file that could not be watched may have been opened, and so is among them.
+    pub fn opened_patched_files(&self, watcher: OpenWatcher) -> Vec<SandboxPath> {
+        let Events { mut paths, unwatched, lost } = watcher.finish();
+        paths.extend(unwatched.into_iter().map(|(file, _)| file));
+        if lost.is_some() {
+            paths.extend(self.session.patched_files.iter().cloned());
+        }
+        paths.iter().map(|file| self.inside(file)).collect()
     }
 
     fn folder(&self, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {

@@ -4,17 +4,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Session;
 use super::artifacts::GoldenFile;
 use common::{Sha256, parallel};
-use files::{FileStat, hashes, path};
+use files::watcher::OpenWatcher;
+use files::{FileStamp, Walk, hashes, path};
 use model::plan::Plan;
 use model::{Read, Run};
 use sandbox::Sandbox;
-use sandbox::observe::ReadWatch;
 use tools::toolchains::python::hub;
 
 /// Watching a folder costs about 25 µs, and some of the user's allowance of watches.
@@ -26,31 +25,15 @@ pub struct Reads<'a> {
     sandbox: &'a Sandbox,
     /// By their real paths.
     golden: BTreeMap<PathBuf, Vec<GoldenFile>>,
-    watch: ReadWatch,
+    watch: OpenWatcher,
     error: Option<String>,
 }
 
-/// `top` and the folders in it. False if there are too many.
+/// Adds `top` and the folders in it. Returns false if there are too many.
 fn add_folders(top: &Path, found: &mut BTreeSet<PathBuf>) -> bool {
-    // On ext4, XFS and tmpfs, a folder has two links unless there are folders in it. A data set's
-    // millions of files then need not be listed.
-    let counts_links = rustix::fs::statfs(top)
-        .is_ok_and(|disk| matches!(disk.f_type, 0xEF53 | 0x5846_5342 | 0x0102_1994));
-    let device = fs::metadata(top).map(|top| top.dev()).ok();
-    let is_leaf =
-        |folder: Metadata| counts_links && Some(folder.dev()) == device && folder.nlink() == 2;
-    let mut pending = vec![top.to_owned()];
-    while let Some(folder) = pending.pop() {
-        if !fs::metadata(&folder).is_ok_and(is_leaf) {
-            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-            let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            pending.extend(inner.map(|entry| entry.path()));
-        }
-        if found.insert(folder) && found.len() > MOST_FOLDERS {
-            return false;
-        }
-    }
-    true
+    let walk = Walk::new(top).only_folders().at_most(MOST_FOLDERS + 1);
+    found.extend(walk.list().into_iter().flatten().map(|folder| folder.path));
+    found.len() <= MOST_FOLDERS
 }
 
 impl<'a> Reads<'a> {
@@ -75,7 +58,7 @@ impl<'a> Reads<'a> {
             let own = path::under(&sandbox.root_path(), plan.to_sandbox(&place).as_inside());
             (place, own)
         };
-        let watch = ReadWatch::start(places.into_iter().map(inside).collect());
+        let watch = OpenWatcher::start(places.into_iter().map(inside).collect());
         Self { session, plan, sandbox, golden, watch, error }
     }
 
@@ -88,9 +71,9 @@ impl<'a> Reads<'a> {
                 && file.is_file()
                 && session.suite.shared.iter().any(|top| file.starts_with(top))
         };
-        let shared: BTreeSet<_> = opened.files.iter().filter(is_shared).cloned().collect();
+        let shared: BTreeSet<_> = opened.paths.iter().filter(is_shared).cloned().collect();
         let of_shares = hub::names(&shared).into_iter().map(|(name, file)| (name, file, None));
-        let of_golden = opened.files.iter().flat_map(|file| {
+        let of_golden = opened.paths.iter().flat_map(|file| {
             golden
                 .get(file)
                 .into_iter()
@@ -107,7 +90,10 @@ impl<'a> Reads<'a> {
             Read { path: context.name(name), sha256, repository, revision }
         };
         let reads: BTreeSet<_> = all.iter().zip(hashes).map(read).collect();
-        (Vec::from_iter(reads), error.or(opened.error))
+        (
+            Vec::from_iter(reads),
+            error.or(opened.unwatched.last().map(|(_, reason)| reason.clone())).or(opened.lost),
+        )
     }
 }
 
@@ -118,13 +104,13 @@ fn hash_if_unchanged(file: &Path, own: &Path, known: Option<&GoldenFile>) -> Opt
         None => (fs::metadata(file).ok()?, hashes::of(file).ok()?),
     };
     let now = fs::symlink_metadata(own).ok().filter(Metadata::is_file)?;
-    let times = |stat: &Metadata| (stat.len(), stat.modified().ok(), FileStat::of(stat).ctime());
+    let is_untouched = FileStamp::of(&before).is_same_apart_from_inode(&FileStamp::of(&now));
     let has_same_content = || {
         File::open(own)
             .and_then(|own| hashes::of_open(file, &own))
             .is_ok_and(|(found, _)| found == sha256)
     };
-    (times(&before) == times(&now) || has_same_content()).then_some(sha256)
+    if is_untouched || has_same_content() { Some(sha256) } else { None }
 }
 
 /// A notice for each golden artifact of which a suite opened nothing.

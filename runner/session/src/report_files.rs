@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use globset::Glob;
 
-use files::{path, tree};
+use files::{Walk, path, tree};
 use model::plan::Plan;
 use sandbox::Sandbox;
 use tools::toolchains;
@@ -24,15 +24,15 @@ impl Search<'_> {
         inner.filter_map(move |child| Some((folder.join(child.file_name()?), child)))
     }
 
-    /// `folder` and all the folders in it, apart from git's and from installed dependencies.
+    /// Adds `folder` and the folders in it, apart from git's and from installed dependencies.
     fn tree(&self, folder: PathBuf, found: &mut Vec<PathBuf>) {
-        for (host, inside) in self.children(&folder).collect::<Vec<_>>() {
-            let is_foreign = || host.ends_with(".git") || toolchains::holds_dependencies(&inside);
-            if files::is_real_dir(&inside) && !is_foreign() {
-                self.tree(host, found);
-            }
+        let top = self.inside(&folder);
+        let is_foreign =
+            |inner: &Path| inner.ends_with(".git") || toolchains::holds_dependencies(inner);
+        for inner in Walk::new(&top).only_folders().skipping(is_foreign).list().unwrap_or_default()
+        {
+            found.push(path::join(&folder, inner.path.strip_prefix(&top).unwrap_or(&inner.path)));
         }
-        found.push(folder);
     }
 
     /// The files that `entry` names, by their paths on the host. A folder stands for the XML files

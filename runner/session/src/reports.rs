@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use super::Invocation;
 use super::report_files::Search;
-use files::{FileStat, OrCannot, path};
+use files::{FileStamp, OrCannot, path};
 use model::facts::Unknown;
 use model::plan::Plan;
 use model::{Coverage, Run, SandboxPath};
@@ -72,7 +72,7 @@ impl<'a> Reports<'a> {
 
     fn open(&self, report: &Path) -> Option<(File, SystemTime)> {
         let file = self.sandbox.open(&self.plan.to_sandbox(report)).ok()?;
-        let changed = FileStat::of(&file.metadata().ok()?).changed();
+        let changed = FileStamp::of(&file.metadata().ok()?).changed();
         Some((file, changed))
     }
 

@@ -15,7 +15,7 @@ use regex::Regex;
 use checkout::Caches;
 use common::pattern::{PathPatterns, any_wildcard, wildcard};
 use common::{Error, Result, parallel};
-use files::{path, tree};
+use files::{Walk, path, tree};
 use model::config::Settings;
 use model::policy::Policy;
 use project::Context;
@@ -95,18 +95,16 @@ fn add_candidates(top: PathBuf, context: &Context, found: &mut BTreeSet<PathBuf>
         found.insert(top);
         return;
     }
-    let mut pending = vec![top];
-    while let Some(folder) = pending.pop() {
-        if has_no_settings(&folder) {
-            continue;
-        }
+    if has_no_settings(&top) {
+        return;
+    }
+    let walk = Walk::new(&top).only_folders().skipping(has_no_settings);
+    for folder in walk.list().unwrap_or_default() {
         let mut by_extension: HashMap<Option<OsString>, Vec<PathBuf>> = HashMap::new();
         // What cannot be listed here, the suite cannot list either.
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&folder.path).into_iter().flatten().flatten() {
             let place = entry.path();
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.push(place);
-            } else {
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 by_extension.entry(place.extension().map(Into::into)).or_default().push(place);
             }
         }

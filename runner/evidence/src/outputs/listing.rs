@@ -18,7 +18,7 @@ use crate::run_note::{RunNote, SCHEMA};
 use crate::runs::{HELD, RunFolder, Runs, lock_file};
 use crate::written::Scratch;
 use common::Result;
-use files::{FileStat, OrCannot, tree};
+use files::{FileStamp, OrCannot, tree};
 use model::RunId;
 
 /// In the folder of a run that may still be going: the keys of the files that have been taken.
@@ -123,7 +123,7 @@ impl Runs {
         let taken: HashSet<_> = taken.as_chunks::<16>().0.iter().collect();
         for (fate, file) in choose(&self.checkout, &note.rules, &left).into_iter().zip(&mut left) {
             let is_held = fate == Fate::Keep(Keeping::Held) || file.keeping == Keeping::Temporary;
-            if !is_held || taken.contains(&FileStat::of(&file.metadata).key(&file.name)) {
+            if !is_held || taken.contains(&FileStamp::of(&file.metadata).key(&file.name, "")) {
                 file.keeping = Keeping::Recent;
             }
         }
@@ -231,7 +231,7 @@ impl ListedOutput {
         let Some(run) = &self.run_folder else { return self.remove(file) };
         if !self.owns(file) {
             let mut taken = File::options().append(true).create(true).open(run.join(TAKEN))?;
-            return taken.write_all(&FileStat::of(&file.metadata).key(&file.name));
+            return taken.write_all(&FileStamp::of(&file.metadata).key(&file.name, ""));
         }
         if !file.keeping.is_listed() {
             return Ok(());

@@ -27,6 +27,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use files::{Found, Walk};
+
 pub use self::listing::{AllOutputs, Ending, ListedOutput};
 pub use self::sorting::{ChooseFates, Fate, Sorting};
 pub use self::total::HeldTotal;
@@ -189,14 +191,14 @@ impl Output {
             if path::upward(path::parent(&folder), &self.tree(keeping)).any(Path::is_symlink) {
                 continue;
             }
-            if keeping == Keeping::Temporary && files::present(&folder) {
-                tree::unlock_all(&folder)?;
+            let mut walk = Walk::new(&folder);
+            if keeping == Keeping::Temporary {
+                walk = walk.unlocking();
             }
-            let mut entries = tree::files_below(&folder, |_| false)?;
-            if keeping == Keeping::Recent {
-                entries.extend(tree::other_leaves(&folder));
-            }
-            for (place, metadata) in entries {
+            let is_listed = |found: &Found| {
+                found.has_content() || keeping == Keeping::Recent && !found.has_entries
+            };
+            for Found { path: place, metadata, .. } in walk.list()?.into_iter().filter(is_listed) {
                 let name = path::join(start, place.strip_prefix(&folder).unwrap_or(&place));
                 if name.file_name().is_some() {
                     found.push(KeptFile { name, place, metadata, keeping });

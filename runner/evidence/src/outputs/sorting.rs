@@ -12,7 +12,7 @@ use crate::killed::may_hold_training;
 use crate::run_note::{RunNote, SCHEMA};
 use crate::{HoldingRules, Runs};
 use common::parallel;
-use files::{path, trash, tree};
+use files::{Walk, path, trash, tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -124,8 +124,9 @@ fn move_apart(
         return Ok(files);
     }
     // An empty folder, a socket or a FIFO has no content that could be lost.
-    let others = tree::other_leaves(&top);
-    let others = others.iter().map(|(place, _)| (place.as_path(), Fate::Keep(Keeping::Recent)));
+    let mut others = Walk::new(&top).list()?;
+    others.retain(|found| !found.has_content() && !found.has_entries);
+    let others = others.iter().map(|found| (found.path.as_path(), Fate::Keep(Keeping::Recent)));
     let all: Vec<_> = files.iter().map(|it| &*it.place).zip(fates.clone()).chain(others).collect();
 
     // The fate of all that is in each folder, or None where it has several.

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use crate::HoldingRules;
-use files::{FileStat, path};
+use files::{FileStamp, path};
 
 const TIMES: &str = "times";
 /// In the folder of a run of format 1: a `stat` result and a name for each file that it replaced.
@@ -57,14 +57,14 @@ impl<'a> Originals<'a> {
             self.checkout
         };
         let file = self.checkout.join(name);
-        let file_stat = FileStat::at(&file)?;
+        let file_stamp = FileStamp::at(&file)?;
         // If the clock has been set back since, the times say nothing.
         let is_untouched = !self.since_start.is_empty()
-            && !self.since_start.contains(&file_stat.changed())
+            && !self.since_start.contains(&file_stamp.changed())
             && !self.was_moved(&file, top);
-        let is_as_noted = |noted: &HashMap<_, _>| noted.get(name) == Some(&file_stat.bytes());
+        let is_as_noted = |noted: &HashMap<_, _>| noted.get(name) == Some(&file_stamp.bytes());
         (is_untouched && self.of_format_1.as_ref().is_none_or(is_as_noted))
-            .then(|| file_stat.bytes())
+            .then(|| file_stamp.bytes())
     }
 
     /// Whether a folder around `file` has been renamed since the start. That leaves no trace on the
@@ -72,7 +72,7 @@ impl<'a> Originals<'a> {
     fn was_moved(&self, file: &Path, top: &Path) -> bool {
         let folders = path::upward(path::parent(file), top).filter(|folder| *folder != top);
         folders.filter_map(|folder| fs::metadata(folder).ok()).any(|folder| {
-            let changed = FileStat::of(&folder).changed();
+            let changed = FileStamp::of(&folder).changed();
             self.since_start.contains(&changed) && folder.modified().is_ok_and(|it| it != changed)
         })
     }
@@ -92,7 +92,7 @@ impl Times {
 
     /// Whether the host's file, of which `stat` now says this, is the one that the run started
     /// with.
-    pub fn is_original(&self, name: &Path, now: &FileStat) -> bool {
+    pub fn is_original(&self, name: &Path, now: &FileStamp) -> bool {
         self.0.get(name).is_some_and(|noted| noted.original == now.bytes())
     }
 

@@ -49,8 +49,8 @@ impl Store {
         let lock = self.lock_file().filter(|lock| lock.lock().is_ok());
         let is_settled = |file: &Path| {
             lock.is_some()
-                || files::FileStat::at(file)
-                    .and_then(|file_stat| file_stat.changed().elapsed().ok())
+                || files::FileStamp::at(file)
+                    .and_then(|file_stamp| file_stamp.changed().elapsed().ok())
                     .is_some_and(|age| age > SETTLED)
         };
         // A version that cannot be read stops everything here, since it may need any object.
@@ -97,7 +97,7 @@ impl Store {
         let unneeded = self.own_files()?.into_iter().filter(|file| !needed.contains(file));
         // An object that no version names may be all that is left of another project's model.
         let (mut unused, strays): (Vec<_>, Vec<_>) = unneeded.partition(|file| {
-            released.contains(file) || path::name(file).starts_with(files::TEMPORARY)
+            released.contains(file) || path::name(file).starts_with(files::cleanup::TEMPORARY)
         });
         let (strays, kept_strays): (Vec<_>, Vec<_>) =
             strays.into_iter().partition(|file| is_old(file));
@@ -134,7 +134,7 @@ impl Store {
         let is_ours = |file: &PathBuf| {
             let sha256 =
                 Sha256::new(format!("{}{}", path::name(path::parent(file)), path::name(file)));
-            path::name(file).starts_with(files::TEMPORARY)
+            path::name(file).starts_with(files::cleanup::TEMPORARY)
                 || digest::is_sha256(&sha256) && self.object(&sha256) == *file
         };
         let mut found = Vec::new();

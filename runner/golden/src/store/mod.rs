@@ -24,7 +24,7 @@ use std::sync::Mutex;
 
 use super::scan::Scan;
 use common::{Result, Sha256, parallel};
-use files::{OrCannot, batch, privacy};
+use files::{OrCannot, copy, privacy};
 
 pub use gc::{Garbage, Sweep};
 pub use versions::{Reason, Rewrite, Version};
@@ -101,9 +101,7 @@ impl Store {
             self.put_file(file, &source, sha256)
         };
         large.iter().try_for_each(put)?;
-        parallel::map_on(batch::SYNCING_THREADS, &small, put)
-            .into_iter()
-            .collect::<Result<()>>()?;
+        parallel::map_on(copy::SYNCING_THREADS, &small, put).into_iter().collect::<Result<()>>()?;
         self.record(name, Version::of(scan, reason))
     }
 }

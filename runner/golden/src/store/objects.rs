@@ -11,50 +11,9 @@ use tempfile::NamedTempFile;
 use super::{Hold, Store};
 use crate::listing::Listing;
 use common::{Error, Result, Sha256, digest, parallel};
-use files::{OrCannot, hashes, path, progress, tree};
+use files::{OrCannot, copy, hashes, path, progress, tree};
 
 const LARGE: u64 = 8 << 20;
-
-/// Has the disk start on what is written, so that the sync at the end finds little left to do.
-struct Eager<'a> {
-    file: &'a File,
-    written: u64,
-}
-
-impl io::Write for Eager<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
-        let before = self.written / LARGE;
-        self.written += count as u64;
-        if self.written / LARGE > before {
-            // For dirty pages, this advice only starts their writing.
-            let _ = rustix::fs::fadvise(
-                self.file,
-                before * LARGE,
-                LARGE.try_into().ok(),
-                rustix::fs::Advice::DontNeed,
-            );
-        }
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Copies `source` to the empty file `copy`, and returns the SHA-256 of what arrived.
-fn transfer(source: File, copy: &mut File, doing: &str, name: &Path) -> io::Result<Sha256> {
-    // A reflink shares blocks until either side is written to, so it is as safe as a copy.
-    if rustix::fs::ioctl_ficlone(&*copy, &source).is_ok() {
-        return digest::sha256(progress::reading(copy.try_clone()?, doing, name));
-    }
-    Ok(digest::sha256_copy(
-        progress::reading(source, doing, name),
-        Eager { file: copy, written: 0 },
-    )?
-    .0)
-}
 
 impl Store {
     pub(crate) fn object(&self, sha256: &Sha256) -> PathBuf {
@@ -92,7 +51,7 @@ impl Store {
             let file = File::open(source)?;
             let (before, mut staged) = (file.metadata()?, self.stage()?);
             let reading = hashes::Reading::begin(source, &file, &before);
-            let sha256 = transfer(file.try_clone()?, staged.as_file_mut(), "saving", source)?;
+            let sha256 = copy::hashing(file.try_clone()?, staged.as_file_mut(), "saving", source)?;
             reading.remember(&sha256);
             if !self.is_intact(&sha256) {
                 self.keep(staged, &sha256)?;
@@ -149,7 +108,7 @@ impl Store {
         sha256: &Sha256,
         write: impl FnOnce(&mut dyn io::Write) -> io::Result<Sha256>,
     ) -> io::Result<bool> {
-        self.put(sha256, |staged| write(&mut Eager { file: staged, written: 0 }))
+        self.put(sha256, |staged| write(&mut copy::FlushingWriter::new(staged)))
     }
 
     pub(super) fn put_stream(&self, content: impl Read, sha256: &Sha256) -> io::Result<bool> {
@@ -158,7 +117,7 @@ impl Store {
 
     pub(super) fn put_file(&self, file: File, source: &Path, sha256: &Sha256) -> Result<()> {
         let name = path::name(source);
-        let saved = self.put(sha256, |staged| transfer(file, staged, "saving", source));
+        let saved = self.put(sha256, |staged| copy::hashing(file, staged, "saving", source));
         if saved.cannot_at(&format!("save {name} in the store"), &self.root)? {
             return Ok(());
         }
@@ -171,7 +130,9 @@ impl Store {
     pub fn fetch(&self, sha256: &Sha256, to: &Path) -> io::Result<bool> {
         match File::open(self.object(sha256)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            object => Ok(transfer(object?, &mut File::create_new(to)?, "fetching", to)? == *sha256),
+            object => {
+                Ok(copy::hashing(object?, &mut File::create_new(to)?, "fetching", to)? == *sha256)
+            }
         }
     }
 

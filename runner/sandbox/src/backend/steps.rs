@@ -20,7 +20,7 @@ pub struct Prepared {
     /// Each private folder, such as the home, and the folder that holds its files.
     pub(super) private: Vec<(PathBuf, PathBuf)>,
     /// The suite's `TMPDIR`, where it has no `/tmp` of its own.
-    pub(super) temporary: Option<files::Staging>,
+    pub(super) temporary: Option<files::cleanup::TemporaryFolder>,
 }
 
 impl Prepared {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Prepared;
 use super::workspace::mirror::Mirror;
-use files::{FileStat, path, tree};
+use files::{FileStamp, Found, Walk, path};
 use model::plan::{self, GuardedRoot, MountKind, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 
@@ -28,8 +28,7 @@ impl Prepared {
 
     fn add_private_folders(&self, plan: &Plan, written: &mut WrittenFolders) -> io::Result<()> {
         for (name, folder) in &self.private {
-            let found = tree::files_below(folder, |_| false)?;
-            written.own.extend(found.into_iter().map(|(file, _)| file));
+            written.own.extend(Walk::new(folder).list_files()?.into_iter().map(|file| file.path));
             let kind =
                 if *name == plan.home { WrittenKind::OnlyWrites } else { WrittenKind::Temporary };
             written.folders.push(WrittenFolder {
@@ -48,7 +47,7 @@ impl Prepared {
         };
         let place = place_of_temporary(guarded);
         std::fs::rename(temporary.path(), &place)
-            .or_else(|_| Mirror::new(temporary.path().to_owned(), place).finish())
+            .or_else(|_| Mirror::new(temporary.path().to_owned(), place).update(true))
     }
 }
 
@@ -64,9 +63,11 @@ fn add_guarded_root(
         }
     }
     written.own.insert(plan.copy_of(Path::new(plan::OWN)));
-    for (file, metadata) in tree::files_below(&guarded.root, |place| written.own.contains(place))? {
+    let files =
+        Walk::new(&guarded.root).skipping(|place| written.own.contains(place)).list_files()?;
+    for Found { path: file, metadata, .. } in files {
         let name = Path::new("/").join(file.strip_prefix(&guarded.root).unwrap_or(&file));
-        written.copied.insert(FileStat::of(&metadata).key(&name));
+        written.copied.insert(FileStamp::of(&metadata).key(&name, ""));
     }
     let (root, temporary) = (guarded.root.clone(), place_of_temporary(guarded));
     written.folders.extend([

@@ -14,7 +14,7 @@ use std::{fs, io};
 use tar::EntryType;
 
 use super::container::from_top;
-use files::{path, tree};
+use files::{Walk, path, tree};
 
 const DEEPEST: usize = 128;
 const MOST_FILES: u64 = 5_000_000;
@@ -145,10 +145,9 @@ impl<'a> Root<'a> {
     }
 }
 
+/// Removes what lower layers put at `place`, and leaves this layer's `own` entries.
 fn remove_lower(place: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
-    if !own.contains(place) {
-        return if files::present(place) { tree::remove(place) } else { Ok(()) };
-    }
-    let inside = if files::is_real_dir(place) { tree::children(place)? } else { Vec::new() };
-    inside.iter().try_for_each(|child| remove_lower(child, own))
+    let walk = Walk::new(place).skipping(|entry| !own.contains(path::parent(entry)));
+    let lower = walk.list()?.into_iter().filter(|found| !own.contains(&found.path));
+    lower.map(|found| found.path).try_for_each(|entry| tree::remove(&entry))
 }

@@ -183,8 +183,8 @@ impl Images<'_> {
         Ok(goes)
     }
 
-    pub(super) fn staging(&self) -> Result<files::Staging> {
+    pub(super) fn staging(&self) -> Result<files::cleanup::TemporaryFolder> {
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(self.0);
-        made.and_then(|()| files::Staging::new(self.0)).cannot_at("write in", self.0)
+        made.and_then(|()| files::temporary_folder_in(self.0)).cannot_at("write in", self.0)
     }
 }

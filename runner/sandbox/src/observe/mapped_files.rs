@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use super::maps::Mapping;
 use super::{MappedFile, maps};
 use common::digest;
-use files::{FileStat, hashes, path, tree};
+use files::{FileStamp, hashes, path, tree};
 
 /// A library that the suite itself wrote may be rewritten at any moment, so up to this size it is
 /// hashed on the spot. Everything else waits for a background thread.
@@ -28,7 +28,7 @@ pub struct MappedFiles {
 
 #[derive(Default)]
 struct State {
-    seen: HashSet<(PathBuf, FileStat)>,
+    seen: HashSet<(PathBuf, FileStamp)>,
     done: BTreeSet<MappedFile>,
     worker: Option<(Sender<HashJob>, JoinHandle<Vec<MappedFile>>)>,
 }
@@ -69,7 +69,7 @@ pub fn open_link(link: &Path) -> Option<File> {
 /// overlayfs and btrfs give `stat` another one than the mapping has. File systems hand out an inode
 /// number again at once, so a newer file may be another.
 fn is_mapped(file: &Metadata, mapping: &Mapping, when: SystemTime) -> bool {
-    file.ino() == mapping.inode && FileStat::of(file).changed() <= when
+    file.ino() == mapping.inode && FileStamp::of(file).changed() <= when
 }
 
 impl MappedFiles {
@@ -104,12 +104,12 @@ impl MappedFiles {
         };
         let path =
             maps::without_deleted(name).filter(|_| is_deleted()).unwrap_or_else(|| name.to_owned());
-        let file_stat = FileStat::of(&before);
+        let file_stamp = FileStamp::of(&before);
         let mut state = lock(&self.state);
-        if !state.seen.insert((path.clone(), file_stat)) {
+        if !state.seen.insert((path.clone(), file_stamp)) {
             return;
         }
-        let at_once = file_stat.changed() >= self.opened && before.len() <= AT_ONCE;
+        let at_once = file_stamp.changed() >= self.opened && before.len() <= AT_ONCE;
         let job = HashJob { path, file, before };
         match &state.worker {
             Some((jobs, _)) if !at_once => drop(jobs.send(job)),
@@ -170,7 +170,7 @@ impl MappedFiles {
         };
         // FUSE and stacked overlays may disagree on the inode too; a file from before the run is
         // still the one.
-        let is_old = |now: Metadata| FileStat::of(&now).changed() <= self.opened;
+        let is_old = |now: Metadata| FileStamp::of(&now).changed() <= self.opened;
         let untouched =
             || self.open(&mapping.path).filter(|file| file.metadata().is_ok_and(is_old));
         held.find(|file| file.metadata().is_ok_and(is_intact))

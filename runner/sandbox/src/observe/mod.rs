@@ -3,9 +3,7 @@
 mod devices;
 mod mapped_files;
 mod maps;
-mod opened;
 mod perf;
-mod reads;
 mod ring;
 mod sample;
 mod seccomp;
@@ -20,8 +18,6 @@ use rustix::process::{Resource, Rlimit};
 use self::devices::Devices;
 pub use self::devices::{DevicesSeen, Node};
 use self::mapped_files::MappedFiles;
-pub use self::opened::OpenWatch;
-pub use self::reads::ReadWatch;
 use common::{Error, Result, Sha256};
 use files::OrCannot;
 use model::plan::Instruction;

@@ -19,7 +19,7 @@ use super::mapped_files::{MappedFiles, open_link};
 use super::sample::Sampler;
 use super::{Disturbance, Source, Target, maps};
 use common::{Error, Result};
-use files::FileStat;
+use files::FileStamp;
 use model::plan::Instruction;
 
 /// Each `AUDIT_ARCH_*` value that can run here, with the number of its `mmap` or `mmap2`.
@@ -179,11 +179,11 @@ fn enter_library(link: &Path, mapped_files: &MappedFiles, shared: &Shared) {
 fn enter_program(
     process: &Path,
     mapped_files: &MappedFiles,
-    known: &mut HashSet<(PathBuf, FileStat)>,
+    known: &mut HashSet<(PathBuf, FileStamp)>,
 ) {
     let exe = process.join("exe");
     if let (Ok(name), Ok(metadata)) = (fs::read_link(&exe), fs::metadata(&exe))
-        && known.insert((name, FileStat::of(&metadata)))
+        && known.insert((name, FileStamp::of(&metadata)))
     {
         for mapping in maps::read(process) {
             mapped_files.enter_mapping(process, &mapping, SystemTime::now());

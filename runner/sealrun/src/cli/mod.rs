@@ -20,7 +20,7 @@ use crate::commands::{
     prove, run, schema, show, take,
 };
 use common::{Error, Result, status};
-use files::{hashes, litter, privacy, trash};
+use files::{cleanup, trash};
 use model::Mode;
 use sandbox::gpu;
 use session::Request;
@@ -37,13 +37,10 @@ pub fn main() -> ExitCode {
     }
     sandbox::expect_children();
     let Cli { verbose, command } = Cli::parse();
-    privacy::tighten();
-    litter::clear();
+    cleanup::at_start();
     let result = logging::start(verbose).and_then(|()| call(command));
     let result = result.and_then(|status| report::check_stdout().map(|()| status));
-    hashes::save();
-    litter::finish();
-    trash::finish();
+    cleanup::at_end();
     ExitCode::from(result.unwrap_or_else(|error| {
         tracing::debug!(?error, "stopped");
         report::error(&error);

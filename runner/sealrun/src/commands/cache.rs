@@ -1,33 +1,20 @@
 //! `sealrun cache`.
 
-use std::collections::BTreeMap;
-
 use common::{Result, status};
-use files::cache::{Caches, Listed};
+use files::cache::{CacheKind, Caches, Listed};
 use files::state::Locations;
 use files::trash;
 
-const KINDS: [(&str, &str); 5] = [
-    ("bytecode", "bytecode that sealrun compiled"),
-    ("written", "caches that runs wrote"),
-    ("kernels", "compiled GPU kernels"),
-    ("model", "artifacts that the store supplied"),
-    ("copy", "copies of checkouts"),
-];
-
-fn total(versions: &[Listed]) -> u64 {
-    versions.iter().map(|version| version.size).sum()
+fn total<'a>(versions: impl IntoIterator<Item = &'a Listed>) -> u64 {
+    versions.into_iter().map(|version| version.size).sum()
 }
 
 pub fn status() -> Result<u8> {
     let caches = Caches::at(&Locations::find()?.caches)?;
-    let (all, mut sizes) = (caches.list(), BTreeMap::<_, u64>::new());
-    all.iter().for_each(|version| *sizes.entry(&*version.kind).or_default() += version.size);
-    for (kind, meaning) in KINDS {
-        report::list(&format!(
-            "{:>10}  {meaning}",
-            report::size(sizes.get(kind).copied().unwrap_or(0))
-        ));
+    let all = caches.list();
+    for kind in CacheKind::ALL {
+        let size = total(all.iter().filter(|version| version.kind == Some(kind)));
+        report::list(&format!("{:>10}  {}", report::size(size), kind.description));
     }
     let (used, limit) = (report::size(total(&all)), report::size(caches.limit));
     report::list(&format!(

@@ -3,7 +3,7 @@
 use checkout::{Audit, Thoroughness};
 use common::{Error, Result, shell_word, status};
 use files::state::Locations;
-use files::{OrCannot, Staging, disk, path, privacy, state};
+use files::{OrCannot, disk, path, privacy, state};
 use golden::{Access, Remote};
 use model::config::Settings;
 use model::diagnosis::{Diagnosis, GoldenState, GoldenStatus, Secret, Subject};
@@ -33,7 +33,8 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
     let caller: Variables = std::env::vars_os().collect();
     let mut diagnosis = Diagnosis::new(profile);
 
-    let scratch = privacy::create(&locations.runs).and_then(|()| Staging::new(&locations.runs));
+    let scratch =
+        privacy::create(&locations.runs).and_then(|()| files::temporary_folder_in(&locations.runs));
     let scratch = scratch.cannot_at("write in", &locations.runs);
     let scratch = scratch
         .map_err(|error| error.cure("point SEALRUN_HOME at a folder that you can write to"))?;

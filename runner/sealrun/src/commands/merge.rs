@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::named_evidence;
 use common::{Error, Result, status};
 use evidence::{COVERAGE, Evidence, OutFolder, folder_of_run, seal};
-use files::{OrCannot, Staging, path};
+use files::{OrCannot, path};
 use model::{Coverage, Part};
 use tools::runners;
 use tools::runners::coverage::Lines;
@@ -46,7 +46,8 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
             .cure("name the `--out` folders of `sealrun verify --shard I/N`"));
     }
 
-    let staging = Staging::new(&named_evidence::scratch()).cannot("make a temporary folder")?;
+    let staging =
+        files::temporary_folder_in(&named_evidence::scratch()).cannot("make a temporary folder")?;
     let mut parts = Vec::new();
     for (shard, evidence @ Evidence { record, .. }) in &shards {
         let mut folder = format!("shard-{}", shard.index);

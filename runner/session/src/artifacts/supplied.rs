@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use crate::Invocation;
 use common::Result;
-use files::cache::{INDEX, TREE, Version};
-use files::{cache, hashes, tree};
+use files::cache::{CacheKind, INDEX, TREE, Version};
+use files::{cache, tree};
 use golden::{Store, Supply};
 
 pub struct Supplied {
@@ -19,7 +19,7 @@ pub struct Supplied {
 impl Supplied {
     pub fn lay_out(invocation: &Invocation, supplies: &[Supply], store: &Store) -> Result<Self> {
         let description: String = supplies.iter().map(Supply::description).collect();
-        let cache = invocation.caches.get("model", &[description.as_bytes()]);
+        let cache = invocation.caches.get(CacheKind::MODEL, &[description.as_bytes()]);
         let state =
             |root: &PathBuf| Some([&cache::boot_id()[..], &tree::fingerprint(root).ok()?].concat());
         let is_intact = |kept: &Version| {
@@ -36,10 +36,8 @@ impl Supplied {
         // Part of a model is worse than none, so an error here stops every kind of run.
         supplies.iter().try_for_each(|supply| supply.write(store, &root))?;
         let kept = cache.and_then(|cache| {
-            hashes::write_sealed(&folder.join(INDEX), state(&root)?);
-            let room =
-                tree::all_below(&root).ok()?.iter().map(|(_, entry)| tree::room(entry)).sum();
-            cache.put(&folder, room).ok()
+            cache::write_sealed(&folder.join(INDEX), state(&root)?);
+            cache.put(&folder, tree::total_disk_size(&root).ok()?).ok()
         });
         Ok(Self { root: kept.as_ref().map_or(root, Version::tree), _kept: kept })
     }

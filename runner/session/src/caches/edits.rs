@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use crate::Session;
 use checkout::Caches;
-use files::{FileStat, path, tree};
+use files::{FileStamp, Walk, path};
 use model::Read;
 use model::plan::Plan;
 use sandbox::Write;
@@ -49,7 +49,7 @@ pub fn on_the_host(session: &Session, reads: &[Read]) -> bool {
     let started = invocation.folder.started_on_disk();
     // A time in the future is from before the clock was set back.
     let now = SystemTime::now().max(started) + std::time::Duration::from_secs(60);
-    let is_new = |file: &fs::Metadata| (started..now).contains(&FileStat::of(file).changed());
+    let is_new = |file: &fs::Metadata| (started..now).contains(&FileStamp::of(file).changed());
 
     let caches = runners::all(|names| names.cache_folders);
     let out = invocation.out.as_ref().map(|out| &*out.path);
@@ -63,8 +63,8 @@ pub fn on_the_host(session: &Session, reads: &[Read]) -> bool {
             || Caches::is_named(place, &caches)
             || toolchains::is_build_folder(place)
     };
-    let has_new_file = |top: &PathBuf| match tree::files_below(top, has_no_sources) {
-        Ok(files) => files.iter().any(|(_, metadata)| is_new(metadata)),
+    let has_new_file = |top: &PathBuf| match Walk::new(top).skipping(has_no_sources).list_files() {
+        Ok(files) => files.iter().any(|file| is_new(&file.metadata)),
         Err(_) => true,
     };
     let was_read = reads.iter().filter_map(|read| fs::metadata(root.join(&read.path)).ok());

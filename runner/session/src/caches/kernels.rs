@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::Session;
-use files::cache::{Cache, TREE};
-use files::{path, tree};
+use files::cache::{Cache, CacheKind, TREE};
+use files::{Walk, path, tree};
 use model::plan::{MountKind, Plan};
 use sandbox::{Prepared, Write};
 
@@ -41,12 +41,12 @@ pub fn folders(session: &Session, with_extensions: bool) -> Vec<PathBuf> {
 fn extension_files(session: &Session, prepared: &Prepared, writes: &[Write]) -> Vec<PathBuf> {
     let folder = in_home(session, EXTENSIONS);
     let own = prepared.private_place(&folder).filter(|own| path::resolve(own).real == *own);
-    let private = own.and_then(|own| tree::files_below(&own, |_| false).ok()).unwrap_or_default();
+    let private = own.and_then(|own| Walk::new(&own).list_files().ok()).unwrap_or_default();
     let shared =
         writes.iter().filter(|write| write.entry.is_some() && write.host.starts_with(&folder));
     private
         .into_iter()
-        .map(|(file, _)| file)
+        .map(|file| file.path)
         .chain(shared.map(|write| write.host.clone()))
         .collect()
 }
@@ -61,7 +61,7 @@ pub fn has_left_lock(session: &Session, prepared: &Prepared, writes: &[Write]) -
 }
 
 fn cache(session: &Session) -> Option<Cache> {
-    session.cache("kernels", &session.gpu.facts.mode.to_string())
+    session.cache(CacheKind::KERNELS, &session.gpu.facts.mode.to_string())
 }
 
 /// Each folder that lies in a private one: where it is during the run, and where it is in `kept`.
@@ -108,8 +108,8 @@ pub fn keep(session: &Session, plan: &Plan, prepared: &Prepared, folders: &[Path
     let moved =
         places.filter(|(own, kept)| files::is_real_dir(own) && move_folder(own, kept).is_ok());
     if moved.count() > 0
-        && let (Some(cache), Ok(all)) = (cache(session), tree::all_below(&lent))
+        && let (Some(cache), Ok(size)) = (cache(session), tree::total_disk_size(&lent))
     {
-        let _ = cache.put(&lent, all.iter().map(|(_, entry)| tree::room(entry)).sum());
+        let _ = cache.put(&lent, size);
     }
 }

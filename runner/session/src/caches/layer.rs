@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use common::parallel;
 use files::cache::{Cache, INDEX, TREE, Version};
-use files::{hashes, path, trash, tree};
+use files::{Found, Walk, cache, copy, path, trash, tree};
 use model::plan::Mounts;
 
 pub type Stamp = [u8; 32];
@@ -87,7 +87,7 @@ impl CacheLayer {
             change(&mut Edit { tree: tree.clone(), items: &mut self.items })?;
             let fingerprint =
                 if self.is_checked { tree::fingerprint(&tree)? } else { Stamp::default() };
-            hashes::write_sealed(&self.workshop.join(INDEX), encode(fingerprint, &self.items));
+            cache::write_sealed(&self.workshop.join(INDEX), encode(fingerprint, &self.items));
             self.cache.put(&self.workshop, self.items.values().map(|item| item.room).sum())
         });
         self.version = changed.inspect_err(|error| tracing::debug!(%error, "lost a cache")).ok();
@@ -132,7 +132,7 @@ impl CacheLayer {
             mounts.is_layered(folder)
                 && mounts.show(folder)
                 && like.is_some_and(|like| {
-                    tree::match_attributes(&like, &path::under(&tree, folder)).is_ok()
+                    copy::attributes_if_other(&like, &path::under(&tree, folder)).is_ok()
                 })
         };
         let lost = parallel::map(&Vec::from_iter(folders), 64, |folder| {
@@ -159,13 +159,8 @@ impl Edit<'_> {
 
     /// Makes an item of what is at `host` now, if anything is.
     pub fn stamp(&mut self, host: &Path, stamp: Stamp) -> io::Result<()> {
-        let (place, mut room) = (self.place(host), 0);
-        if let Ok(top) = fs::symlink_metadata(&place) {
-            let below = if top.is_dir() { tree::all_below(&place)? } else { Vec::new() };
-            room = 1
-                + tree::room(&top)
-                + below.iter().map(|(_, entry)| tree::room(entry)).sum::<u64>();
-        }
+        let place = self.place(host);
+        let room = if files::present(&place) { 1 + tree::total_disk_size(&place)? } else { 0 };
         self.items.insert(host.to_owned(), Item { stamp, room });
         Ok(())
     }
@@ -183,14 +178,15 @@ impl Edit<'_> {
 }
 
 fn duplicate(from: &Path, to: &Path, may_link: bool) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    for (entry, metadata) in tree::all_below(from)? {
-        let twin = to.join(entry.strip_prefix(from).unwrap_or(&entry));
-        match metadata.is_dir() {
-            true => fs::create_dir(twin),
-            false if may_link => fs::hard_link(entry, twin),
-            false => tree::copy_entry(&entry, &metadata, &twin).map(drop),
-        }?;
+    for Found { path: entry, metadata, .. } in Walk::new(from).list_whole()? {
+        let twin = path::join(to, entry.strip_prefix(from).unwrap_or(&entry));
+        if metadata.is_dir() {
+            fs::create_dir_all(twin)?;
+        } else if may_link {
+            fs::hard_link(entry, twin)?;
+        } else {
+            copy::entry(&entry, &metadata, &twin)?;
+        }
     }
     Ok(())
 }

@@ -18,7 +18,7 @@ use self::layer::CacheLayer;
 use self::sources::Sources;
 use super::Session;
 use common::status;
-use files::cache::Cache;
+use files::cache::{Cache, CacheKind};
 use files::disk::FileSystem;
 use model::plan::Plan;
 use model::{Level, Run, Series};
@@ -51,7 +51,7 @@ impl Session<'_> {
     }
 
     /// Each checkout has its own, and so does each image and each way of placing the checkout.
-    pub(super) fn cache(&self, kind: &str, variant: &str) -> Option<Cache> {
+    pub(super) fn cache(&self, kind: CacheKind, variant: &str) -> Option<Cache> {
         let image = self.suite.image.as_ref().map(|image| image.digest());
         let key = [
             self.invocation.root().as_os_str().as_encoded_bytes(),
@@ -70,7 +70,7 @@ impl Session<'_> {
         }
         // Hiding the ignored files and showing them again would mean copying them again.
         let shows_all = self.invocation.policy.shows_ignored_files;
-        self.cache("copy", if shows_all { "all" } else { "commit" })
+        self.cache(CacheKind::COPY, if shows_all { "all" } else { "commit" })
     }
 
     /// Finds what is still valid for `plan`.
@@ -79,12 +79,12 @@ impl Session<'_> {
             (self.invocation.folder.scratch().join("cache"), Sources::new(self, plan));
         *self.caches.layer() = if self.gets_written_caches() {
             // What was built against the stub GPU is not for a real one.
-            let cache = self.cache("written", &self.gpu.facts.mode.to_string());
+            let cache = self.cache(CacheKind::WRITTEN, &self.gpu.facts.mode.to_string());
             let stamp = |host: &Path, place: &Path| written::stamp(&sources, host, place);
             cache.map(|cache| CacheLayer::open(cache, false, workshop, &plan.mounts, stamp))
         } else {
             let stamp = |host: &Path, _: &Path| sources.stamp(host);
-            self.cache("bytecode", "")
+            self.cache(CacheKind::BYTECODE, "")
                 .map(|cache| CacheLayer::open(cache, true, workshop, &plan.mounts, stamp))
         };
     }

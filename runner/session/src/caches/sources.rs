@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use super::layer::Stamp;
 use crate::Session;
 use files::disk::FileSystem;
-use files::{FileStat, path, stat_trust};
+use files::{FileStamp, path, stamp};
 use model::plan::Plan;
 use sandbox::{Layers, Write};
 use tools::runners;
@@ -42,7 +42,7 @@ impl<'a> Sources<'a> {
         let Session { invocation, suite, artifacts, patched_files, .. } = session;
         let with_files = |mut hash: Sha256, files: Vec<PathBuf>| {
             let found = files.iter().filter_map(|file| fs::metadata(file).ok());
-            found.for_each(|metadata| hash.update(FileStat::of(&metadata).bytes()));
+            found.for_each(|metadata| hash.update(FileStamp::of(&metadata).bytes()));
             hash
         };
         let interpreters =
@@ -79,7 +79,7 @@ impl<'a> Sources<'a> {
         }
         let tools = if is_plain { &self.compilers } else { &self.rewriters };
         let metadata = fs::metadata(&source).ok()?;
-        let mut stamp = tools.clone().chain_update(FileStat::of(&metadata).bytes());
+        let mut stamp = tools.clone().chain_update(FileStamp::of(&metadata).bytes());
         if self.file_system(&source, &metadata) == FileSystem::Memory {
             stamp.update(fs::read(&source).ok()?);
         }
@@ -97,11 +97,11 @@ impl<'a> Sources<'a> {
         let (stamp, source) = (self.stamp(compiled)?, bytecode::source_of(compiled)?);
         let file = fs::File::open(&source).ok()?;
         let metadata = file.metadata().ok()?;
-        let (file_system, file_stat) =
-            (self.file_system(&source, &metadata), FileStat::of(&metadata));
+        let (file_system, file_stamp) =
+            (self.file_system(&source, &metadata), FileStamp::of(&metadata));
         let will_show_edits =
-            file_system == FileSystem::Memory || stat_trust::will_show_writes(&file, &file_stat);
-        (will_show_edits && stat_trust::has_settled(file_system, &file_stat, self.started))
+            file_system == FileSystem::Memory || stamp::will_show_writes(&file, &file_stamp);
+        (will_show_edits && stamp::has_settled(file_system, &file_stamp, self.started))
             .then_some(stamp)
     }
 }

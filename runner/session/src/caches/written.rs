@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::layer::{CacheLayer, Edit, Stamp};
 use super::sources::Sources;
 use crate::Session;
-use files::{FileStat, path, tree};
+use files::{FileStamp, Walk, path, tree};
 use sandbox::Write;
 use tools::toolchains::python::bytecode;
 use tools::{runners, toolchains};
@@ -27,9 +27,11 @@ pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Stamp> {
     if let Ok(own) = fs::symlink_metadata(host) {
         own.is_dir().then_some(())?;
         hash.update(format!("{:?}", own.created().ok()));
-        for (file, _) in tree::all_below(place).ok()?.iter().filter(|(_, entry)| !entry.is_dir()) {
-            let covered = FileStat::at(&host.join(file.strip_prefix(place).ok()?));
-            covered.inspect(|file_stat| hash.update(file_stat.bytes()));
+        for file in
+            Walk::new(place).list_whole().ok()?.iter().filter(|found| !found.metadata.is_dir())
+        {
+            let covered = FileStamp::at(&host.join(file.path.strip_prefix(place).ok()?));
+            covered.inspect(|file_stamp| hash.update(file_stamp.bytes()));
         }
     }
     Some(hash.finalize().into())

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::Invocation;
 use common::shell_word;
 use evidence::{HeldTotal, Keeping, KeptFile, Output};
-use files::{disk, path, tree};
+use files::{Found, Walk, disk, path};
 use project::describe_total;
 
 /// From this size on, a run's files are more likely its purpose than litter.
@@ -77,9 +77,10 @@ fn of_large_files(invocation: &Invocation, output: &Output, held: &[KeptFile]) -
 
 fn of_temporary_files(output: &Output) -> Option<String> {
     let top = output.place(Keeping::Temporary, Path::new("/"));
-    let entries = tree::first_entries(&top, LOOKED_AT);
-    let files = entries.iter().filter(|(_, entry)| entry.is_file() && entry.len() >= LARGE);
-    let (place, metadata) = files.max_by_key(|(_, entry)| entry.len())?;
+    let mut files = Walk::new(&top).at_most(LOOKED_AT).list_files().ok()?;
+    files.retain(|file| file.metadata.len() >= LARGE);
+    let Found { path: place, metadata, .. } =
+        files.iter().max_by_key(|file| file.metadata.len())?;
     let name = path::text(Path::new("/").join(place.strip_prefix(&top).ok()?));
     Some(format!(
         "the run left a temporary file of {}, which is kept only until the next run ends; `sealrun \

@@ -15,7 +15,8 @@ use super::channel::{RawPath, Setup};
 use super::steps::Prepared;
 use super::workspace::Layers;
 use common::{Error, Result};
-use files::{OrCannot, Staging, path, tree};
+use files::cleanup::TemporaryFolder;
+use files::{OrCannot, cleanup, path, tree};
 use model::plan::{GuardedRoot, Mount, MountKind, Plan};
 use model::{Level, Workspace, plan};
 
@@ -60,7 +61,8 @@ pub fn prepare(
     }
 
     // A short `TMPDIR`: the path of a socket has room for 107 bytes.
-    let temporary = Staging::new(Path::new("/tmp")).or_else(|_| Staging::new(&guarded_root.root));
+    let temporary = cleanup::suite_folder_in(Path::new("/tmp"))
+        .or_else(|_| cleanup::suite_folder_in(&guarded_root.root));
     let temporary = temporary.cannot_at("make a temporary folder in", &guarded_root.root)?;
     let setup = Setup {
         level: Level::Guarded,
@@ -114,7 +116,7 @@ fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) 
 }
 
 /// What the suite may write to, as it could in namespaces.
-fn writable(plan: &Plan, guarded_root: &GuardedRoot, temporary: &Staging) -> Vec<PathBuf> {
+fn writable(plan: &Plan, guarded_root: &GuardedRoot, temporary: &TemporaryFolder) -> Vec<PathBuf> {
     // `cuInit` names its threads in /proc.
     let mut paths = Vec::from(["/proc", "/dev/ptmx", "/dev/pts"].map(PathBuf::from));
     paths.extend([guarded_root.root.clone(), temporary.path().to_owned()]);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::super::channel::Launch;
-use files::{path, tree};
+use files::{copy, path};
 use model::plan::{self, Plan};
 
 /// No script or path file that an installer writes is larger.
@@ -57,7 +57,7 @@ impl<'a> Relocation<'a> {
             if mended != text && !text.contains(&0) && can_start(&mended, &text) {
                 files::set_mode(copy, 0o600)?;
                 fs::write(copy, mended)?;
-                tree::copy_attributes(&metadata, copy)?;
+                copy::attributes(&metadata, copy)?;
                 return Ok(true);
             }
         }

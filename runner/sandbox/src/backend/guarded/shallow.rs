@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
-use files::{path, tree};
+use files::{copy, path, tree};
 use model::plan::{Layer, Plan};
 
 const SMALL: u64 = 64 << 10;
@@ -64,7 +64,7 @@ impl ShallowCopy<'_> {
             let is_inner = target.starts_with(self.source);
             symlink(if is_inner { self.plan.copy_of(&target) } else { target }, &place)?;
         } else if !(metadata.is_file() && metadata.len() <= SMALL)
-            || tree::copy_entry(host, &metadata, &place).is_err()
+            || copy::entry(host, &metadata, &place).is_err()
         {
             tree::remove(&place)?;
             symlink(host, &place)?;

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use super::{Made, Touched, baseline, copy};
 use common::Result;
-use files::{FileStat, OrCannot, path, tree};
+use files::{FileStamp, OrCannot, path, tree};
 use model::ChangeKind;
 
 /// What the listing leaves of the folder that it reads.
@@ -56,8 +56,7 @@ impl Walk<'_> {
 
     /// Where the entry that the suite found at `host` came from.
     fn origin(&self, host: &Path) -> Option<PathBuf> {
-        let copied =
-            self.made.copied.as_ref().is_none_or(|file_stats| file_stats.contains_key(host));
+        let copied = self.made.copied.as_ref().is_none_or(|stamps| stamps.contains_key(host));
         baseline::origin(&self.made.layer, host).filter(|_| copied)
     }
 
@@ -110,7 +109,7 @@ impl Walk<'_> {
         }
         let untouched = || {
             let stats = self.made.copied.as_ref().and_then(|copied| copied.get(host));
-            stats.is_some_and(|stats| stats.copy == FileStat::of(&now))
+            stats.is_some_and(|stats| stats.copy == FileStamp::of(&now))
                 && !copy::was_written_through_mapping(&self.made.layer, host, written, &now)
         };
         let is_same = |origin: &Path| tree::same_entry(written, origin).unwrap_or(false);
@@ -209,9 +208,9 @@ impl Walk<'_> {
                 continue;
             } else if metadata.is_dir() {
                 fs::create_dir(&new)?;
-                tree::copy_attributes(&metadata, &new)?;
+                files::copy::attributes(&metadata, &new)?;
             } else {
-                tree::copy_entry(&child, &metadata, &new)?;
+                files::copy::entry(&child, &metadata, &new)?;
             }
         }
         Ok(())

@@ -17,7 +17,7 @@ use super::baseline;
 use common::{Result, parallel};
 use files::attributes::HiddenAttributes;
 use files::disk::FileSystem;
-use files::{FileStat, OrCannot, path, stat_trust, tree};
+use files::{FileStamp, Found, OrCannot, Walk, copy, path, stamp, tree};
 use model::plan::Layer;
 
 /// Gets the host's path and its copy, for each entry that is not a folder. Returns whether it
@@ -30,8 +30,8 @@ pub type Copied = HashMap<PathBuf, Stats>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stats {
     /// None where the copy is not known to be the same as an origin with this `stat` result.
-    pub origin: Option<FileStat>,
-    pub copy: FileStat,
+    pub origin: Option<FileStamp>,
+    pub copy: FileStamp,
 }
 
 /// The first copy of a file that has several names, once it has been made.
@@ -94,17 +94,17 @@ impl Copier<'_> {
         let (mut copied, mut room) = (Copied::with_capacity(all.len()), 0);
         for Entry { host, metadata, to, found, is_settled, .. } in all.into_iter().rev() {
             if found.is_none() && metadata.is_dir() {
-                tree::copy_attributes(&metadata, &to).cannot_at("copy", &host)?;
+                copy::attributes(&metadata, &to).cannot_at("copy", &host)?;
             }
             let now =
                 found.map_or_else(|| fs::symlink_metadata(&to), Ok).cannot_at("copy", &host)?;
-            room += tree::room(&now);
-            let origin = is_settled.then(|| FileStat::of(&metadata));
-            copied.insert(host, Stats { origin, copy: FileStat::of(&now) });
+            room += tree::disk_size(&now);
+            let origin = is_settled.then(|| FileStamp::of(&metadata));
+            copied.insert(host, Stats { origin, copy: FileStamp::of(&now) });
         }
         // The suite's first change must not get the ctime that an entry has now.
         let latest = copied.values().map(|stats| stats.copy.changed()).max();
-        stat_trust::wait_for_next_tick(latest.unwrap_or(SystemTime::UNIX_EPOCH));
+        stamp::wait_for_next_tick(latest.unwrap_or(SystemTime::UNIX_EPOCH));
         Ok((copied, room))
     }
 }
@@ -119,7 +119,7 @@ impl Job<'_> {
     ) -> Entry {
         // What is supplied lies in sealrun's own folders, where nobody writes.
         let is_settled = origin.as_os_str() != host.as_os_str()
-            || stat_trust::has_settled(file_system, &FileStat::of(&metadata), self.begun);
+            || stamp::has_settled(file_system, &FileStamp::of(&metadata), self.begun);
         Entry { host, origin, metadata, to, found: None, is_settled }
     }
 
@@ -151,8 +151,8 @@ impl Job<'_> {
     fn put_right(&self, mut entry: Entry) -> io::Result<Option<Entry>> {
         let Copier { covered, earlier, adapt, new_folder, .. } = self.copier;
         let stats = entry.found.as_ref().map(|found| Stats {
-            origin: Some(FileStat::of(&entry.metadata)),
-            copy: FileStat::of(found),
+            origin: Some(FileStamp::of(&entry.metadata)),
+            copy: FileStamp::of(found),
         });
         let is_covered = covered.contains(&entry.host);
         if stats.is_some() && earlier.get(&entry.host) == stats.as_ref() && !is_covered {
@@ -177,9 +177,9 @@ impl Job<'_> {
             return Ok(Some(entry).filter(|_| !is_covered));
         }
         if entry.is_settled && entry.metadata.is_file() && entry.origin == entry.host {
-            let file_stat = FileStat::of(&entry.metadata);
+            let file_stamp = FileStamp::of(&entry.metadata);
             entry.is_settled = File::open(&entry.origin)
-                .is_ok_and(|origin| stat_trust::will_show_writes(&origin, &file_stat));
+                .is_ok_and(|origin| stamp::will_show_writes(&origin, &file_stamp));
         }
         let first = (entry.metadata.is_file() && entry.metadata.nlink() > 1).then(|| {
             let mut linked = self.linked.lock().unwrap_or_else(PoisonError::into_inner);
@@ -189,7 +189,7 @@ impl Job<'_> {
             first.as_ref().map(|first| first.lock().unwrap_or_else(PoisonError::into_inner));
         if let Some(twin) = first.as_ref().and_then(|first| first.as_ref()) {
             fs::hard_link(twin, to)?;
-        } else if !readable(tree::copy_entry(&entry.origin, &entry.metadata, to))? {
+        } else if !readable(copy::entry(&entry.origin, &entry.metadata, to))? {
             return Ok(None);
         } else if adapt(&entry.host, to)? {
             entry.is_settled = false;
@@ -218,13 +218,11 @@ pub fn untouched(
 ) -> HashSet<PathBuf> {
     let is_in_memory = FileSystem::at(written) == FileSystem::Memory;
     // Where a folder cannot be listed, nothing is known to be untouched.
-    let Ok(top) = fs::symlink_metadata(written) else { return HashSet::new() };
-    let below = if top.is_dir() { tree::all_below(written) } else { Ok(Vec::new()) };
-    let Ok(below) = below else { return HashSet::new() };
+    let Ok(all) = Walk::new(written).list_whole() else { return HashSet::new() };
     let (mut untouched, mut touched) = (HashSet::new(), HashSet::new());
-    for (copy, now) in below.into_iter().rev().chain([(written.to_owned(), top)]) {
+    for Found { path: copy, metadata: now, .. } in all.into_iter().rev() {
         let host = path::join(source, copy.strip_prefix(written).unwrap_or(&copy));
-        let is_same = copied.get(&host).is_some_and(|stats| stats.copy == FileStat::of(&now))
+        let is_same = copied.get(&host).is_some_and(|stats| stats.copy == FileStamp::of(&now))
             && !(is_in_memory && was_written_through_mapping(layer, &host, &copy, &now));
         if is_same && !(now.is_dir() && touched.contains(&host)) {
             untouched.insert(host);

@@ -8,7 +8,7 @@ use super::copy::{Copied, Stats};
 use common::digest;
 use files::attributes::HiddenAttributes;
 use files::cache::{Cache, INDEX, TREE};
-use files::{FileStat, cache, hashes, path, stat_trust, tree};
+use files::{FileStamp, cache, path, stamp, tree};
 
 pub struct KeptCopies {
     folder: PathBuf,
@@ -25,7 +25,7 @@ impl KeptCopies {
     pub fn take(cache: Option<&Cache>, folder: PathBuf) -> io::Result<Self> {
         let index = cache
             .filter(|cache| cache.take(&folder))
-            .and_then(|_| hashes::read_sealed(&folder.join(INDEX)));
+            .and_then(|_| cache::read_sealed(&folder.join(INDEX)));
         let earlier = index.and_then(|index| decode(&index)).unwrap_or_default();
         if !files::is_real_dir(&folder.join(TREE)) {
             tree::remove(&folder)?;
@@ -61,7 +61,7 @@ impl KeptCopies {
             self.earlier.get(host) != Some(stats) && stats.origin.is_some() && !host.is_dir()
         };
         if copied.clone().flatten().any(is_new) {
-            hashes::write_sealed(&self.folder.join(INDEX), encode(copied.flatten()));
+            cache::write_sealed(&self.folder.join(INDEX), encode(copied.flatten()));
         }
         cache.put(&self.folder, self.room).map(drop)
     }
@@ -69,7 +69,7 @@ impl KeptCopies {
 
 /// An index that starts otherwise is not trusted.
 fn index_start() -> Vec<u8> {
-    [stat_trust::RULES, &cache::boot_id()].concat()
+    [stamp::RULES, &cache::boot_id()].concat()
 }
 
 fn encode<'a>(entries: impl Iterator<Item = (&'a PathBuf, &'a Stats)>) -> Vec<u8> {
@@ -89,8 +89,10 @@ fn decode(index: &[u8]) -> Option<Copied> {
     while let Some((origin, after)) = rest.split_first_chunk() {
         let (copy, after) = after.split_first_chunk()?;
         let end = memchr::memchr(0, after)?;
-        let stats =
-            Stats { origin: Some(FileStat::from_bytes(origin)), copy: FileStat::from_bytes(copy) };
+        let stats = Stats {
+            origin: Some(FileStamp::from_bytes(origin)),
+            copy: FileStamp::from_bytes(copy),
+        };
         copied.insert(path::from_bytes(&after[..end]), stats);
         rest = &after[end + 1..];
     }

@@ -4,7 +4,7 @@
 //! layer is a tmpfs that goes with the sandbox, so only this copy outlasts the run.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use std::{fs, io};
 
 use crate::backend::channel::Overlay;
 use common::Result;
-use files::{FileStat, OrCannot, content, path, tree};
+use files::{FileStamp, Found, OrCannot, Walk, copy, path, tree};
 
 /// The extension of the name under which a file is copied.
 const PARTIAL: &str = "partial";
@@ -22,7 +22,7 @@ pub struct Mirror {
     from: PathBuf,
     to: PathBuf,
     /// What each file was like when it was last copied, by its path below `from`.
-    copied: HashMap<PathBuf, FileStat>,
+    copied: HashMap<PathBuf, FileStamp>,
 }
 
 impl Mirror {
@@ -30,18 +30,15 @@ impl Mirror {
         Self { from, to, copied: HashMap::new() }
     }
 
-    /// The last update, for when nothing writes any more.
-    pub fn finish(mut self) -> io::Result<()> {
-        tree::unlock_all(&self.from)?;
-        self.update(true)
-    }
-
-    fn update(&mut self, is_last: bool) -> io::Result<()> {
+    /// `is_last` says that nothing writes any more.
+    pub fn update(&mut self, is_last: bool) -> io::Result<()> {
+        let walk = Walk::new(&self.from).skipping(|place| place.ends_with("__pycache__"));
+        let files = if is_last { walk.unlocking().list_files() } else { walk.list_files() }?;
         let mut present = HashSet::new();
         let mut result = Ok(());
-        for (file, metadata) in tree::files_below(&self.from, |it| it.ends_with("__pycache__"))? {
+        for Found { path: file, metadata, .. } in files {
             let below = file.strip_prefix(&self.from).unwrap_or(&file).to_owned();
-            let (copy, now) = (self.to.join(&below), FileStat::of(&metadata));
+            let (copy, now) = (self.to.join(&below), FileStamp::of(&metadata));
             // In memory, a write through a mapping does not show in a file's times.
             let is_current = self.copied.get(&below) == Some(&now)
                 && (!is_last || tree::same_entry(&file, &copy).unwrap_or(false));
@@ -68,14 +65,12 @@ impl Mirror {
     fn copy(&self, file: &Path, metadata: &Metadata, to: &Path, is_last: bool) -> io::Result<()> {
         let staged = self.to.with_extension(PARTIAL);
         tree::remove(&staged)?;
-        // Opening a locked file changes its mode for a moment, which a running suite could notice.
-        if metadata.is_file() && is_last {
-            content::copy(&files::open_own(file, metadata)?, &File::create_new(&staged)?)?;
-            tree::copy_attributes(metadata, &staged)?;
-        } else if metadata.is_dir() {
+        if metadata.is_dir() {
             return Err(io::Error::other(format!("{} cannot be listed", to.display())));
+        } else if is_last {
+            copy::own_entry(file, metadata, &staged)?;
         } else {
-            tree::copy_entry(file, metadata, &staged)?;
+            copy::entry(file, metadata, &staged)?;
         }
         tree::make_way(to, &self.to)?;
         tree::create_parents_like(file, to)?;
@@ -85,10 +80,10 @@ impl Mirror {
 
 /// The last update. If the state's disk has no room, the files go to a new folder in the shared
 /// folder that the suite meant to write to. That is better than losing them with the sandbox.
-fn finish_or_rescue(mirror: Mirror, overlay: &Overlay) -> Result<()> {
+fn finish_or_rescue(mut mirror: Mirror, overlay: &Overlay) -> Result<()> {
     let source = &*overlay.source;
     let (from, to) = (mirror.from.clone(), mirror.to.clone());
-    let Err(error) = mirror.finish().cannot_in("keep what the suite wrote", Some(&to)) else {
+    let Err(error) = mirror.update(true).cannot_in("keep what the suite wrote", Some(&to)) else {
         return Ok(());
     };
     // This makes room for the record. The files that did arrive are held as usual.
@@ -99,7 +94,7 @@ fn finish_or_rescue(mirror: Mirror, overlay: &Overlay) -> Result<()> {
     let rescue = || {
         let folder = tempfile::Builder::new().prefix("sealrun-rescued-").tempdir_in(source)?.keep();
         let files = folder.join("files");
-        Mirror::new(from, files.clone()).finish().map(|()| files)
+        Mirror::new(from, files.clone()).update(true).map(|()| files)
     };
     let outcome = match rescue() {
         Ok(folder) => format!("what it wrote in {} is in {}", source.display(), folder.display()),

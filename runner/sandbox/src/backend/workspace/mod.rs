@@ -19,9 +19,10 @@ pub use self::writes::Write;
 use super::channel::{Overlay, RawPath, Step};
 use super::privileges;
 use common::{Error, Result};
+use files::Walk;
 use files::cache::Cache;
 use files::disk::FileSystem;
-use files::{OrCannot, path, tree};
+use files::{OrCannot, path};
 use model::plan::{Layer, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 use model::{ChangeKind, Workspace};
@@ -130,7 +131,7 @@ impl Layers {
             written.own.extend(own.map(|below| made.written.join(below)));
             for (host, stats) in made.copied.iter().flatten() {
                 let below = host.strip_prefix(&made.source).unwrap_or(host);
-                written.copied.insert(stats.copy.key(&path::join(name, below)));
+                written.copied.insert(stats.copy.key(&path::join(name, below), ""));
             }
             let kind =
                 if made.copied.is_some() { WrittenKind::Copy } else { WrittenKind::OnlyWrites };
@@ -152,9 +153,9 @@ impl Layers {
         if holds_overlays {
             return false;
         }
-        let entries = tree::first_entries(source, SMALL_SHARE_ENTRIES);
+        let entries = Walk::new(source).at_most(SMALL_SHARE_ENTRIES).list().unwrap_or_default();
         entries.len() < SMALL_SHARE_ENTRIES
-            && entries.iter().map(|(_, entry)| entry.len()).sum::<u64>() <= SMALL_SHARE_BYTES
+            && entries.iter().map(|found| found.metadata.len()).sum::<u64>() <= SMALL_SHARE_BYTES
     }
 
     /// `Copy` if any folder of the checkout had to be copied.

@@ -1,6 +1,6 @@
 //! Mounting an overlay, and the cases in which one would misbehave.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,7 @@ use rustix::mount::UnmountFlags;
 use rustix::process::{getegid, geteuid};
 use sys_mount::{Mount, MountFlags};
 
-use files::{path, tree};
+use files::{Found, Walk, copy, path, tree};
 use model::plan::Layer;
 
 /// Why `source`, with the mount points `inner`, cannot be the lower layer of an overlay.
@@ -41,23 +41,15 @@ pub fn obstacle(
 }
 
 /// A user namespace maps one user and one group, and copying up any other file gives EOVERFLOW.
-/// A project group shows near the top of a tree, so the search is breadth-first and short.
+/// A project group shows near the top of a tree, so only the first entries are looked at.
 fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
-    const ENTRIES: usize = 2000;
-    let mut pending = VecDeque::from([source.to_owned()]);
-    for _ in 0..ENTRIES {
-        let next = pending.pop_front()?;
-        let Ok(metadata) = fs::symlink_metadata(&next) else { continue };
-        let is_ours = (metadata.uid(), metadata.gid()) == (geteuid().as_raw(), getegid().as_raw());
-        if !is_ours && !metadata.is_symlink() && rustix::fs::access(&next, Access::WRITE_OK).is_ok()
-        {
-            return Some(next);
-        }
-        if metadata.is_dir() && pending.len() < ENTRIES {
-            pending.extend(tree::children_if_any(&next));
-        }
-    }
-    None
+    let ours = (geteuid().as_raw(), getegid().as_raw());
+    let is_unmapped = |Found { path, metadata, .. }: &Found| {
+        (metadata.uid(), metadata.gid()) != ours
+            && !metadata.is_symlink()
+            && rustix::fs::access(path, Access::WRITE_OK).is_ok()
+    };
+    Some(Walk::new(source).at_most(2000).list().ok()?.into_iter().find(is_unmapped)?.path)
 }
 
 /// Whether `folder` is on a file system without the extended attributes of an upper layer, such as
@@ -112,7 +104,7 @@ pub fn mount(
         tree::remove(&work.join("work/incompat"))?;
     } else {
         [&upper, &work].iter().try_for_each(fs::create_dir)?;
-        tree::copy_attributes(&fs::metadata(source)?, &upper)?;
+        copy::attributes(&fs::metadata(source)?, &upper)?;
         white_out(source, layer, &middle)?;
     }
 
@@ -150,7 +142,7 @@ fn white_out(source: &Path, layer: &Layer, middle: &Path) -> io::Result<()> {
     }
     // The suite sees the mode, owner and mtime of the topmost layer that has a folder.
     for relative in folders.iter().rev() {
-        tree::copy_attributes(&fs::metadata(source.join(relative))?, &middle.join(relative))?;
+        copy::attributes(&fs::metadata(source.join(relative))?, &middle.join(relative))?;
     }
     Ok(())
 }

@@ -4,12 +4,12 @@
 //! Build tools go by the mtimes of such files.
 
 use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use super::{Made, baseline};
-use files::tree;
+use files::{Found, Walk, path};
 
 pub struct Write {
     pub host: PathBuf,
@@ -23,27 +23,32 @@ pub struct Write {
 pub fn list(made: &Made, namespace: &str, found: &mut Vec<Write>) -> io::Result<()> {
     let is_watched = made.layer.reported_as.is_some();
     let mut note = |host: &Path, entry| found.push(Write { host: host.into(), entry, is_watched });
-    let Ok(top) = fs::symlink_metadata(&made.written) else { return Ok(()) };
-    let mut pending = vec![(made.source.clone(), made.written.clone(), top)];
-    while let Some((host, written, now)) = pending.pop() {
-        if made.untouched.contains(&host) || made.covered.contains(&host) || host.ends_with(".git")
-        {
-            continue;
-        }
+    let on_host = |written: &Path| {
+        path::join(&made.source, written.strip_prefix(&made.written).unwrap_or(written))
+    };
+    let is_skipped = |written: &Path| {
+        let host = on_host(written);
+        made.untouched.contains(&host) || made.covered.contains(&host) || host.ends_with(".git")
+    };
+    if !files::present(&made.written) || is_skipped(&made.written) {
+        return Ok(());
+    }
+    for Found { path: written, metadata: now, .. } in
+        Walk::new(&made.written).skipping(is_skipped).list_whole()?
+    {
+        let host = on_host(&written);
         let is_whiteout = now.file_type().is_char_device() && now.rdev() == 0;
         if is_whiteout || now.is_dir() && made.copied.is_none() && is_opaque(&written, namespace) {
             note(&host, None);
         }
-        if now.is_dir() {
-            for (child, metadata) in tree::entries(&written)? {
-                pending.push((host.join(child.file_name().unwrap_or_default()), child, metadata));
-            }
-            if let Some(copied) = made.copied.as_ref().filter(|copied| copied.contains_key(&host)) {
-                let names = baseline::entries(&made.layer, &host)?.into_keys();
-                let gone = names.filter(|name| !files::present(&written.join(name)));
-                let gone =
-                    gone.map(|name| host.join(name)).filter(|gone| copied.contains_key(gone));
-                gone.for_each(|gone| note(&gone, None));
+        if now.is_dir()
+            && let Some(copied) = &made.copied
+            && copied.contains_key(&host)
+        {
+            for name in baseline::entries(&made.layer, &host)?.into_keys() {
+                if !files::present(&written.join(&name)) && copied.contains_key(&host.join(&name)) {
+                    note(&host.join(name), None);
+                }
             }
         }
         if !is_whiteout {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::commands::named_evidence;
 use checkout::Repository;
 use common::{Kind, Result};
-use files::{OrCannot, Staging, path};
+use files::{OrCannot, path};
 use golden::Project;
 use model::comparison::{ArtifactRules, BaseRules, RuleSet};
 use model::config;
@@ -60,7 +60,7 @@ pub fn at_commit(
     profile: &str,
 ) -> Result<BaseRules> {
     let scratch = named_evidence::scratch();
-    let staging = Staging::new(&scratch).cannot_at("write in", &scratch)?;
+    let staging = files::temporary_folder_in(&scratch).cannot_at("write in", &scratch)?;
     let root = &path::resolve(staging.path()).real;
     let copy = |file: &Path| {
         let Ok(name) = file.strip_prefix(root) else { return Ok(false) };

@@ -1,11 +1,11 @@
 //! Sorts what the work tree has beside the commit by what `verify` would make of it.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use checkout::{Audit, Caches};
 use common::pattern::wildcard;
-use files::{path, tree};
+use files::{Walk, path, tree};
 use tools::runners;
 use tools::toolchains::python;
 
@@ -114,17 +114,11 @@ fn to_keep(file: &Path, project: &Path) -> Option<String> {
 }
 
 fn looks_trained(top: &Path) -> bool {
-    let mut pending = VecDeque::from([top.to_owned()]);
-    for _ in 0..2000 {
-        let Some(next) = pending.pop_front() else { break };
-        if next.is_file()
-            && next.extension().is_some_and(|ending| TRAINED.iter().any(|known| ending == *known))
-        {
-            return true;
-        }
-        if !python::is_environment(&next) {
-            pending.extend(tree::children_if_any(&next));
-        }
-    }
-    false
+    let is_trained = |file: &Path| {
+        file.extension().is_some_and(|ending| TRAINED.iter().any(|known| ending == *known))
+            && file.is_file()
+    };
+    let real = path::resolve(top).real;
+    let walk = Walk::new(&real).skipping(python::is_environment).at_most(2000);
+    is_trained(top) || walk.list().unwrap_or_default().iter().any(|found| is_trained(&found.path))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::listing::{named_outputs, places_meant_by};
 use common::{Error, Result, count, shell_word};
 use evidence::{AllOutputs, HoldingRules, Keeping, KeptFile, ListedOutput};
-use files::{FileStat, path, state, tree};
+use files::{FileStamp, path, state, tree};
 use project::Context;
 use project::holding::CacheFinder;
 
@@ -131,7 +131,7 @@ impl<'a> Choice<'a> {
                 tree::same_entry(&file.place, &destination).unwrap_or(false)
             };
             let replaces_other =
-                FileStat::at(&destination).is_some_and(|now| !times.is_original(&file.name, &now));
+                FileStamp::at(&destination).is_some_and(|now| !times.is_original(&file.name, &now));
             let (name, mtime) = (file.name.clone(), times.mtime(&file.name));
             self.files
                 .insert(name, Chosen { file, from, destination, mtime, is_there, replaces_other });

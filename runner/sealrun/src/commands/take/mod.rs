@@ -13,7 +13,7 @@ use self::choice::{Choice, Chosen};
 use common::{Result, count, status};
 use evidence::{AllOutputs, Ending, KeptFile, ListedOutput};
 use files::disk::Space;
-use files::{OrCannot, batch, path, privacy, tree};
+use files::{OrCannot, copy, path, privacy, tree};
 use project::Context;
 
 /// How many of a run's deletions `--all` names.
@@ -76,7 +76,7 @@ fn set_aside(context: &Context, new: &[&Chosen]) -> Result<Option<PathBuf>> {
     let folder = make().cannot_at("write in", parent)?;
     let pair =
         |chosen: &&&Chosen| (chosen.destination.clone(), path::under(&folder, &chosen.file.name));
-    batch::copy_all(&Vec::from_iter(replaced.iter().map(pair)), "set aside")?;
+    copy::all_durably(&Vec::from_iter(replaced.iter().map(pair)), "set aside")?;
     Ok(Some(folder))
 }
 
@@ -89,7 +89,7 @@ fn put_in_place(all: &AllOutputs, new: &[&Chosen]) -> Result<HashSet<PathBuf>> {
     let (moves, copies): (Vec<&Chosen>, Vec<&Chosen>) =
         new.iter().partition(|chosen| moved.contains(&chosen.file.place));
     let pair = |chosen: &&Chosen| (chosen.file.place.clone(), chosen.destination.clone());
-    batch::copy_all(&Vec::from_iter(copies.iter().map(pair)), "write")?;
+    copy::all_durably(&Vec::from_iter(copies.iter().map(pair)), "write")?;
     for Chosen { file, destination, from, .. } in moves {
         fs::rename(&file.place, destination).cannot_at("write", destination)?;
         tree::remove_empty_parents(&file.place, &from.output.tree(file.keeping));
@@ -106,7 +106,7 @@ fn put_in_place(all: &AllOutputs, new: &[&Chosen]) -> Result<HashSet<PathBuf>> {
 /// A copy lets the user take a file again, so files are moved only where the disk lacks the space
 /// for a second copy of them.
 fn to_move<'a>(all: &AllOutputs, new: &[&'a Chosen]) -> Vec<&'a KeptFile> {
-    let bytes: u64 = new.iter().map(|chosen| tree::room(&chosen.file.metadata)).sum();
+    let bytes: u64 = new.iter().map(|chosen| tree::disk_size(&chosen.file.metadata)).sum();
     let is_short = |space: Space| space.free < bytes.saturating_add(space.needed_to_start());
     if !new.first().and_then(|chosen| Space::at(&chosen.file.place)).is_some_and(is_short) {
         return Vec::new();

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use files::{FileStat, tree};
+use files::{FileStamp, tree};
 
 /// The files whose latest change uv notes, unless the project sets `cache-keys`.
 const KEY_FILES: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
@@ -52,7 +52,7 @@ impl BuildRecord {
             let files = KEY_FILES.iter().map(|name| place(&self.project.join(name)));
             as_noted(
                 files
-                    .filter_map(|file| Some(FileStat::of(&fs::metadata(file).ok()?).changed()))
+                    .filter_map(|file| Some(FileStamp::of(&fs::metadata(file).ok()?).changed()))
                     .max(),
             )
         };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Context;
+use crate::Context;
 use common::{Error, Result, count};
 use evidence::{HeldTotal, Keeping, RunFolder, Runs};
 use files::cache::Caches;
@@ -14,7 +14,7 @@ const LISTED: usize = 10;
 
 impl Context {
     /// Keeps the caches under their limit, and off the share of the disk that must stay free.
-    pub fn trim_caches(&self, caches: &Caches, run: &RunFolder) -> Option<String> {
+    pub(super) fn trim_caches(&self, caches: &Caches, run: &RunFolder) -> Option<String> {
         if Space::at(&self.locations.runs).is_some_and(|space| space.free < space.reserve()) {
             for output in run.outputs() {
                 output.drop_tree(Keeping::Cache);
@@ -26,7 +26,7 @@ impl Context {
     }
 
     /// Frees what it may if the disk is short of space, and refuses the run if that is not enough.
-    pub fn make_room(&self, caches: &Caches) -> Result<()> {
+    pub fn free_space_for_run(&self, caches: &Caches) -> Result<()> {
         let space = || Space::at(&self.locations.runs);
         let is_short = || space().is_some_and(|space| space.free < space.needed_to_start());
         let removed = |what: &str| {

@@ -1,13 +1,20 @@
-//! Clears up after earlier runs. What a killed run wrote is kept before anything is pruned.
+//! Decides when runs and caches are removed. Nothing else does, apart from the user's own commands.
+//!
+//! What a killed run wrote is kept before anything is pruned, and a file that is held never goes.
+
+mod disk_space;
 
 use std::path::Path;
 
-use super::Context;
-use super::holding::choose_fates;
+use crate::Context;
+use crate::holding::choose_fates;
 use common::{Result, digest, shell_word};
-use evidence::{AllOutputs, Keeping, Recovery};
+use evidence::{AllOutputs, Keeping, Recovery, RunFolder};
+use files::cache::Caches;
 use golden::unsaved;
 use model::RunId;
+
+pub use self::disk_space::{describe_total, drop_caches_of_runs, held_elsewhere};
 
 const RECOVERY: Recovery = Recovery { save_training: &save_training, choose_fates: &choose_fates };
 
@@ -27,9 +34,21 @@ impl Context {
         self.runs().outputs(&choose_fates)
     }
 
-    /// `has_new_temporary` says that this command's run has the `/tmp` to keep now. Returns
-    /// notices.
-    pub fn prune_runs(&self, has_new_temporary: bool) -> Vec<String> {
+    /// Prunes the runs and trims the caches, once `run` has ended. `has_new_temporary` says that its
+    /// `/tmp` is the one to keep now. Returns notices.
+    pub fn clean_up_after(
+        &self,
+        run: &RunFolder,
+        caches: &Caches,
+        has_new_temporary: bool,
+    ) -> Vec<String> {
+        let mut notices = self.prune_runs(has_new_temporary);
+        files::cleanup::clear_folders_of_suites();
+        notices.extend(self.trim_caches(caches, run));
+        notices
+    }
+
+    fn prune_runs(&self, has_new_temporary: bool) -> Vec<String> {
         let runs = self.runs();
         let mut notices = runs.prune(RECOVERY);
         if has_new_temporary {

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use crate::state::Locations;
-use crate::{disk, own_process, state, tree};
+use crate::{Walk, disk, own_process, state, tree};
 
 /// The first argument of that process. The trash folder follows it.
 pub const ARGUMENT: &str = "--internal-empty-trash";
@@ -43,34 +43,24 @@ pub fn discard(folder: &Path) -> io::Result<()> {
         fs::rename(folder, &place).ok().map(|()| place)
     });
     let Some(place) = moved else { return tree::remove(folder) };
-    if !IS_HEAVY.load(Ordering::Relaxed) && remove_few_files(&place).is_none() {
+    if !IS_HEAVY.load(Ordering::Relaxed) && !remove_few_files(&place) {
         IS_HEAVY.store(true, Ordering::Relaxed);
     }
     Ok(())
 }
 
-/// Leaves only folders, so that nothing which a suite wrote waits for the next run. None if there is
-/// too much.
-fn remove_few_files(folder: &Path) -> Option<()> {
-    let (mut entries, mut bytes, mut pending) = (FEW_ENTRIES, FEW_BYTES, vec![folder.to_owned()]);
-    while let Some(folder) = pending.pop() {
-        let listing = match fs::read_dir(&folder) {
-            // An overlay's work folder has the mode 0.
-            Err(_) if tree::unlock_all(&folder).is_ok() => fs::read_dir(&folder),
-            other => other,
-        };
-        for entry in listing.ok()? {
-            let entry = entry.ok()?;
-            entries = entries.checked_sub(1)?;
-            if entry.file_type().ok()?.is_dir() {
-                pending.push(entry.path());
-            } else {
-                bytes = bytes.checked_sub(entry.metadata().ok()?.len())?;
-                fs::remove_file(entry.path()).ok()?;
-            }
-        }
-    }
-    Some(())
+/// Leaves only folders, so that nothing which a suite wrote waits for the next run. Returns false if
+/// there is too much.
+fn remove_few_files(folder: &Path) -> bool {
+    // An overlay's work folder has the mode 0.
+    let Ok(mut all) = Walk::new(folder).unlocking().at_most(FEW_ENTRIES).list_whole() else {
+        return false;
+    };
+    let is_few = all.len() < FEW_ENTRIES;
+    all.retain(|found| !found.metadata.is_dir());
+    is_few
+        && all.iter().map(|file| file.metadata.len()).sum::<u64>() <= FEW_BYTES
+        && all.iter().all(|file| fs::remove_file(&file.path).is_ok())
 }
 
 fn empty_folder(trash: &Path) {

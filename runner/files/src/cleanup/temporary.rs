@@ -1,4 +1,4 @@
-//! Clears away the temporary files of a sealrun that was killed.
+//! Makes temporary files and folders, and clears away those of a sealrun that was killed.
 //!
 //! Before a process makes a temporary file outside its runs' folders, it lists that file's folder in
 //! a journal, which it keeps locked. The names of its temporary files hold the journal's name. The
@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{fs, io};
@@ -15,8 +16,11 @@ use std::{fs, io};
 use tempfile::NamedTempFile;
 
 use crate::state::Locations;
-use crate::{TEMPORARY, path, privacy, tree};
+use crate::{path, privacy, tree};
 use common::digest;
+
+/// How the name of each of our temporary files and folders starts.
+pub const TEMPORARY: &str = ".sealrun-";
 
 struct Journal {
     file: NamedTempFile,
@@ -36,9 +40,46 @@ fn prefix_of(journal: &Path) -> String {
     format!("{TEMPORARY}{}-", path::name(journal))
 }
 
+/// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
+pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
+    let mode = fs::Permissions::from_mode(0o666);
+    tempfile::Builder::new().prefix(&prefix(folder)).permissions(mode).tempfile_in(folder)
+}
+
+/// A folder that vanishes with all that is in it.
+pub struct TemporaryFolder(PathBuf);
+
+impl TemporaryFolder {
+    fn new(parent: &Path, prefix: &str) -> io::Result<Self> {
+        fs::create_dir_all(parent)?;
+        Ok(Self(tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?.keep()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for TemporaryFolder {
+    fn drop(&mut self) {
+        let _ = tree::remove(&self.0);
+    }
+}
+
+pub fn temporary_folder_in(parent: &Path) -> io::Result<TemporaryFolder> {
+    TemporaryFolder::new(parent, &prefix(parent))
+}
+
+/// A folder for a suite's own temporary files. Its name has no dot in front, because many tools skip
+/// hidden folders. After a kill it stays until [`clear_folders_of_suites`].
+pub fn suite_folder_in(parent: &Path) -> io::Result<TemporaryFolder> {
+    TemporaryFolder::new(parent, &prefix(parent)[1..])
+}
+
 /// How the name of a temporary file in `folder` must start.
-pub fn prefix(folder: &Path) -> String {
-    let outside = RUNS.as_deref().filter(|runs| !folder.starts_with(runs));
+fn prefix(folder: &Path) -> String {
+    // What lies in a checkout's folder of runs goes when those are pruned.
+    let outside = RUNS.as_deref().filter(|runs| !path::parent(folder).starts_with(runs));
     // Without a journal, a kill only leaves a file behind.
     outside.and_then(|runs| enter(runs, folder).ok()).unwrap_or_else(|| TEMPORARY.to_owned())
 }
@@ -64,12 +105,21 @@ fn enter(runs: &Path, folder: &Path) -> io::Result<String> {
 }
 
 /// Removes this process's journal. Its temporary files must be gone.
-pub fn finish() {
+pub fn close_journal() {
     JOURNAL.lock().unwrap_or_else(PoisonError::into_inner).take();
 }
 
+pub fn clear_hidden() {
+    clear(false);
+}
+
+/// Call this when a run ends, since the last run's temporary files stay until then.
+pub fn clear_folders_of_suites() {
+    clear(true);
+}
+
 /// What cannot be removed now is tried again by the next command.
-pub fn clear() {
+fn clear(with_folders_of_suites: bool) {
     let Some(runs) = RUNS.as_deref() else { return };
     for journal in tree::children_if_any(&journals(runs)) {
         // An empty journal may be one that its process is about to lock.
@@ -81,8 +131,14 @@ pub fn clear() {
         let Ok(list) = fs::read(&journal) else { continue };
         let (folders, prefix) = (list.split(|byte| *byte == 0), prefix_of(&journal));
         let files = folders.flat_map(|folder| tree::children_if_any(&path::from_bytes(folder)));
-        let litter = files.filter(|file| path::name(file).starts_with(&prefix));
-        if litter.filter(|file| tree::remove(file).is_err()).count() == 0 {
+        let mut is_clear = true;
+        for file in files {
+            let is_hidden = path::name(&file).starts_with(&prefix);
+            if is_hidden || path::name(&file).starts_with(&prefix[1..]) {
+                is_clear &= (is_hidden || with_folders_of_suites) && tree::remove(&file).is_ok();
+            }
+        }
+        if is_clear {
             let _ = fs::remove_file(&journal);
         }
     }

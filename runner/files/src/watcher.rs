@@ -1,0 +1,146 @@
+//! The one inotify loop. It tells which files were opened, or which names came and went.
+//!
+//! A watch that is set through a sandbox's own mount sees only that sandbox's processes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, PipeWriter};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use crate::path;
+
+/// The kernel's queue holds 16,384 events, and a process needs longer than this to open that many.
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 3_000_000 };
+
+#[derive(Default)]
+pub struct Events {
+    pub paths: BTreeSet<PathBuf>,
+    /// The places that could not be watched, each with the reason.
+    pub unwatched: Vec<(PathBuf, String)>,
+    /// Why events may be missing for any place.
+    pub lost: Option<String>,
+}
+
+/// Each place is a folder or a file: its name in the events, and the path to watch it by. A
+/// folder's watch does not reach into the folders in it.
+pub type Places = Vec<(PathBuf, PathBuf)>;
+
+/// Leaves the events in the kernel's queue until they are asked for.
+pub struct Watcher {
+    inotify: OwnedFd,
+    names: HashMap<i32, Vec<PathBuf>>,
+}
+
+impl Watcher {
+    /// Watches for the names that come and go in `folders`, as far as the host allows.
+    pub fn of_names(folders: Places) -> io::Result<Self> {
+        let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        Self::new(folders, flags, &mut Events::default())
+    }
+
+    fn new(places: Places, flags: WatchFlags, events: &mut Events) -> io::Result<Self> {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let mut names: HashMap<_, Vec<_>> = HashMap::new();
+        for (name, place) in places {
+            let reason = match inotify::add_watch(&inotify, &place, flags) {
+                Ok(watch) => {
+                    names.entry(watch).or_default().push(name);
+                    continue;
+                }
+                // Nobody can open what is not there.
+                Err(Errno::NOENT | Errno::NOTDIR) => continue,
+                Err(Errno::NOSPC) => "`fs.inotify.max_user_watches` allows too few watches".into(),
+                Err(cause) => format!("cannot watch {}: {cause}", name.display()),
+            };
+            events.unwatched.push((name, reason));
+        }
+        Ok(Self { inotify, names })
+    }
+
+    /// Moves the events that have come so far into `events`.
+    pub fn drain(&self, events: &mut Events) {
+        let mut buffer = vec![MaybeUninit::uninit(); 64 << 10];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        loop {
+            match reader.next() {
+                Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
+                    events.lost = Some("files were opened faster than they could be noted".into());
+                }
+                Ok(event)
+                    if event.events() == ReadFlags::OPEN || event.events().intersects(NAMES) =>
+                {
+                    let name = path::from_bytes(event.file_name().unwrap_or_default().to_bytes());
+                    let places = self.names.get(&event.wd()).into_iter().flatten();
+                    events.paths.extend(places.map(|place| path::join(place, &name)));
+                }
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => return,
+                Err(cause) => {
+                    events.lost = Some(format!("cannot read inotify's events: {cause}"));
+                    return;
+                }
+            }
+        }
+    }
+}
+
+const NAMES: ReadFlags = ReadFlags::CREATE
+    .union(ReadFlags::DELETE)
+    .union(ReadFlags::MOVED_FROM)
+    .union(ReadFlags::MOVED_TO);
+
+/// Notes on a thread of its own which files are opened, so that the kernel's queue never fills.
+pub struct OpenWatcher(Result<(PipeWriter, JoinHandle<Events>), Events>);
+
+impl OpenWatcher {
+    pub fn start(places: Places) -> Self {
+        if places.is_empty() {
+            return Self(Err(Events::default()));
+        }
+        Self(Self::try_start(places).map_err(|cause| Events {
+            lost: Some(format!("inotify is not available: {cause}")),
+            ..Events::default()
+        }))
+    }
+
+    fn try_start(places: Places) -> io::Result<(PipeWriter, JoinHandle<Events>)> {
+        let mut events = Events::default();
+        let watcher = Watcher::new(places, WatchFlags::OPEN, &mut events)?;
+        let (stopped, stop) = io::pipe()?;
+        let follow = move || {
+            let mut is_last = false;
+            while !is_last {
+                let mut waiting = [
+                    PollFd::new(&stopped, PollFlags::IN),
+                    PollFd::new(&watcher.inotify, PollFlags::IN),
+                ];
+                // Waking this thread for each event would cost the suite time.
+                let _ = rustix::event::poll(&mut waiting[..1], Some(&PAUSE));
+                let _ = rustix::event::poll(&mut waiting, None);
+                is_last = !waiting[0].revents().is_empty();
+                watcher.drain(&mut events);
+            }
+            // The kernel takes several milliseconds to close an inotify descriptor.
+            std::thread::spawn(move || drop(watcher));
+            events
+        };
+        Ok((stop, std::thread::spawn(follow)))
+    }
+
+    /// Call this when the suite has ended, and before sealrun itself opens any of the files.
+    pub fn finish(self) -> Events {
+        match self.0 {
+            Ok((stop, thread)) => {
+                drop(stop);
+                thread.join().expect("reading events does not panic")
+            }
+            Err(events) => events,
+        }
+    }
+}
