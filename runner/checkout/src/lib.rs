@@ -2,7 +2,6 @@
 
 mod annex;
 mod audit;
-mod caches;
 mod clean;
 mod content;
 mod conversion;
@@ -19,7 +18,6 @@ use common::Result;
 use files::{OrCannot, path, tree};
 
 pub use audit::{Audit, Thoroughness};
-pub use caches::Caches;
 pub use git::{Repository, content_settings};
 pub use variant::Variant;
 pub use visibility::{Selection, Visibility};

@@ -10,6 +10,19 @@ pub fn map<T: Sync, R: Send>(items: &[T], batch: usize, work: impl Fn(&T) -> R +
     in_batches(if items.len() <= batch { 1 } else { cores() }, items, batch, work)
 }
 
+/// The `items` that are wanted, which is asked as by [`map`].
+pub fn filter<T: Sync>(
+    items: &[T],
+    batch: usize,
+    is_wanted: impl Fn(&T) -> bool + Sync,
+) -> impl Iterator<Item = &T> {
+    items
+        .iter()
+        .zip(map(items, batch, is_wanted))
+        .filter(|(_, is_wanted)| *is_wanted)
+        .map(|(item, _)| item)
+}
+
 /// `work` for each of `items`, in order, on at most this many `threads`.
 pub fn map_on<T: Sync, R: Send>(
     threads: usize,

@@ -62,3 +62,21 @@ pub fn expand_home(path: &str, home: Option<&Path>) -> PathBuf {
         _ => PathBuf::from(path),
     }
 }
+
+/// `path` for records and messages: relative to `root` where it lies inside.
+pub fn name_from(root: &Path, path: &Path) -> String {
+    match path.strip_prefix(root) {
+        Ok(relative) if relative.as_os_str().is_empty() => ".".into(),
+        relative => text(relative.unwrap_or(path)),
+    }
+}
+
+/// The absolute `target`, as it must be typed in the folder `cwd`.
+pub fn typed_from(cwd: &Path, target: &Path) -> String {
+    let mut above = cwd.ancestors().enumerate();
+    let typed = match above.find_map(|(up, folder)| Some((up, target.strip_prefix(folder).ok()?))) {
+        Some((up, rest)) => "../".repeat(up) + &text(rest),
+        None => text(target),
+    };
+    if typed.is_empty() || typed.starts_with('-') { format!("./{typed}") } else { typed }
+}

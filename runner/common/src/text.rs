@@ -1,18 +1,13 @@
 //! Puts numbers and names into messages, commands and code.
 
-use std::path::Path;
-
-/// "1 file", "2 files".
+/// "1 file", "2 files", "2 libraries", "2 ways".
 pub fn count(number: usize, noun: &str) -> String {
-    if let Some(stem) = noun.strip_suffix('y').filter(|_| number != 1) {
-        return format!("{number} {stem}ies");
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{number} {stem}ies"),
+        _ if noun.ends_with(['s', 'x']) || noun.ends_with("ch") => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
     }
-    let ending = match number {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{number} {noun}{ending}")
 }
 
 /// `word` as a shell would take it back.
@@ -23,20 +18,6 @@ pub fn shell_word(word: &str) -> String {
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
-}
-
-/// `path` as a string in Python's syntax. A byte that is not UTF-8 is as `os.fsdecode` gives it.
-pub fn python_literal(path: &Path) -> String {
-    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
-    let points = chunks.flat_map(|chunk| {
-        let escaped = chunk.invalid().iter().map(|byte| 0xDC00 + u32::from(*byte));
-        chunk.valid().chars().map(u32::from).chain(escaped)
-    });
-    let letter = |point: u32| match char::from_u32(point) {
-        Some(plain) if plain.is_ascii_alphanumeric() || "/._-".contains(plain) => plain.to_string(),
-        _ => format!("\\U{point:08x}"),
-    };
-    format!("\"{}\"", points.map(letter).collect::<String>())
 }
 
 /// Text as editors save it, without the byte-order mark that some add.

@@ -59,7 +59,7 @@ impl Artifact {
         }
     }
 
-    pub fn is_gits(&self, entry: &str) -> bool {
+    pub fn is_tracked_by_git(&self, entry: &str) -> bool {
         self.gits.contains(entry)
     }
 
@@ -91,7 +91,7 @@ impl Artifact {
     fn differences(&self, saved: &Listing, found: &Listing) -> Vec<Difference> {
         let mut differences = saved.differences(found);
         differences.retain(|Difference { name, kind }| {
-            !self.is_gits(name) && !self.allows(Path::new(name), *kind)
+            !self.is_tracked_by_git(name) && !self.allows(Path::new(name), *kind)
         });
         differences
     }

@@ -191,7 +191,7 @@ impl Output {
             is_right = self.has_its_hash(&scan)?;
         }
         let manifest = Manifest::new(name.to_owned(), Vec::new(), scan.listing.clone());
-        // At `guarded` the store keeps a copy under this name, which cannot have a slash.
+        // The store may keep a copy under this name, which cannot have a slash.
         let artifact = Artifact::new(
             &name.replace('/', "+"),
             manifest,

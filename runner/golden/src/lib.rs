@@ -14,7 +14,7 @@ pub mod unsaved;
 pub use artifact::{Artifact, Condition};
 pub use listing::{Difference, Entry, Listing};
 pub use manifest::{Manifest, Project};
-pub use remote::{Access, Moved, Remote};
+pub use remote::{Moved, Remote, RemoteAccess};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};
 pub use store::{Garbage, Reason, Rewrite, Store, Sweep, Version};

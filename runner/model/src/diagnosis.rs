@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Capture, Gpu, Isolation};
+use crate::{Capture, Code, Gpu, Isolation};
 use common::{Error, status};
 
 #[derive(Serialize)]
@@ -57,6 +57,7 @@ pub enum Subject {
     Image,
     Gpu,
     Checkout,
+    Environment,
     Golden,
     Secrets,
 }
@@ -64,7 +65,12 @@ pub enum Subject {
 #[derive(Serialize)]
 pub struct Limitation {
     pub subject: Subject,
+    /// The problem for which `verify` would refuse the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
     pub message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
     pub cure: Option<String>,
     /// Whether the profile cannot do without.
     pub blocks: bool,
@@ -89,8 +95,16 @@ impl Diagnosis {
     /// `stops_with` is the status that a run would give for it, if it stops one.
     pub fn lacks(&mut self, subject: Subject, error: &Error, stops_with: Option<u8>) {
         let (message, cure) = (error.message.clone(), error.cure.clone());
-        self.limitations.push(Limitation { subject, message, cure, blocks: stops_with.is_some() });
-        self.ready &= stops_with.is_none();
-        self.status = self.status.max(stops_with.unwrap_or(status::DONE));
+        let blocks = stops_with.is_some();
+        let limitation =
+            Limitation { subject, code: None, message, paths: Vec::new(), cure, blocks };
+        self.add(limitation, stops_with.unwrap_or(status::DONE));
+    }
+
+    /// `status` is the one that a run would give for it.
+    pub fn add(&mut self, limitation: Limitation, status: u8) {
+        self.ready &= !limitation.blocks;
+        self.status = self.status.max(status);
+        self.limitations.push(limitation);
     }
 }

@@ -129,7 +129,10 @@ spelled!(
     /// In the order in which they are tried.
     MutantKind { Body, Boundary, Condition, Arithmetic, Return }
 );
-spelled!(MutantOutcome { Caught, Hang, Survived, Unreached, Excused, NotRun });
+spelled!(
+    /// With a `broken` mutant the command failed before any test ran, which proves nothing.
+    MutantOutcome { Caught, Hang, Survived, Unreached, Excused, NotRun, Broken }
+);
 spelled!(BisectKind { Polluted, Needs, FailsAlone, Flaky, Passes, Unfinished });
 spelled!(
     /// `Refused` is by sealrun's proxy. An `Unreachable` place is allowed, and did not answer.

@@ -54,6 +54,8 @@ pub struct Preflight {
     /// The variable which says that this is CI.
     pub ci_variable: Option<&'static str>,
     pub missing_secrets: Vec<String>,
+    /// The entries of `host.share` that this host lacks.
+    pub missing_shares: Vec<String>,
     /// Start-up code that no package installed, and that the suite would see.
     pub stray_startup_files: Vec<String>,
     /// Importable code from outside the checkout that cannot be hidden.
@@ -168,7 +170,7 @@ pub struct AttemptFacts {
     /// The name and the new version of each artifact that the suite rewrote.
     pub golden_rewrites: Vec<(String, Sha256)>,
     pub golden_repairs: Vec<GoldenRepair>,
-    /// At `guarded`, the files that were loaded from the checkout itself and not from its copy.
+    /// The files that were loaded from the checkout itself and not from its copy.
     pub originals_used: Vec<String>,
     /// Start-up code of an interpreter that the preflight did not know of.
     pub stray_startup_files: Vec<String>,
@@ -186,14 +188,14 @@ pub struct AttemptFacts {
 /// The changes that the suite made to its own view of an artifact.
 pub struct GoldenDamage {
     pub name: String,
-    pub is_dvcs: bool,
+    pub is_dvc_data: bool,
     pub files: Vec<String>,
     pub tests: Vec<TestId>,
     /// Whether some of the tests may only have been running at the time.
     pub is_guess: bool,
 }
 
-/// At `guarded`, the changes to a real artifact, which sealrun then tried to undo.
+/// The changes to a real artifact that could not be hidden, which sealrun then tried to undo.
 pub struct GoldenRepair {
     pub name: String,
     pub files: Vec<String>,

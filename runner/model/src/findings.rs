@@ -32,7 +32,7 @@ impl fmt::Display for Place {
 
 /// What was seen of one test, or of one case of it, as it ran.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Audit {
+pub struct TestAudit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finding: Option<AuditFinding>,
 }

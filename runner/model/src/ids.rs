@@ -21,6 +21,24 @@ impl TestId {
         &self[..self[name..].find('[').map_or(self.len(), |start| name + start)]
     }
 
+    /// The file that the test is in. None for an id that stands for a whole file.
+    pub fn file(&self) -> Option<&str> {
+        Some(self.split_once("::")?.0)
+    }
+
+    /// The file and the classes that the test is in, and then its own name with its parameters.
+    pub fn split_name(&self) -> (&str, &str) {
+        let parameters = self.find('[').unwrap_or(self.len());
+        self.split_at(self[..parameters].rfind("::").map_or(0, |start| start + 2))
+    }
+
+    /// Whether this is `other`, or stands for the file or class that `other` is in.
+    pub fn contains_test(&self, other: &Self) -> bool {
+        other
+            .strip_prefix(self.as_str())
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+    }
+
     /// Redaction is all that changes an id once it has been read.
     pub fn text_to_redact(&mut self) -> &mut String {
         &mut self.0

@@ -37,14 +37,29 @@ pub struct Plan {
     pub limits: Limits,
     /// The real path of the private home.
     pub home: PathBuf,
-    /// Present where nothing can be mounted.
-    pub guarded_root: Option<GuardedRoot>,
+    pub abilities: Abilities,
+    /// Present where the sandbox does not keep the host's paths.
+    pub root_folder: Option<RootFolder>,
 }
 
-/// A folder that stands for the sandbox's root, at the level `guarded`. The suite works on the
+/// What a way of isolating can do. Each backend states its own, and other code asks only this.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// Whether it decides which files the suite sees. Otherwise the host's own files, the real
+    /// checkout among them, stay within the suite's reach.
+    pub can_hide: bool,
+    /// Whether the suite finds the checkout at its usual path.
+    pub keeps_paths: bool,
+    /// Whether the suite can have a network and a `/tmp` of its own.
+    pub has_private_network: bool,
+    /// Whether the suite sees only its own processes.
+    pub has_private_processes: bool,
+}
+
+/// A folder that stands for the sandbox's root where nothing can be mounted. The suite works on the
 /// copies in it, and the rest of the host stays in sight.
 #[derive(Clone, Debug)]
-pub struct GuardedRoot {
+pub struct RootFolder {
     pub root: PathBuf,
     /// What must not be writable, even where it lies in `/tmp`.
     pub protected: Vec<PathBuf>,
@@ -56,17 +71,17 @@ impl Plan {
         SandboxPath::new(self.copy_of(path))
     }
 
-    /// The reverse of [`Self::to_sandbox`]. A path outside the guarded root is the host's own.
+    /// The reverse of [`Self::to_sandbox`]. A path outside the root folder is the host's own.
     pub fn to_host(&self, path: &SandboxPath) -> PathBuf {
         let path = path.as_inside();
-        let below = self.guarded_root.as_ref().and_then(|root| path.strip_prefix(&root.root).ok());
+        let below = self.root_folder.as_ref().and_then(|root| path.strip_prefix(&root.root).ok());
         below.map_or_else(|| path.to_owned(), |below| Path::new("/").join(below))
     }
 
-    /// At `guarded`, where the copy of the host's `path` lies on the host.
+    /// Where the root folder has the host's `path`. Without one, that is `path` itself.
     pub fn copy_of(&self, path: &Path) -> PathBuf {
-        let under = |guarded: &GuardedRoot| path::under(&guarded.root, path);
-        self.guarded_root.as_ref().map_or_else(|| path.to_owned(), under)
+        let under = |guarded: &RootFolder| path::under(&guarded.root, path);
+        self.root_folder.as_ref().map_or_else(|| path.to_owned(), under)
     }
 }
 

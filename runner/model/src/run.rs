@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::comparison::Outline;
 use super::network::Contact;
-use super::{Audit, Capture, ChangeKind, CudaContext, DeviceMappings, Loaded, Outcome, TestId};
+use super::{Capture, ChangeKind, CudaContext, DeviceMappings, Loaded, Outcome, TestAudit, TestId};
 use common::Sha256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -168,10 +168,23 @@ pub struct Test {
     pub never_ran: bool,
     /// Present if the test was watched as it ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub audit: Option<Audit>,
+    pub audit: Option<TestAudit>,
     /// Known only under `--base`, and never stored.
     #[serde(skip)]
     pub outline: Option<Arc<Outline>>,
+    /// What the message of a failed test says, as its runner reads it. It is never stored.
+    #[serde(skip)]
+    pub failure: Option<TestFailure>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TestFailure {
+    /// The first line of the message, without the runner's marks.
+    pub summary: String,
+    /// Whether the code could not even be loaded, as with a syntax error.
+    pub is_load_error: bool,
+    /// Whether the message says only that a name or a signature has changed.
+    pub is_missing_name: bool,
 }
 
 fn one() -> u32 {
@@ -196,6 +209,7 @@ impl Test {
             never_ran: false,
             audit: None,
             outline: None,
+            failure: None,
         }
     }
 

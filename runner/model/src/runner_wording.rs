@@ -1,4 +1,4 @@
-//! What the verdict must know about a test runner, as plain data.
+//! The words with which messages speak of a test runner.
 
 /// The words for the runner that reports plugins, properties and unfinished tests.
 pub struct RunnerWording {
@@ -13,8 +13,10 @@ pub struct RunnerWording {
     pub never_ran_cure: &'static str,
     /// What a suite must use, for its tests to be watched or chosen.
     pub needed_to_watch: &'static str,
-    /// Whether a failure's message says only that a name or a signature has changed.
-    pub is_missing_name: fn(&str) -> bool,
-    /// How a failure's message starts when the code did not even load.
-    pub load_errors: &'static [&'static str],
+    /// The cure for a coverage report without branches.
+    pub branch_coverage_cure: &'static str,
+    /// The comment that excuses the mutants of its line.
+    pub no_mutate_comment: &'static str,
+    /// Why it may have written no report.
+    pub why_silent: &'static str,
 }

@@ -8,7 +8,7 @@ use common::Result;
 use evidence::Runs;
 use files::state::Locations;
 use files::{path, state};
-use golden::{Access, Artifact, Project, Remote, Store};
+use golden::{Artifact, Project, Remote, RemoteAccess, Store};
 
 pub struct Context {
     pub checkout: Checkout,
@@ -55,7 +55,7 @@ impl Context {
         Ok(configuration::load(self.config.as_deref(), "cpu")?.remote)
     }
 
-    pub fn remote(&self, access: Access) -> Result<Option<Remote>> {
+    pub fn remote(&self, access: RemoteAccess) -> Result<Option<Remote>> {
         self.remote_address()?
             .map(|address| Remote::open(&address, &self.project, access))
             .transpose()
@@ -63,10 +63,7 @@ impl Context {
 
     /// `path` for records and messages: relative to the checkout's root where it lies inside.
     pub fn name(&self, path: &Path) -> String {
-        match self.checkout.relative(path) {
-            Some(relative) if relative.as_os_str().is_empty() => ".".into(),
-            relative => path::text(relative.unwrap_or(path)),
-        }
+        path::name_from(&self.checkout.root, path)
     }
 
     pub fn names<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
@@ -84,15 +81,6 @@ impl Context {
         if name.is_absolute() {
             return path::text(name);
         }
-        let target = self.checkout.root.join(name);
-        let shared = self
-            .checkout
-            .cwd
-            .ancestors()
-            .enumerate()
-            .find_map(|(up, folder)| Some((up, target.strip_prefix(folder).ok()?)));
-        let typed = shared
-            .map_or_else(|| path::text(&target), |(up, rest)| "../".repeat(up) + &path::text(rest));
-        if typed.is_empty() || typed.starts_with('-') { format!("./{typed}") } else { typed }
+        path::typed_from(&self.checkout.cwd, &self.checkout.root.join(name))
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use checkout::Caches;
+use crate::TOOLS;
 use common::pattern::PathPatterns;
 use evidence::{Fate, HoldingRules, Keeping, KeptFile};
 use files::path;
-use tools::{runners, toolchains};
+use tools::CachePaths;
 
 /// From the home folder. Tools fill these by themselves, and fill them again if they are lost.
 const CACHES_IN_HOME: [&str; 11] = [
@@ -89,7 +89,7 @@ pub struct CacheFinder<'a> {
     files: &'a [KeptFile],
     /// By the folder that each works in: the checkout, a shared folder, the home or the host's
     /// root.
-    finders: HashMap<&'a Path, Caches<'a>>,
+    finders: HashMap<&'a Path, CachePaths<'a>>,
     build_folders: HashMap<PathBuf, bool>,
 }
 
@@ -103,7 +103,7 @@ impl<'a> CacheFinder<'a> {
         let Self { root, rules, files, .. } = *self;
         if name.is_relative() {
             let written = files.iter().map(|file| &*file.name).filter(|name| name.is_relative());
-            return self.finder(root, written).hold(name) || self.is_build_product(name);
+            return self.finder(root, written).contains(name) || self.is_build_product(name);
         }
         // Whoever shares a folder by name wants what is in it, even if it lies in a cache.
         let home = Path::new(&rules.home);
@@ -113,15 +113,15 @@ impl<'a> CacheFinder<'a> {
         let below = name.strip_prefix(top).unwrap_or(name);
         let written = files.iter().filter_map(|file| file.name.strip_prefix(top).ok());
         top == home && CACHES_IN_HOME.iter().any(|cache| below.starts_with(cache))
-            || self.finder(top, written).hold(below)
+            || self.finder(top, written).contains(below)
     }
 
     fn finder(
         &mut self,
         top: &'a Path,
         written: impl Iterator<Item = &'a Path>,
-    ) -> &mut Caches<'a> {
-        let new = || Caches::new(top, runners::all(|names| names.cache_folders), written);
+    ) -> &mut CachePaths<'a> {
+        let new = || CachePaths::new(&TOOLS, top, written);
         self.finders.entry(top).or_insert_with(new)
     }
 
@@ -129,7 +129,7 @@ impl<'a> CacheFinder<'a> {
     /// new.
     fn is_build_product(&mut self, name: &Path) -> bool {
         let (folder, root) = (path::parent(name), self.root);
-        let is_in_one = || folder.ancestors().any(|it| toolchains::is_build_folder(&root.join(it)));
+        let is_in_one = || folder.ancestors().any(|it| TOOLS.is_build_folder(&root.join(it)));
         *self.build_folders.entry(folder.to_owned()).or_insert_with(is_in_one)
     }
 }

@@ -8,3 +8,14 @@ pub mod holding;
 
 pub use self::cleanup::{describe_total, drop_caches_of_runs, held_elsewhere};
 pub use self::context::Context;
+
+use tools::runners::{Gotestsum, Jest, Maven, Nextest, NpmScript, Vitest};
+use tools::toolchains::{Node, OtherTools, Rust};
+
+/// Every tool that sealrun knows. No other crate depends on `python`, so the rest of sealrun reaches
+/// it only through these traits.
+pub static TOOLS: tools::Tools = tools::Tools {
+    language: &python::Python,
+    ecosystems: &[&python::Python, &Rust, &Node, &OtherTools],
+    runners: &[&python::Pytest, &Nextest, &Vitest, &Jest, &NpmScript, &Gotestsum, &Maven],
+};

@@ -4,6 +4,9 @@ use super::{BAD, GOOD, WARN, plain, print, size};
 use model::diagnosis::{Diagnosis, GoldenState, Subject};
 use model::{Gpu, GpuDevice, GpuMode};
 
+/// How many of a problem's paths are shown.
+const LISTED: usize = 5;
+
 pub fn doctor(diagnosis: &Diagnosis) {
     let isolation = &diagnosis.isolation;
     let mut level = Vec::from_iter(isolation.level.map(|level| level.to_string()));
@@ -41,14 +44,22 @@ pub fn doctor(diagnosis: &Diagnosis) {
         (Subject::Image, "image", Vec::new()),
         (Subject::Gpu, "gpu", gpu(&diagnosis.gpu)),
         (Subject::Checkout, "checkout", Vec::new()),
+        (Subject::Environment, "suite", Vec::new()),
         (Subject::Golden, "golden", golden.collect()),
         (Subject::Secrets, "secrets", secrets.collect()),
     ];
     for (subject, label, facts) in rows {
         let mut lines: Vec<_> = facts.iter().map(|fact| plain(fact)).collect();
         for limitation in diagnosis.limitations.iter().filter(|found| found.subject == subject) {
-            let (style, word) = if limitation.blocks { (BAD, "missing") } else { (WARN, "short") };
+            let (style, word) =
+                if limitation.blocks { (BAD, "problem") } else { (WARN, "warning") };
             lines.push(format!("{style}{word}:{style:#} {}", plain(&limitation.message)));
+            lines.extend(
+                limitation.paths.iter().take(LISTED).map(|path| format!("  {}", plain(path))),
+            );
+            if limitation.paths.len() > LISTED {
+                lines.push(format!("  and {} more", limitation.paths.len() - LISTED));
+            }
             lines.extend(limitation.cure.iter().map(|cure| format!("cure: {}", plain(cure))));
         }
         for (number, line) in lines.iter().enumerate() {

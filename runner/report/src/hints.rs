@@ -58,7 +58,7 @@ const USE_GPU: &str =
 const ALL_NODES: &str = "with drivers 570 and 580, NVENC and NVDEC can fail unless every GPU's node \
                          is there; `gpu.all_nodes = true` in sealrun.toml passes them all, and \
                          leaves the choice to CUDA_VISIBLE_DEVICES";
-const LANDLOCK: &str = "at `guarded`, Landlock lets the suite write only in its copy of the \
+const LANDLOCK: &str = "on this host, Landlock lets the suite write only in its copy of the \
                         checkout, its own HOME and TMPDIR; have it use relative paths and \
                         `tempfile`";
 
@@ -255,8 +255,8 @@ impl Withheld<'_> {
         let is_off_limits = self.concealed.iter().any(|secret| real.starts_with(secret))
             || real.starts_with("/proc")
             || real.starts_with("/dev");
-        // At `guarded` only what is reached through the private home is out of sight.
-        let is_in_sight = self.plan.guarded_root.is_some() && !real.starts_with(&self.plan.home);
+        // Where nothing can be hidden, only the real home folder is out of sight.
+        let is_in_sight = !self.plan.abilities.can_hide && !real.starts_with(&self.plan.home);
         real.exists()
             && !is_in_sight
             && !self.plan.mounts.show(&real)

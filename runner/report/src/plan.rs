@@ -64,7 +64,7 @@ pub fn plan<'a>(
     ];
     let rows = rows.into_iter().filter_map(|(label, value)| Some(format!("{label:<15}{}", value?)));
     section(&format!("sealrun {}", record.mode), rows);
-    let title = if plan.guarded_root.is_some() {
+    let title = if !plan.abilities.can_hide {
         "mounts, as far as a copy can imitate them"
     } else {
         "mounts"

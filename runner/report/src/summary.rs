@@ -5,7 +5,7 @@ use std::path::Path;
 use super::wording::{Headline, ON_STUB, Tone, pass_rate};
 use super::{BAD, GOOD, QUIET, WARN, emit, plain, print, wording};
 use common::{count, shell_word};
-use model::{ChangeKind, Code, Isolation, Level, Run};
+use model::{ChangeKind, Code, Isolation, Run, Workspace};
 use verdict::Problem;
 use verdict::record::Record;
 
@@ -122,8 +122,8 @@ fn changes(run: &Run, record: &Record, take_from: Option<TakeFrom>, lines: &mut 
         return;
     }
     let number = count(run.changes.len(), "file");
-    lines.push(match record.isolation.level {
-        Some(Level::Guarded) => format!("the run changed {number} in its copy of the checkout"),
+    lines.push(match record.isolation.workspace {
+        Some(Workspace::Copy) => format!("the run changed {number} in its copy of the checkout"),
         _ => format!("the run tried to change {number}; your checkout is untouched"),
     });
     // A thousand files under one folder must not crowd out the one beside it.

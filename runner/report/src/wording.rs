@@ -6,8 +6,8 @@ use super::findings;
 use common::{count, digest, shell_word};
 use model::comparison::Finding;
 use model::{
-    Capture, Code, GpuMode, GpuUse, Level, Mode, MutantOutcome, Outcome, PassRate, PatchOutcome,
-    Run, Strength, TestId,
+    Capture, Code, GpuMode, GpuUse, Mode, MutantOutcome, Outcome, PassRate, PatchOutcome, Run,
+    Strength, TestId,
 };
 use verdict::Problem;
 use verdict::record::Record;
@@ -381,8 +381,10 @@ pub fn setting(record: &Record) -> String {
     parts.extend(record.gpu.devices.iter().map(|device| format!("{label}{}", device.name)));
     parts.extend(gpu_use(record).map(String::from));
     if let Some(run) = record.runs.last() {
-        let level = record.isolation.level.filter(|level| *level != Level::Full);
-        parts.extend(level.map(|level| format!("isolation {level}")));
+        // There is a reason only if the host could not give the best level.
+        if let (Some(level), Some(_)) = (record.isolation.level, &record.isolation.reason) {
+            parts.push(format!("isolation {level}"));
+        }
         parts.extend(network(record).map(|network| format!("network {network}")));
         parts.extend(
             (!record.golden.is_empty()).then(|| count(record.golden.len(), "golden artifact")),

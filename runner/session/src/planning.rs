@@ -3,26 +3,28 @@
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::{fs, io};
 
-use super::suite::Suite;
-use super::{Session, python};
+use crate::preflight::Inputs;
+use crate::preflight::suite::Suite;
+use files::cache::{Cache, CacheKind};
+use files::disk::FileSystem;
 use files::{path, state, tree};
 use model::plan::{
-    Access, GuardedRoot, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, SharedPath,
+    self, Access, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, RootFolder, SharedPath,
 };
-use model::{Level, plan};
+use project::TOOLS;
 use sandbox::image::View;
 use sandbox::network;
-use tools::runners::{self, SuiteSetup};
-use tools::toolchains::python::redirect;
+use tools::language::RunnerSetup;
+use tools::runners::shard;
 
 /// A scratch folder for one attempt at a time, and the plan that uses it.
 ///
-/// Attempts that follow each other get the same slot. At `guarded` the suite sees the slot's path,
-/// and a test whose id holds a path must have the same id each time.
+/// Attempts that follow each other get the same slot. Some backends show the suite the slot's
+/// path, and a test whose id holds a path must have the same id each time.
 pub struct Slot {
     pub folder: PathBuf,
     pub plan: Plan,
@@ -50,55 +52,53 @@ impl Slot {
     }
 }
 
-impl Session<'_> {
-    pub(super) fn take_slot(&self) -> Slot {
-        let idle = self.idle_slots.lock().unwrap_or_else(PoisonError::into_inner).pop();
+/// The slots that no attempt is using.
+#[derive(Default)]
+pub struct Slots {
+    idle: Mutex<Vec<Slot>>,
+    made: AtomicUsize,
+}
+
+impl Slots {
+    pub fn take(&self, inputs: &Inputs) -> Slot {
+        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         idle.unwrap_or_else(|| {
-            let number = self.slots_made.fetch_add(1, Ordering::Relaxed) + 1;
-            self.plan(self.invocation.folder.scratch().join(format!("slot-{number}")))
+            let number = self.made.fetch_add(1, Ordering::Relaxed) + 1;
+            inputs.plan(inputs.invocation.folder.scratch().join(format!("slot-{number}")))
         })
     }
 
-    pub(super) fn put_back(&self, slot: Slot) {
-        self.idle_slots.lock().unwrap_or_else(PoisonError::into_inner).push(slot);
+    pub fn put_back(&self, slot: Slot) {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(slot);
     }
+}
 
+impl Inputs<'_> {
     fn plan(&self, folder: PathBuf) -> Slot {
         let Self { invocation, suite, gpu, .. } = self;
         let (root, settings) = (invocation.root(), &invocation.settings);
-        let guarded_root =
-            (self.available.level == Level::Guarded).then(|| self.guarded_root(&folder));
-        let root_prefix = guarded_root.as_ref().map(|guarded| guarded.root.as_path());
+        let abilities = self.available.abilities();
+        let root_folder =
+            if abilities.keeps_paths { None } else { Some(self.root_folder(&folder)) };
 
         let mut env = suite.env.clone();
-        let notices = if settings.cuda_wheels {
-            python::add_cuda_wheels(invocation, suite, &mut env)
-        } else {
-            Vec::new()
-        };
-        gpu.add_variables(&mut env);
-        network::add_variables(&mut env, &settings.openings);
-        env.insert("SEALRUN_OUT".into(), plan::OUT.into());
-        let setup = SuiteSetup {
-            command: &invocation.command,
+        let setup = RunnerSetup {
             results: &folder.join(RESULTS),
             golden: &self.artifacts.locations(),
             shard: invocation.request.shard,
-            guarded_root: root_prefix,
-            python_sites: &python::writable_sites(suite),
-            blocked_plugins: &python::unlisted_plugins(invocation, suite),
+            root_folder: root_folder.as_ref().map(|it| it.root.as_path()),
         };
-        let mut added = runners::instrument(&setup, &mut env);
-        if let Some(prefix) = root_prefix.filter(|_| python::needs_redirect(suite, root)) {
-            added.mounts.push(redirect::mount(root, &path::under(prefix, root)));
-            redirect::add_variables(&mut env);
-            added.descriptions.push(redirect::NAME.into());
+        let mut added = suite.installations.instrument(&self.project_view(), &setup, &mut env);
+        gpu.add_variables(&mut env);
+        network::add_variables(&mut env, &settings.openings);
+        env.insert("SEALRUN_OUT".into(), plan::OUT.into());
+        if let Some(shard) = invocation.request.shard {
+            shard::add_variables(&mut env, shard);
         }
         added.mounts.push(Mount::new(plan::OUT, MountKind::Output(folder.join(SUITE_FILES))));
 
         let mounts = self.mounts(added.mounts);
         added.files.extend(git_settings(root, suite, &mounts));
-        added.files.extend(python::build_records(suite, guarded_root.is_some()));
         tracing::debug!(
             mounts = mounts.iter().count(),
             variables = env.len(),
@@ -113,22 +113,48 @@ impl Session<'_> {
             cached: None,
             copies: self.cache_for_copies().map(|cache| cache.0),
             injected_files: added.files,
-            network: settings.network || guarded_root.is_some(),
+            network: settings.network || !abilities.has_private_network,
             openings: settings.openings.clone(),
             timeout: invocation.request.options.timeout.or(settings.timeout),
             engine: invocation.engine(),
             limits: settings.limits,
             home: path::resolve(&suite.identity.home).real,
-            guarded_root,
+            abilities,
+            root_folder,
         };
-        Slot { folder, plan, additions: added.descriptions, notices }
+        Slot { folder, plan, additions: added.descriptions, notices: added.notices }
     }
 
-    fn guarded_root(&self, slot: &Path) -> GuardedRoot {
+    /// None on tmpfs, where `stat` does not show that a suite has written to a copy through a
+    /// mapping.
+    fn cache_for_copies(&self) -> Option<Cache> {
+        if self.invocation.caches.file_system() == FileSystem::Memory {
+            return None;
+        }
+        // Hiding the ignored files and showing them again would mean copying them again.
+        let shows_all = self.invocation.policy.shows_ignored_files;
+        self.cache(CacheKind::COPY, if shows_all { "all" } else { "commit" })
+    }
+
+    /// Marks the layers outside the checkout whose writes are kept. That is all but a tool's cache.
+    fn mark_kept_layers(&self, mounts: &mut Mounts) {
+        if !self.invocation.policy.holds_writes {
+            return;
+        }
+        for (target, layer) in mounts.outside_layers() {
+            layer.is_shared = self.suite.shared.iter().any(|shared| shared.starts_with(target));
+            let is_cache = self.suite.tool_caches.iter().any(|cache| target.starts_with(cache));
+            if layer.is_shared || !is_cache {
+                layer.kept_as = Some(target.to_owned());
+            }
+        }
+    }
+
+    fn root_folder(&self, slot: &Path) -> RootFolder {
         let mut protected = Vec::from(self.invocation.context.locations.all().map(PathBuf::from));
         protected.extend(state::home().map(|home| path::resolve(&home).real));
         protected.extend(self.invocation.out.as_ref().map(|out| out.path.clone()));
-        GuardedRoot { root: slot.join("root"), protected }
+        RootFolder { root: slot.join("root"), protected }
     }
 
     /// All the mounts, with sealrun's `own` among them.
@@ -167,7 +193,7 @@ impl Session<'_> {
         // An old report must not pass for this run's.
         view.conceal(invocation.reports().filter(|report| report.is_file()));
         view.conceal(invocation.out.as_ref().map(|out| out.path.clone()));
-        let inherited = runners::all(|names| names.inherited_files);
+        let inherited = TOOLS.runner_names(|names| names.inherited_files);
         let above = root.ancestors().skip(1);
         view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
         let mut mounts = view.finish(root, layer(root, Some(PathBuf::new())));
@@ -184,5 +210,9 @@ fn git_settings(root: &Path, suite: &Suite, mounts: &Mounts) -> Option<InjectedF
         content.push_str("[safe]\n\tdirectory = *\n");
     }
     let path = suite.identity.home.join(".gitconfig");
-    (!content.is_empty() && !mounts.show(&path)).then_some(InjectedFile { path, content })
+    if content.is_empty() || mounts.show(&path) {
+        None
+    } else {
+        Some(InjectedFile { path, content })
+    }
 }

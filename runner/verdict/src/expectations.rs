@@ -35,7 +35,7 @@ pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem
     problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
     problems.extend(expect.reads.iter().filter_map(|entry| read(entry, run)));
     problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
-    problems.extend(expect.coverage.as_ref().and_then(|floor| branch_coverage(floor, run)));
+    problems.extend(expect.coverage.as_ref().and_then(|floor| branch_coverage(floor, runner, run)));
     problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, runner, run)));
     problems
 }
@@ -222,13 +222,13 @@ fn coverage(floor: &Floor, run: &Run) -> Option<Problem> {
     Some(Problem::new(Code::Coverage, message))
 }
 
-fn branch_coverage(floor: &Floor, run: &Run) -> Option<Problem> {
+fn branch_coverage(floor: &Floor, runner: &RunnerWording, run: &Run) -> Option<Problem> {
     let found = run.coverage.as_ref().filter(|found| found.error.is_none())?;
     let (least, Coverage { covered_branches, branches, .. }) = (floor.min_branches?, found);
     if !found.measures_branches {
         let problem =
             Problem::new(Code::Coverage, "the coverage report has no figures for branches");
-        return Some(problem.cure("turn branch coverage on, as with `--cov-branch`"));
+        return Some(problem.cure(runner.branch_coverage_cure));
     }
     let percent = (found.branch_percent() * 100.0).floor() / 100.0;
     (found.branch_percent() < least).then(|| {

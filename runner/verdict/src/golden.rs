@@ -46,7 +46,9 @@ pub fn mismatch(
     Problem::new(Code::GoldenMismatch, message).paths(files).cure(cure)
 }
 
-pub fn damage(GoldenDamage { name, is_dvcs, files, tests, is_guess }: &GoldenDamage) -> Problem {
+pub fn damage(
+    GoldenDamage { name, is_dvc_data, files, tests, is_guess }: &GoldenDamage,
+) -> Problem {
     let number = count(files.len(), "file");
     let doubt = if *is_guess {
         "; the tests named were running at the time, and may not all be at fault"
@@ -57,7 +59,7 @@ pub fn damage(GoldenDamage { name, is_dvcs, files, tests, is_guess }: &GoldenDam
         "the suite changed {number} of the golden artifact `{name}`, and yours is intact{doubt}"
     );
     let problem = Problem::new(Code::GoldenDamaged, message).paths(files).tests(tests.clone());
-    if *is_dvcs {
+    if *is_dvc_data {
         return problem.cure("have the test work on a temporary copy; if this was a training, `sealrun take` copies it out");
     }
     problem.cure(format!(

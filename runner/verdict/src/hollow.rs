@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Problem, Rules};
+use crate::judgement::Judgement;
 use common::count;
 use common::pattern::any_wildcard;
 use model::{Code, Hollow, HollowKind, Outcome, Run, Strength, Test, TestId};
@@ -80,8 +81,10 @@ fn in_run(rules: &Rules, run: &Run) -> Vec<Hollow> {
 
 /// The findings of all `runs`, the strong ones first.
 pub fn find<'a>(rules: &Rules, runs: impl IntoIterator<Item = &'a Run>) -> Vec<Hollow> {
-    let runs = runs.into_iter().filter(|_| rules.audits());
-    let mut found: Vec<_> = runs.flat_map(|run| in_run(rules, run)).collect();
+    if !rules.audits() {
+        return Vec::new();
+    }
+    let mut found: Vec<_> = runs.into_iter().flat_map(|run| in_run(rules, run)).collect();
     found.sort_by(|a, b| {
         (a.strength, &a.place.file, a.place.line).cmp(&(b.strength, &b.place.file, b.place.line))
     });
@@ -90,14 +93,14 @@ pub fn find<'a>(rules: &Rules, runs: impl IntoIterator<Item = &'a Run>) -> Vec<H
     found
 }
 
-pub(super) fn problems(rules: &Rules, run: &Run) -> Vec<Problem> {
-    let was_stopped = run.interrupted_by.is_some() || run.timed_out;
+pub(super) fn problems(rules: &Rules, run: &Run, judgement: &Judgement) -> Vec<Problem> {
     if passed(run).all(|test| test.audit.is_none()) {
-        let has_run = run.exit_code == 0 || passed(run).next().is_some();
-        let is_skipped = !run.tests.is_empty() && passed(run).next().is_none();
-        return Vec::from_iter(
-            (has_run && !is_skipped && !was_stopped).then(|| unsupported(rules, "the audit")),
-        );
+        let has_passes = passed(run).next().is_some();
+        let has_no_report = run.tests.is_empty() && judgement.stop.is_none();
+        if judgement.has_ended_by_itself() && (has_passes || has_no_report) {
+            return vec![unsupported(rules, "the audit")];
+        }
+        return Vec::new();
     }
     let found = in_run(rules, run);
     let open = |is_meant: fn(&Hollow) -> bool| {

@@ -9,6 +9,8 @@ mod expectations;
 mod golden;
 pub mod gpu;
 pub mod hollow;
+pub mod judgement;
+pub mod mutant;
 mod preflight;
 mod problem;
 pub mod proof;
@@ -23,7 +25,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use self::preflight::live_in_ci;
+pub use self::preflight::diagnose;
 pub use self::problem::Problem;
 pub use self::status::exit_status;
 use common::{Kind, count};
@@ -81,7 +83,7 @@ pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Fa
     } = attempts;
     let mut verdict = Verdict::default();
     if let Some(comparison) = comparison {
-        let findings = base::find(comparison, rules.runner, attempts.runs().next());
+        let findings = base::find(comparison, attempts.runs().next());
         verdict.problems.extend(base::problem(&findings.all));
         (verdict.weakened, verdict.notices) = (findings.all, findings.notices);
     }
@@ -90,7 +92,9 @@ pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Fa
     verdict.problems.extend(patched.iter().flat_map(attempt::judge_patched));
     let has_others = !verdict.problems.is_empty();
     verdict.problems.extend(proof::problems(proofs, has_others));
-    verdict.problems.extend(mutants.iter().flat_map(|mutants| searches::mutants(mutants)));
+    verdict
+        .problems
+        .extend(mutants.iter().flat_map(|mutants| searches::mutants(rules.runner, mutants)));
     verdict.problems.extend(bisection.as_ref().and_then(searches::bisection));
     if unsupported.is_some() {
         // Another runner's report would not have helped.

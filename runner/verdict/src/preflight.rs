@@ -1,7 +1,8 @@
 //! Judges what was found before the first sandbox. Any problem here refuses the run.
 
 use super::{Problem, Rules, Verdict, golden};
-use common::count;
+use common::{Error, count, status};
+use model::diagnosis::{Diagnosis, Limitation, Subject};
 use model::facts::{Git, LockMismatch, Preflight};
 use model::{CheckoutState, Code};
 
@@ -17,6 +18,7 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         golden_mismatches,
         ci_variable,
         missing_secrets,
+        missing_shares,
         stray_startup_files,
         outside_code,
         inherited_files,
@@ -67,14 +69,16 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         problems.extend(linked_content(unverified_links));
     }
 
-    problems.extend(ci_variable.filter(|_| rules.is_live && !rules.allows_ci).map(live_in_ci));
+    notices.extend(missing_shares.iter().map(|entry| missing_share(entry).message));
+    if rules.is_live && !rules.allows_ci {
+        problems.extend(ci_variable.map(live_in_ci));
+    }
     for name in missing_secrets {
-        let message = format!("the secret {name} is not set");
+        let error = missing_secret(name);
         if rules.is_live {
-            problems
-                .push(Problem::new(Code::MissingSecret, message).cure(format!("export {name}")));
+            problems.push(Problem::from_error(Code::MissingSecret, &error));
         } else {
-            notices.push(message);
+            notices.push(error.message);
         }
     }
     if policy.refuses_stray_startup_code {
@@ -83,7 +87,44 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
     }
     judge_locks(lock_mismatches, problems, notices);
     problems.extend(unknown.iter().map(Problem::from_unknown));
-    problems.extend(inherited(inherited_files).filter(|_| policy.refuses_uncommitted_changes));
+    if policy.refuses_uncommitted_changes {
+        problems.extend(inherited(inherited_files));
+    }
+}
+
+/// Adds the verdict on `facts` to what `doctor` has found, so that it refuses what a run would.
+pub fn diagnose(rules: &Rules, facts: &Preflight, diagnosis: &mut Diagnosis) {
+    let mut verdict = Verdict::default();
+    judge(rules, facts, &mut verdict);
+    for Problem { code, message, paths, cure, .. } in verdict.problems {
+        let subject = match code {
+            Code::GoldenMismatch => Subject::Golden,
+            Code::MissingSecret | Code::LiveInCi => Subject::Secrets,
+            Code::Override | Code::LockMismatch | Code::StrayStartupCode => Subject::Environment,
+            _ => Subject::Checkout,
+        };
+        let limitation =
+            Limitation { subject, code: Some(code), message, paths, cure, blocks: true };
+        diagnosis.add(limitation, status::REFUSED);
+    }
+    // A run goes ahead without these, and is then likely to fail.
+    for entry in &facts.missing_shares {
+        diagnosis.lacks(Subject::Checkout, &missing_share(entry), Some(status::REFUSED));
+    }
+    if !rules.is_live {
+        for name in &facts.missing_secrets {
+            diagnosis.lacks(Subject::Secrets, &missing_secret(name), None);
+        }
+    }
+}
+
+fn missing_share(entry: &str) -> Error {
+    Error::refused(format!("{entry}, in `host.share`, does not exist on this host"))
+        .cure("put it there, or take it out of `host.share` in sealrun.toml")
+}
+
+fn missing_secret(name: &str) -> Error {
+    Error::refused(format!("the secret {name} is not set")).cure(format!("export {name}"))
 }
 
 fn override_variables(number: usize, names: &str) -> Problem {
@@ -157,7 +198,7 @@ pub fn judge_locks(found: &[LockMismatch], problems: &mut Vec<Problem>, notices:
 }
 
 /// `variable` is the one which says that this is CI.
-pub fn live_in_ci(variable: &str) -> Problem {
+fn live_in_ci(variable: &str) -> Problem {
     let message =
         format!("this profile uses real services and secrets, and {variable} says that this is CI");
     Problem::new(Code::LiveInCi, message)
@@ -176,7 +217,7 @@ pub fn stray_startup_code(files: &[String]) -> Option<Problem> {
 }
 
 fn visible_outside_code(folders: &[String]) -> Option<Problem> {
-    let message = "Python imports code from outside this checkout, which `guarded` cannot hide";
+    let message = "Python imports code from outside this checkout, which this sandbox cannot hide";
     (!folders.is_empty()).then(|| {
         Problem::new(Code::StrayStartupCode, message)
             .paths(folders)

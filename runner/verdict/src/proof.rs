@@ -3,46 +3,42 @@
 use std::collections::BTreeSet;
 
 use super::Problem;
-use model::{Code, Outcome, PatchOutcome, Proof, Run, RunnerWording, Test};
+use crate::judgement::{self, Fault, Gap, Ruling, Stop};
+use model::{Code, Outcome, PatchOutcome, Proof, Run};
 
 /// Fills in the outcome of `proof`.
-pub fn judge(runner: &RunnerWording, baseline: &Run, run: &Run, proof: &mut Proof) {
+pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
+    let judgement = judgement::judge(run);
     let passed = baseline.tests.iter().filter(|test| test.outcome == Outcome::Passed);
     let passed: BTreeSet<_> = passed.map(|test| &test.id).collect();
-    let is_unloadable = |test: &Test| {
-        let message = test.message.as_deref().unwrap_or("").trim_start_matches(['E', ' ']);
-        runner.load_errors.iter().any(|error| message.lines().any(|line| line.starts_with(error)))
-    };
-    let failed = || run.tests.iter().filter(|test| test.outcome.is_failure());
-    let caught = failed().filter(|test| passed.contains(&test.id) && !is_unloadable(test));
-    let caught: BTreeSet<_> = caught.map(|test| test.id.clone()).collect();
+    let caught =
+        judgement.culprits.iter().filter(|it| it.fault == Fault::Failed && passed.contains(it.id));
+    let caught: BTreeSet<_> = caught.map(|culprit| culprit.id.clone()).collect();
     let running = run.unfinished.first().map_or(String::new(), |id| format!(", in {id}"));
-    (proof.outcome, proof.message) = if run.interrupted_by.is_some() {
-        (PatchOutcome::NotRun, Some("the run was interrupted".into()))
-    } else if run.timed_out {
-        (
-            PatchOutcome::Hang,
-            Some(format!("the suite was stopped after {:.0} s{running}", run.seconds)),
-        )
+    let (outcome, message) = if judgement.was_interrupted() {
+        (PatchOutcome::NotRun, "the run was interrupted".into())
+    } else if judgement.stop == Some(Stop::Timeout) {
+        (PatchOutcome::Hang, format!("the suite was stopped after {:.0} s{running}", run.seconds))
+    } else if judgement.ruling() == Ruling::Passed {
+        proof.outcome = PatchOutcome::Survived;
+        return;
     } else if !caught.is_empty() {
-        proof.caught_by = Vec::from_iter(caught);
-        (PatchOutcome::Caught, None)
-    } else if let Some(test) = failed().next() {
-        let gist =
+        (proof.outcome, proof.caught_by) = (PatchOutcome::Caught, Vec::from_iter(caught));
+        return;
+    } else if let Some(test) = run.tests.iter().find(|test| test.outcome.is_failure()) {
+        let cause =
             test.message.as_deref().and_then(|text| text.lines().last()).unwrap_or("it failed");
+        (PatchOutcome::Broken, format!("it only breaks collection or import: {}: {cause}", test.id))
+    } else if judgement.stop.is_none() && judgement.gap == Some(Gap::NoTests) {
+        (PatchOutcome::Broken, "no test ran".into())
+    } else {
+        let status = run.exit_code;
         (
             PatchOutcome::Broken,
-            Some(format!("it only breaks collection or import: {}: {gist}", test.id)),
+            format!("no test failed, and the suite broke off with status {status}{running}"),
         )
-    } else if run.exit_code != 0 || run.report_error.is_some() || !run.unfinished.is_empty() {
-        let message = format!(
-            "no test failed, and the suite broke off with status {}{running}",
-            run.exit_code
-        );
-        (PatchOutcome::Broken, Some(message))
-    } else {
-        (PatchOutcome::Survived, None)
     };
+    (proof.outcome, proof.message) = (outcome, Some(message));
 }
 
 /// A patch that was never tried is no further problem where there are others that explain it.

@@ -2,9 +2,9 @@
 
 use super::Problem;
 use common::count;
-use model::{BisectKind, Bisection, Code, Mutant, MutantOutcome};
+use model::{BisectKind, Bisection, Code, Mutant, MutantOutcome, RunnerWording};
 
-pub fn mutants(mutants: &[Mutant]) -> Vec<Problem> {
+pub fn mutants(runner: &RunnerWording, mutants: &[Mutant]) -> Vec<Problem> {
     let with = |outcome| mutants.iter().filter(move |mutant| mutant.outcome == outcome);
     let places = |outcome| Vec::from_iter(with(outcome).map(|mutant| &mutant.location));
     let some = |places: &[&String]| {
@@ -14,6 +14,7 @@ pub fn mutants(mutants: &[Mutant]) -> Vec<Problem> {
     let (survivors, mut unreached) =
         (places(MutantOutcome::Survived), places(MutantOutcome::Unreached));
     unreached.dedup();
+    let broken = places(MutantOutcome::Broken);
     let mut problems = vec![
         Problem::new(
             Code::Survived,
@@ -25,7 +26,7 @@ pub fn mutants(mutants: &[Mutant]) -> Vec<Problem> {
         )
         .paths(survivors)
         .cure(
-            "add a test that fails with each, or end its line with `# sealrun: no mutate, REASON`",
+            format!("add a test that fails with each, or end its line with `{}`", runner.no_mutate_comment),
         ),
         Problem::new(
             Code::Unreached,
@@ -33,11 +34,14 @@ pub fn mutants(mutants: &[Mutant]) -> Vec<Problem> {
         )
         .paths(unreached)
         .cure("add tests for it, or name the files that count with `--mutate`"),
+Problem::new(Code::NotProven, format!("the command ran no test with {}, at {}", count(broken.len(), "mutant"), some(&broken))).paths(broken)
+.cure("give `prove --auto` a command that starts the tests on changed sources, with no check of its own before them"),
     ];
     problems.retain(|problem| !problem.paths.is_empty());
     let has_judged = mutants.iter().any(|mutant| mutant.outcome.is_caught());
-    if let Some(first) =
-        with(MutantOutcome::NotRun).next().filter(|_| problems.is_empty() && !has_judged)
+    if problems.is_empty()
+        && !has_judged
+        && let Some(first) = with(MutantOutcome::NotRun).next()
     {
         let why = first.message.as_deref().unwrap_or("the time ran out first");
         problems.push(Problem::new(Code::NotProven, format!("no mutant was judged: {why}")));

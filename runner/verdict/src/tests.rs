@@ -21,8 +21,9 @@ const RUNNER: &RunnerWording = &RunnerWording {
     property_cure: "report it",
     never_ran_cure: "await it",
     needed_to_watch: "runner",
-    is_missing_name: |_| false,
-    load_errors: &[],
+    branch_coverage_cure: "",
+    no_mutate_comment: "",
+    why_silent: "",
 };
 
 struct Case {
@@ -219,7 +220,7 @@ fn stale_lock(is_binding: bool) -> LockMismatch {
 fn damage() -> GoldenDamage {
     GoldenDamage {
         name: "model".into(),
-        is_dvcs: false,
+        is_dvc_data: false,
         files: vec!["w".into()],
         tests: vec![],
         is_guess: false,

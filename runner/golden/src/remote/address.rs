@@ -33,7 +33,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum RemoteAccess {
     Read,
     Write,
 }
@@ -43,7 +43,11 @@ pub fn has_credentials() -> bool {
 }
 
 /// A relative folder is taken from `base`.
-pub fn open(address: &str, base: &Path, access: Access) -> Result<(Kind, Arc<dyn ObjectStore>)> {
+pub fn open(
+    address: &str,
+    base: &Path,
+    access: RemoteAccess,
+) -> Result<(Kind, Arc<dyn ObjectStore>)> {
     if !address.contains("://") {
         return folder(&base.join(path::expand_home(address, state::home().as_deref())), access);
     }
@@ -98,7 +102,7 @@ pub fn open(address: &str, base: &Path, access: Access) -> Result<(Kind, Arc<dyn
             let store = builder.with_retry(retry).with_skip_signature(!has_credentials()).build();
             Ok((Kind::S3, Arc::new(PrefixStore::new(store.map_err(|cause| bad(&cause))?, prefix))))
         }
-        "https" | "http" if access == Access::Write => {
+        "https" | "http" if access == RemoteAccess::Write => {
             Err(Error::usage(format!("{address} can only be read"))
                 .cure("push to the folder or bucket behind it, with `--remote`"))
         }
@@ -115,9 +119,9 @@ pub fn open(address: &str, base: &Path, access: Access) -> Result<(Kind, Arc<dyn
     }
 }
 
-fn folder(folder: &Path, access: Access) -> Result<(Kind, Arc<dyn ObjectStore>)> {
+fn folder(folder: &Path, access: RemoteAccess) -> Result<(Kind, Arc<dyn ObjectStore>)> {
     // Only the last part is made, so that a disk that is not mounted is noticed.
-    if access == Access::Write && !folder.exists() && path::parent(folder).is_dir() {
+    if access == RemoteAccess::Write && !folder.exists() && path::parent(folder).is_dir() {
         std::fs::create_dir(folder).cannot_at("create", folder)?;
     }
     let store = LocalFileSystem::new_with_prefix(folder)

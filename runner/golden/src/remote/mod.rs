@@ -13,8 +13,8 @@ use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 
-pub use self::address::Access;
 use self::address::Kind;
+pub use self::address::RemoteAccess;
 use super::{Listing, Reason, Store, Version};
 use common::{Error, Result, Sha256, digest, parallel};
 use files::OrCannot;
@@ -78,7 +78,7 @@ fn each<T: Send>(
 
 impl Remote {
     /// A relative folder is taken from `base`.
-    pub fn open(address: &str, base: &Path, access: Access) -> Result<Self> {
+    pub fn open(address: &str, base: &Path, access: RemoteAccess) -> Result<Self> {
         let (kind, store) = address::open(address.trim(), base, access)?;
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
@@ -90,7 +90,7 @@ impl Remote {
         };
         match remote.read_json(&Key::from("store.json"))? {
             Some(json) => Store::check_marker(&json, Path::new(&remote.address))?,
-            None if access == Access::Write => {
+            None if access == RemoteAccess::Write => {
                 remote.write(&Key::from("store.json"), Store::marker())?
             }
             None => {}

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::expect::Expect;
 use crate::network::{Network, Openings};
-use crate::{GpuMode, Level, Limits};
+use crate::{Engine, GpuMode, Level, Limits};
 
 pub use file::{Keys, parse};
 pub use profile::{is_built_in, resolve};
@@ -71,6 +71,11 @@ pub struct GpuRequirement {
 }
 
 impl Settings {
+    /// Only youki can enforce limits.
+    pub fn usual_engine(&self) -> Engine {
+        if self.limits.are_set() { Engine::Youki } else { Engine::Native }
+    }
+
     /// Whether the suite can reach any other machine.
     pub fn is_online(&self) -> bool {
         self.network || !self.openings.hosts.is_empty()

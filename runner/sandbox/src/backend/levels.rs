@@ -6,9 +6,13 @@ use std::sync::Mutex;
 
 use super::channel::{Setup, Step};
 use super::{Intermediate, SetupError, Started, privileges};
+use crate::network;
 use common::{Error, Result};
 use files::OrCannot;
-use model::Level;
+use model::config::Settings;
+use model::diagnosis::Subject;
+use model::plan::Abilities;
+use model::{Engine, Level};
 
 /// How sandboxes are made on this host.
 pub struct AvailableIsolation {
@@ -22,6 +26,15 @@ pub struct AvailableIsolation {
     /// Whether the host refused an optional step of the set-up.
     has_gaps: bool,
     waiting: Mutex<Option<Intermediate>>,
+}
+
+/// What a run asks of the host's isolation.
+pub struct Needs<'a> {
+    pub settings: &'a Settings,
+    /// The lowest level to accept.
+    pub least: Level,
+    pub engine: Engine,
+    pub has_image: bool,
 }
 
 impl AvailableIsolation {
@@ -74,29 +87,56 @@ impl AvailableIsolation {
         Ok(Self { level, privileged, obstacle, is_assumed: false, has_gaps, waiting })
     }
 
-    /// Fails if this level cannot give `what`, which needs at least `needed`.
-    pub fn require_for(&self, what: &str, needed: Level) -> Result<()> {
-        let Some(obstacle) = self.obstacle.as_ref().filter(|_| self.level > needed) else {
-            return Ok(());
-        };
-        let message =
-            format!("{what} needs `{needed}` isolation, which this host cannot give: {obstacle}");
-        Err(Error::host(message).with_cure(obstacle.cure.clone()))
+    pub fn abilities(&self) -> Abilities {
+        let can_mount = self.level != Level::Guarded;
+        Abilities {
+            can_hide: can_mount,
+            keeps_paths: can_mount,
+            has_private_network: can_mount,
+            has_private_processes: self.level == Level::Full,
+        }
     }
 
-    /// Fails if this is less than `minimum`.
-    pub fn require(&self, minimum: Level) -> Result<()> {
-        let Some(obstacle) = self.obstacle.as_ref().filter(|_| self.level > minimum) else {
-            return Ok(());
-        };
-        let level = self.level;
-        let cure = obstacle.cure.as_ref().map_or(String::new(), |cure| format!("{cure}; or "));
-        Err(Error::host(format!("this host cannot give `{minimum}` isolation: {obstacle}")).cure(
-            format!(
-                "{cure}accept less protection with `--isolation {level}`, or `isolation = \
+    /// Why this host cannot give what a run `needs`. It is empty if it can.
+    pub fn shortfalls(&self, needs: &Needs) -> Vec<(Subject, Error)> {
+        let Needs { settings, least, engine, has_image } = *needs;
+        let has_openings = !settings.openings.is_empty();
+        let youki = if settings.limits.are_set() { "`[limits]`" } else { "the youki engine" };
+        let features = [
+            (engine == Engine::Youki, Subject::Limits, youki, Level::Full),
+            (has_image, Subject::Image, "an image", Level::SharedProc),
+            (has_openings, Subject::Isolation, network::LIST, Level::SharedProc),
+        ];
+        let mut shortfalls = Vec::new();
+        if let Some(obstacle) = &self.obstacle {
+            for (is_used, subject, what, needed) in features {
+                if is_used && self.level > needed {
+                    let message = format!(
+                        "{what} needs `{needed}` isolation, which this host cannot give: {obstacle}"
+                    );
+                    shortfalls
+                        .push((subject, Error::host(message).with_cure(obstacle.cure.clone())));
+                }
+            }
+        }
+        if let Err(error) = network::check_upstream(&settings.openings) {
+            shortfalls.push((Subject::Isolation, error));
+        }
+        if let Some(obstacle) = &self.obstacle
+            && self.level > least
+        {
+            let level = self.level;
+            let other_cure =
+                obstacle.cure.as_ref().map_or(String::new(), |cure| format!("{cure}; or "));
+            let error =
+                Error::host(format!("this host cannot give `{least}` isolation: {obstacle}"));
+            let cure = format!(
+                "{other_cure}accept less protection with `--isolation {level}`, or `isolation = \
                  \"{level}\"` in sealrun.toml"
-            ),
-        ))
+            );
+            shortfalls.push((Subject::Isolation, error.cure(cure)));
+        }
+        shortfalls
     }
 }
 

@@ -54,7 +54,7 @@ use model::plan::Plan;
 use model::{Engine, Isolation, SandboxPath, Workspace};
 
 pub use intermediate::{ARGUMENT, main as intermediate_main};
-pub use levels::AvailableIsolation;
+pub use levels::{AvailableIsolation, Needs};
 pub use signals::{expect_children, hold_interruptions, interruption};
 pub use steps::Prepared;
 pub use supervise::Ending;
@@ -198,7 +198,7 @@ impl Sandbox {
         notices: &mut Vec<String>,
     ) -> Result<(Self, Prepared)> {
         let mut attempt = |workspace, folder: &str| -> std::result::Result<_, SetupError> {
-            let prepared = match &plan.guarded_root {
+            let prepared = match &plan.root_folder {
                 Some(guarded_root) => guarded::prepare(plan, guarded_root, workspace)?,
                 None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
             };

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use super::Prepared;
 use super::workspace::mirror::Mirror;
 use files::{FileStamp, Found, Walk, path};
-use model::plan::{self, GuardedRoot, MountKind, Plan};
+use model::plan::{self, MountKind, Plan, RootFolder};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 
 /// Where the suite's `TMPDIR` is moved after the run.
-fn place_of_temporary(guarded: &GuardedRoot) -> PathBuf {
+fn place_of_temporary(guarded: &RootFolder) -> PathBuf {
     guarded.root.with_file_name("tmp")
 }
 
@@ -18,7 +18,7 @@ impl Prepared {
     /// Call this once the sandbox is set up, and before the suite starts.
     pub fn written(&self, plan: &Plan, with_outside: bool) -> io::Result<WrittenFolders> {
         let mut written = self.layers.written(with_outside);
-        match &plan.guarded_root {
+        match &plan.root_folder {
             _ if !with_outside => {}
             Some(guarded) => add_guarded_root(plan, guarded, &mut written)?,
             None => self.add_private_folders(plan, &mut written)?,
@@ -42,7 +42,7 @@ impl Prepared {
 
     /// At `guarded`, brings the suite's `TMPDIR` from the host's `/tmp` into the scratch space.
     pub fn bring_in_temporary(&self, plan: &Plan) -> io::Result<()> {
-        let (Some(temporary), Some(guarded)) = (&self.temporary, &plan.guarded_root) else {
+        let (Some(temporary), Some(guarded)) = (&self.temporary, &plan.root_folder) else {
             return Ok(());
         };
         let place = place_of_temporary(guarded);
@@ -53,7 +53,7 @@ impl Prepared {
 
 fn add_guarded_root(
     plan: &Plan,
-    guarded: &GuardedRoot,
+    guarded: &RootFolder,
     written: &mut WrittenFolders,
 ) -> io::Result<()> {
     // The checkout is a folder of its own, and a tool's cache is not kept.

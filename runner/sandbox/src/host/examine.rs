@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use super::{Probe, observe, try_cuda};
-use crate::backend::AvailableIsolation;
-use crate::gpu::{GpuRequest, Passthrough};
-use crate::{gpu, network};
+use crate::backend::{AvailableIsolation, Needs};
+use crate::gpu::{self, GpuRequest, Passthrough};
 use common::{Error, Result, status};
 use model::config::{GpuRequirement, Settings};
 use model::diagnosis::{Diagnosis, Subject};
-use model::plan::{Plan, Variables};
-use model::{Capture, Engine, GpuMode, Level, Workspace};
+use model::plan::{Abilities, Plan, Variables};
+use model::{Capture, Engine, GpuMode, Workspace};
 
 const USE_OVERLAY: &str = "a copy only costs time; an overlay needs SEALRUN_HOME on a local disk \
                            or volume and, without root, a checkout that is all yours with no \
@@ -23,19 +22,22 @@ pub fn examine(
     scratch: &Path,
     checkout: Option<&Path>,
     diagnosis: &mut Diagnosis,
-) -> Result<()> {
+) -> Result<Abilities> {
     let available = AvailableIsolation::find(scratch, settings.network)?;
-    match (available.require(settings.isolation), &available.obstacle) {
-        (Err(error), _) => diagnosis.lacks(Subject::Isolation, &error, Some(status::HOST)),
-        (Ok(()), Some(obstacle)) => diagnosis.lacks(Subject::Isolation, obstacle, None),
-        (Ok(()), None) => {}
+    let abilities = available.abilities();
+    let (least, engine) = (settings.isolation, settings.usual_engine());
+    let needs = Needs { settings, least, engine, has_image: settings.image.is_some() };
+    let shortfalls = available.shortfalls(&needs);
+    for (subject, error) in &shortfalls {
+        diagnosis.lacks(*subject, error, Some(status::HOST));
     }
-    if !settings.openings.is_empty()
-        && let Err(error) = available.require_for(network::LIST, Level::SharedProc)
+    if let Some(obstacle) = &available.obstacle
+        && available.level <= least
     {
-        diagnosis.lacks(Subject::Isolation, &error, Some(status::HOST));
+        diagnosis.lacks(Subject::Isolation, obstacle, None);
     }
-    let gpu = find_gpu(settings, caller, scratch, available.level);
+
+    let gpu = find_gpu(settings, caller, scratch, abilities);
     let gpu = gpu.inspect_err(|error| lacks_gpu(settings, error, diagnosis)).unwrap_or_default();
     diagnosis.gpu = gpu.facts.clone();
 
@@ -47,7 +49,7 @@ pub fn examine(
     };
     let (plan, sandbox, prepared) =
         start(checkout.unwrap_or(&empty), Workspace::Overlay).or_else(|error| {
-            let cure = (available.level != Level::Guarded).then_some(USE_OVERLAY.to_owned());
+            let cure = if abilities.can_hide { Some(USE_OVERLAY.to_owned()) } else { None };
             diagnosis.lacks(Subject::Workspace, &error.with_cure(cure), None);
             start(&empty, Workspace::Copy)
         })?;
@@ -56,10 +58,11 @@ pub fn examine(
         diagnosis.isolation.unprotected.extend_from_slice(&gpu.unprotected);
     }
 
-    if settings.limits.are_set() {
+    if settings.limits.are_set()
+        && shortfalls.iter().all(|(subject, _)| *subject != Subject::Limits)
+    {
         let plan = Plan { engine: Engine::Youki, limits: settings.limits, ..probe.plan(&empty) };
-        let allowed = available.require_for("`[limits]`", Level::Full);
-        match allowed.and_then(|()| probe.start(&plan, Workspace::Copy)) {
+        match probe.start(&plan, Workspace::Copy) {
             Ok(_) => {
                 diagnosis.isolation.engine = Some(plan.engine);
                 diagnosis.isolation.limits = plan.limits;
@@ -67,7 +70,7 @@ pub fn examine(
             Err(error) => diagnosis.lacks(Subject::Limits, &error, Some(status::HOST)),
         }
     }
-    let mut observer = observe(&plan, available.level, &sandbox, &gpu, None)?;
+    let mut observer = observe(&plan, &sandbox, &gpu, None)?;
     if gpu.facts.mode == GpuMode::Real {
         match try_cuda(&sandbox, &mut observer, &gpu, true) {
             Ok(trial) => {
@@ -91,8 +94,7 @@ pub fn examine(
         let message = format!("{obstacle}; {loss}");
         diagnosis.lacks(Subject::Capture, &obstacle.reworded(message), None);
     }
-    observer.finish();
-    Ok(())
+    Ok(abilities)
 }
 
 /// Under a profile that needs no GPU, a real one is still worth reporting.
@@ -100,7 +102,7 @@ fn find_gpu(
     settings: &Settings,
     caller: &Variables,
     scratch: &Path,
-    level: Level,
+    abilities: Abilities,
 ) -> Result<Passthrough> {
     let any = GpuRequirement { mode: GpuMode::Real, model: None };
     gpu::discover(&GpuRequest {
@@ -109,7 +111,7 @@ fn find_gpu(
         caller,
         env: &settings.env_set.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         scratch,
-        can_hide_nodes: level != Level::Guarded,
+        can_hide_nodes: abilities.can_hide,
     })
 }
 

@@ -12,14 +12,14 @@ use crate::backend::Sandbox;
 use crate::gpu::Passthrough;
 use crate::observe::{Node, Observer, Target};
 use common::Result;
+use model::Capture;
 use model::plan::{MountKind, Plan};
-use model::{Capture, Level};
 
 /// Starts watching what the processes of `sandbox` will map, by the source that was `asked` for or
 /// else by the best that this host allows.
 pub fn observe(
     plan: &Plan,
-    level: Level,
+
     sandbox: &Sandbox,
     gpu: &Passthrough,
     asked: Option<Capture>,
@@ -27,11 +27,11 @@ pub fn observe(
     let layered = plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
     let nodes = gpu.real_nodes().map(|(name, on_host)| Node {
         name: name.clone(),
-        path: if plan.guarded_root.is_some() { on_host } else { name }.clone(),
+        path: if plan.abilities.can_hide { name } else { on_host }.clone(),
     });
     let target = Target {
         pid: sandbox.init_pid(),
-        has_own_proc: level == Level::Full,
+        has_own_proc: plan.abilities.has_private_processes,
         root: sandbox.root(),
         layers: layered.map(|mount| plan.copy_of(&mount.target)).collect(),
         nodes: nodes.collect(),

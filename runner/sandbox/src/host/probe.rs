@@ -9,8 +9,8 @@ use crate::gpu::Passthrough;
 use crate::image::{self, Identity, View};
 use common::Result;
 use files::{OrCannot, path, state};
-use model::plan::{GuardedRoot, Layer, Plan, Variables};
-use model::{Capture, Engine, Level, Limits, Workspace};
+use model::plan::{Layer, Plan, RootFolder, Variables};
+use model::{Capture, Engine, Limits, Workspace};
 
 pub struct Probe<'a> {
     pub scratch: &'a Path,
@@ -30,8 +30,8 @@ impl Probe<'_> {
         let identity = Identity::of_caller(image::home(state::home()));
         let mut view = View::new(&identity, self.network, None);
         view.add(self.gpu.mounts.iter().cloned());
-        let root = GuardedRoot { root: self.scratch.join("root"), protected: Vec::new() };
-        let guarded_root = (self.available.level == Level::Guarded).then_some(root);
+        let root = RootFolder { root: self.scratch.join("root"), protected: Vec::new() };
+        let abilities = self.available.abilities();
         let mut env = Variables::new();
         self.gpu.add_variables(&mut env);
         let layer = Layer { reported_as: Some("".into()), ..Layer::default() };
@@ -43,13 +43,14 @@ impl Probe<'_> {
             cached: None,
             copies: None,
             injected_files: Vec::new(),
-            network: self.network || guarded_root.is_some(),
+            network: self.network || !abilities.has_private_network,
             openings: Default::default(),
             timeout: None,
             engine: Engine::Native,
             limits: Limits::default(),
             home: path::resolve(&identity.home).real,
-            guarded_root,
+            abilities,
+            root_folder: if abilities.keeps_paths { None } else { Some(root) },
         }
     }
 
@@ -62,9 +63,7 @@ impl Probe<'_> {
     pub fn try_cuda(&self, capture: Capture, makes_context: bool) -> Result<CudaTrial> {
         let plan = self.plan(&self.empty_checkout()?);
         let (sandbox, _prepared) = self.start(&plan, Workspace::Copy)?;
-        let mut observer = observe(&plan, self.available.level, &sandbox, self.gpu, Some(capture))?;
-        let trial = try_cuda(&sandbox, &mut observer, self.gpu, makes_context);
-        observer.finish();
-        trial
+        let mut observer = observe(&plan, &sandbox, self.gpu, Some(capture))?;
+        try_cuda(&sandbox, &mut observer, self.gpu, makes_context)
     }
 }

@@ -89,7 +89,8 @@ pub struct Observer {
     pub capture: Capture,
     /// Why the best source is not in use.
     pub obstacle: Option<Error>,
-    source: Box<dyn Source>,
+    /// None once it has finished.
+    source: Option<Box<dyn Source>>,
     mapped_files: Arc<MappedFiles>,
     devices: Arc<Devices>,
     /// The caller's limit on open files, which the next sandbox must inherit.
@@ -118,7 +119,7 @@ impl Observer {
                 }
             };
             let (mapped_files, devices) = (Arc::clone(&mapped_files), Arc::clone(&devices));
-            Ok(Self { capture, obstacle: None, source, mapped_files, devices, limit })
+            Ok(Self { capture, obstacle: None, source: Some(source), mapped_files, devices, limit })
         };
         match asked {
             Some(capture) => open(capture).map_err(|error| {
@@ -128,37 +129,52 @@ impl Observer {
             }),
             None => open(Capture::Perf).or_else(|obstacle| {
                 tracing::debug!(cause = ?obstacle.message, "perf capture is not available");
-                let observer = open(Capture::Seccomp).or_else(|error| {
+                let mut observer = open(Capture::Seccomp).or_else(|error| {
                     tracing::debug!(cause = ?error.message, "seccomp capture is not available");
                     open(Capture::Sample)
                 })?;
-                Ok(Self { obstacle: Some(obstacle), ..observer })
+                observer.obstacle = Some(obstacle);
+                Ok(observer)
             }),
         }
     }
 
     /// What the processes that run before the suite have mapped of the nodes, up to now.
     pub fn devices_so_far(&mut self) -> Result<DevicesSeen> {
-        self.source.catch_up()?;
+        self.source().catch_up()?;
         Ok(self.devices.seen().clone())
     }
 
     /// Forgets all that has been seen, so that nothing of sealrun's own counts for the suite.
     pub fn begin(&mut self) -> Result<()> {
-        self.source.begin()?;
+        self.source().begin()?;
         *self.devices.seen() = DevicesSeen::default();
         Ok(())
     }
 
     pub fn suite_started(&mut self, launcher: i32) {
-        self.source.suite_started(launcher);
+        self.source().suite_started(launcher);
     }
 
     /// Call this after the suite has ended, and before its sandbox goes.
-    pub fn finish(self) -> Observed {
-        let disturbance = self.source.finish();
+    pub fn finish(mut self) -> Observed {
+        self.stop().expect("only this and `drop` stop it")
+    }
+
+    fn source(&mut self) -> &mut dyn Source {
+        self.source.as_deref_mut().expect("it has not finished")
+    }
+
+    fn stop(&mut self) -> Option<Observed> {
+        let disturbance = self.source.take()?.finish();
         let files = self.mapped_files.close();
         let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);
-        Observed { files, devices: self.devices.seen().clone(), disturbance }
+        Some(Observed { files, devices: self.devices.seen().clone(), disturbance })
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.stop();
     }
 }

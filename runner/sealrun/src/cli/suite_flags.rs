@@ -15,7 +15,7 @@ use model::network::{Network, Openings, host_pattern};
 use model::{Capture, Engine, Level, Workspace, config};
 use session::Options;
 use tools::runners::shard;
-use tools::toolchains::variables::Flag;
+use tools::toolchains::variables::EnvFlag;
 
 /// The flags of every command that runs the suite.
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct SuiteFlags {
     timeout: Option<Duration>,
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable_parser())]
-    env: Vec<Flag>,
+    env: Vec<EnvFlag>,
     /// Also let the suite reach this port of localhost, or this host; `on` and `off` are for all
     #[arg(long, value_name = "PORT|HOST|on|off", value_delimiter = ',', value_parser = parse_network)]
     network: Vec<Network>,
@@ -90,18 +90,18 @@ fn parse_network(text: &str) -> Result<Network, String> {
     Ok(Network::Only(openings))
 }
 
-fn variable_parser() -> impl TypedValueParser<Value = Flag> {
+fn variable_parser() -> impl TypedValueParser<Value = EnvFlag> {
     OsStringValueParser::new().try_map(parse_variable)
 }
 
-fn parse_variable(text: OsString) -> std::result::Result<Flag, &'static str> {
+fn parse_variable(text: OsString) -> std::result::Result<EnvFlag, &'static str> {
     let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
     let name = parts
         .next()
         .and_then(|name| std::str::from_utf8(name).ok())
         .filter(|name| !name.is_empty());
     let name = name.ok_or("give a variable's name, as NAME or NAME=VALUE")?.to_owned();
-    Ok(Flag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
+    Ok(EnvFlag { name, value: parts.next().map(|value| OsStr::from_bytes(value).to_owned()) })
 }
 
 /// The flags of `run`, `verify` and `plan`.

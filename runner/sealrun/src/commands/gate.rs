@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::base::{BaseFlags, Change};
+use super::base::{BaseFlags, ChangeFromBase};
 use super::named_evidence;
 use checkout::{Audit, Thoroughness};
 use common::{Error, Result, digest, status};
@@ -12,7 +12,6 @@ use evidence::gate::Wanted;
 use evidence::signature::Signers;
 use files::path;
 use project::{Context, configuration};
-use tools::runners;
 use verdict::base::Findings;
 
 pub fn run(
@@ -24,14 +23,14 @@ pub fn run(
 ) -> Result<u8> {
     let context = Context::here()?;
     let mut wanted = wanted(&context, profile, max_age)?;
-    let change = base.map(|flags| Change::new(&context, profile, flags)).transpose()?;
+    let change = base.map(|flags| ChangeFromBase::new(&context, profile, flags)).transpose()?;
     let comparison = change.as_ref().map(|change| change.compare_rules(&context)).transpose()?;
     wanted.base =
         change.as_ref().filter(|change| change.touches_tests()).map(|change| change.commit.clone());
     let signers = signers.map(|file| read_signers(&context, file, change.as_ref())).transpose()?;
     // Loosened rules are the first thing that a reviewer needs to hear of, evidence or not.
     if let Some(comparison) = &comparison {
-        require_accepted(&verdict::base::find(comparison, runners::WORDING, None))?;
+        require_accepted(&verdict::base::find(comparison, None))?;
     }
     let runs = if sources.is_empty() { named_evidence::runs(&context) } else { Vec::new() };
     let named = named_evidence::several(sources).into_iter();
@@ -45,7 +44,7 @@ pub fn run(
                 Some(objection) => format!("{}: {objection}", source.display()),
                 None => {
                     if let Some(comparison) = &comparison {
-                        let mut findings = verdict::base::find(comparison, runners::WORDING, None);
+                        let mut findings = verdict::base::find(comparison, None);
                         let recorded =
                             if wanted.base.is_some() { &evidence.record.weakened[..] } else { &[] };
                         findings.add_recorded(recorded, &comparison.accepted);
@@ -89,7 +88,11 @@ fn require_accepted(findings: &Findings) -> Result<()> {
 }
 
 /// A change must not be able to name its own signers, so a committed file is read from its base.
-fn read_signers(context: &Context, file: &Path, change: Option<&Change>) -> Result<Signers> {
+fn read_signers(
+    context: &Context,
+    file: &Path,
+    change: Option<&ChangeFromBase>,
+) -> Result<Signers> {
     let places = [context.checkout.cwd.join(file), path::locate(file), path::resolve(file).real];
     let names = places.iter().filter_map(|place| context.checkout.relative(place));
     let names = names

@@ -9,7 +9,7 @@ use common::{Error, Result, status};
 use evidence::{COVERAGE, Evidence, OutFolder, folder_of_run, seal};
 use files::{OrCannot, path};
 use model::{Coverage, Part};
-use tools::runners;
+use project::TOOLS;
 use tools::runners::coverage::Lines;
 use verdict::record;
 
@@ -59,8 +59,12 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
         parts.push((Part { shard: *shard, id, folder, complete: record.complete, gpu }, record));
     }
     let folders: Vec<_> = shards.iter().map(|(_, evidence)| evidence.folder.as_path()).collect();
-    let record =
-        record::merge(parts, |number| coverage(&folders, number), &unusable, runners::WORDING);
+    let record = record::merge(
+        parts,
+        |number| coverage(&folders, number),
+        &unusable,
+        TOOLS.language.wording(),
+    );
     seal(staging.path(), &record)?;
     out.fill(staging.path())?;
     report::summary(&record, &[], &out.path, None);

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use common::{Error, Result};
 use evidence::{Evidence, RunFolder};
 use files::state::Locations;
-use project::Context;
-use tools::runners;
+use project::{Context, TOOLS};
 
 /// This checkout's runs, newest first.
 pub fn runs(context: &Context) -> Vec<RunFolder> {
@@ -43,7 +42,8 @@ pub fn open(source: &Path) -> Result<Evidence> {
     let run = if source.exists() { None } else { by_id() };
     let evidence =
         Evidence::open(&run.map_or_else(|| source.into(), |run| run.evidence()), &scratch())?;
-    let recorded = evidence.record.complete.then(|| evidence.record.recorded(runners::WORDING));
+    let recorded =
+        evidence.record.complete.then(|| evidence.record.recorded(TOOLS.language.wording()));
     match recorded.as_ref().and_then(verdict::recorded::contradiction) {
         Some(cause) => Err(Error::refused(format!(
             "the record in {} calls itself complete, but {cause}",

@@ -1,12 +1,12 @@
 //! `sealrun run`, `sealrun verify` and `sealrun audit`.
 
-use super::base::{BaseFlags, Change};
+use super::base::{BaseFlags, ChangeFromBase};
 use common::Result;
 use model::facts::Attempts;
 use model::{Mode, Series};
 use session::{AttemptSpec, Invocation, Options, Request, Session, Writes};
 use tools::runners::shard::ShardChoice;
-use tools::runners::{Answers, Wishes};
+use tools::runners::{ExtraResults, RunnerOptions};
 
 /// How often the suite runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,12 +31,16 @@ pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) ->
     };
     let invocation = Invocation::new(Request { series, ..request })?;
     let (context, profile) = (&invocation.context, &invocation.request.options.profile);
-    let change = base.map(|flags| Change::new(context, profile, flags)).transpose()?;
-    let outlines = change.as_ref().is_some_and(Change::touches_tests);
+    let change = base.map(|flags| ChangeFromBase::new(context, profile, flags)).transpose()?;
+    let outlines = change.as_ref().is_some_and(ChangeFromBase::touches_tests);
     let audit = invocation.rules().audits();
     session::carry_out(&invocation, |session| {
-        let mut attempts =
-            run_series(session, repetition, Wishes { outlines, audit, ..Wishes::default() }).0;
+        let mut attempts = run_series(
+            session,
+            repetition,
+            RunnerOptions { outlines, audit, ..RunnerOptions::default() },
+        )
+        .0;
         if let Some(Err(error)) =
             change.as_ref().map(|change| change.compare(session, &mut attempts))
         {
@@ -51,14 +55,14 @@ pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) ->
 pub fn run_series(
     session: &Session,
     repetition: Repetition,
-    wishes: Wishes,
-) -> (Attempts, Option<Answers>) {
+    runner_options: RunnerOptions,
+) -> (Attempts, Option<ExtraResults>) {
     let times = match repetition {
         Repetition::Once => 1,
         Repetition::Twice => 2,
         Repetition::Fresh(times) => times,
     };
-    let (mut attempts, mut leftovers, mut answers) = (Attempts::default(), None, None);
+    let (mut attempts, mut leftovers, mut extra_results) = (Attempts::default(), None, None);
     for number in 1..=times {
         if times > 1 {
             report::say(&format!("sealrun: run {number} of {times}"));
@@ -70,16 +74,16 @@ pub fn run_series(
             patch: None,
             timeout: None,
             writes: if hands_on { Writes::HandOn } else { Writes::Keep },
-            wishes: wishes.clone(),
+            runner_options: runner_options.clone(),
             is_brief: false,
         });
         let goes_on = attempt.allows_another() && (!hands_on || attempt.leftovers.is_some());
-        (attempts.failure, leftovers, answers) =
-            (attempt.failure, attempt.leftovers, attempt.answers);
+        (attempts.failure, leftovers, extra_results) =
+            (attempt.failure, attempt.leftovers, attempt.extra_results);
         attempts.series.push(attempt.facts);
         if !goes_on {
             break;
         }
     }
-    (attempts, answers)
+    (attempts, extra_results)
 }

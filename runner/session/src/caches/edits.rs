@@ -7,24 +7,22 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::Session;
-use checkout::Caches;
+use crate::preflight::Inputs;
 use files::{FileStamp, Walk, path};
 use model::Read;
 use model::plan::Plan;
+use project::TOOLS;
 use sandbox::Write;
-use tools::{runners, toolchains};
 
 /// Whether the run changed a file of the host that a build may have read.
 pub fn by_the_suite(plan: &Plan, writes: &[Write]) -> bool {
-    let caches = runners::all(|names| names.cache_folders);
     let is_output = |file: &Path| {
         let name = path::name(file);
         name.starts_with('.')
             || name.ends_with(".lock")
             || file
                 .ancestors()
-                .any(|part| Caches::is_named(part, &caches) || toolchains::is_build_folder(part))
+                .any(|part| TOOLS.is_named_cache(part) || TOOLS.is_build_folder(part))
     };
     writes.iter().filter(|write| write.is_watched).any(|Write { host, entry, .. }| {
         let is_changed = |own: fs::Metadata| match entry {
@@ -39,8 +37,8 @@ pub fn by_the_suite(plan: &Plan, writes: &[Write]) -> bool {
 
 /// Whether anyone has changed a file of the checkout, of an editable install or a shared file that
 /// the suite read, since the run began.
-pub fn on_the_host(session: &Session, reads: &[Read]) -> bool {
-    let Session { invocation, suite, tree: work_tree, .. } = session;
+pub fn on_the_host(inputs: &Inputs, reads: &[Read]) -> bool {
+    let Inputs { invocation, suite, tree: work_tree, .. } = inputs;
     let root = invocation.root();
     // The tracked files are compared with what they were, which needs no clock.
     if !work_tree.watch.changed(|_| true).iter().all(|changed| changed.is_dir()) {
@@ -51,7 +49,6 @@ pub fn on_the_host(session: &Session, reads: &[Read]) -> bool {
     let now = SystemTime::now().max(started) + std::time::Duration::from_secs(60);
     let is_new = |file: &fs::Metadata| (started..now).contains(&FileStamp::of(file).changed());
 
-    let caches = runners::all(|names| names.cache_folders);
     let out = invocation.out.as_ref().map(|out| &*out.path);
     let has_no_sources = |place: &Path| {
         // Someone who watches a run often sends its output to a file in the checkout.
@@ -60,8 +57,8 @@ pub fn on_the_host(session: &Session, reads: &[Read]) -> bool {
         is_log
             || place.ends_with(".git")
             || Some(place) == out
-            || Caches::is_named(place, &caches)
-            || toolchains::is_build_folder(place)
+            || TOOLS.is_named_cache(place)
+            || TOOLS.is_build_folder(place)
     };
     let has_new_file = |top: &PathBuf| match Walk::new(top).skipping(has_no_sources).list_files() {
         Ok(files) => files.iter().any(|file| is_new(&file.metadata)),

@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::Session;
+use crate::preflight::Inputs;
 use files::cache::{Cache, CacheKind, TREE};
 use files::{Walk, path, tree};
 use model::plan::{MountKind, Plan};
@@ -22,24 +22,24 @@ const EXTENSIONS: &str = ".cache/torch_extensions";
 /// torch makes this file while it builds an extension, and waits for as long as it finds one.
 const LOCK: &str = "lock";
 
-fn in_home(session: &Session, name: &str) -> PathBuf {
-    path::resolve(&session.suite.identity.home).real.join(name)
+fn in_home(inputs: &Inputs, name: &str) -> PathBuf {
+    path::resolve(&inputs.suite.identity.home).real.join(name)
 }
 
 /// By their paths in the sandbox.
-pub fn folders(session: &Session, with_extensions: bool) -> Vec<PathBuf> {
-    let mut folders = Vec::from(IN_HOME.map(|name| in_home(session, name)));
+pub fn folders(inputs: &Inputs, with_extensions: bool) -> Vec<PathBuf> {
+    let mut folders = Vec::from(IN_HOME.map(|name| in_home(inputs, name)));
     if with_extensions {
-        folders.push(in_home(session, EXTENSIONS));
+        folders.push(in_home(inputs, EXTENSIONS));
     }
-    let user = &session.suite.identity.name;
+    let user = &inputs.suite.identity.name;
     folders.push(Path::new("/tmp").join(format!("torchinductor_{user}")));
     folders
 }
 
 /// The files of torch's extensions that the run leaves, in its private home or in a shared folder.
-fn extension_files(session: &Session, prepared: &Prepared, writes: &[Write]) -> Vec<PathBuf> {
-    let folder = in_home(session, EXTENSIONS);
+fn extension_files(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> Vec<PathBuf> {
+    let folder = in_home(inputs, EXTENSIONS);
     let own = prepared.private_place(&folder).filter(|own| path::resolve(own).real == *own);
     let private = own.and_then(|own| Walk::new(&own).list_files().ok()).unwrap_or_default();
     let shared =
@@ -51,17 +51,17 @@ fn extension_files(session: &Session, prepared: &Prepared, writes: &[Write]) -> 
         .collect()
 }
 
-pub fn has_extensions(session: &Session, prepared: &Prepared, writes: &[Write]) -> bool {
-    !extension_files(session, prepared, writes).is_empty()
+pub fn has_extensions(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> bool {
+    !extension_files(inputs, prepared, writes).is_empty()
 }
 
 /// Whether a process was killed while it built an extension, even if the command then ended well.
-pub fn has_left_lock(session: &Session, prepared: &Prepared, writes: &[Write]) -> bool {
-    extension_files(session, prepared, writes).iter().any(|file| file.ends_with(LOCK))
+pub fn has_left_lock(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> bool {
+    extension_files(inputs, prepared, writes).iter().any(|file| file.ends_with(LOCK))
 }
 
-fn cache(session: &Session) -> Option<Cache> {
-    session.cache(CacheKind::KERNELS, &session.gpu.facts.mode.to_string())
+fn cache(inputs: &Inputs) -> Option<Cache> {
+    inputs.cache(CacheKind::KERNELS, &inputs.gpu.facts.mode.to_string())
 }
 
 /// Each folder that lies in a private one: where it is during the run, and where it is in `kept`.
@@ -90,10 +90,10 @@ fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-pub fn lend(session: &Session, plan: &Plan, prepared: &Prepared) {
-    let lent = session.invocation.folder.scratch().join("kernels");
-    if cache(session).is_some_and(|cache| cache.take(&lent)) {
-        for (own, kept) in places(plan, prepared, &folders(session, true), &lent) {
+pub fn restore(inputs: &Inputs, plan: &Plan, prepared: &Prepared) {
+    let in_use = inputs.invocation.folder.scratch().join("kernels");
+    if cache(inputs).is_some_and(|cache| cache.take(&in_use)) {
+        for (own, kept) in places(plan, prepared, &folders(inputs, true), &in_use) {
             if files::is_real_dir(&kept) {
                 // Without them, the suite compiles its kernels again.
                 let _ = move_folder(&kept, &own);
@@ -102,14 +102,14 @@ pub fn lend(session: &Session, plan: &Plan, prepared: &Prepared) {
     }
 }
 
-pub fn keep(session: &Session, plan: &Plan, prepared: &Prepared, folders: &[PathBuf]) {
-    let lent = session.invocation.folder.scratch().join("kernels");
-    let places = places(plan, prepared, folders, &lent).into_iter();
+pub fn keep(inputs: &Inputs, plan: &Plan, prepared: &Prepared, folders: &[PathBuf]) {
+    let in_use = inputs.invocation.folder.scratch().join("kernels");
+    let places = places(plan, prepared, folders, &in_use).into_iter();
     let moved =
         places.filter(|(own, kept)| files::is_real_dir(own) && move_folder(own, kept).is_ok());
     if moved.count() > 0
-        && let (Some(cache), Ok(size)) = (cache(session), tree::total_disk_size(&lent))
+        && let (Some(cache), Ok(size)) = (cache(inputs), tree::total_disk_size(&in_use))
     {
-        let _ = cache.put(&lent, size);
+        let _ = cache.put(&in_use, size);
     }
 }

@@ -12,13 +12,13 @@ use files::cache::{Cache, INDEX, TREE, Version};
 use files::{Found, Walk, cache, copy, path, trash, tree};
 use model::plan::Mounts;
 
-pub type Stamp = [u8; 32];
+pub type Fingerprint = [u8; 32];
 
 #[derive(Clone, Copy)]
 struct Item {
-    stamp: Stamp,
+    stamp: Fingerprint,
     /// 0 for an item that only says that there is nothing to keep for its path.
-    room: u64,
+    size: u64,
 }
 
 pub struct CacheLayer {
@@ -26,7 +26,7 @@ pub struct CacheLayer {
     /// Whether the whole tree is dropped if anything but sealrun has touched it.
     is_checked: bool,
     /// A free path, at which the tree is changed.
-    workshop: PathBuf,
+    staging: PathBuf,
     version: Option<Version>,
     /// By their paths on the host.
     items: BTreeMap<PathBuf, Item>,
@@ -44,19 +44,19 @@ impl CacheLayer {
     pub fn open(
         cache: Cache,
         is_checked: bool,
-        workshop: PathBuf,
+        staging: PathBuf,
         mounts: &Mounts,
-        stamp: impl Fn(&Path, &Path) -> Option<Stamp> + Sync,
+        stamp: impl Fn(&Path, &Path) -> Option<Fingerprint> + Sync,
     ) -> Self {
         let opened = cache.open().and_then(|version| {
             let index = version.index()?;
             let (fingerprint, items) = index.split_first_chunk()?;
             let is_whole = !is_checked || tree::fingerprint(&version.tree()).ok()? == *fingerprint;
-            is_whole.then_some((version, decode(items)?))
+            if is_whole { Some((version, decode(items)?)) } else { None }
         });
         let (version, items) = opened.unzip();
         let mut layer =
-            Self { cache, is_checked, workshop, version, items: items.unwrap_or_default() };
+            Self { cache, is_checked, staging, version, items: items.unwrap_or_default() };
         let Some(tree) = layer.tree() else { return layer };
 
         let lost = layer.match_folders(mounts);
@@ -65,8 +65,8 @@ impl CacheLayer {
                 || stamp(host, &path::under(&tree, host)) != Some(item.stamp)
         };
         let items = Vec::from_iter(&layer.items);
-        let stale = parallel::map(&items, 64, |item| is_stale(item).then(|| item.0.clone()));
-        let stale = Vec::from_iter(stale.into_iter().flatten());
+        let stale =
+            Vec::from_iter(parallel::filter(&items, 64, is_stale).map(|(host, _)| (*host).clone()));
         if !stale.is_empty() {
             layer.change(mounts, |edit| stale.iter().try_for_each(|host| edit.remove(host)));
         }
@@ -83,24 +83,25 @@ impl CacheLayer {
 
     /// If that fails, the cache starts over.
     pub fn change(&mut self, mounts: &Mounts, change: impl FnOnce(&mut Edit) -> io::Result<()>) {
-        let changed = self.move_to_workshop().and_then(|tree| {
+        let changed = self.move_to_staging().and_then(|tree| {
             change(&mut Edit { tree: tree.clone(), items: &mut self.items })?;
             let fingerprint =
-                if self.is_checked { tree::fingerprint(&tree)? } else { Stamp::default() };
-            cache::write_sealed(&self.workshop.join(INDEX), encode(fingerprint, &self.items));
-            self.cache.put(&self.workshop, self.items.values().map(|item| item.room).sum())
+                if self.is_checked { tree::fingerprint(&tree)? } else { Fingerprint::default() };
+            cache::write_sealed(&self.staging.join(INDEX), encode(fingerprint, &self.items));
+            self.cache.put(&self.staging, self.items.values().map(|item| item.size).sum())
         });
         self.version = changed.inspect_err(|error| tracing::debug!(%error, "lost a cache")).ok();
         if self.version.is_none() || !self.match_folders(mounts).is_empty() {
-            (self.version, self.items) = Default::default();
-            // What is left goes with the run's scratch folder.
-            let _ = trash::discard(&self.workshop);
+            self.version = None;
+            self.items.clear();
+            // If this fails, the folder is removed later with the run's scratch space.
+            let _ = trash::discard(&self.staging);
         }
     }
 
-    fn move_to_workshop(&mut self) -> io::Result<PathBuf> {
-        let tree = self.workshop.join(TREE);
-        match self.version.take().map(|version| version.take(&self.workshop)) {
+    fn move_to_staging(&mut self) -> io::Result<PathBuf> {
+        let tree = self.staging.join(TREE);
+        match self.version.take().map(|version| version.take(&self.staging)) {
             Some(Ok(())) => {}
             // Another run is using it. A second name would move the ctime of a file that is checked.
             Some(Err(Some(version))) => duplicate(&version.tree(), &tree, !self.is_checked)?,
@@ -117,7 +118,7 @@ impl CacheLayer {
     fn match_folders(&self, mounts: &Mounts) -> BTreeSet<PathBuf> {
         let Some(tree) = self.tree() else { return BTreeSet::new() };
         let mut folders = BTreeSet::new();
-        for (host, _) in self.items.iter().filter(|(_, item)| item.room > 0) {
+        for (host, _) in self.items.iter().filter(|(_, item)| item.size > 0) {
             let above =
                 host.ancestors().skip(1).skip_while(|folder| folder.ends_with("__pycache__"));
             for (depth, folder) in above.enumerate() {
@@ -135,10 +136,8 @@ impl CacheLayer {
                     copy::attributes_if_other(&like, &path::under(&tree, folder)).is_ok()
                 })
         };
-        let lost = parallel::map(&Vec::from_iter(folders), 64, |folder| {
-            (!is_matched(folder)).then(|| folder.to_path_buf())
-        });
-        lost.into_iter().flatten().collect()
+        let folders = Vec::from_iter(folders);
+        parallel::filter(&folders, 64, |folder| !is_matched(folder)).map(PathBuf::from).collect()
     }
 }
 
@@ -158,10 +157,10 @@ impl Edit<'_> {
     }
 
     /// Makes an item of what is at `host` now, if anything is.
-    pub fn stamp(&mut self, host: &Path, stamp: Stamp) -> io::Result<()> {
+    pub fn stamp(&mut self, host: &Path, stamp: Fingerprint) -> io::Result<()> {
         let place = self.place(host);
-        let room = if files::present(&place) { 1 + tree::total_disk_size(&place)? } else { 0 };
-        self.items.insert(host.to_owned(), Item { stamp, room });
+        let size = if files::present(&place) { 1 + tree::total_disk_size(&place)? } else { 0 };
+        self.items.insert(host.to_owned(), Item { stamp, size });
         Ok(())
     }
 
@@ -191,11 +190,11 @@ fn duplicate(from: &Path, to: &Path, may_link: bool) -> io::Result<()> {
     Ok(())
 }
 
-fn encode(fingerprint: Stamp, items: &BTreeMap<PathBuf, Item>) -> Vec<u8> {
+fn encode(fingerprint: Fingerprint, items: &BTreeMap<PathBuf, Item>) -> Vec<u8> {
     let mut bytes = Vec::from(fingerprint);
-    for (host, Item { stamp, room }) in items {
+    for (host, Item { stamp, size }) in items {
         bytes.extend(
-            [stamp, &room.to_le_bytes()[..], host.as_os_str().as_encoded_bytes(), &[0]].concat(),
+            [stamp, &size.to_le_bytes()[..], host.as_os_str().as_encoded_bytes(), &[0]].concat(),
         );
     }
     bytes
@@ -204,11 +203,11 @@ fn encode(fingerprint: Stamp, items: &BTreeMap<PathBuf, Item>) -> Vec<u8> {
 fn decode(mut rest: &[u8]) -> Option<BTreeMap<PathBuf, Item>> {
     let mut items = Vec::new();
     while let Some((stamp, after)) = rest.split_first_chunk() {
-        let (room, after) = after.split_first_chunk()?;
+        let (size, after) = after.split_first_chunk()?;
         let end = memchr::memchr(0, after)?;
         items.push((
             path::from_bytes(&after[..end]),
-            Item { stamp: *stamp, room: u64::from_le_bytes(*room) },
+            Item { stamp: *stamp, size: u64::from_le_bytes(*size) },
         ));
         rest = &after[end + 1..];
     }

@@ -13,17 +13,17 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-use super::layer::Stamp;
-use crate::Session;
+use super::layer::Fingerprint;
+use crate::preflight::Inputs;
 use files::disk::FileSystem;
-use files::{FileStamp, path, stamp};
+use files::{FileStamp, stamp};
 use model::plan::Plan;
 use sandbox::{Layers, Write};
-use tools::runners;
-use tools::toolchains::python::{Installation, bytecode};
+use tools::language::{Compiler, Installations};
 
 pub struct Sources<'a> {
     pub plan: &'a Plan,
+    pub installations: &'a dyn Installations,
     started: SystemTime,
     /// sealrun watches whether files in these are opened, and bytecode would stand in for them.
     watched: HashSet<&'a Path>,
@@ -38,24 +38,29 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(session: &'a Session, plan: &'a Plan) -> Self {
-        let Session { invocation, suite, artifacts, patched_files, .. } = session;
-        let with_files = |mut hash: Sha256, files: Vec<PathBuf>| {
-            let found = files.iter().filter_map(|file| fs::metadata(file).ok());
-            found.for_each(|metadata| hash.update(FileStamp::of(&metadata).bytes()));
+    pub fn new(inputs: &'a Inputs, plan: &'a Plan) -> Self {
+        let Inputs { invocation, suite, artifacts, .. } = inputs;
+        let installations = &*suite.installations;
+        let digest_of_inputs = |compiler| {
+            let mut hash = Sha256::new();
+            for file in installations.compiler_inputs(compiler, &inputs.project_view()) {
+                if let Ok(metadata) = fs::metadata(file) {
+                    hash.update(FileStamp::of(&metadata).bytes());
+                }
+            }
             hash
         };
-        let interpreters =
-            suite.pythons.iter().flat_map(Installation::interpreters).map(|(_, file)| file);
-        let compilers = with_files(Sha256::new(), interpreters.collect());
-        let sites = Vec::from_iter(suite.pythons.iter().flat_map(Installation::all_sites).cloned());
-        let folders = path::upward(&invocation.cwd, invocation.root());
-        let rewriters = with_files(compilers.clone(), runners::rewriter_inputs(&sites, folders));
-        let others = suite.shared.iter().chain(patched_files).map(PathBuf::as_path);
-        let watched = artifacts.locations().into_iter().chain(others).collect();
-        let started = invocation.folder.started();
-        let (altered, file_systems) = (HashSet::new(), Mutex::default());
-        Self { plan, started, watched, altered, compilers, rewriters, file_systems }
+        let others = suite.shared.iter().chain(installations.patched_files()).map(PathBuf::as_path);
+        Self {
+            plan,
+            installations,
+            started: invocation.folder.started(),
+            watched: artifacts.locations().into_iter().chain(others).collect(),
+            altered: HashSet::new(),
+            compilers: digest_of_inputs(Compiler::Interpreter),
+            rewriters: digest_of_inputs(Compiler::TestRunner),
+            file_systems: Mutex::default(),
+        }
     }
 
     pub fn without_written(self, writes: &'a [Write], layers: &'a Layers) -> Self {
@@ -64,12 +69,12 @@ impl<'a> Sources<'a> {
         Self { altered, ..self }
     }
 
-    /// The stamp that the file `compiled`, in a `__pycache__` folder, must have. None if it must not be kept.
-    pub fn stamp(&self, compiled: &Path) -> Option<Stamp> {
-        let source = bytecode::source_of(compiled)?;
-        let is_plain = bytecode::is_plain(compiled);
-        // Only Python's own bytecode is told of its source's new path, which at `guarded` is the run's.
-        if !is_plain && self.plan.guarded_root.is_some()
+    /// The stamp that the file `compiled` must have. None if it must not be kept.
+    pub fn stamp(&self, compiled: &Path) -> Option<Fingerprint> {
+        let source = self.installations.source_of(compiled)?;
+        let is_plain = self.installations.compiler_of(compiled) == Some(Compiler::Interpreter);
+        // Only the interpreter's own bytecode is told of its source's new path.
+        if !is_plain && !self.plan.abilities.keeps_paths
             || self.altered.contains(&*source)
             || !self.watched.is_empty()
                 && source.ancestors().any(|part| self.watched.contains(part))
@@ -93,15 +98,18 @@ impl<'a> Sources<'a> {
 
     /// Like [`Self::stamp`], for a file that this run wrote. The source must not have changed since the
     /// run began.
-    pub fn stamp_of_new(&self, compiled: &Path) -> Option<Stamp> {
-        let (stamp, source) = (self.stamp(compiled)?, bytecode::source_of(compiled)?);
+    pub fn stamp_of_new(&self, compiled: &Path) -> Option<Fingerprint> {
+        let (stamp, source) = (self.stamp(compiled)?, self.installations.source_of(compiled)?);
         let file = fs::File::open(&source).ok()?;
         let metadata = file.metadata().ok()?;
         let (file_system, file_stamp) =
             (self.file_system(&source, &metadata), FileStamp::of(&metadata));
         let will_show_edits =
             file_system == FileSystem::Memory || stamp::will_show_writes(&file, &file_stamp);
-        (will_show_edits && stamp::has_settled(file_system, &file_stamp, self.started))
-            .then_some(stamp)
+        if will_show_edits && stamp::has_settled(file_system, &file_stamp, self.started) {
+            Some(stamp)
+        } else {
+            None
+        }
     }
 }

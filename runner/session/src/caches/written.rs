@@ -6,26 +6,27 @@ use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-use super::layer::{CacheLayer, Edit, Stamp};
+use super::layer::{CacheLayer, Edit, Fingerprint};
 use super::sources::Sources;
-use crate::Session;
+use crate::preflight::Inputs;
 use files::{FileStamp, Walk, path, tree};
+use project::TOOLS;
 use sandbox::Write;
-use tools::toolchains::python::bytecode;
-use tools::{runners, toolchains};
 
 /// The folders that are kept whole, beside the test runners' own.
 const FOLDERS: [&str; 2] = [".mypy_cache", ".ruff_cache"];
 
 /// A cached folder lies over the host's folder of the same name, if there is one. Its stamp changes
 /// when a bare run writes one of the files that it covers, and when the host's folder is removed.
-pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Stamp> {
-    if bytecode::source_of(host).is_some() {
+pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Fingerprint> {
+    if sources.installations.source_of(host).is_some() {
         return sources.stamp(host);
     }
     let mut hash = Sha256::new();
     if let Ok(own) = fs::symlink_metadata(host) {
-        own.is_dir().then_some(())?;
+        if !own.is_dir() {
+            return None;
+        }
         hash.update(format!("{:?}", own.created().ok()));
         for file in
             Walk::new(place).list_whole().ok()?.iter().filter(|found| !found.metadata.is_dir())
@@ -40,22 +41,22 @@ pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Stamp> {
 /// `has_edited` says that a source has changed during the run. `kernels` are the folders of
 /// compiled kernels to keep.
 pub fn save(
-    session: &Session,
+    inputs: &Inputs,
     layer: &mut CacheLayer,
     sources: &Sources,
     writes: &[Write],
     has_edited: bool,
     kernels: &[PathBuf],
 ) {
-    let (plan, runners_own) = (sources.plan, runners::all(|names| names.cache_folders));
-    // A build's products hold the checkout's path, which at `guarded` is the run's.
-    let keeps_builds = !has_edited && plan.guarded_root.is_none();
+    let (plan, runners_own) = (sources.plan, TOOLS.runner_names(|names| names.cache_folders));
+    // A build's products hold the checkout's path, which must be the same in the next run.
+    let keeps_builds = !has_edited && plan.abilities.keeps_paths;
     let is_kept_whole = |folder: &&Path| {
         let name = path::name(folder);
         let is_cache = FOLDERS.contains(&name)
             || runners_own.contains(&name)
             || kernels.iter().any(|kernels| kernels == folder)
-            || keeps_builds && toolchains::is_build_folder(folder);
+            || keeps_builds && TOOLS.is_build_folder(folder);
         let around = path::parent(folder);
         is_cache
             && plan.mounts.is_layered(around)
@@ -63,10 +64,8 @@ pub fn save(
             && path::resolve(folder).real == **folder
             && around.is_dir()
     };
-    let (artifacts, reports) = (
-        session.artifacts.locations(),
-        HashSet::<PathBuf>::from_iter(session.invocation.reports()),
-    );
+    let (artifacts, reports) =
+        (inputs.artifacts.locations(), HashSet::<PathBuf>::from_iter(inputs.invocation.reports()));
     let is_apart = |write: &&Write| {
         !reports.contains(&write.host)
             && !artifacts.iter().any(|place| write.host.starts_with(place))
@@ -90,11 +89,11 @@ pub fn save(
         for (folder, writes) in folders {
             let is_applied = writes.iter().try_for_each(|write| apply(edit, write)).is_ok();
             let place = edit.place(folder);
-            match stamp(sources, folder, &place)
-                .filter(|_| is_applied && place.is_dir() && !place.is_symlink())
-            {
-                Some(stamp) => edit.stamp(folder, stamp),
-                None => edit.remove(folder),
+            match stamp(sources, folder, &place) {
+                Some(stamp) if is_applied && files::is_real_dir(&place) => {
+                    edit.stamp(folder, stamp)
+                }
+                _ => edit.remove(folder),
             }?;
         }
         Ok(())

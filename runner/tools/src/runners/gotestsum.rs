@@ -21,10 +21,6 @@ impl Runner for Gotestsum {
             remark: None,
         })
     }
-
-    fn dialect(&self) -> Option<&dyn Dialect> {
-        Some(self)
-    }
 }
 
 impl Dialect for Gotestsum {

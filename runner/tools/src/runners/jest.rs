@@ -32,10 +32,6 @@ impl Runner for Jest {
             remark: Some("This needs jest-junit."),
         })
     }
-
-    fn dialect(&self) -> Option<&dyn Dialect> {
-        Some(self)
-    }
 }
 
 impl Dialect for Jest {

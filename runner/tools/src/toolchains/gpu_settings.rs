@@ -4,11 +4,14 @@
 //! So each is either passed, or named as dropped.
 
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::Search;
+use crate::language::SandboxView;
 use common::pattern::{any_wildcard, wildcard};
 use files::{path, tree};
+use model::SearchFolder;
 use model::config::Settings;
 use model::plan::{Access, Variables};
 
@@ -169,4 +172,42 @@ impl Search<'_> {
             }
         }
     }
+}
+
+const CUDA_LIBRARIES: [&str; 13] = [
+    "libcuda.so*",
+    "libcudart*",
+    "libcublas*",
+    "libcudnn*",
+    "libcufft*",
+    "libcurand*",
+    "libcusolver*",
+    "libcusparse*",
+    "libcupti*",
+    "libnccl*",
+    "libnvrtc*",
+    "libnvJitLink*",
+    "libnvidia-ml.so*",
+];
+
+/// Describes a folder in which the suite looks for libraries, and also returns its entries.
+pub fn describe_folder(sandbox: &SandboxView, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {
+    let (entries, unreadable) =
+        match tree::children(&sandbox.resolve(&sandbox.plan.cwd.join(folder))) {
+            Ok(entries) => (entries, None),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                (Vec::new(), Some("it is not there".into()))
+            }
+            Err(error) => (Vec::new(), Some(error.to_string())),
+        };
+    let names = entries.iter().map(|entry| path::name(entry));
+    let cuda = names.filter(|name| CUDA_LIBRARIES.iter().any(|pattern| wildcard(pattern, name)));
+    (
+        SearchFolder {
+            path: path::text(folder),
+            cuda: cuda.map(String::from).collect(),
+            unreadable,
+        },
+        entries,
+    )
 }

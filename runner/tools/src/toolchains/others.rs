@@ -4,7 +4,7 @@
 use super::{Ecosystem, Folder, Layout, folder};
 use model::plan::Access;
 
-pub struct Others;
+pub struct OtherTools;
 
 const FOLDERS: &[Folder] = &[
     folder("mise", "", "config/mise/config.toml", Access::ReadOnly),
@@ -13,7 +13,7 @@ const FOLDERS: &[Folder] = &[
     folder("mvn", "", "home/.m2/repository", Access::CopyOnWrite),
 ];
 
-impl Ecosystem for Others {
+impl Ecosystem for OtherTools {
     fn layout(&self) -> Layout {
         Layout {
             programs: &["git", "nvcc"],

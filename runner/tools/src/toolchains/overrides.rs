@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 
+use crate::Tools;
 use common::pattern::wildcard;
 
 pub struct Overrides {
@@ -10,12 +11,10 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Those of every ecosystem, and those `of_runners`.
-    pub fn new(of_runners: Vec<&'static str>) -> Self {
-        Self {
-            always: super::all(|layout| layout.overrides).chain(of_runners).collect(),
-            when_passed: super::all(|layout| layout.overrides_when_passed).collect(),
-        }
+    pub fn new(tools: &Tools) -> Self {
+        let mut always = tools.ecosystem_names(|layout| layout.overrides);
+        always.extend(tools.runner_names(|names| names.override_variables));
+        Self { always, when_passed: tools.ecosystem_names(|layout| layout.overrides_when_passed) }
     }
 
     /// Whether the caller's having this set is worth a refusal.

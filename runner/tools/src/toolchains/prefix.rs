@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{ALL, Search, all};
+use super::Search;
 use files::{path, tree};
 use model::plan::Access;
 
@@ -43,8 +43,11 @@ impl Search<'_> {
         }
     }
 
-    pub(super) fn installation_of(&mut self, program: &Path) {
-        ALL.iter().for_each(|ecosystem| ecosystem.show_around(self, program));
+    pub fn installation_of(&mut self, program: &Path) {
+        let tools = self.around.tools;
+        for ecosystem in tools.ecosystems {
+            ecosystem.show_around(self, program);
+        }
         let folder = path::parent(program);
         let prefix = path::parent(folder);
         if !matches!(path::name(folder), "bin" | "sbin" | "shims" | "condabin" | "libexec")
@@ -53,8 +56,11 @@ impl Search<'_> {
             return;
         }
         self.package_tree_of(prefix);
-        let is_whole = all(|layout| layout.marks).any(|mark| prefix.join(mark).exists())
-            || ALL.iter().any(|ecosystem| ecosystem.is_installation(prefix));
+        let is_whole = tools
+            .ecosystem_names(|layout| layout.marks)
+            .iter()
+            .any(|mark| prefix.join(mark).exists())
+            || tools.ecosystems.iter().any(|ecosystem| ecosystem.is_installation(prefix));
         if is_whole && !self.is_too_wide(prefix) {
             self.share(prefix.to_owned(), Access::ReadOnly);
         } else if prefix == self.around.home.join(".local") {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::allocation::Decision;
 use super::overrides::Overrides;
-use super::python::activation;
 use super::{allocation, gpu_settings};
+use crate::Tools;
 use common::pattern::{any_wildcard, wildcard};
 use files::path;
 use model::GpuMode;
@@ -64,17 +64,18 @@ const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"
 
 /// The variables that are passed by themselves, and whose paths the sandbox must show.
 pub fn naming_paths(network: bool) -> impl Iterator<Item = &'static str> {
-    LOCALE_PATHS.into_iter().chain(TRUST.into_iter().filter(move |_| network))
+    let trust: &[&str] = if network { &TRUST } else { &[] };
+    LOCALE_PATHS.iter().chain(trust).copied()
 }
 
 /// One `--env NAME[=VALUE]`.
 #[derive(Clone, Debug)]
-pub struct Flag {
+pub struct EnvFlag {
     pub name: String,
     pub value: Option<OsString>,
 }
 
-pub struct Built {
+pub struct SuiteVariables {
     pub env: Variables,
     /// Override variables that `verify` refuses, or that `run` dropped.
     pub overrides: BTreeSet<String>,
@@ -91,24 +92,24 @@ pub fn ci_variable(caller: &Variables) -> Option<&'static str> {
 }
 
 /// The entries of `env.secrets` that no variable of the caller's answers to.
-pub fn missing_secrets<'a>(settings: &'a Settings, caller: &Variables) -> Vec<&'a str> {
+pub fn missing_secrets(settings: &Settings, caller: &Variables) -> Vec<String> {
     let names =
         caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, _)| name.to_str());
     let is_missing = |secret: &&String| !names.clone().any(|name| wildcard(secret, name));
-    settings.secrets.iter().filter(is_missing).map(String::as_str).collect()
+    settings.secrets.iter().filter(is_missing).cloned().collect()
 }
 
 /// `image` has the variables of the image that the suite runs on.
 pub fn build(
     caller: &Variables,
     settings: &Settings,
-    flags: &[Flag],
+    flags: &[EnvFlag],
     policy: Policy,
-    runner_overrides: Vec<&'static str>,
+    tools: &Tools,
     (user, home): (&str, &Path),
     image: Option<Variables>,
-) -> Built {
-    let overrides = Overrides::new(runner_overrides);
+) -> SuiteVariables {
+    let overrides = Overrides::new(tools);
     let callers = |name: &str| {
         caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
     };
@@ -122,9 +123,12 @@ pub fn build(
     env.extend(["TZ", "TERM"].into_iter().filter_map(|name| Some((name.into(), callers(name)?))));
 
     // What belongs to the host's own files would be wrong on an image.
-    let activated = if image.is_none() { activation::variables(caller) } else { BTreeSet::new() };
-    let (has_all, on_host) =
-        (callers("LC_ALL").is_some_and(|value| !value.is_empty()), image.is_none());
+    let on_host = image.is_none();
+    let mut activated = BTreeSet::new();
+    if on_host {
+        activated.extend(tools.ecosystems.iter().flat_map(|it| it.activated_variables(caller)));
+    }
+    let has_all = callers("LC_ALL").is_some_and(|value| !value.is_empty());
     let is_usual = |name: &str| {
         !has_all && name.strip_prefix("LC_").is_some_and(|rest| LOCALE_CATEGORIES.contains(&rest))
             || name == "LANGUAGE"
@@ -182,5 +186,5 @@ pub fn build(
         env.insert((&flag.name).into(), value);
     }
     withheld.retain(|(name, _)| !env.contains_key(OsStr::new(name)));
-    Built { env, overrides: found, withheld }
+    SuiteVariables { env, overrides: found, withheld }
 }

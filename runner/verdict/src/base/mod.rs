@@ -6,7 +6,7 @@ mod test_changes;
 use super::Problem;
 use common::{count, digest};
 use model::comparison::{BaseRules, BaseTests, Comparison, Finding};
-use model::{Code, Run, RunnerWording};
+use model::{Code, Run};
 
 #[derive(Default)]
 pub struct Findings {
@@ -39,14 +39,18 @@ impl Findings {
 }
 
 /// `run` is the change's own. Without one, only the rules are compared.
-pub fn find(comparison: &Comparison, runner: &RunnerWording, run: Option<&Run>) -> Findings {
+pub fn find(comparison: &Comparison, run: Option<&Run>) -> Findings {
     let Comparison { commit: _, old, new, tests, accepted } = comparison;
     let mut findings = Findings::default();
     let judged = match (tests, run) {
         (BaseTests::Ran { on_new_code, on_old_code }, Some(run)) => {
-            let runs =
-                test_changes::Runs { own: run, on_new_code, on_old_code: on_old_code.as_deref() };
-            Some(test_changes::find(&runs, runner, &mut findings))
+            let runs = test_changes::ComparedRuns {
+                own: run,
+                on_new_code,
+                on_old_code: on_old_code.as_deref(),
+                has_another_model: has_another_model(comparison),
+            };
+            Some(test_changes::find(&runs, &mut findings))
         }
         (BaseTests::Unchanged, _) => Some(Default::default()),
         (BaseTests::NotRun | BaseTests::Ran { .. }, _) => None,
@@ -80,4 +84,11 @@ pub fn problem(findings: &[Finding]) -> Option<Problem> {
         "undo each of these, or have a reviewer pass its id, as in `--accept {}`",
         first.id
     )))
+}
+
+fn has_another_model(Comparison { old, new, .. }: &Comparison) -> bool {
+    let BaseRules::Read(old) = old else { return false };
+    old.artifacts
+        .iter()
+        .any(|before| new.artifacts.iter().all(|after| after.version != before.version))
 }

@@ -3,19 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Findings;
+use crate::judgement;
 use common::count;
 use model::comparison::{Check, Outline};
-use model::{Outcome, Run, RunnerWording, Test, TestId};
+use model::{Outcome, Run, Test, TestId};
 
 /// The share of a test's words that another must have, to be that test in a new form.
 const ALIKE: f64 = 0.7;
 
-pub struct Runs<'a> {
+pub struct ComparedRuns<'a> {
     /// The change's tests on its own code.
     pub own: &'a Run,
     /// The base's tests.
     pub on_new_code: &'a Run,
     pub on_old_code: Option<&'a Run>,
+    /// Whether the change has replaced a golden artifact. The run on the old code had the new one too,
+    /// so a test may have failed there for the change's sake.
+    pub has_another_model: bool,
 }
 
 type ById<'a> = BTreeMap<&'a TestId, &'a Test>;
@@ -25,12 +29,6 @@ fn by_id(run: &Run) -> ById<'_> {
     let mut tests = Vec::from_iter(&run.tests);
     tests.sort_by_key(|test| test.outcome);
     tests.into_iter().map(|test| (&test.id, test)).collect()
-}
-
-/// A test's id without the file and classes before it.
-fn own_name(id: &str) -> &str {
-    let parameters = id.find('[').unwrap_or(id.len());
-    &id[id[..parameters].rfind("::").map_or(0, |start| start + 2)..]
 }
 
 fn is_as_strict(new: &Check, old: &Check) -> bool {
@@ -57,6 +55,7 @@ fn unmatched<'a>(old: &'a Outline, new: &'a Outline) -> (Vec<&'a Check>, Vec<&'a
 }
 
 /// The change's tests, arranged for finding what became of an old one.
+#[derive(Default)]
 struct Successors<'a> {
     by_id: ById<'a>,
     /// The tests that are new, or whose code has changed.
@@ -72,15 +71,14 @@ struct Successors<'a> {
 
 impl<'a> Successors<'a> {
     fn new(own: &'a Run, old: &ById) -> Self {
-        let (changed, by_name, by_code, unclaimed, new_cases) = Default::default();
-        let mut all = Self { by_id: by_id(own), changed, by_name, by_code, unclaimed, new_cases };
+        let mut all = Self { by_id: by_id(own), ..Self::default() };
         for test in all.by_id.values().copied() {
             let before = old.get(&test.id);
             if before.is_some_and(|before| before.outline == test.outline) {
                 continue;
             }
             all.changed.push(test);
-            let name = own_name(&test.id);
+            let (classes, name) = test.id.split_name();
             match &test.outline {
                 Some(outline) => {
                     for code in [&outline.code, &outline.nameless] {
@@ -91,11 +89,7 @@ impl<'a> Successors<'a> {
                         .or_default()
                         .extend(before.is_none().then_some(test));
                 }
-                None => all
-                    .unclaimed
-                    .entry(&test.id[..test.id.len() - name.len()])
-                    .or_default()
-                    .push(test),
+                None => all.unclaimed.entry(classes).or_default().push(test),
             }
             all.by_name.entry(name).or_default().extend(before.is_none().then_some(test));
         }
@@ -103,13 +97,11 @@ impl<'a> Successors<'a> {
     }
 
     fn of(&mut self, old: &Test) -> Option<&'a Test> {
-        let name = own_name(&old.id);
+        let (classes, name) = old.id.split_name();
         let same = self.by_id.get(&old.id).copied();
         let Some(outline) = old.outline.as_deref() else {
             let moved = || self.by_name.get_mut(name)?.pop();
-            return same
-                .or_else(moved)
-                .or_else(|| self.unclaimed.get_mut(&old.id[..old.id.len() - name.len()])?.pop());
+            return same.or_else(moved).or_else(|| self.unclaimed.get_mut(classes)?.pop());
         };
         let with_code =
             |code: &str| self.by_code.get(&(code, outline.parameters.as_deref())).copied();
@@ -163,7 +155,7 @@ impl<'a> Successors<'a> {
 }
 
 /// What happened to one test.
-enum Change {
+enum TestChange {
     /// Its kind, what to say of the test, and what the id of the finding must cover.
     Found(&'static str, String, String),
     /// It does not run on the new code, and its successor asserts no less.
@@ -171,46 +163,41 @@ enum Change {
     Harmless,
 }
 
-fn gist(test: &Test) -> &str {
-    test.message
-        .as_deref()
-        .and_then(|text| text.lines().next())
-        .unwrap_or("it failed")
-        .trim_start_matches("E   ")
-}
-
 /// `again` is `old` as it ran on the new code, if it did.
-fn judge(old: &Test, again: Option<&Test>, new: Option<&Test>, runner: &RunnerWording) -> Change {
+fn judge(old: &Test, again: Option<&Test>, new: Option<&Test>) -> TestChange {
     let Some(new) = new else {
-        return Change::Found("test-gone", "is gone, with no successor".into(), String::new());
+        return TestChange::Found("test-gone", "is gone, with no successor".into(), String::new());
     };
     let outlines = old.outline.as_deref().zip(new.outline.as_deref());
     let code = new
         .outline
         .as_ref()
         .map_or(String::new(), |new| format!("{} {:?}", new.code, new.parameters));
-    let found = |kind, what: String| Change::Found(kind, what, code.clone());
+    let found = |kind, what: String| TestChange::Found(kind, what, code.clone());
     let now = if new.id == old.id { String::new() } else { format!(" as {}", new.id) };
     let had_passed = old.outcome == Outcome::Passed;
     if had_passed && new.outcome.is_skip() {
         return found("test-skips", format!("passed at the base, and is now {}{now}", new.outcome));
     }
     let (lost, spare) = outlines.map(|(old, new)| unmatched(old, new)).unwrap_or_default();
-    let failure = again.filter(|again| again.outcome.is_failure()).map(gist);
+    let failure =
+        again.filter(|again| again.outcome.is_failure()).map(|again| again.failure.as_ref());
     if had_passed && (again.is_none() || failure.is_some()) {
-        let stopped = failure.unwrap_or("it does not load");
+        let (stopped, is_missing_name) = match failure {
+            None => ("it does not load", true),
+            Some(None) => ("it failed", false),
+            Some(Some(failure)) => (&*failure.summary, failure.is_missing_name),
+        };
         let is_same_case = outlines.is_some_and(|(old, new)| is_same_case(old, new));
         return match lost.first() {
-            _ if failure.is_some_and(|gist| !(runner.is_missing_name)(gist)) || !is_same_case => {
-                found(
-                    "test-fails",
-                    format!("passed at the base, and fails on the new code: {stopped}"),
-                )
-            }
+            _ if !is_missing_name || !is_same_case => found(
+                "test-fails",
+                format!("passed at the base, and fails on the new code: {stopped}"),
+            ),
             Some(check) => {
                 found("test-weaker", format!("checked `{}`, and no longer does{now}", check.text))
             }
-            None => Change::Ported,
+            None => TestChange::Ported,
         };
     }
     // The old test still passes, so only what is sure to be weaker is worth a reviewer's time.
@@ -223,15 +210,15 @@ fn judge(old: &Test, again: Option<&Test>, new: Option<&Test>, runner: &RunnerWo
         (None, Some(old)) if outlines.is_some_and(|(_, new)| new.checks.is_empty()) => {
             found("test-weaker", format!("checked `{}`, and now checks nothing{now}", old.text))
         }
-        _ => Change::Harmless,
+        _ => TestChange::Harmless,
     }
 }
 
 /// Returns the ids of the tests that it has judged.
-pub fn find(runs: &Runs, runner: &RunnerWording, findings: &mut Findings) -> BTreeSet<TestId> {
+pub fn find(runs: &ComparedRuns, findings: &mut Findings) -> BTreeSet<TestId> {
     let again = by_id(runs.on_new_code);
     let at_base = runs.on_old_code.map(by_id).unwrap_or_default();
-    let is_whole = |run: &Run| !run.tests.is_empty() && run.unfinished.is_empty() && !run.timed_out;
+    let is_whole = |run: &Run| judgement::judge(run).has_run_every_test();
     if !is_whole(runs.on_new_code) && !runs.on_old_code.is_some_and(is_whole)
         || runs.on_new_code.timed_out
     {
@@ -240,31 +227,33 @@ pub fn find(runs: &Runs, runner: &RunnerWording, findings: &mut Findings) -> BTr
         findings.add("test-fails", "", "", message.into());
     }
     // A file that does not load on the new code is listed as a test, and hides the real ones.
-    let files: BTreeSet<_> = at_base.keys().filter_map(|id| Some(id.split_once("::")?.0)).collect();
+    let files: BTreeSet<_> = at_base.keys().filter_map(|id| id.file()).collect();
     let only_again = again
         .values()
         .filter(|test| !at_base.contains_key(&test.id) && !files.contains(test.id.as_str()));
-    // Without a run on the old code, a test that fails on the new code is taken to have passed.
-    let assumed: Vec<_> = only_again
-        .map(|test| {
-            let outcome = if test.outcome.is_failure() { Outcome::Passed } else { test.outcome };
-            Test { outcome, ..(*test).clone() }
-        })
-        .collect();
-    let old: ById =
-        at_base.into_iter().chain(assumed.iter().map(|test| (&test.id, test))).collect();
-
+    // A test that fails on the new code is taken to have passed at the base, unless a run of the old
+    // code with the old model shows otherwise.
+    let as_passed = |test: &Test| {
+        let outcome = if test.outcome.is_failure() { Outcome::Passed } else { test.outcome };
+        Test { outcome, ..test.clone() }
+    };
+    let mut assumed: Vec<_> = only_again.map(|test| as_passed(test)).collect();
+    if runs.has_another_model {
+        assumed.extend(at_base.values().map(|test| as_passed(test)));
+    }
+    let mut old = at_base;
+    old.extend(assumed.iter().map(|test| (&test.id, test)));
     let mut successors = Successors::new(runs.own, &old);
     let (mut groups, mut ported) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for test in old.values() {
-        match judge(test, again.get(&test.id).copied(), successors.of(test), runner) {
-            Change::Found(kind, what, value) => {
+        match judge(test, again.get(&test.id).copied(), successors.of(test)) {
+            TestChange::Found(kind, what, value) => {
                 let function =
                     test.outline.as_ref().map_or(test.id.as_str(), |outline| &outline.function);
                 groups.entry((function, kind)).or_default().push((&test.id, what, value));
             }
-            Change::Ported => ported.push(&test.id),
-            Change::Harmless => {}
+            TestChange::Ported => ported.push(&test.id),
+            TestChange::Harmless => {}
         }
     }
     // The cases of one function make one finding.

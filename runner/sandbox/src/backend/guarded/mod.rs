@@ -17,7 +17,7 @@ use super::workspace::Layers;
 use common::{Error, Result};
 use files::cleanup::TemporaryFolder;
 use files::{OrCannot, cleanup, path, tree};
-use model::plan::{GuardedRoot, Mount, MountKind, Plan};
+use model::plan::{Mount, MountKind, Plan, RootFolder};
 use model::{Level, Workspace, plan};
 
 /// Suites name these outright, whatever `TMPDIR` says.
@@ -25,7 +25,7 @@ const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 pub fn prepare(
     plan: &Plan,
-    guarded_root: &GuardedRoot,
+    guarded_root: &RootFolder,
     workspace: Option<Workspace>,
 ) -> Result<Prepared> {
     if workspace == Some(Workspace::Overlay) {
@@ -82,11 +82,11 @@ pub fn prepare(
 }
 
 /// Whether making `place` would stay in the guarded root, and not go through a link to the host.
-fn is_private(guarded_root: &GuardedRoot, place: &Path) -> bool {
+fn is_private(guarded_root: &RootFolder, place: &Path) -> bool {
     !path::upward(path::parent(place), &guarded_root.root).any(Path::is_symlink)
 }
 
-fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) -> io::Result<()> {
+fn lay(plan: &Plan, guarded_root: &RootFolder, Mount { target, kind }: &Mount) -> io::Result<()> {
     let place = plan.copy_of(target);
     let is_own = target.starts_with(plan::OWN);
     // Elsewhere the suite uses the host's own path.
@@ -116,7 +116,7 @@ fn lay(plan: &Plan, guarded_root: &GuardedRoot, Mount { target, kind }: &Mount) 
 }
 
 /// What the suite may write to, as it could in namespaces.
-fn writable(plan: &Plan, guarded_root: &GuardedRoot, temporary: &TemporaryFolder) -> Vec<PathBuf> {
+fn writable(plan: &Plan, guarded_root: &RootFolder, temporary: &TemporaryFolder) -> Vec<PathBuf> {
     // `cuInit` names its threads in /proc.
     let mut paths = Vec::from(["/proc", "/dev/ptmx", "/dev/pts"].map(PathBuf::from));
     paths.extend([guarded_root.root.clone(), temporary.path().to_owned()]);

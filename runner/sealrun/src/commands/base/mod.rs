@@ -9,12 +9,13 @@ use checkout::{Repository, Variant};
 use common::pattern::PathPatterns;
 use common::{Error, Result, digest};
 use files::{OrCannot, path};
-use model::comparison::{BaseRules, BaseTests, Comparison};
+use model::Run;
+use model::comparison::{BaseTests, Comparison};
 use model::facts::{AttemptFacts, Attempts};
-use model::{Outcome, Run};
-use project::Context;
+use project::{Context, TOOLS};
 use session::{AttemptSpec, Session, Writes};
-use tools::runners::{self, Wishes};
+use tools::runners::RunnerOptions;
+use verdict::judgement::{self, Ruling};
 
 /// What the command line says about the base.
 #[derive(Clone)]
@@ -23,7 +24,7 @@ pub struct BaseFlags {
     pub accepted: Vec<String>,
 }
 
-pub struct Change {
+pub struct ChangeFromBase {
     repository: Repository,
     /// The merge base.
     pub commit: String,
@@ -37,7 +38,7 @@ pub struct Change {
     profile: String,
 }
 
-impl Change {
+impl ChangeFromBase {
     pub fn new(context: &Context, profile: &str, flags: BaseFlags) -> Result<Self> {
         let root = &context.checkout.root;
         let repository = context.checkout.repository.as_ref().map(|_| Repository::at(root));
@@ -52,16 +53,17 @@ impl Change {
             let file = root.join(name);
             file.starts_with(&context.project) || context.project.starts_with(path::parent(&file))
         };
-        let patterns = PathPatterns::new(&runners::test_files()).map_err(Error::usage)?;
+        let patterns = PathPatterns::new(&TOOLS.test_files()).map_err(Error::usage)?;
         let (tests, others): (BTreeSet<_>, BTreeSet<_>) =
             changed.iter().filter(is_projects).cloned().partition(|name| patterns.matches(name));
-        let (shared, mut settings) = (runners::all(|names| names.inherited_files), Vec::new());
+        let (shared, mut settings) =
+            (TOOLS.runner_names(|names| names.inherited_files), Vec::new());
         for name in others.into_iter().filter(|name| shared.contains(&path::name(name))) {
             let text = |commit| {
                 let content = repository.file_at(commit, &name)?.unwrap_or_default();
                 Result::Ok(String::from_utf8_lossy(&content).into_owned())
             };
-            let earlier = runners::with_earlier_settings(&name, &text("HEAD")?, &text(&commit)?);
+            let earlier = TOOLS.with_earlier_settings(&name, &text("HEAD")?, &text(&commit)?);
             settings.extend(earlier.map(|text| (name.clone(), text)));
         }
         Ok(Self {
@@ -98,16 +100,9 @@ impl Change {
     /// Adds the comparison to the change's own `attempts`, running the base's tests if need be.
     pub fn compare(&self, session: &Session, attempts: &mut Attempts) -> Result<()> {
         attempts.comparison = Some(self.compare_rules(&session.invocation.context)?);
-        let is_sound = |run: &Run| {
-            !run.tests.is_empty()
-                && run.unfinished.is_empty()
-                && run.interrupted_by.is_none()
-                && !run.timed_out
-        };
-        if !self.touches_tests()
-            || attempts.failure.is_some()
-            || !attempts.runs().next().is_some_and(is_sound)
-        {
+        let has_run =
+            attempts.runs().next().is_some_and(|run| judgement::judge(run).has_run_every_test());
+        if !self.touches_tests() || attempts.failure.is_some() || !has_run {
             return Ok(());
         }
         let (scratch, short) = (session.invocation.folder.scratch(), digest::short(&self.commit));
@@ -123,9 +118,7 @@ impl Change {
         };
 
         let mut on_old_code = None;
-        let has_failures = on_new_code.tests.iter().any(|test| test.outcome.is_failure());
-        if has_failures || on_new_code.report_error.is_some() || !on_new_code.unfinished.is_empty()
-        {
+        if judgement::judge(&on_new_code).ruling() != Ruling::Passed {
             report::say("sealrun: the same tests on the base's own code");
             // Without this run, each test that fails is taken to have passed at the base.
             if let Ok(variant) = self.variant(self.changed.clone(), &scratch.join("base")) {
@@ -133,13 +126,6 @@ impl Change {
             }
         }
         if let Some(comparison) = &mut attempts.comparison {
-            // That run had the new model, so a test may have failed there for the change's sake.
-            if has_another_model(comparison) {
-                let tests = on_old_code.iter_mut().flat_map(|run| &mut run.tests);
-                tests
-                    .filter(|test| test.outcome.is_failure())
-                    .for_each(|test| test.outcome = Outcome::Passed);
-            }
             comparison.tests = BaseTests::Ran { on_new_code, on_old_code };
         }
         Ok(())
@@ -151,13 +137,6 @@ impl Change {
                 .cure("fetch the base's files, as with `git lfs fetch`")
         })
     }
-}
-
-fn has_another_model(Comparison { old, new, .. }: &Comparison) -> bool {
-    let BaseRules::Read(old) = old else { return false };
-    old.artifacts
-        .iter()
-        .any(|before| new.artifacts.iter().all(|after| after.version != before.version))
 }
 
 /// None if the run was interrupted, or could not be made.
@@ -177,13 +156,17 @@ fn attempt(
         patch: Some(variant),
         timeout: Some(limit.unwrap_or(patience)),
         writes: Writes::Discard,
-        wishes: Wishes { outlines: true, keep_going: true, ..Wishes::default() },
+        runner_options: RunnerOptions {
+            outlines: true,
+            keep_going: true,
+            ..RunnerOptions::default()
+        },
         is_brief: false,
     });
     let is_usable = attempt.allows_another();
     let mut facts: AttemptFacts = attempt.facts;
-    let run = facts.run.take().filter(|_| is_usable);
+    let run = facts.run.take();
     attempts.patched.push(facts);
     attempts.failure = attempt.failure;
-    run.map(Box::new)
+    if is_usable { run.map(Box::new) } else { None }
 }

@@ -6,7 +6,8 @@ use common::count;
 use model::facts::{AttemptFacts, Attempts};
 use model::{Run, TestId};
 use session::{Attempt, AttemptSpec, Session, Writes};
-use tools::runners::{FileChanges, Wishes};
+use tools::runners::{FileChanges, RunnerOptions};
+use verdict::judgement::{self, Ruling};
 
 /// The search must end, for a reason that is in the attempts.
 pub struct Stopped;
@@ -34,12 +35,12 @@ impl Experiments<'_> {
     fn spec(&mut self, tests: Vec<TestId>, watch_files: bool) -> AttemptSpec<'static> {
         self.made += 1;
         let invocation = self.session.invocation;
-        let wishes = Wishes {
+        let runner_options = RunnerOptions {
             only: Some(tests),
             in_order: true,
             keep_going: true,
             watch_files,
-            ..Wishes::default()
+            ..RunnerOptions::default()
         };
         // A test may wait for ever for what another one should have done.
         let patience = Duration::try_from_secs_f64(20.0 + 10.0 * self.whole.seconds).ok();
@@ -47,7 +48,7 @@ impl Experiments<'_> {
             timeout: invocation.request.options.timeout.or(patience),
             ..AttemptSpec::brief(
                 invocation.folder.evidence().join(format!("attempt-{}", self.made)),
-                wishes,
+                runner_options,
             )
         }
     }
@@ -75,7 +76,7 @@ impl Experiments<'_> {
         let (mut tests, mut after) = (others.to_vec(), None);
         if place == Others::InEarlierRun {
             let spec = self.spec(std::mem::take(&mut tests), false);
-            after = self.attempt(AttemptSpec { writes: Writes::Lend, ..spec })?.leftovers;
+            after = self.attempt(AttemptSpec { writes: Writes::HandOnOnly, ..spec })?.leftovers;
         }
         tests.push(self.test.clone());
         let spec = self.spec(tests, false);
@@ -100,17 +101,21 @@ impl Experiments<'_> {
         let is_among_them = others.contains(self.test);
         let last = (!is_among_them).then(|| self.test.clone());
         let spec = self.spec(others.iter().cloned().chain(last).collect(), true);
-        let wishes = Wishes { watch_last_too: is_among_them, ..spec.wishes.clone() };
-        Ok(self.attempt(AttemptSpec { wishes, ..spec })?.answers.unwrap_or_default().files)
+        let runner_options =
+            RunnerOptions { watch_last_too: is_among_them, ..spec.runner_options.clone() };
+        Ok(self
+            .attempt(AttemptSpec { runner_options, ..spec })?
+            .extra_results
+            .unwrap_or_default()
+            .files)
     }
 }
 
-/// None if `test` was skipped, or never began.
+/// None if the run proves nothing about `test`.
 pub fn fails_in(run: &Run, test: &TestId) -> Option<bool> {
-    let is_its_module =
-        |id: &TestId| test.strip_prefix(id.as_str()).is_some_and(|rest| rest.starts_with("::"));
-    match run.tests.iter().rfind(|other| other.id == *test || is_its_module(&other.id)) {
-        Some(found) => (!found.outcome.is_skip()).then(|| found.outcome.is_failure()),
-        None => (run.unfinished.first() == Some(test)).then_some(true),
+    match judgement::judge(run).ruling_on(test) {
+        Ruling::Failed => Some(true),
+        Ruling::Passed => Some(false),
+        Ruling::ProvesNothing => None,
     }
 }

@@ -15,7 +15,8 @@ use model::facts::Attempts;
 use model::{BisectKind, Bisection, Mode, Run, SandboxPath, TestId};
 use project::Context;
 use session::{Invocation, Options, Request, Session};
-use tools::runners::Wishes;
+use tools::runners::RunnerOptions;
+use verdict::judgement;
 
 /// How often a result must come out the same, for the test not to be called flaky.
 const REPEATS: u32 = 4;
@@ -26,16 +27,15 @@ pub fn run(options: Options, wanted: &str) -> Result<u8> {
     let invocation = Invocation::new(Request::new(Mode::Bisect, options))?;
     session::carry_out(&invocation, |session| {
         report::say("sealrun: the suite in its own order");
-        let wishes = Wishes { in_order: true, keep_going: true, ..Wishes::default() };
-        let (mut attempts, answers) = run_series(session, Repetition::Once, wishes);
+        let runner_options =
+            RunnerOptions { in_order: true, keep_going: true, ..RunnerOptions::default() };
+        let (mut attempts, extra_results) = run_series(session, Repetition::Once, runner_options);
         let whole = attempts
             .series
             .iter()
             .find_map(|attempt| attempt.unredacted.clone().or(attempt.run.clone()));
-        match whole.filter(|run| {
-            run.interrupted_by.is_none() && run.start_error.is_none() && !run.timed_out
-        }) {
-            Some(_) if answers.is_none() => attempts.unsupported = Some("`bisect`"),
+        match whole.filter(|run| judgement::judge(run).has_ended_by_itself()) {
+            Some(_) if extra_results.is_none() => attempts.unsupported = Some("`bisect`"),
             Some(whole) => match identify(wanted, &whole) {
                 Ok(test) => bisect(session, &whole, test, &mut attempts),
                 Err(error) => attempts.failure = Some(error.into()),
@@ -103,7 +103,7 @@ fn bisect(session: &Session, whole: &Run, test: TestId, attempts: &mut Attempts)
 fn groups(whole: &Run, test: &TestId) -> Vec<(Vec<TestId>, Others)> {
     let mut seen = HashSet::new();
     let all: Vec<_> =
-        ids(whole).filter(|id| id.contains("::") && seen.insert(*id)).cloned().collect();
+        ids(whole).filter(|id| id.file().is_some() && seen.insert(*id)).cloned().collect();
     let position = all.iter().position(|id| id == test).unwrap_or(0);
     let others: Vec<_> = all.iter().filter(|id| *id != test).cloned().collect();
     let mut nearest = Vec::from_iter(all.iter().enumerate().filter(|(_, id)| *id != test));

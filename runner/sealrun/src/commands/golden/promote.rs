@@ -29,7 +29,8 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
 
     let had_links = artifact.location.is_symlink();
     // The manifest comes last. Cut short before it, this leaves a mismatch that a second try mends.
-    let is_spared = |entry: &str| artifact.is_gits(entry) && !wrote(&rewrite, &version, entry);
+    let is_spared =
+        |entry: &str| artifact.is_tracked_by_git(entry) && !wrote(&rewrite, &version, entry);
     let restored = golden::restore(&artifact, &version.entries, store, &is_spared)?;
     store.protect(name, &version.entries, Reason::Promoted)?;
     let old = &artifact.manifest;

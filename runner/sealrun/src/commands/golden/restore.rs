@@ -3,7 +3,7 @@
 use super::declared;
 use common::{Result, count, digest, shell_word, status};
 use files::path;
-use golden::{Access, Artifact, Restored, Store};
+use golden::{Artifact, RemoteAccess, Restored, Store};
 use project::Context;
 
 pub fn run(
@@ -30,7 +30,7 @@ fn fetch(context: &Context, store: &Store, artifact: &Artifact) -> Result<()> {
     let is_intact = || artifact.condition().is_ok_and(|condition| condition.differences.is_empty());
     if !store.lacks(entries).is_empty()
         && !is_intact()
-        && let Some(remote) = context.remote(Access::Read)?
+        && let Some(remote) = context.remote(RemoteAccess::Read)?
     {
         remote.pull(store, name, entries, |size, sha256| store.has(size, sha256))?;
         report::say(&format!("fetched `{name}` from {}", remote.address));
@@ -44,7 +44,8 @@ fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Res
         None => artifact.manifest.entries.clone(),
         Some(prefix) => store.version_by_prefix(name, prefix)?.entries,
     };
-    let restored = golden::restore(artifact, &wanted, store, &|entry| artifact.is_gits(entry))?;
+    let restored =
+        golden::restore(artifact, &wanted, store, &|entry| artifact.is_tracked_by_git(entry))?;
     report_rescue(name, &restored);
     report::say(&match (restored.written, restored.removed) {
         (0, 0) => format!("`{name}` is intact"),
@@ -52,7 +53,8 @@ fn restore_one(store: &Store, artifact: &Artifact, version: Option<&str>) -> Res
             format!("restored `{name}`: wrote {}, removed {removed}", count(written, "file"))
         }
     });
-    let is_gone = |name: &&String| artifact.is_gits(name) && !files::present(&artifact.place(name));
+    let is_gone =
+        |name: &&String| artifact.is_tracked_by_git(name) && !files::present(&artifact.place(name));
     if let Some(entry) = wanted.0.keys().find(is_gone) {
         let file = shell_word(&path::text(artifact.place(entry)));
         report::say(&format!("git's files are left to git; `git restore {file}` brings one back"));

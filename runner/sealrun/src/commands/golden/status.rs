@@ -2,7 +2,7 @@
 
 use super::{declared, extent};
 use common::{Error, Result, digest, shell_word, status};
-use golden::{Access, Artifact, Difference, Remote, Store};
+use golden::{Artifact, Difference, Remote, RemoteAccess, Store};
 use model::facts::HOW_TO_GET;
 use project::Context;
 
@@ -53,7 +53,7 @@ fn report_sharing(remote: &Result<Option<Remote>>, store: &Store, artifact: &Art
 pub fn run(context: &Context, store: &Store) -> Result<u8> {
     let mut all_well = true;
     let artifacts = declared(context, store, None)?;
-    let remote = if artifacts.is_empty() { Ok(None) } else { context.remote(Access::Read) };
+    let remote = if artifacts.is_empty() { Ok(None) } else { context.remote(RemoteAccess::Read) };
     for artifact in &artifacts {
         let condition = artifact.condition()?;
         let (entries, name) = (&artifact.manifest.entries, shell_word(&artifact.name));

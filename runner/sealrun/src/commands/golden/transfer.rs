@@ -6,7 +6,7 @@ use super::{declared, extent, warn_if_vanishing};
 use common::{Error, Result, count, digest, status};
 use files::path;
 use files::state::Locations;
-use golden::{Access, Artifact, Listing, Moved, Remote, Store, Version};
+use golden::{Artifact, Listing, Moved, Remote, RemoteAccess, Store, Version};
 use project::Context;
 
 /// Which versions a command is to carry.
@@ -121,7 +121,7 @@ fn report_moved(done: &str, name: &str, entries: &Listing, Moved { files, bytes 
     report::say(&format!("{}; {moved}", describe(done, name, entries)));
 }
 
-fn remote(context: &Context, address: Option<&str>, access: Access) -> Result<Remote> {
+fn remote(context: &Context, address: Option<&str>, access: RemoteAccess) -> Result<Remote> {
     let named = address.map(|address| Remote::open(address, &context.checkout.cwd, access));
     named.or_else(|| context.remote(access).transpose()).unwrap_or_else(|| {
         Err(Error::usage("this project has no remote")
@@ -137,7 +137,7 @@ pub fn push(
     anew: bool,
 ) -> Result<u8> {
     let versions = chosen(context, store, choice)?;
-    let remote = remote(context, address, Access::Write)?;
+    let remote = remote(context, address, RemoteAccess::Write)?;
     for (name, version) in &versions {
         report_moved("pushed", name, &version.entries, remote.push(store, name, version, anew)?);
     }
@@ -150,7 +150,7 @@ pub fn pull(
     address: Option<&str>,
     names: &[String],
 ) -> Result<u8> {
-    let remote = remote(context, address, Access::Read)?;
+    let remote = remote(context, address, RemoteAccess::Read)?;
     for (Artifact { name, manifest, .. }, prefix) in named(context, store, names)? {
         if prefix.is_some() {
             return Err(Error::usage("`pull` fetches the version that the manifest names")

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use checkout::Audit;
 use files::path;
 use model::plan::Variables;
-use tools::toolchains::python::model_caches::{self, ModelCache};
+use tools::model_caches::{self, ModelCache};
 
 /// Only this many files are read, so that `init` stays quick in a huge repository.
 const MOST_FILES: usize = 5000;

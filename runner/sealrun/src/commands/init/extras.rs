@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use checkout::{Audit, Caches};
-use common::pattern::wildcard;
+use checkout::Audit;
 use files::{Walk, path, tree};
-use tools::runners;
-use tools::toolchains::python;
+use project::TOOLS;
 
 const TRAINED: [&str; 15] = [
     "safetensors",
@@ -46,15 +44,14 @@ impl Extras {
     /// `golden` are the places of the artifacts that have been declared.
     pub fn of(audit: &Audit, project: &Path, golden: &[PathBuf]) -> Self {
         let mut extras = Self::default();
-        let runner_caches = runners::all(|names| names.cache_folders);
         for extra in &audit.extra.iter().flat_map(|extra| beside(extra, golden)).collect::<Vec<_>>()
         {
             let list = if audit.has_untracked_in(extra) {
-                let is_environment = python::is_environment(extra);
+                let is_environment = TOOLS.language.environments_in(extra).contains(extra);
                 if is_environment { &mut extras.environments } else { &mut extras.untracked }
             } else if !extra.starts_with(project)
-                || !python::environments_in(extra).is_empty()
-                || Caches::is_named(extra, &runner_caches)
+                || !TOOLS.language.environments_in(extra).is_empty()
+                || TOOLS.is_named_cache(extra)
                 || BUILT.contains(&path::name(extra))
             {
                 continue;
@@ -63,7 +60,7 @@ impl Extras {
                 continue;
             } else if looks_trained(extra) {
                 &mut extras.artifacts
-            } else if python::package_around(extra, project).is_some() {
+            } else if TOOLS.language.is_in_package(extra, project) {
                 &mut extras.doubtful
             } else {
                 continue;
@@ -88,29 +85,11 @@ fn beside(extra: &Path, golden: &[PathBuf]) -> Vec<PathBuf> {
 
 /// The pattern is anchored: one that floats has `verify` search every ignored folder.
 fn to_keep(file: &Path, project: &Path) -> Option<String> {
-    let pattern = |folder: &Path, rest: &str| {
-        let folder = path::text(folder.strip_prefix(project).ok()?);
-        Some(format!("{}/{rest}", globset::escape(&folder)))
+    let (folder, pattern) = match path::name(file) {
+        "Cargo.lock" => (path::parent(file), "Cargo.lock".into()),
+        _ => TOOLS.language.build_product(file, project)?,
     };
-    let (folder, name) = (path::parent(file), path::name(file));
-    let package = python::package_around(file, project);
-    // A module that was written by hand, such as local settings, is what `verify` is there to hide.
-    let is_generated = || {
-        let header = String::from_utf8_lossy(&files::head(file, 300)).to_lowercase();
-        let mut comments = header.lines().filter(|line| line.starts_with(['#', '"']));
-        ["version.py", "__version__.py"].contains(&name)
-            || ["_version.py", "_pb2.py", "_pb2_grpc.py"].iter().any(|end| name.ends_with(end))
-            || package.is_some() && comments.any(|line| line.contains("generated"))
-    };
-    let is_test = runners::all(|names| names.test_files).iter().any(|test| wildcard(test, name));
-    match file.extension()?.to_str()? {
-        "so" => pattern(folder, "*.so"),
-        "mo" => pattern(package?, "**/*.mo"),
-        "egg-info" => pattern(folder, &globset::escape(name)),
-        "py" if !is_test && is_generated() => pattern(folder, &globset::escape(name)),
-        _ if name == "Cargo.lock" => pattern(folder, name),
-        _ => None,
-    }
+    Some(format!("{}/{pattern}", globset::escape(&path::text(folder.strip_prefix(project).ok()?))))
 }
 
 fn looks_trained(top: &Path) -> bool {
@@ -119,6 +98,6 @@ fn looks_trained(top: &Path) -> bool {
             && file.is_file()
     };
     let real = path::resolve(top).real;
-    let walk = Walk::new(&real).skipping(python::is_environment).at_most(2000);
+    let walk = Walk::new(&real).skipping(|place| TOOLS.holds_dependencies(place)).at_most(2000);
     is_trained(top) || walk.list().unwrap_or_default().iter().any(|found| is_trained(&found.path))
 }

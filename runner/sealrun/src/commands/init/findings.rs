@@ -13,10 +13,9 @@ use files::{path, state};
 use golden::{Project, Store};
 use model::config;
 use model::plan::Variables;
+use project::TOOLS;
 use tools::runners::Suggestion;
-use tools::toolchains::python::Installation;
-use tools::toolchains::{Surroundings, python};
-use tools::{runners, toolchains};
+use tools::toolchains::{self, Surroundings};
 
 pub struct Findings {
     /// The project's folder.
@@ -33,14 +32,14 @@ pub struct Findings {
 impl Findings {
     pub fn of(checkout: &Checkout) -> Result<Self> {
         let is_project = |folder: &&Path| {
-            folder.join(config::FILE_NAME).exists() || runners::suggest(folder).is_some()
+            folder.join(config::FILE_NAME).exists() || TOOLS.suggest(folder).is_some()
         };
         let folder =
             path::upward(&checkout.cwd, &checkout.root).find(is_project).unwrap_or(&checkout.root);
         let audit =
             checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::TrustIndex));
         let audit = audit.transpose()?.unwrap_or_default();
-        let runner = runners::suggest(folder).unwrap_or(runners::USUAL);
+        let runner = TOOLS.suggest(folder).unwrap_or(TOOLS.language.usual_suggestion());
         let store = Store::open(&Locations::find()?.store)?;
         let artifacts = Project { folder, checkout: &checkout.root }.artifacts(&store)?;
         let golden: Vec<_> = artifacts.iter().map(|artifact| artifact.location.clone()).collect();
@@ -70,7 +69,7 @@ impl Findings {
         let _ = writeln!(text, "command = {command}");
         text.extend(junit.map(|junit| format!("junit = \"{junit}\"\n")));
         if let Some(plugins) = &self.plugins {
-            let runner = runners::WORDING.name;
+            let runner = TOOLS.language.wording().name;
             let _ = writeln!(
                 text,
                 "\n# The {runner} plugins that are installed now. No other will load."
@@ -112,8 +111,7 @@ impl Findings {
     }
 }
 
-/// Those of the project's environment. The machine's own interpreter has whatever it has, and a
-/// list of that would hold on no other machine.
+/// Those of the project's environment.
 fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
     let (caller, home): (Variables, _) = (std::env::vars_os().collect(), state::home()?);
     let around = Surroundings {
@@ -124,13 +122,9 @@ fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
         command: &[],
         network: false,
         has_gpu: false,
-        runner_programs: runners::all(|names| names.programs),
+        tools: &TOOLS,
     };
-    let python: Installation =
-        toolchains::discover(&around, &mut caller.clone()).pythons.into_iter().next()?;
-    let packages = python.all_sites().flat_map(|site| python::packages(site).unwrap_or_default());
-    let plugins =
-        packages.flat_map(|package| package.plugins(runners::PLUGIN_GROUP).unwrap_or_default());
-    let names = plugins.filter_map(|plugin| Some(plugin.distribution?.name)).collect();
-    python.is_environment.then_some(names)
+    let mut env = caller.clone();
+    let mut shared_paths = toolchains::discover(&around, &mut env).shared_paths;
+    TOOLS.language.on_host(&around, &env, &mut shared_paths).plugin_packages()
 }

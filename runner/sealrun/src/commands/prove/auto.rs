@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::candidates::{Candidate, LineMap};
 use super::sources::Source;
-use super::trials::{Judgement, Trials};
+use super::trials::{TrialResult, Trials};
 use super::{candidates, sources};
 use crate::commands::run::{Repetition, run_series};
 use common::{Error, Result, count, parallel};
@@ -16,7 +16,7 @@ use model::facts::Attempts;
 use model::{Mode, Mutant, MutantKind, MutantOutcome};
 use report::Progress;
 use session::{Invocation, Options, Request, Session};
-use tools::runners::{Answers, Wishes};
+use tools::runners::{ExtraResults, RunnerOptions};
 use verdict::redact::Scope;
 
 /// How often the tests that caught mutants must pass on the code as it is.
@@ -38,13 +38,16 @@ pub fn run(options: Options, flags: &AutoFlags) -> Result<u8> {
     let sources = sources::find(&invocation.context, flags)?;
     session::carry_out(&invocation, |session| {
         report::say("sealrun: the baseline");
-        let wishes = Wishes { mutate: sources.keys().cloned().collect(), ..Wishes::default() };
-        let (mut attempts, answers) = run_series(session, Repetition::Once, wishes);
+        let runner_options =
+            RunnerOptions { mutate: sources.keys().cloned().collect(), ..RunnerOptions::default() };
+        let (mut attempts, extra_results) = run_series(session, Repetition::Once, runner_options);
         let has_passed = attempts.runs().any(|run| run.exit_code == 0);
-        match answers.filter(|answers| answers.has_all_mutations || sources.is_empty()) {
+        match extra_results
+            .filter(|extra_results| extra_results.has_all_mutations || sources.is_empty())
+        {
             _ if attempts.failure.is_some() => {}
             None => attempts.unsupported = has_passed.then_some("`prove --auto`"),
-            Some(answers)
+            Some(extra_results)
                 if verdict::is_good_baseline(
                     &invocation.rules(),
                     session.gpu(),
@@ -52,7 +55,7 @@ pub fn run(options: Options, flags: &AutoFlags) -> Result<u8> {
                 ) =>
             {
                 let search = Search { session, flags, deadline, sources: &sources };
-                if let Err(error) = search.carry_out(&answers, &mut attempts) {
+                if let Err(error) = search.carry_out(&extra_results, &mut attempts) {
                     attempts.failure = Some(error.into());
                 }
             }
@@ -70,32 +73,32 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn carry_out(&self, answers: &Answers, attempts: &mut Attempts) -> Result<()> {
+    fn carry_out(&self, extra_results: &ExtraResults, attempts: &mut Attempts) -> Result<()> {
         let Some(baseline) = attempts.series.first().and_then(|attempt| attempt.run.as_ref())
         else {
             return Ok(());
         };
         // The runner knows its tests by their real ids.
         let baseline = attempts.series[0].unredacted.as_ref().unwrap_or(baseline);
-        let map = LineMap::new(baseline, answers);
-        let all = candidates::list(self.sources, answers, &map)?;
+        let map = LineMap::new(baseline, extra_results);
+        let all = candidates::list(self.sources, extra_results, &map)?;
         if all.is_empty() && self.flags.since.is_none() {
             return Err(Error::usage("there is no function to make mutants of")
                 .cure("name the project's code with `--mutate`, if it lies among the tests"));
         }
         sandbox::hold_interruptions();
         let trials = Trials::new(self.session, &map, baseline);
-        let judgements = self.judge_all(&trials, &all);
+        let results = self.judge_all(&trials, &all);
 
         let mut mutants = Vec::new();
-        let unreached = unreached_functions(all.iter().zip(judgements.iter().copied()));
-        for (candidate, judgement) in all.iter().zip(judgements) {
+        let unreached = unreached_functions(all.iter().zip(results.iter().copied()));
+        for (candidate, result) in all.iter().zip(results) {
             // A function that no test reaches is listed once.
             let mutation = candidate.mutation;
             if mutation.kind == MutantKind::Body
                 || !unreached.contains(&(&mutation.place.file, mutation.function))
             {
-                mutants.push((describe(candidate, judgement, &map), candidate));
+                mutants.push((describe(candidate, result, &map), candidate));
             }
         }
         mutants.sort_by_key(|(_, Candidate { mutation, .. })| {
@@ -112,11 +115,11 @@ impl Search<'_> {
             )
             .cannot_at("write", &file)?;
         }
-        let learnt = std::mem::take(&mut *trials.learnt());
-        attempts.notices.extend(learnt.unreliable.iter().map(|test| {
+        let state = std::mem::take(&mut *trials.state());
+        attempts.notices.extend(state.unreliable.iter().map(|test| {
             format!("{} caught nothing, because it is flaky or depends on other tests; `sealrun bisect` says which", map.tests[*test].id)
         }));
-        (attempts.patched, attempts.failure) = (learnt.facts, learnt.failure);
+        (attempts.patched, attempts.failure) = (state.facts, state.failure);
         attempts.interrupted_by = sandbox::interruption();
         attempts.mutants = Some(mutants.into_iter().map(|(mutant, _)| mutant).collect());
         Ok(())
@@ -138,10 +141,10 @@ impl Search<'_> {
 
     /// Tries each mutant, then checks the tests that caught them, and tries again those that an
     /// unreliable test caught.
-    fn judge_all<'a>(&self, trials: &Trials<'a>, all: &[Candidate<'a>]) -> Vec<Judgement> {
+    fn judge_all<'a>(&self, trials: &Trials<'a>, all: &[Candidate<'a>]) -> Vec<TrialResult> {
         let (jobs, mut pending) = (self.jobs(), Vec::from_iter(0..all.len()));
-        let judgements = Mutex::new(vec![Judgement::from(MutantOutcome::NotRun); all.len()]);
-        let so_far = || judgements.lock().unwrap_or_else(PoisonError::into_inner);
+        let results = Mutex::new(vec![TrialResult::from(MutantOutcome::NotRun); all.len()]);
+        let so_far = || results.lock().unwrap_or_else(PoisonError::into_inner);
         let bodies = all
             .iter()
             .enumerate()
@@ -160,7 +163,7 @@ impl Search<'_> {
                 let body = bodies
                     .get(&(&mutation.place.file, mutation.function))
                     .map(|body| so_far()[*body].outcome);
-                let judgement = if mutation.excuse.is_some() {
+                let result = if mutation.excuse.is_some() {
                     MutantOutcome::Excused.into()
                 } else if body == Some(MutantOutcome::Unreached)
                     || trials.map.tests_for(mutation).is_empty()
@@ -171,18 +174,18 @@ impl Search<'_> {
                 } else {
                     trials.judge(candidate)
                 };
-                if judgement.outcome == MutantOutcome::Survived {
+                if result.outcome == MutantOutcome::Survived {
                     let mut line =
                         format!("survived  {}  {}", mutation.place, mutation.description);
                     self.session.invocation.redactor.text(&mut line, Scope::Pieces);
                     progress.say(&line);
                 }
-                so_far()[*index] = judgement;
+                so_far()[*index] = result;
                 progress.step();
             });
             drop(progress);
 
-            let unreliable = || trials.learnt().unreliable.clone();
+            let unreliable = || trials.state().unreliable.clone();
             let catchers = &(&catchers(&so_far()) - &checked) - &unreliable();
             if !catchers.is_empty() && !trials.must_stop() {
                 report::say(
@@ -199,26 +202,24 @@ impl Search<'_> {
                 });
                 checked.extend(catchers.iter().filter(|_| !passed.contains(&false)));
             }
-            let (unreliable, mut judgements) = (unreliable(), so_far());
+            let (unreliable, mut results) = (unreliable(), so_far());
             pending = (0..all.len())
-                .filter(|index| {
-                    judgements[*index].by.is_some_and(|test| unreliable.contains(&test))
-                })
+                .filter(|index| results[*index].by.is_some_and(|test| unreliable.contains(&test)))
                 .collect();
-            pending.iter().for_each(|index| judgements[*index] = MutantOutcome::NotRun.into());
+            pending.iter().for_each(|index| results[*index] = MutantOutcome::NotRun.into());
             if trials.must_stop()
                 || pending.is_empty()
                     && catchers.difference(&unreliable).all(|test| checked.contains(test))
             {
-                return judgements.clone();
+                return results.clone();
             }
         }
     }
 
     /// Whether the rest of the budget is needed for checking the tests that have caught mutants.
-    fn is_out_of_time(&self, trials: &Trials, judgements: &[Judgement], jobs: usize) -> bool {
+    fn is_out_of_time(&self, trials: &Trials, results: &[TrialResult], jobs: usize) -> bool {
         self.deadline.is_some_and(|deadline| {
-            let catchers = Vec::from_iter(catchers(judgements));
+            let catchers = Vec::from_iter(catchers(results));
             let checking = if catchers.is_empty() {
                 0.0
             } else {
@@ -229,15 +230,15 @@ impl Search<'_> {
     }
 }
 
-fn catchers(judgements: &[Judgement]) -> BTreeSet<usize> {
-    judgements.iter().filter_map(|judgement| judgement.by).collect()
+fn catchers(results: &[TrialResult]) -> BTreeSet<usize> {
+    results.iter().filter_map(|result| result.by).collect()
 }
 
 fn unreached_functions<'a>(
-    all: impl Iterator<Item = (&'a Candidate<'a>, Judgement)>,
+    all: impl Iterator<Item = (&'a Candidate<'a>, TrialResult)>,
 ) -> BTreeSet<(&'a String, u32)> {
-    let bodies = all.filter(|(candidate, judgement)| {
-        candidate.mutation.kind == MutantKind::Body && judgement.outcome == MutantOutcome::Unreached
+    let bodies = all.filter(|(candidate, result)| {
+        candidate.mutation.kind == MutantKind::Body && result.outcome == MutantOutcome::Unreached
     });
     bodies
         .map(|(Candidate { mutation, .. }, _)| (&mutation.place.file, mutation.function))
@@ -246,7 +247,7 @@ fn unreached_functions<'a>(
 
 fn describe(
     Candidate { mutation, .. }: &Candidate,
-    Judgement { outcome, by, remark }: Judgement,
+    TrialResult { outcome, by, remark }: TrialResult,
     map: &LineMap,
 ) -> Mutant {
     let mut place = mutation.place.clone();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::sources::Source;
 use common::{Error, Result};
 use model::{MutantKind, Outcome, Run, Test};
-use tools::runners::{Answers, Mutation};
+use tools::runners::{ExtraResults, Mutation};
 
 pub struct Candidate<'a> {
     pub mutation: &'a Mutation,
@@ -43,13 +43,13 @@ pub struct LineMap<'a> {
 }
 
 impl<'a> LineMap<'a> {
-    pub fn new(baseline: &'a Run, answers: &'a Answers) -> Self {
+    pub fn new(baseline: &'a Run, extra_results: &'a ExtraResults) -> Self {
         let tests =
             Vec::from_iter(baseline.tests.iter().filter(|test| test.outcome == Outcome::Passed));
         let indices: HashMap<_, _> =
             tests.iter().enumerate().map(|(index, test)| (&test.id, index)).collect();
         let mut map = Self { with_gaps: (0..tests.len()).collect(), tests, lines: BTreeMap::new() };
-        for reach in &answers.reach {
+        for reach in &extra_results.reach {
             let index = reach.id.as_ref().and_then(|id| indices.get(id)).copied();
             if index.is_none() && reach.id.is_some() {
                 continue;
@@ -66,17 +66,24 @@ impl<'a> LineMap<'a> {
 
     /// The tests that were seen to depend on the code of `mutation`.
     pub fn reaching(&self, mutation: &'a Mutation) -> BTreeSet<usize> {
-        let (file, (first, last)) = (mutation.place.file.as_str(), mutation.reach);
         // A function on one line has that line run when it is defined.
-        let is_definition = first == mutation.function;
+        let is_definition = mutation.reach.0 == mutation.function;
         let found =
-            self.lines.range((file, first)..=(file, last.max(first))).flat_map(|(_, tests)| tests);
-        let found: Vec<_> =
-            found.filter(|test| test.is_some() || !is_definition).copied().collect();
-        let is_shared = mutation.is_cached && !found.is_empty();
-        Option::from_iter(found)
-            .filter(|_| !is_shared)
-            .unwrap_or_else(|| (0..self.tests.len()).collect())
+            Vec::from_iter(self.visitors(mutation).filter(|test| test.is_some() || !is_definition));
+        if found.contains(&&None) || mutation.is_cached && !found.is_empty() {
+            return (0..self.tests.len()).collect();
+        }
+        found.into_iter().flatten().copied().collect()
+    }
+
+    /// Whether the code of `mutation` ran before any test did.
+    pub fn runs_at_load(&self, mutation: &'a Mutation) -> bool {
+        self.visitors(mutation).any(Option::is_none)
+    }
+
+    fn visitors(&self, mutation: &'a Mutation) -> impl Iterator<Item = &Option<usize>> {
+        let (file, (first, last)) = (mutation.place.file.as_str(), mutation.reach);
+        self.lines.range((file, first)..=(file, last.max(first))).flat_map(|(_, tests)| tests)
     }
 
     /// The tests that could notice `mutation`, the likeliest first.
@@ -92,11 +99,11 @@ impl<'a> LineMap<'a> {
 
 pub fn list<'a>(
     sources: &'a BTreeMap<String, Source>,
-    answers: &'a Answers,
+    extra_results: &'a ExtraResults,
     map: &LineMap<'a>,
 ) -> Result<Vec<Candidate<'a>>> {
     let mut all = Vec::new();
-    for (name, (size, mutations)) in &answers.mutations {
+    for (name, (size, mutations)) in &extra_results.mutations {
         let Some(source) = sources.get(name) else { continue };
         let fits = |mutation: &Mutation| {
             let bounds = mutation.edits.iter().flat_map(|(start, end, _)| [start, end]);

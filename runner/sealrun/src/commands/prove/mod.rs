@@ -16,8 +16,9 @@ use common::{Error, Kind, Result};
 use files::{OrCannot, path};
 use model::facts::{AttemptFacts, Attempts};
 use model::{Mode, PatchOutcome, Proof};
+use project::TOOLS;
 use session::{AttemptSpec, Invocation, Options, Request, Session, Writes};
-use tools::runners::{self, Wishes};
+use tools::runners::RunnerOptions;
 use verdict::redact::Scope;
 
 /// What `prove` is to try.
@@ -39,7 +40,7 @@ pub fn run(options: Options, patches: &Patches) -> Result<u8> {
 /// A proof that is yet to be tried for each patch, with its changed code if that could be made.
 fn prepare(invocation: &Invocation, patches: &Patches) -> Result<Vec<(Proof, Option<Variant>)>> {
     let Invocation { context, out, folder: run, .. } = invocation;
-    let usual = runners::test_files();
+    let usual = TOOLS.test_files();
     let tests = PathPatterns::new(if patches.tests.is_empty() { &usual } else { &patches.tests })
         .map_err(|cause| Error::usage(format!("bad `--tests` pattern: {cause}")))?;
     let stays = |name: &Path| {
@@ -95,7 +96,7 @@ fn prove(session: &Session, prepared: Vec<(Proof, Option<Variant>)>) -> Attempts
     }
     report::say("sealrun: the baseline");
     let mut attempts =
-        Attempts { proofs, ..run_series(session, Repetition::Once, Wishes::default()).0 };
+        Attempts { proofs, ..run_series(session, Repetition::Once, RunnerOptions::default()).0 };
     let rules = session.invocation.rules();
     if attempts.failure.is_none()
         && verdict::is_good_baseline(&rules, session.gpu(), &attempts.series)
@@ -113,6 +114,10 @@ fn try_each(session: &Session, variants: &[Option<Variant>], attempts: &mut Atte
     let patience = Duration::from_secs_f64(20.0 + 10.0 * baseline.seconds);
     let usual = invocation.settings.timeout.map_or(patience, |own| own.min(patience));
     let timeout = invocation.request.options.timeout.unwrap_or(usual);
+    let modules = Vec::from_iter(
+        TOOLS.runner_names(|names| names.mutable_files).into_iter().map(String::from),
+    );
+    let modules = PathPatterns::new(&modules).unwrap_or_default();
     for (proof, variant) in proofs.iter_mut().zip(variants) {
         let Some(variant) = variant else { continue };
         report::say(&format!("sealrun: with {}", proof.name));
@@ -122,22 +127,21 @@ fn try_each(session: &Session, variants: &[Option<Variant>], attempts: &mut Atte
             patch: Some(variant),
             timeout: Some(timeout),
             writes: Writes::Discard,
-            wishes: Wishes::default(),
+            runner_options: RunnerOptions::default(),
             is_brief: false,
         });
         if let Some(run) = &attempt.facts.run {
-            verdict::proof::judge(runners::WORDING, baseline, run, proof);
+            verdict::proof::judge(baseline, run, proof);
         }
         // An installed copy of the package, say, would make every patch survive.
         let is_unused = |name: &PathBuf| {
-            name.extension().is_some_and(|extension| extension == "py")
-                && !attempt.imported.contains(&invocation.root().join(name))
+            modules.matches(name) && !attempt.imported.contains(&invocation.root().join(name))
         };
         if proof.outcome == PatchOutcome::Survived
             && !attempt.imported.is_empty()
             && variant.changed.iter().all(is_unused)
         {
-            let runner = runners::WORDING.name;
+            let runner = TOOLS.language.wording().name;
             proof.message = Some(format!("{runner} never imported the files that it changes"));
         }
         let goes_on = attempt.allows_another();

@@ -9,8 +9,7 @@ use checkout::Repository;
 use common::pattern::PathPatterns;
 use common::{Error, Result};
 use files::{OrCannot, path, tree};
-use project::Context;
-use tools::runners;
+use project::{Context, TOOLS};
 
 /// Code in these places is not expected to have tests. It counts only if a test runs it.
 const ANCILLARY: [&str; 9] = [
@@ -51,8 +50,8 @@ pub fn find(context: &Context, flags: &AutoFlags) -> Result<BTreeMap<String, Sou
                 .collect()
         }
     };
-    let kinds = patterns(&runners::all(|names| names.mutable_files), "--mutate")?;
-    let usual = runners::test_files();
+    let kinds = patterns(&TOOLS.runner_names(|names| names.mutable_files), "--mutate")?;
+    let usual = TOOLS.test_files();
     let tests = patterns(if flags.tests.is_empty() { &usual } else { &flags.tests }, "--tests")?;
     let (named, ancillary) =
         (patterns(&flags.mutate, "--mutate")?, patterns(&ANCILLARY, "--mutate")?);

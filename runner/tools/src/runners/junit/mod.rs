@@ -6,17 +6,14 @@ mod write;
 
 pub use self::read::{is_other_xml, read};
 pub use self::write::write;
-use super::xml::Element;
-use model::{Outcome, Test};
+use model::Test;
+
+/// The `type` of the `<skipped>` element that stands for an expected failure.
+const XFAIL: &str = "pytest.xfail";
 
 /// How one runner's reports differ from the usual ones. A report does not say who wrote it, so
 /// every dialect is applied to every report, and must leave those of other runners alone.
 pub(super) trait Dialect {
-    /// The outcome that this element stands for, if that is not the usual one.
-    fn outcome(&self, _element: &Element) -> Option<Outcome> {
-        None
-    }
-
     /// Whether this `message` attribute says nothing, so that the element's text should be used.
     fn is_placeholder(&self, _message: &str) -> bool {
         false
@@ -43,7 +40,7 @@ pub(super) struct Overview<'a> {
 mod tests {
     use super::*;
     use common::random_input::{choice, for_each_seed, mangled, text};
-    use model::TestId;
+    use model::{Outcome, TestId};
 
     #[test]
     fn what_is_written_reads_back_the_same() {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::io::BufRead;
 use std::rc::Rc;
 
-use super::{Dialect, Overview, status};
+use super::{Dialect, Overview, XFAIL, status};
 use crate::runners::xml::{Element, Node, Parsed};
-use crate::runners::{ALL, TestReport, xml};
+use crate::runners::{Gotestsum, Jest, TestReport, xml};
 use model::{Outcome, Test, TestId};
 
 /// How many characters of a message are kept.
@@ -52,7 +52,7 @@ struct Counts {
 }
 
 fn dialects() -> impl Iterator<Item = &'static dyn Dialect> {
-    ALL.into_iter().filter_map(|runner| runner.dialect())
+    [&Jest as &dyn Dialect, &Gotestsum].into_iter()
 }
 
 fn gist(message: String) -> String {
@@ -90,7 +90,9 @@ impl Reading {
             "skipped" | "skip" | "ignored" | "pending" | "disabled" | "todo" => Outcome::Skipped,
             _ => return Ok(()),
         };
-        let outcome = dialects().find_map(|dialect| dialect.outcome(element)).unwrap_or(outcome);
+        let is_xfail = element.tag() == "skipped"
+            && element.get("type").is_ok_and(|kind| kind.as_deref() == Some(XFAIL));
+        let outcome = if is_xfail { Outcome::Xfailed } else { outcome };
         match &mut self.current {
             Some(Case { test, .. }) if outcome > test.outcome => {
                 let says_nothing =

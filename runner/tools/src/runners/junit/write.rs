@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::runners::pytest::XFAIL;
+use super::XFAIL;
 use model::{Outcome, Test, TestId};
 
 /// XML 1.0 cannot hold most control characters, even escaped.

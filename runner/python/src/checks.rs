@@ -1,0 +1,265 @@
+//! Checks a suite's Python installations before its run and after it. Each part stands alone: one that
+//! fails is unknown, and the others are still there.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::installations::Pythons;
+use crate::layout::Installation;
+use crate::locks::Locks;
+use crate::packages::{Package, packages};
+use crate::startup::StartupCode;
+use crate::{integrity, patched, pytest};
+use common::Error;
+use files::path;
+use model::facts::{AttemptFacts, Preflight, Unknown};
+use model::plan::{Abilities, MountKind, Plan};
+use model::{Capture, Loaded, Run, SandboxPath};
+use tools::language::{Checks, ProjectView, SandboxView, Used};
+use tools::toolchains::gpu_settings::describe_folder;
+
+impl Checks for Pythons {
+    fn read_locks(
+        &mut self,
+        project: &ProjectView,
+        is_committed: &dyn Fn(&Path) -> bool,
+        facts: &mut Preflight,
+    ) -> Vec<PathBuf> {
+        match Locks::read(project, is_committed) {
+            Ok(locks) => self.locks = locks,
+            Err(unknown) => facts.unknown.push(unknown),
+        }
+        self.locks.paths().cloned().collect()
+    }
+
+    fn check_before(
+        &mut self,
+        project: &ProjectView,
+        abilities: Abilities,
+        facts: &mut Preflight,
+    ) -> Vec<PathBuf> {
+        // A wrapper such as `uv run` or tox may install packages or choose another environment first.
+        let program = project.command.first().map_or("", |program| path::name(program.as_ref()));
+        if let Some(python) = self.on_host.first()
+            && (program.starts_with("python") || program == pytest::WORDING.name)
+        {
+            facts.lock_mismatches = self.locks.foreseen_mismatches(project, python);
+        }
+        if project.policy.requires_unmodified_packages {
+            let sites: BTreeSet<_> =
+                self.on_host.iter().flat_map(Installation::all_sites).collect();
+            self.patched_files = sites.into_iter().flat_map(|site| patched::find(site)).collect();
+        }
+        if project.policy.refuses_stray_startup_code {
+            self.check_startup(project, abilities, facts)
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn patched_files(&self) -> &[PathBuf] {
+        &self.patched_files
+    }
+
+    fn check_after(
+        &self,
+        project: &ProjectView,
+        used: &Used,
+        run: &mut Run,
+        facts: &mut AttemptFacts,
+    ) {
+        let plan = used.sandbox.plan;
+        run.loaded = loaded(project, used, &mut facts.unknown);
+        let of_runner = self.of_runner(plan, &used.results.executables);
+        // An image's start-up files are a part of what its digest pins.
+        if project.policy.refuses_stray_startup_code && self.image_root.is_none() {
+            facts.stray_startup_files = self.unforeseen_startup_files(project, plan, &of_runner);
+        }
+        let may_have_run = may_have_run(run);
+        if may_have_run {
+            facts.notices.extend(self.notices.iter().cloned());
+        }
+        let Some(environment) = &mut facts.environment else { return };
+        let mut described = Vec::from_iter(&of_runner);
+        if described.is_empty() && may_have_run {
+            described.extend(self.likeliest());
+        }
+        for installation in described {
+            let python = self.describe(installation, used.sandbox, &mut facts.unknown);
+            facts.lock_mismatches.extend(self.locks.mismatches(
+                project,
+                installation,
+                &python.distributions,
+            ));
+            environment.pythons.push(python);
+        }
+    }
+}
+
+impl Pythons {
+    /// Stray start-up code in the project's environments is reported. In the machine's own
+    /// interpreter, which the user may be unable to change, it is hidden where that is possible.
+    fn check_startup(
+        &mut self,
+        project: &ProjectView,
+        abilities: Abilities,
+        facts: &mut Preflight,
+    ) -> Vec<PathBuf> {
+        let mut code = StartupCode::default();
+        for python in &self.on_host {
+            code.add(python, project);
+            code.add_shared_user_sites(python, &self.home, project);
+        }
+        let StartupCode { in_environments, in_interpreters, outside } = code;
+        if !abilities.can_hide {
+            facts.stray_startup_files = project.names(in_environments.union(&in_interpreters));
+            facts.outside_code = project.names(outside.iter().map(|(source, _)| source));
+            return Vec::new();
+        }
+        facts.stray_startup_files = project.names(&in_environments);
+        let mut hidden = Vec::new();
+        for file in in_interpreters {
+            self.notices.push(format!(
+                "hid {}, start-up code that no package owns; `python.allow_startup` allows it",
+                file.display()
+            ));
+            // A link is hidden at its target, since a mount on the link would land there anyway.
+            hidden.push(path::resolve(&file).real);
+        }
+        for (source, file) in outside {
+            self.notices.push(format!(
+                "hid {}, which {} makes importable from outside this checkout; `host.share` allows it",
+                source.display(),
+                path::name(&file)
+            ));
+            hidden.push(source);
+        }
+        hidden
+    }
+
+    /// The installations of the interpreters with which the runner was started.
+    fn of_runner(&self, plan: &Plan, executables: &[SandboxPath]) -> Vec<Installation> {
+        let of = |python: &SandboxPath| match &self.image_root {
+            Some(root) => Installation::in_image(root, python.as_inside()),
+            None => Installation::of(&plan.to_host(python)),
+        };
+        let mut found: Vec<_> = executables.iter().filter_map(of).collect();
+        found.sort_by(|a, b| a.prefix.cmp(&b.prefix));
+        found.dedup_by(|a, b| a.prefix == b.prefix);
+        found
+    }
+
+    /// A wrapper may start the runner with an interpreter that nothing pointed to.
+    fn unforeseen_startup_files(
+        &self,
+        project: &ProjectView,
+        plan: &Plan,
+        used: &[Installation],
+    ) -> Vec<String> {
+        let mut code = StartupCode::default();
+        for python in used.iter().filter(|python| !self.is_known(python)) {
+            code.add(python, project);
+        }
+        let is_shown =
+            |file: &Path| !plan.abilities.can_hide || plan.mounts.show(&path::resolve(file).real);
+        let outside =
+            code.outside.iter().filter(|(source, _)| is_shown(source)).map(|(_, file)| file);
+        let files = code.in_environments.union(&code.in_interpreters).chain(outside);
+        project.names(files.filter(|file| is_shown(file)).collect::<BTreeSet<_>>())
+    }
+
+    fn describe(
+        &self,
+        installation: &Installation,
+        sandbox: &SandboxView,
+        unknown: &mut Vec<Unknown>,
+    ) -> model::Python {
+        let prefix = path::text(self.mounted_at(&installation.prefix));
+        let mut python = model::Python { prefix, ..model::Python::default() };
+        let user_sites = installation.user_sites(&self.home);
+        for site in user_sites.iter().chain(installation.all_sites()) {
+            let is_user_site = user_sites.contains(site);
+            let site = &self.mounted_at(site);
+            // A folder that cannot be listed is recorded as unreadable just below.
+            let packages = packages(&sandbox.resolve(site)).unwrap_or_default();
+            if is_user_site && packages.is_empty() {
+                continue;
+            }
+            let (folder, entries) = describe_folder(sandbox, site);
+            python.sites.push(folder);
+            for file in &entries {
+                let name = path::name(file);
+                if name.ends_with(".pth") && !name.starts_with("sealrun_") {
+                    python.pth.insert(path::text(site.join(name)), files::sha256(file).ok());
+                }
+            }
+            python.distributions.extend(packages.iter().map(Package::distribution));
+            for package in &packages {
+                match package.plugins() {
+                    Ok(plugins) => python.plugins.extend(plugins),
+                    Err(error) => unknown.push(cannot_record("the installed plugins", &error)),
+                }
+            }
+        }
+        python
+    }
+}
+
+fn cannot_record(what: &str, error: &Error) -> Unknown {
+    let cure = Some("make it readable, or reinstall its package".into());
+    Unknown { reason: format!("cannot record {what}: {error}"), cure }
+}
+
+/// False for a suite in another language, whose user has no use for notices about Python.
+fn may_have_run(run: &Run) -> bool {
+    let is_python = |file: &str| {
+        ["python", "pypy"].iter().any(|name| path::name(Path::new(file)).contains(name))
+    };
+    run.capture == Capture::Sample || run.libraries.iter().any(|library| is_python(&library.path))
+}
+
+/// Whether `file` lies in a site folder. An environment that a test made in a private folder, such as
+/// `/tmp`, is the test's own business.
+fn is_installed(plan: &Plan, file: &SandboxPath) -> bool {
+    let on_host = plan.to_host(file);
+    // Where nothing can be hidden, the private home is a copy, and the real one can be reached too.
+    let is_in_real_home =
+        !plan.abilities.can_hide && on_host == file.as_inside() && on_host.starts_with(&plan.home);
+    let is_private = plan
+        .mounts
+        .covering(&on_host)
+        .is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)));
+    integrity::site_around(file.as_inside()).is_some() && (!is_private || is_in_real_home)
+}
+
+fn loaded(project: &ProjectView, used: &Used, unknown: &mut Vec<Unknown>) -> Loaded {
+    let Used { sandbox, results, mapped, opened } = used;
+    let name =
+        |inside: &SandboxPath| path::name_from(project.checkout, &sandbox.plan.to_host(inside));
+    let mut loaded = Loaded {
+        interpreters: results.interpreters.iter().cloned().collect(),
+        plugins: results.plugins.iter().cloned().collect(),
+        ..Loaded::default()
+    };
+    if project.policy.requires_unmodified_packages {
+        let imported = results.imported.iter().chain(opened).map(|file| (file.clone(), None));
+        let files = imported.chain(mapped.iter().cloned()).collect();
+        if let Err(error) =
+            integrity::check(&sandbox.root, files, &project.settings.allow_modified, &mut loaded)
+        {
+            unknown.push(cannot_record("whether the packages are as installed", &error));
+        }
+        let unread = mapped
+            .iter()
+            .filter(|(file, sha256)| sha256.is_none() && is_installed(sandbox.plan, file));
+        loaded.unhashed = unread.map(|(file, _)| name(file)).collect();
+    }
+    let plugins = loaded.plugins.iter_mut().map(|plugin| &mut plugin.name);
+    for text in plugins.chain(loaded.modified.iter_mut().map(|file| &mut file.path)) {
+        *text = name(&SandboxPath::new(&*text));
+    }
+    for python in &mut loaded.interpreters {
+        python.executable = path::text(sandbox.plan.to_host(&SandboxPath::new(&python.executable)));
+    }
+    loaded
+}

@@ -1,0 +1,26 @@
+//! Python and pytest: finding and checking installations, their bytecode, and the plugin through which
+//! pytest reports. Nothing here starts an interpreter to find something out.
+
+mod activation;
+mod bytecode;
+mod checks;
+mod discovery;
+mod editable;
+mod installations;
+mod integrity;
+mod language;
+mod layout;
+mod lock_file;
+mod locks;
+mod managers;
+mod owners;
+mod packages;
+mod patched;
+mod pytest;
+mod redirect;
+mod startup;
+mod uv_builds;
+
+pub use self::pytest::Pytest;
+
+pub struct Python;

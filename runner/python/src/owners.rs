@@ -1,0 +1,125 @@
+//! Tells whether an installed package put a file where it is.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use crate::packages::packages;
+use common::digest;
+use files::{path, tree};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ownership {
+    Owned,
+    /// A package installed it, with other content.
+    Edited,
+    Unowned,
+}
+
+/// `file` lies in `folder`, a site folder or standard library of the installation at `prefix`.
+pub fn of(file: &Path, folder: &Path, prefix: &Path) -> Ownership {
+    let from_pip = by_pip(file, folder);
+    // conda rewrites the prefix in the files that it installs, so their RECORD may be out of date.
+    if from_pip != Some(Ownership::Owned) && by_conda(file, prefix) {
+        return Ownership::Owned;
+    }
+    from_pip.or_else(|| by_system(file)).unwrap_or(Ownership::Unowned)
+}
+
+fn by_pip(file: &Path, site: &Path) -> Option<Ownership> {
+    let relative = path::text(file.strip_prefix(site).ok()?);
+    let actual = files::sha256(file).ok()?;
+    // Poetry lists its editable installs by absolute path.
+    let is_file = |name: &str| {
+        name == relative
+            || name.starts_with('/')
+                && name.ends_with(&relative)
+                && path::locate(Path::new(name)) == file
+    };
+    let mut hashes = Vec::new();
+    for package in packages(site).unwrap_or_default() {
+        // A package whose list cannot be read owns nothing.
+        let _ = package.each_recorded(|name, hash, _| {
+            if is_file(name) {
+                hashes.push(hash());
+            }
+        });
+        if hashes.iter().any(|hash| hash.as_ref().is_none_or(|hash| *hash == actual))
+            || package.listed_without_hashes().iter().any(|name| is_file(name))
+        {
+            return Some(Ownership::Owned);
+        }
+    }
+    if hashes.is_empty() { None } else { Some(Ownership::Edited) }
+}
+
+fn by_conda(file: &Path, prefix: &Path) -> bool {
+    let Ok(relative) = file.strip_prefix(prefix) else { return false };
+    let quoted = format!("\"{}\"", relative.display());
+    let packages = tree::children_if_any(&prefix.join("conda-meta"));
+    packages
+        .iter()
+        .any(|package| fs::read_to_string(package).is_ok_and(|json| json.contains(&quoted)))
+}
+
+fn by_system(file: &Path) -> Option<Ownership> {
+    let real = path::resolve(file).real;
+    // These package managers own their whole tree.
+    if real.starts_with("/nix/store")
+        || real.starts_with("/gnu/store")
+        || real.iter().any(|part| part == "Cellar")
+    {
+        return Some(Ownership::Owned);
+    }
+    if !real.starts_with("/usr") && !real.starts_with("/etc") {
+        return None;
+    }
+    let asks = |program: &str, flag: &str| {
+        let status = Command::new(program)
+            .arg(flag)
+            .arg(&real)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status();
+        status.is_ok_and(|status| status.success())
+    };
+    match by_dpkg(&real) {
+        None if asks("rpm", "-qf") || asks("pacman", "-Qo") => Some(Ownership::Owned),
+        answer => answer,
+    }
+}
+
+/// Reads dpkg's own MD5 sums, which is many times faster than `dpkg-query -S`.
+fn by_dpkg(file: &Path) -> Option<Ownership> {
+    let name = file.to_str()?;
+    let in_status = || {
+        let status = fs::read_to_string("/var/lib/dpkg/status").ok()?;
+        status.lines().find_map(|line| {
+            line.strip_prefix(' ')?
+                .strip_prefix(name)?
+                .strip_prefix(' ')?
+                .get(..32)
+                .map(str::to_owned)
+        })
+    };
+    let in_sums = || {
+        let lists = tree::children_if_any(Path::new("/var/lib/dpkg/info"));
+        let mut lists = lists.iter().filter(|list| {
+            path::name(list).contains("python") && path::name(list).ends_with(".md5sums")
+        });
+        lists.find_map(|list| {
+            let sums = fs::read_to_string(list).ok()?;
+            sums.lines().find_map(|line| {
+                line.split_once("  ")
+                    .filter(|(_, path)| *path == &name[1..])
+                    .map(|(sum, _)| sum.to_owned())
+            })
+        })
+    };
+    // Debian's `sitecustomize.py` is a configuration file, and those are listed in `status`.
+    let recorded = if file.starts_with("/etc") { in_status() } else { in_sums() }?;
+    let (actual, _) =
+        digest::stream::<md5::Md5>(&[], fs::File::open(file).ok()?, io::sink()).ok()?;
+    Some(if actual == recorded { Ownership::Owned } else { Ownership::Edited })
+}

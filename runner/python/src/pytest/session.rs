@@ -1,0 +1,127 @@
+//! Works out each test's outcome from the phases that one pytest session reported.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Deserialize;
+
+use model::{Outcome, Test, TestId};
+use tools::runners::TestReport;
+
+/// The setup, call or teardown of one test.
+#[derive(Deserialize)]
+pub struct Phase {
+    id: TestId,
+    when: Option<String>,
+    outcome: String,
+    seconds: f64,
+    message: Option<String>,
+    /// All that the test has recorded so far.
+    properties: Vec<(String, String)>,
+    /// How often a phase of the test has failed, whether or not a plugin let that be reported.
+    #[serde(default)]
+    failures: u32,
+    #[serde(default)]
+    never_ran: bool,
+    /// Whether this is only one of the test's subtests.
+    #[serde(default)]
+    subtest: bool,
+}
+
+/// A test between its first phase and its last.
+struct RunningTest {
+    test: Test,
+    /// Its body ran, or there is a reason why not. `--setup-only` gives neither.
+    decided: bool,
+}
+
+#[derive(Default)]
+pub struct PytestSession {
+    pub selected: Vec<TestId>,
+    running: HashMap<TestId, RunningTest>,
+    tests: Vec<Test>,
+    /// How often a plugin has said that it will try each test again.
+    retries: HashMap<TestId, u32>,
+    /// The tests whose coroutine Python has reported as never awaited.
+    pub never_awaited: HashSet<TestId>,
+    pub skipped_subtests: usize,
+}
+
+impl PytestSession {
+    /// Takes in a module that was skipped or could not be imported.
+    pub fn collected(&mut self, module: Test) {
+        // Every xdist worker reports the same modules.
+        if self.tests.iter().all(|test| test.id != module.id) {
+            self.tests.push(module);
+        }
+    }
+
+    pub fn phase(&mut self, phase: Phase) {
+        let outcome = match phase.outcome.as_str() {
+            "passed" => Outcome::Passed,
+            "skipped" => Outcome::Skipped,
+            "xfailed" => Outcome::Xfailed,
+            "error" => Outcome::Error,
+            "rerun" | "retried" => {
+                *self.retries.entry(phase.id.clone()).or_default() += 1;
+                return drop(self.running.remove(&phase.id));
+            }
+            _ => Outcome::Failed,
+        };
+        // The test around it goes on, and has an outcome of its own.
+        if phase.subtest && outcome.is_skip() {
+            self.skipped_subtests += 1;
+            return;
+        }
+        let begun =
+            || RunningTest { test: Test::new(phase.id.clone(), Outcome::Passed), decided: false };
+        let RunningTest { test, decided } =
+            self.running.entry(phase.id.clone()).or_insert_with(begun);
+        *decided |= phase.when.as_deref() == Some("call") || outcome != Outcome::Passed;
+        test.seconds += phase.seconds;
+        test.never_ran |= phase.never_ran;
+        if !phase.properties.is_empty() {
+            test.properties.clear();
+            test.earlier_properties.clear();
+            phase.properties.into_iter().for_each(|(name, value)| test.add_property(name, value));
+        }
+        // A failed test whose teardown fails too is still a failed test.
+        if outcome > test.outcome && !test.outcome.is_failure() {
+            (test.outcome, test.message) = (outcome, phase.message);
+        }
+        if phase.when.as_deref() == Some("teardown") {
+            let unreported = if test.outcome == Outcome::Passed { phase.failures } else { 0 };
+            test.attempts += self.retries.get(&phase.id).copied().unwrap_or(0).max(unreported);
+            self.tests.extend(
+                self.running
+                    .remove(&phase.id)
+                    .filter(|running| running.decided)
+                    .map(|running| running.test),
+            );
+        }
+    }
+
+    pub fn into_report(mut self, error: Option<String>) -> TestReport {
+        // A test that crashed its xdist worker has no teardown.
+        let mut crashed: Vec<_> = self
+            .running
+            .into_values()
+            .map(|running| running.test)
+            .filter(|test| test.outcome.is_failure())
+            .collect();
+        crashed.sort_by(|a, b| a.id.cmp(&b.id));
+        self.tests.extend(crashed);
+        self.tests
+            .iter_mut()
+            .for_each(|test| test.never_ran |= self.never_awaited.contains(&test.id));
+        let mut outcomes: HashMap<&str, usize> = HashMap::new();
+        self.tests.iter().for_each(|test| *outcomes.entry(&test.id).or_default() += 1);
+        self.selected.retain(|id| match outcomes.get_mut(id.as_str()) {
+            Some(left @ 1..) => {
+                *left -= 1;
+                false
+            }
+            _ => true,
+        });
+        TestReport { tests: self.tests, unfinished: self.selected, error, ..TestReport::default() }
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds code that Python runs at start-up and that no installed package accounts for.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::editable::{editable_sources, is_code};
+use crate::layout::Installation;
+use crate::owners::{self, Ownership};
+use common::pattern::any_wildcard;
+use files::{path, tree};
+use tools::language::ProjectView;
+
+/// The code that interpreters bring along, and that nothing accounts for.
+#[derive(Default)]
+pub struct StartupCode {
+    /// Start-up files in the project's virtual or conda environments.
+    pub in_environments: BTreeSet<PathBuf>,
+    /// Those in the machine's own interpreter, which the user may be unable to change.
+    pub in_interpreters: BTreeSet<PathBuf>,
+    /// Importable folders outside the checkout, each with the file that makes it importable.
+    pub outside: BTreeSet<(PathBuf, PathBuf)>,
+}
+
+impl StartupCode {
+    pub fn add(&mut self, python: &Installation, project: &ProjectView) {
+        for Stray { file, in_environment } in strays(python, &project.settings.allow_startup) {
+            let list =
+                if in_environment { &mut self.in_environments } else { &mut self.in_interpreters };
+            list.insert(file);
+        }
+        let sources = python.all_sites().flat_map(|site| editable_sources(site));
+        self.outside
+            .extend(sources.filter(|(source, _)| !is_accounted_for(source, python, project)));
+    }
+
+    /// A user site folder that is shared is shown, so it is held to the same rule as an environment.
+    pub fn add_shared_user_sites(
+        &mut self,
+        python: &Installation,
+        home: &Path,
+        project: &ProjectView,
+    ) {
+        let mut sites = python.user_sites(home);
+        sites.retain(|site| {
+            project.shared.iter().any(|shared| path::resolve(site).real.starts_with(shared))
+        });
+        let user = Installation {
+            is_environment: true,
+            sites,
+            base_sites: Vec::new(),
+            library: Vec::new(),
+            ..python.clone()
+        };
+        self.add(&user, project);
+    }
+}
+
+/// Whether `source` is this checkout's, the interpreter's, the system's, or shared by name.
+fn is_accounted_for(source: &Path, python: &Installation, project: &ProjectView) -> bool {
+    let system = ["/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share"];
+    let is_shared =
+        |shared: &PathBuf| source.starts_with(shared) && !project.checkout.starts_with(shared);
+    source.starts_with(project.checkout)
+        || project.checkout.starts_with(source)
+        || source.starts_with(&python.prefix)
+        || system.iter().any(|folder| source.starts_with(folder))
+        || project.shared.iter().any(is_shared)
+}
+
+struct Stray {
+    file: PathBuf,
+    /// Whether it lies in the project's environment, and not in the machine's interpreter.
+    in_environment: bool,
+}
+
+/// The start-up files that `python` would run, apart from owned ones and those in `allowed`.
+fn strays(python: &Installation, allowed: &[String]) -> Vec<Stray> {
+    let own = python.sites.iter().map(|site| (site, true, python.is_environment));
+    let base = python.base_sites.iter().map(|site| (site, true, false));
+    let library = python.library.iter().map(|folder| (folder, false, false));
+    let mut strays = Vec::new();
+    for (folder, is_site, in_environment) in own.chain(base).chain(library) {
+        // `lib/pythonX.Y` lies two levels below its prefix, and a site folder three.
+        let prefix = folder.ancestors().nth(if is_site { 3 } else { 2 }).unwrap_or(folder);
+        for file in
+            tree::children_if_any(folder).iter().filter_map(|entry| startup_file(entry, is_site))
+        {
+            let is_allowed =
+                any_wildcard(allowed, &path::text(file.strip_prefix(folder).unwrap_or(&file)));
+            if !is_allowed
+                && !is_from_installer(&file)
+                && owners::of(&file, folder, prefix) != Ownership::Owned
+            {
+                strays.push(Stray { file, in_environment });
+            }
+        }
+    }
+    strays
+}
+
+/// The file that Python runs because of `entry`, if any.
+fn startup_file(entry: &Path, is_site: bool) -> Option<PathBuf> {
+    let name = path::text(entry.file_name()?);
+    let (stem, extension) = (name.split('.').next()?, name.rsplit('.').next()?);
+    let is_custom = matches!(stem, "sitecustomize" | "usercustomize");
+    if is_custom && entry.is_dir() {
+        return tree::children_if_any(entry)
+            .into_iter()
+            .find(|file| path::name(file).starts_with("__init__."));
+    }
+    let runs = is_custom && matches!(extension, "py" | "pyc" | "so")
+        || is_site && matches!(extension, "pth" | "start");
+    if runs && entry.is_file() { Some(entry.to_owned()) } else { None }
+}
+
+/// The files that installers write without a package to own them.
+fn is_from_installer(file: &Path) -> bool {
+    let text = fs::read(file).unwrap_or_default();
+    let mut lines =
+        text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+    match path::name(file) {
+        // virtualenv and uv.
+        "_virtualenv.pth" => lines.all(|line| line == b"import _virtualenv"),
+        // `setup.py develop` lists the folders for which it also left an `.egg-link`.
+        "easy-install.pth" => {
+            let links = tree::children_if_any(path::parent(file))
+                .into_iter()
+                .filter(|link| path::name(link).ends_with(".egg-link"));
+            let linked: Vec<_> = links.filter_map(|link| fs::read(link).ok()).collect();
+            let is_linked = |line: &[u8]| {
+                linked.iter().any(|link| {
+                    link.split(|&byte| byte == b'\n').next().map(<[u8]>::trim_ascii) == Some(line)
+                })
+            };
+            lines.all(|line| !is_code(line) && (line.ends_with(b".egg") || is_linked(line)))
+        }
+        _ => false,
+    }
+}

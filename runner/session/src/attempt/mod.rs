@@ -1,0 +1,352 @@
+//! One attempt: a sandbox, a run of the suite in it, and what becomes of the files that it wrote.
+
+mod cuda;
+mod execution;
+mod holding;
+mod patching;
+pub mod provenance;
+mod reads;
+mod report_files;
+mod reports;
+mod session;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use self::execution::Execution;
+use crate::caches;
+use crate::planning::{RESULTS, Slot};
+use checkout::Variant;
+use common::Result;
+use files::{OrCannot, path};
+use model::facts::{AttemptFacts, Failure, Stage, Unknown};
+use model::plan::Plan;
+use model::{Change, Run};
+use project::TOOLS;
+use sandbox::observe::Observer;
+use sandbox::{Prepared, Sandbox, Touched, host};
+use tools::CachePaths;
+use tools::runners::{ExtraResults, RunnerOptions};
+use verdict::redact::Scope;
+
+pub use self::session::Session;
+
+pub struct AttemptSpec<'a> {
+    /// The folder for its log and reports.
+    pub evidence: PathBuf,
+    /// The checkout, home and `/tmp` that an earlier attempt left. Without them it starts afresh.
+    pub after: Option<Leftovers>,
+    /// Changed code to lay over the checkout.
+    pub patch: Option<&'a Variant>,
+    /// A time limit in place of the plan's.
+    pub timeout: Option<Duration>,
+    pub writes: Writes,
+    pub runner_options: RunnerOptions,
+    /// A brief attempt shows no output, and learns only how its tests ended.
+    pub is_brief: bool,
+}
+
+impl AttemptSpec<'_> {
+    /// For a run on fresh files, of which only the tests' outcomes are wanted.
+    pub fn brief(evidence: PathBuf, runner_options: RunnerOptions) -> Self {
+        Self {
+            evidence,
+            after: None,
+            patch: None,
+            timeout: None,
+            writes: Writes::Discard,
+            runner_options,
+            is_brief: true,
+        }
+    }
+}
+
+/// What becomes of the files that an attempt wrote.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    /// They are kept for `sealrun take`.
+    Keep,
+    /// They are handed back, for another attempt to start on. If the run was stopped, a second run
+    /// on them would show nothing about the suite, so they are kept instead.
+    HandOn,
+    /// They are thrown away, and so is any artifact that was rewritten.
+    Discard,
+    /// They are handed back for another attempt, and are never kept.
+    HandOnOnly,
+}
+
+impl Writes {
+    fn are_kept(self) -> bool {
+        matches!(self, Self::Keep | Self::HandOn)
+    }
+}
+
+pub struct Attempt {
+    pub facts: AttemptFacts,
+    /// The error that ended it early.
+    pub failure: Option<Failure>,
+    /// The modules that the runner's processes imported, by their paths on the host.
+    pub imported: BTreeSet<PathBuf>,
+    pub leftovers: Option<Leftovers>,
+    /// None unless the runner reported to sealrun directly, and so got its options.
+    pub extra_results: Option<ExtraResults>,
+}
+
+impl Attempt {
+    /// False after an error or an interruption, and where its results could not be kept.
+    pub fn allows_another(&self) -> bool {
+        let has_ended_by_itself =
+            self.facts.run.as_ref().is_some_and(|run| run.interrupted_by.is_none());
+        has_ended_by_itself && self.facts.not_kept.is_empty() && self.failure.is_none()
+    }
+}
+
+pub struct Leftovers {
+    slot: Slot,
+    prepared: Prepared,
+    /// What the attempts so far have changed.
+    touched: Vec<Touched>,
+}
+
+impl Session<'_> {
+    pub fn attempt(&self, spec: AttemptSpec) -> Attempt {
+        let number = self.attempts_made.fetch_add(1, Ordering::Relaxed) + 1;
+        let _span = tracing::debug_span!("attempt", number).entered();
+        let mut attempt = Attempt {
+            facts: AttemptFacts::default(),
+            failure: None,
+            imported: BTreeSet::new(),
+            leftovers: None,
+            extra_results: None,
+        };
+        attempt.failure = self.try_attempt(spec, number, &mut attempt).err();
+        attempt
+    }
+
+    fn try_attempt(
+        &self,
+        spec: AttemptSpec,
+        number: u32,
+        attempt: &mut Attempt,
+    ) -> std::result::Result<(), Failure> {
+        let AttemptSpec { evidence, after, patch, timeout, writes, runner_options, is_brief } =
+            spec;
+        let (mut slot, resumed, earlier) = match after {
+            Some(Leftovers { slot, prepared, touched }) => (slot, Some(prepared), touched),
+            None => (self.slots.take(&self.inputs), None, Vec::new()),
+        };
+        slot.plan.cached = self.caches.tree();
+        let patched = patch.map(|variant| patching::patched(&self.inputs, &slot.plan, variant));
+        let patched = patched.transpose().cannot("lay the patch over the checkout")?;
+        let plan = patched.as_ref().unwrap_or(&slot.plan);
+        let facts = &mut attempt.facts;
+
+        let is_resumed = resumed.is_some();
+        let (sandbox, mut prepared) = self.start_sandbox(&slot, plan, resumed, facts)?;
+        if writes.are_kept() {
+            self.note_where_writes_land(plan, &prepared, is_resumed, number)?;
+        }
+        caches::restore_kernels(&self.inputs, plan, &prepared);
+        let results = slot.folder.join(RESULTS);
+        let root = self.invocation.root();
+        TOOLS
+            .language
+            .pass_options(&results, &runner_options, &[&plan.copy_of(root), root])
+            .cannot_at("write in", &results)?;
+        let execution = Execution {
+            session: self,
+            plan,
+            slot: &slot.folder,
+            evidence: &evidence,
+            timeout: timeout.or(plan.timeout),
+            saves_rewrites: writes.are_kept(),
+            is_first: number == 1,
+        };
+        let executed = if is_brief {
+            execution.run_briefly(sandbox).map_err(Failure::from)
+        } else {
+            self.observe(plan, &sandbox, facts)
+                .and_then(|observer| Ok(execution.run(sandbox, observer, facts)?))
+        };
+        facts.golden_repairs = self.inputs.artifacts.repair_originals(&self.invocation.context);
+        if writes.are_kept() {
+            prepared.layers.examine();
+        }
+        let mut executed = match executed {
+            Ok(executed) => executed,
+            Err(Failure { stage, error }) => {
+                let advice = self.rescue_files(plan, prepared, writes, facts);
+                let cure =
+                    error.cure.clone().into_iter().chain(advice).reduce(|a, b| format!("{a}; {b}"));
+                return Err(stage.failed(error.with_cure(cure)));
+            }
+        };
+        (attempt.imported, attempt.extra_results) = (executed.imported, executed.extra_results);
+
+        let was_stopped = executed.run.interrupted_by.is_some() || executed.run.timed_out;
+        let mut to_compile = Vec::new();
+        let (touched, prepared) = match writes {
+            Writes::Discard => {
+                prepared.layers.release();
+                (Ok(Vec::new()), None)
+            }
+            Writes::HandOnOnly => (Ok(Vec::new()), Some(prepared)),
+            Writes::HandOn if !was_stopped && facts.not_kept.is_empty() => {
+                (prepared.layers.changes(), Some(prepared))
+            }
+            Writes::HandOn | Writes::Keep => {
+                to_compile = self.caches.save(&self.inputs, plan, &prepared, &executed.run);
+                (self.keep_files(plan, prepared, &executed.reports, &mut facts.notices), None)
+            }
+        };
+        let touched = touched.unwrap_or_else(|error| {
+            facts.not_kept.push(Unknown::because(format!("{error}; {}", self.where_files_are())));
+            facts.is_scratch_needed = true;
+            Vec::new()
+        });
+        self.list_changes(&touched, &mut executed.run);
+        if !executed.run.changes.is_empty() || facts.is_scratch_needed {
+            // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+            let _ = self.invocation.folder.mark_as_writer();
+        }
+        facts.run = Some(executed.run);
+        // What an earlier attempt damaged is not this one's doing.
+        let new: Vec<_> =
+            touched.iter().filter(|file| earlier.binary_search(file).is_err()).collect();
+        let (context, seen) = (&self.invocation.context, &executed.artifact_changes);
+        facts.golden_damage = self.inputs.artifacts.damage(context, plan, &new, seen);
+        facts
+            .golden_damage
+            .retain(|damage| !self.invocation.request.retrain.contains(&damage.name));
+        match prepared {
+            Some(prepared) if facts.not_kept.is_empty() => {
+                attempt.leftovers = Some(Leftovers { slot, prepared, touched })
+            }
+            _ if facts.is_scratch_needed => {}
+            _ => {
+                self.caches.compile(&self.inputs, &slot, to_compile);
+                self.slots.put_back(slot);
+            }
+        }
+        if writes == Writes::Keep {
+            let (installations, cached) = (&self.inputs.suite.installations, self.caches.tree());
+            facts
+                .notices
+                .extend(installations.bytecode_notices(cached.as_deref(), &attempt.imported));
+        }
+        executed.not_held.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// A sandbox on the folders that were `resumed`, or else on fresh ones.
+    fn start_sandbox(
+        &self,
+        slot: &Slot,
+        plan: &Plan,
+        resumed: Option<Prepared>,
+        facts: &mut AttemptFacts,
+    ) -> std::result::Result<(Sandbox, Prepared), Failure> {
+        let workspace = self.invocation.request.options.workspace;
+        let cleared = if resumed.is_none() { slot.start_afresh() } else { slot.clear_results() };
+        cleared.cannot_at("create", &slot.folder)?;
+        let started = match resumed {
+            Some(prepared) => Sandbox::resume(&prepared).map(|sandbox| (sandbox, prepared)),
+            None => Sandbox::create(
+                plan,
+                &self.inputs.available,
+                &slot.folder,
+                workspace,
+                &mut facts.notices,
+            ),
+        };
+        let (sandbox, prepared) = started.map_err(|error| Stage::StartingSandbox.failed(error))?;
+        let mut isolation = sandbox.isolation(plan, &self.inputs.available, &prepared);
+        isolation.unprotected.extend_from_slice(&self.inputs.gpu.unprotected);
+        tracing::debug!(?isolation, init = sandbox.init_pid(), "started the sandbox");
+        facts.variables = sandbox.variables().map(path::text).collect();
+        facts.isolation = Some(isolation);
+        Ok((sandbox, prepared))
+    }
+
+    /// Leaves the notes by which any sealrun can keep the suite's files, should this one be killed.
+    fn note_where_writes_land(
+        &self,
+        plan: &Plan,
+        prepared: &Prepared,
+        is_resumed: bool,
+        number: u32,
+    ) -> Result<()> {
+        let run = &self.invocation.folder;
+        if !is_resumed {
+            let written = prepared.written(plan, self.invocation.policy.holds_writes);
+            let noted = written.and_then(|written| run.note_written(&written, number));
+            noted.cannot_at("write in", &run.scratch())?;
+        }
+        match self.inputs.artifacts.unsaved_note(self.invocation.root()) {
+            Some(note) => run.note_unsaved(&note).cannot_at("write in", run.path()),
+            None => Ok(()),
+        }
+    }
+
+    fn observe(
+        &self,
+        plan: &Plan,
+        sandbox: &Sandbox,
+        facts: &mut AttemptFacts,
+    ) -> std::result::Result<Observer, Failure> {
+        let asked = self.invocation.request.options.capture;
+        let mut observer = host::observe(plan, sandbox, &self.inputs.gpu, asked)?;
+        let tried = self.try_cuda_once(sandbox, &mut observer, facts);
+        tried.map_err(|error| Stage::FindingGpu.failed(error))?;
+        observer.begin()?;
+        Ok(observer)
+    }
+
+    /// Keeps the files of a run that sealrun lost track of, and says how to get them.
+    fn rescue_files(
+        &self,
+        plan: &Plan,
+        prepared: Prepared,
+        writes: Writes,
+        facts: &mut AttemptFacts,
+    ) -> Option<String> {
+        let run = &self.invocation.folder;
+        if !writes.are_kept() {
+            return None;
+        }
+        let advice = match self.keep_files(plan, prepared, &HashSet::new(), &mut facts.notices) {
+            Ok(_) if run.outputs().is_empty() => return None,
+            Ok(_) => {
+                format!("`sealrun take --run {} PATH` copies out what the run wrote", run.id())
+            }
+            Err(_) => {
+                facts.is_scratch_needed = true;
+                self.where_files_are()
+            }
+        };
+        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+        let _ = run.mark_as_writer();
+        Some(advice)
+    }
+
+    fn where_files_are(&self) -> String {
+        format!(
+            "what the run wrote is still under {}, and `sealrun take --list` shows it",
+            self.invocation.folder.path().display()
+        )
+    }
+
+    fn list_changes(&self, touched: &[Touched], run: &mut Run) {
+        let (invocation, paths) = (self.invocation, touched.iter().map(|file| file.path.as_path()));
+        let mut caches = CachePaths::new(&TOOLS, invocation.root(), paths);
+        let change = |file: &Touched| {
+            let mut path = invocation.context.name(&invocation.root().join(&file.path));
+            invocation.redactor.text(&mut path, Scope::Patterns);
+            Change { path, kind: file.kind }
+        };
+        run.changes =
+            touched.iter().filter(|file| !caches.contains(&file.path)).map(change).collect();
+        run.cache_changes = touched.len() - run.changes.len();
+    }
+}

@@ -1,0 +1,133 @@
+//! Records which files of golden artifacts and of `host.share` the suite opened.
+//!
+//! Only those files are hashed, and only after the run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Metadata};
+use std::path::{Path, PathBuf};
+
+use crate::attempt::Session;
+use crate::preflight::artifacts::GoldenFile;
+use common::{Sha256, parallel};
+use files::watcher::OpenWatcher;
+use files::{FileStamp, Walk, hashes, path};
+use model::plan::Plan;
+use model::{Read, Run};
+use sandbox::Sandbox;
+use tools::hub;
+
+/// Watching a folder costs about 25 µs, and some of the user's allowance of watches.
+const MOST_FOLDERS: usize = 20_000;
+
+pub struct Reads<'a> {
+    session: &'a Session<'a>,
+    plan: &'a Plan,
+    sandbox: &'a Sandbox,
+    /// By their real paths.
+    golden: BTreeMap<PathBuf, Vec<GoldenFile>>,
+    watch: OpenWatcher,
+    error: Option<String>,
+}
+
+/// Adds `top` and the folders in it. Returns false if there are too many.
+fn add_folders(top: &Path, found: &mut BTreeSet<PathBuf>) -> bool {
+    let walk = Walk::new(top).only_folders().at_most(MOST_FOLDERS + 1);
+    found.extend(walk.list().into_iter().flatten().map(|folder| folder.path));
+    found.len() <= MOST_FOLDERS
+}
+
+impl<'a> Reads<'a> {
+    /// Call this before the run.
+    pub fn watch(session: &'a Session, plan: &'a Plan, sandbox: &'a Sandbox) -> Self {
+        let golden = session.inputs.artifacts.files();
+        // A file that is mounted by itself does not tell the folder around it when it is opened.
+        let mounted: BTreeSet<_> = plan.mounts.iter().map(|mount| &mount.target).collect();
+        let place = |file: &PathBuf| {
+            if mounted.contains(file) { file.clone() } else { path::parent(file).to_owned() }
+        };
+        let (mut places, mut error): (BTreeSet<_>, _) = (golden.keys().map(place).collect(), None);
+        for shared in
+            session.inputs.suite.shared.iter().filter(|path| path.is_dir() || path.is_file())
+        {
+            if !plan.abilities.can_hide {
+                error =
+                    Some("in this sandbox, the suite reads shared files on the host itself".into());
+            } else if !add_folders(shared, &mut places) {
+                error = Some(format!("`host.share` has over {MOST_FOLDERS} folders"));
+            }
+        }
+        let inside = |place: PathBuf| {
+            let own = path::under(&sandbox.root_path(), plan.to_sandbox(&place).as_inside());
+            (place, own)
+        };
+        let watch = OpenWatcher::start(places.into_iter().map(inside).collect());
+        Self { session, plan, sandbox, golden, watch, error }
+    }
+
+    /// Returns the reads, and why they may not be all. Call this as soon as the suite has ended.
+    pub fn finish(self) -> (Vec<Read>, Option<String>) {
+        let Self { session, plan, sandbox, golden, watch, error } = self;
+        let (opened, context) = (watch.finish(), &session.invocation.context);
+        let is_shared = |file: &&PathBuf| {
+            !golden.contains_key(*file)
+                && file.is_file()
+                && session.inputs.suite.shared.iter().any(|top| file.starts_with(top))
+        };
+        let shared: BTreeSet<_> = opened.paths.iter().filter(is_shared).cloned().collect();
+        let of_shares = hub::names(&shared).into_iter().map(|(name, file)| (name, file, None));
+        let of_golden = opened.paths.iter().flat_map(|file| {
+            golden
+                .get(file)
+                .into_iter()
+                .flatten()
+                .map(move |known| (known.name.clone(), file, Some(known)))
+        });
+        let (all, root) = (Vec::from_iter(of_golden.chain(of_shares)), sandbox.root_path());
+        let hashes = parallel::map(&all, 16, |(_, file, known)| {
+            let own = path::under(&root, plan.to_sandbox(file).as_inside());
+            hash_if_unchanged(file, &own, *known)
+        });
+        let read = |((name, ..), sha256): (&(PathBuf, _, _), _)| {
+            let (repository, revision) = hub::origin(name).unzip();
+            Read { path: context.name(name), sha256, repository, revision }
+        };
+        let reads: BTreeSet<_> = all.iter().zip(hashes).map(read).collect();
+        (
+            Vec::from_iter(reads),
+            error.or(opened.unwatched.last().map(|(_, reason)| reason.clone())).or(opened.lost),
+        )
+    }
+}
+
+/// The hash of the host's `file`, if the sandbox's `own` still has that content.
+fn hash_if_unchanged(file: &Path, own: &Path, known: Option<&GoldenFile>) -> Option<Sha256> {
+    let (before, sha256) = match known {
+        Some(known) => (known.metadata.clone(), known.sha256.clone()),
+        None => (fs::metadata(file).ok()?, hashes::of(file).ok()?),
+    };
+    let now = fs::symlink_metadata(own).ok().filter(Metadata::is_file)?;
+    let is_untouched = FileStamp::of(&before).is_same_apart_from_inode(&FileStamp::of(&now));
+    let has_same_content = || {
+        File::open(own)
+            .and_then(|own| hashes::of_open(file, &own))
+            .is_ok_and(|(found, _)| found == sha256)
+    };
+    if is_untouched || has_same_content() { Some(sha256) } else { None }
+}
+
+/// A notice for each golden artifact of which a suite opened nothing.
+pub fn notices(session: &Session, run: &Run) -> Vec<String> {
+    let is_whole = run.reads_error.is_none()
+        && run.exit_code == 0
+        && session.invocation.request.shard.is_none();
+    if !is_whole || run.tests.is_empty() {
+        return Vec::new();
+    }
+    let places = session.inputs.artifacts.own_locations();
+    let names = places.map(|place| session.invocation.context.name(place));
+    let unread =
+        names.filter(|name| run.reads.iter().all(|read| !Path::new(&read.path).starts_with(name)));
+    unread
+        .map(|name| format!("the suite opened no file of the golden artifact at {name}"))
+        .collect()
+}

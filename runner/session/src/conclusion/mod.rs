@@ -1,0 +1,134 @@
+//! Takes a command from the preflight to the verdict, the evidence and the summary.
+
+mod held_files;
+mod hints;
+mod preview;
+
+use std::fs;
+
+use crate::attempt::Session;
+use crate::request::Invocation;
+use common::{Kind, Result};
+use files::{OrCannot, trash, tree};
+use model::facts::{Attempts, Facts, Stage};
+use project::holding::DiscardPatterns;
+use sandbox::{AvailableIsolation, host};
+use verdict::Verdict;
+use verdict::record::Record;
+
+pub use self::preview::{diagnose, preview};
+
+/// Prepares a session, and has `work` make its attempts. Returns the exit status.
+pub fn carry_out(invocation: &Invocation, work: impl Fn(&Session) -> Attempts) -> Result<u8> {
+    trash::empty_meanwhile();
+    let assumed = host::isolation::as_last_time(&invocation.context.locations);
+    let was_assumed = assumed.is_some();
+    let mut judged = gather_and_judge(invocation, assumed, &work);
+    if was_assumed && could_not_start(&judged.facts.attempts) {
+        tracing::debug!("the host no longer gives what it did, so the levels are tried again");
+        let scratch = invocation.folder.scratch();
+        tree::remove(&scratch)
+            .and_then(|()| fs::create_dir(&scratch))
+            .cannot_at("create", &scratch)?;
+        judged = gather_and_judge(invocation, None, &work);
+    }
+    conclude(invocation, judged)
+}
+
+struct Judged {
+    facts: Facts,
+    verdict: Verdict,
+    hints: Vec<String>,
+}
+
+fn gather_and_judge(
+    invocation: &Invocation,
+    assumed: Option<AvailableIsolation>,
+    work: &impl Fn(&Session) -> Attempts,
+) -> Judged {
+    let mut facts = Facts::default();
+    let prepared = Session::prepare(invocation, assumed, &mut facts.preflight);
+    let session = prepared.unwrap_or_else(|failure| {
+        facts.attempts.failure = Some(failure);
+        None
+    });
+    if let Some(session) = &session {
+        facts.attempts = work(session);
+        // Where nothing can be hidden, the suite itself may have changed the checkout.
+        let is_watched = invocation.policy.refuses_uncommitted_changes
+            || !session.inputs.available.abilities().can_hide;
+        if is_watched && facts.attempts.failure.is_none() {
+            facts.checkout_changes = Some(session.inputs.tree.changes(invocation));
+        }
+    }
+    let verdict = verdict::judge(&invocation.rules(), &facts);
+    let codes: Vec<_> = verdict.problems.iter().map(|problem| problem.code).collect();
+    tracing::debug!(complete = verdict.is_complete, ?codes, "reached the verdict");
+    let hints_for = |&index: &usize| {
+        let evidence = evidence::folder_of_run(&invocation.folder.evidence(), index + 1);
+        Some(session.as_ref()?.hints(&facts.attempts.series[index], &evidence))
+    };
+    let hints = verdict.worth_a_hint.iter().filter_map(hints_for).find(|hints| !hints.is_empty());
+    Judged { facts, verdict, hints: hints.unwrap_or_default() }
+}
+
+/// Whether the host refused the very first sandbox.
+fn could_not_start(Attempts { series, failure, .. }: &Attempts) -> bool {
+    let is_refused = failure.as_ref().is_some_and(|failure| {
+        failure.stage == Stage::StartingSandbox && failure.error.kind == Kind::Host
+    });
+    is_refused && series.iter().all(|attempt| attempt.isolation.is_none())
+}
+
+fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judged) -> Result<u8> {
+    let Invocation { context, folder, out, redactor, .. } = invocation;
+    let failure = facts.attempts.failure.take();
+    let has_run = facts.attempts.series.iter().any(|attempt| attempt.run.is_some());
+    // If the second run of `--twice` fails to start, the first one's files are still there.
+    let has_files_in_scratch = facts.attempts.series.iter().any(|it| it.is_scratch_needed)
+        || failure.is_some() && folder.written().is_ok_and(|written| written.has_folders());
+    // Clearing up first makes room on a disk that the suite filled. What cannot be removed now is
+    // left to the next command.
+    if !has_files_in_scratch {
+        let _ = trash::discard(&folder.scratch());
+    }
+    let record = Record::assemble(invocation.heading(), facts, verdict, hints, redactor);
+    let kept = keep_evidence(invocation, &record);
+    let has_new_temporary = has_run && invocation.policy.holds_writes;
+    let mut notices = context.clean_up_after(folder, &invocation.caches, has_new_temporary);
+    notices.extend(held_files::notices(invocation));
+    // What stopped the run matters more than a record of it that could not be written either.
+    if let Some(error) = failure.map(|failure| failure.error).or(kept.err()) {
+        notices.iter().for_each(|notice| report::say(notice));
+        if has_run && invocation.policy.holds_writes {
+            report::say("`sealrun take --list` shows what is held of the files that the run wrote");
+        }
+        return Err(error);
+    }
+
+    let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
+    let discarded = DiscardPatterns::new(&invocation.holding);
+    let as_typed = |changed: &str| {
+        if discarded.matches(changed.as_ref()) {
+            None
+        } else {
+            Some(context.as_typed(changed.as_ref()))
+        }
+    };
+    report::summary(&record, &notices, &evidence, Some(&as_typed));
+    Ok(verdict::exit_status(invocation.policy.success, &record.runs, &record.problems))
+}
+
+fn keep_evidence(Invocation { folder, out, .. }: &Invocation, record: &Record) -> Result<()> {
+    if !record.proofs.is_empty() {
+        let file = folder.evidence().join(evidence::PROOFS);
+        fs::write(&file, report::proof_table(record)).cannot_at("write", &file)?;
+    }
+    evidence::seal(&folder.evidence(), record)?;
+    tracing::debug!(folder = ?folder.evidence(), "kept the evidence");
+    if record.complete {
+        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+        let _ = folder.mark_as_complete(record);
+    }
+    out.as_ref().map_or(Ok(()), |out| out.fill(&folder.evidence()))
+}

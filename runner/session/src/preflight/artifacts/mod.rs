@@ -1,0 +1,204 @@
+//! The golden artifacts of one run: checked, saved and supplied before it, and checked after it.
+
+mod damage;
+mod diagnosis;
+mod gathering;
+mod originals;
+mod supplied;
+mod tracked;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use self::supplied::Supplied;
+use self::tracked::Tracked;
+use crate::request::Invocation;
+use checkout::Watch;
+use common::digest::short;
+use common::{Result, Sha256, shell_word};
+use files::{OrCannot, path};
+use golden::{Condition, Entry, Link, Store, Supply};
+use model::Golden;
+use model::policy::Policy;
+use project::Context;
+
+/// A file of an artifact, as the suite starts with it.
+#[derive(Clone)]
+pub struct GoldenFile {
+    /// The path by which the suite knows it.
+    pub name: PathBuf,
+    pub metadata: fs::Metadata,
+    pub sha256: Sha256,
+}
+
+pub struct Artifacts {
+    store: Store,
+    all: Vec<Tracked>,
+    /// The tree of what the store supplies, once there is any.
+    supplied: Option<Supplied>,
+}
+
+impl Artifacts {
+    /// The artifacts as the record lists them.
+    pub fn described(&self, context: &Context) -> Vec<Golden> {
+        let describe = |Tracked {
+                            artifact, is_absent, instead_of, matches_dvc, wanted, ..
+                        }: &Tracked| Golden {
+            dvc: matches_dvc.is_some(),
+            name: artifact.name.clone(),
+            path: context.name(&artifact.location),
+            digest: artifact.manifest.entries.digest(),
+            supplied: instead_of.is_some()
+                || self.supplied.is_some() && *is_absent && !wanted.is_empty(),
+            rewritten: None,
+        };
+        self.all.iter().map(describe).collect()
+    }
+
+    /// Saves what the store lacks, and takes from it what the work tree lacks. Returns notices.
+    pub fn save_and_supply(&mut self, invocation: &Invocation) -> Result<Vec<String>> {
+        let mut notices = Vec::new();
+        let (mut supplies, mut starts) = (Vec::new(), Vec::new());
+        for Tracked { artifact, condition, wanted, is_absent, instead_of, start, .. } in
+            self.all.iter_mut().filter(|tracked| tracked.matches_dvc.is_none())
+        {
+            notices.extend(instead_of.iter().map(|other| {
+                let (name, own) = (&artifact.name, artifact.manifest.entries.digest());
+                format!(
+                    "the work tree has version {} of `{name}`, so the store supplied the manifest's, {}; \
+                     `sealrun golden restore {}` puts that in place",
+                    short(other), short(&own), shell_word(name)
+                )
+            }));
+            if artifact.secure(condition, &self.store)? {
+                notices.push(format!(
+                    "saved the golden artifact `{}`, which the store lacked",
+                    artifact.name
+                ));
+            }
+            if wanted.is_empty() {
+                continue;
+            }
+            let names: Vec<_> = wanted.iter().map(String::as_str).collect();
+            supplies.push(Supply::new(artifact, &names, &self.store));
+            starts.push((&artifact.manifest.entries, start));
+            if *is_absent {
+                notices.push(format!(
+                    "the store supplied the golden artifact `{}`, which the work tree lacks",
+                    artifact.name
+                ));
+            }
+        }
+        if supplies.is_empty() {
+            return Ok(notices);
+        }
+        let supplied = Supplied::lay_out(invocation, &supplies, &self.store)?;
+        let mut copies = BTreeSet::new();
+        for (supply, (entries, start)) in supplies.iter().zip(starts) {
+            for (name, host) in &supply.placed {
+                let copy = path::under(&supplied.root, host);
+                let metadata = fs::symlink_metadata(&copy).cannot_at("read", &copy)?;
+                start.insert((*name).to_owned(), (metadata, entries.0[*name].clone()));
+                copies.insert(copy);
+            }
+        }
+        let linked = self.links().map(|(link, _)| path::resolve(&link.at).real);
+        for top in linked.chain([invocation.root().to_owned()]) {
+            golden::copy_parent_attributes(&supplied.root, &top, &|copy| copies.contains(copy))
+                .cannot_at("write in", &supplied.root)?;
+        }
+        self.supplied = Some(supplied);
+        Ok(notices)
+    }
+
+    pub fn supplied(&self) -> Option<PathBuf> {
+        self.supplied.as_ref().map(|supplied| supplied.root.clone())
+    }
+
+    pub fn locations(&self) -> Vec<&Path> {
+        self.all.iter().map(|tracked| tracked.artifact.location.as_path()).collect()
+    }
+
+    /// Every file by its real path, with each name that the artifacts' links give it.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<GoldenFile>> {
+        let mut files: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for Tracked { artifact, condition, start, wanted, .. } in &self.all {
+            let mut links = Vec::new();
+            for (entry, (metadata, content)) in start {
+                let (name, source) = (artifact.place(entry), condition.scan.sources.get(entry));
+                let real = match source {
+                    Some((real, _)) if !wanted.contains(entry) => real.clone(),
+                    _ => path::locate(&name),
+                };
+                match content {
+                    Entry::File { sha256, .. } => {
+                        let file =
+                            GoldenFile { name, metadata: metadata.clone(), sha256: sha256.clone() };
+                        files.entry(real).or_default().push(file);
+                    }
+                    Entry::Symlink { target } => links.push((name, real.with_file_name(target))),
+                    Entry::Folder => {}
+                }
+            }
+            for (name, target) in links {
+                if let Some(names) = files.get_mut(&path::resolve(&target).real) {
+                    names.push(GoldenFile { name, ..names[0].clone() });
+                }
+            }
+        }
+        files
+    }
+
+    pub fn manifests(&self) -> impl Iterator<Item = &PathBuf> {
+        self.all.iter().map(|tracked| &tracked.artifact.manifest_file)
+    }
+
+    /// Each link that leaves an artifact, with the path under which the suite reaches it.
+    pub fn links(&self) -> impl Iterator<Item = (&Link, PathBuf)> {
+        self.all.iter().flat_map(|tracked| {
+            tracked
+                .condition
+                .scan
+                .links
+                .iter()
+                .map(|link| (link, tracked.artifact.place(&link.entry)))
+        })
+    }
+
+    /// The artifacts, and whatever their links pass through or lead to, within `checkout`.
+    pub fn places_in(&self, checkout: &Path) -> BTreeSet<PathBuf> {
+        let resolved = self.links().map(|(link, _)| path::resolve(&link.at));
+        let linked =
+            resolved.flat_map(|way| way.links.into_iter().map(|(hop, _)| hop).chain([way.real]));
+        let own = self.locations().into_iter().map(PathBuf::from);
+        own.chain(linked).filter(|place| place.starts_with(checkout)).collect()
+    }
+
+    /// What lies in an artifact without being in its manifest, and that `policy` does not show: mutable
+    /// files that came later, and the files of another version.
+    pub fn undeclared(&self, policy: Policy) -> impl Iterator<Item = PathBuf> {
+        self.all
+            .iter()
+            .filter(move |tracked| !policy.shows_ignored_files || tracked.instead_of.is_some())
+            .flat_map(|Tracked { artifact, condition: Condition { scan, .. }, .. }| {
+                let sources = scan
+                    .sources
+                    .iter()
+                    .filter(|(name, _)| !artifact.manifest.entries.0.contains_key(*name));
+                let links: BTreeMap<_, _> =
+                    scan.links.iter().map(|link| (&link.entry, &link.at)).collect();
+                sources
+                    .map(move |(name, (real, _))| links.get(name).copied().unwrap_or(real).clone())
+            })
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        for (real, metadata) in
+            self.all.iter().flat_map(|tracked| tracked.condition.scan.sources.values())
+        {
+            watch.with_metadata(real, metadata);
+        }
+        self.links().for_each(|(link, _)| watch.file(&link.at));
+    }
+}

@@ -1,0 +1,49 @@
+//! What the command line asks for.
+
+mod invocation;
+mod secret_files;
+mod secrets;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use model::network::Network;
+use model::{Capture, Engine, Level, Mode, Series, Shard, Workspace};
+use tools::toolchains::variables::EnvFlag;
+
+pub use self::invocation::Invocation;
+
+pub struct Request {
+    pub mode: Mode,
+    pub options: Options,
+    pub shard: Option<Shard>,
+    pub series: Series,
+    /// The golden artifacts that the command is meant to rewrite.
+    pub retrain: Vec<String>,
+}
+
+impl Request {
+    /// For one run of the whole suite.
+    pub fn new(mode: Mode, options: Options) -> Self {
+        Self { mode, options, shard: None, series: Series::Once, retrain: Vec::new() }
+    }
+}
+
+/// The choices that every command which runs the suite offers. None stands for the default.
+#[derive(Default)]
+pub struct Options {
+    pub profile: String,
+    pub out: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    pub env: Vec<EnvFlag>,
+    pub isolation: Option<Level>,
+    pub workspace: Option<Workspace>,
+    pub image: Option<String>,
+    pub engine: Option<Engine>,
+    pub capture: Option<Capture>,
+    pub network: Vec<Network>,
+    pub allow_ci: bool,
+    /// Empty for the configured command.
+    pub command: Vec<OsString>,
+}

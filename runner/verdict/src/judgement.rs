@@ -1,0 +1,143 @@
+//! The one judge of an attempt. It says whether the suite passed, failed for its tests, or proves
+//! nothing.
+//!
+//! A run, a patch, a mutant, a run of the base's tests and a step of `bisect` are all judged here, so
+//! none of them can take a suite that never ran for one that passed or failed.
+
+use model::{Outcome, Run, TestId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Passed,
+    /// A test failed, crashed or hung.
+    Failed,
+    ProvesNothing,
+}
+
+pub struct Judgement<'a> {
+    run: &'a Run,
+    pub stop: Option<Stop<'a>>,
+    /// The tests that failed, or else the one that was running when the suite died or was stopped.
+    pub culprits: Vec<Culprit<'a>>,
+    /// What the report lacks, unless a stop or a failed test explains that.
+    pub gap: Option<Gap<'a>>,
+}
+
+/// How the command ended, if not with status 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop<'a> {
+    Timeout,
+    Interrupted(i32),
+    NotStarted(&'a str),
+    Status(u8),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Culprit<'a> {
+    pub id: &'a TestId,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Failed,
+    /// It failed because some code could not be loaded, as with a syntax error.
+    DidNotLoad,
+    Crashed,
+    Hung,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap<'a> {
+    /// Some of the selected tests have no outcome.
+    Unfinished,
+    /// The report is missing or is not whole, for this reason.
+    NoReport(&'a str),
+    /// Every test was skipped, or there was none.
+    NoTests,
+}
+
+pub fn judge(run: &Run) -> Judgement<'_> {
+    let stop = if run.timed_out {
+        Some(Stop::Timeout)
+    } else if let Some(signal) = run.interrupted_by {
+        Some(Stop::Interrupted(signal))
+    } else if let Some(cause) = &run.start_error {
+        Some(Stop::NotStarted(cause))
+    } else if run.exit_code != 0 {
+        Some(Stop::Status(run.exit_code))
+    } else {
+        None
+    };
+    let mut culprits = Vec::new();
+    for test in run.tests.iter().filter(|test| test.outcome.is_failure()) {
+        let is_load_error = test.failure.as_ref().is_some_and(|failure| failure.is_load_error);
+        let fault = if is_load_error { Fault::DidNotLoad } else { Fault::Failed };
+        culprits.push(Culprit { id: &test.id, fault });
+    }
+    let has_ended_by_itself = matches!(stop, None | Some(Stop::Status(_)));
+    // After a stop, or a failure under `-x`, the rest of the report is missing for a known reason.
+    let gap = if !has_ended_by_itself || !culprits.is_empty() {
+        None
+    } else if !run.unfinished.is_empty() {
+        Some(Gap::Unfinished)
+    } else if let Some(cause) = &run.report_error {
+        Some(Gap::NoReport(cause))
+    } else if run.tests.iter().all(|test| test.outcome == Outcome::Skipped) {
+        Some(Gap::NoTests)
+    } else {
+        None
+    };
+    if culprits.is_empty()
+        && let Some(id) = run.unfinished.first()
+    {
+        culprits
+            .push(Culprit { id, fault: if run.timed_out { Fault::Hung } else { Fault::Crashed } });
+    }
+    Judgement { run, stop, culprits, gap }
+}
+
+impl<'a> Judgement<'a> {
+    /// For the suite as a whole.
+    pub fn ruling(&self) -> Ruling {
+        match self.stop {
+            Some(Stop::Interrupted(_) | Stop::NotStarted(_)) => Ruling::ProvesNothing,
+            _ if !self.culprits.is_empty() => Ruling::Failed,
+            None if self.gap.is_none() => Ruling::Passed,
+            _ => Ruling::ProvesNothing,
+        }
+    }
+
+    /// For one test, whatever the others did. A test fails with its file, and a skip proves nothing.
+    pub fn ruling_on(&self, test: &TestId) -> Ruling {
+        match self.run.tests.iter().rfind(|other| other.id.contains_test(test)) {
+            Some(found) if found.outcome.is_failure() => Ruling::Failed,
+            Some(found) if found.outcome == Outcome::Passed => Ruling::Passed,
+            None if self.run.unfinished.first() == Some(test) && !self.was_interrupted() => {
+                Ruling::Failed
+            }
+            _ => Ruling::ProvesNothing,
+        }
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.run.interrupted_by.is_some()
+    }
+
+    /// Whether the command started, and nothing from outside stopped it.
+    pub fn has_ended_by_itself(&self) -> bool {
+        matches!(self.stop, None | Some(Stop::Status(_)))
+    }
+
+    /// Whether there were tests, and every one of them has an outcome.
+    pub fn has_run_every_test(&self) -> bool {
+        self.has_ended_by_itself() && !self.run.tests.is_empty() && self.run.unfinished.is_empty()
+    }
+
+    /// The tests that the report lists as failed.
+    pub fn failed_tests(&self) -> impl Iterator<Item = &'a TestId> {
+        let failed =
+            self.culprits.iter().filter(|it| matches!(it.fault, Fault::Failed | Fault::DidNotLoad));
+        failed.map(|culprit| culprit.id)
+    }
+}
