@@ -1,7 +1,7 @@
 """Every way to run a suite, and the promises that each lacks.
 
 test_conformance.py holds the backends to these declarations, and `just docs` makes the table in
-docs/backends.md from them.
+docs/hosts.md from them.
 """
 
 import os
@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/backends.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/hosts.md"
 CGROUPS = Path("/sys/fs/cgroup")
 
 PROMISES = {
