@@ -8,11 +8,12 @@ Tests patch `open` and `os`, so nothing here calls those while a test runs.
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import posix
 import sys
 import threading
-from posix import O_PATH, O_RDONLY
+from posix import O_RDONLY
 from resource import RUSAGE_CHILDREN, getrusage
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 _open, _read, _close, _readlink = posix.open, posix.read, posix.close, posix.readlink
 _gettrace, _settrace = sys.gettrace, sys.settrace
+# A Python that was built against an old glibc, as some of conda's are, lacks this constant.
+O_PATH = getattr(posix, "O_PATH", 0o10000000)
 MONITORING: Any = getattr(sys, "monitoring", None)
 # A stress test spends its time in threads, where `settrace` doubles it. After this many calls in
 # them, a follower is asked whether it needs more.
@@ -188,15 +191,26 @@ class SetTrace:
 class Monitoring:
     """Each event is turned off once it has come, until the next stretch of time begins."""
 
+    EVENT_NAMES = ("PY_START", "LINE", "INSTRUCTION", "RAISE")
+
     def __init__(self, follower: Follower) -> None:
         self.follower, events = follower, MONITORING.events
         # The ids 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers.
         self.tool = 4 if MONITORING.get_tool(4) is None else 3
         MONITORING.use_tool_id(self.tool, "sealrun")
         self.events = events.PY_START | (events.RAISE if follower.wants_exceptions else 0)
-        for event in ("PY_START", "LINE", "INSTRUCTION", "RAISE"):
+        for event in self.EVENT_NAMES:
             callback = getattr(self, "on_" + event.lower())
             MONITORING.register_callback(self.tool, getattr(events, event), callback)
+        # A callback would fail once Python has begun to clear the modules.
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        MONITORING.set_events(self.tool, 0)
+        for event in self.EVENT_NAMES:
+            MONITORING.register_callback(self.tool, getattr(MONITORING.events, event), None)
+        MONITORING.free_tool_id(self.tool)
 
     def on_py_start(self, code: CodeType, _offset: int) -> object:
         if self.follower.trace[code.co_filename]:
@@ -269,6 +283,10 @@ class Follower:
         self.trace.is_whole = self.tracer.stop()
         self.trace.had_children = getrusage(RUSAGE_CHILDREN).ru_minflt != faults
         self.trace = Trace(self, "")
+
+    def pytest_unconfigure(self) -> None:
+        if isinstance(self.tracer, Monitoring):
+            self.tracer.close()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
