@@ -1,7 +1,10 @@
 """The part of sealrun's pytest plugin that runs only the chosen tests, in the given order."""
 
+import builtins
+import io
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -97,8 +100,12 @@ class FileWatch:
         now = _snapshot(self.tops)
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(self.hear)
+        else:
+            builtins.open = io.open = self.hearing(io.open)
         # Python has no audit event for a look at a file. This run is made only to name files.
         os.stat, os.lstat, os.access = map(self.hearing, (os.stat, os.lstat, os.access))
+        # Before Python 3.11, pathlib keeps its own reference to `os.stat`.
+        Path.stat = self.hearing(Path.stat)  # type: ignore[method-assign]
         yield
         opened = {os.path.abspath(path) for path in list(self.opened)}
         now = _snapshot(self.tops) if self.last_too else now
