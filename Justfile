@@ -24,6 +24,10 @@ idempotence *args:
 test *args:
     scripts/test "$@"
 
+# Test the pytest plugin by itself on old and new Pythons; needs micromamba, or SEALRUN_PYTHONS
+test-plugin *args:
+    scripts/test-plugin "$@"
+
 # Run rustfmt, clippy, ruff and mypy
 lint:
     scripts/lint
