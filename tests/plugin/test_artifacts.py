@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from plugin_harness import Run, short_name
-from sealrun_golden import Watcher
+from sealrun_golden import ArtifactWatcher
 
 TESTS = """
 import os, pathlib, pytest
@@ -74,10 +74,12 @@ def test_a_worker_says_whether_its_own_calls_explain_a_change(
     monkeypatch.chdir(tmp_path)
     weights = tmp_path / "model/weights"
     weights.parent.mkdir()
-    watcher = Watcher([str(weights.parent)], lambda **event: events.append(event), parallel=True)
+    watcher = ArtifactWatcher(
+        [str(weights.parent)], lambda **event: events.append(event), parallel=True
+    )
     weights.touch()
     hooks[0](event, arguments)
-    watcher.settle("test")
+    watcher.report_changes("test")
     (change,) = events
     assert (change["changed"], change["parallel"]) == ([str(weights)], True)
     assert (change["written"], change["spawned"]) == ([str(weights)] if is_own else [], spawned)
@@ -85,5 +87,5 @@ def test_a_worker_says_whether_its_own_calls_explain_a_change(
 
 def test_a_link_that_leads_back_into_the_artifact_is_followed_once(tmp_path):
     (tmp_path / "loop").symlink_to(".")
-    watcher = Watcher([str(tmp_path)], print, parallel=False)
-    assert watcher.look().keys() == {str(tmp_path), str(tmp_path / "loop")}
+    watcher = ArtifactWatcher([str(tmp_path)], print, parallel=False)
+    assert watcher.scan().keys() == {str(tmp_path), str(tmp_path / "loop")}

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from plugin_harness import Run
-from sealrun_choice import Chooser
+from sealrun_choice import Selector
 
 
 @pytest.mark.parametrize(
@@ -24,8 +24,8 @@ def test_only_the_chosen_tests_are_kept(tmp_path, collected, chosen, expected):
             self.nodeid = nodeid
 
     items = [Item(test) for test in collected.split()]
-    chooser = Chooser(SimpleNamespace(rootpath=tmp_path), chosen.split())
-    list(chooser.pytest_collection_modifyitems(items))
+    selector = Selector(SimpleNamespace(rootpath=tmp_path), chosen.split())
+    list(selector.pytest_collection_modifyitems(items))
     assert [item.nodeid for item in items] == expected.split()
 
 
@@ -37,8 +37,8 @@ def test_other_files_are_ignored_only_if_the_chosen_ones_are_known(tmp_path, cho
     (tmp_path / "folder").mkdir()
     for name in ["a.py", "b.py", "__init__.py"]:
         (tmp_path / name).touch()
-    chooser = Chooser(SimpleNamespace(rootpath=tmp_path), [chosen])
-    assert [path.name for path in tmp_path.iterdir() if chooser.ignores(path)] == ignored
+    selector = Selector(SimpleNamespace(rootpath=tmp_path), [chosen])
+    assert [path.name for path in tmp_path.iterdir() if selector.ignores(path)] == ignored
 
 
 def test_the_order_outlasts_other_plugins_and_the_first_failure_ends_the_run(tmp_path):

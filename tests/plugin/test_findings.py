@@ -268,7 +268,7 @@ def parse(body):
     ],
 )
 def test_these_count_as_checks(body, kinds):
-    assert [site.kind for site in parse(body).sites] == kinds
+    assert [check.kind for check in parse(body).checks] == kinds
 
 
 @pytest.mark.parametrize(
@@ -291,6 +291,6 @@ def test_these_count_as_checks(body, kinds):
 )
 def test_an_assertion_on_constants_or_on_mocks_is_recognised(body, is_constant, is_about_mocks):
     function = parse(body)
-    (site,) = function.sites
-    assert function.is_constant(site) == is_constant
-    assert function.is_about_mocks(site) == is_about_mocks
+    (check,) = function.checks
+    assert function.is_constant(check) == is_constant
+    assert function.is_about_mocks(check) == is_about_mocks

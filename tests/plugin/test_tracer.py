@@ -168,7 +168,7 @@ def test_nothing_is_printed_at_exit_even_if_the_session_never_started(tmp_path):
 
 def test_the_tracer_works_on_a_python_that_was_built_without_o_path(tmp_path, monkeypatch):
     monkeypatch.delattr(posix, "O_PATH", raising=False)
-    paths = importlib.reload(sealrun_trace).Names([str(tmp_path.resolve())])
+    paths = importlib.reload(sealrun_trace).ProjectPaths([str(tmp_path.resolve())])
     write(tmp_path, {"calc.py": ""})
     assert paths[str(tmp_path / "calc.py")] == "calc.py"
 
@@ -187,4 +187,5 @@ def test_only_the_projects_own_files_have_names(tmp_path, file, name):
     files = ["project/calc.py", "project/.venv/site-packages/six.py", "project-two/calc.py"]
     write(tmp_path, dict.fromkeys(files, ""))
     (tmp_path / "link").symlink_to("project")
-    assert sealrun_trace.Names([str(tmp_path.resolve() / "project")])[str(tmp_path / file)] == name
+    paths = sealrun_trace.ProjectPaths([str(tmp_path.resolve() / "project")])
+    assert paths[str(tmp_path / file)] == name

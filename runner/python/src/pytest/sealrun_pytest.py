@@ -1,12 +1,12 @@
 """sealrun's pytest plugin: reports what was selected and how each test ended.
 
 It only listens, unless sealrun asks for certain tests. Each event is appended at once, so the
-stream is true even when the process dies, and sealrun can tell half a suite from a whole one.
+stream is right even when the process dies, and sealrun can tell half a suite from a whole one.
 
 This runs in the suite's own interpreter, so it needs nothing but pytest and keeps to the syntax of
 Python 3.6.
 
-PYTEST_DONT_REWRITE, since it has no assertions and is compiled in every run.
+This module has no assertions and is compiled in every run, so it says PYTEST_DONT_REWRITE.
 """
 
 import json
@@ -14,20 +14,17 @@ import os
 import posix
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from warnings import WarningMessage
 
 import pytest
-from sealrun_golden import Watcher
-from sealrun_loaded import Inventory
-from sealrun_shard import Divider
-from sealrun_tries import Tries
+from sealrun_golden import ArtifactWatcher
+from sealrun_loaded import LoadReporter
+from sealrun_shard import ShardSelector
+from sealrun_tries import ReportAnnotator
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
-    from typing import Any
-    from warnings import WarningMessage
-
-# sealrun fills this in where the sandbox is a folder, and has no root of its own.
+# sealrun fills in ROOT where the sandbox is only a folder, and has no root of its own.
 ROOT = ""
 EVENTS = ROOT + "/run/sealrun/pytest"
 GOLDEN = ROOT + "/run/sealrun/golden.json"
@@ -50,23 +47,23 @@ def _ancestry() -> "Iterator[str]":
         pid = fields[1]
 
 
-def _marker(process: str) -> str:
-    return os.path.join(EVENTS, process + ".active")
+def _has_session(process: str) -> bool:
+    return os.path.exists(os.path.join(EVENTS, process + ".active"))
 
 
-def _read(file: str) -> "Any":
+def _read_json(file: str) -> "Any":
     if not os.path.exists(file):
         return None
     with open(file, "rb") as stream:
         return json.load(stream)
 
 
-_wishes = _read(WISHES) or {}
-# It begins before the session does.
+_wishes = _read_json(WISHES) or {}
+# The mutator is made before the session starts, and is kept here until then.
 _mutators: "list[Any]" = []
 
 
-def _optional(module: str) -> "Any":
+def _import_optional(module: str) -> "Any":
     """Imports a part of the plugin that sealrun has put beside its wishes."""
     sys.path.insert(0, EVENTS)
     try:
@@ -90,20 +87,21 @@ def _restore_environment() -> None:
                 del os.environ[name]
 
 
-def _gist(report: "pytest.TestReport | pytest.CollectReport") -> str:
+def _message(report: "pytest.TestReport | pytest.CollectReport") -> str:
     detail = report.longrepr
     if hasattr(report, "wasxfail") and report.skipped:
         text = str(report.wasxfail)
     elif isinstance(detail, (tuple, list)):
         text = str(detail[2])
-        text = text[len("Skipped: ") :] if text.startswith("Skipped: ") else text
+        if text.startswith("Skipped: "):
+            text = text[len("Skipped: ") :]
     else:
         crash = getattr(detail, "reprcrash", None)
         text = crash.message if crash else str(detail).rstrip().rpartition("\n")[2]
     return text[:MESSAGE_LIMIT]
 
 
-class Writer:
+class EventWriter:
     """Appends timed events to the stream of one process."""
 
     def __init__(self, process: str, role: str) -> None:
@@ -117,8 +115,8 @@ class Writer:
         self.encode = json.JSONEncoder().encode
         self.flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 
-    def note(self, **event: object) -> None:
-        # A test that forks must not speak for the session twice.
+    def emit(self, **event: object) -> None:
+        # A process that a test has forked must not repeat the session's events.
         if self.getpid() != self.pid:
             return
         line = (self.encode(dict(event, time=self.clock())) + "\n").encode()
@@ -131,46 +129,46 @@ class Writer:
             finally:
                 self.close(descriptor)
         except OSError:
-            # The suite goes on. The gap makes its report incomplete.
+            # The suite goes on. No more events are written, so its report is incomplete.
             self.pid = 0
 
 
-class Reporter(Writer):
+class SessionReporter(EventWriter):
     """Listens to one pytest session."""
 
     def __init__(self, config: "pytest.Config", process: str, shard: int) -> None:
         super().__init__(process, "session")
         self.config, self.shard = config, shard
-        # Its presence tells a pytest that this session starts that it is not the suite.
-        self.marker = _marker(process)
+        # If a test starts another pytest, this file tells that one not to report.
+        self.marker = os.path.join(EVENTS, process + ".active")
         self.close(self.open(self.marker, self.flags, 0o600))
         root = getattr(config, "rootpath", None)
-        self.note(event="start", python=sys.executable, root=root and str(root))
+        self.emit(event="start", python=sys.executable, root=str(root) if root else None)
 
     def pytest_collection_finish(self, session: "pytest.Session") -> None:
         if not self.config.getoption("collectonly"):
-            self.note(event="selected", ids=[item.nodeid for item in session.items])
+            self.emit(event="selected", ids=[item.nodeid for item in session.items])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: "Sequence[str]") -> None:
-        self.note(event="selected", ids=list(ids))
+        self.emit(event="selected", ids=list(ids))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodeready(self) -> None:
-        self.note(event="worker")
+        self.emit(event="worker")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_warning_recorded(self, warning_message: "WarningMessage", nodeid: str) -> None:
         # This finds an `async` test behind a decorator that calls it and does not await it.
         name = nodeid.partition("::")[2].partition("[")[0].replace("::", ".")
         if str(warning_message.message).startswith("coroutine '%s' was never awaited" % name):
-            self.note(event="never-awaited", id=nodeid)
+            self.emit(event="never-awaited", id=nodeid)
 
     def pytest_collectreport(self, report: "pytest.CollectReport") -> None:
-        # Every shard sees a module skip, and the first speaks for them.
+        # Every shard sees that a module is skipped, so only the first shard reports it.
         if report.failed or (report.skipped and self.shard == 1):
-            outcome = "error" if report.failed else "skipped"
-            self.note(event="collected", id=report.nodeid, outcome=outcome, message=_gist(report))
+            outcome, message = "error" if report.failed else "skipped", _message(report)
+            self.emit(event="collected", id=report.nodeid, outcome=outcome, message=message)
 
     def pytest_runtest_logreport(self, report: "pytest.TestReport") -> None:
         if report.failed:
@@ -178,15 +176,15 @@ class Reporter(Writer):
         elif report.skipped:
             outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
         else:
-            # Also "rerun" from pytest-rerunfailures, and "retried" from pytest-retry.
+            # This is "passed", or pytest-rerunfailures' "rerun", or pytest-retry's "retried".
             outcome = report.outcome
-        self.note(
+        self.emit(
             event="phase",
             id=report.nodeid,
             when=report.when,
             outcome=outcome,
             seconds=getattr(report, "duration", 0),
-            message=_gist(report) if report.failed or report.skipped else None,
+            message=_message(report) if report.failed or report.skipped else None,
             properties=[(str(name), str(value)) for name, value in report.user_properties],
             failures=getattr(report, "sealrun_failures", 0),
             never_ran=hasattr(report, "sealrun_never_ran"),
@@ -195,35 +193,36 @@ class Reporter(Writer):
 
     def pytest_keyboard_interrupt(self) -> None:
         # `pytest.exit` arrives here too.
-        self.note(event="stopped")
+        self.emit(event="stopped")
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         junit = getattr(self.config.option, "xmlpath", None)
-        start = str(self.config.invocation_params.dir)
-        junit = junit and os.path.join(start, os.path.expanduser(os.path.expandvars(junit)))
-        self.note(event="finish", status=int(exitstatus), junit=junit)
+        if junit:
+            folder = str(self.config.invocation_params.dir)
+            junit = os.path.join(folder, os.path.expanduser(os.path.expandvars(junit)))
+        self.emit(event="finish", status=int(exitstatus), junit=junit)
 
     def pytest_unconfigure(self) -> None:
         if self.getpid() == self.pid:
             os.unlink(self.marker)
 
 
-def _grant_wishes(config: "pytest.Config", note: "Callable[..., None]", mutator: "Any") -> None:
+def _grant_wishes(config: "pytest.Config", emit: "Callable[..., None]", mutator: "Any") -> None:
     register = config.pluginmanager.register
     if _wishes.get("keep_going"):
         config.option.continue_on_collection_errors, config.option.maxfail = True, 0
     if _wishes.get("stop_at_failure"):
         config.option.maxfail, config.option.tbstyle = 1, "no"
     if _wishes.get("only") is not None:
-        register(_optional("sealrun_choice").Chooser(config, _wishes["only"]))
+        register(_import_optional("sealrun_choice").Selector(config, _wishes["only"]))
     if _wishes.get("watch_files"):
-        register(_optional("sealrun_choice").FileWatch(_wishes, note))
+        register(_import_optional("sealrun_choice").FileWatcher(_wishes, emit))
     if _wishes.get("outlines") and sys.hexversion >= 0x030900F0:
-        register(_optional("sealrun_outline").Outliner(note))
+        register(_import_optional("sealrun_outline").Outliner(emit))
     if _wishes.get("audit") and CAN_TRACE:
-        register(_optional("sealrun_audit").Auditor(_wishes["roots"], note))
+        register(_import_optional("sealrun_audit").Auditor(_wishes["roots"], emit))
     if mutator:
-        mutator.note = note
+        mutator.emit = emit
         register(mutator)
 
 
@@ -234,32 +233,32 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
     config, ancestry = session.config, list(_ancestry())
     if not ancestry or not os.access(EVENTS, os.W_OK):
         return
-    sessions_above = [os.path.exists(_marker(process)) for process in ancestry]
+    sessions_above = [_has_session(process) for process in ancestry]
     is_worker = hasattr(config, "workerinput")
-    shard = _read(SHARD)
+    shard = _read_json(SHARD)
     if not any(sessions_above) and not is_worker:
-        reporter = Reporter(config, ancestry[0], shard[0] if shard else 1)
+        reporter = SessionReporter(config, ancestry[0], shard[0] if shard else 1)
         config.pluginmanager.register(reporter)
-        note = reporter.note
+        emit = reporter.emit
     elif is_worker and sessions_above[:2] == [False, True]:
-        note = Writer(ancestry[0], "worker").note
+        emit = EventWriter(ancestry[0], "worker").emit
     else:
         return
-    config.pluginmanager.register(Inventory(config, note))
-    config.pluginmanager.register(Tries())
-    _grant_wishes(config, note, mutator)
+    config.pluginmanager.register(LoadReporter(config, emit))
+    config.pluginmanager.register(ReportAnnotator())
+    _grant_wishes(config, emit, mutator)
     if shard:
-        config.pluginmanager.register(Divider(shard[0], shard[1], note))
-    paths = _read(GOLDEN)
-    # Under xdist the workers run the tests, and the controller only hears of them.
+        config.pluginmanager.register(ShardSelector(shard[0], shard[1], emit))
+    paths = _read_json(GOLDEN)
+    # Under xdist the workers run the tests, and the controller only gets their reports.
     if paths and not config.pluginmanager.has_plugin("dsession"):
-        config.pluginmanager.register(Watcher(paths, note, parallel=is_worker))
+        config.pluginmanager.register(ArtifactWatcher(paths, emit, parallel=is_worker))
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config: "pytest.Config") -> "Iterator[None]":
-    is_outermost = not any(os.path.exists(_marker(one)) for one in _wishes and _ancestry())
-    if _wishes.get("in_order") and is_outermost and hasattr(config.option, "numprocesses"):
+    has_xdist = hasattr(config.option, "numprocesses")
+    if _wishes.get("in_order") and has_xdist and not any(map(_has_session, _ancestry())):
         config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
     yield
 
@@ -268,4 +267,4 @@ def pytest_load_initial_conftests() -> None:
     _restore_environment()
     files = _wishes.pop("mutate", None)
     if files and CAN_TRACE:
-        _mutators.append(_optional("sealrun_mutants").Mutator(_wishes["roots"], files))
+        _mutators.append(_import_optional("sealrun_mutants").Mutator(_wishes["roots"], files))

@@ -4,14 +4,11 @@ Every shard works out the same division from the ids alone, whatever order they 
 """
 
 import hashlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 import pytest
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-NO_TESTS = 5
+NO_TESTS_COLLECTED = 5
 
 
 def divide(ids: "list[str]", total: int) -> "list[list[str]]":
@@ -30,23 +27,23 @@ def divide(ids: "list[str]", total: int) -> "list[list[str]]":
     return shards
 
 
-class Divider:
-    def __init__(self, index: int, total: int, note: "Callable[..., None]") -> None:
-        self.index, self.total, self.note = index, total, note
+class ShardSelector:
+    def __init__(self, index: int, total: int, emit: "Callable[..., None]") -> None:
+        self.index, self.total, self.emit = index, total, emit
 
-    # Outermost, so that it divides what `-k` and every other plugin have left.
+    # This wrapper is the outermost, so that it divides what `-k` and other plugins have left.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, config: "pytest.Config", items: "list[pytest.Item]"
     ) -> "Iterator[None]":
         yield
         ids = sorted(item.nodeid for item in items)
-        self.note(event="divided", digest=hashlib.sha256(ascii(ids).encode()).hexdigest())
-        ours = set(divide(ids, self.total)[self.index - 1])
-        config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in ours])
-        items[:] = [item for item in items if item.nodeid in ours]
+        self.emit(event="divided", digest=hashlib.sha256(ascii(ids).encode()).hexdigest())
+        selected = set(divide(ids, self.total)[self.index - 1])
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in selected])
+        items[:] = [item for item in items if item.nodeid in selected]
 
     def pytest_sessionfinish(self, session: "pytest.Session") -> None:
         # Whether any test ran is judged when the shards are merged.
-        if session.exitstatus == NO_TESTS:
+        if session.exitstatus == NO_TESTS_COLLECTED:
             session.exitstatus = 0

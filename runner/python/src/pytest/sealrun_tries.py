@@ -6,16 +6,13 @@ carries such attributes to the process that writes the events.
 
 import inspect
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Generator
+from typing import Any
 
 import pytest
 
-if TYPE_CHECKING:
-    from collections.abc import Generator
-    from typing import Any
-
-# The methods of `unittest.TestCase` in which a subclass could take over calling the test.
-CALLERS = ("__call__", "run", "_callTestMethod")
+# By overriding one of these methods, a subclass of `TestCase` can call its tests in its own way.
+RUN_METHODS = ("__call__", "run", "_callTestMethod")
 
 
 def _will_never_run(item: "pytest.Item") -> bool:
@@ -24,24 +21,23 @@ def _will_never_run(item: "pytest.Item") -> bool:
     case, unittest = getattr(item, "cls", None), sys.modules.get("unittest")
     if not (unittest and isinstance(case, type) and issubclass(case, unittest.TestCase)):
         return False
-    if any(
-        getattr(case, name, None) is not getattr(unittest.TestCase, name, None) for name in CALLERS
-    ):
-        return False
+    for name in RUN_METHODS:
+        if getattr(case, name, None) is not getattr(unittest.TestCase, name, None):
+            return False
     kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     method = getattr(getattr(item, "instance", None), item.name, None)
     return any(is_kind(method) for is_kind in kinds)
 
 
-class Tries:
+class ReportAnnotator:
     def __init__(self) -> None:
         self.failures: dict[str, int] = {}
-        self.hollow: set[str] = set()
+        self.never_ran: set[str] = set()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: "pytest.Item") -> None:
         if _will_never_run(item):
-            self.hollow.add(item.nodeid)
+            self.never_ran.add(item.nodeid)
 
     # This wraps the other plugins, so that it sees an expected failure as they leave it.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -55,5 +51,5 @@ class Tries:
             self.failures[item.nodeid] = self.failures.get(item.nodeid, 0) + 1
         elif item.nodeid in self.failures:
             report.sealrun_failures = self.failures[item.nodeid]
-        if item.nodeid in self.hollow:
+        if item.nodeid in self.never_ran:
             report.sealrun_never_ran = True

@@ -4,71 +4,69 @@ from __future__ import annotations
 
 import ast
 import inspect
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import pytest
-from sealrun_checks import PERHAPS_CHECKING, Function, Site, Source, holds, last_name
+from sealrun_checks import PERHAPS_CHECKING, Check, Function, Source, covers, last_name
 from sealrun_swallowed import Failure
-from sealrun_trace import Follower, Trace, read
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+from sealrun_trace import Trace, TracingPlugin, merged_lines, read
 
 TEST_FOLDERS = {"tests", "test", "testing", "spec"}
 # A test can be handed `pytest.raises` as a parameter, so that its source does not show it.
 EXPECTING_MODULES = ("/_pytest/python_api.py", "/_pytest/raises.py", "/_pytest/recwarn.py")
-# How many lines are kept on each side of a finding.
+# This many lines are kept on each side of a finding.
 CONTEXT = 3
 
 
-class Checks:
+class ExecutedChecks:
     """The assertions that ran in some traces, and those in the same functions that did not."""
 
     def __init__(self, auditor: Auditor, traces: list[Trace]) -> None:
         self.auditor = auditor
-        self.lines: dict[str, set[int]] = {}
+        self.lines = merged_lines(traces)
         for trace in traces:
-            for name, lines in list(trace.lines.items()):
-                self.lines.setdefault(name, set()).update(lines)
             for _, ((name, line), *_) in list(trace.exceptions):
                 self.lines.setdefault(name, set()).add(line)
-        steps = [step for trace in traces for step in list(trace.steps)]
-        self.steps = [step for step in steps if hasattr(step[1], "co_positions")]
+        self.instructions: list[Any] = [it for trace in traces for it in list(trace.instructions)]
         self.entered = {
             function: name
             for name, lines in self.lines.items()
             for function in auditor.source(name).functions
             if not lines.isdisjoint(function.body_lines)
         }
-        helpers = {function.name for function in self.entered if function.sites}
-        self.ran: list[tuple[Function, Site]] = []
-        self.missed: list[tuple[Function, Site]] = []
+        helpers = {function.name for function in self.entered if function.checks}
+        self.ran: list[tuple[Function, Check]] = []
+        self.missed: list[tuple[Function, Check]] = []
         for function, name in self.entered.items():
-            for site in function.sites:
+            for check in function.checks:
                 # A helper that was entered is judged by its own assertions.
-                if isinstance(site.node, ast.Call) and last_name(site.node) in helpers:
+                if isinstance(check.node, ast.Call) and last_name(check.node) in helpers:
                     continue
-                if site.kind != "helper" and self.has_run(name, site):
-                    self.ran.append((function, site))
-                elif site.kind == "assertion" or not self.may_be_another(name, site):
-                    self.missed.append((function, site))
+                if check.kind != "helper" and self.has_run(name, check):
+                    self.ran.append((function, check))
+                elif check.kind == "assertion" or not self.may_call_something_else(name, check):
+                    self.missed.append((function, check))
 
-    def may_be_another(self, name: str, site: Site) -> bool:
+    def may_call_something_else(self, name: str, check: Check) -> bool:
         """Whether a call that ran, and entered no helper, was of something else with that name."""
         functions = self.auditor.source(name).functions
-        named = (one.node for one in functions if one.name == last_name(site.node))
+        named = (function.node for function in functions if function.name == last_name(check.node))
         is_async = any(isinstance(node, ast.AsyncFunctionDef) for node in named)
-        return site.kind == "helper" and self.has_run(name, site) and not is_async
+        return check.kind == "helper" and self.has_run(name, check) and not is_async
 
-    def has_run(self, name: str, site: Site) -> bool:
-        span = site.span
-        if self.lines[name].isdisjoint(range(span.lineno, span.end_lineno + 1)):
+    def has_run(self, name: str, check: Check) -> bool:
+        trigger = check.trigger
+        if self.lines[name].isdisjoint(range(trigger.lineno, trigger.end_lineno + 1)):
             return False
-        if not self.steps or span.lineno not in self.auditor.crowded.get(name, ()):
+        has_columns = self.instructions and sys.hexversion >= 0x030B0000
+        if not has_columns or trigger.lineno not in self.auditor.branching_lines.get(name, ()):
             return True
-        start, end = (span.lineno, span.col_offset), (span.end_lineno, span.end_col_offset)
-        for file, code, offset in self.steps:
-            line, last, column, last_column = list(getattr(code, "co_positions")())[offset // 2]  # noqa: B009
+        start = trigger.lineno, trigger.col_offset
+        end = trigger.end_lineno, trigger.end_col_offset
+        for file, code, offset in self.instructions:
+            line, last, column, last_column = list(code.co_positions())[offset // 2]
             if column is None:
                 continue
             if file == name and start <= (line, column) and (last, last_column) <= end:
@@ -76,11 +74,11 @@ class Checks:
         return False
 
 
-class Auditor(Follower):
+class Auditor(TracingPlugin):
     wants_exceptions = True
 
-    def __init__(self, roots: list[str], note: Callable[..., None]) -> None:
-        super().__init__(roots, note)
+    def __init__(self, roots: list[str], emit: Callable[..., None]) -> None:
+        super().__init__(roots, emit)
         self.root = roots[0]
         self.modules: set[str] = set()
         self.sources: dict[str, Source] = {}
@@ -99,16 +97,17 @@ class Auditor(Follower):
         return self.sources[name]
 
     def definition(self, item: Any) -> tuple[str, Function]:
-        """The file and the source of the test's function. It raises if there is none."""
+        """Returns the file and the source of the test's function, and raises if there is none."""
         function = item.function
         function = getattr(getattr(function, "hypothesis", None), "inner_test", function)
         code = inspect.unwrap(function).__code__
-        name, own = self.names[code.co_filename], self.names[str(item.fspath)]
-        found = name and self.source(name).function_at(code.co_firstlineno)
+        name, own = self.paths[code.co_filename], self.paths[str(item.fspath)]
+        found = self.source(name).function_at(code.co_firstlineno) if name else None
+        test_name = item.name.partition("[")[0]
         # A decorator without `functools.wraps` hides the function that it was given.
-        if not found or found.name != item.name.partition("[")[0]:
+        if not found or found.name != test_name:
             for other in self.source(own).functions:
-                if other.name == item.name.partition("[")[0]:
+                if other.name == test_name:
                     return own, other
         if not found:
             raise LookupError(item.nodeid)
@@ -122,17 +121,17 @@ class Auditor(Follower):
             return
         if name not in self.modules:
             self.modules.add(name)
-            self.crowded[name] = self.source(name).crowded_lines()
+            self.branching_lines[name] = self.source(name).branching_lines()
 
     def has_seen_enough(self) -> bool:
         # This is called in a test's own thread, where an exception would fail the test.
         try:
-            ran = Checks(self, [self.trace]).ran
-            return not all(function.is_constant(site) for function, site in ran)
+            ran = ExecutedChecks(self, [self.trace]).ran
+            return not all(function.is_constant(check) for function, check in ran)
         except Exception:
             return False
 
-    def finished(self, item: pytest.Item, traces: list[Trace]) -> None:
+    def report_test(self, item: pytest.Item, traces: list[Trace]) -> None:
         # A doctest, or another plugin's own kind of test, compares its output itself.
         kind, name, line = self.judge(item, traces) if hasattr(item, "function") else ("", "", 0)
         finding = None
@@ -141,74 +140,72 @@ class Auditor(Follower):
             lines = [text[:200] for text in self.source(name).lines[first - 1 : line + CONTEXT]]
             place = {"file": name, "line": line, "first_line": first, "lines": lines}
             finding = {"kind": kind, "place": place}
-        self.note(event="audited", id=item.nodeid, audit={"finding": finding})
+        self.emit(event="audited", id=item.nodeid, audit={"finding": finding})
 
-    def swallowed(self, traces: list[Trace], checks: Checks) -> Iterator[tuple[str, int]]:
+    def swallowed(self, traces: list[Trace], executed: ExecutedChecks) -> Iterator[tuple[str, int]]:
         for trace in traces:
             for classes, frames in sorted(trace.exceptions):
                 found = [(self.source(name).function_at(line), line) for name, line in frames]
                 (function, line), name = found[0], frames[0][0]
-                sites = [site for site in getattr(function, "sites", ()) if holds(site.node, line)]
-                sites = [site for site in sites if site.kind != "helper"]
-                if not sites:
+                checks = function.checks if function else []
+                checks = [it for it in checks if it.kind != "helper" and covers(it.node, line)]
+                if not checks:
                     continue
                 stack = [(function, line) for function, line in found if function]
-                failure = Failure(sites[0], classes, line in trace.lines.get(name, ()))
-                others_ran = any(site is not sites[0] for _, site in checks.ran)
-                verdict = failure.is_swallowed(stack, others_ran)
-                if verdict is None and failure.is_assertion and not failure.passed_later:
-                    # Other code caught it, as a thread does. The test may have meant it to.
-                    nodes = (pair for one in checks.entered for pair in one.nodes)
-                    verdict = not any(
-                        last_name(node) == "AssertionError" and node.lineno != line
-                        for node, _ in nodes
-                    )
-                if verdict:
-                    yield name, sites[0].node.lineno
+                failure = Failure(checks[0], classes, line in trace.lines.get(name, ()))
+                others_ran = any(check is not checks[0] for _, check in executed.ran)
+                is_swallowed = failure.is_swallowed(stack, others_ran)
+                if is_swallowed is None and failure.is_assertion and not failure.passed_later:
+                    # Other code caught the failure, as a thread does. The test may expect that.
+                    nodes = [node for entered in executed.entered for node, _ in entered.nodes]
+                    elsewhere = [last_name(node) for node in nodes if node.lineno != line]
+                    is_swallowed = "AssertionError" not in elsewhere
+                if is_swallowed:
+                    yield name, checks[0].node.lineno
 
     def judge(self, item: pytest.Item, traces: list[Trace]) -> tuple[str, str, int]:
-        """The kind of the finding, or "" if there is none, with its file and line."""
+        """Returns the kind of the finding, or "" if there is none, with its file and line."""
         name, test = self.definition(item)
         own = [trace for trace in traces if trace.phase == "call"]
-        checks = Checks(self, own)
-        fixtures = Checks(self, [trace for trace in traces if trace.phase != "call"])
-        for file, line in self.swallowed(own, checks):
+        executed = ExecutedChecks(self, own)
+        fixtures = ExecutedChecks(self, [trace for trace in traces if trace.phase != "call"])
+        for file, line in self.swallowed(own, executed):
             return "swallowed-failure", file, line
         has_processes = any(trace.started_processes() for trace in traces)
-        # An automatic fixture serves every test, so it cannot be what this one relies on.
-        ran = checks.ran + [pair for pair in fixtures.ran if not pair[0].is_automatic]
+        # An `autouse` fixture serves every test, so its assertions do not count for this one.
+        ran = executed.ran + [(owner, it) for owner, it in fixtures.ran if not owner.is_autouse]
         expects = any(file.endswith(EXPECTING_MODULES) for trace in own for file in list(trace))
-        is_hollow = not expects and all(function.is_constant(site) for function, site in ran)
-        here = name, test.node.lineno
+        checked_nothing = not expects and all(owner.is_constant(check) for owner, check in ran)
+        definition_line = name, test.node.lineno
 
-        if is_hollow and not all(trace.is_whole for trace in own):
-            return ("unobserved", *here)
-        if is_hollow and test not in checks.entered:
+        if checked_nothing and not all(trace.is_complete for trace in own):
+            return ("unobserved", *definition_line)
+        if checked_nothing and test not in executed.entered:
             if has_processes:
-                return ("unobserved", *here)
+                return ("unobserved", *definition_line)
             if isinstance(test.node, ast.AsyncFunctionDef):
-                return ("never-awaited", *here)
-            if test.sites:
-                return "no-assertion-ran", name, test.sites[0].node.lineno
-        for function, site in sorted(checks.missed, key=lambda pair: pair[0] is not test):
+                return ("never-awaited", *definition_line)
+            if test.checks:
+                return "no-assertion-ran", name, test.checks[0].node.lineno
+        for function, check in sorted(executed.missed, key=lambda pair: pair[0] is not test):
             # A helper's optional check is not the point of the test.
-            is_meant = function is test or not site.is_conditional or "assert" in function.name
-            if is_hollow and is_meant and not (site.is_nested and has_processes):
-                return "no-assertion-ran", checks.entered[function], site.node.lineno
-        if is_hollow and checks.ran and not checks.missed:
-            function, site = checks.ran[0]
-            return "constant-assertions", checks.entered[function], site.node.lineno
+            is_required = function is test or not check.is_conditional or "assert" in function.name
+            if checked_nothing and is_required and not (check.is_nested and has_processes):
+                return "no-assertion-ran", executed.entered[function], check.node.lineno
+        if checked_nothing and executed.ran and not executed.missed:
+            function, check = executed.ran[0]
+            return "constant-assertions", executed.entered[function], check.node.lineno
 
         calls = [node.value for node, _ in test.nodes if isinstance(node, ast.Expr)]
         may_check = any(PERHAPS_CHECKING.match(last_name(call)) for call in calls)
-        if not (ran or fixtures.ran or test.sites or expects or may_check):
-            return ("no-assertion", *here)
+        if not (ran or fixtures.ran or test.checks or expects or may_check):
+            return ("no-assertion", *definition_line)
         files = [file for trace in traces for file in list(trace)]
-        names = filter(None, map(self.names.__getitem__, files))
+        names = filter(None, map(self.paths.__getitem__, files))
         ran_project = has_processes or not all(map(self.is_test_module, names))
-        if ran and all(function.is_about_mocks(site) for function, site in ran):
-            return ("only-mocks", *here)
+        if ran and all(function.is_about_mocks(check) for function, check in ran):
+            return ("only-mocks", *definition_line)
         if not ran_project:
             has_mocks = any(file.endswith("/mock.py") for trace in own for file in list(trace))
-            return ("only-mocks" if has_mocks and ran else "no-project-code", *here)
+            return ("only-mocks" if has_mocks and ran else "no-project-code", *definition_line)
         return "", "", 0

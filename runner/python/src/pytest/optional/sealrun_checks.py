@@ -1,16 +1,14 @@
-"""Finds the assertions in the source of a test file, and what each of them is worth."""
+"""Finds the assertions in the source of a test file, and tells which of them cannot fail."""
 
 from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable, Iterator
 from importlib.util import decode_source
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-# The calls that fail a test by themselves: pytest's, unittest's, mock's, NumPy's and their like.
+# These calls of pytest, unittest, mock, NumPy and similar libraries can fail a test by themselves.
 ASSERTING = re.compile(
     r"_*assert|(raises|warns|deprecated_call|RaisesGroup|gradcheck|gradgradcheck)$"
     r"|(no_)?(fnmatch|re_match)_line"
@@ -26,47 +24,50 @@ BRANCHING = (ast.If, ast.IfExp, ast.Lambda, ast.ExceptHandler, ast.ListComp, *LO
 
 
 def last_name(node: Any) -> str:
-    """`c` for `a.b.c` and for `a.b.c()`."""
+    """Returns `c` for `a.b.c` and for `a.b.c()`."""
     node = node.func if isinstance(node, ast.Call) else node
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
-def holds(node: Any, line: int) -> bool:
+def covers(node: Any, line: int) -> bool:
     return bool(node.lineno <= line <= node.end_lineno)
 
 
-class Site:
+def first_of_type(nodes: Iterable[Any], *types: type) -> Any:
+    return next((node for node in nodes if isinstance(node, types)), None)
+
+
+class Check:
     """One place at which a test can fail.
 
     `kind` is "assertion"; "guard" for a line such as `pytest.fail()` that is meant never to run; or
-    "helper" for a call of a function in the same file that has such places.
+    "helper" for a call of a function in the same file that has checks of its own.
     """
 
-    def __init__(self, node: Any, kind: str, around: list[Any]) -> None:
-        self.node, self.kind, self.around = node, kind, around
-        # What must run for the check to have been made.
-        self.span = node
+    def __init__(self, node: Any, kind: str, ancestors: list[Any]) -> None:
+        self.node, self.kind, self.ancestors = node, kind, ancestors
+        # The check has been made once `trigger` has run. For a guard, that is its condition.
+        self.trigger = node
         if kind == "guard":
-            outer = next((up for up in around if isinstance(up, (ast.If, ast.Try, *LOOPS))), None)
-            outer = outer or around[-1]
-            self.span = getattr(outer, "test", None) or getattr(outer, "iter", None)
-            self.span = self.span or statements(outer)[0]
-        self.is_nested = any(isinstance(up, (ast.Lambda, *FUNCTIONS)) for up in around[:-1])
-        self.is_conditional = any(isinstance(up, (ast.If, ast.ExceptHandler)) for up in around)
+            block = first_of_type(ancestors, ast.If, ast.Try, *LOOPS) or ancestors[-1]
+            condition = getattr(block, "test", None) or getattr(block, "iter", None)
+            self.trigger = condition or statements(block)[0]
+        self.is_nested = bool(first_of_type(ancestors[:-1], ast.Lambda, *FUNCTIONS))
+        self.is_conditional = bool(first_of_type(ancestors, ast.If, ast.ExceptHandler))
 
 
 def statements(block: Any) -> list[Any]:
-    """The body, without a docstring."""
+    """Returns the body, without a docstring."""
     has_docstring = isinstance(block, FUNCTIONS) and ast.get_docstring(block) is not None
     return list(block.body[has_docstring:] or block.body)
 
 
-def descend(node: Any, around: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
-    """Each node below `node`, with the nodes around it from the innermost on."""
-    around = [node, *around]
+def walk(node: Any, ancestors: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """Yields each node below `node` with its ancestors, the innermost first."""
+    ancestors = [node, *ancestors]
     for child in ast.iter_child_nodes(node):
-        yield child, around
-        yield from descend(child, around)
+        yield child, ancestors
+        yield from walk(child, ancestors)
 
 
 class Function:
@@ -74,87 +75,83 @@ class Function:
 
     def __init__(self, node: Any) -> None:
         self.node, self.name = node, node.name
-        self.first_line = min([node.lineno] + [line.lineno for line in node.decorator_list])
+        self.first_line = min([node.lineno] + [call.lineno for call in node.decorator_list])
         self.body_lines = range(node.body[0].lineno, node.end_lineno + 1)
-        self.nodes = [pair for pair in descend(node, []) if self.is_in_body(pair[0])]
-        self.sites: list[Site] = []
-        options = [word for line in node.decorator_list for word in getattr(line, "keywords", ())]
-        self.is_automatic = any(option.arg == "autouse" for option in options)
+        self.nodes = [pair for pair in walk(node, []) if self.is_in_body(pair[0])]
+        self.checks: list[Check] = []
+        options = [word for call in node.decorator_list for word in getattr(call, "keywords", ())]
+        self.is_autouse = any(option.arg == "autouse" for option in options)
 
     def is_in_body(self, node: Any) -> bool:
-        first = self.node.body[0]
+        start = self.node.body[0].lineno, self.node.body[0].col_offset
         # A decorator of the first statement comes before that statement's own line.
-        return hasattr(node, "lineno") and (
-            (node.lineno, node.col_offset) >= (first.lineno, first.col_offset)
-        )
+        return hasattr(node, "lineno") and (node.lineno, node.col_offset) >= start
 
     def assignments(self) -> dict[str, list[Any]]:
-        """What each name is given. None stands for something that is not known."""
-        found: dict[str, list[Any]] = {
-            argument.arg: [None]
-            for argument in ast.walk(self.node)
-            if isinstance(argument, ast.arg)
-        }
+        """Returns the values that are assigned to each name. None stands for an unknown one."""
+        parameters = [node.arg for node in ast.walk(self.node) if isinstance(node, ast.arg)]
+        found: dict[str, list[Any]] = {name: [None] for name in parameters}
         for node, (parent, *_) in self.nodes:
             if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
                 value = parent.value if isinstance(parent, ast.Assign) else None
                 found.setdefault(node.id, []).append(getattr(parent, "context_expr", value))
         return found
 
-    def operands(self, site: Site) -> list[Any]:
-        if isinstance(site.node, ast.Assert):
-            return [site.node.test]
+    def operands(self, check: Check) -> list[Any]:
+        if isinstance(check.node, ast.Assert):
+            return [check.node.test]
         # A last argument may be a message.
-        return list(site.node.args[:2]) if site.kind == "assertion" else []
+        return list(check.node.args[:2]) if check.kind == "assertion" else []
 
-    def is_constant(self, site: Site) -> bool:
+    def is_constant(self, check: Check) -> bool:
         """Whether the assertion would pass whatever the code under test did."""
-        given = self.assignments()
+        assigned = self.assignments()
 
-        def is_fixed(node: Any) -> bool:
+        def is_literal(node: Any) -> bool:
             if isinstance(node, ast.Name):
-                values = given.get(node.id, [])
+                values = assigned.get(node.id, [])
                 return len(values) == 1 and isinstance(values[0], ast.Constant)
             if isinstance(node, (ast.Call, ast.Attribute, ast.Await, ast.Lambda)):
                 return False
-            return all(map(is_fixed, ast.iter_child_nodes(node)))
+            return all(map(is_literal, ast.iter_child_nodes(node)))
 
         def is_always_true(node: Any) -> bool:
             if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
                 return any(map(is_always_true, node.values))
-            is_filled = isinstance(node, ast.Tuple) and bool(node.elts)
-            return is_filled or (isinstance(node, ast.Constant) and bool(node.value))
+            if isinstance(node, ast.Tuple):
+                return bool(node.elts)
+            return isinstance(node, ast.Constant) and bool(node.value)
 
-        operands = self.operands(site)
-        if isinstance(site.node, ast.Assert):
-            return is_fixed(operands[0]) or is_always_true(operands[0])
+        operands = self.operands(check)
+        if isinstance(check.node, ast.Assert):
+            return is_literal(operands[0]) or is_always_true(operands[0])
         # Any other call, such as `mock.assert_called_with(1)`, has a subject of its own.
-        is_unittest = re.match(r"assert(?!Raises|Warns|Logs|NoLogs)[A-Z]", last_name(site.node))
-        compares = re.search(r"Equal$|True$|False$|Is|In$|Less|Greater", last_name(site.node))
-        return bool(is_unittest and compares and operands) and all(map(is_fixed, operands))
+        is_unittest = re.match(r"assert(?!Raises|Warns|Logs|NoLogs)[A-Z]", last_name(check.node))
+        compares = re.search(r"Equal$|True$|False$|Is|In$|Less|Greater", last_name(check.node))
+        return bool(is_unittest and compares and operands) and all(map(is_literal, operands))
 
-    def is_about_mocks(self, site: Site) -> bool:
+    def is_about_mocks(self, check: Check) -> bool:
         """Whether the assertion reads only values that the test gave to its own mocks."""
-        given = self.assignments()
+        assigned = self.assignments()
 
         def is_mocked(node: Any, depth: int = 0) -> bool:
             if isinstance(node, ast.Name):
-                values = given.get(node.id, [None])
+                values = assigned.get(node.id, [None])
                 return depth < 4 and all(value and is_mocked(value, depth + 1) for value in values)
             if isinstance(node, ast.Call):
                 return bool(MOCKING.match(last_name(node))) or is_mocked(node.func, depth)
             if isinstance(node, ast.Attribute):
-                is_record = re.match(r"call|await|mock_calls|method_calls", node.attr)
-                return not is_record and is_mocked(node.value, depth)
+                is_call_history = re.match(r"call|await|mock_calls|method_calls", node.attr)
+                return not is_call_history and is_mocked(node.value, depth)
             return False
 
         parts = [
             part
-            for operand in self.operands(site)
+            for operand in self.operands(check)
             for part in [getattr(operand, "left", operand), *getattr(operand, "comparators", ())]
             if any(isinstance(inner, ast.Name) for inner in ast.walk(part))
         ]
-        # An attribute of a mock may have been set by the code under test, and a call's result not.
+        # The code under test can set a mock's attribute, but not the result of calling it.
         has_call = any(isinstance(inner, ast.Call) for part in parts for inner in ast.walk(part))
         is_plain = all(isinstance(part, ast.Name) for part in parts)
         return bool(parts) and (has_call or is_plain) and all(map(is_mocked, parts))
@@ -165,42 +162,42 @@ class Source:
         self.lines = decode_source(content).split("\n")
         self.functions: list[Function] = []
         self.aliases: dict[str, str] = {}
-        self.take_in(ast.parse(content))
-        for function in self.functions:
-            for node, _ in function.nodes:
-                self.note_alias(node)
-        for function in self.functions:
-            kinds = ((node, self.kind(node, around), around) for node, around in function.nodes)
-            function.sites = [Site(*site) for site in kinds if site[1]]
-        helpers = {function.name for function in self.functions if function.sites}
-        for function in self.functions:
-            for node, around in function.nodes:
-                is_helper = isinstance(node, ast.Call) and last_name(node) in helpers
-                if is_helper and not self.kind(node, around) and last_name(node) != function.name:
-                    function.sites.append(Site(node, "helper", around))
+        self.find_functions(ast.parse(content))
+        nodes = [(function, *pair) for function in self.functions for pair in function.nodes]
+        for _, node, _ in nodes:
+            self.record_alias(node)
+        for function, node, ancestors in nodes:
+            kind = self.kind(node, ancestors)
+            if kind:
+                function.checks.append(Check(node, kind, ancestors))
+        helpers = {function.name for function in self.functions if function.checks}
+        for function, node, ancestors in nodes:
+            name = last_name(node) if isinstance(node, ast.Call) else None
+            if name in helpers and name != function.name and not self.kind(node, ancestors):
+                function.checks.append(Check(node, "helper", ancestors))
 
-    def take_in(self, block: Any) -> None:
+    def find_functions(self, block: Any) -> None:
         for node in ast.iter_child_nodes(block):
-            self.note_alias(node)
+            self.record_alias(node)
             if isinstance(node, FUNCTIONS):
                 self.functions.append(Function(node))
             elif not isinstance(node, ast.expr):
-                self.take_in(node)
+                self.find_functions(node)
 
-    def note_alias(self, node: Any) -> None:
+    def record_alias(self, node: Any) -> None:
         if isinstance(node, ast.ImportFrom):
             self.aliases.update({name.asname: name.name for name in node.names if name.asname})
         elif isinstance(node, ast.Assign) and isinstance(node.value, (ast.Attribute, ast.Name)):
             self.aliases[last_name(node.targets[0])] = last_name(node.value)
 
-    def kind(self, node: Any, around: list[Any]) -> str:
+    def kind(self, node: Any, ancestors: list[Any]) -> str:
         if isinstance(node, ast.Assert):
             is_false = isinstance(node.test, ast.Constant) and not node.test.value
             return "guard" if is_false else "assertion"
         if isinstance(node, ast.Raise):
             is_failure = last_name(node.exc) in ("AssertionError", "failureException")
-            is_own = not any(isinstance(up, FUNCTIONS) for up in around[:-1])
-            return "guard" if is_failure or (is_own and isinstance(around[0], ast.If)) else ""
+            is_own = not first_of_type(ancestors[:-1], *FUNCTIONS)
+            return "guard" if is_failure or (is_own and isinstance(ancestors[0], ast.If)) else ""
         if not isinstance(node, ast.Call):
             return ""
         names = (last_name(node), self.aliases.get(last_name(node), ""))
@@ -209,18 +206,19 @@ class Source:
             return "guard"
         return "assertion" if any(map(ASSERTING.match, names)) else ""
 
-    def crowded_lines(self) -> set[int]:
-        """The lines that can run without the assertion on them running."""
-        return {
-            site.node.lineno
-            for function in self.functions
-            for site in function.sites
-            if ";" in self.lines[site.node.lineno - 1][: site.node.col_offset]
-            or any(
-                isinstance(up, BRANCHING) and up.lineno == site.node.lineno for up in site.around
-            )
-        }
+    def branching_lines(self) -> set[int]:
+        """Returns the lines that can run without the assertion on them running."""
+        lines = set()
+        for function in self.functions:
+            for check in function.checks:
+                line = check.node.lineno
+                branches = [node.lineno for node in check.ancestors if isinstance(node, BRANCHING)]
+                if line in branches or ";" in self.lines[line - 1][: check.node.col_offset]:
+                    lines.add(line)
+        return lines
 
     def function_at(self, line: int) -> Function | None:
-        found = (one for one in self.functions if one.first_line <= line <= one.node.end_lineno)
-        return next(found, None)
+        for function in self.functions:
+            if function.first_line <= line <= function.node.end_lineno:
+                return function
+        return None

@@ -4,19 +4,16 @@ import builtins
 import io
 import os
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pytest
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import Any
-
-UNWATCHED = {"__pycache__", ".pytest_cache", ".git", "site-packages", "node_modules"}
+IGNORED_FOLDERS = {"__pycache__", ".pytest_cache", ".git", "site-packages", "node_modules"}
 
 
-class Chooser:
+class Selector:
     def __init__(self, config: "pytest.Config", ids: "list[str]") -> None:
         self.ids, root = ids, str(config.rootpath)
         self.files = {os.path.join(root, test.partition("::")[0]) for test in ids}
@@ -33,7 +30,7 @@ class Chooser:
         def pytest_ignore_collect(self, collection_path: object) -> "bool | None":
             return self.ignores(collection_path)
 
-    # Outermost, so that no other plugin changes the order afterwards.
+    # This wrapper is the outermost, so that no other plugin changes the order afterwards.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: "list[pytest.Item]") -> "Iterator[None]":
         yield
@@ -42,22 +39,19 @@ class Chooser:
         for item in items:
             cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
         # A parameter such as a random number gives a case another id in each process.
-        found = [by_id.get(test) or cases.pop(test.partition("[")[0], []) for test in self.ids]
-        items[:] = dict.fromkeys(item for some in found for item in some)
+        groups = [by_id.get(test) or cases.pop(test.partition("[")[0], []) for test in self.ids]
+        items[:] = dict.fromkeys(item for group in groups for item in group)
 
 
-def _snapshot(tops: "list[str]") -> "dict[str, object]":
-    """What tells each file in the folders from a changed one. Shared folders are left out."""
+def _snapshot(roots: "list[str]") -> "dict[str, object]":
+    """Returns the mode, size and mtime of each file. Mounted folders are left out."""
     found: dict[str, object] = {}
-    for top in tops:
-        for folder, inner, files in os.walk(top):
-            inner[:] = [
-                name
-                for name in inner
-                if name not in UNWATCHED
-                and not name.startswith("pytest-of-")
-                and not os.path.ismount(os.path.join(folder, name))
-            ]
+    for root in roots:
+        for folder, subfolders, files in os.walk(root):
+            for name in list(subfolders):
+                is_ignored = name in IGNORED_FOLDERS or name.startswith("pytest-of-")
+                if is_ignored or os.path.ismount(os.path.join(folder, name)):
+                    subfolders.remove(name)
             found[folder] = "folder"
             for path in (os.path.join(folder, name) for name in files):
                 try:
@@ -68,24 +62,24 @@ def _snapshot(tops: "list[str]") -> "dict[str, object]":
     return found
 
 
-class FileWatch:
-    """Notes the files that the tests before the last one changed, and which of them it used."""
+class FileWatcher:
+    """Reports the files that the earlier tests changed, and which of them the last test used."""
 
-    def __init__(self, wishes: "dict[str, Any]", note: "Callable[..., None]") -> None:
-        self.last_too = wishes["watch_last_too"]
-        self.tops = [wishes["roots"][0], os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp")]
-        self.note = note
+    def __init__(self, wishes: "dict[str, Any]", emit: "Callable[..., None]") -> None:
+        self.includes_last_test = wishes["watch_last_too"]
+        self.roots = [wishes["roots"][0], os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp")]
+        self.emit = emit
         self.before: Any = None
         self.opened: set[str] = set()
 
-    def hear(self, event: str, arguments: "tuple[Any, ...]") -> None:
+    def record_access(self, event: str, arguments: "tuple[Any, ...]") -> None:
         is_about_a_file = event == "open" or event.startswith(("os.", "shutil.", "sqlite3."))
         if is_about_a_file and arguments and isinstance(arguments[0], (str, bytes, os.PathLike)):
             self.opened.add(os.fsdecode(arguments[0]))
 
-    def hearing(self, function: "Any") -> "Any":
+    def with_recording(self, function: "Any") -> "Any":
         def wrapper(*arguments: "Any", **options: "Any") -> "Any":
-            self.hear("open", arguments)
+            self.record_access("open", arguments)
             return function(*arguments, **options)
 
         return wrapper
@@ -93,21 +87,22 @@ class FileWatch:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, nextitem: object) -> "Iterator[None]":
         if self.before is None:
-            self.before = _snapshot(self.tops)
+            self.before = _snapshot(self.roots)
         if nextitem is not None:
             yield
             return
-        now = _snapshot(self.tops)
+        now = _snapshot(self.roots)
         if hasattr(sys, "addaudithook"):
-            sys.addaudithook(self.hear)
+            sys.addaudithook(self.record_access)
         else:
-            builtins.open = io.open = self.hearing(io.open)
-        # Python has no audit event for a look at a file. This run is made only to name files.
-        os.stat, os.lstat, os.access = map(self.hearing, (os.stat, os.lstat, os.access))
+            builtins.open = io.open = self.with_recording(io.open)
+        # These calls have no audit event. They stay patched, since this is the last test.
+        os.stat, os.lstat, os.access = map(self.with_recording, (os.stat, os.lstat, os.access))
         # Before Python 3.11, pathlib keeps its own reference to `os.stat`.
-        Path.stat = self.hearing(Path.stat)  # type: ignore[method-assign]
+        Path.stat = self.with_recording(Path.stat)  # type: ignore[method-assign]
         yield
         opened = {os.path.abspath(path) for path in list(self.opened)}
-        now = _snapshot(self.tops) if self.last_too else now
+        if self.includes_last_test:
+            now = _snapshot(self.roots)
         changed = {path for path, _ in now.items() ^ self.before.items()}
-        self.note(event="files", changed=sorted(changed), opened=sorted(changed & opened))
+        self.emit(event="files", changed=sorted(changed), opened=sorted(changed & opened))

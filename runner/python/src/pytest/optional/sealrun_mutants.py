@@ -1,4 +1,4 @@
-"""The part of sealrun's pytest plugin that makes mutants, and notes which tests reach each line.
+"""The part of sealrun's pytest plugin that makes mutants, and finds which tests reach each line.
 
 It runs in the project's own interpreter, so that the project's syntax is never too new for it.
 """
@@ -12,14 +12,14 @@ import tokenize
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from sealrun_trace import Follower, Trace, read
+from sealrun_trace import Trace, TracingPlugin, merged_lines, read
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    # The first byte, the byte after the last, and what takes their place.
+    # An edit has its first byte, the byte after its last, and the text that replaces them.
     Edit = tuple[int, int, str]
-    # The kind, the node whose lines a test must reach, the description and the edits.
+    # A mutation has a kind, the node whose lines a test must reach, a description and edits.
     Mutation = tuple[str, Any, str, list[Edit]]
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -44,26 +44,26 @@ SWAPS = {
     ast.Mod: ("arithmetic", "%", "//"),
     ast.Pow: ("arithmetic", "**", "*"),
 }
-# Calls whose arguments are only messages.
-REPORTING = re.compile(
+# The arguments of these calls are only messages.
+LOGGING = re.compile(
     r"(^|\.)(_*log(ger|ging)?|warnings)\.\w+$|^(print|pprint|warn|tqdm\.write)$", re.IGNORECASE
 )
 EXCUSE = re.compile(rb"#\s*(?:sealrun|pragma):\s*no[ -]mutate\b[\s:,;-]*(.*)", re.IGNORECASE)
 CONTEXT = 3
 
 
-def dotted(node: Any) -> str:
+def dotted_name(node: Any) -> str:
     if isinstance(node, ast.Attribute):
-        return dotted(node.value) + "." + node.attr
-    return dotted(node.func) if isinstance(node, ast.Call) else str(getattr(node, "id", ""))
+        return dotted_name(node.value) + "." + node.attr
+    return dotted_name(node.func) if isinstance(node, ast.Call) else str(getattr(node, "id", ""))
 
 
-def is_reporting(node: Any) -> bool:
+def is_logging(node: Any) -> bool:
     call = node.value if isinstance(node, ast.Expr) else node
-    return isinstance(call, ast.Call) and bool(REPORTING.search(dotted(call)))
+    return isinstance(call, ast.Call) and bool(LOGGING.search(dotted_name(call)))
 
 
-def is_text(node: Any) -> bool:
+def is_sequence(node: Any) -> bool:
     is_string = isinstance(node, ast.Constant) and isinstance(node.value, (str, bytes))
     return is_string or isinstance(node, (ast.JoinedStr, ast.List))
 
@@ -73,20 +73,20 @@ def does_nothing(statement: Any) -> bool:
     if isinstance(statement, ast.Return):
         return value is None or (isinstance(value, ast.Constant) and value.value is None)
     if isinstance(statement, ast.Raise):
-        return dotted(statement.exc) == "NotImplementedError"
+        return dotted_name(statement.exc) == "NotImplementedError"
     is_constant = isinstance(statement, ast.Expr) and isinstance(value, ast.Constant)
-    return is_constant or isinstance(statement, ast.Pass) or is_reporting(statement)
+    return is_constant or isinstance(statement, ast.Pass) or is_logging(statement)
 
 
-def own_nodes(node: Any) -> Iterator[Any]:
-    """`node` and what is in it, apart from inner functions, types, messages and assertions."""
-    if isinstance(node, (ast.JoinedStr, ast.Assert, ast.Raise, *FUNCTIONS)) or is_reporting(node):
+def mutable_nodes(node: Any) -> Iterator[Any]:
+    """Walks `node`, leaving out inner functions, annotations, messages and assertions."""
+    if isinstance(node, (ast.JoinedStr, ast.Assert, ast.Raise, *FUNCTIONS)) or is_logging(node):
         return
     yield node
-    is_only_logging = isinstance(node, ast.If) and all(map(is_reporting, node.body + node.orelse))
+    is_only_logging = isinstance(node, ast.If) and all(map(is_logging, node.body + node.orelse))
     for child in ast.iter_child_nodes(node):
         if child is not getattr(node, "annotation", None) and not is_only_logging:
-            yield from own_nodes(child)
+            yield from mutable_nodes(child)
 
 
 class Module:
@@ -94,15 +94,15 @@ class Module:
         self.content, self.tree = content, ast.parse(content)
         self.encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
         self.lines = content.splitlines(keepends=True)
-        self.starts = [0]
+        self.line_starts = [0]
         for line in self.lines:
-            self.starts.append(self.starts[-1] + len(line))
+            self.line_starts.append(self.line_starts[-1] + len(line))
 
     def offset(self, line: int, column: int) -> int:
         """`ast` counts a column in bytes of UTF-8, whatever the file's encoding is."""
         before = self.lines[line - 1].decode(self.encoding).encode()[:column].decode()
         encoding = "utf-8" if self.encoding == "utf-8-sig" and line > 1 else self.encoding
-        return self.starts[line - 1] + len(before.encode(encoding))
+        return self.line_starts[line - 1] + len(before.encode(encoding))
 
     def start(self, node: Any) -> int:
         return self.offset(node.lineno, node.col_offset)
@@ -118,12 +118,12 @@ class Module:
         between = self.content[start : self.start(right)]
         between = re.sub(rb"#.*", lambda comment: b" " * len(comment[0]), between)
         found = re.search(r"[\s\\]+".join(map(re.escape, old.split())).encode(), between)
-        if found and not (kind == "arithmetic" and (is_text(left) or is_text(right))):
+        if found and not (kind == "arithmetic" and (is_sequence(left) or is_sequence(right))):
             edit = (start + found.start(), start + found.end(), new)
             equals = "=" if isinstance(node, ast.AugAssign) else ""
             yield kind, node, f"`{old}{equals}` became `{new}{equals}`", [edit]
 
-    def in_node(self, node: Any) -> Iterator[Mutation]:
+    def node_mutations(self, node: Any) -> Iterator[Mutation]:
         if isinstance(node, ast.Compare):
             for operands in zip(node.ops, [node.left, *node.comparators], node.comparators):
                 yield from self.swap(node, *operands)
@@ -138,50 +138,52 @@ class Module:
             # Swapping `==` for `!=` has already negated such a condition.
             operators = getattr(node.test, "ops", [None])
             is_negated = len(operators) == 1 and "condition" in SWAPS.get(type(operators[0]), ())
-            if not is_negated and any(True for _ in list(own_nodes(node))[1:]):
+            if not is_negated and len(list(mutable_nodes(node))) > 1:
                 start, end = self.start(node.test), self.end(node.test)
                 gap = " " if self.content[start - 1 : start].isalpha() else ""
                 edits = [(start, start, gap + "not ("), (end, end, ")")]
                 yield "condition", node.test, "the condition was negated", edits
         elif isinstance(node, ast.Return) and not does_nothing(node):
             value = getattr(node.value, "value", None)
-            is_flag = isinstance(node.value, ast.Constant) and isinstance(value, bool)
-            new = str(not value) if is_flag else "None"
+            is_boolean = isinstance(node.value, ast.Constant) and isinstance(value, bool)
+            new = str(not value) if is_boolean else "None"
             edit = (self.start(node), self.end(node), "return " + new)
             yield "return", node, f"it returned `{new}`", [edit]
 
-    def in_function(self, function: Any) -> Iterator[Mutation]:
+    def function_mutations(self, function: Any) -> Iterator[Mutation]:
         body = function.body[ast.get_docstring(function) is not None :]
         if all(map(does_nothing, body)):
             return
-        nodes = [node for statement in body for node in own_nodes(statement)]
+        nodes = [node for statement in body for node in mutable_nodes(statement)]
         is_generator = any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in nodes)
         first = min([body[0], *getattr(body[0], "decorator_list", ())], key=self.start)
         start = self.start(first)
-        start = start if first is body[0] else self.content.rindex(b"@", 0, start)
+        if first is not body[0]:
+            start = self.content.rindex(b"@", 0, start)
         whole = ast.Pass(lineno=first.lineno, end_lineno=body[-1].end_lineno)
         edit = (start, self.end(body[-1]), "return; yield" if is_generator else "return None")
         yield "body", whole, f"the body of `{function.name}` was emptied", [edit]
         for node in nodes:
-            for mutation in self.in_node(node):
-                # That would be the emptied body again.
+            for mutation in self.node_mutations(node):
+                # Returning None from the only statement is the same as emptying the body.
                 if body != [node] or "`None`" not in mutation[2]:
                     yield mutation
 
     def excuse(self, *lines: int) -> str | None:
-        """The reason in a comment at the end of one of the lines, or by itself above one."""
+        """Returns the reason in a comment that ends one of the lines, or stands alone above one."""
         found = [EXCUSE.search(self.lines[line - 1]) for line in lines]
         found += [EXCUSE.match(self.lines[line - 2].lstrip()) for line in lines if line > 1]
-        return next((one[1].decode(errors="replace").strip() for one in found if one), None)
+        return next((match[1].decode(errors="replace").strip() for match in found if match), None)
 
     def mutants(self, name: str) -> Iterator[dict[str, object]]:
         for function in ast.walk(self.tree):
             if not isinstance(function, FUNCTIONS):
                 continue
-            heading = range(function.lineno, max(function.body[0].lineno, function.lineno + 1))
-            for kind, node, description, edits in self.in_function(function):
+            signature = range(function.lineno, max(function.body[0].lineno, function.lineno + 1))
+            for kind, node, description, edits in self.function_mutations(function):
                 line = self.content.count(b"\n", 0, edits[0][0]) + 1
-                line = function.lineno if kind == "body" else line
+                if kind == "body":
+                    line = function.lineno
                 first = max(line - CONTEXT, 1)
                 shown = self.lines[first - 1 : line + CONTEXT]
                 lines = [text.decode(self.encoding).rstrip()[:200] for text in shown]
@@ -192,55 +194,52 @@ class Module:
                     "function": function.lineno,
                     "reach": (node.lineno, node.end_lineno),
                     # Only the first test to call a cached function runs its lines.
-                    "is_cached": any("cache" in dotted(one) for one in function.decorator_list),
-                    "excuse": self.excuse(line, *heading),
+                    "is_cached": "cache" in " ".join(map(dotted_name, function.decorator_list)),
+                    "excuse": self.excuse(line, *signature),
                     "edits": edits,
                 }
 
 
-class Mutator(Follower):
+class Mutator(TracingPlugin):
     def __init__(self, roots: list[str], files: list[str]) -> None:
         """Starts tracing at once, because a `conftest.py` may import the project."""
         super().__init__(roots, lambda **event: None)
         self.root, self.files = roots[0], set(files)
-        self.start_up = self.follow("collection")
+        self.start_up = self.trace_phase("collection")
         next(self.start_up)
 
     def wants_lines(self, name: str) -> bool:
         return name in self.files
 
-    def tell(self, test: str | None, traces: list[Trace]) -> None:
-        lines: dict[str, set[int]] = {}
-        for trace in traces:
-            for name, numbers in list(trace.lines.items()):
-                lines.setdefault(name, set()).update(numbers)
-        self.note(
+    def report_lines(self, test: str | None, traces: list[Trace]) -> None:
+        lines = merged_lines(traces)
+        self.emit(
             event="reached",
             id=test,
             lines={name: sorted(filter(None, numbers)) for name, numbers in lines.items()},
-            has_gaps=any(trace.started_processes() or not trace.is_whole for trace in traces),
+            has_gaps=any(trace.started_processes() or not trace.is_complete for trace in traces),
         )
 
-    def finished(self, item: pytest.Item, traces: list[Trace]) -> None:
-        self.tell(item.nodeid, traces)
+    def report_test(self, item: pytest.Item, traces: list[Trace]) -> None:
+        self.report_lines(item.nodeid, traces)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Iterator[None]:
-        yield from self.follow("collection")
-        self.tell(None, self.traces)
+        yield from self.trace_phase("collection")
+        self.report_lines(None, self.traces)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # Under xdist every worker would make the same mutants.
         worker = getattr(session.config, "workerinput", {}).get("workerid", "gw0")
         if worker != "gw0" or session.config.pluginmanager.has_plugin("dsession"):
             return
-        modules = {self.names[str(getattr(item, "fspath", ""))] for item in session.items
-                   if hasattr(item, "function")}  # fmt: skip
-        for name in sorted(self.files - modules):
+        tests = [item for item in session.items if hasattr(item, "function")]
+        test_modules = {self.paths[str(getattr(item, "fspath", ""))] for item in tests}
+        for name in sorted(self.files - test_modules):
             try:
                 content = read(self.root + "/" + name)
                 mutants = list(Module(content).mutants(name))
-                self.note(event="mutants", file=name, size=len(content), mutants=mutants)
+                self.emit(event="mutants", file=name, size=len(content), mutants=mutants)
             except (OSError, SyntaxError, ValueError, RecursionError) as error:
-                self.note(event="unparsed", file=name, cause=str(error))
-        self.note(event="mutated")
+                self.emit(event="unparsed", file=name, cause=str(error))
+        self.emit(event="mutated")

@@ -13,26 +13,24 @@ import itertools
 import posix
 import sys
 import threading
+from collections.abc import Callable, Iterator
 from posix import O_RDONLY
 from resource import RUSAGE_CHILDREN, getrusage
-from typing import TYPE_CHECKING, Any
+from types import CodeType, FrameType
+from typing import Any
 
 import pytest
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from types import CodeType, FrameType
 
 _open, _read, _close, _readlink = posix.open, posix.read, posix.close, posix.readlink
 _gettrace, _settrace = sys.gettrace, sys.settrace
 # A Python that was built against an old glibc, as some of conda's are, lacks this constant.
 O_PATH = getattr(posix, "O_PATH", 0o10000000)
 MONITORING: Any = getattr(sys, "monitoring", None)
-# A stress test spends its time in threads, where `settrace` doubles it. After this many calls in
-# them, a follower is asked whether it needs more.
+# `settrace` doubles the time of a stress test, which runs in threads. After this many calls in
+# threads, the plugin is asked whether they still need to be traced.
 CALLS_IN_THREADS = 20_000
-INSTALLED = ("/site-packages/", "/dist-packages/")
-# The modules through which a test can have a process work for it that is not its own child.
+PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+# Through these modules, a test can give work to a process that is not its own child.
 PROCESS_MODULES = ("/subprocess.py", "/multiprocessing/", "/concurrent/futures/process.py")
 
 
@@ -44,8 +42,8 @@ def read(file: str) -> bytes:
         _close(descriptor)
 
 
-class Names(dict):  # type: ignore[type-arg]
-    """Each file's path from the checkout's root, or None if it is not the project's."""
+class ProjectPaths(dict):  # type: ignore[type-arg]
+    """Maps each of the project's files to its path in the checkout, and other files to None."""
 
     def __init__(self, roots: list[str]) -> None:
         self.roots = [root.rstrip("/") + "/" for root in roots]
@@ -60,55 +58,55 @@ class Names(dict):  # type: ignore[type-arg]
         _close(descriptor)
         for root in self.roots:
             name = real[len(root) :]
-            if real.startswith(root) and not any(part in "/" + name for part in INSTALLED):
+            if real.startswith(root) and not any(part in "/" + name for part in PACKAGE_FOLDERS):
                 self[file] = name
                 return name
         return None
 
 
 class Trace(dict):  # type: ignore[type-arg]
-    """What ran in one stretch of time. It maps each file that was entered to a tracing function."""
+    """Holds what ran in one phase. It maps each file that was entered to its tracing function."""
 
-    def __init__(self, follower: Follower, phase: str) -> None:
-        self.follower, self.phase = follower, phase
+    def __init__(self, plugin: TracingPlugin, phase: str) -> None:
+        self.plugin, self.phase = plugin, phase
         self.lines: dict[str, set[int]] = {}
-        # The instructions that ran, in the code for which lines are not exact enough.
-        self.steps: set[tuple[str, CodeType, int]] = set()
-        # For each exception: the names of its classes, and the file and line of each frame.
+        # Instructions are recorded only for code that has a branch inside one line.
+        self.instructions: set[tuple[str, CodeType, int]] = set()
+        # Each exception has the names of its classes, and the file and line of each frame.
         self.exceptions: set[tuple[tuple[str, ...], tuple[tuple[str, int], ...]]] = set()
         self.had_children = False
-        # False if the test took the tracer away.
-        self.is_whole = True
+        # A trace is incomplete if the test removed the tracer.
+        self.is_complete = True
 
     def __missing__(self, file: str) -> Callable[..., object] | None:
-        name = self.follower.names[file]
-        if name is None or not self.follower.wants_lines(name):
+        name = self.plugin.paths[file]
+        if name is None or not self.plugin.wants_lines(name):
             self[file] = None
             return None
         add = self.lines.setdefault(name, set()).add
-        crowded = self.follower.crowded.get(name, ())
+        branching_lines = self.plugin.branching_lines.get(name, ())
 
         def local(frame: FrameType, event: str, detail: Any) -> object:
             if event == "line":
                 add(frame.f_lineno)
-                if crowded:
-                    frame.f_trace_opcodes = frame.f_lineno in crowded
+                if branching_lines:
+                    frame.f_trace_opcodes = frame.f_lineno in branching_lines
             elif event == "opcode":
-                self.steps.add((name, frame.f_code, frame.f_lasti))
+                self.instructions.add((name, frame.f_code, frame.f_lasti))
             elif event == "exception":
-                self.raised(frame, detail[0])
+                self.record_exception(frame, detail[0])
             return local
 
         self[file] = local
         return local
 
-    def raised(self, frame: FrameType | None, kind: type) -> None:
-        if not self.follower.wants_exceptions or kind in (StopIteration, StopAsyncIteration):
+    def record_exception(self, frame: FrameType | None, kind: type) -> None:
+        if not self.plugin.wants_exceptions or kind in (StopIteration, StopAsyncIteration):
             return
         stack = []
         while frame:
-            name = self.follower.names[frame.f_code.co_filename]
-            if name and self.follower.wants_lines(name):
+            name = self.plugin.paths[frame.f_code.co_filename]
+            if name and self.plugin.wants_lines(name):
                 stack.append((name, frame.f_lineno))
             frame = frame.f_back
         self.exceptions.add((tuple(base.__name__ for base in kind.__mro__), tuple(stack)))
@@ -119,25 +117,33 @@ class Trace(dict):  # type: ignore[type-arg]
         return self.had_children or any(part in file for file in self for part in PROCESS_MODULES)
 
 
-class SetTrace:
-    def __init__(self, follower: Follower) -> None:
-        self.follower = follower
+def merged_lines(traces: list[Trace]) -> dict[str, set[int]]:
+    lines: dict[str, set[int]] = {}
+    for trace in traces:
+        for name, numbers in list(trace.lines.items()):
+            lines.setdefault(name, set()).update(numbers)
+    return lines
 
-    def after(self, other: Any) -> Any:
-        """A tracing function for one thread, which also serves the `other` one."""
-        follower = self.follower
 
-        def alone(frame: FrameType, _event: str, _detail: Any) -> object:
-            return follower.trace[frame.f_code.co_filename]
+class SetTraceTracer:
+    def __init__(self, plugin: TracingPlugin) -> None:
+        self.plugin = plugin
 
-        def both(frame: FrameType, event: str, detail: Any) -> Any:
+    def chained_to(self, other: Any) -> Any:
+        """Returns a tracing function for one thread, which passes each event on to `other`."""
+        plugin = self.plugin
+
+        def unchained(frame: FrameType, _event: str, _detail: Any) -> object:
+            return plugin.trace[frame.f_code.co_filename]
+
+        def chained(frame: FrameType, event: str, detail: Any) -> Any:
             nonlocal other
             theirs = other(frame, event, detail)
             # coverage.py's tracer installs itself whenever it is called.
-            if _gettrace() is not both:
+            if _gettrace() is not chained:
                 other = _gettrace() or other
-                _settrace(both)
-            ours = follower.trace[frame.f_code.co_filename]
+                _settrace(chained)
+            ours = plugin.trace[frame.f_code.co_filename]
             if ours is None:
                 return theirs
             frame.f_trace_lines = True
@@ -151,26 +157,26 @@ class SetTrace:
 
             return local
 
-        return both if other else alone
+        return chained if other else unchained
 
     def start(self) -> None:
-        self.before: Any = _gettrace()
-        self.for_threads = for_threads = getattr(threading, "_trace_hook", None)
-        self.ours: Any = self.after(self.before)
+        self.previous: Any = _gettrace()
+        self.thread_hook = thread_hook = getattr(threading, "_trace_hook", None)
+        self.ours: Any = self.chained_to(self.previous)
 
-        follower, calls = self.follower, itertools.count(1)
+        plugin, calls = self.plugin, itertools.count(1)
         has_enough = False
 
-        def for_a_while(frame: FrameType, _event: str, _detail: Any) -> object:
+        def until_enough(frame: FrameType, _event: str, _detail: Any) -> object:
             nonlocal has_enough
             if next(calls) % CALLS_IN_THREADS == 0:
-                has_enough = follower.has_seen_enough()
+                has_enough = plugin.has_seen_enough()
             if has_enough:
                 _settrace(None)
-            return follower.trace[frame.f_code.co_filename]
+            return plugin.trace[frame.f_code.co_filename]
 
         def in_new_thread(*event: Any) -> Any:
-            function: Any = self.after(for_threads) if for_threads else for_a_while
+            function: Any = self.chained_to(thread_hook) if thread_hook else until_enough
             _settrace(function)
             return function(*event)
 
@@ -183,22 +189,22 @@ class SetTrace:
     def stop(self) -> bool:
         is_ours = _gettrace() is self.ours
         if is_ours:
-            _settrace(self.before)
-        threading.settrace(self.for_threads)
+            _settrace(self.previous)
+        threading.settrace(self.thread_hook)
         return bool(is_ours)
 
 
-class Monitoring:
-    """Each event is turned off once it has come, until the next stretch of time begins."""
+class MonitoringTracer:
+    """Turns each event off after its first occurrence, until the next trace starts."""
 
     EVENT_NAMES = ("PY_START", "LINE", "INSTRUCTION", "RAISE")
 
-    def __init__(self, follower: Follower) -> None:
-        self.follower, events = follower, MONITORING.events
+    def __init__(self, plugin: TracingPlugin) -> None:
+        self.plugin, events = plugin, MONITORING.events
         # The ids 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers.
         self.tool = 4 if MONITORING.get_tool(4) is None else 3
         MONITORING.use_tool_id(self.tool, "sealrun")
-        self.events = events.PY_START | (events.RAISE if follower.wants_exceptions else 0)
+        self.events = events.PY_START | (events.RAISE if plugin.wants_exceptions else 0)
         for event in self.EVENT_NAMES:
             callback = getattr(self, "on_" + event.lower())
             MONITORING.register_callback(self.tool, getattr(events, event), callback)
@@ -213,26 +219,26 @@ class Monitoring:
         MONITORING.free_tool_id(self.tool)
 
     def on_py_start(self, code: CodeType, _offset: int) -> object:
-        if self.follower.trace[code.co_filename]:
-            crowded = self.follower.crowded.get(self.follower.names[code.co_filename])
+        if self.plugin.trace[code.co_filename]:
+            branching_lines = self.plugin.branching_lines.get(self.plugin.paths[code.co_filename])
             events = MONITORING.events.LINE
-            if crowded and any(line in crowded for _, _, line in code.co_lines()):
+            if branching_lines and any(line in branching_lines for _, _, line in code.co_lines()):
                 events |= MONITORING.events.INSTRUCTION
             MONITORING.set_local_events(self.tool, code, events)
         return MONITORING.DISABLE
 
     def on_line(self, code: CodeType, line: int) -> object:
-        name = self.follower.names[code.co_filename]
-        self.follower.trace.lines.setdefault(name, set()).add(line)
+        name = self.plugin.paths[code.co_filename]
+        self.plugin.trace.lines.setdefault(name, set()).add(line)
         return MONITORING.DISABLE
 
     def on_instruction(self, code: CodeType, offset: int) -> object:
-        self.follower.trace.steps.add((self.follower.names[code.co_filename], code, offset))
+        self.plugin.trace.instructions.add((self.plugin.paths[code.co_filename], code, offset))
         return MONITORING.DISABLE
 
     def on_raise(self, code: CodeType, _offset: int, error: BaseException) -> None:
-        if self.follower.trace[code.co_filename] and not isinstance(error, StopIteration):
-            self.follower.trace.raised(sys._getframe(1), type(error))
+        if self.plugin.trace[code.co_filename] and not isinstance(error, StopIteration):
+            self.plugin.trace.record_exception(sys._getframe(1), type(error))
             self.restart()
 
     def start(self) -> None:
@@ -245,20 +251,20 @@ class Monitoring:
         return bool(MONITORING.get_events(self.tool) == self.events)
 
 
-class Follower:
-    """A pytest plugin that traces each test, and hands the traces to `finished`."""
+class TracingPlugin:
+    """A pytest plugin that traces each test, and passes the traces to `report_test`."""
 
     wants_exceptions = False
 
-    def __init__(self, roots: list[str], note: Callable[..., None]) -> None:
-        self.names, self.note = Names(roots), note
-        # By file, the lines that hold several steps of which only some may run.
-        self.crowded: dict[str, set[int]] = {}
+    def __init__(self, roots: list[str], emit: Callable[..., None]) -> None:
+        self.paths, self.emit = ProjectPaths(roots), emit
+        # For each file, these are the lines that can run without their assertion running.
+        self.branching_lines: dict[str, set[int]] = {}
         self.trace = Trace(self, "")
         self.traces: list[Trace] = []
-        # What the set-up of each fixture ran, if several tests share it.
-        self.shared: dict[str, list[Trace]] = {}
-        self.tracer = Monitoring(self) if MONITORING else SetTrace(self)
+        # These are the traces of the set-up of each fixture that several tests share.
+        self.fixture_traces: dict[str, list[Trace]] = {}
+        self.tracer = MonitoringTracer(self) if MONITORING else SetTraceTracer(self)
 
     def wants_lines(self, name: str) -> bool:
         return True
@@ -266,26 +272,26 @@ class Follower:
     def has_seen_enough(self) -> bool:
         return False
 
-    def finished(self, item: pytest.Item, traces: list[Trace]) -> None:
+    def report_test(self, item: pytest.Item, traces: list[Trace]) -> None:
         raise NotImplementedError
 
-    def cut(self, phase: str) -> None:
-        """Begins another stretch of time."""
+    def start_trace(self, phase: str) -> None:
         self.trace = Trace(self, phase)
         self.traces.append(self.trace)
         self.tracer.restart()
 
-    def follow(self, phase: str) -> Iterator[None]:
+    def trace_phase(self, phase: str) -> Iterator[None]:
+        # The count of the children's page faults rises whenever a child process is reaped.
         faults = getrusage(RUSAGE_CHILDREN).ru_minflt
-        self.cut(phase)
+        self.start_trace(phase)
         self.tracer.start()
         yield
-        self.trace.is_whole = self.tracer.stop()
+        self.trace.is_complete = self.tracer.stop()
         self.trace.had_children = getrusage(RUSAGE_CHILDREN).ru_minflt != faults
         self.trace = Trace(self, "")
 
     def pytest_unconfigure(self) -> None:
-        if isinstance(self.tracer, Monitoring):
+        if isinstance(self.tracer, MonitoringTracer):
             self.tracer.close()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -295,28 +301,28 @@ class Follower:
             return
         first, phase = len(self.traces), self.trace.phase
         faults = getrusage(RUSAGE_CHILDREN).ru_minflt
-        self.cut("setup")
+        self.start_trace("setup")
         yield
         self.trace.had_children = getrusage(RUSAGE_CHILDREN).ru_minflt != faults
-        self.shared.setdefault(fixturedef.argname, []).extend(self.traces[first:])
-        self.cut(phase)
+        self.fixture_traces.setdefault(fixturedef.argname, []).extend(self.traces[first:])
+        self.start_trace(phase)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Iterator[None]:
         self.traces = []
-        yield from self.follow("setup")
+        yield from self.trace_phase("setup")
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Iterator[None]:
-        yield from self.follow("call")
+        yield from self.trace_phase("call")
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Iterator[None]:
-        yield from self.follow("teardown")
+        yield from self.trace_phase("teardown")
         fixtures = getattr(item, "fixturenames", ())
-        shared = [trace for name in fixtures for trace in self.shared.get(name, ())]
-        # If this fails, the suite goes on, and sealrun reports that it has not heard of the test.
+        fixture_traces = [trace for name in fixtures for trace in self.fixture_traces.get(name, ())]
+        # If this fails, the suite goes on, and sealrun reports that the test was not traced.
         try:
-            self.finished(item, self.traces + shared)
+            self.report_test(item, self.traces + fixture_traces)
         except Exception:
             return
