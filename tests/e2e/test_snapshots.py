@@ -7,8 +7,9 @@ files of the tests that run.
 import re
 
 import pytest
-from harness import suite
+from harness import snapshot, suite
 from models import IGNORE, MODEL, add
+from test_base_rules import branch
 from transcripts import SNAPSHOTS, Transcript, file_of
 
 # Without its terminal plugin, pytest prints only what the tests print.
@@ -166,6 +167,53 @@ def test_prove_shows_which_test_caught_which_patch(world, transcript):
     for name, edit in {"minus": "s/+/-/", "power": "s/*/**/"}.items():
         project.sh(f"sed -i '{edit}' calc.py; git diff > ../{name}.diff; git checkout -q calc.py")
     transcript.sealrun(project, "prove", "--patch", "../minus.diff", "../power.diff").exits(3)
+    transcript.check()
+
+
+CALC = "def add(a, b):\n    return a + b\ndef is_adult(age):\n    return age >= 18\n"
+
+
+def calc_project(world, *bodies):
+    return quiet_project(world, *(f"import calc; {it}" for it in bodies), files={"calc.py": CALC})
+
+
+def test_base_names_a_test_that_got_weaker(world, transcript):
+    project = calc_project(world, "assert calc.add(1, 2) > 2")
+    weaker = suite("import calc; assert calc.add(1, 2) > 0")
+    transcript.sealrun(branch(project, weaker), "verify", "--base", "main").exits(3, "weakened")
+    transcript.check()
+
+
+def test_base_passes_a_renamed_function_with_a_note(world, transcript):
+    project = calc_project(world, "assert calc.add(1, 2) == 3")
+    renamed = suite("import calc; assert calc.plus(1, 2) == 3")
+    branch(project, renamed | {"calc.py": CALC.replace("add", "plus")})
+    transcript.sealrun(project, "verify", "--base", "main").is_complete()
+    transcript.check()
+
+
+def test_audit_lists_strong_and_advisory_findings(world, transcript):
+    bodies = ["assert calc.add(1, 2) == 3", "assert calc.add(1, 2) or True", "calc.add(1, 2)"]
+    transcript.sealrun(calc_project(world, *bodies), "audit").exits(3, "hollow-test")
+    transcript.check()
+
+
+def test_bisect_names_the_culprit_and_its_files(world, transcript):
+    files = ["state", "~/state"]
+    each = f"for path in map(os.path.expanduser, {files})"
+    reader = f"assert not any([os.path.exists(path) {each}])"
+    project = quiet_project(world, reader, f"[open(path, 'w').close() {each}]", "pass")
+    before = snapshot(project.root)
+    found = transcript.sealrun(project, "bisect", "test_0").exits(0).record["bisect"]
+    assert (found["kind"], found["culprits"]) == ("polluted", ["test_it.py::test_1"])
+    assert sorted(found["paths"]) == files and snapshot(project.root) == before
+    transcript.check()
+
+
+def test_prove_auto_lists_surviving_and_unreached_mutants(world, transcript):
+    project = calc_project(world, "assert calc.is_adult(30)")
+    # With several jobs, mutants are reported in the order in which they end.
+    transcript.sealrun(project, "prove", "--auto", "--jobs", "1").exits(3, "survived", "unreached")
     transcript.check()
 
 

@@ -15,6 +15,9 @@ UPDATE = "SEALRUN_UPDATE_SNAPSHOTS"
 VARYING = [
     (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", "[DATE]"),
     (r"\b\d+\.\d+ s\b", "[TIME] s"),
+    # This line of progress comes only on a slow machine.
+    (r"sealrun: \d+ of \d+ mutants, about .* left\n", ""),
+    (r"about \w[\w ]* left", "about [TIME] left"),
     (r"\b\d+ librar(y|ies)\b", "[N] libraries"),
     (r"libraries \((perf|seccomp|sample, which may miss some)\)", "libraries ([CAPTURE])"),
     (r"seen by (perf|seccomp|sample)", "seen by [CAPTURE]"),
@@ -69,6 +72,8 @@ class Transcript:
             text = text.replace(commit[:12], f"[SHORT COMMIT {number}]")
         for number, run in enumerate(sorted(set(re.findall(r"\d{8}-\d{6}-\d{6}", text))), 1):
             text = text.replace(run, f"[RUN {number}]")
+        for finding in re.findall(r"--accept ([0-9a-f]{12})", text):
+            text = text.replace(finding, "[FINDING]")
         for pattern, replacement in VARYING:
             text = re.sub(pattern, replacement, text)
         return text
