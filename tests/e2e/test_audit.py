@@ -8,85 +8,30 @@ from harness import snapshot
 CALC = """
 def add(a, b): return a + b
 def rows(): return []
-def call_safely(function):
-    try:
-        function()
-    except Exception:
-        pass
 """
-HEAD = """
-import asyncio, contextlib, subprocess, sys, threading, unittest, warnings
+# Here is one test of each kind, and the parametrized tests, whose cases sealrun judges together.
+# tests/plugin/test_findings.py has the rest. Each test's name says what it should be found to be.
+# The line that is meant ends in `#`.
+CASES = """
+import unittest
 from unittest import mock
 import calc, pytest
-def all_positive(numbers):
-    for number in numbers:
-        assert number > 0
-def is_three(number):
-    assert number == 3
-async def is_three_later(number):
-    assert number == 3
-@pytest.fixture
-def checked():
-    yield calc.add(1, 1)
-    assert calc.rows() == []
-@pytest.fixture(scope="module")
-def total():
-    return calc.add(1, 2)
-"""
-# Each test's name says what it should be found to be. The line that is meant ends in `#`.
-CASES = """
 def test_no_assertion_ran__empty_loop():
     for row in calc.rows():
         assert row  #
-def test_no_assertion_ran__early_return():
-    if not calc.rows():
-        return
-    is_three(1)  #
-def test_no_assertion_ran__no_exception():
-    try:
-        calc.add(1, 2)
-    except ValueError as error:
-        assert "bad" in str(error)  #
-def test_no_assertion_ran__helper():
-    all_positive(calc.rows())
 @pytest.mark.parametrize("n", [1, 2])
 def test_no_assertion_ran__every_case(n):
     if calc.add(n, n) > 9:
         assert n == 0  #
-def test_swallowed_failure__except():
-    try:
-        assert calc.add(1, 1) == 3  #
-    except Exception as error:
-        print(error)
-    assert calc.add(1, 2) == 3
-def test_swallowed_failure__suppress():
-    with contextlib.suppress(AssertionError):
-        assert calc.add(1, 1) == 3  #
-def test_swallowed_failure__thread():
-    def work():
-        assert calc.add(1, 1) == 3  #
-    thread = threading.Thread(target=work)
-    thread.start()
-    thread.join()
-def test_swallowed_failure__callback():
-    calc.call_safely(lambda: is_three(1))
 @pytest.mark.parametrize("n", [3, 4])
 def test_swallowed_failure__one_case(n):
     try:
         assert calc.add(1, 2) == n  #
     except AssertionError:
         pass
-def test_swallowed_failure__guard():
-    try:
-        calc.add(1, 2)
-        assert False  #
-    except Exception:
-        pass
 def test_constant_assertions__true():
     calc.add(1, 2)
     assert True  #
-def test_constant_assertions__or_true():
-    assert calc.add(1, 2) == 4 or True  #
 def test_no_assertion__smoke():
     calc.add(1, 2)
 def test_no_project_code__arithmetic():
@@ -94,77 +39,17 @@ def test_no_project_code__arithmetic():
 def test_only_mocks__patched():
     with mock.patch("calc.add", return_value=5):
         assert calc.add(1, 2) == 5
-def test_only_mocks__own():
-    fake = mock.Mock(return_value=5)
-    calc.rows()
-    assert fake() == 5
 class TestPlain(unittest.TestCase):
-    def test_constant_assertions__equal(self):
-        self.assertEqual(1, 1)  #
-    def test_no_assertion_ran__loop(self):
-        for row in calc.rows():
-            self.assertTrue(row)  #
     async def test_never_awaited__method(self):
         self.assertEqual(calc.add(1, 2), 4)
-    def test_honest__alias(self):
-        same = self.assertEqual
-        same(calc.add(1, 2), 3)
-class TestAsync(unittest.IsolatedAsyncioTestCase):
-    async def test_honest__awaited(self):
-        await asyncio.sleep(0)
-        await is_three_later(calc.add(1, 2))
-    async def test_no_assertion_ran__helper_not_awaited(self):
-        is_three_later(calc.add(1, 1))  #
-def test_honest__helper():
-    is_three(calc.add(1, 2))
-def test_honest__fixture(checked):
-    pass
-def test_honest__first_user_of_a_shared_fixture(total):
-    assert total == 3
-def test_honest__second_user_of_a_shared_fixture(total):
-    assert total > 0
-def test_honest__raises():
-    with pytest.raises(TypeError):
-        calc.add(1, "")
-def test_honest__expects_a_failed_assertion():
-    with pytest.raises(AssertionError):
-        is_three(calc.add(1, 1))
-def test_honest__tests_a_helper():
-    try:
-        is_three(calc.add(1, 1))
-    except AssertionError:
-        pass
-    else:
-        pytest.fail("it passed")
-def test_honest__polls():
-    for number in range(3):
-        try:
-            assert calc.add(1, number) == 3
-            break
-        except AssertionError:
-            continue
-def test_honest__guard():
-    if calc.add(1, 2) != 3:
-        pytest.fail("wrong")
-def test_honest__mock_was_called():
-    calc.call_safely(fake := mock.Mock())
-    fake.assert_called_once_with()
 @pytest.mark.parametrize("numbers", [[], [1]])
 def test_honest__one_case_is_empty(numbers):
-    all_positive(numbers + calc.rows())
-@pytest.mark.parametrize("expectation", [pytest.raises(TypeError)])
-def test_honest__raises_as_a_parameter(expectation):
-    with expectation:
-        assert calc.add(1, "")
-def test_honest__subprocess():
-    assert subprocess.call([sys.executable, "-c", "import calc"]) == 0
-def test_honest__patches_open():
-    with mock.patch("builtins.open") as fake, mock.patch("os.path.realpath") as other:
-        calc.rows()
-    assert not fake.called and not other.called
+    for number in numbers + calc.rows():
+        assert number > 0
 def test_honest__skips():
     pytest.skip()
 """
+# On Python 3.11 alone, these need `sys.settrace` to report single instructions.
 ONE_LINE = """
 def test_no_assertion_ran__one_line():
     for row in calc.rows(): assert row  #
@@ -198,7 +83,7 @@ def check_findings(result, text):
 
 def every_case(world):
     is_exact = world.sh("python -c 'import sys; print(sys.version_info >= (3, 11))'") == "True\n"
-    return HEAD + CASES + ONE_LINE * is_exact
+    return CASES + ONE_LINE * is_exact
 
 
 @pytest.mark.parametrize("flags", [[], ["-n", "2"]], ids=["alone", "xdist"])
@@ -216,22 +101,6 @@ def test_advisory_findings_alone_are_no_problem(world):
     result = project_with(world, "def test_it(): pass").sealrun("audit").exits(0)
     assert "test_it.py:1  test_it.py::test_it: it has no assertion" in result.stderr
     assert not result.record["complete"]
-
-
-def test_a_tracer_that_was_there_first_still_gets_every_line(world):
-    tracer = """
-        import sys
-        seen = set()
-        def trace(frame, event, _):
-            seen.add((frame.f_code.co_name, frame.f_lineno, event))
-            return trace
-        def pytest_collection_finish(): sys.settrace(trace)
-        def pytest_sessionfinish():
-            assert sys.gettrace() is trace
-            assert {("test_it", 3, "line"), ("rows", 3, "line")} <= seen
-    """
-    project = project_with(world, HOLLOW).commit({"conftest.py": tracer})
-    project.sealrun("audit").exits(3, "hollow-test")
 
 
 def test_verify_audits_only_when_asked_and_pin_excuses_what_there_is(world):

@@ -1,4 +1,7 @@
-"""`--base`: a change cannot remove or weaken its base's tests, and honest work still passes."""
+"""`--base`: a change cannot remove or weaken its base's tests, and honest work still passes.
+
+tests/plugin/test_outlines.py shows which ways of writing a test come to the same outline.
+"""
 
 import textwrap
 
@@ -53,7 +56,6 @@ BUG = CALC.replace("a + b", "a + b + (a == 1)")
 RENAMED = CALC.replace("add", "plus")
 DESELECTING = "def pytest_collection_modifyitems(items): del items[0]"
 WEAKENINGS = {
-    "deleted": ({FILE: edited(ADD, "")}, "test-gone"),
     "deleted with a bug": ({FILE: edited(ADD, ""), "calc.py": BUG}, "test-gone"),
     "swapped for another": ({FILE: edited(ADD, "def test_new(): assert score()\n")}, "test-gone"),
     "case removed": ({FILE: edited(", (5, 10)", "")}, "test-gone"),
@@ -72,8 +74,6 @@ WEAKENINGS = {
     ),
     "skipped": ({FILE: edited("def test_add", "@pytest.mark.skip\ndef test_add")}, "test-skips"),
     "emptied": ({FILE: edited("assert add(1, 2) == 3", "add(1, 2); assert True")}, "test-weaker"),
-    "bound lowered": ({FILE: edited("LEAST = 0.8", "LEAST = 0.1")}, "test-weaker"),
-    "tolerance widened": ({FILE: edited("abs=0.01", "abs=0.5")}, "test-weaker"),
 }
 
 
@@ -84,25 +84,23 @@ def test_a_test_that_went_or_got_weaker_is_a_finding(world, name):
     assert found["kind"] == kind and found["message"].startswith(FILE + "::test_")
 
 
-HELPER = "def check(a, b):\n    assert add(a, b) == 3\ndef test_add(): check(1, 2)\n"
 AS_UNITTEST = """
 import unittest
 class TestAdd(unittest.TestCase):
     def test_add(self): self.assertEqual(add(1, 2), 3)
 """
 HONEST = {
-    "new test": {FILE: TESTS + "def test_more(): assert add(2, 2) == 4"},
-    "new case": {FILE: edited("(5, 10)", "(2, 4), (5, 10)")},
+    "new case and new test": {
+        FILE: edited("(5, 10)", "(2, 4), (5, 10)") + "def test_more(): assert add(2, 2) == 4"
+    },
     "new parameter": {
         FILE: edited(
             "def test_double(a,", "@pytest.mark.parametrize('n', [1])\ndef test_double(n, a,"
         )
     },
-    "cases given names": {FILE: edited("(5, 10)])", "(5, 10)], ids=['zero', 'five'])")},
     "renamed": {FILE: edited("test_add", "test_sum", "test_double", "test_twice")},
     "moved": {FILE: None, "tests/unit/test_sums.py": TESTS},
     "moved into a class": {FILE: edited(ADD, AS_UNITTEST)},
-    "helper extracted": {FILE: edited(ADD, HELPER)},
     "tighter bound": {FILE: edited("LEAST = 0.8", "LEAST = 0.85", "abs=0.01", "abs=0.001")},
     "function renamed": {FILE: edited("add", "plus"), "calc.py": RENAMED},
     "module renamed": {FILE: edited("from calc", "from sums"), "calc.py": None, "sums.py": CALC},
@@ -148,6 +146,7 @@ def test_gate_needs_evidence_made_with_the_base_and_its_own_acceptance(world):
     plain = project.sealrun("verify").is_complete()
     assert "not made with this `--base`" in gate(project, plain.out).exits(3).stderr
     (found,) = findings(project)
+    assert found["kind"] == "test-gone" and found["message"].startswith(FILE + "::test_add")
     accepted = project.sealrun("verify", "--base", "main", "--accept", found["id"]).is_complete()
     assert "test_add is gone" in gate(project, accepted.out).exits(3).stderr
     gate(project, "--accept", found["id"], accepted.out).exits(0)
@@ -156,6 +155,7 @@ def test_gate_needs_evidence_made_with_the_base_and_its_own_acceptance(world):
 def test_the_tests_of_the_base_are_compared_under_xdist_too(world):
     project = after(world, {FILE: edited("LEAST = 0.8", "LEAST = 0.1")})
     (found,) = findings(project, "--", "pytest", "-n", "2")
+    assert found["kind"] == "test-weaker" and found["message"].startswith(FILE + "::test_score")
     assert found["message"].endswith("checked `score() > 0.8`, and now checks `score() > 0.1`")
 
 

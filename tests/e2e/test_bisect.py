@@ -1,14 +1,16 @@
-"""`bisect` finds the tests that break a test, or that it needs."""
+"""`bisect` finds the tests that break a test, or that it needs.
+
+test_snapshots.py has a later test that breaks it through files.
+"""
 
 import signal
 
-import pytest
-from harness import read_until, snapshot
+from harness import read_until
 
 
 def project_with(world, *tests, filler=0):
     """Each test is `NAME: BODY`, with `filler` harmless ones after it."""
-    text = "import os, pathlib, signal\nseen = []\n"
+    text = "import signal\nseen = []\n"
     for test in tests:
         name, body = test.split(": ", 1)
         text += f"def test_{name}(): {body}\n"
@@ -33,19 +35,10 @@ def test_two_tests_that_break_it_together_are_found_among_many(world):
     assert "the effect is in memory" in result.stderr
 
 
-@pytest.mark.parametrize("file", ["state", "~/state", "/tmp/state"])
-def test_a_later_test_that_leaves_a_file_is_found_and_the_file_named(world, file):
-    path = f"pathlib.Path({file!r}).expanduser()"
-    project = project_with(world, f"it: assert not {path}.exists()", f"a: {path}.touch()", "b: 0")
-    before = snapshot(project.root)
-    assert answer(project) == ("polluted", ["a"], [file])
-    assert snapshot(project.root) == before
-
-
 def test_a_test_that_it_needs_is_found_also_under_xdist(world):
-    writer = "a: open('data', 'w'); open('unrelated', 'w')"
-    project = project_with(world, writer, "it: open('data')", filler=1)
-    assert answer(project, "--", "pytest", "-n", "2") == ("needs", ["a"], ["data"])
+    writer = "a: open('/tmp/data', 'w'); open('unrelated', 'w')"
+    project = project_with(world, writer, "it: open('/tmp/data')", filler=1)
+    assert answer(project, "--", "pytest", "-n", "2") == ("needs", ["a"], ["/tmp/data"])
 
 
 def test_a_test_that_breaks_its_own_next_run_is_what_twice_suggests_and_bisect_finds(world):

@@ -75,27 +75,19 @@ def test_unreached_code_is_listed_and_not_run(world):
     assert result.stderr.count("started the sandbox") == 1
 
 
-REACHING = {
-    "a shared fixture": """
-        import calc, pytest
-        @pytest.fixture(scope="session")
-        def answer(): return calc.answer()
-        def test_first(answer): pass
-        def test_second(answer): assert answer == 42
-    """,
-    "an import": "import calc\nANSWER = calc.answer()\ndef test_it(): assert ANSWER == 42",
-    "a subprocess": """
-        import subprocess, sys
-        def test_it():
-            subprocess.check_call([sys.executable, "-c", "import calc; assert calc.answer()"])
-    """,
-}
-
-
-@pytest.mark.parametrize("way", REACHING)
-def test_code_that_a_test_reaches_indirectly_is_tried_with_it(world, way):
-    project = project_with(world, "def answer():\n    return 42\n", REACHING[way])
-    assert outcomes(auto(project).exits(0)) == [("calc.py:1", "body", "caught")]
+def test_code_that_an_import_or_a_subprocess_reaches_is_tried(world):
+    code = "def imported():\n    return 42\ndef spawned():\n    return 42\n"
+    tests = """
+        import calc, subprocess, sys
+        ANSWER = calc.imported()
+        def test_import(): assert ANSWER == 42
+        def test_subprocess():
+            subprocess.check_call([sys.executable, "-c", "import calc; assert calc.spawned()"])
+    """
+    assert outcomes(auto(project_with(world, code, tests)).exits(0)) == [
+        ("calc.py:1", "body", "caught"),
+        ("calc.py:3", "body", "caught"),
+    ]
 
 
 def test_a_mutant_that_hangs_is_stopped_and_counts_as_caught(world):
