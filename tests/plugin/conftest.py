@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("plugin_harness")
 
 from plugin_harness import MODULES  # noqa: E402
 
+# The tests import the plugin from the source tree, which they must not write to.
+sys.dont_write_bytecode = True
 sys.path += sorted({str(module.parent) for module in MODULES})
 
 
