@@ -1,8 +1,7 @@
 """`sealrun doctor` says beforehand what a run will find."""
 
-import os
-
 import hosts
+import pytest
 from drivers import Driver
 from harness import PASSING, snapshot
 from models import with_model
@@ -19,7 +18,8 @@ def test_it_foretells_the_run_and_leaves_nothing(world, level):
     before = snapshot(project.root)
     found = project.sealrun("doctor", "--json").exits(0).json
     assert found["ready"] and found["isolation"]["level"] == level
-    assert snapshot(project.root) == before and os.listdir(world.state / "runs") == []
+    assert snapshot(project.root) == before
+    assert [*world.state.glob("runs/*/*/"), *world.state.glob("runs/.sealrun-*")] == []
     result = project.verify().is_complete()
     assert (found["isolation"], found["capture"]) == (
         result.record["isolation"],
@@ -62,6 +62,32 @@ def test_missing_artifacts_and_secrets_are_named(world):
     found = project.sealrun("doctor", "--json").exits(3).json
     assert found["golden"][0]["state"] == "missing"
     assert "golden import" in blockers(found)["golden"]["cure"]
+
+
+REFUSALS = {
+    "lock-mismatch": ({"sealrun.toml": 'python.lock = "r.txt"', "r.txt": "pytest==1.0"}, {}, {}),
+    "dirty": ({}, {"sealrun.toml": "# edited"}, {}),
+    "untracked": ({}, {"conftest.py": ""}, {}),
+    "override": ({}, {}, {"PYTEST_ADDOPTS": "-x"}),
+    "collection-error": ({"sealrun.toml": 'python.lock = "absent.txt"'}, {}, {}),
+}
+
+
+@pytest.mark.parametrize("code", REFUSALS)
+def test_it_is_not_ready_where_verify_refuses_and_says_the_same(world, code):
+    committed, edits, env = REFUSALS[code]
+    project = world.project(PASSING | {"sealrun.toml": ""} | committed).write(edits)
+    config = project / "sealrun.toml"
+    project.write({"sealrun.toml": 'command = ["python", "-m", "pytest"]\n' + config.read_text()})
+    if code != "dirty":
+        project.sh("git commit -qm command sealrun.toml")
+    refused = project.sealrun("verify", env=env).exits(3).record["problems"]
+    found = project.sealrun("doctor", "--json", env=env).exits(3).json
+    said = [(it["code"], it["message"], it["cure"]) for it in found["shortfalls"] if it["blocks"]]
+    assert said == [(it["code"], it["message"], it["cure"]) for it in refused]
+    assert code in [it["code"] for it in refused] and not found["ready"]
+    project.commit({"sealrun.toml": 'command = ["python", "-m", "pytest"]'})
+    assert project.sealrun("doctor", "--json").exits(0).json["ready"]
 
 
 def test_it_works_outside_a_project(world):

@@ -1,5 +1,6 @@
 """`prove --auto` makes mutants, and lists those that no test notices."""
 
+import hashlib
 import signal
 
 import pytest
@@ -144,3 +145,31 @@ def test_an_interrupted_search_keeps_its_survivors(world):
 def test_a_red_baseline_gets_no_mutants(world):
     result = auto(project_with(world, CALC, "def test_it(): assert 0")).exits(1, "tests-failed")
     assert result.record["mutants"] is None
+
+
+HASH_CHECK = "import hashlib; assert hashlib.md5(open('calc.py', 'rb').read()).hexdigest() == {!r}"
+
+
+@pytest.mark.parametrize("place", ["the command", "conftest.py", "test_calc.py"])
+def test_a_mutant_with_which_no_test_ran_proves_nothing(world, place):
+    code = "def add(a, b):\n    return a + b\n"
+    check = HASH_CHECK.format(hashlib.md5(code.encode()).hexdigest())
+    tests = "import calc\ndef test_add(): assert calc.add(2, 3) == 5\n"
+    project = project_with(world, code, tests)
+    command = ["python", "-m", "pytest"]
+    if place == "the command":
+        command = ["sh", "-c", 'python -c "$0" && python -m pytest', check]
+    else:
+        project.write({place: f"{check}\n{tests if place == 'test_calc.py' else ''}"})
+    result = auto(project, "--", *command).exits(3, "not-proven")
+    assert {outcome for *_, outcome in outcomes(result)} == {"broken"}
+    assert "ran no test" in result.stderr and "no check of its own" in result.stderr
+    project.write({"conftest.py": "", "test_calc.py": tests})
+    assert {outcome for *_, outcome in outcomes(auto(project).exits(0))} == {"caught"}
+
+
+@pytest.mark.parametrize("place", ["conftest.py", "test_calc.py"])
+def test_a_mutant_that_breaks_the_code_as_it_is_imported_is_caught(world, place):
+    project = project_with(world, "def sizes():\n    return [1]\n", "def test_it(): pass")
+    project.write({place: "import calc\nFIRST = calc.sizes()[0]\ndef test_it(): pass\n"})
+    assert {outcome for *_, outcome in outcomes(auto(project).exits(0))} == {"caught"}

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-PLUGIN = Path(__file__).resolve().parents[2] / "runner/runners/pytest"
+PLUGIN = Path(__file__).resolve().parents[2] / "runner/python/src/pytest"
 MODULES = sorted(PLUGIN.rglob("sealrun_*.py"))
 DEADLINE = 60
 
@@ -18,15 +18,15 @@ def write(folder, files):
         path.write_text(textwrap.dedent(content), encoding="utf-8")
 
 
-def install(root, project, wishes, shard, golden):
+def install(root, project, options, shard, golden):
     """Writes the files that sealrun mounts at /run/sealrun, but below `root`."""
     files = {}
     for module in MODULES:
         source = module.read_text(encoding="utf-8").replace('ROOT = ""', f"ROOT = {str(root)!r}", 1)
         folder = "pytest" if module.parent.name == "optional" else "python"
         files[f"{folder}/{module.name}"] = source
-    if wishes:
-        files["pytest/wishes.json"] = json.dumps({**wishes, "roots": [str(project)]})
+    if options:
+        files["pytest/options.json"] = json.dumps({**options, "roots": [str(project)]})
     if shard:
         files["shard.json"] = json.dumps(shard)
     if golden:
@@ -37,11 +37,11 @@ def install(root, project, wishes, shard, golden):
 class Run:
     """One finished pytest process, in a project of these `files` below the empty folder `root`."""
 
-    def __init__(self, root, files, *arguments, wishes=None, shard=None, golden=None, start=None):
+    def __init__(self, root, files, *arguments, options=None, shard=None, golden=None, start=None):
         self.root = root = root.resolve()
         self.project = root / "project"
         write(self.project, {"pytest.ini": "[pytest]", **files})
-        install(root, self.project, wishes, shard, golden)
+        install(root, self.project, options, shard, golden)
         for name in ("home", "tmp"):
             (root / name).mkdir()
         process = subprocess.run(

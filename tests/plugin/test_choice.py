@@ -53,7 +53,7 @@ def test_the_order_outlasts_other_plugins_and_the_first_failure_ends_the_run(tmp
         """,
     }
     only = ["test_a.py::test_2", "test_b.py::test_1", "test_a.py::test_fails", "test_a.py::test_1"]
-    run = Run(tmp_path, files, wishes={"only": only, "stop_at_failure": True}).exits(1)
+    run = Run(tmp_path, files, options={"only": only, "stop_at_failure": True}).exits(1)
     assert (run.one("selected")["ids"], run.called()) == (only, only[:3])
 
 
@@ -67,8 +67,8 @@ def test_keep_going_overrides_exitfirst_and_in_order_turns_xdist_off(tmp_path):
         """,
         "conftest.py": "def pytest_addoption(parser): parser.addoption('--numprocesses')",
     }
-    wishes = {"keep_going": True, "in_order": True}
-    run = Run(tmp_path, files, "-x", "--numprocesses=2", wishes=wishes).exits(1)
+    options = {"keep_going": True, "in_order": True}
+    run = Run(tmp_path, files, "-x", "--numprocesses=2", options=options).exits(1)
     assert run.phases("test_has_no_workers")[1]["outcome"] == "passed"
 
 
@@ -94,8 +94,8 @@ def test_last():
 def test_the_files_that_earlier_tests_changed_and_the_last_one_used_are_named(tmp_path, last_too):
     files = dict.fromkeys(["removed", "unchanged", "node_modules/package"], "")
     only = ["test_it.py::test_first", "test_it.py::test_last"]
-    wishes = {"only": only, "watch_files": True, "watch_last_too": last_too}
-    run = Run(tmp_path, {"test_it.py": WRITING, **files}, wishes=wishes).exits(0)
+    options = {"only": only, "watch_files": True, "watch_last_too": last_too}
+    run = Run(tmp_path, {"test_it.py": WRITING, **files}, options=options).exits(0)
     used = {"project/opened", "project/pathlib", "project/removed", "home/state", "tmp/state"}
     if last_too:
         used.add("project/written last")

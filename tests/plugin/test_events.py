@@ -226,8 +226,8 @@ def test_a_process_that_dies_leaves_its_events_so_far_and_a_forked_copy_adds_non
 
 def test_each_feature_reports_only_on_a_python_that_supports_it(tmp_path):
     tests = "import pytest\ndef test_it(): pass\ndef test_exits(): pytest.exit('enough')"
-    wishes = {"audit": True, "mutate": ["calc.py"], "outlines": True}
-    run = Run(tmp_path, {"test_it.py": tests, "calc.py": ""}, wishes=wishes)
+    options = {"audit": True, "mutate": ["calc.py"], "outlines": True}
+    run = Run(tmp_path, {"test_it.py": tests, "calc.py": ""}, options=options)
     oldest = {"stopped": (3, 7), "audited": (3, 8), "mutated": (3, 8), "outline": (3, 9)}
     assert run.status == 2
     assert {kind: bool(run.all(kind)) for kind in oldest} == {

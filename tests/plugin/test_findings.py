@@ -210,7 +210,7 @@ def marked_lines():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     files = {"calc.py": CALC, "test_it.py": TESTS, "test_doctest.txt": ">>> 1\n1"}
-    return Run(tmp_path_factory.mktemp("audit"), files, wishes={"audit": True})
+    return Run(tmp_path_factory.mktemp("audit"), files, options={"audit": True})
 
 
 @pytest.fixture(scope="module")

@@ -145,7 +145,7 @@ exec("def test_without_source(): pass")
 
 @pytest.fixture(scope="module")
 def outlines(tmp_path_factory):
-    run = Run(tmp_path_factory.mktemp("cases"), {"test_it.py": CASES}, wishes={"outlines": True})
+    run = Run(tmp_path_factory.mktemp("cases"), {"test_it.py": CASES}, options={"outlines": True})
     return {test: event["outline"] for test, event in run.exits(0).by_test("outline").items()}
 
 

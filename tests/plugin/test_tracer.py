@@ -72,8 +72,8 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    wishes = {"mutate": ["calc.py", "broken.py", "test_it.py"]}
-    return Run(tmp_path_factory.mktemp("tracer"), FILES, wishes=wishes).exits(0)
+    options = {"mutate": ["calc.py", "broken.py", "test_it.py"]}
+    return Run(tmp_path_factory.mktemp("tracer"), FILES, options=options).exits(0)
 
 
 def test_the_tracer_is_sys_monitoring_from_python_3_12_and_sys_settrace_before(run):
@@ -139,7 +139,7 @@ def test_a_tracer_that_was_there_first_still_gets_every_line(tmp_path):
                 assert {("test_it", 3, "line"), ("rows", 2, "line")} <= seen
         """,
     }
-    run = Run(tmp_path, files, wishes={"audit": True}).exits(0)
+    run = Run(tmp_path, files, options={"audit": True}).exits(0)
     assert run.one("audited")["audit"]["finding"]["kind"] == "no-assertion-ran"
 
 
@@ -153,7 +153,7 @@ def test_one_process_can_run_several_sessions_and_is_not_traced_after_them(tmp_p
             assert not any(map(sys.monitoring.get_tool, range(6)))
     """
     files = {"main.py": script, "test_it.py": "def test_it():\n    assert True"}
-    run = Run(tmp_path, files, wishes={"audit": True}, start=["main.py"]).exits(0)
+    run = Run(tmp_path, files, options={"audit": True}, start=["main.py"]).exits(0)
     kinds = [event["audit"]["finding"]["kind"] for event in run.all("audited")]
     assert kinds == ["constant-assertions"] * 3
 
@@ -162,7 +162,7 @@ def test_nothing_is_printed_at_exit_even_if_the_session_never_started(tmp_path):
     # Python sets the globals of a module to None at exit, if the module is still referred to.
     conftest = "import sys\nsys.kept = list(sys.modules.values())"
     files = {"conftest.py": conftest, "calc.py": ""}
-    run = Run(tmp_path, files, "--markers", wishes={"mutate": ["calc.py"]})
+    run = Run(tmp_path, files, "--markers", options={"mutate": ["calc.py"]})
     assert (run.status, run.stderr, run.events) == (0, "", [])
 
 

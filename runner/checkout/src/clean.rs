@@ -4,8 +4,6 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use sha2::Digest;
-
 use files::cache;
 use files::state::Locations;
 

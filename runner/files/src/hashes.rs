@@ -10,8 +10,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use sha2::Digest;
-
 use crate::{FileStamp, cache, path, privacy, progress, stamp, state};
 use common::{Sha256, digest};
 

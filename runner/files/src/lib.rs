@@ -29,7 +29,6 @@ use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use sha2::Digest;
 use tempfile::NamedTempFile;
 
 use common::{Error, Result, Sha256, digest};

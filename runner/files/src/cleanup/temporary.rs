@@ -43,7 +43,10 @@ fn prefix_of(journal: &Path) -> String {
 /// A file in `folder` that vanishes unless it is persisted, with the mode that a new file gets.
 pub fn temporary_in(folder: &Path) -> io::Result<NamedTempFile> {
     let mode = fs::Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(&prefix(folder)).permissions(mode).tempfile_in(folder)
+    // A run must be able to leave its notes on a disk that has no space for a journal too.
+    let is_among_runs = RUNS.as_deref().is_some_and(|runs| folder.starts_with(runs));
+    let prefix = if is_among_runs { TEMPORARY.to_owned() } else { prefix(folder) };
+    tempfile::Builder::new().prefix(&prefix).permissions(mode).tempfile_in(folder)
 }
 
 /// A folder that vanishes with all that is in it.
@@ -78,10 +81,10 @@ pub fn suite_folder_in(parent: &Path) -> io::Result<TemporaryFolder> {
 
 /// How the name of a temporary file in `folder` must start.
 fn prefix(folder: &Path) -> String {
-    // What lies in a checkout's folder of runs goes when those are pruned.
-    let outside = RUNS.as_deref().filter(|runs| !path::parent(folder).starts_with(runs));
     // Without a journal, a kill only leaves a file behind.
-    outside.and_then(|runs| enter(runs, folder).ok()).unwrap_or_else(|| TEMPORARY.to_owned())
+    RUNS.as_deref()
+        .and_then(|runs| enter(runs, folder).ok())
+        .unwrap_or_else(|| TEMPORARY.to_owned())
 }
 
 fn enter(runs: &Path, folder: &Path) -> io::Result<String> {

@@ -81,7 +81,7 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
     }
     let mut all = serde_json::json!(options);
     all["roots"] = roots.iter().map(path::text).collect();
-    fs::write(folder.join("wishes.json"), all.to_string())
+    fs::write(folder.join("options.json"), all.to_string())
 }
 
 /// `sites` are the site folders in which a `.pth` file may be put.

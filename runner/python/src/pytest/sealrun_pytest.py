@@ -29,7 +29,7 @@ ROOT = ""
 EVENTS = ROOT + "/run/sealrun/pytest"
 GOLDEN = ROOT + "/run/sealrun/golden.json"
 SHARD = ROOT + "/run/sealrun/shard.json"
-WISHES = EVENTS + "/wishes.json"
+OPTIONS = EVENTS + "/options.json"
 MESSAGE_LIMIT = 500
 CAN_TRACE = sys.hexversion >= 0x030800F0
 
@@ -58,13 +58,13 @@ def _read_json(file: str) -> "Any":
         return json.load(stream)
 
 
-_wishes = _read_json(WISHES) or {}
+_options = _read_json(OPTIONS) or {}
 # The mutator is made before the session starts, and is kept here until then.
 _mutators: "list[Any]" = []
 
 
 def _import_optional(module: str) -> "Any":
-    """Imports a part of the plugin that sealrun has put beside its wishes."""
+    """Imports a part of the plugin that sealrun has put beside its options."""
     sys.path.insert(0, EVENTS)
     try:
         return __import__(module)
@@ -207,20 +207,20 @@ class SessionReporter(EventWriter):
             os.unlink(self.marker)
 
 
-def _grant_wishes(config: "pytest.Config", emit: "Callable[..., None]", mutator: "Any") -> None:
+def _apply_options(config: "pytest.Config", emit: "Callable[..., None]", mutator: "Any") -> None:
     register = config.pluginmanager.register
-    if _wishes.get("keep_going"):
+    if _options.get("keep_going"):
         config.option.continue_on_collection_errors, config.option.maxfail = True, 0
-    if _wishes.get("stop_at_failure"):
+    if _options.get("stop_at_failure"):
         config.option.maxfail, config.option.tbstyle = 1, "no"
-    if _wishes.get("only") is not None:
-        register(_import_optional("sealrun_choice").Selector(config, _wishes["only"]))
-    if _wishes.get("watch_files"):
-        register(_import_optional("sealrun_choice").FileWatcher(_wishes, emit))
-    if _wishes.get("outlines") and sys.hexversion >= 0x030900F0:
+    if _options.get("only") is not None:
+        register(_import_optional("sealrun_choice").Selector(config, _options["only"]))
+    if _options.get("watch_files"):
+        register(_import_optional("sealrun_choice").FileWatcher(_options, emit))
+    if _options.get("outlines") and sys.hexversion >= 0x030900F0:
         register(_import_optional("sealrun_outline").Outliner(emit))
-    if _wishes.get("audit") and CAN_TRACE:
-        register(_import_optional("sealrun_audit").Auditor(_wishes["roots"], emit))
+    if _options.get("audit") and CAN_TRACE:
+        register(_import_optional("sealrun_audit").Auditor(_options["roots"], emit))
     if mutator:
         mutator.emit = emit
         register(mutator)
@@ -246,7 +246,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         return
     config.pluginmanager.register(LoadReporter(config, emit))
     config.pluginmanager.register(ReportAnnotator())
-    _grant_wishes(config, emit, mutator)
+    _apply_options(config, emit, mutator)
     if shard:
         config.pluginmanager.register(ShardSelector(shard[0], shard[1], emit))
     paths = _read_json(GOLDEN)
@@ -258,13 +258,16 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config: "pytest.Config") -> "Iterator[None]":
     has_xdist = hasattr(config.option, "numprocesses")
-    if _wishes.get("in_order") and has_xdist and not any(map(_has_session, _ancestry())):
+    if _options.get("in_order") and has_xdist and not any(map(_has_session, _ancestry())):
         config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
     yield
 
 
 def pytest_load_initial_conftests() -> None:
     _restore_environment()
-    files = _wishes.pop("mutate", None)
+    if _options.get("only") is not None and os.access(EVENTS, os.W_OK):
+        # A mutant may break a conftest.py, and sealrun must tell that from no pytest at all.
+        open(EVENTS + "/started", "w").close()
+    files = _options.pop("mutate", None)
     if files and CAN_TRACE:
-        _mutators.append(_import_optional("sealrun_mutants").Mutator(_wishes["roots"], files))
+        _mutators.append(_import_optional("sealrun_mutants").Mutator(_options["roots"], files))

@@ -3,9 +3,11 @@
 use common::{Result, status};
 use files::state::Locations;
 use files::{OrCannot, privacy};
+use model::Mode;
 use model::diagnosis::{Diagnosis, Subject};
 use project::{Context, configuration};
 use sandbox::host;
+use session::{Options, Request};
 
 pub fn run(profile: &str, json: bool) -> Result<u8> {
     let diagnosis = diagnose(profile)?;
@@ -33,7 +35,10 @@ fn diagnose(profile: &str) -> Result<Diagnosis> {
     let mut diagnosis = Diagnosis::new(profile);
     let abilities = host::examine(&settings, &caller, scratch.path(), checkout, &mut diagnosis)?;
     match &context {
-        Ok(_) => session::diagnose(abilities, &mut diagnosis),
+        Ok(_) => {
+            let options = Options { profile: profile.to_owned(), ..Options::default() };
+            session::diagnose(Request::new(Mode::Verify, options), abilities, &mut diagnosis);
+        }
         Err(error) => diagnosis.lacks(Subject::Checkout, error, Some(status::REFUSED)),
     }
     Ok(diagnosis)

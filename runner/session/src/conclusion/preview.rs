@@ -2,10 +2,9 @@
 
 use crate::attempt::{Session, provenance};
 use crate::preflight;
-use crate::request::{Invocation, Options, Request};
+use crate::request::{Invocation, Request};
 use common::{Error, Result, status};
 use files::tree;
-use model::Mode;
 use model::diagnosis::{Diagnosis, Secret, Subject};
 use model::facts::{Facts, Failure, Preflight, Stage};
 use model::plan::{Abilities, Plan};
@@ -50,10 +49,9 @@ fn show(invocation: &Invocation, as_oci: bool) -> Result<u8> {
     Ok(status::DONE)
 }
 
-/// Adds the verdict of `verify`'s preflight to `diagnosis`.
-pub fn diagnose(abilities: Abilities, diagnosis: &mut Diagnosis) {
-    let options = Options { profile: diagnosis.profile.clone(), ..Options::default() };
-    let invocation = &match Invocation::dry(Request::new(Mode::Verify, options)) {
+/// Adds the verdict of the preflight of `request` to `diagnosis`.
+pub fn diagnose(request: Request, abilities: Abilities, diagnosis: &mut Diagnosis) {
+    let invocation = &match Invocation::dry(request) {
         Ok(invocation) => invocation,
         Err(error) => return diagnosis.lacks(Subject::Checkout, &error, Some(error.kind.status())),
     };

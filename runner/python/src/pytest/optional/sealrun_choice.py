@@ -65,9 +65,13 @@ def _snapshot(roots: "list[str]") -> "dict[str, object]":
 class FileWatcher:
     """Reports the files that the earlier tests changed, and which of them the last test used."""
 
-    def __init__(self, wishes: "dict[str, Any]", emit: "Callable[..., None]") -> None:
-        self.includes_last_test = wishes["watch_last_too"]
-        self.roots = [wishes["roots"][0], os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp")]
+    def __init__(self, options: "dict[str, Any]", emit: "Callable[..., None]") -> None:
+        self.includes_last_test = options["watch_last_too"]
+        self.roots = [
+            options["roots"][0],
+            os.path.expanduser("~"),
+            os.environ.get("TMPDIR", "/tmp"),
+        ]
         self.emit = emit
         self.before: Any = None
         self.opened: set[str] = set()
