@@ -143,7 +143,7 @@ mutate *args:
 test-slurm:
     tests/rigs/slurm
 
-# Install from the wheel, from `cargo package` and from git, and use each outside the checkout
+# Install from the wheel, from the sources and from git, and use each outside the checkout
 test-install:
     tests/rigs/install
 

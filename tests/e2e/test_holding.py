@@ -551,3 +551,18 @@ def test_locked_and_very_deep_folders_stop_nothing(world):
     assert "nested too deep" in project.sealrun("take", world.home / ("d" * 100)).exits(3).stderr
     project.sealrun("discard", "--all").exits(0)
     assert project.held() == []
+
+
+def test_a_tree_deeper_than_any_path_in_the_checkout_loses_nothing_beside_it(world):
+    project = world.project({})
+    code = """
+        import os
+        open("w.pt", "w").write("trained")
+        for _ in range(3000): os.mkdir("d"); os.chdir("d")
+        open("deep", "w")
+    """
+    assert project.python(code).exits(0).codes == ["collection-error"]
+    take(project, "w.pt")
+    assert (project / "w.pt").read_text() == "trained"
+    project.sealrun("discard", "--all").exits(0)
+    assert project.held() == []

@@ -13,12 +13,12 @@ FAILING = {
 CHEAT = "import os; os.environ['CHEAT'] = '1'\n"
 
 
-def install(world, site, name, content):
+def install(world, site, name, content, padding=""):
     """Puts a file in `site` as pip would."""
     digest = base64.urlsafe_b64encode(hashlib.sha256(content.encode()).digest()).rstrip(b"=")
     world.write(site / name, content)
     world.write(site / "own-1.dist-info/METADATA", "Name: own\nVersion: 1\n")
-    world.write(site / "own-1.dist-info/RECORD", f"{name},sha256={digest.decode()},1\n")
+    world.write(site / "own-1.dist-info/RECORD", f"{name},sha256={digest.decode()}{padding},1\n")
 
 
 @pytest.fixture
@@ -49,8 +49,8 @@ def test_honest_start_up_files_pass_until_they_are_edited(world, project):
     world.write(site / "_virtualenv.py", "")
     install(world, site, "own.pth", f"{project.root}\n")
     project.verify().is_complete()
-    # Poetry writes absolute paths in RECORD.
-    install(world, site, site / "own.pth", f"{project.root}\n")
+    # Poetry writes absolute paths in RECORD, and some tools pad the hash.
+    install(world, site, site / "own.pth", f"{project.root}\n", padding="=")
     project.verify().is_complete()
     world.write(site / "own.pth", f"{project.root}\n{CHEAT}")
     project.verify().is_refused("stray-startup-code")

@@ -40,21 +40,22 @@ fn in_batches<T: Sync, R: Send>(
 ) -> Vec<R> {
     let batches: Vec<_> = items.chunks(batch).collect();
     let next = AtomicUsize::new(0);
-    let take_turns = || {
-        let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let turns = turns.map_while(|turn| Some((turn, *batches.get(turn)?)));
-        turns
-            .map(|(turn, items)| (turn, items.iter().map(&work).collect()))
-            .collect::<Vec<(_, Vec<R>)>>()
+    let take_batches = || {
+        let mut done = Vec::new();
+        loop {
+            let number = next.fetch_add(1, Ordering::Relaxed);
+            let Some(items) = batches.get(number) else { return done };
+            done.push((number, Vec::from_iter(items.iter().map(&work))));
+        }
     };
-    let helpers = threads.min(batches.len()).saturating_sub(1);
     let mut done = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(take_turns)).collect();
-        let mut done = take_turns();
-        done.extend(helpers.into_iter().flat_map(finish));
+        let others =
+            Vec::from_iter((1..threads.min(batches.len())).map(|_| scope.spawn(take_batches)));
+        let mut done = take_batches();
+        done.extend(others.into_iter().flat_map(finish));
         done
     });
-    done.sort_by_key(|(turn, _)| *turn);
+    done.sort_by_key(|(number, _)| *number);
     done.into_iter().flat_map(|(_, results)| results).collect()
 }
 

@@ -66,11 +66,8 @@ pub fn wildcard(pattern: &str, text: &str) -> bool {
     };
     let (middle, last) = others.rsplit_once('*').unwrap_or(("", others));
     let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    inner
-        .and_then(|inner| {
-            middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))
-        })
-        .is_some()
+    let Some(inner) = inner else { return false };
+    middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
 pub fn any_wildcard(patterns: &[String], text: &str) -> bool {

@@ -28,3 +28,14 @@ pub fn without_bom(text: &str) -> &str {
 /// Stands where a secret was. It is a plain word, which needs no escaping in XML, JSON, a URL or a
 /// pattern.
 pub const REDACTED: &str = "REDACTED";
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_noun_gets_its_plural() {
+        let plurals =
+            ["file", "library", "way", "process", "patch"].map(|noun| super::count(2, noun));
+        assert_eq!(plurals, ["2 files", "2 libraries", "2 ways", "2 processes", "2 patches"]);
+        assert_eq!(super::count(1, "library"), "1 library");
+    }
+}

@@ -46,7 +46,7 @@ pub struct Caches {
 pub struct Cache(pub PathBuf);
 
 /// It stays as it is until this is dropped.
-pub struct Version {
+pub struct CacheVersion {
     folder: PathBuf,
     _lock: File,
 }
@@ -161,11 +161,11 @@ impl Caches {
         let taken = all.iter().map(|version| version.size).sum();
         let spared = Space::at(&self.folder).map_or(u64::MAX, |space| space.for_caches(taken));
         let allowed = self.limit.min(spared);
-        let (mut room, mut removed) = (allowed, Vec::new());
+        let (mut left, mut removed) = (allowed, Vec::new());
         for version in all {
             let is_old = version.used.elapsed().is_ok_and(|age| age > UNUSED);
-            if version.is_newest && !is_old && version.size <= room || !version.discard() {
-                room = room.saturating_sub(version.size);
+            if version.is_newest && !is_old && version.size <= left || !version.discard() {
+                left = left.saturating_sub(version.size);
             } else {
                 removed.push(version);
             }
@@ -190,16 +190,12 @@ impl Listed {
     }
 }
 
-fn lock_file(version: &Path) -> io::Result<File> {
-    crate::open_lock(&version.join(LOCK))
-}
-
 fn lock_alone(version: &Path) -> Option<File> {
-    lock_file(version).ok().filter(|lock| lock.try_lock().is_ok())
+    crate::open_lock(&version.join(LOCK)).ok().filter(|lock| lock.try_lock().is_ok())
 }
 
 fn lock_shared(version: &Path) -> io::Result<File> {
-    let lock = lock_file(version)?;
+    let lock = crate::open_lock(&version.join(LOCK))?;
     lock.try_lock_shared()?;
     lock.set_modified(SystemTime::now())?;
     Ok(lock)
@@ -216,11 +212,8 @@ impl Cache {
     }
 
     /// The newest version.
-    pub fn open(&self) -> Option<Version> {
-        let folder = self.versions().next()?;
-        let lock = lock_shared(&folder).ok()?;
-        // Another run may have moved it just before it was locked.
-        folder.exists().then_some(Version { folder, _lock: lock })
+    pub fn open(&self) -> Option<CacheVersion> {
+        CacheVersion::open(self.versions().next()?)
     }
 
     /// Moves a version that nobody is using to the new path `to`, if there is one.
@@ -229,7 +222,7 @@ impl Cache {
     }
 
     /// Makes `folder` the newest version. It stays where it is if that fails.
-    pub fn put(&self, folder: &Path, size: u64) -> io::Result<Version> {
+    pub fn put(&self, folder: &Path, size: u64) -> io::Result<CacheVersion> {
         if disk::is_nearly_full(folder) {
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -244,11 +237,17 @@ impl Cache {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         fs::rename(folder, &version)?;
         HAS_GROWN.store(true, Ordering::Relaxed);
-        Ok(Version { folder: version, _lock: lock })
+        Ok(CacheVersion { folder: version, _lock: lock })
     }
 }
 
-impl Version {
+impl CacheVersion {
+    fn open(folder: PathBuf) -> Option<Self> {
+        let lock = lock_shared(&folder).ok()?;
+        // Another run may have moved it just before it was locked.
+        if folder.exists() { Some(Self { folder, _lock: lock }) } else { None }
+    }
+
     pub fn tree(&self) -> PathBuf {
         self.folder.join(TREE)
     }
@@ -258,14 +257,10 @@ impl Version {
     }
 
     /// Moves it to the new path `to`. If another run is using it, it is opened again, if possible.
-    pub fn take(self, to: &Path) -> std::result::Result<(), Option<Self>> {
+    pub fn take(self, to: &Path) -> Result<(), Option<Self>> {
         let Self { folder, _lock: own } = self;
         drop(own);
-        if move_if_idle(&folder, to) {
-            return Ok(());
-        }
-        let lock = lock_shared(&folder).ok().filter(|_| folder.exists());
-        Err(lock.map(|lock| Self { folder, _lock: lock }))
+        if move_if_idle(&folder, to) { Ok(()) } else { Err(Self::open(folder)) }
     }
 }
 
@@ -279,7 +274,7 @@ pub fn boot_id() -> Vec<u8> {
 pub fn read_sealed(file: &Path) -> Option<Vec<u8>> {
     let mut bytes = fs::read(file).ok()?;
     let seal = bytes.split_off(bytes.len().checked_sub(32)?);
-    (sha2::Sha256::digest(&bytes)[..] == seal).then_some(bytes)
+    if sha2::Sha256::digest(&bytes)[..] == seal { Some(bytes) } else { None }
 }
 
 /// A cache that cannot be written only costs time.

@@ -1,9 +1,10 @@
 //! Says what sealrun was doing when a system call failed.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use crate::state;
 use common::{Error, Result};
 
 /// Turns a failed system call into "cannot `what`: cause".
@@ -20,15 +21,15 @@ pub trait OrCannot<T>: Sized {
     }
 }
 
-impl<T, E: Into<io::Error>> OrCannot<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> OrCannot<T> for Result<T, E> {
     fn cannot_in(self, what: impl Display, place: Option<&Path>) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
-            let is_full =
-                matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-            Error::host(format!("cannot {what}: {cause}"))
-                .with_cure(is_full.then(|| crate::state::cure_for_full_disk(place)))
-                .caused_by(cause)
+            let mut error = Error::host(format!("cannot {what}: {cause}"));
+            if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+                error = error.cure(state::cure_for_full_disk(place));
+            }
+            error.caused_by(cause)
         })
     }
 }

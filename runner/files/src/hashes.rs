@@ -58,8 +58,10 @@ pub fn is_familiar(name: &Path, metadata: &Metadata) -> bool {
 /// What the file `name` hashed to when it last looked as it does now.
 pub fn known(name: &Path, metadata: &Metadata) -> Option<Sha256> {
     let (key, mut table) = (FileStamp::of(metadata).key(name, ""), table());
-    let is_trusted = table.used.contains(&key) || !READS_ANEW.load(Ordering::Relaxed);
-    let hash = hex::encode(table.known.get(&key).filter(|_| is_trusted)?);
+    if READS_ANEW.load(Ordering::Relaxed) && !table.used.contains(&key) {
+        return None;
+    }
+    let hash = hex::encode(table.known.get(&key)?);
     table.used.insert(key);
     Some(Sha256::new(hash))
 }
@@ -131,7 +133,7 @@ pub fn of(file: &Path) -> io::Result<Sha256> {
     Ok(of_open(file, &File::open(file)?)?.0)
 }
 
-/// Writes down what this process has learnt.
+/// Writes down what this process has hashed.
 pub fn save() {
     let Some(file) = LazyLock::get(&TABLE).and_then(|_| location()) else { return };
     let Table { mut known, used, is_changed } = std::mem::take(&mut *table());

@@ -29,7 +29,9 @@ fn follow(root: &Path, path: &Path, state: &mut Resolved) {
     for component in path.components() {
         match component {
             Component::RootDir => state.real = PathBuf::from("/"),
-            Component::ParentDir => drop(state.real.pop()),
+            Component::ParentDir => {
+                state.real.pop();
+            }
             Component::Normal(name) => {
                 let next = state.real.join(name);
                 match fs::read_link(under(root, &next)) {

@@ -8,11 +8,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Anything smaller is done before a bar could be read.
 const LARGE: u64 = 64 << 20;
-const MANY: usize = 10_000;
+const MANY: u64 = 10_000;
+const BYTES: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {eta}";
 
-/// It goes when it is dropped.
-fn bar(length: Option<u64>, template: &str) -> ProgressBar {
-    let bar = length.map_or_else(ProgressBar::hidden, ProgressBar::new);
+/// The bar goes when it is dropped. It stays hidden if `length` is less than `least`.
+fn bar(length: u64, least: u64, template: &str) -> ProgressBar {
+    let bar = if length >= least { ProgressBar::new(length) } else { ProgressBar::hidden() };
     if let Ok(style) = ProgressStyle::with_template(template) {
         bar.set_style(style);
     }
@@ -21,18 +22,17 @@ fn bar(length: Option<u64>, template: &str) -> ProgressBar {
 
 /// For reading `count` files.
 pub fn files(count: usize, doing: &'static str) -> ProgressBar {
-    let length = (count >= MANY).then_some(count as u64);
-    bar(length, "{msg} {wide_bar} {human_pos}/{human_len} files {eta}").with_message(doing)
+    bar(count as u64, MANY, "{msg} {wide_bar} {human_pos}/{human_len} files {eta}")
+        .with_message(doing)
 }
 
 pub fn bytes(total: u64, doing: &'static str) -> ProgressBar {
-    bar(Some(total), "{msg} {wide_bar} {bytes}/{total_bytes} {eta}").with_message(doing)
+    bar(total, 0, BYTES).with_message(doing)
 }
 
 /// Reads `file`, which messages call `name`, behind a bar that goes when the reader is dropped.
 pub fn reading(file: File, doing: &str, name: &Path) -> impl Read + use<> {
     let size = file.metadata().map_or(0, |metadata| metadata.len());
-    let bar = bar((size >= LARGE).then_some(size), "{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
     let name: String = crate::path::name(name).escape_debug().take(32).collect();
-    bar.with_message(format!("{doing} {name}")).wrap_read(file)
+    bar(size, LARGE, BYTES).with_message(format!("{doing} {name}")).wrap_read(file)
 }

@@ -45,13 +45,9 @@ impl FileStamp {
     /// Whether the raw `stat` says the same.
     pub fn is(&self, stat: &rustix::fs::Stat) -> bool {
         let time = |seconds, nanos| (seconds, i64::try_from(nanos).unwrap_or(-1));
-        (self.inode, self.size.cast_signed(), self.mtime, self.ctime)
-            == (
-                stat.st_ino,
-                stat.st_size,
-                time(stat.st_mtime, stat.st_mtime_nsec),
-                time(stat.st_ctime, stat.st_ctime_nsec),
-            )
+        (self.inode, self.size.cast_signed()) == (stat.st_ino, stat.st_size)
+            && self.mtime == time(stat.st_mtime, stat.st_mtime_nsec)
+            && self.ctime == time(stat.st_ctime, stat.st_ctime_nsec)
     }
 
     /// Whether both are of the same untouched file, though an overlay may have numbered it anew.
@@ -102,13 +98,10 @@ impl FileStamp {
     }
 
     /// When the file last changed in any way.
-    pub fn changed(&self) -> std::time::SystemTime {
+    pub fn changed(&self) -> SystemTime {
         let (seconds, nanos) = self.ctime;
-        let since_epoch = std::time::Duration::new(
-            seconds.try_into().unwrap_or(0),
-            nanos.try_into().unwrap_or(0),
-        );
-        std::time::UNIX_EPOCH + since_epoch
+        SystemTime::UNIX_EPOCH
+            + Duration::new(seconds.try_into().unwrap_or(0), nanos.try_into().unwrap_or(0))
     }
 }
 

@@ -164,6 +164,11 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Puts an empty folder in place of whatever is at `folder`.
+pub fn make_empty(folder: &Path) -> io::Result<()> {
+    remove(folder).and_then(|()| fs::create_dir_all(folder))
+}
+
 /// Unlocks the folders in `top`, and moves the deep ones up. `remove_dir_all` needs a descriptor
 /// and some stack for each level, and a suite can make more levels than there are of either.
 fn flatten(top: &Path) -> io::Result<()> {

@@ -171,3 +171,65 @@ impl<'a> Walk<'a> {
         Ok(entries)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use rustix::fs::{Mode, OFlags};
+
+    use super::*;
+
+    fn sample() -> tempfile::TempDir {
+        let top = tempfile::tempdir().expect("a folder");
+        for folder in ["a/b", "empty"] {
+            fs::create_dir_all(top.path().join(folder)).expect("a folder");
+        }
+        fs::write(top.path().join("a/b/file"), "").expect("a file");
+        symlink("a", top.path().join("link")).expect("a link");
+        top
+    }
+
+    fn names(top: &Path, found: io::Result<Vec<Found>>) -> String {
+        let name = |found: Found| crate::path::name_from(top, &found.path);
+        Vec::from_iter(found.expect("a walk").into_iter().map(name)).join(" ")
+    }
+
+    #[test]
+    fn it_goes_a_level_at_a_time_and_follows_no_link() {
+        let sample = sample();
+        let top = sample.path();
+        let walk = || Walk::new(top);
+        assert_eq!(names(top, walk().list_whole()), ". a empty link a/b a/b/file");
+        assert_eq!(names(top, walk().list_files()), "link a/b/file");
+        assert_eq!(names(top, walk().only_folders().list()), ". a empty a/b");
+        assert_eq!(names(top, walk().skipping(|it| it.ends_with("b")).list()), ". a empty link");
+        assert_eq!(names(top, walk().at_most(5).list()), ". a empty link a/b");
+        assert_eq!(names(top, Walk::new(&top.join("link")).list()), "link");
+    }
+
+    #[test]
+    fn a_missing_top_is_empty_unless_the_whole_is_wanted() {
+        let missing = sample().path().join("missing");
+        assert!(Walk::new(&missing).list().expect("a walk").is_empty());
+        assert!(Walk::new(&missing).list_whole().is_err());
+    }
+
+    /// That is more levels than a path can name, and than a thread has stack or descriptors for.
+    #[test]
+    fn a_tree_of_any_depth_is_marked_as_too_deep_and_can_be_removed() {
+        let top = tempfile::tempdir().expect("a folder").keep();
+        let mut folder = rustix::fs::open(&top, OFlags::DIRECTORY, Mode::empty()).expect("open");
+        for _ in 0..20_000 {
+            rustix::fs::mkdirat(&folder, "d", Mode::RWXU).expect("a folder");
+            folder =
+                rustix::fs::openat(&folder, "d", OFlags::DIRECTORY, Mode::empty()).expect("open");
+        }
+        drop(folder);
+        let files = Walk::new(&top).list_files().expect("a walk");
+        assert!(matches!(&files[..], [only] if only.is_too_deep()));
+        assert!(Walk::new(&top).list_whole().is_err());
+        tree::remove(&top).expect("it is removed");
+        assert!(!crate::present(&top));
+    }
+}

@@ -144,3 +144,32 @@ impl OpenWatcher {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn opens_and_passing_names_are_reported_under_the_names_of_their_places() {
+        let folder = tempfile::tempdir().expect("a folder");
+        let at = |name: &str| folder.path().join(name);
+        for name in ["read", "unread"] {
+            fs::write(at(name), "").expect("a file");
+        }
+        let places = || vec![("top".into(), at("")), ("absent".into(), at("absent"))];
+        let opens = OpenWatcher::start(places());
+        fs::read(at("read")).expect("a read");
+        fs::read_dir(at("")).expect("a listing");
+        let events = opens.finish();
+        assert_eq!(events.paths, ["top/read".into()].into());
+        assert!(events.unwatched.is_empty() && events.lost.is_none());
+
+        let names = Watcher::of_names(places()).expect("inotify");
+        fs::create_dir(at("passing")).and_then(|()| fs::remove_dir(at("passing"))).expect("both");
+        let mut events = Events::default();
+        names.drain(&mut events);
+        assert_eq!(events.paths, ["top/passing".into()].into());
+    }
+}

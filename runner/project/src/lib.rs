@@ -15,7 +15,7 @@ use tools::toolchains::{Node, OtherTools, Rust};
 /// Every tool that sealrun knows. No other crate depends on `python`, so the rest of sealrun reaches
 /// it only through these traits.
 pub static TOOLS: tools::Tools = tools::Tools {
-    language: &python::Python,
-    ecosystems: &[&python::Python, &Rust, &Node, &OtherTools],
+    language: &python::PythonSupport,
+    ecosystems: &[&python::PythonSupport, &Rust, &Node, &OtherTools],
     runners: &[&python::Pytest, &Nextest, &Vitest, &Jest, &NpmScript, &Gotestsum, &Maven],
 };

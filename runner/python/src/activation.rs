@@ -14,7 +14,7 @@ use files::tree;
 use model::plan::Variables;
 
 /// The shell's and the sandbox's own, which scripts set too.
-const NOT_THEIRS: [&str; 14] = [
+const NEVER_PASSED: [&str; 14] = [
     "PATH",
     "HOME",
     "USER",
@@ -48,7 +48,7 @@ pub fn variables(caller: &Variables) -> BTreeSet<String> {
     }
     let mut names: BTreeSet<_> =
         scripts.iter().flat_map(|script| set_in(&files::head(script, 1 << 20))).collect();
-    names.retain(|name| !NOT_THEIRS.contains(&name.as_str()) && !name.starts_with('_'));
+    names.retain(|name| !NEVER_PASSED.contains(&name.as_str()) && !name.starts_with('_'));
     names
 }
 
@@ -68,13 +68,9 @@ fn set_in(script: &[u8]) -> Vec<String> {
         script.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().starts_with(b"#"));
     let mut names = Vec::new();
     for found in lines.flat_map(|line| FORMS.captures_iter(line)) {
-        names.extend(
-            found
-                .iter()
-                .skip(1)
-                .flatten()
-                .map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned()),
-        );
+        for name in found.iter().skip(1).flatten() {
+            names.push(String::from_utf8_lossy(name.as_bytes()).into_owned());
+        }
     }
     names
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::layout::Installation;
-use crate::{Python, activation, layout, managers};
+use crate::{PythonSupport, activation, layout, managers};
 use files::{path, tree};
 use model::plan::{self, Access, SharedPath, Variables};
 use tools::toolchains::{Ecosystem, Folder, Layout, Search, Surroundings, folder};
@@ -19,7 +19,7 @@ const FOLDERS: &[Folder] = &[
     folder("conda", "", "home/.conda/envs", Access::ReadOnly),
 ];
 
-impl Ecosystem for Python {
+impl Ecosystem for PythonSupport {
     fn layout(&self) -> Layout {
         Layout {
             programs: &["python", "python3", "uv", "poetry"],
@@ -107,39 +107,24 @@ impl Ecosystem for Python {
 
 /// The active virtual environment, or else the project's.
 fn active_venv(search: &Search) -> Option<PathBuf> {
-    let first = search
-        .which(OsStr::new("python"))
-        .map(|python| path::parent(path::parent(&python)).to_owned());
-    let active = search
-        .variable("VIRTUAL_ENV")
-        .into_iter()
-        .chain(first)
-        .find(|folder| layout::is_venv(folder));
-    let in_project = || {
-        let folders = path::upward(search.around.cwd, search.around.checkout);
-        folders
-            .flat_map(|folder| [".venv", "venv", "env", ".env"].map(|name| folder.join(name)))
-            .find(|folder| layout::is_venv(folder))
-    };
-    let only_one = || {
-        let mut all = tree::children_if_any(search.around.checkout)
-            .into_iter()
-            .filter(|folder| layout::is_venv(folder));
-        match (all.next(), all.next()) {
-            (only, None) => only,
-            _ => None,
-        }
-    };
+    let first = search.which(OsStr::new("python"));
+    let first = first.map(|python| path::parent(path::parent(&python)).to_owned());
+    let is_venv = |folder: &PathBuf| layout::is_venv(folder);
+    if let Some(active) = search.variable("VIRTUAL_ENV").into_iter().chain(first).find(is_venv) {
+        return Some(active);
+    }
     // An active conda environment is a choice too, but `base` is only a shell's default.
-    let conda_chosen =
-        search.variable("CONDA_DEFAULT_ENV").is_some_and(|name| name != Path::new("base"));
-    active.or_else(|| {
-        if conda_chosen {
-            None
-        } else {
-            in_project().or_else(|| managers::managed_venv(search)).or_else(only_one)
-        }
-    })
+    if search.variable("CONDA_DEFAULT_ENV").is_some_and(|name| name != Path::new("base")) {
+        return None;
+    }
+    let only_one = || {
+        let mut all = tree::children_if_any(search.around.checkout);
+        all.retain(is_venv);
+        if all.len() == 1 { all.pop() } else { None }
+    };
+    let mut usual = path::upward(search.around.cwd, search.around.checkout)
+        .flat_map(|folder| [".venv", "venv", "env", ".env"].map(|name| folder.join(name)));
+    usual.find(is_venv).or_else(|| managers::managed_venv(search)).or_else(only_one)
 }
 
 /// The installations of the command itself, of `python` and of the test runners' programs.

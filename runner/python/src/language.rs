@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::installations::Pythons;
 use crate::layout::Installation;
 use crate::pytest::{events, plugin};
-use crate::{Python, discovery, layout, pytest};
+use crate::{PythonSupport, discovery, layout, pytest};
 use files::{path, tree};
 use model::plan::{SharedPath, Variables};
 use model::{RunnerWording, TestFailure};
@@ -16,7 +16,7 @@ use tools::language::{Installations, Language};
 use tools::runners::{Results, RunnerOptions, Suggestion};
 use tools::toolchains::Surroundings;
 
-impl Language for Python {
+impl Language for PythonSupport {
     fn on_host(
         &self,
         around: &Surroundings,

@@ -1,5 +1,6 @@
 //! The layout of Python installations, read from disk without starting them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -83,21 +84,15 @@ pub fn base_folder(venv: &Path) -> Option<PathBuf> {
 /// The folders such as `lib/python3.12` under `prefix`, for the interpreter called `name`.
 fn library_folders(prefix: &Path, name: &str) -> Vec<PathBuf> {
     let all = ["lib", "lib64"].into_iter().flat_map(|lib| tree::children_if_any(&prefix.join(lib)));
-    let is_pythons = |folder: &PathBuf| {
+    let is_of_python = |folder: &PathBuf| {
         ["python", "pypy"].iter().any(|stem| path::name(folder).starts_with(stem))
             && folder.is_dir()
     };
     // Debian shares `python3` between versions.
     let is_this_version =
         |folder: &PathBuf| !name.contains('.') || [name, "python3"].contains(&path::name(folder));
-    let mut folders: Vec<_> = all
-        .filter(is_pythons)
-        .filter(is_this_version)
-        .map(|folder| path::resolve(&folder).real)
-        .collect();
-    folders.sort();
-    folders.dedup();
-    folders
+    let own = all.filter(is_of_python).filter(is_this_version);
+    Vec::from_iter(own.map(|folder| path::resolve(&folder).real).collect::<BTreeSet<_>>())
 }
 
 fn site_folders(prefix: &Path, name: &str) -> Vec<PathBuf> {
@@ -202,14 +197,10 @@ impl Installation {
 
     /// Where `pip install --user` puts packages for this interpreter.
     pub fn user_sites(&self, home: &Path) -> Vec<PathBuf> {
-        let versions = self
-            .library
-            .iter()
-            .map(|folder| path::name(folder))
-            .filter(|name| self.reads_user_site && name.contains('.'));
-        versions
-            .map(|version| home.join(".local/lib").join(version).join("site-packages"))
-            .collect()
+        let mut versions = Vec::from_iter(self.library.iter().map(|folder| path::name(folder)));
+        versions.retain(|name| self.reads_user_site && name.contains('.'));
+        let site = |version| home.join(".local/lib").join(version).join("site-packages");
+        versions.into_iter().map(site).collect()
     }
 }
 

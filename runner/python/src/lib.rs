@@ -23,4 +23,4 @@ mod uv_builds;
 
 pub use self::pytest::Pytest;
 
-pub struct Python;
+pub struct PythonSupport;

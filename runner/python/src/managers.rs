@@ -15,14 +15,12 @@ pub fn python_version_file(search: &Search) -> Option<(PathBuf, Vec<String>)> {
 
 /// The program that a pyenv shim would start.
 pub fn behind_shim(search: &Search, shim: &Path) -> Option<PathBuf> {
-    let root =
-        Some(path::parent(shim)).filter(|folder| folder.ends_with("shims")).map(path::parent)?;
-    let chosen = search
-        .variable("PYENV_VERSION")
-        .map(|list| path::text(list).split(':').map(str::to_owned).collect());
-    let chosen = chosen
-        .or_else(|| Some(python_version_file(search)?.1))
-        .or_else(|| versions_in(&root.join("version")));
+    let root = path::parent(shim.parent().filter(|folder| folder.ends_with("shims"))?);
+    let chosen = match search.variable("PYENV_VERSION") {
+        Some(list) => Some(path::text(list).split(':').map(str::to_owned).collect()),
+        None => python_version_file(search).map(|(_, versions)| versions),
+    };
+    let chosen = chosen.or_else(|| versions_in(&root.join("version")));
     let installed = tree::children_if_any(&root.join("versions"));
     let in_version = chosen.unwrap_or_default().into_iter().find_map(|version| {
         // "3.12" stands for the latest 3.12.x.
@@ -74,11 +72,6 @@ pub fn managed_venv(search: &Search) -> Option<PathBuf> {
 
 fn versions_in(file: &Path) -> Option<Vec<String>> {
     let text = fs::read_to_string(file).ok()?;
-    Some(
-        text.lines()
-            .filter(|line| !line.starts_with('#'))
-            .flat_map(str::split_whitespace)
-            .map(str::to_owned)
-            .collect(),
-    )
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    Some(lines.flat_map(str::split_whitespace).map(str::to_owned).collect())
 }

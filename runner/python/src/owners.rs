@@ -1,7 +1,7 @@
 //! Tells whether an installed package put a file where it is.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{fs, io};
 
 use crate::packages::packages;
@@ -56,10 +56,8 @@ fn by_pip(file: &Path, site: &Path) -> Option<Ownership> {
 fn by_conda(file: &Path, prefix: &Path) -> bool {
     let Ok(relative) = file.strip_prefix(prefix) else { return false };
     let quoted = format!("\"{}\"", relative.display());
-    let packages = tree::children_if_any(&prefix.join("conda-meta"));
-    packages
-        .iter()
-        .any(|package| fs::read_to_string(package).is_ok_and(|json| json.contains(&quoted)))
+    let lists_it = |package| fs::read_to_string(package).is_ok_and(|json| json.contains(&quoted));
+    tree::children_if_any(&prefix.join("conda-meta")).into_iter().any(lists_it)
 }
 
 fn by_system(file: &Path) -> Option<Ownership> {
@@ -75,14 +73,8 @@ fn by_system(file: &Path) -> Option<Ownership> {
         return None;
     }
     let asks = |program: &str, flag: &str| {
-        let status = Command::new(program)
-            .arg(flag)
-            .arg(&real)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status();
-        status.is_ok_and(|status| status.success())
+        let output = Command::new(program).arg(flag).arg(&real).output();
+        output.is_ok_and(|output| output.status.success())
     };
     match by_dpkg(&real) {
         None if asks("rpm", "-qf") || asks("pacman", "-Qo") => Some(Ownership::Owned),
@@ -95,26 +87,19 @@ fn by_dpkg(file: &Path) -> Option<Ownership> {
     let name = file.to_str()?;
     let in_status = || {
         let status = fs::read_to_string("/var/lib/dpkg/status").ok()?;
-        status.lines().find_map(|line| {
-            line.strip_prefix(' ')?
-                .strip_prefix(name)?
-                .strip_prefix(' ')?
-                .get(..32)
-                .map(str::to_owned)
-        })
+        let start = format!(" {name} ");
+        let entry = status.lines().find_map(|line| line.strip_prefix(&start))?;
+        Some(entry.get(..32)?.to_owned())
     };
     let in_sums = || {
-        let lists = tree::children_if_any(Path::new("/var/lib/dpkg/info"));
-        let mut lists = lists.iter().filter(|list| {
+        let mut lists = tree::children_if_any(Path::new("/var/lib/dpkg/info"));
+        lists.retain(|list| {
             path::name(list).contains("python") && path::name(list).ends_with(".md5sums")
         });
-        lists.find_map(|list| {
+        let ending = format!("  {}", &name[1..]);
+        lists.iter().find_map(|list| {
             let sums = fs::read_to_string(list).ok()?;
-            sums.lines().find_map(|line| {
-                line.split_once("  ")
-                    .filter(|(_, path)| *path == &name[1..])
-                    .map(|(sum, _)| sum.to_owned())
-            })
+            Some(sums.lines().find_map(|line| line.strip_suffix(&ending))?.to_owned())
         })
     };
     // Debian's `sitecustomize.py` is a configuration file, and those are listed in `status`.

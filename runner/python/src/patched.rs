@@ -16,11 +16,7 @@ use files::hashes;
 /// Whatever cannot be read here is reported by the check that follows the run.
 pub fn find(site: &Path) -> Vec<PathBuf> {
     let packages = packages(site).unwrap_or_default();
-    parallel::map(&packages, 2, |package| in_package(site, package))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .collect()
+    parallel::map(&packages, 2, |package| in_package(site, package).unwrap_or_default()).concat()
 }
 
 fn in_package(site: &Path, package: &Package) -> Option<Vec<PathBuf>> {

@@ -24,11 +24,15 @@ pub struct StartupCode {
 
 impl StartupCode {
     pub fn add(&mut self, python: &Installation, project: &ProjectView) {
-        for Stray { file, in_environment } in strays(python, &project.settings.allow_startup) {
-            let list =
-                if in_environment { &mut self.in_environments } else { &mut self.in_interpreters };
-            list.insert(file);
-        }
+        let own = if python.is_environment {
+            &mut self.in_environments
+        } else {
+            &mut self.in_interpreters
+        };
+        let allowed = &project.settings.allow_startup;
+        own.extend(strays(&python.sites, true, allowed));
+        self.in_interpreters.extend(strays(&python.base_sites, true, allowed));
+        self.in_interpreters.extend(strays(&python.library, false, allowed));
         let sources = python.all_sites().flat_map(|site| editable_sources(site));
         self.outside
             .extend(sources.filter(|(source, _)| !is_accounted_for(source, python, project)));
@@ -68,31 +72,19 @@ fn is_accounted_for(source: &Path, python: &Installation, project: &ProjectView)
         || project.shared.iter().any(is_shared)
 }
 
-struct Stray {
-    file: PathBuf,
-    /// Whether it lies in the project's environment, and not in the machine's interpreter.
-    in_environment: bool,
-}
-
-/// The start-up files that `python` would run, apart from owned ones and those in `allowed`.
-fn strays(python: &Installation, allowed: &[String]) -> Vec<Stray> {
-    let own = python.sites.iter().map(|site| (site, true, python.is_environment));
-    let base = python.base_sites.iter().map(|site| (site, true, false));
-    let library = python.library.iter().map(|folder| (folder, false, false));
+/// The start-up files that Python would run from `folders`, apart from owned and `allowed` ones.
+fn strays(folders: &[PathBuf], are_sites: bool, allowed: &[String]) -> Vec<PathBuf> {
     let mut strays = Vec::new();
-    for (folder, is_site, in_environment) in own.chain(base).chain(library) {
+    for folder in folders {
         // `lib/pythonX.Y` lies two levels below its prefix, and a site folder three.
-        let prefix = folder.ancestors().nth(if is_site { 3 } else { 2 }).unwrap_or(folder);
-        for file in
-            tree::children_if_any(folder).iter().filter_map(|entry| startup_file(entry, is_site))
-        {
-            let is_allowed =
-                any_wildcard(allowed, &path::text(file.strip_prefix(folder).unwrap_or(&file)));
-            if !is_allowed
+        let prefix = folder.ancestors().nth(if are_sites { 3 } else { 2 }).unwrap_or(folder);
+        let entries = tree::children_if_any(folder);
+        for file in entries.iter().filter_map(|entry| startup_file(entry, are_sites)) {
+            if !any_wildcard(allowed, &path::name_from(folder, &file))
                 && !is_from_installer(&file)
                 && owners::of(&file, folder, prefix) != Ownership::Owned
             {
-                strays.push(Stray { file, in_environment });
+                strays.push(file);
             }
         }
     }

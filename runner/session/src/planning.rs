@@ -1,11 +1,11 @@
 //! Works what the preflight found into a plan.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::{fs, io};
 
 use crate::preflight::Inputs;
 use crate::preflight::suite::Suite;
@@ -41,14 +41,11 @@ pub const SUITE_FILES: &str = "out";
 impl Slot {
     /// Leaves the slot with nothing in it but empty folders for the results.
     pub fn start_afresh(&self) -> io::Result<()> {
-        tree::remove(&self.folder)?;
-        fs::create_dir(&self.folder)?;
-        self.clear_results()
+        tree::make_empty(&self.folder).and_then(|()| self.clear_results())
     }
 
     pub fn clear_results(&self) -> io::Result<()> {
-        let mut own = [RESULTS, SUITE_FILES].into_iter().map(|name| self.folder.join(name));
-        own.try_for_each(|folder| tree::remove(&folder).and_then(|()| fs::create_dir(&folder)))
+        [RESULTS, SUITE_FILES].iter().try_for_each(|name| tree::make_empty(&self.folder.join(name)))
     }
 }
 

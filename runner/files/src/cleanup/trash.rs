@@ -37,12 +37,14 @@ fn location() -> Option<PathBuf> {
 pub fn discard(folder: &Path) -> io::Result<()> {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let number = DISCARDED.fetch_add(1, Ordering::Relaxed);
-    let moved = location().filter(|_| !disk::is_nearly_full(folder)).and_then(|trash| {
-        let place = trash.join(format!("{}-{}-{number}", now.as_nanos(), std::process::id()));
-        DirBuilder::new().recursive(true).mode(0o700).create(trash).ok()?;
-        fs::rename(folder, &place).ok().map(|()| place)
-    });
-    let Some(place) = moved else { return tree::remove(folder) };
+    let Some(trash) = location() else { return tree::remove(folder) };
+    let place = trash.join(format!("{}-{}-{number}", now.as_nanos(), std::process::id()));
+    let is_moved = !disk::is_nearly_full(folder)
+        && DirBuilder::new().recursive(true).mode(0o700).create(trash).is_ok()
+        && fs::rename(folder, &place).is_ok();
+    if !is_moved {
+        return tree::remove(folder);
+    }
     if !IS_HEAVY.load(Ordering::Relaxed) && !remove_few_files(&place) {
         IS_HEAVY.store(true, Ordering::Relaxed);
     }
@@ -71,7 +73,9 @@ fn empty_folder(trash: &Path) {
 }
 
 pub fn empty() {
-    location().inspect(|trash| empty_folder(trash));
+    if let Some(trash) = location() {
+        empty_folder(&trash);
+    }
 }
 
 /// Empties the trash on a thread that nobody waits for.
@@ -81,7 +85,10 @@ pub fn empty_meanwhile() {
 
 /// Call this before the process ends.
 pub fn finish() {
-    let Some(trash) = location().filter(|_| DISCARDED.load(Ordering::Relaxed) > 0) else { return };
+    if DISCARDED.load(Ordering::Relaxed) == 0 {
+        return;
+    }
+    let Some(trash) = location() else { return };
     let left = tree::children_if_any(&trash).len();
     if left > PILE || left > 0 && IS_HEAVY.load(Ordering::Relaxed) {
         let mut command = own_process::command();

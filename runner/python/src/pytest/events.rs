@@ -188,7 +188,9 @@ fn read_session(stream: impl BufRead, sessions: &mut Sessions, results: &mut Res
                 folder = root;
             }
             Some(PluginEvent::Worker) => sessions.processes += 1,
-            Some(PluginEvent::NeverAwaited { id }) => drop(session.never_awaited.insert(id)),
+            Some(PluginEvent::NeverAwaited { id }) => {
+                session.never_awaited.insert(id);
+            }
             Some(PluginEvent::Selected { ids }) => session.selected = ids,
             Some(PluginEvent::Collected { id, outcome, message }) => {
                 session.collected(Test { message, ..Test::new(id, outcome) })
@@ -237,8 +239,12 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
             results.plugins.extend(plugins);
             results.interpreters.insert(interpreter);
         }
-        PluginEvent::Outline { id, outline } => drop(sessions.outlines.insert(id, outline.into())),
-        PluginEvent::Audited { id, audit } => drop(sessions.audits.insert(id, audit)),
+        PluginEvent::Outline { id, outline } => {
+            sessions.outlines.insert(id, outline.into());
+        }
+        PluginEvent::Audited { id, audit } => {
+            sessions.audits.insert(id, audit);
+        }
         PluginEvent::Reached(reach) => results.extra_results.reach.push(reach),
         PluginEvent::Mutants { file, size, mutants } => {
             results.extra_results.mutations.insert(file, (size, mutants));
@@ -251,7 +257,9 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
         PluginEvent::Mutated => results.extra_results.has_all_mutations = true,
         PluginEvent::Files(files) => results.extra_results.files = files,
         PluginEvent::ArtifactChanged(change) => results.artifact_changes.push(change),
-        PluginEvent::Divided { digest } => drop(results.divided.insert(digest)),
+        PluginEvent::Divided { digest } => {
+            results.divided.insert(digest);
+        }
         _ => {}
     }
 }

@@ -24,39 +24,18 @@ const WATCHER: &str =
 const DIVIDER: &str = "the pytest plugin sealrun_shard, which deselects the other shards' tests";
 
 const MODULE: &str = "sealrun_pytest";
+const METADATA: &str = "Metadata-Version: 2.1\nName: sealrun-pytest\nVersion: 1\n";
+const ENTRY_POINTS: &str = "[pytest11]\nsealrun_pytest = sealrun_pytest\n";
 /// The plugin has these paths too.
 const PACKAGE: &str = "/run/sealrun/python";
 const EVENTS: &str = "/run/sealrun/pytest";
 const GOLDEN: &str = "/run/sealrun/golden.json";
 const SHARD: &str = "/run/sealrun/shard.json";
 
-fn package(root_folder: Option<&Path>) -> [(&'static str, String); 7] {
-    let root_folder = path_literal(root_folder.unwrap_or(Path::new("")));
-    let plugin = include_str!("sealrun_pytest.py").replacen(
-        "ROOT = \"\"",
-        &format!("ROOT = {root_folder}"),
-        1,
-    );
-    [
-        ("sealrun_golden.py", include_str!("sealrun_golden.py").into()),
-        ("sealrun_loaded.py", include_str!("sealrun_loaded.py").into()),
-        ("sealrun_shard.py", include_str!("sealrun_shard.py").into()),
-        ("sealrun_tries.py", include_str!("sealrun_tries.py").into()),
-        ("sealrun_pytest.py", plugin),
-        (
-            "sealrun_pytest-1.dist-info/METADATA",
-            "Metadata-Version: 2.1\nName: sealrun-pytest\nVersion: 1\n".into(),
-        ),
-        (
-            "sealrun_pytest-1.dist-info/entry_points.txt",
-            format!("[pytest11]\n{MODULE} = {MODULE}\n"),
-        ),
-    ]
-}
-
-macro_rules! optional {
-    ($($module:literal),*) => {
-        &[$((concat!($module, ".py"), include_str!(concat!("optional/", $module, ".py")))),*]
+/// The names and the contents of these modules of the plugin, which lie in `folder`.
+macro_rules! modules {
+    ($folder:literal: $($module:literal),*) => {
+        vec![$((concat!($module, ".py"), include_str!(concat!($folder, $module, ".py")))),*]
     };
 }
 
@@ -65,18 +44,16 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
     if *options == RunnerOptions::default() {
         return Ok(());
     }
-    let parts: [(bool, &[(&str, &str)]); 4] = [
-        (options.outlines, optional!("sealrun_outline")),
-        (options.only.is_some(), optional!("sealrun_choice")),
-        (!options.mutate.is_empty(), optional!("sealrun_mutants", "sealrun_trace")),
-        (
-            options.audit,
-            optional!("sealrun_audit", "sealrun_checks", "sealrun_swallowed", "sealrun_trace"),
-        ),
+    let audit = modules!("optional/": "sealrun_audit", "sealrun_checks", "sealrun_swallowed");
+    let parts = [
+        (options.outlines, modules!("optional/": "sealrun_outline")),
+        (options.only.is_some(), modules!("optional/": "sealrun_choice")),
+        (!options.mutate.is_empty(), modules!("optional/": "sealrun_mutants")),
+        (options.audit, audit),
+        (options.audit || !options.mutate.is_empty(), modules!("optional/": "sealrun_trace")),
     ];
-    for (name, content) in
-        parts.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, files)| files)
-    {
+    let needed = parts.into_iter().filter(|(is_needed, _)| *is_needed);
+    for (name, content) in needed.flat_map(|(_, files)| files) {
         fs::write(folder.join(name), content)?;
     }
     let mut all = serde_json::json!(options);
@@ -88,8 +65,17 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
 pub fn install(suite: &RunnerSetup, sites: &[PathBuf]) -> Additions {
     let mut additions = Additions::default();
     let Additions { mounts, files, descriptions, .. } = &mut additions;
-    for (name, content) in package(suite.root_folder) {
-        mounts.push(Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content)));
+    let root = format!("ROOT = {}", path_literal(suite.root_folder.unwrap_or(Path::new(""))));
+    let main = include_str!("sealrun_pytest.py").replacen("ROOT = \"\"", &root, 1);
+    let mut package =
+        modules!("": "sealrun_golden", "sealrun_loaded", "sealrun_shard", "sealrun_tries");
+    package.extend([
+        ("sealrun_pytest.py", &*main),
+        ("sealrun_pytest-1.dist-info/METADATA", METADATA),
+        ("sealrun_pytest-1.dist-info/entry_points.txt", ENTRY_POINTS),
+    ]);
+    for (name, content) in package {
+        mounts.push(Mount::new(Path::new(PACKAGE).join(name), MountKind::File(content.into())));
     }
     let root = suite.root_folder.unwrap_or(Path::new("/"));
     let folder = path_literal(&path::under(root, Path::new(PACKAGE)));

@@ -63,7 +63,8 @@ impl PytestSession {
             "error" => Outcome::Error,
             "rerun" | "retried" => {
                 *self.retries.entry(phase.id.clone()).or_default() += 1;
-                return drop(self.running.remove(&phase.id));
+                self.running.remove(&phase.id);
+                return;
             }
             _ => Outcome::Failed,
         };
@@ -82,7 +83,9 @@ impl PytestSession {
         if !phase.properties.is_empty() {
             test.properties.clear();
             test.earlier_properties.clear();
-            phase.properties.into_iter().for_each(|(name, value)| test.add_property(name, value));
+            for (name, value) in phase.properties {
+                test.add_property(name, value);
+            }
         }
         // A failed test whose teardown fails too is still a failed test.
         if outcome > test.outcome && !test.outcome.is_failure() {
@@ -91,30 +94,23 @@ impl PytestSession {
         if phase.when.as_deref() == Some("teardown") {
             let unreported = if test.outcome == Outcome::Passed { phase.failures } else { 0 };
             test.attempts += self.retries.get(&phase.id).copied().unwrap_or(0).max(unreported);
-            self.tests.extend(
-                self.running
-                    .remove(&phase.id)
-                    .filter(|running| running.decided)
-                    .map(|running| running.test),
-            );
+            if let Some(RunningTest { test, decided: true }) = self.running.remove(&phase.id) {
+                self.tests.push(test);
+            }
         }
     }
 
     pub fn into_report(mut self, error: Option<String>) -> TestReport {
         // A test that crashed its xdist worker has no teardown.
-        let mut crashed: Vec<_> = self
-            .running
-            .into_values()
-            .map(|running| running.test)
-            .filter(|test| test.outcome.is_failure())
-            .collect();
+        let mut crashed = Vec::from_iter(self.running.into_values().map(|running| running.test));
+        crashed.retain(|test| test.outcome.is_failure());
         crashed.sort_by(|a, b| a.id.cmp(&b.id));
         self.tests.extend(crashed);
-        self.tests
-            .iter_mut()
-            .for_each(|test| test.never_ran |= self.never_awaited.contains(&test.id));
         let mut outcomes: HashMap<&str, usize> = HashMap::new();
-        self.tests.iter().for_each(|test| *outcomes.entry(&test.id).or_default() += 1);
+        for test in &mut self.tests {
+            test.never_ran |= self.never_awaited.contains(&test.id);
+            *outcomes.entry(&test.id).or_default() += 1;
+        }
         self.selected.retain(|id| match outcomes.get_mut(id.as_str()) {
             Some(left @ 1..) => {
                 *left -= 1;

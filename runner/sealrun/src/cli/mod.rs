@@ -72,7 +72,7 @@ fn call(command: Command) -> Result<u8> {
             take::listing::run(run.as_deref(), json, &paths)
         }
         Command::Take { run, force, all, paths, .. } => {
-            take::run(run.as_deref(), force, (!all).then_some(&paths))
+            take::run(run.as_deref(), force, if all { None } else { Some(&paths) })
         }
         Command::Discard { paths, run, older_than, superseded, dry_run, force, .. } => {
             discard::run(&discard::Selection { paths, run, older_than, superseded }, dry_run, force)

@@ -171,7 +171,11 @@ pub struct AutoArguments {
 impl AutoArguments {
     pub fn flags(self, tests: &[String]) -> Option<AutoFlags> {
         let Self { auto, since, budget, jobs, mutate } = self;
-        auto.then(|| AutoFlags { since, budget, jobs, mutate, tests: tests.to_vec() })
+        if auto {
+            Some(AutoFlags { since, budget, jobs, mutate, tests: tests.to_vec() })
+        } else {
+            None
+        }
     }
 }
 

@@ -41,8 +41,8 @@ pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) ->
             RunnerOptions { outlines, audit, ..RunnerOptions::default() },
         )
         .0;
-        if let Some(Err(error)) =
-            change.as_ref().map(|change| change.compare(session, &mut attempts))
+        if let Some(change) = &change
+            && let Err(error) = change.compare(session, &mut attempts)
         {
             attempts.failure.get_or_insert(error.into());
         }

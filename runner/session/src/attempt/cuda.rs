@@ -1,10 +1,10 @@
-//! Tries a real GPU before the first run of the suite, and reads each run by what that showed.
+//! Tries a real GPU before the first run of the suite.
 
 use crate::attempt::Session;
 use common::Result;
+use model::GpuMode;
 use model::facts::AttemptFacts;
-use model::{CudaContext, GpuMode};
-use sandbox::observe::{DevicesSeen, Observer};
+use sandbox::observe::Observer;
 use sandbox::{Sandbox, host};
 
 impl Session<'_> {
@@ -35,10 +35,5 @@ impl Session<'_> {
         facts.cuda_devices = Some(trial.devices);
         facts.gpu_probe = Some(self.gpu_probe.get_or_init(|| trial.probe).clone());
         Ok(())
-    }
-
-    /// None without a real GPU.
-    pub(crate) fn cuda_context(&self, seen: &DevicesSeen) -> Option<CudaContext> {
-        Some(self.gpu_probe.get()?.interpret(&seen.mappings, !seen.has_gaps))
     }
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::reads::Reads;
 use super::reports::Reports;
 use super::{provenance, reads};
-use crate::attempt::Session;
 use crate::planning::{RESULTS, SUITE_FILES};
 use crate::preflight::Inputs;
 use crate::request::Invocation;
@@ -17,18 +17,18 @@ use common::{Error, Result, Sha256, count, digest, shell_word};
 use files::{OrCannot, disk, state};
 use model::facts::{AttemptFacts, Unknown};
 use model::plan::Plan;
-use model::{Loaded, Run, SandboxPath};
+use model::{GpuProbe, Run, SandboxPath};
 use project::TOOLS;
 use report::hints;
-use sandbox::Sandbox;
 use sandbox::network::Relay;
 use sandbox::observe::{Observed, Observer};
+use sandbox::{Ending, Sandbox};
 use tools::language::{SandboxView, Used};
-use tools::runners::{ArtifactChange, ExtraResults, FileChanges};
+use tools::runners::{ArtifactChange, ExtraResults, FileChanges, TestReport};
 use verdict::redact::{Scope, Stream};
 
 pub struct Execution<'a> {
-    pub session: &'a Session<'a>,
+    pub inputs: &'a Inputs<'a>,
     pub plan: &'a Plan,
     /// The attempt's scratch folder.
     pub slot: &'a Path,
@@ -36,8 +36,11 @@ pub struct Execution<'a> {
     pub timeout: Option<Duration>,
     pub saves_rewrites: bool,
     pub is_first: bool,
+    /// What the probe showed of a real GPU, once it has run.
+    pub gpu_probe: &'a OnceLock<GpuProbe>,
 }
 
+#[derive(Default)]
 pub struct Executed {
     /// Without its changes, which can be read only once the sandbox is gone.
     pub run: Run,
@@ -56,7 +59,7 @@ impl Execution<'_> {
         let log = fs::create_dir_all(self.evidence)
             .and_then(|()| File::create(self.evidence.join(evidence::LOG)))
             .cannot_at("write in", self.evidence)?;
-        Ok(Box::new(Stream::new(&self.session.invocation.redactor, Scope::Pieces, log)))
+        Ok(Box::new(Stream::new(&self.inputs.invocation.redactor, Scope::Pieces, log)))
     }
 
     fn relay(&self, sandbox: &Sandbox) -> Result<Option<Relay>> {
@@ -66,35 +69,24 @@ impl Execution<'_> {
     /// The run has only its ending and its tests, and is not redacted: it is not for the record.
     pub fn run_briefly(&self, sandbox: Sandbox) -> Result<Executed> {
         let view = SandboxView { plan: self.plan, root: sandbox.root_path() };
-        self.session.inputs.suite.installations.before_run(&view);
+        self.inputs.suite.installations.before_run(&view);
         let relay = self.relay(&sandbox)?;
         let ending = sandbox.run(self.timeout, self.log()?, true, drop)?;
-        relay.map(Relay::finish);
-        let results = TOOLS.language.results(&self.slot.join(RESULTS));
-        let has_reported = results.is_some();
-        let mut results = results.unwrap_or_default();
-        let run = Run {
-            exit_code: ending.status,
-            seconds: ending.elapsed.as_secs_f64(),
-            timed_out: ending.timed_out,
-            interrupted_by: ending.interrupted_by,
-            report_error: results.report.error,
-            tests: results.report.tests,
-            unfinished: results.report.unfinished,
-            ..Run::default()
+        if let Some(relay) = relay {
+            relay.finish();
+        }
+        let Some(mut results) = TOOLS.language.results(&self.slot.join(RESULTS)) else {
+            return Ok(Executed {
+                run: run_of(&ending, TestReport::default()),
+                ..Executed::default()
+            });
         };
         let FileChanges { changed, opened } = &mut results.extra_results.files;
         for file in changed.iter_mut().chain(opened) {
             *file = SandboxPath::new(self.plan.to_host(file));
         }
-        Ok(Executed {
-            run,
-            artifact_changes: Vec::new(),
-            imported: BTreeSet::new(),
-            extra_results: if has_reported { Some(results.extra_results) } else { None },
-            reports: HashSet::new(),
-            not_held: None,
-        })
+        let (run, extra_results) = (run_of(&ending, results.report), Some(results.extra_results));
+        Ok(Executed { run, extra_results, ..Executed::default() })
     }
 
     /// The sandbox is gone when this returns. What is not a part of the run goes into `facts`.
@@ -104,15 +96,14 @@ impl Execution<'_> {
         mut observer: Observer,
         facts: &mut AttemptFacts,
     ) -> Result<Executed> {
-        let Self { session, plan, evidence, .. } = *self;
-        let inputs = &session.inputs;
+        let Self { inputs, plan, evidence, .. } = *self;
         let Inputs { invocation, suite, .. } = inputs;
         let log = self.log()?;
         let view = SandboxView { plan, root: sandbox.root_path() };
         suite.installations.before_run(&view);
         let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
         let patched = provenance::watch_patched_files(inputs, &view);
-        let reads = Reads::watch(session, plan, &sandbox);
+        let reads = Reads::watch(inputs, plan, &sandbox);
         let capture = observer.capture;
         let relay = self.relay(&sandbox)?;
         tracing::debug!(%capture, "starting the suite");
@@ -132,7 +123,7 @@ impl Execution<'_> {
         if self.saves_rewrites {
             let folder = &invocation.folder;
             (facts.golden_rewrites, facts.not_kept) =
-                session.inputs.artifacts.save_rewritten(folder.id(), plan, &sandbox, ending.status);
+                inputs.artifacts.save_rewritten(folder.id(), plan, &sandbox, ending.status);
             if facts.not_kept.is_empty() {
                 // If the note stays, the same files are only saved again.
                 let _ = folder.mark_as_saved();
@@ -143,40 +134,28 @@ impl Execution<'_> {
         let mut results = results.unwrap_or_default();
         let own = if has_reported { Some(std::mem::take(&mut results.report)) } else { None };
         let report = reports.tests(own, &results.own_junit);
-        let hits = sandbox.limit_hits().unwrap_or_else(|error| {
-            facts.unknown.push(error.into());
-            Default::default()
-        });
         let mut run = Run {
-            exit_code: ending.status,
-            seconds: ending.elapsed.as_secs_f64(),
-            timed_out: ending.timed_out,
-            interrupted_by: ending.interrupted_by,
-            killed_for_memory: hits.memory,
-            forks_denied: hits.processes,
-            start_error: ending.start_error,
-            survivors: ending.survivors,
             capture,
             capture_lost: disturbance.lost,
             capture_interrupted: disturbance.interrupted,
             capture_denied: disturbance.denied,
-            report_error: report.error,
-            tests: report.tests,
-            unfinished: report.unfinished,
-            changes: Vec::new(),
-            cache_changes: 0,
             libraries: provenance::libraries(inputs, plan, &sandbox, &mapped, &mut facts.unknown),
-            cuda_context: session.cuda_context(&devices),
+            cuda_context: self
+                .gpu_probe
+                .get()
+                .map(|it| it.interpret(&devices.mappings, !devices.has_gaps)),
             device_mappings: devices.mappings,
             reads,
             reads_error,
             contacts: relay.map(Relay::finish).unwrap_or_default(),
-            properties: report.properties,
-            redacted_properties: Default::default(),
             coverage: reports.coverage(),
-            loaded: Loaded::default(),
             divided: Vec::from_iter(results.divided.iter().cloned()),
+            ..run_of(&ending, report)
         };
+        match sandbox.limit_hits() {
+            Ok(hits) => (run.killed_for_memory, run.forks_denied) = (hits.memory, hits.processes),
+            Err(error) => facts.unknown.push(error.into()),
+        }
         // The record describes the environment once.
         if self.is_first {
             facts.environment = Some(provenance::environment(invocation, &view));
@@ -207,7 +186,7 @@ impl Execution<'_> {
         facts.not_kept.extend(cut_short.map(Unknown::because));
         let imported: BTreeSet<_> =
             results.imported.iter().map(|file| plan.to_host(file)).collect();
-        facts.notices.extend(reads::notices(session, &run));
+        facts.notices.extend(reads::notices(inputs, &run));
         if run.exit_code == 0 {
             facts.notices.extend(hints::of_contacts(&plan.openings, &run.contacts));
         }
@@ -225,6 +204,22 @@ impl Execution<'_> {
             reports,
             not_held: ending.mirror_error,
         })
+    }
+}
+
+fn run_of(ending: &Ending, report: TestReport) -> Run {
+    Run {
+        exit_code: ending.status,
+        seconds: ending.elapsed.as_secs_f64(),
+        timed_out: ending.timed_out,
+        interrupted_by: ending.interrupted_by,
+        start_error: ending.start_error.clone(),
+        survivors: ending.survivors.clone(),
+        report_error: report.error,
+        tests: report.tests,
+        unfinished: report.unfinished,
+        properties: report.properties,
+        ..Run::default()
     }
 }
 

@@ -3,15 +3,20 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::Writes;
 use crate::attempt::Session;
 use common::Result;
 use evidence::{Fate, HoldingRules, Keeping, KeptFile, Sorting};
 use files::{OrCannot, path, trash};
-use model::ChangeKind;
+use model::facts::AttemptFacts;
 use model::plan::Plan;
 use model::written::WrittenFolders;
+use model::{Change, ChangeKind, Run};
+use project::TOOLS;
 use project::holding::choose_fates;
 use sandbox::{Prepared, Touched};
+use tools::CachePaths;
+use verdict::redact::Scope;
 
 impl Session<'_> {
     /// Moves what the suite wrote to an output of the run, and lists its changes to the checkout.
@@ -67,5 +72,72 @@ impl Session<'_> {
             tracing::debug!(%error, "could not sort the run's files");
         }
         Ok(touched)
+    }
+
+    /// Leaves the notes by which any sealrun can keep the suite's files, should this one be killed.
+    pub(super) fn note_where_writes_land(
+        &self,
+        plan: &Plan,
+        prepared: &Prepared,
+        is_resumed: bool,
+        number: u32,
+    ) -> Result<()> {
+        let run = &self.invocation.folder;
+        if !is_resumed {
+            let written = prepared.written(plan, self.invocation.policy.holds_writes);
+            let noted = written.and_then(|written| run.note_written(&written, number));
+            noted.cannot_at("write in", &run.scratch())?;
+        }
+        match self.inputs.artifacts.unsaved_note(self.invocation.root()) {
+            Some(note) => run.note_unsaved(&note).cannot_at("write in", run.path()),
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps the files of a run that sealrun lost track of, and says how to get them.
+    pub(super) fn rescue_files(
+        &self,
+        plan: &Plan,
+        prepared: Prepared,
+        writes: Writes,
+        facts: &mut AttemptFacts,
+    ) -> Option<String> {
+        let run = &self.invocation.folder;
+        if !writes.are_kept() {
+            return None;
+        }
+        let advice = match self.keep_files(plan, prepared, &HashSet::new(), &mut facts.notices) {
+            Ok(_) if run.outputs().is_empty() => return None,
+            Ok(_) => {
+                format!("`sealrun take --run {} PATH` copies out what the run wrote", run.id())
+            }
+            Err(_) => {
+                facts.is_scratch_needed = true;
+                self.where_files_are()
+            }
+        };
+        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+        let _ = run.mark_as_writer();
+        Some(advice)
+    }
+
+    pub(super) fn where_files_are(&self) -> String {
+        format!(
+            "what the run wrote is still under {}, and `sealrun take --list` shows it",
+            self.invocation.folder.path().display()
+        )
+    }
+
+    pub(super) fn list_changes(&self, touched: &[Touched], run: &mut Run) {
+        let (invocation, paths) = (self.invocation, touched.iter().map(|file| file.path.as_path()));
+        let mut caches = CachePaths::new(&TOOLS, invocation.root(), paths);
+        let change = |file: &Touched| {
+            let mut path = invocation.context.name(&invocation.root().join(&file.path));
+            invocation.redactor.text(&mut path, Scope::Patterns);
+            Change { path, kind: file.kind }
+        };
+        run.changes =
+            touched.iter().filter(|file| !caches.contains(&file.path)).map(change).collect();
+        run.cache_changes = touched.len() - run.changes.len();
     }
 }

@@ -10,7 +10,7 @@ mod report_files;
 mod reports;
 mod session;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -18,18 +18,17 @@ use std::time::Duration;
 use self::execution::Execution;
 use crate::caches;
 use crate::planning::{RESULTS, Slot};
+use crate::preflight::Inputs;
+use crate::request::Invocation;
 use checkout::Variant;
 use common::Result;
 use files::{OrCannot, path};
 use model::facts::{AttemptFacts, Failure, Stage, Unknown};
 use model::plan::Plan;
-use model::{Change, Run};
 use project::TOOLS;
 use sandbox::observe::Observer;
 use sandbox::{Prepared, Sandbox, Touched, host};
-use tools::CachePaths;
 use tools::runners::{ExtraResults, RunnerOptions};
-use verdict::redact::Scope;
 
 pub use self::session::Session;
 
@@ -83,6 +82,7 @@ impl Writes {
     }
 }
 
+#[derive(Default)]
 pub struct Attempt {
     pub facts: AttemptFacts,
     /// The error that ended it early.
@@ -114,13 +114,7 @@ impl Session<'_> {
     pub fn attempt(&self, spec: AttemptSpec) -> Attempt {
         let number = self.attempts_made.fetch_add(1, Ordering::Relaxed) + 1;
         let _span = tracing::debug_span!("attempt", number).entered();
-        let mut attempt = Attempt {
-            facts: AttemptFacts::default(),
-            failure: None,
-            imported: BTreeSet::new(),
-            leftovers: None,
-            extra_results: None,
-        };
+        let mut attempt = Attempt::default();
         attempt.failure = self.try_attempt(spec, number, &mut attempt).err();
         attempt
     }
@@ -130,7 +124,7 @@ impl Session<'_> {
         spec: AttemptSpec,
         number: u32,
         attempt: &mut Attempt,
-    ) -> std::result::Result<(), Failure> {
+    ) -> Result<(), Failure> {
         let AttemptSpec { evidence, after, patch, timeout, writes, runner_options, is_brief } =
             spec;
         let (mut slot, resumed, earlier) = match after {
@@ -142,6 +136,7 @@ impl Session<'_> {
         let patched = patched.transpose().cannot("lay the patch over the checkout")?;
         let plan = patched.as_ref().unwrap_or(&slot.plan);
         let facts = &mut attempt.facts;
+        let Inputs { artifacts, suite, .. } = &self.inputs;
 
         let is_resumed = resumed.is_some();
         let (sandbox, mut prepared) = self.start_sandbox(&slot, plan, resumed, facts)?;
@@ -151,18 +146,18 @@ impl Session<'_> {
         caches::restore_kernels(&self.inputs, plan, &prepared);
         let results = slot.folder.join(RESULTS);
         let root = self.invocation.root();
-        TOOLS
-            .language
-            .pass_options(&results, &runner_options, &[&plan.copy_of(root), root])
-            .cannot_at("write in", &results)?;
+        let passed =
+            TOOLS.language.pass_options(&results, &runner_options, &[&plan.copy_of(root), root]);
+        passed.cannot_at("write in", &results)?;
         let execution = Execution {
-            session: self,
+            inputs: &self.inputs,
             plan,
             slot: &slot.folder,
             evidence: &evidence,
             timeout: timeout.or(plan.timeout),
             saves_rewrites: writes.are_kept(),
             is_first: number == 1,
+            gpu_probe: &self.gpu_probe,
         };
         let executed = if is_brief {
             execution.run_briefly(sandbox).map_err(Failure::from)
@@ -170,7 +165,7 @@ impl Session<'_> {
             self.observe(plan, &sandbox, facts)
                 .and_then(|observer| Ok(execution.run(sandbox, observer, facts)?))
         };
-        facts.golden_repairs = self.inputs.artifacts.repair_originals(&self.invocation.context);
+        facts.golden_repairs = artifacts.repair_originals(&self.invocation.context);
         if writes.are_kept() {
             prepared.layers.examine();
         }
@@ -215,11 +210,9 @@ impl Session<'_> {
         // What an earlier attempt damaged is not this one's doing.
         let new: Vec<_> =
             touched.iter().filter(|file| earlier.binary_search(file).is_err()).collect();
-        let (context, seen) = (&self.invocation.context, &executed.artifact_changes);
-        facts.golden_damage = self.inputs.artifacts.damage(context, plan, &new, seen);
-        facts
-            .golden_damage
-            .retain(|damage| !self.invocation.request.retrain.contains(&damage.name));
+        let Invocation { context, request, .. } = self.invocation;
+        facts.golden_damage = artifacts.damage(context, plan, &new, &executed.artifact_changes);
+        facts.golden_damage.retain(|damage| !request.retrain.contains(&damage.name));
         match prepared {
             Some(prepared) if facts.not_kept.is_empty() => {
                 attempt.leftovers = Some(Leftovers { slot, prepared, touched })
@@ -231,10 +224,8 @@ impl Session<'_> {
             }
         }
         if writes == Writes::Keep {
-            let (installations, cached) = (&self.inputs.suite.installations, self.caches.tree());
-            facts
-                .notices
-                .extend(installations.bytecode_notices(cached.as_deref(), &attempt.imported));
+            let (cached, imported) = (self.caches.tree(), &attempt.imported);
+            facts.notices.extend(suite.installations.bytecode_notices(cached.as_deref(), imported));
         }
         executed.not_held.map_or(Ok(()), |error| Err(error.into()))
     }
@@ -246,47 +237,22 @@ impl Session<'_> {
         plan: &Plan,
         resumed: Option<Prepared>,
         facts: &mut AttemptFacts,
-    ) -> std::result::Result<(Sandbox, Prepared), Failure> {
+    ) -> Result<(Sandbox, Prepared), Failure> {
         let workspace = self.invocation.request.options.workspace;
+        let Inputs { available, gpu, .. } = &self.inputs;
         let cleared = if resumed.is_none() { slot.start_afresh() } else { slot.clear_results() };
         cleared.cannot_at("create", &slot.folder)?;
         let started = match resumed {
             Some(prepared) => Sandbox::resume(&prepared).map(|sandbox| (sandbox, prepared)),
-            None => Sandbox::create(
-                plan,
-                &self.inputs.available,
-                &slot.folder,
-                workspace,
-                &mut facts.notices,
-            ),
+            None => Sandbox::create(plan, available, &slot.folder, workspace, &mut facts.notices),
         };
         let (sandbox, prepared) = started.map_err(|error| Stage::StartingSandbox.failed(error))?;
-        let mut isolation = sandbox.isolation(plan, &self.inputs.available, &prepared);
-        isolation.unprotected.extend_from_slice(&self.inputs.gpu.unprotected);
+        let mut isolation = sandbox.isolation(plan, available, &prepared);
+        isolation.unprotected.extend_from_slice(&gpu.unprotected);
         tracing::debug!(?isolation, init = sandbox.init_pid(), "started the sandbox");
         facts.variables = sandbox.variables().map(path::text).collect();
         facts.isolation = Some(isolation);
         Ok((sandbox, prepared))
-    }
-
-    /// Leaves the notes by which any sealrun can keep the suite's files, should this one be killed.
-    fn note_where_writes_land(
-        &self,
-        plan: &Plan,
-        prepared: &Prepared,
-        is_resumed: bool,
-        number: u32,
-    ) -> Result<()> {
-        let run = &self.invocation.folder;
-        if !is_resumed {
-            let written = prepared.written(plan, self.invocation.policy.holds_writes);
-            let noted = written.and_then(|written| run.note_written(&written, number));
-            noted.cannot_at("write in", &run.scratch())?;
-        }
-        match self.inputs.artifacts.unsaved_note(self.invocation.root()) {
-            Some(note) => run.note_unsaved(&note).cannot_at("write in", run.path()),
-            None => Ok(()),
-        }
     }
 
     fn observe(
@@ -294,59 +260,12 @@ impl Session<'_> {
         plan: &Plan,
         sandbox: &Sandbox,
         facts: &mut AttemptFacts,
-    ) -> std::result::Result<Observer, Failure> {
+    ) -> Result<Observer, Failure> {
         let asked = self.invocation.request.options.capture;
         let mut observer = host::observe(plan, sandbox, &self.inputs.gpu, asked)?;
         let tried = self.try_cuda_once(sandbox, &mut observer, facts);
         tried.map_err(|error| Stage::FindingGpu.failed(error))?;
         observer.begin()?;
         Ok(observer)
-    }
-
-    /// Keeps the files of a run that sealrun lost track of, and says how to get them.
-    fn rescue_files(
-        &self,
-        plan: &Plan,
-        prepared: Prepared,
-        writes: Writes,
-        facts: &mut AttemptFacts,
-    ) -> Option<String> {
-        let run = &self.invocation.folder;
-        if !writes.are_kept() {
-            return None;
-        }
-        let advice = match self.keep_files(plan, prepared, &HashSet::new(), &mut facts.notices) {
-            Ok(_) if run.outputs().is_empty() => return None,
-            Ok(_) => {
-                format!("`sealrun take --run {} PATH` copies out what the run wrote", run.id())
-            }
-            Err(_) => {
-                facts.is_scratch_needed = true;
-                self.where_files_are()
-            }
-        };
-        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
-        let _ = run.mark_as_writer();
-        Some(advice)
-    }
-
-    fn where_files_are(&self) -> String {
-        format!(
-            "what the run wrote is still under {}, and `sealrun take --list` shows it",
-            self.invocation.folder.path().display()
-        )
-    }
-
-    fn list_changes(&self, touched: &[Touched], run: &mut Run) {
-        let (invocation, paths) = (self.invocation, touched.iter().map(|file| file.path.as_path()));
-        let mut caches = CachePaths::new(&TOOLS, invocation.root(), paths);
-        let change = |file: &Touched| {
-            let mut path = invocation.context.name(&invocation.root().join(&file.path));
-            invocation.redactor.text(&mut path, Scope::Patterns);
-            Change { path, kind: file.kind }
-        };
-        run.changes =
-            touched.iter().filter(|file| !caches.contains(&file.path)).map(change).collect();
-        run.cache_changes = touched.len() - run.changes.len();
     }
 }

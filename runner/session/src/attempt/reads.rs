@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 
-use crate::attempt::Session;
+use crate::preflight::Inputs;
 use crate::preflight::artifacts::GoldenFile;
 use common::{Sha256, parallel};
 use files::watcher::OpenWatcher;
@@ -20,7 +20,7 @@ use tools::hub;
 const MOST_FOLDERS: usize = 20_000;
 
 pub struct Reads<'a> {
-    session: &'a Session<'a>,
+    inputs: &'a Inputs<'a>,
     plan: &'a Plan,
     sandbox: &'a Sandbox,
     /// By their real paths.
@@ -38,17 +38,15 @@ fn add_folders(top: &Path, found: &mut BTreeSet<PathBuf>) -> bool {
 
 impl<'a> Reads<'a> {
     /// Call this before the run.
-    pub fn watch(session: &'a Session, plan: &'a Plan, sandbox: &'a Sandbox) -> Self {
-        let golden = session.inputs.artifacts.files();
+    pub fn watch(inputs: &'a Inputs, plan: &'a Plan, sandbox: &'a Sandbox) -> Self {
+        let golden = inputs.artifacts.files();
         // A file that is mounted by itself does not tell the folder around it when it is opened.
         let mounted: BTreeSet<_> = plan.mounts.iter().map(|mount| &mount.target).collect();
         let place = |file: &PathBuf| {
             if mounted.contains(file) { file.clone() } else { path::parent(file).to_owned() }
         };
         let (mut places, mut error): (BTreeSet<_>, _) = (golden.keys().map(place).collect(), None);
-        for shared in
-            session.inputs.suite.shared.iter().filter(|path| path.is_dir() || path.is_file())
-        {
+        for shared in inputs.suite.shared.iter().filter(|path| path.is_dir() || path.is_file()) {
             if !plan.abilities.can_hide {
                 error =
                     Some("in this sandbox, the suite reads shared files on the host itself".into());
@@ -61,28 +59,28 @@ impl<'a> Reads<'a> {
             (place, own)
         };
         let watch = OpenWatcher::start(places.into_iter().map(inside).collect());
-        Self { session, plan, sandbox, golden, watch, error }
+        Self { inputs, plan, sandbox, golden, watch, error }
     }
 
     /// Returns the reads, and why they may not be all. Call this as soon as the suite has ended.
     pub fn finish(self) -> (Vec<Read>, Option<String>) {
-        let Self { session, plan, sandbox, golden, watch, error } = self;
-        let (opened, context) = (watch.finish(), &session.invocation.context);
+        let Self { inputs, plan, sandbox, golden, watch, error } = self;
+        let (opened, context) = (watch.finish(), &inputs.invocation.context);
         let is_shared = |file: &&PathBuf| {
             !golden.contains_key(*file)
                 && file.is_file()
-                && session.inputs.suite.shared.iter().any(|top| file.starts_with(top))
+                && inputs.suite.shared.iter().any(|top| file.starts_with(top))
         };
         let shared: BTreeSet<_> = opened.paths.iter().filter(is_shared).cloned().collect();
         let of_shares = hub::names(&shared).into_iter().map(|(name, file)| (name, file, None));
-        let of_golden = opened.paths.iter().flat_map(|file| {
-            golden
-                .get(file)
-                .into_iter()
-                .flatten()
-                .map(move |known| (known.name.clone(), file, Some(known)))
-        });
-        let (all, root) = (Vec::from_iter(of_golden.chain(of_shares)), sandbox.root_path());
+        let mut of_golden = Vec::new();
+        for file in &opened.paths {
+            for known in golden.get(file).into_iter().flatten() {
+                of_golden.push((known.name.clone(), file, Some(known)));
+            }
+        }
+        let (all, root) =
+            (Vec::from_iter(of_golden.into_iter().chain(of_shares)), sandbox.root_path());
         let hashes = parallel::map(&all, 16, |(_, file, known)| {
             let own = path::under(&root, plan.to_sandbox(file).as_inside());
             hash_if_unchanged(file, &own, *known)
@@ -116,15 +114,15 @@ fn hash_if_unchanged(file: &Path, own: &Path, known: Option<&GoldenFile>) -> Opt
 }
 
 /// A notice for each golden artifact of which a suite opened nothing.
-pub fn notices(session: &Session, run: &Run) -> Vec<String> {
+pub fn notices(inputs: &Inputs, run: &Run) -> Vec<String> {
     let is_whole = run.reads_error.is_none()
         && run.exit_code == 0
-        && session.invocation.request.shard.is_none();
+        && inputs.invocation.request.shard.is_none();
     if !is_whole || run.tests.is_empty() {
         return Vec::new();
     }
-    let places = session.inputs.artifacts.own_locations();
-    let names = places.map(|place| session.invocation.context.name(place));
+    let places = inputs.artifacts.own_locations();
+    let names = places.map(|place| inputs.invocation.context.name(place));
     let unread =
         names.filter(|name| run.reads.iter().all(|read| !Path::new(&read.path).starts_with(name)));
     unread

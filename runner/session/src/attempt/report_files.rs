@@ -58,7 +58,9 @@ impl ReportFinder<'_> {
         let (folders, mut found): (Vec<_>, Vec<_>) =
             matches.into_iter().partition(|host| self.inside(host).is_dir());
         let mut all_folders = Vec::new();
-        folders.into_iter().for_each(|folder| self.tree(folder, &mut all_folders));
+        for folder in folders {
+            self.tree(folder, &mut all_folders);
+        }
         let children = all_folders.iter().flat_map(|folder| self.children(folder));
         let is_xml = |host: &PathBuf| path::name(host).to_lowercase().ends_with(".xml");
         found.extend(children.map(|(host, _)| host).filter(is_xml));

@@ -100,7 +100,9 @@ impl<'a> Reports<'a> {
             let mut copy = Stream::new(&self.invocation.redactor, Scope::Pieces, copy);
             io::copy(&mut file, &mut copy).and_then(|_| copy.flush())
         });
-        self.not_kept.extend(copied.cannot_at("write", &kept).err().map(Unknown::from));
+        if let Err(error) = copied.cannot_at("write", &kept) {
+            self.not_kept.push(error.into());
+        }
     }
 
     /// Joins what a runner reported `directly` with the reports that `junit` names, apart from the
@@ -158,7 +160,9 @@ impl<'a> Reports<'a> {
         if is_direct || !self.has_copy && !run.tests.is_empty() {
             let kept = self.evidence.join(evidence::JUNIT);
             let written = fs::write(&kept, junit::write(&run.tests, &run.unfinished));
-            self.not_kept.extend(written.cannot_at("write", &kept).err().map(Unknown::from));
+            if let Err(error) = written.cannot_at("write", &kept) {
+                self.not_kept.push(error.into());
+            }
         }
     }
 

@@ -19,9 +19,6 @@ const IN_HOME: [&str; 4] =
 /// This one goes by mtimes.
 const EXTENSIONS: &str = ".cache/torch_extensions";
 
-/// torch makes this file while it builds an extension, and waits for as long as it finds one.
-const LOCK: &str = "lock";
-
 fn in_home(inputs: &Inputs, name: &str) -> PathBuf {
     path::resolve(&inputs.suite.identity.home).real.join(name)
 }
@@ -38,26 +35,17 @@ pub fn folders(inputs: &Inputs, with_extensions: bool) -> Vec<PathBuf> {
 }
 
 /// The files of torch's extensions that the run leaves, in its private home or in a shared folder.
-fn extension_files(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> Vec<PathBuf> {
+pub fn extension_files(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> Vec<PathBuf> {
     let folder = in_home(inputs, EXTENSIONS);
-    let own = prepared.private_place(&folder).filter(|own| path::resolve(own).real == *own);
-    let private = own.and_then(|own| Walk::new(&own).list_files().ok()).unwrap_or_default();
-    let shared =
-        writes.iter().filter(|write| write.entry.is_some() && write.host.starts_with(&folder));
-    private
-        .into_iter()
-        .map(|file| file.path)
-        .chain(shared.map(|write| write.host.clone()))
-        .collect()
+    let own = private_place(prepared, &folder).and_then(|own| Walk::new(&own).list_files().ok());
+    let private = own.into_iter().flatten().map(|file| file.path);
+    let shared = writes.iter().filter(|it| it.entry.is_some() && it.host.starts_with(&folder));
+    private.chain(shared.map(|write| write.host.clone())).collect()
 }
 
-pub fn has_extensions(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> bool {
-    !extension_files(inputs, prepared, writes).is_empty()
-}
-
-/// Whether a process was killed while it built an extension, even if the command then ended well.
-pub fn has_left_lock(inputs: &Inputs, prepared: &Prepared, writes: &[Write]) -> bool {
-    extension_files(inputs, prepared, writes).iter().any(|file| file.ends_with(LOCK))
+/// None behind a link that the suite made, which may lead anywhere on the host.
+fn private_place(prepared: &Prepared, folder: &Path) -> Option<PathBuf> {
+    prepared.private_place(folder).filter(|own| path::resolve(own).real == *own)
 }
 
 fn cache(inputs: &Inputs) -> Option<Cache> {
@@ -71,18 +59,14 @@ fn places(
     folders: &[PathBuf],
     kept: &Path,
 ) -> Vec<(PathBuf, PathBuf)> {
-    let is_private = |folder: &Path| {
-        plan.mounts
-            .covering(folder)
-            .is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)))
-            && plan.mounts.at_or_below(folder).next().is_none()
+    let both = |folder: &PathBuf| {
+        let is_private = matches!(plan.mounts.covering(folder)?.kind, MountKind::Private(_));
+        if !is_private || plan.mounts.at_or_below(folder).next().is_some() {
+            return None;
+        }
+        Some((private_place(prepared, folder)?, path::under(&kept.join(TREE), folder)))
     };
-    let both = |folder: PathBuf| {
-        // A link that the suite made may lead anywhere on the host.
-        let own = prepared.private_place(&folder).filter(|own| path::resolve(own).real == *own)?;
-        Some((own, path::under(&kept.join(TREE), &folder)))
-    };
-    folders.iter().filter(|folder| is_private(folder)).cloned().filter_map(both).collect()
+    folders.iter().filter_map(both).collect()
 }
 
 fn move_folder(from: &Path, to: &Path) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use common::parallel;
-use files::cache::{Cache, INDEX, TREE, Version};
+use files::cache::{Cache, CacheVersion, INDEX, TREE};
 use files::{Found, Walk, cache, copy, path, trash, tree};
 use model::plan::Mounts;
 
@@ -27,7 +27,7 @@ pub struct CacheLayer {
     is_checked: bool,
     /// A free path, at which the tree is changed.
     staging: PathBuf,
-    version: Option<Version>,
+    version: Option<CacheVersion>,
     /// By their paths on the host.
     items: BTreeMap<PathBuf, Item>,
 }
@@ -74,7 +74,7 @@ impl CacheLayer {
     }
 
     pub fn tree(&self) -> Option<PathBuf> {
-        self.version.as_ref().map(Version::tree)
+        self.version.as_ref().map(CacheVersion::tree)
     }
 
     pub fn has(&self, host: &Path) -> bool {
@@ -193,9 +193,8 @@ fn duplicate(from: &Path, to: &Path, may_link: bool) -> io::Result<()> {
 fn encode(fingerprint: Fingerprint, items: &BTreeMap<PathBuf, Item>) -> Vec<u8> {
     let mut bytes = Vec::from(fingerprint);
     for (host, Item { stamp, size }) in items {
-        bytes.extend(
-            [stamp, &size.to_le_bytes()[..], host.as_os_str().as_encoded_bytes(), &[0]].concat(),
-        );
+        let host = host.as_os_str().as_encoded_bytes();
+        bytes.extend([stamp, &size.to_le_bytes()[..], host, &[0]].concat());
     }
     bytes
 }
@@ -205,10 +204,8 @@ fn decode(mut rest: &[u8]) -> Option<BTreeMap<PathBuf, Item>> {
     while let Some((stamp, after)) = rest.split_first_chunk() {
         let (size, after) = after.split_first_chunk()?;
         let end = memchr::memchr(0, after)?;
-        items.push((
-            path::from_bytes(&after[..end]),
-            Item { stamp: *stamp, size: u64::from_le_bytes(*size) },
-        ));
+        let item = Item { stamp: *stamp, size: u64::from_le_bytes(*size) };
+        items.push((path::from_bytes(&after[..end]), item));
         rest = &after[end + 1..];
     }
     Some(BTreeMap::from_iter(items))

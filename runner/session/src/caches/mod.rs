@@ -84,20 +84,25 @@ impl RunCaches {
             || run.exit_code > status::of_signal(0);
         let is_of_use =
             keeps_written_caches(inputs) || !gets_written_caches(inputs) && !was_stopped;
+        if !is_of_use {
+            return Vec::new();
+        }
         let mut layer = self.layer();
-        let (true, Some(layer)) = (is_of_use, layer.as_mut()) else { return Vec::new() };
+        let Some(layer) = layer.as_mut() else { return Vec::new() };
         // The list of changes reports a layer that cannot be read.
         let Ok(writes) = prepared.layers.writes() else { return Vec::new() };
         let sources = Sources::new(inputs, plan).without_written(&writes, &prepared.layers);
         if !gets_written_caches(inputs) {
             return compiled::wanted(inputs, layer, &sources, &writes);
         }
+        let extensions = kernels::extension_files(inputs, prepared, &writes);
         // Looking for edits takes a walk through the checkout, so only a run that built something does.
-        let has_built = writes.iter().any(|write| TOOLS.is_build_folder(&write.host))
-            || kernels::has_extensions(inputs, prepared, &writes);
+        let has_built =
+            !extensions.is_empty() || writes.iter().any(|it| TOOLS.is_build_folder(&it.host));
         let has_edited = has_built
             && (edits::by_the_suite(plan, &writes) || edits::on_the_host(inputs, &run.reads));
-        let keeps_extensions = !has_edited && !kernels::has_left_lock(inputs, prepared, &writes);
+        // torch makes this file while it builds an extension, and waits for as long as it finds one.
+        let keeps_extensions = !has_edited && !extensions.iter().any(|file| file.ends_with("lock"));
         let kernels =
             if was_stopped { Vec::new() } else { kernels::folders(inputs, keeps_extensions) };
         written::save(inputs, layer, &sources, &writes, has_edited, &kernels);

@@ -31,8 +31,9 @@ pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Fingerprint
         for file in
             Walk::new(place).list_whole().ok()?.iter().filter(|found| !found.metadata.is_dir())
         {
-            let covered = FileStamp::at(&host.join(file.path.strip_prefix(place).ok()?));
-            covered.inspect(|file_stamp| hash.update(file_stamp.bytes()));
+            if let Some(covered) = FileStamp::at(&host.join(file.path.strip_prefix(place).ok()?)) {
+                hash.update(covered.bytes());
+            }
         }
     }
     Some(hash.finalize().into())
@@ -48,13 +49,13 @@ pub fn save(
     has_edited: bool,
     kernels: &[PathBuf],
 ) {
-    let (plan, runners_own) = (sources.plan, TOOLS.runner_names(|names| names.cache_folders));
+    let (plan, of_runners) = (sources.plan, TOOLS.runner_names(|names| names.cache_folders));
     // A build's products hold the checkout's path, which must be the same in the next run.
     let keeps_builds = !has_edited && plan.abilities.keeps_paths;
     let is_kept_whole = |folder: &&Path| {
         let name = path::name(folder);
         let is_cache = FOLDERS.contains(&name)
-            || runners_own.contains(&name)
+            || of_runners.contains(&name)
             || kernels.iter().any(|kernels| kernels == folder)
             || keeps_builds && TOOLS.is_build_folder(folder);
         let around = path::parent(folder);
@@ -64,8 +65,8 @@ pub fn save(
             && path::resolve(folder).real == **folder
             && around.is_dir()
     };
-    let (artifacts, reports) =
-        (inputs.artifacts.locations(), HashSet::<PathBuf>::from_iter(inputs.invocation.reports()));
+    let artifacts = inputs.artifacts.locations();
+    let reports: HashSet<_> = inputs.invocation.reports().collect();
     let is_apart = |write: &&Write| {
         !reports.contains(&write.host)
             && !artifacts.iter().any(|place| write.host.starts_with(place))

@@ -56,7 +56,10 @@ fn of_outside_files(held: &[KeptFile]) -> Option<String> {
 
 fn of_large_files(invocation: &Invocation, output: &Output, held: &[KeptFile]) -> Vec<String> {
     let bytes = held.iter().fold(0, |sum, file| file.metadata.len().saturating_add(sum));
-    let Some(largest) = largest(held.iter()).filter(|_| bytes >= LARGE) else { return Vec::new() };
+    if bytes < LARGE {
+        return Vec::new();
+    }
+    let Some(largest) = largest(held.iter()) else { return Vec::new() };
     let typed = invocation.context.as_typed(&largest.name);
     let how = match held.len() {
         1 => format!("`sealrun take {}` gets it", shell_word(&typed)),

@@ -7,13 +7,14 @@ use crate::preflight::Inputs;
 use files::path;
 use model::facts::AttemptFacts;
 use model::plan::Plan;
-use model::{GpuMode, Run, Workspace};
+use model::{GpuMode, Library, Run, Workspace};
 use project::TOOLS;
 use report::hints::{self, CacheFolder, Withheld};
 use tools::model_caches;
 
 /// How much of the end of the output is searched.
 const HINT_WINDOW: u64 = 1 << 20;
+const VIDEO: [&str; 2] = ["/libnvidia-encode.so", "/libnvcuvid.so"];
 
 impl Session<'_> {
     /// `evidence` is the folder of that attempt's log.
@@ -41,6 +42,7 @@ impl Session<'_> {
             let folders = cache.folders(&invocation.caller, &suite.identity.home).into_iter();
             folders.map(|folder| CacheFolder { folder, signs: cache.signs, offline: cache.offline })
         });
+        let is_for_video = |library: &Library| VIDEO.iter().any(|name| library.path.contains(name));
         let withheld = Withheld {
             plan,
             project,
@@ -55,11 +57,7 @@ impl Session<'_> {
             has_landlock: isolation.landlock.is_some(),
             has_gpu: self.inputs.gpu.facts.mode != GpuMode::None,
             hides_gpus: self.inputs.gpu.hides_some,
-            uses_gpu_video: run.libraries.iter().any(|library| {
-                ["/libnvidia-encode.so", "/libnvcuvid.so"]
-                    .iter()
-                    .any(|it| library.path.contains(it))
-            }),
+            uses_gpu_video: run.libraries.iter().any(is_for_video),
             uses_overlay: isolation.workspace == Some(Workspace::Overlay),
             missed_the_network: attempt.missed_the_network,
         };
@@ -77,8 +75,9 @@ impl Session<'_> {
         for test in &run.tests {
             let is_allowed =
                 test.outcome.is_skip() && self.invocation.settings.expect.allows_skip(&test.id);
-            let message = test.message.iter().filter(|_| !is_allowed);
-            output.extend(message.map(|message| format!("\n{}: {message}", test.outcome)));
+            if !is_allowed && let Some(message) = &test.message {
+                output += &format!("\n{}: {message}", test.outcome);
+            }
         }
         output.extend(run.start_error.iter().map(|cause| format!("\n{cause}")));
         match &plan.root_folder {

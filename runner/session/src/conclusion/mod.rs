@@ -27,9 +27,7 @@ pub fn carry_out(invocation: &Invocation, work: impl Fn(&Session) -> Attempts) -
     if was_assumed && could_not_start(&judged.facts.attempts) {
         tracing::debug!("the host no longer gives what it did, so the levels are tried again");
         let scratch = invocation.folder.scratch();
-        tree::remove(&scratch)
-            .and_then(|()| fs::create_dir(&scratch))
-            .cannot_at("create", &scratch)?;
+        tree::make_empty(&scratch).cannot_at("create", &scratch)?;
         judged = gather_and_judge(invocation, None, &work);
     }
     conclude(invocation, judged)
@@ -94,13 +92,15 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     }
     let record = Record::assemble(invocation.heading(), facts, verdict, hints, redactor);
     let kept = keep_evidence(invocation, &record);
-    let has_new_temporary = has_run && invocation.policy.holds_writes;
-    let mut notices = context.clean_up_after(folder, &invocation.caches, has_new_temporary);
+    let holds_files = has_run && invocation.policy.holds_writes;
+    let mut notices = context.clean_up_after(folder, &invocation.caches, holds_files);
     notices.extend(held_files::notices(invocation));
     // What stopped the run matters more than a record of it that could not be written either.
     if let Some(error) = failure.map(|failure| failure.error).or(kept.err()) {
-        notices.iter().for_each(|notice| report::say(notice));
-        if has_run && invocation.policy.holds_writes {
+        for notice in &notices {
+            report::say(notice);
+        }
+        if holds_files {
             report::say("`sealrun take --list` shows what is held of the files that the run wrote");
         }
         return Err(error);

@@ -36,7 +36,7 @@ pub fn inspect(
     invocation: &Invocation,
     abilities: Abilities,
     facts: &mut Preflight,
-) -> std::result::Result<(Suite, WorkTree, Artifacts), Failure> {
+) -> Result<(Suite, WorkTree, Artifacts), Failure> {
     let Invocation { settings, policy, caller, context, .. } = invocation;
     let (reference, image) =
         image(invocation).map_err(|error| Stage::FindingImage.failed(error))?.unzip();
@@ -75,7 +75,7 @@ impl<'a> Inputs<'a> {
         invocation: &'a Invocation,
         assumed: Option<AvailableIsolation>,
         facts: &mut Preflight,
-    ) -> std::result::Result<Option<Self>, Failure> {
+    ) -> Result<Option<Self>, Failure> {
         let Invocation { settings, policy, caller, context, .. } = invocation;
         let available = isolation(invocation, assumed)?;
         let can_hide = available.abilities().can_hide;

@@ -63,12 +63,8 @@ impl WorkTree {
             facts,
         );
         // These decide what is tested, so an ignore rule does not excuse them from being committed.
-        let rules = context
-            .config
-            .iter()
-            .chain(&invocation.tests_file)
-            .chain(artifacts.manifests())
-            .chain(&locks);
+        let rules = context.config.iter().chain(&invocation.tests_file);
+        let rules = rules.chain(artifacts.manifests()).chain(&locks);
         let rules = rules.flat_map(|file| [file.clone(), path::resolve(file).real]);
         let uncommitted: Vec<_> = rules.filter(|file| !audit.committed.contains(file)).collect();
         audit.untracked.extend(uncommitted);
@@ -103,7 +99,12 @@ impl WorkTree {
             facts.checkout.kept = visibility.kept.into_iter().map(named).collect();
             hidden = visibility.hidden;
         }
-        hidden.extend(artifacts.undeclared(*policy).filter(|path| !audit.committed.contains(path)));
+        hidden.extend(
+            artifacts
+                .undeclared(*policy)
+                .into_iter()
+                .filter(|path| !audit.committed.contains(path)),
+        );
         facts.checkout.hidden = context.names(&hidden);
         Ok(Self { hidden, watch: audit.watch, commit: audit.commit })
     }

@@ -239,22 +239,15 @@ fn claim_out(folder: &Path, context: &Context, policy: Policy) -> Result<OutFold
         return Err(Error::refused(message).cure("name another folder"));
     }
     // A manifest that cannot be read is reported a moment later.
-    let artifacts =
-        context.store().and_then(|store| context.project().artifacts(&store)).unwrap_or_default();
-    let reserved = artifacts
-        .iter()
-        .map(|artifact| artifact.location.clone())
-        .chain(context.locations.all().map(PathBuf::from));
-    match reserved
-        .chain([context.checkout.root.join(".git")])
-        .find(|reserved| real.starts_with(reserved))
-    {
-        Some(reserved) => {
-            Err(Error::usage(format!("`--out` must not lie in {}", reserved.display()))
-                .cure("name another folder"))
-        }
-        None => OutFolder::claim(folder),
+    let artifacts = context.store().and_then(|store| context.project().artifacts(&store));
+    let mut reserved = Vec::from_iter(artifacts.into_iter().flatten().map(|it| it.location));
+    reserved.extend(context.locations.all().map(PathBuf::from));
+    reserved.push(context.checkout.root.join(".git"));
+    if let Some(reserved) = reserved.iter().find(|reserved| real.starts_with(reserved)) {
+        let message = format!("`--out` must not lie in {}", reserved.display());
+        return Err(Error::usage(message).cure("name another folder"));
     }
+    OutFolder::claim(folder)
 }
 
 /// The flags that make a run another than its profile describes.

@@ -44,11 +44,8 @@ impl Artifacts {
             report::say(&format!("sealrun: fetching `{name}` from {}", remote.address));
             let moved =
                 remote.pull(store, name, entries, |size, sha256| store.has(size, sha256))?;
-            Ok(format!(
-                "fetched {} of `{name}` from {}",
-                count(moved.files, "file"),
-                remote.address
-            ))
+            let files = count(moved.files, "file");
+            Ok(format!("fetched {files} of `{name}` from {}", remote.address))
         };
         needed.into_iter().map(fetch).collect()
     }
@@ -60,12 +57,12 @@ impl Artifacts {
                 invocation.settings.remote.is_some() && tracked.needs_fetching(&self.store);
             let mismatch =
                 if will_come { None } else { tracked.mismatch(&invocation.context, &self.store) };
-            let (name, from_store) = (&tracked.artifact.name, tracked.wanted.len());
+            let (name, matches) = (&tracked.artifact.name, mismatch.is_none());
             tracing::debug!(
                 ?name,
-                matches = mismatch.is_none(),
-                from_store,
-                "checked a golden artifact"
+                matches,
+                from_store = tracked.wanted.len(),
+                "checked an artifact"
             );
             if mismatch.is_some() {
                 tracked.wanted.clear();
@@ -78,11 +75,8 @@ impl Artifacts {
 
 impl Tracked {
     fn needs_fetching(&self, store: &Store) -> bool {
-        !self.wanted.is_empty()
-            && store
-                .lacks(&self.artifact.manifest.entries)
-                .iter()
-                .any(|name| self.wanted.contains(*name))
+        let lacking = || store.lacks(&self.artifact.manifest.entries);
+        !self.wanted.is_empty() && lacking().iter().any(|name| self.wanted.contains(*name))
     }
 }
 
@@ -112,16 +106,17 @@ fn add_dvc_data(context: &Context, audit: &Audit, all: &mut Vec<Tracked>, facts:
     };
     for file in audit.committed.named(dvc::is_declaration).filter(|file| file.is_file()) {
         // Data that cannot be checked stays hidden under `verify`, like any other ignored file.
-        let added = dvc::outputs(&file, root)
-            .and_then(|outputs| outputs.into_iter().try_for_each(&mut add));
-        facts.notices.extend(added.err().map(|error| {
-            format!("DVC's data could not be checked, so `verify` hides it: {error}")
-        }));
+        let outputs = dvc::outputs(&file, root);
+        if let Err(error) = outputs.and_then(|all| all.into_iter().try_for_each(&mut add)) {
+            facts
+                .notices
+                .push(format!("DVC's data could not be checked, so `verify` hides it: {error}"));
+        }
     }
-    facts.notices.extend(absent.first().map(|first| {
-        format!(
-            "the work tree lacks {} of DVC's, such as {first}; `dvc pull` fetches them",
-            count(absent.len(), "output")
-        )
-    }));
+    if let Some(first) = absent.first() {
+        let outputs = count(absent.len(), "output");
+        facts.notices.push(format!(
+            "the work tree lacks {outputs} of DVC's, such as {first}; `dvc pull` fetches them"
+        ));
+    }
 }

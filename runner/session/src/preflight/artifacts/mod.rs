@@ -42,15 +42,13 @@ pub struct Artifacts {
 impl Artifacts {
     /// The artifacts as the record lists them.
     pub fn described(&self, context: &Context) -> Vec<Golden> {
-        let describe = |Tracked {
-                            artifact, is_absent, instead_of, matches_dvc, wanted, ..
-                        }: &Tracked| Golden {
-            dvc: matches_dvc.is_some(),
-            name: artifact.name.clone(),
-            path: context.name(&artifact.location),
-            digest: artifact.manifest.entries.digest(),
-            supplied: instead_of.is_some()
-                || self.supplied.is_some() && *is_absent && !wanted.is_empty(),
+        let describe = |tracked: &Tracked| Golden {
+            dvc: tracked.matches_dvc.is_some(),
+            name: tracked.artifact.name.clone(),
+            path: context.name(&tracked.artifact.location),
+            digest: tracked.artifact.manifest.entries.digest(),
+            supplied: tracked.instead_of.is_some()
+                || self.supplied.is_some() && tracked.is_absent && !tracked.wanted.is_empty(),
             rewritten: None,
         };
         self.all.iter().map(describe).collect()
@@ -63,19 +61,16 @@ impl Artifacts {
         for Tracked { artifact, condition, wanted, is_absent, instead_of, start, .. } in
             self.all.iter_mut().filter(|tracked| tracked.matches_dvc.is_none())
         {
-            notices.extend(instead_of.iter().map(|other| {
-                let (name, own) = (&artifact.name, artifact.manifest.entries.digest());
-                format!(
+            let name = &artifact.name;
+            if let Some(other) = instead_of {
+                let own = artifact.manifest.entries.digest();
+                notices.push(format!(
                     "the work tree has version {} of `{name}`, so the store supplied the manifest's, {}; \
                      `sealrun golden restore {}` puts that in place",
-                    short(other), short(&own), shell_word(name)
-                )
-            }));
+                    short(other), short(&own), shell_word(name)));
+            }
             if artifact.secure(condition, &self.store)? {
-                notices.push(format!(
-                    "saved the golden artifact `{}`, which the store lacked",
-                    artifact.name
-                ));
+                notices.push(format!("saved the golden artifact `{name}`, which the store lacked"));
             }
             if wanted.is_empty() {
                 continue;
@@ -85,8 +80,7 @@ impl Artifacts {
             starts.push((&artifact.manifest.entries, start));
             if *is_absent {
                 notices.push(format!(
-                    "the store supplied the golden artifact `{}`, which the work tree lacks",
-                    artifact.name
+                    "the store supplied the golden artifact `{name}`, which the work tree lacks"
                 ));
             }
         }
@@ -156,13 +150,8 @@ impl Artifacts {
 
     /// Each link that leaves an artifact, with the path under which the suite reaches it.
     pub fn links(&self) -> impl Iterator<Item = (&Link, PathBuf)> {
-        self.all.iter().flat_map(|tracked| {
-            tracked
-                .condition
-                .scan
-                .links
-                .iter()
-                .map(|link| (link, tracked.artifact.place(&link.entry)))
+        self.all.iter().flat_map(|Tracked { artifact, condition, .. }| {
+            condition.scan.links.iter().map(|link| (link, artifact.place(&link.entry)))
         })
     }
 
@@ -177,20 +166,20 @@ impl Artifacts {
 
     /// What lies in an artifact without being in its manifest, and that `policy` does not show: mutable
     /// files that came later, and the files of another version.
-    pub fn undeclared(&self, policy: Policy) -> impl Iterator<Item = PathBuf> {
-        self.all
-            .iter()
-            .filter(move |tracked| !policy.shows_ignored_files || tracked.instead_of.is_some())
-            .flat_map(|Tracked { artifact, condition: Condition { scan, .. }, .. }| {
-                let sources = scan
-                    .sources
-                    .iter()
-                    .filter(|(name, _)| !artifact.manifest.entries.0.contains_key(*name));
-                let links: BTreeMap<_, _> =
-                    scan.links.iter().map(|link| (&link.entry, &link.at)).collect();
-                sources
-                    .map(move |(name, (real, _))| links.get(name).copied().unwrap_or(real).clone())
-            })
+    pub fn undeclared(&self, policy: Policy) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for Tracked { artifact, condition: Condition { scan, .. }, instead_of, .. } in &self.all {
+            if policy.shows_ignored_files && instead_of.is_none() {
+                continue;
+            }
+            let links: BTreeMap<_, _> = scan.links.iter().map(|it| (&it.entry, &it.at)).collect();
+            for (name, (real, _)) in &scan.sources {
+                if !artifact.manifest.entries.0.contains_key(name) {
+                    found.push(links.get(name).copied().unwrap_or(real).clone());
+                }
+            }
+        }
+        found
     }
 
     pub fn watch(&self, watch: &mut Watch) {
@@ -199,6 +188,8 @@ impl Artifacts {
         {
             watch.with_metadata(real, metadata);
         }
-        self.links().for_each(|(link, _)| watch.file(&link.at));
+        for (link, _) in self.links() {
+            watch.file(&link.at);
+        }
     }
 }

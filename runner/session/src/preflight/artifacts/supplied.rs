@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::request::Invocation;
 use common::Result;
-use files::cache::{CacheKind, INDEX, TREE, Version};
+use files::cache::{CacheKind, CacheVersion, INDEX, TREE};
 use files::{cache, tree};
 use golden::{Store, Supply};
 
@@ -13,7 +13,7 @@ pub struct Supplied {
     /// It mirrors the host's root.
     pub root: PathBuf,
     /// None where the tree lasts only as long as this run.
-    _kept: Option<Version>,
+    _kept: Option<CacheVersion>,
 }
 
 impl Supplied {
@@ -22,7 +22,7 @@ impl Supplied {
         let cache = invocation.caches.get(CacheKind::MODEL, &[description.as_bytes()]);
         let state =
             |root: &PathBuf| Some([&cache::boot_id()[..], &tree::fingerprint(root).ok()?].concat());
-        let is_intact = |kept: &Version| {
+        let is_intact = |kept: &CacheVersion| {
             kept.index().is_some_and(|index| Some(index) == state(&kept.tree()))
                 && supplies.iter().all(|supply| supply.has_folder_modes(&kept.tree()))
         };
@@ -39,6 +39,6 @@ impl Supplied {
             cache::write_sealed(&folder.join(INDEX), state(&root)?);
             cache.put(&folder, tree::total_disk_size(&root).ok()?).ok()
         });
-        Ok(Self { root: kept.as_ref().map_or(root, Version::tree), _kept: kept })
+        Ok(Self { root: kept.as_ref().map_or(root, CacheVersion::tree), _kept: kept })
     }
 }

@@ -76,13 +76,11 @@ impl Tracked {
     }
 
     pub fn as_found(artifact: Artifact, condition: Condition) -> Self {
-        let found = &condition.scan;
-        let start = found
-            .listing
-            .0
-            .iter()
-            .map(|(name, entry)| (name.clone(), (found.sources[name].1.clone(), entry.clone())))
-            .collect();
+        let Scan { listing, sources, .. } = &condition.scan;
+        let mut start = KnownEntries::new();
+        for (name, entry) in &listing.0 {
+            start.insert(name.clone(), (sources[name].1.clone(), entry.clone()));
+        }
         Self {
             artifact,
             condition,
