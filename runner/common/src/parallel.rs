@@ -16,11 +16,8 @@ pub fn filter<T: Sync>(
     batch: usize,
     is_wanted: impl Fn(&T) -> bool + Sync,
 ) -> impl Iterator<Item = &T> {
-    items
-        .iter()
-        .zip(map(items, batch, is_wanted))
-        .filter(|(_, is_wanted)| *is_wanted)
-        .map(|(item, _)| item)
+    let answers = map(items, batch, is_wanted);
+    items.iter().zip(answers).filter(|(_, is_wanted)| *is_wanted).map(|(item, _)| item)
 }
 
 /// `work` for each of `items`, in order, on at most this many `threads`.

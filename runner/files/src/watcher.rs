@@ -65,6 +65,8 @@ impl Watcher {
 
     /// Moves the events that have come so far into `events`.
     pub fn drain(&self, events: &mut Events) {
+        let moves = ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO;
+        let of_names = ReadFlags::CREATE | ReadFlags::DELETE | moves;
         let mut buffer = vec![MaybeUninit::uninit(); 64 << 10];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         loop {
@@ -73,7 +75,7 @@ impl Watcher {
                     events.lost = Some("files were opened faster than they could be noted".into());
                 }
                 Ok(event)
-                    if event.events() == ReadFlags::OPEN || event.events().intersects(NAMES) =>
+                    if event.events() == ReadFlags::OPEN || event.events().intersects(of_names) =>
                 {
                     let name = path::from_bytes(event.file_name().unwrap_or_default().to_bytes());
                     let places = self.names.get(&event.wd()).into_iter().flatten();
@@ -89,11 +91,6 @@ impl Watcher {
         }
     }
 }
-
-const NAMES: ReadFlags = ReadFlags::CREATE
-    .union(ReadFlags::DELETE)
-    .union(ReadFlags::MOVED_FROM)
-    .union(ReadFlags::MOVED_TO);
 
 /// Notes on a thread of its own which files are opened, so that the kernel's queue never fills.
 pub struct OpenWatcher(Result<(PipeWriter, JoinHandle<Events>), Events>);

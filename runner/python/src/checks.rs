@@ -225,10 +225,8 @@ fn is_installed(plan: &Plan, file: &SandboxPath) -> bool {
     // Where nothing can be hidden, the private home is a copy, and the real one can be reached too.
     let is_in_real_home =
         !plan.abilities.can_hide && on_host == file.as_inside() && on_host.starts_with(&plan.home);
-    let is_private = plan
-        .mounts
-        .covering(&on_host)
-        .is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)));
+    let covering = plan.mounts.covering(&on_host);
+    let is_private = covering.is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)));
     integrity::site_around(file.as_inside()).is_some() && (!is_private || is_in_real_home)
 }
 

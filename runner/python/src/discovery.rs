@@ -137,14 +137,9 @@ pub fn installations(
     search.found.shared_paths = std::mem::take(shared_paths);
     let usual =
         [vec!["python", "python3"], around.tools.runner_names(|names| names.programs)].concat();
-    let names = around
-        .command
-        .first()
-        .map(OsString::as_os_str)
-        .into_iter()
-        .chain(usual.iter().map(OsStr::new));
+    let command = around.command.first().map(OsString::as_os_str);
     let mut found: Vec<Installation> = Vec::new();
-    for name in names {
+    for name in command.into_iter().chain(usual.iter().map(OsStr::new)) {
         if let Some(python) =
             search.which(name).and_then(|program| installation_behind(&search, program))
             && found.iter().all(|known| known.prefix != python.prefix)

@@ -129,11 +129,8 @@ impl Installations for Pythons {
     }
 
     fn environments(&self) -> Vec<&Path> {
-        self.on_host
-            .iter()
-            .filter(|python| python.is_environment)
-            .map(|python| &*python.prefix)
-            .collect()
+        let environments = self.on_host.iter().filter(|python| python.is_environment);
+        environments.map(|python| &*python.prefix).collect()
     }
 
     fn package_folders(&self) -> Vec<&Path> {
@@ -145,11 +142,8 @@ impl Installations for Pythons {
     }
 
     fn editable_sources(&self) -> Vec<PathBuf> {
-        self.all_sites()
-            .iter()
-            .flat_map(|site| editable_sources(site))
-            .map(|(source, _)| source)
-            .collect()
+        let sources = self.all_sites().into_iter().flat_map(|site| editable_sources(&site));
+        sources.map(|(source, _)| source).collect()
     }
 
     fn cuda_folders(&self, policy: Policy) -> Vec<PathBuf> {

@@ -77,10 +77,8 @@ fn check_site(
         let (is_exact, distribution) = (has_exact_record(&package, site)?, package.distribution());
         package.each_recorded(|name, hash, _| {
             if let Some((name, _)) = files.get_key_value(name) {
-                claims
-                    .entry(name)
-                    .or_default()
-                    .push((distribution.clone(), if is_exact { hash() } else { None }));
+                let hash = if is_exact { hash() } else { None };
+                claims.entry(name).or_default().push((distribution.clone(), hash));
             } else if is_exact && let Some(module) = module(name).and_then(|name| modules.get(name))
             {
                 owners.insert(module, distribution.clone());

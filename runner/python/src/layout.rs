@@ -101,11 +101,8 @@ fn site_folders(prefix: &Path, name: &str) -> Vec<PathBuf> {
     if prefix == Path::new("/usr") {
         folders.extend(library_folders(Path::new("/usr/local"), name));
     }
-    folders
-        .iter()
-        .flat_map(|folder| ["site-packages", "dist-packages"].map(|site| folder.join(site)))
-        .filter(|site| site.is_dir())
-        .collect()
+    let sites = |folder: &PathBuf| ["site-packages", "dist-packages"].map(|site| folder.join(site));
+    folders.iter().flat_map(sites).filter(|site| site.is_dir()).collect()
 }
 
 impl Installation {

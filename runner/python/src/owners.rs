@@ -8,25 +8,16 @@ use crate::packages::packages;
 use common::digest;
 use files::{path, tree};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ownership {
-    Owned,
-    /// A package installed it, with other content.
-    Edited,
-    Unowned,
-}
-
-/// `file` lies in `folder`, a site folder or standard library of the installation at `prefix`.
-pub fn of(file: &Path, folder: &Path, prefix: &Path) -> Ownership {
+/// Whether a package installed `file` as it is now. It lies in `folder`, a site folder or the standard
+/// library of the installation at `prefix`.
+pub fn is_owned(file: &Path, folder: &Path, prefix: &Path) -> bool {
     let from_pip = by_pip(file, folder);
     // conda rewrites the prefix in the files that it installs, so their RECORD may be out of date.
-    if from_pip != Some(Ownership::Owned) && by_conda(file, prefix) {
-        return Ownership::Owned;
-    }
-    from_pip.or_else(|| by_system(file)).unwrap_or(Ownership::Unowned)
+    from_pip == Some(true) || by_conda(file, prefix) || from_pip.is_none() && by_system(file)
 }
 
-fn by_pip(file: &Path, site: &Path) -> Option<Ownership> {
+/// None if no package lists the file, and false if one installed it with other content.
+fn by_pip(file: &Path, site: &Path) -> Option<bool> {
     let relative = path::text(file.strip_prefix(site).ok()?);
     let actual = files::sha256(file).ok()?;
     // Poetry lists its editable installs by absolute path.
@@ -47,10 +38,10 @@ fn by_pip(file: &Path, site: &Path) -> Option<Ownership> {
         if hashes.iter().any(|hash| hash.as_ref().is_none_or(|hash| *hash == actual))
             || package.listed_without_hashes().iter().any(|name| is_file(name))
         {
-            return Some(Ownership::Owned);
+            return Some(true);
         }
     }
-    if hashes.is_empty() { None } else { Some(Ownership::Edited) }
+    if hashes.is_empty() { None } else { Some(false) }
 }
 
 fn by_conda(file: &Path, prefix: &Path) -> bool {
@@ -60,30 +51,23 @@ fn by_conda(file: &Path, prefix: &Path) -> bool {
     tree::children_if_any(&prefix.join("conda-meta")).into_iter().any(lists_it)
 }
 
-fn by_system(file: &Path) -> Option<Ownership> {
+fn by_system(file: &Path) -> bool {
     let real = path::resolve(file).real;
+    let is_in = |folders: [&str; 2]| folders.iter().any(|folder| real.starts_with(folder));
     // These package managers own their whole tree.
-    if real.starts_with("/nix/store")
-        || real.starts_with("/gnu/store")
-        || real.iter().any(|part| part == "Cellar")
-    {
-        return Some(Ownership::Owned);
-    }
-    if !real.starts_with("/usr") && !real.starts_with("/etc") {
-        return None;
+    if is_in(["/nix/store", "/gnu/store"]) || real.iter().any(|part| part == "Cellar") {
+        return true;
     }
     let asks = |program: &str, flag: &str| {
         let output = Command::new(program).arg(flag).arg(&real).output();
         output.is_ok_and(|output| output.status.success())
     };
-    match by_dpkg(&real) {
-        None if asks("rpm", "-qf") || asks("pacman", "-Qo") => Some(Ownership::Owned),
-        answer => answer,
-    }
+    is_in(["/usr", "/etc"])
+        && by_dpkg(&real).unwrap_or_else(|| asks("rpm", "-qf") || asks("pacman", "-Qo"))
 }
 
 /// Reads dpkg's own MD5 sums, which is many times faster than `dpkg-query -S`.
-fn by_dpkg(file: &Path) -> Option<Ownership> {
+fn by_dpkg(file: &Path) -> Option<bool> {
     let name = file.to_str()?;
     let in_status = || {
         let status = fs::read_to_string("/var/lib/dpkg/status").ok()?;
@@ -106,5 +90,5 @@ fn by_dpkg(file: &Path) -> Option<Ownership> {
     let recorded = if file.starts_with("/etc") { in_status() } else { in_sums() }?;
     let (actual, _) =
         digest::stream::<md5::Md5>(&[], fs::File::open(file).ok()?, io::sink()).ok()?;
-    Some(if actual == recorded { Ownership::Owned } else { Ownership::Edited })
+    Some(actual == recorded)
 }

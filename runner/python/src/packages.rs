@@ -46,10 +46,8 @@ impl Package {
     /// The files that an `.egg-info` lists, from the site folder. It has no hashes.
     pub fn listed_without_hashes(&self) -> Vec<String> {
         let list = self.read("installed-files.txt").unwrap_or_default();
-        String::from_utf8_lossy(&list)
-            .lines()
-            .map(|line| line.trim_start_matches("../").into())
-            .collect()
+        let list = String::from_utf8_lossy(&list);
+        list.lines().map(|line| line.trim_start_matches("../").into()).collect()
     }
 
     /// Calls `visit` with each file's path from the site folder, a way to its hash, and its size.

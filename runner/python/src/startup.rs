@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::editable::{editable_sources, is_code};
 use crate::layout::Installation;
-use crate::owners::{self, Ownership};
+use crate::owners;
 use common::pattern::any_wildcard;
 use files::{path, tree};
 use tools::language::ProjectView;
@@ -82,7 +82,7 @@ fn strays(folders: &[PathBuf], are_sites: bool, allowed: &[String]) -> Vec<PathB
         for file in entries.iter().filter_map(|entry| startup_file(entry, are_sites)) {
             if !any_wildcard(allowed, &path::name_from(folder, &file))
                 && !is_from_installer(&file)
-                && owners::of(&file, folder, prefix) != Ownership::Owned
+                && !owners::is_owned(&file, folder, prefix)
             {
                 strays.push(file);
             }

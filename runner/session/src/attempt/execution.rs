@@ -134,16 +134,14 @@ impl Execution<'_> {
         let mut results = results.unwrap_or_default();
         let own = if has_reported { Some(std::mem::take(&mut results.report)) } else { None };
         let report = reports.tests(own, &results.own_junit);
+        let probe = self.gpu_probe.get();
         let mut run = Run {
             capture,
             capture_lost: disturbance.lost,
             capture_interrupted: disturbance.interrupted,
             capture_denied: disturbance.denied,
             libraries: provenance::libraries(inputs, plan, &sandbox, &mapped, &mut facts.unknown),
-            cuda_context: self
-                .gpu_probe
-                .get()
-                .map(|it| it.interpret(&devices.mappings, !devices.has_gaps)),
+            cuda_context: probe.map(|it| it.interpret(&devices.mappings, !devices.has_gaps)),
             device_mappings: devices.mappings,
             reads,
             reads_error,

@@ -99,12 +99,8 @@ impl WorkTree {
             facts.checkout.kept = visibility.kept.into_iter().map(named).collect();
             hidden = visibility.hidden;
         }
-        hidden.extend(
-            artifacts
-                .undeclared(*policy)
-                .into_iter()
-                .filter(|path| !audit.committed.contains(path)),
-        );
+        let undeclared = artifacts.undeclared(*policy).into_iter();
+        hidden.extend(undeclared.filter(|path| !audit.committed.contains(path)));
         facts.checkout.hidden = context.names(&hidden);
         Ok(Self { hidden, watch: audit.watch, commit: audit.commit })
     }
