@@ -10,12 +10,10 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
-
-use super::clean::Clean;
-use super::content::Comparison;
+use super::clean::CleanFiles;
+use super::content::FileComparison;
 use super::git::{EntryKind, Repository, Tree};
-use super::walk::{WalkResult, Walked, walk};
+use super::walk::{CommittedFile, WalkedFiles, walk};
 use super::watch::Watch;
 use super::{annex, content, conversion};
 use common::{Result, parallel};
@@ -75,29 +73,29 @@ impl Committed {
 
     pub fn contains(&self, file: &Path) -> bool {
         let tidy: PathBuf = file.components().collect();
-        self.0
-            .iter()
-            .any(|(root, tree)| tidy.strip_prefix(root).is_ok_and(|name| tree.get(name).is_some()))
+        let mut trees = self.0.iter();
+        trees.any(|(root, tree)| tidy.strip_prefix(root).is_ok_and(|name| tree.get(name).is_some()))
     }
 }
 
 impl Audit {
     pub fn of(repository: &Repository, thoroughness: Thoroughness) -> Result<Self> {
-        let (mut audit, mut clean) = (Self::default(), Clean::default());
-        let listed = repository.unignored(|| {
-            audit.commit = repository.head()?;
-            clean = Clean::load(&repository.root);
-            audit.commit.as_ref().map_or(Ok(Tree::default()), |commit| repository.tree(commit))
+        let mut commit = None;
+        let mut clean = CleanFiles::default();
+        let (tree, others) = repository.unignored(|| {
+            commit = repository.head()?;
+            clean = CleanFiles::load(&repository.root);
+            commit.as_ref().map_or(Ok(Tree::default()), |commit| repository.tree(commit))
         })?;
-        audit.add(repository, listed, thoroughness, &mut clean)?;
-        clean.save();
-        Ok(audit)
+        let mut auditor = Auditor { audit: Self::default(), thoroughness, clean };
+        auditor.add(repository, tree, &others)?;
+        auditor.clean.save();
+        Ok(Self { commit, ..auditor.audit })
     }
 
     /// Whether there is an untracked file at or below `location`.
     pub fn has_untracked_in(&self, location: &Path) -> bool {
-        let mut after = self.untracked.range(location.to_owned()..);
-        after.next().is_some_and(|file| file.starts_with(location))
+        path::at_or_below(&self.untracked, location).next().is_some()
     }
 
     /// Lets `folder` have files that the commit lacks. A committed file in it still counts.
@@ -106,76 +104,104 @@ impl Audit {
         self.watch.forget(folder);
     }
 
-    fn add(
-        &mut self,
-        repository: &Repository,
-        (tree, others): (Tree, Vec<PathBuf>),
-        thoroughness: Thoroughness,
-        clean: &mut Clean,
-    ) -> Result<()> {
-        let root = &repository.root;
-        self.untracked
-            .extend(others.iter().map(|file| root.join(file)).filter(|file| files::present(file)));
-        let Walked { mut found, extra, missing } = walk(root, &tree, &mut self.watch)?;
-        self.extra.extend(extra);
-        self.edited.extend(missing);
-        let is_submodule = |found: &mut WalkResult| {
-            found.entry.kind == EntryKind::Submodule
-                && FileType::from_raw_mode(found.mode) == FileType::Directory
+    /// The suite sees git's own folders, so a committed link into one leads to content that the
+    /// commit does not hold. Adds such a link to `edited` if its content contradicts the hash in its
+    /// name, and returns it if its name has no hash.
+    pub fn check_links_into(&mut self, git_folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let folders: Vec<_> = git_folders.iter().map(|folder| path::resolve(folder).real).collect();
+        let mut links = Vec::new();
+        for (root, tree) in &self.committed.0 {
+            let own = tree.0.iter().filter(|(_, entry)| entry.kind == EntryKind::Symlink);
+            links.extend(own.map(|(name, _)| root.join(name)));
+        }
+        let check = |link: &PathBuf| {
+            let target = path::resolve(link).real;
+            let is_in_git = folders.iter().any(|folder| target.starts_with(folder))
+                || target.iter().any(|part| part == ".git");
+            let metadata = if is_in_git { fs::metadata(&target).ok()? } else { return None };
+            Some((annex::matches(path::name(&target), &target), target, metadata))
         };
-        for submodule in found.extract_if(.., is_submodule).collect::<Vec<_>>() {
-            self.add_submodule(
-                &root.join(submodule.file),
-                &submodule.entry.id,
-                thoroughness,
-                clean,
-            )?;
+        let mut unverified = Vec::new();
+        for (checked, link) in parallel::map(&links, FEW, check).into_iter().zip(links) {
+            let Some((matches, target, metadata)) = checked else { continue };
+            self.watch.with_metadata(&target, &metadata);
+            match matches.transpose().cannot_at("read", &link)? {
+                Some(true) => {}
+                Some(false) => {
+                    self.edited.insert(link);
+                }
+                None => unverified.push(link),
+            }
+        }
+        Ok(unverified)
+    }
+
+    /// Whether the commit holds every file at or below `location`.
+    pub fn holds_all_of(&self, location: &Path) -> bool {
+        tree::leaves(location)
+            .is_ok_and(|leaves| leaves.iter().all(|leaf| self.committed.contains(leaf)))
+    }
+}
+
+/// Fills in an audit, one repository at a time.
+struct Auditor {
+    audit: Audit,
+    thoroughness: Thoroughness,
+    clean: CleanFiles,
+}
+
+impl Auditor {
+    /// Adds one repository. `others` are the files that it neither has in `tree` nor ignores.
+    fn add(&mut self, repository: &Repository, tree: Tree, others: &[PathBuf]) -> Result<()> {
+        let root = &repository.root;
+        let others = others.iter().map(|file| root.join(file));
+        self.audit.untracked.extend(others.filter(|file| files::present(file)));
+        let WalkedFiles { mut found, extra, missing } = walk(root, &tree, &mut self.audit.watch)?;
+        self.audit.extra.extend(extra);
+        self.audit.edited.extend(missing);
+        let is_submodule = |file: &mut CommittedFile| {
+            file.entry.kind == EntryKind::Submodule && file.stat.file_type.is_dir()
+        };
+        for CommittedFile { file, entry, .. } in found.extract_if(.., is_submodule) {
+            self.add_submodule(&root.join(file), &entry.id)?;
         }
         self.compare_modes(repository, &found)?;
-        let (known, mut found): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|file| clean.has(file.key));
-        clean.keep(known.iter().map(|file| file.key));
-        if thoroughness == Thoroughness::TrustIndex
-            && (found.len() > FEW || found.iter().any(|file| file.file_stamp.size() > 1 << 20))
+        found.retain(|file| !self.clean.keep_if_known(file.key));
+        if self.thoroughness == Thoroughness::TrustIndex
+            && (found.len() > FEW || found.iter().any(|file| file.stat.stamp.size() > 1 << 20))
         {
             let index = repository.index()?;
-            found.retain(|WalkResult { file, entry, file_stamp, .. }| {
-                !index
-                    .get(*file)
-                    .is_some_and(|seen| seen.id == entry.id && seen.ctime == file_stamp.ctime())
+            found.retain(|CommittedFile { file, entry, stat, .. }| {
+                let seen = index.get(*file);
+                seen.is_none_or(|seen| seen.id != entry.id || seen.ctime != stat.stamp.ctime())
             });
         }
-        self.compare_contents(repository, &tree, &found, clean)?;
-        self.committed.0.push((root.clone(), tree));
+        self.compare_contents(repository, &tree, &found)?;
+        self.audit.committed.0.push((root.clone(), tree));
         Ok(())
     }
 
-    fn add_submodule(
-        &mut self,
-        location: &Path,
-        commit: &str,
-        thoroughness: Thoroughness,
-        clean: &mut Clean,
-    ) -> Result<()> {
+    fn add_submodule(&mut self, location: &Path, commit: &str) -> Result<()> {
         if !files::present(&location.join(".git")) {
-            let strays = self.watch.folder(location).cannot_at("list", location)?;
-            self.extra.extend(strays.iter().cloned());
-            self.untracked.extend(strays);
-            self.absent_submodules.push(location.to_owned());
+            let strays = self.audit.watch.folder(location).cannot_at("list", location)?;
+            self.audit.extra.extend(strays.iter().cloned());
+            self.audit.untracked.extend(strays);
+            self.audit.absent_submodules.push(location.to_owned());
             return Ok(());
         }
         let submodule = Repository::at(location);
         if submodule.head()?.as_deref() != Some(commit) {
-            self.edited.insert(location.to_owned());
+            self.audit.edited.insert(location.to_owned());
             return Ok(());
         }
-        self.add(&submodule, submodule.unignored(|| submodule.tree(commit))?, thoroughness, clean)
+        let (tree, others) = submodule.unignored(|| submodule.tree(commit))?;
+        self.add(&submodule, tree, &others)
     }
 
-    fn compare_modes(&mut self, repository: &Repository, found: &[WalkResult]) -> Result<()> {
+    fn compare_modes(&mut self, repository: &Repository, found: &[CommittedFile]) -> Result<()> {
         let is_executable = |mode: u32| mode & 0o100 != 0;
-        let differs = |file: &&WalkResult| {
-            file.entry.kind == EntryKind::File { executable: !is_executable(file.mode) }
+        let differs = |file: &&CommittedFile| {
+            file.entry.kind == EntryKind::File { executable: !is_executable(file.stat.mode) }
         };
         let mut differing: Vec<_> = found.iter().filter(differs).collect();
         // Windows drives show every file as executable and a mounted Drive shows none, so git
@@ -186,9 +212,10 @@ impl Audit {
             let plain = if dot_git.is_dir() { dot_git.join("HEAD") } else { dot_git };
             let all_executable =
                 fs::metadata(plain).is_ok_and(|metadata| is_executable(metadata.mode()));
-            differing.retain(|file| is_executable(file.mode) && !all_executable);
+            differing.retain(|file| is_executable(file.stat.mode) && !all_executable);
         }
-        self.edited.extend(differing.into_iter().map(|found| repository.root.join(found.file)));
+        let edited = differing.into_iter().map(|found| repository.root.join(found.file));
+        self.audit.edited.extend(edited);
         Ok(())
     }
 
@@ -196,67 +223,28 @@ impl Audit {
         &mut self,
         repository: &Repository,
         tree: &Tree,
-        found: &[WalkResult],
-        clean: &mut Clean,
+        found: &[CommittedFile],
     ) -> Result<()> {
         let bar = progress::files(found.len(), "reading the checkout");
-        let compare = |WalkResult { file, entry, mode, file_stamp, .. }: &WalkResult| {
+        let compare = |committed: &CommittedFile| {
             bar.inc(1);
-            let location = repository.root.join(file);
-            match content::compare(&location, *mode, file_stamp, entry) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    Ok((Comparison::OtherType, false))
-                }
+            let location = repository.root.join(committed.file);
+            match content::compare(&location, committed) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(FileComparison::Edited),
                 result => result.cannot_at("read", &location),
             }
         };
-        let mut suspects = Vec::new();
-        for (entry, comparison) in found.iter().zip(parallel::map(found, FEW, compare)) {
+        let (mut edited, mut suspects) = (Vec::new(), Vec::new());
+        for (committed, comparison) in found.iter().zip(parallel::map(found, FEW, compare)) {
             match comparison? {
-                (Comparison::Same, lasts) => clean.keep(lasts.then_some(entry.key).into_iter()),
-                (Comparison::OtherBytes, _) => suspects.push(entry.file.to_owned()),
-                (Comparison::OtherType, _) => {
-                    self.edited.insert(repository.root.join(entry.file));
-                }
+                FileComparison::SameWhileUntouched => self.clean.keep(committed.key),
+                FileComparison::SameForNow => {}
+                FileComparison::OtherBytes => suspects.push(committed.file.to_owned()),
+                FileComparison::Edited => edited.push(committed.file.to_owned()),
             }
         }
-        let edited = conversion::edited(repository, tree, suspects)?;
-        self.edited.extend(edited.into_iter().map(|file| repository.root.join(file)));
+        edited.extend(conversion::edited(repository, tree, suspects)?);
+        self.audit.edited.extend(edited.into_iter().map(|file| repository.root.join(file)));
         Ok(())
-    }
-
-    /// The suite sees git's own folders, so a committed link into one leads to content that the
-    /// commit does not hold. Adds such a link to `edited` if its content contradicts the hash in its
-    /// name, and returns it if its name has no hash.
-    pub fn check_links_into(&mut self, git_folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        let folders: Vec<_> = git_folders.iter().map(|folder| path::resolve(folder).real).collect();
-        let links = self.committed.0.iter().flat_map(|(root, tree)| {
-            let links = tree.0.iter().filter(|(_, entry)| entry.kind == EntryKind::Symlink);
-            links.map(|(name, _)| root.join(name))
-        });
-        let check = |link: &PathBuf| {
-            let target = path::resolve(link).real;
-            let is_gits = folders.iter().any(|folder| target.starts_with(folder))
-                || target.iter().any(|part| part == ".git");
-            let metadata = fs::metadata(&target).ok().filter(|_| is_gits)?;
-            Some((annex::matches(path::name(&target), &target), target, metadata))
-        };
-        let (links, mut unverified) = (Vec::from_iter(links), Vec::new());
-        for (link, checked) in links.iter().zip(parallel::map(&links, FEW, check)) {
-            let Some((matches, target, metadata)) = checked else { continue };
-            self.watch.with_metadata(&target, &metadata);
-            match matches.transpose().cannot_at("read", link)? {
-                Some(true) => {}
-                Some(false) => drop(self.edited.insert(link.clone())),
-                None => unverified.push(link.clone()),
-            }
-        }
-        Ok(unverified)
-    }
-
-    /// Whether the commit holds every file at or below `location`.
-    pub fn holds_all_of(&self, location: &Path) -> bool {
-        tree::leaves(location)
-            .is_ok_and(|leaves| leaves.iter().all(|leaf| self.committed.contains(leaf)))
     }
 }

@@ -1,4 +1,4 @@
-//! Remembers which files were found to be the commit's, for as long as `stat` says the same of
+//! Remembers which files were found to match the commit, for as long as `stat` says the same of
 //! them. [`files::stamp`] says when that is sound.
 
 use std::collections::HashSet;
@@ -11,13 +11,13 @@ use files::state::Locations;
 pub type CleanKey = [u8; 16];
 
 #[derive(Default)]
-pub struct Clean {
+pub struct CleanFiles {
     file: Option<PathBuf>,
     before: HashSet<CleanKey>,
     now: Vec<CleanKey>,
 }
 
-impl Clean {
+impl CleanFiles {
     pub fn load(root: &Path) -> Self {
         let folder = Locations::outside(root).ok().map(|locations| locations.runs_of(root));
         // A folder that no run has made yet would get the wrong mode here.
@@ -27,18 +27,21 @@ impl Clean {
         Self { file, before, now: Vec::new() }
     }
 
-    pub fn has(&self, key: CleanKey) -> bool {
-        self.before.contains(&key)
+    /// Returns whether the file was known to be clean, and if so remembers that again.
+    pub fn keep_if_known(&mut self, key: CleanKey) -> bool {
+        let known = self.before.get(&key);
+        self.now.extend(known);
+        known.is_some()
     }
 
-    pub fn keep(&mut self, keys: impl Iterator<Item = CleanKey>) {
-        self.now.extend(keys);
+    pub fn keep(&mut self, key: CleanKey) {
+        self.now.push(key);
     }
 
     pub fn save(self) {
-        let is_news =
-            || self.now.len() != self.before.len() || self.now.iter().any(|key| !self.has(*key));
-        if let Some(file) = self.file.as_ref().filter(|_| is_news()) {
+        let is_unchanged = self.now.len() == self.before.len()
+            && self.now.iter().all(|key| self.before.contains(key));
+        if !is_unchanged && let Some(file) = &self.file {
             cache::write_sealed(file, self.now.concat());
         }
     }

@@ -1,47 +1,46 @@
-//! Holds one file of the work tree against its entry in the commit.
+//! Compares one file of the work tree with its entry in the commit.
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::fs::FileType;
-
-use super::git::{EntryKind, TreeEntry};
+use super::git::EntryKind;
+use super::walk::CommittedFile;
 use common::digest;
-use files::{FileStamp, stamp};
+use files::stamp;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comparison {
-    Same,
+pub enum FileComparison {
+    /// The file is the same, and will be for as long as it keeps its stamp.
+    SameWhileUntouched,
+    SameForNow,
     /// A regular file with other bytes, which a conversion may yet explain.
     OtherBytes,
-    OtherType,
+    Edited,
 }
 
-/// Says too whether the answer will hold for as long as the file has this `file_stamp`.
-pub fn compare(
-    path: &Path,
-    mode: u32,
-    file_stamp: &FileStamp,
-    entry: &TreeEntry,
-) -> io::Result<(Comparison, bool)> {
-    let (id, otherwise, lasts) = match (entry.kind, FileType::from_raw_mode(mode)) {
-        (EntryKind::File { .. }, FileType::RegularFile) => {
+pub fn compare(path: &Path, committed: &CommittedFile) -> io::Result<FileComparison> {
+    let CommittedFile { entry, stat, .. } = committed;
+    Ok(match entry.kind {
+        EntryKind::File { .. } if stat.file_type.is_file() => {
             let file = File::open(path)?;
-            let is_trusted = stamp::will_show_writes(&file, file_stamp);
-            let id = blob_id(&file, file_stamp.size(), &entry.id)?;
-            (id, Comparison::OtherBytes, is_trusted && stamp::is_unchanged(&file, file_stamp))
+            let is_trusted = stamp::will_show_writes(&file, &stat.stamp);
+            if blob_id(&file, stat.stamp.size(), &entry.id)? != entry.id {
+                FileComparison::OtherBytes
+            } else if is_trusted && stamp::is_unchanged(&file, &stat.stamp) {
+                FileComparison::SameWhileUntouched
+            } else {
+                FileComparison::SameForNow
+            }
         }
-        (EntryKind::Symlink, FileType::Symlink) => {
-            let target = fs::read_link(path)?;
-            let text = target.as_os_str().as_bytes();
-            (blob_id(text, text.len() as u64, &entry.id)?, Comparison::OtherType, false)
+        EntryKind::Symlink if stat.file_type.is_symlink() => {
+            let text = fs::read_link(path)?.into_os_string().into_vec();
+            let is_same = blob_id(&text[..], text.len() as u64, &entry.id)? == entry.id;
+            if is_same { FileComparison::SameForNow } else { FileComparison::Edited }
         }
-        _ => return Ok((Comparison::OtherType, false)),
-    };
-    Ok(if id == entry.id { (Comparison::Same, lasts) } else { (otherwise, false) })
+        _ => FileComparison::Edited,
+    })
 }
 
 /// The id that git gives this content, with the hash function that made `like`.

@@ -31,9 +31,8 @@ pub fn edited(
     let blobs = repository.small_blobs(&ids, POINTER_LIMIT)?;
     suspects.retain(|path| {
         let file = repository.root.join(path);
-        !blobs
-            .get(id(path))
-            .is_some_and(|blob| is_lfs_content(&file, blob) || annex::is_content(&file, blob))
+        let is_content = |blob| is_lfs_content(&file, blob) || annex::is_content(&file, blob);
+        !blobs.get(id(path)).map(Vec::as_slice).is_some_and(is_content)
     });
     if suspects.is_empty() {
         return Ok(suspects);
@@ -83,19 +82,12 @@ fn converted_ids(repository: &Repository, tree: &Tree, paths: &[PathBuf]) -> Res
         git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
         git
     };
-    let format = if tree.0.iter().any(|(_, entry)| digest::is_sha256(&entry.id)) {
-        "sha256"
-    } else {
-        "sha1"
-    };
-    git::output(
-        git().args(["init", "--quiet", "--template="]).env("GIT_DEFAULT_HASH", format),
-        &[],
-    )?;
-    let autocrlf = format!(
-        "core.autocrlf={}",
-        repository.setting("core.autocrlf")?.as_deref().unwrap_or("false")
-    );
+    let is_sha256 = tree.0.iter().any(|(_, entry)| digest::is_sha256(&entry.id));
+    let mut init = git();
+    init.env("GIT_DEFAULT_HASH", if is_sha256 { "sha256" } else { "sha1" });
+    git::output(init.args(["init", "--quiet", "--template="]), &[])?;
+    let autocrlf = repository.setting("core.autocrlf")?;
+    let autocrlf = format!("core.autocrlf={}", autocrlf.as_deref().unwrap_or("false"));
     let ids = git::output(git().args(["-c", &autocrlf, "hash-object", "--stdin-paths"]), &input)?;
     Ok(String::from_utf8_lossy(&ids).into_owned())
 }

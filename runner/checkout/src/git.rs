@@ -5,10 +5,13 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::str::Split;
 use std::sync::LazyLock;
 
 use common::{Error, Result, parallel};
 use files::path;
+
+const LIST_UNIGNORED: &[&str] = &["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
 
 pub struct Repository {
     pub root: PathBuf,
@@ -41,6 +44,12 @@ impl Tree {
     pub fn names(&self) -> impl Iterator<Item = &Path> {
         self.0.iter().map(|(name, _)| name.as_path())
     }
+
+    /// The files that differ between this and `other`.
+    pub fn differences(&self, other: &Self) -> BTreeSet<PathBuf> {
+        let names = self.names().chain(other.names());
+        names.filter(|name| self.get(name) != other.get(name)).map(Path::to_owned).collect()
+    }
 }
 
 /// git in `root`, with none of the caller's `GIT_DIR`, `GIT_INDEX_FILE` and their like.
@@ -58,37 +67,26 @@ pub fn command(root: &Path) -> Command {
     });
     let mut git = Command::new(&*PROGRAM);
     git.env_clear().current_dir(root);
-    let kept = [
-        "PATH",
-        "HOME",
-        "XDG_CONFIG_HOME",
-        "GIT_CONFIG_GLOBAL",
-        "GIT_CONFIG_SYSTEM",
-        "GIT_CONFIG_NOSYSTEM",
-    ];
-    git.envs(kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    git.envs([
-        ("GIT_NO_REPLACE_OBJECTS", "1"),
-        ("GIT_OPTIONAL_LOCKS", "0"),
-        ("GIT_NO_LAZY_FETCH", "1"),
-    ]);
+    let settings = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+    let kept = ["PATH", "HOME", "XDG_CONFIG_HOME"].into_iter().chain(settings);
+    git.envs(kept.filter_map(|name| Some((name, std::env::var_os(name)?))));
+    git.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_NO_LAZY_FETCH", "1");
+    git.env("GIT_OPTIONAL_LOCKS", "0");
     git
 }
 
-fn execute(git: &mut Command, input: &[u8]) -> Result<Output> {
+/// Unlike [`output`], this leaves git's status to the caller.
+pub fn execute(git: &mut Command, input: &[u8]) -> Result<Output> {
     let failed = |error| {
         Error::host(format!("cannot run git: {error}")).cure("install git and put it on PATH")
     };
-    let mut child = git
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(failed)?;
-    let stdin = child.stdin.take().filter(|_| !input.is_empty());
+    git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = git.spawn().map_err(failed)?;
     std::thread::scope(|scope| {
         // A git that stops reading has failed, and its status says so.
-        if let Some(mut stdin) = stdin {
+        if let Some(mut stdin) = child.stdin.take()
+            && !input.is_empty()
+        {
             scope.spawn(move || stdin.write_all(input));
         }
         child.wait_with_output().map_err(failed)
@@ -107,16 +105,6 @@ pub fn output(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     if output.status.success() { Ok(output.stdout) } else { Err(failure(git, &output)) }
 }
 
-/// git's output, or else what it objected to.
-pub fn answer(git: &mut Command, input: &[u8]) -> Result<std::result::Result<Vec<u8>, String>> {
-    let Output { status, stdout, stderr } = execute(git, input)?;
-    Ok(if status.success() {
-        Ok(stdout)
-    } else {
-        Err(String::from_utf8_lossy(&stderr).into_owned())
-    })
-}
-
 /// The answer to a query for which git's status 1 means "there is none".
 fn optional(git: &mut Command) -> Result<Option<String>> {
     let output = execute(git, &[])?;
@@ -127,10 +115,16 @@ fn optional(git: &mut Command) -> Result<Option<String>> {
     }
 }
 
-fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     memchr::memchr_iter(0, output)
         .map(move |end| &output[std::mem::replace(&mut start, end + 1)..end])
+}
+
+/// The fields of a record, and the path that follows them after a tab.
+fn split_record(record: &[u8]) -> Option<(Split<'_, char>, PathBuf)> {
+    let tab = memchr::memchr(b'\t', record)?;
+    Some((str::from_utf8(&record[..tab]).ok()?.split(' '), path::from_bytes(&record[tab + 1..])))
 }
 
 impl Repository {
@@ -142,16 +136,13 @@ impl Repository {
     /// user owns. That is safe because no query here runs a hook, monitor or filter.
     fn git(&self, arguments: &[&str]) -> Command {
         let mut git = command(&self.root);
-        git.args([
-            "--git-dir=.git",
-            "--work-tree=.",
-            "-c",
-            "core.fsmonitor=",
-            "-c",
-            "core.untrackedCache=false",
-        ]);
-        git.args(arguments);
+        git.args(["--git-dir=.git", "--work-tree=."]);
+        git.args(["-c", "core.fsmonitor=", "-c", "core.untrackedCache=false"]).args(arguments);
         git
+    }
+
+    fn query(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        output(&mut self.git(arguments), &[])
     }
 
     /// Puts `files` in the index as the user's own `git add` would, with their filters and git's
@@ -178,7 +169,7 @@ impl Repository {
         };
         let id = id.strip_suffix('\n')?;
         let is_hex = id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        (is_hex && [40, 64].contains(&id.len())).then(|| id.to_owned())
+        if is_hex && [40, 64].contains(&id.len()) { Some(id.to_owned()) } else { None }
     }
 
     pub fn commit(&self, revision: &str) -> Result<Option<String>> {
@@ -189,8 +180,9 @@ impl Repository {
     /// The latest commit that HEAD and `revision` have in common.
     pub fn merge_base(&self, revision: &str) -> Result<String> {
         let known = self.commit(revision)?;
-        let find = |commit: &String| optional(&mut self.git(&["merge-base", "HEAD", commit]));
-        if let Some(base) = known.as_ref().map(find).transpose()?.flatten() {
+        if let Some(commit) = &known
+            && let Some(base) = optional(&mut self.git(&["merge-base", "HEAD", commit]))?
+        {
             return Ok(base);
         }
         let is_shallow = optional(&mut self.git(&["rev-parse", "--is-shallow-repository"]))?;
@@ -224,15 +216,12 @@ impl Repository {
 
     /// The files that differ between two commits.
     pub fn changed_between(&self, old: &str, new: &str) -> Result<BTreeSet<PathBuf>> {
-        let (old, new) = (self.tree(old)?, self.tree(new)?);
-        let changed = old.names().chain(new.names()).filter(|name| old.get(name) != new.get(name));
-        Ok(changed.map(Path::to_owned).collect())
+        Ok(self.tree(old)?.differences(&self.tree(new)?))
     }
 
     /// The tracked files, and the untracked ones that no ignore rule covers.
     pub fn work_tree_files(&self) -> Result<BTreeSet<PathBuf>> {
-        let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
-        Ok(records(&output(&mut self.git(&list), &[])?).map(path::from_bytes).collect())
+        Ok(records(&self.query(LIST_UNIGNORED)?).map(path::from_bytes).collect())
     }
 
     pub fn setting(&self, key: &str) -> Result<Option<String>> {
@@ -240,63 +229,51 @@ impl Repository {
     }
 
     pub fn tree(&self, commit: &str) -> Result<Tree> {
-        let listing = output(&mut self.git(&["ls-tree", "-r", "-z", "--full-tree", commit]), &[])?;
+        let listing = self.query(&["ls-tree", "-r", "-z", "--full-tree", commit])?;
         let parse = |record: &[u8]| {
-            let tab = record.iter().position(|&byte| byte == b'\t')?;
-            let mut fields = std::str::from_utf8(&record[..tab]).ok()?.split(' ');
+            let (mut fields, file) = split_record(record)?;
             let kind = match fields.next()? {
                 "120000" => EntryKind::Symlink,
                 "160000" => EntryKind::Submodule,
                 mode => EntryKind::File { executable: mode == "100755" },
             };
-            Some((
-                path::from_bytes(&record[tab + 1..]),
-                TreeEntry { kind, id: fields.nth(1)?.to_owned() },
-            ))
+            Some((file, TreeEntry { kind, id: fields.nth(1)?.to_owned() }))
         };
-        let mut entries: Option<Vec<_>> = records(&listing).map(parse).collect();
+        let Some(mut entries) = records(&listing).map(parse).collect::<Option<Vec<_>>>() else {
+            let message = format!("cannot understand git's listing of commit {commit}");
+            return Err(Error::refused(message));
+        };
         // A submodule sorts as a file does, but nothing promises that.
-        entries
-            .iter_mut()
-            .for_each(|list| list.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str())));
-        entries.map(Tree).ok_or_else(|| {
-            Error::refused(format!("cannot understand git's listing of commit {commit}"))
-        })
+        entries.sort_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
+        Ok(Tree(entries))
     }
 
     /// Every path that no ignore rule covers and that `tree` lacks: those in the index, and
     /// untracked ones. git runs while `tree` is being made.
     pub fn unignored(&self, tree: impl FnOnce() -> Result<Tree>) -> Result<(Tree, Vec<PathBuf>)> {
-        let list = || {
-            output(
-                &mut self.git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"]),
-                &[],
-            )
-        };
-        let (listing, tree) = parallel::both(list, tree);
+        let (listing, tree) = parallel::both(|| self.query(LIST_UNIGNORED), tree);
         let (tree, listing) = (tree?, listing?);
-        let mut committed = tree.names().map(|name| name.as_os_str().as_bytes()).peekable();
-        // The index is in the same order, so most paths are simply the next one.
-        let others = records(&listing).filter(|record| committed.next_if_eq(record).is_none());
-        let others =
-            others.map(|record| path::from_bytes(record).components().collect::<PathBuf>());
-        let others = others.filter(|file| tree.get(file).is_none()).collect();
-        drop(committed);
+        let mut committed = tree.0.iter().peekable();
+        let mut others = Vec::new();
+        for record in records(&listing) {
+            // The index is in the same order, so most paths are simply the next one.
+            if committed.next_if(|(name, _)| name.as_os_str().as_bytes() == record).is_none() {
+                others.push(path::from_bytes(record).components().collect::<PathBuf>());
+            }
+        }
+        others.retain(|file| tree.get(file).is_none());
         Ok((tree, others))
     }
 
     /// The topmost entries that the index lacks, whether they are ignored or not, as absolute
     /// paths. Each submodule is among them too.
     pub fn outside_the_index(&self) -> Result<Vec<PathBuf>> {
-        let others = output(&mut self.git(&["ls-files", "-z", "--others", "--directory"]), &[])?;
+        let others = self.query(&["ls-files", "-z", "--others", "--directory"])?;
         let mut names: Vec<_> = records(&others).map(path::from_bytes).collect();
         if self.root.join(".gitmodules").exists() {
-            let staged = output(&mut self.git(&["ls-files", "-z", "--stage"]), &[])?;
+            let staged = self.query(&["ls-files", "-z", "--stage"])?;
             let submodules = records(&staged).filter(|record| record.starts_with(b"160000 "));
-            let name = |record: &[u8]| {
-                Some(path::from_bytes(&record[memchr::memchr(b'\t', record)? + 1..]))
-            };
-            names.extend(submodules.filter_map(name));
+            names.extend(submodules.filter_map(split_record).map(|(_, name)| name));
         }
         Ok(names.iter().map(|name| self.root.join(name).components().collect()).collect())
     }
@@ -310,8 +287,7 @@ impl Repository {
 
     /// The blob and ctime that the index has for each path.
     pub fn index(&self) -> Result<BTreeMap<PathBuf, Indexed>> {
-        let listing = output(&mut self.git(&["ls-files", "-z", "--stage", "--debug"]), &[])?;
-        Ok(parse_index(&listing))
+        Ok(parse_index(&self.query(&["ls-files", "-z", "--stage", "--debug"])?))
     }
 
     /// The content of those of `ids` that are at most `limit` bytes long.
@@ -322,11 +298,8 @@ impl Repository {
             Some((fields.next()?.to_owned(), fields.nth(1)?.parse::<usize>().ok()?))
         };
         let sizes = output(&mut self.git(&["cat-file", "--batch-check"]), lines(ids).as_bytes())?;
-        let small: Vec<_> = sizes
-            .split(|&byte| byte == b'\n')
-            .filter_map(header)
-            .filter(|(_, size)| *size <= limit)
-            .collect();
+        let headers = sizes.split(|&byte| byte == b'\n').filter_map(header);
+        let small: Vec<_> = headers.filter(|(_, size)| *size <= limit).collect();
         let wanted = lines(&small.iter().map(|(id, _)| id.as_str()).collect::<Vec<_>>());
         let contents = output(&mut self.git(&["cat-file", "--batch="]), wanted.as_bytes())?;
         // With an empty header format, each blob stands between two newlines.
@@ -340,7 +313,6 @@ impl Repository {
 }
 
 /// What git last saw of a file.
-#[derive(Debug, PartialEq, Eq)]
 pub struct Indexed {
     pub id: String,
     /// Seconds and nanoseconds.
@@ -359,50 +331,13 @@ fn parse_index(mut listing: &[u8]) -> BTreeMap<PathBuf, Indexed> {
         let (details, next) = rest.split_at(details.map(<[u8]>::len).sum());
         listing = next;
         let parse = || {
-            let tab = entry.iter().position(|&byte| byte == b'\t')?;
-            let id = std::str::from_utf8(&entry[..tab]).ok()?.split(' ').nth(1)?.to_owned();
-            let ctime = std::str::from_utf8(details)
-                .ok()?
-                .lines()
-                .next()?
-                .trim()
-                .strip_prefix("ctime: ")?;
-            let (seconds, nanos) = ctime.split_once(':')?;
-            Some((
-                path::from_bytes(&entry[tab + 1..]),
-                Indexed { id, ctime: (seconds.parse().ok()?, nanos.parse().ok()?) },
-            ))
+            let (mut fields, file) = split_record(entry)?;
+            let first_line = str::from_utf8(details).ok()?.lines().next()?;
+            let (seconds, nanos) = first_line.trim().strip_prefix("ctime: ")?.split_once(':')?;
+            let ctime = (seconds.parse().ok()?, nanos.parse().ok()?);
+            Some((file, Indexed { id: fields.nth(1)?.to_owned(), ctime }))
         };
         index.extend(parse());
     }
     index
-}
-
-/// The user's own settings that decide whether git finds a file changed, as a file of settings.
-/// It is empty where there are none, and where git cannot tell.
-pub fn content_settings(root: &Path, home: &Path) -> String {
-    const KEYS: &str = r"^(filter\..*|core\.(autocrlf|eol))$";
-    // Most users have none, and need not wait for git.
-    let named = std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from);
-    let xdg = files::state::xdg("XDG_CONFIG_HOME", ".config").map(|base| base.join("git/config"));
-    let mut files = [home.join(".gitconfig")].into_iter().chain(named).chain(xdg);
-    let may_have_any = files.any(|file| {
-        let text = String::from_utf8_lossy(&files::head(&file, 1 << 20)).to_lowercase();
-        ["[filter", "[include", "autocrlf", "eol"].iter().any(|word| text.contains(word))
-    });
-    let ask =
-        || output(command(root).args(["config", "-z", "--show-scope", "--get-regexp", KEYS]), &[]);
-    let listing = may_have_any.then(ask).and_then(Result::ok).unwrap_or_default();
-    let listing: Vec<_> = records(&listing).map(String::from_utf8_lossy).collect();
-    let quoted = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    let setting = |[scope, entry]: &[std::borrow::Cow<str>; 2]| {
-        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-        let (section, name) = key.rsplit_once('.').filter(|_| scope == "global")?;
-        let section = match section.split_once('.') {
-            Some((section, driver)) => format!("{section} \"{}\"", quoted(driver)),
-            None => section.to_owned(),
-        };
-        Some(format!("[{section}]\n\t{name} = \"{}\"\n", quoted(value)))
-    };
-    listing.as_chunks().0.iter().filter_map(setting).collect()
 }

@@ -1,4 +1,4 @@
-//! What is in the work tree, against the commit.
+//! Compares the work tree with the commit.
 
 mod annex;
 mod audit;
@@ -6,6 +6,7 @@ mod clean;
 mod content;
 mod conversion;
 mod git;
+mod user_settings;
 mod variant;
 mod visibility;
 mod walk;
@@ -18,7 +19,8 @@ use common::Result;
 use files::{OrCannot, path, tree};
 
 pub use audit::{Audit, Thoroughness};
-pub use git::{Repository, content_settings};
+pub use git::Repository;
+pub use user_settings::content_settings;
 pub use variant::Variant;
 pub use visibility::{Selection, Visibility};
 pub use watch::Watch;
@@ -42,11 +44,9 @@ impl Checkout {
         if let Some(root) = nearest(&[".git"]) {
             return Ok(Self { repository: Some(Repository::at(&root)), root, cwd });
         }
-        let root = nearest(&[model::config::FILE_NAME])
-            .or_else(|| {
-                nearest(&["pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod"])
-            })
-            .unwrap_or_else(|| cwd.clone());
+        let manifests = ["pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod"];
+        let root = nearest(&[model::config::FILE_NAME]).or_else(|| nearest(&manifests));
+        let root = root.unwrap_or_else(|| cwd.clone());
         Ok(Self { root, cwd, repository: None })
     }
 
@@ -60,10 +60,8 @@ impl Checkout {
     pub fn git_folders(&self) -> Vec<PathBuf> {
         let pointer = |file: &Path, prefix: &str| {
             let text = fs::read(file).ok()?;
-            Some(
-                path::parent(file)
-                    .join(path::from_bytes(text.trim_ascii_end().strip_prefix(prefix.as_bytes())?)),
-            )
+            let target = text.trim_ascii_end().strip_prefix(prefix.as_bytes())?;
+            Some(path::parent(file).join(path::from_bytes(target)))
         };
         let dot_git = self.root.join(".git");
         let own = pointer(&dot_git, "gitdir: ").unwrap_or(dot_git);
@@ -71,12 +69,10 @@ impl Checkout {
         let objects = common.join("objects");
         let alternates = fs::read(objects.join("info/alternates")).unwrap_or_default();
         let borrowed = alternates.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-        let mut folders = vec![common, own];
-        folders.extend(borrowed.map(|line| objects.join(path::from_bytes(line))));
+        let borrowed = borrowed.map(|line| objects.join(path::from_bytes(line)));
         // Google's `repo`, and people short of disk, make parts of git's folder links to elsewhere.
-        let parts =
-            tree::children_if_any(&folders[0]).into_iter().chain([folders[0].join("lfs/objects")]);
-        folders.extend(parts.filter(|part| part.is_symlink()).collect::<Vec<_>>());
-        folders
+        let parts = tree::children_if_any(&common).into_iter().chain([common.join("lfs/objects")]);
+        let linked = parts.filter(|part| part.is_symlink());
+        [common, own].into_iter().chain(borrowed).chain(linked).collect()
     }
 }

@@ -3,12 +3,12 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
 use super::audit::{Audit, Thoroughness};
-use super::git::{self, EntryKind, Repository};
+use super::git::{self, EntryKind, Repository, Tree};
 use common::{Error, Result, digest};
 use files::{OrCannot, copy, path, tree};
 
@@ -22,55 +22,43 @@ pub struct Variant {
 impl Variant {
     /// Applies `patch`, whose paths are from `root`, to copies of its files in the new `folder`.
     pub fn of_patch(root: &Path, patch: &[u8], folder: &Path) -> Result<Self> {
-        // As `git diff` writes it, without `a/` and `b/`, and with line endings that an editor
-        // changed.
-        let mut first_error = None;
-        for options in [&["-p1"][..], &["-p0"], &["-p1", "--ignore-whitespace"]] {
-            match Self::apply(root, patch, folder, options) {
-                Ok(variant) => return Ok(variant),
-                Err(error) => first_error = first_error.or(Some(error)),
-            }
-        }
-        Err(first_error.expect("there was an attempt"))
+        // A patch may lack `a/` and `b/`, or have line endings that an editor changed.
+        let apply = |options: &[&str]| Self::apply(root, patch, folder, options);
+        let leniently = || apply(&["-p0"]).or_else(|_| apply(&["-p1", "--ignore-whitespace"]));
+        apply(&["-p1"]).or_else(|first_error| leniently().or(Err(first_error)))
     }
 
     fn apply(root: &Path, patch: &[u8], folder: &Path, options: &[&str]) -> Result<Self> {
-        tree::remove(folder)
-            .and_then(|()| fs::create_dir_all(folder))
-            .cannot_at("create", folder)?;
+        tree::remove(folder).cannot_at("create", folder)?;
+        fs::create_dir_all(folder).cannot_at("create", folder)?;
         let apply = |more: &[&str]| {
             let mut git = git::command(folder);
             git.env("GIT_CEILING_DIRECTORIES", path::parent(folder));
             git.args(["apply", "--whitespace=nowarn"]).args(options).args(more);
-            git::answer(&mut git, patch)?.map_err(|said| {
-                Error::usage(
-                    said.lines()
-                        .map(|line| line.trim_start_matches("error: "))
-                        .collect::<Vec<_>>()
-                        .join("; "),
-                )
-            })
+            let output = git::execute(&mut git, patch)?;
+            if output.status.success() {
+                return Ok(output.stdout);
+            }
+            let said = String::from_utf8_lossy(&output.stderr);
+            let lines = Vec::from_iter(said.lines().map(|line| line.trim_start_matches("error: ")));
+            Err(Error::usage(lines.join("; ")))
         };
         // In reverse, a rename is listed by its old name.
         let listing =
             [apply(&["--numstat", "-z"])?, apply(&["--numstat", "-z", "--reverse"])?].concat();
-        let names = listing
-            .split(|byte| *byte == 0)
-            .filter_map(|line| line.splitn(3, |byte| *byte == b'\t').nth(2));
+        let names =
+            git::records(&listing).filter_map(|line| line.splitn(3, |byte| *byte == b'\t').nth(2));
         let mut changed: BTreeSet<_> = names.map(path::from_bytes).collect();
         for name in &changed {
             let (original, copy) = (root.join(name), folder.join(name));
             let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
             if !is_plain || path::locate(&original) != original {
-                return Err(Error::usage(format!(
-                    "{} is not in the checkout itself",
-                    name.display()
-                )));
+                let message = format!("{} is not in the checkout itself", name.display());
+                return Err(Error::usage(message));
             }
             if let Ok(metadata) = fs::symlink_metadata(&original) {
-                fs::create_dir_all(path::parent(&copy))
-                    .and_then(|()| copy::entry(&original, &metadata, &copy))
-                    .cannot_at("copy", &original)?;
+                fs::create_dir_all(path::parent(&copy)).cannot_at("copy", &original)?;
+                copy::entry(&original, &metadata, &copy).cannot_at("copy", &original)?;
             }
         }
         apply(&[])?;
@@ -90,25 +78,16 @@ impl Variant {
         stays: &dyn Fn(&Path) -> bool,
         folder: &Path,
     ) -> Result<Self> {
-        let commit = repository
-            .commit(revision)?
-            .ok_or_else(|| Error::usage("there is no such commit here"))?;
-        let (root, then) = (&repository.root, repository.tree(&commit)?);
+        let Some(commit) = repository.commit(revision)? else {
+            return Err(Error::usage("there is no such commit here"));
+        };
+        let then = repository.tree(&commit)?;
         let audit = Audit::of(repository, Thoroughness::TrustIndex)?;
-        let now = audit
-            .commit
-            .as_ref()
-            .map(|head| repository.tree(head))
-            .transpose()?
-            .unwrap_or_default();
-        let uncommitted = audit
-            .edited
-            .iter()
-            .chain(&audit.untracked)
-            .filter_map(|file| file.strip_prefix(root).ok());
-        let committed =
-            then.names().chain(now.names()).filter(|name| then.get(name) != now.get(name));
-        let mut changed: BTreeSet<_> = committed.chain(uncommitted).map(Path::to_owned).collect();
+        let now = audit.commit.map_or(Ok(Tree::default()), |head| repository.tree(&head))?;
+        let mut changed = then.differences(&now);
+        for file in audit.edited.iter().chain(&audit.untracked) {
+            changed.extend(file.strip_prefix(&repository.root).map(Path::to_owned));
+        }
         changed.retain(|name| !stays(name));
         if changed.is_empty() {
             return Err(Error::usage(
@@ -130,26 +109,25 @@ impl Variant {
         let ids: Vec<_> = old.iter().map(|(_, entry)| entry.id.as_str()).collect();
         let blobs = repository.small_blobs(&ids, usize::MAX)?;
         for (name, entry) in old {
-            let content = blobs.get(&entry.id).and_then(|blob| real_content(repository, blob));
-            let content =
-                content.filter(|_| entry.kind != EntryKind::Submodule).ok_or_else(|| {
-                    Error::usage(format!(
-                        "{} is a submodule, or its content was not fetched",
-                        name.display()
-                    ))
-                })?;
-            let file = folder.join(name);
-            let write = || match entry.kind {
-                EntryKind::File { executable } => fs::write(&file, &content)
-                    .and_then(|()| files::set_mode(&file, if executable { 0o755 } else { 0o644 })),
-                _ => symlink(path::from_bytes(&content), &file),
+            let blob = if entry.kind == EntryKind::Submodule { None } else { blobs.get(&entry.id) };
+            let Some(content) = blob.and_then(|blob| real_content(repository, blob)) else {
+                let cause = "is a submodule, or its content was not fetched";
+                return Err(Error::usage(format!("{} {cause}", name.display())));
             };
-            fs::create_dir_all(path::parent(&file))
-                .and_then(|()| write())
-                .cannot_at("write", &file)?;
+            let file = folder.join(name);
+            write_entry(&file, entry.kind, &content).cannot_at("write", &file)?;
         }
         Ok(Self { folder: folder.to_owned(), changed })
     }
+}
+
+fn write_entry(file: &Path, kind: EntryKind, content: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(path::parent(file))?;
+    let EntryKind::File { executable } = kind else {
+        return symlink(path::from_bytes(content), file);
+    };
+    fs::write(file, content)?;
+    files::set_mode(file, if executable { 0o755 } else { 0o644 })
 }
 
 /// `blob`, or what Git LFS has for it if it is a pointer.

@@ -6,10 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::audit::Audit;
-use super::watch::Watch;
 use common::pattern::PathPatterns;
 use common::{Result, Sha256, digest};
-use files::{OrCannot, tree};
+use files::{OrCannot, path, tree};
 
 /// What to show besides the commit.
 pub struct Selection<'a> {
@@ -22,6 +21,17 @@ pub struct Selection<'a> {
     pub never: Option<&'a Path>,
 }
 
+impl Selection<'_> {
+    fn keeps(&self, path: &Path) -> bool {
+        path.strip_prefix(self.base).is_ok_and(|relative| self.keep.matches(relative))
+    }
+
+    fn may_show_anything_in(&self, folder: &Path) -> bool {
+        folder.strip_prefix(self.base).is_ok_and(|relative| self.keep.reaches_into(relative))
+            || path::at_or_below(self.whole, folder).next().is_some()
+    }
+}
+
 #[derive(Default)]
 pub struct Visibility {
     pub hidden: BTreeSet<PathBuf>,
@@ -29,17 +39,20 @@ pub struct Visibility {
     pub kept: BTreeMap<PathBuf, Sha256>,
 }
 
+enum TreeStep {
+    Enter(PathBuf),
+    /// A folder and its children, each of which is now shown or hidden.
+    Leave(PathBuf, Vec<PathBuf>),
+}
+
 impl Visibility {
-    /// Enters each of the committed `links` that `keep` names, and returns the others.
+    /// Notes each of the committed `links` that `keep` names, and returns the others.
     pub fn keep_links(
         &mut self,
         links: Vec<PathBuf>,
         selection: &Selection,
     ) -> Result<Vec<PathBuf>> {
-        let is_kept = |link: &PathBuf| {
-            link.strip_prefix(selection.base).is_ok_and(|relative| selection.keep.matches(relative))
-        };
-        let (kept, others): (Vec<_>, Vec<_>) = links.into_iter().partition(is_kept);
+        let (kept, others): (Vec<_>, _) = links.into_iter().partition(|link| selection.keeps(link));
         for link in kept {
             self.kept.insert(link.clone(), hash(&link).cannot_at("read", &link)?);
         }
@@ -47,51 +60,46 @@ impl Visibility {
     }
 
     pub fn of(audit: &mut Audit, selection: &Selection) -> Result<Self> {
-        let mut visibility = Self::default();
-        for path in &audit.extra {
-            if !visibility.show(path, selection, &mut audit.watch)? {
-                visibility.hidden.insert(path.clone());
+        let mut hidden = BTreeSet::new();
+        let mut kept = BTreeMap::new();
+        // An ignored tree may be too deep for recursion, and `Walk` would skip its deepest part.
+        let mut steps = Vec::from_iter(audit.extra.iter().rev().cloned().map(TreeStep::Enter));
+        while let Some(step) = steps.pop() {
+            match step {
+                TreeStep::Enter(path) => {
+                    let is_kept = selection.keeps(&path);
+                    if selection.never == Some(&path) {
+                        hidden.insert(path);
+                    } else if path.ancestors().any(|part| selection.whole.contains(part)) {
+                        continue;
+                    } else if (is_kept || selection.may_show_anything_in(&path))
+                        && files::is_real_dir(&path)
+                    {
+                        // What sealrun cannot list, the suite cannot list either.
+                        let children = tree::children_if_any(&path);
+                        steps.push(TreeStep::Leave(path, children.clone()));
+                        steps.extend(children.into_iter().rev().map(TreeStep::Enter));
+                    } else if is_kept {
+                        audit.watch.file(&path);
+                        kept.insert(path.clone(), hash(&path).cannot_at("read", &path)?);
+                    } else {
+                        hidden.insert(path);
+                    }
+                }
+                TreeStep::Leave(folder, children) => {
+                    if selection.keeps(&folder) || children.iter().any(|it| !hidden.contains(it)) {
+                        audit.watch.folder(&folder).cannot_at("list", &folder)?;
+                    } else {
+                        // A folder that shows nothing is hidden whole.
+                        for child in &children {
+                            hidden.remove(child);
+                        }
+                        hidden.insert(folder);
+                    }
+                }
             }
         }
-        Ok(visibility)
-    }
-
-    /// Returns whether any of `path` is shown. If so, the rest of it has been hidden.
-    fn show(&mut self, path: &Path, selection: &Selection, watch: &mut Watch) -> Result<bool> {
-        if selection.never == Some(path) {
-            return Ok(false);
-        }
-        if path.ancestors().any(|part| selection.whole.contains(part)) {
-            return Ok(true);
-        }
-        let relative = path.strip_prefix(selection.base).ok();
-        let kept = relative.is_some_and(|relative| selection.keep.matches(relative));
-        if !files::is_real_dir(path) {
-            if kept {
-                watch.file(path);
-                self.kept.insert(path.to_owned(), hash(path).cannot_at("read", path)?);
-            }
-            return Ok(kept);
-        }
-        let promising = relative.is_some_and(|relative| selection.keep.reaches_into(relative))
-            || files::path::at_or_below(selection.whole, path).next().is_some();
-        if !kept && !promising {
-            return Ok(false);
-        }
-        // What we cannot list, the suite cannot list either.
-        let children = tree::children_if_any(path);
-        let mut unshown = Vec::new();
-        for child in &children {
-            if !self.show(child, selection, watch)? {
-                unshown.push(child.clone());
-            }
-        }
-        let shown = kept || unshown.len() < children.len();
-        if shown {
-            watch.folder(path).cannot_at("list", path)?;
-            self.hidden.extend(unshown);
-        }
-        Ok(shown)
+        Ok(Self { hidden, kept })
     }
 }
 
@@ -101,4 +109,30 @@ fn hash(path: &Path) -> std::io::Result<Sha256> {
         return files::hashes::of(path);
     }
     Ok(digest::sha256_bytes(fs::read_link(path).unwrap_or_default().as_os_str().as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_way_to_a_deep_artifact_is_shown_and_that_needs_little_stack() {
+        let folder = tempfile::tempdir().expect("a folder");
+        let base = folder.path().to_owned();
+        let artifact = base.join("d/".repeat(400)).join("model");
+        let hidden = BTreeSet::from([base.join("d/d/other"), base.join("unused")]);
+        for folder in [&artifact, &base.join("d/d/other/inner"), &base.join("unused/inner")] {
+            fs::create_dir_all(folder).expect("folders");
+        }
+        let decide = move || {
+            let whole = &[artifact, base.join("unused/inner/absent")].into();
+            let selection =
+                Selection { whole, keep: &PathPatterns::default(), base: &base, never: None };
+            let extra = [base.join("d"), base.join("unused")].into();
+            Visibility::of(&mut Audit { extra, ..Audit::default() }, &selection)
+        };
+        let thread = std::thread::Builder::new().stack_size(128 << 10).spawn(decide);
+        let visibility = thread.expect("a thread").join().expect("no panic").expect("an answer");
+        assert_eq!(visibility.hidden, hidden);
+    }
 }

@@ -7,32 +7,30 @@ use std::path::{Path, PathBuf};
 
 use super::clean;
 use super::git::{EntryKind, Tree, TreeEntry};
-use super::watch::{FolderListing, Watch};
+use super::watch::{EntryStat, FolderListing, Watch};
 use common::{Result, parallel};
-use files::{FileStamp, OrCannot, path};
+use files::{OrCannot, path};
 
 /// Paths are absolute.
-#[derive(Default)]
-pub struct Walked<'a> {
-    pub found: Vec<WalkResult<'a>>,
+pub struct WalkedFiles<'a> {
+    pub found: Vec<CommittedFile<'a>>,
     /// The topmost entries that the commit lacks.
     pub extra: Vec<PathBuf>,
     pub missing: Vec<PathBuf>,
 }
 
 /// A committed file that the work tree has.
-pub struct WalkResult<'a> {
+pub struct CommittedFile<'a> {
     pub file: &'a Path,
     pub entry: &'a TreeEntry,
-    pub mode: u32,
-    pub file_stamp: FileStamp,
+    pub stat: EntryStat,
     pub key: clean::CleanKey,
 }
 
 /// What the commit has in one folder, by name. A folder has no entry.
-type Contents<'a> = HashMap<&'a OsStr, Option<&'a (PathBuf, TreeEntry)>>;
+type CommittedNames<'a> = HashMap<&'a OsStr, Option<&'a (PathBuf, TreeEntry)>>;
 
-/// Splits a path of git's at its last slash.
+/// Splits a committed path at its last slash.
 fn split(file: &OsStr) -> (&OsStr, &OsStr) {
     let (bytes, part) = (file.as_bytes(), OsStr::from_bytes);
     match memchr::memrchr(b'/', bytes) {
@@ -42,8 +40,8 @@ fn split(file: &OsStr) -> (&OsStr, &OsStr) {
 }
 
 /// The commit's folders, each after the one above it.
-fn folders(tree: &Tree) -> Vec<(&OsStr, Contents<'_>)> {
-    let mut folders = HashMap::from([(OsStr::new(""), Contents::new())]);
+fn folders(tree: &Tree) -> Vec<(&OsStr, CommittedNames<'_>)> {
+    let mut folders = HashMap::from([(OsStr::new(""), CommittedNames::new())]);
     for run in tree.0.chunk_by(|(a, _), (b, _)| split(a.as_os_str()).0 == split(b.as_os_str()).0) {
         let (mut folder, _) = split(run[0].0.as_os_str());
         let names = run.iter().map(|entry| (split(entry.0.as_os_str()).1, Some(entry)));
@@ -62,36 +60,33 @@ fn folders(tree: &Tree) -> Vec<(&OsStr, Contents<'_>)> {
 }
 
 /// Each folder's listing goes to `watch`.
-pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked<'a>> {
+pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<WalkedFiles<'a>> {
     let mut reachable = BTreeSet::new();
     let (folders, lost): (Vec<_>, Vec<_>) = folders(tree).into_iter().partition(|(folder, _)| {
-        // Behind a link that replaced a folder lies something other than the committed
-        // file.
+        // Behind a link that replaced a folder lies something other than the committed file.
         (folder.is_empty() || reachable.contains(split(folder).0))
             && files::is_real_dir(&root.join(folder))
             && reachable.insert(*folder)
     });
     let lost = lost.iter().flat_map(|(_, contents)| contents.values().flatten());
-    let mut all = Walked { found: Vec::with_capacity(tree.0.len()), ..Walked::default() };
-    all.missing.extend(lost.map(|(file, _)| root.join(file)));
+    let missing = lost.map(|(file, _)| root.join(file)).collect();
+    let found = Vec::with_capacity(tree.0.len());
+    let mut all = WalkedFiles { found, extra: Vec::new(), missing };
 
-    let list = |(folder, contents): &(&OsStr, Contents<'a>)| -> Result<_> {
+    let list = |(folder, contents): &(&OsStr, CommittedNames<'a>)| -> Result<_> {
         let location = path::join(root, Path::new(folder));
         let is_file = |name: &OsStr| contents.get(name).is_some_and(Option::is_some);
         let mut listing = FolderListing::of(&location, is_file).cannot_at("list", &location)?;
         let (mut found, mut extra) = (Vec::with_capacity(contents.len()), Vec::new());
         for listed in &mut listing.entries {
-            match (contents.get(&*listed.name), listed.seen) {
-                (Some(Some((file, entry))), Some((mode, file_stamp))) => {
-                    found.push(WalkResult {
-                        file,
-                        entry,
-                        mode,
-                        file_stamp,
-                        key: file_stamp.key(file, &entry.id),
-                    });
+            match (contents.get(&*listed.name), listed.stat) {
+                (Some(Some((file, entry))), Some(stat)) => {
+                    let key = stat.stamp.key(file, &entry.id);
+                    found.push(CommittedFile { file, entry, stat, key });
                     // A submodule's folder is watched by its own listing.
-                    listed.seen.take_if(|_| entry.kind == EntryKind::Submodule);
+                    if entry.kind == EntryKind::Submodule {
+                        listed.stat = None;
+                    }
                 }
                 (None, _) if !(folder.is_empty() && listed.name == ".git") => {
                     extra.push(location.join(&listed.name))
@@ -103,17 +98,14 @@ pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked
         if found.len() < contents.values().flatten().count() {
             let present: BTreeSet<_> = found.iter().map(|entry| entry.file.as_os_str()).collect();
             let files = contents.values().flatten().map(|(file, _)| file);
-            missing.extend(
-                files
-                    .filter(|name| !present.contains(name.as_os_str()))
-                    .map(|name| root.join(name)),
-            );
+            let absent = files.filter(|file| !present.contains(file.as_os_str()));
+            missing.extend(absent.map(|file| root.join(file)));
         }
-        Ok((listing, Walked { found, extra, missing }))
+        Ok((listing, WalkedFiles { found, extra, missing }))
     };
     for listed in parallel::map(&folders, 16, list) {
         let (listing, part) = listed?;
-        watch.listing(listing);
+        watch.add_listing(listing);
         all.found.extend(part.found);
         all.extra.extend(part.extra);
         all.missing.extend(part.missing);

@@ -5,15 +5,21 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::fs::{DirEntry, Metadata};
+use std::fs::{FileType, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, statat};
 
 use common::parallel;
 use files::watcher::{Events, Watcher};
 use files::{FileStamp, path};
+
+#[cfg(target_os = "linux")]
+const ONLY_TO_SEARCH: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const ONLY_TO_SEARCH: OFlags = OFlags::DIRECTORY;
 
 #[derive(Default)]
 pub struct Watch {
@@ -26,71 +32,79 @@ pub struct Watch {
 }
 
 pub struct FolderListing {
-    pub folder: PathBuf,
+    folder: PathBuf,
     file_stamp: FileStamp,
     /// By name.
-    pub entries: Vec<Listed>,
+    pub entries: Vec<ListedEntry>,
 }
 
-pub struct Listed {
+pub struct ListedEntry {
     pub name: OsString,
-    /// The mode and `stat` result of an entry that is watched itself.
-    pub seen: Option<(u32, FileStamp)>,
+    /// None for an entry that is not watched itself.
+    pub stat: Option<EntryStat>,
+}
+
+#[derive(Clone, Copy)]
+pub struct EntryStat {
+    pub file_type: FileType,
+    pub mode: u32,
+    pub stamp: FileStamp,
 }
 
 impl FolderListing {
     /// `is_watched` says which entries to look at more closely.
     pub fn of(folder: &Path, is_watched: impl Fn(&OsStr) -> bool) -> io::Result<Self> {
         let file_stamp = FileStamp::of(&fs::metadata(folder)?);
-        let listed = |entry: DirEntry| {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
             let name = entry.file_name();
-            let metadata = is_watched(&name).then(|| entry.metadata().ok()).flatten();
-            let seen = metadata
-                .map(|found| (std::os::unix::fs::MetadataExt::mode(&found), FileStamp::of(&found)));
-            Listed { name, seen }
-        };
-        let mut entries =
-            fs::read_dir(folder)?.map(|entry| entry.map(listed)).collect::<io::Result<Vec<_>>>()?;
+            let metadata = if is_watched(&name) { entry.metadata().ok() } else { None };
+            let stat = metadata.map(|it| EntryStat {
+                file_type: it.file_type(),
+                mode: it.mode(),
+                stamp: FileStamp::of(&it),
+            });
+            entries.push(ListedEntry { name, stat });
+        }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Self { folder: folder.to_owned(), file_stamp, entries })
     }
 
-    pub fn get(&self, name: &OsStr) -> Option<&Listed> {
-        self.entries.get(self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok()?)
+    fn has(&self, name: &OsStr) -> bool {
+        self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).is_ok()
     }
 
-    /// `passing` are the paths that came or went in it, as far as that is known.
+    fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.entries.iter().map(|entry| self.folder.join(&entry.name))
+    }
+
+    /// `came_or_went` are the paths in it that the watcher reported, if it reported any.
     fn changed(
         &self,
-        passing: Option<&BTreeSet<PathBuf>>,
+        came_or_went: Option<&BTreeSet<PathBuf>>,
         harmless: &impl Fn(&Path) -> bool,
     ) -> Vec<PathBuf> {
-        let open =
-            rustix::fs::open(&self.folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-        let file_stamp =
-            |name: &OsStr| rustix::fs::statat(open.as_ref()?, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-        let is_edited = |entry: &&Listed| {
-            entry
-                .seen
-                .is_some_and(|(_, was)| file_stamp(&entry.name).is_none_or(|now| !was.is(&now)))
-        };
-        let mut changed: Vec<_> = self
-            .entries
-            .iter()
-            .filter(is_edited)
-            .map(|entry| self.folder.join(&entry.name))
-            .collect();
+        let folder =
+            rustix::fs::open(&self.folder, ONLY_TO_SEARCH | OFlags::CLOEXEC, Mode::empty());
+        let mut changed = Vec::new();
+        for ListedEntry { name, stat } in &self.entries {
+            let Some(before) = stat else { continue };
+            let now = folder.as_ref().map(|it| statat(it, name, AtFlags::SYMLINK_NOFOLLOW));
+            if !matches!(now, Ok(Ok(now)) if before.stamp.is(&now)) {
+                changed.push(self.folder.join(name));
+            }
+        }
         if FileStamp::at(&self.folder) == Some(self.file_stamp) {
             return changed;
         }
         let now = Self::of(&self.folder, |_| false).ok();
-        let present =
-            now.iter().flat_map(|now| &now.entries).map(|entry| self.folder.join(&entry.name));
-        let is_new = |path: &PathBuf| path.file_name().is_none_or(|name| self.get(name).is_none());
-        let new = present.chain(passing.into_iter().flatten().cloned()).filter(is_new);
+        let present = now.iter().flat_map(Self::paths);
+        let is_new = |path: &PathBuf| path.file_name().is_none_or(|name| !self.has(name));
+        let new = present.chain(came_or_went.into_iter().flatten().cloned()).filter(is_new);
         changed.extend(new.filter(|path| !harmless(path)));
         // Something else may have come and gone, and nothing says what.
-        if now.is_none() || passing.is_none() && changed.is_empty() {
+        if now.is_none() || came_or_went.is_none() && changed.is_empty() {
             changed.push(self.folder.clone());
         }
         changed
@@ -109,16 +123,16 @@ impl Watch {
     /// Watches `folder` for new entries, and returns those that it has.
     pub fn folder(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         let listing = FolderListing::of(folder, |_| false)?;
-        let children = listing.entries.iter().map(|entry| folder.join(&entry.name)).collect();
+        let children = listing.paths().collect();
         self.folders.push(listing);
         Ok(children)
     }
 
-    pub fn listing(&mut self, listing: FolderListing) {
+    pub(crate) fn add_listing(&mut self, listing: FolderListing) {
         self.folders.push(listing);
     }
 
-    pub fn forget(&mut self, folder: &Path) {
+    pub(crate) fn forget(&mut self, folder: &Path) {
         self.forgotten.push(folder.to_owned());
     }
 
@@ -131,25 +145,22 @@ impl Watch {
 
     /// What has changed, apart from new entries that are `harmless`.
     pub fn changed(&self, harmless: impl Fn(&Path) -> bool + Sync) -> BTreeSet<PathBuf> {
-        let edited = parallel::map(&self.files, 256, |(path, file_stamp)| {
-            (FileStamp::at(path) != *file_stamp).then(|| path.clone())
-        });
+        let is_edited = |(path, before): &(PathBuf, _)| FileStamp::at(path) != *before;
+        let edited = parallel::filter(&self.files, 256, is_edited).map(|(path, _)| path.clone());
         let mut events = Events::default();
         if let Some(watcher) = &self.names {
             watcher.drain(&mut events);
         }
-        let mut passing: HashMap<_, BTreeSet<_>> = HashMap::new();
+        let mut came_or_went: HashMap<_, BTreeSet<_>> = HashMap::new();
         if events.lost.is_none() {
             for name in &events.paths {
-                passing.entry(path::parent(name)).or_default().insert(name.clone());
+                came_or_went.entry(path::parent(name)).or_default().insert(name.clone());
             }
         }
         let listed = parallel::map(&self.folders, 16, |listing| {
-            listing.changed(passing.get(&*listing.folder), &harmless)
+            listing.changed(came_or_went.get(&*listing.folder), &harmless)
         });
-        let changed = edited.into_iter().flatten().chain(listed.into_iter().flatten());
-        changed
-            .filter(|path| !self.forgotten.iter().any(|folder| path.starts_with(folder)))
-            .collect()
+        let is_watched = |path: &PathBuf| !self.forgotten.iter().any(|it| path.starts_with(it));
+        edited.chain(listed.into_iter().flatten()).filter(is_watched).collect()
     }
 }
