@@ -1,6 +1,7 @@
 //! A declared artifact: its manifest, its place, and how the two compare.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::listing::{self, Difference, Entry, Listing};
@@ -18,13 +19,13 @@ pub struct Artifact {
     pub manifest_file: PathBuf,
     mutable: PathPatterns,
     /// The entries that git tracks. The commit vouches for them, and the manifest does not.
-    gits: BTreeSet<String>,
+    tracked_by_git: BTreeSet<String>,
 }
 
-/// The work tree's copy, against the manifest.
+/// The work tree's copy, compared with the manifest.
 pub struct Condition {
     pub scan: Scan,
-    /// Without what is mutable, and what git tracks.
+    /// These leave out what is mutable, and what git tracks.
     pub differences: Vec<Difference>,
 }
 
@@ -36,35 +37,28 @@ impl Artifact {
         manifest_file: PathBuf,
     ) -> std::result::Result<Self, String> {
         let mutable = PathPatterns::new(&manifest.mutable)?;
-        Ok(Self {
-            name: name.to_owned(),
-            manifest,
-            location,
-            manifest_file,
-            mutable,
-            gits: BTreeSet::new(),
-        })
+        let tracked_by_git = BTreeSet::new();
+        Ok(Self { name: name.into(), manifest, location, manifest_file, mutable, tracked_by_git })
     }
 
-    /// Takes in the files that git tracks. What lies behind a link out of the artifact is not git's,
-    /// even where the link is.
+    /// Notes the files that git tracks. A link that leaves the artifact does not count, because git
+    /// does not have what lies behind it.
     pub fn leave_to_git(&mut self, tracked: impl IntoIterator<Item = impl AsRef<Path>>) {
         for file in tracked {
             let inside = file.as_ref().strip_prefix(&self.location).ok().and_then(Path::to_str);
-            let is_plain = |name: &&str| {
-                let link = std::fs::read_link(&file);
-                !name.is_empty() && link.ok().is_none_or(|to| listing::link_stays_inside(name, &to))
-            };
-            self.gits.extend(inside.filter(is_plain).map(String::from));
+            let Some(name) = inside.filter(|name| !name.is_empty()) else { continue };
+            if fs::read_link(&file).ok().is_none_or(|to| listing::link_stays_inside(name, &to)) {
+                self.tracked_by_git.insert(name.to_owned());
+            }
         }
     }
 
     pub fn is_tracked_by_git(&self, entry: &str) -> bool {
-        self.gits.contains(entry)
+        self.tracked_by_git.contains(entry)
     }
 
     pub fn place(&self, entry: &str) -> PathBuf {
-        listing::place(&self.location, entry)
+        if entry == listing::ROOT { self.location.clone() } else { self.location.join(entry) }
     }
 
     /// Whether a change to `entry`, a path within the artifact, is no damage. A pattern may be
@@ -96,19 +90,17 @@ impl Artifact {
         differences
     }
 
-    /// The saved version that `found` is, if the store has all of it. What was only rescued does not
-    /// count, because nobody chose to save that.
+    /// The saved version that `found` is, if the store has all of it. What was only rescued does
+    /// not count, because nobody chose to save that.
     pub fn saved_version(&self, found: &Listing, store: &Store) -> Option<Sha256> {
-        let is_it = |digest: &Sha256| {
-            store.version(&self.name, digest).ok().flatten().is_some_and(|version| {
-                version.reason != Reason::Rescued
-                    && self.differences(&version.entries, found).is_empty()
-                    && store.lacks(&version.entries).is_empty()
-            })
+        let is_match = |digest: &Sha256| {
+            let Ok(Some(version)) = store.version(&self.name, digest) else { return false };
+            version.reason != Reason::Rescued
+                && self.differences(&version.entries, found).is_empty()
+                && store.lacks(&version.entries).is_empty()
         };
-        Some(found.digest())
-            .filter(is_it)
-            .or_else(|| store.digests(&self.name).ok()?.into_iter().find(is_it))
+        let exact = Some(found.digest()).filter(is_match);
+        exact.or_else(|| store.digests(&self.name).ok()?.into_iter().find(is_match))
     }
 
     /// Makes sure that the store keeps the manifest's version, saving it from the work tree where
@@ -123,7 +115,7 @@ impl Artifact {
             lacking = store.lacks(wanted);
         }
         if lacking.is_empty() {
-            // A store that is only lent for reading still supplies what it has.
+            // A read-only store still supplies what it has.
             let _ = store.protect(&self.name, wanted, Reason::Added);
         }
         Ok(saves)
@@ -141,11 +133,11 @@ impl Artifact {
 
     /// A file that has content in the manifest and none in `after`, though it is not mutable.
     pub fn emptied_in(&self, after: &Listing) -> Option<&str> {
-        let is_empty_now =
-            |name: &str| matches!(after.0.get(name), Some(Entry::File { size: 0, .. }));
+        let is_emptied = |name: &&str| {
+            matches!(after.0.get(*name), Some(Entry::File { size: 0, .. }))
+                && !self.allows(Path::new(name), ChangeKind::Modified)
+        };
         let filled = self.manifest.entries.files().filter(|(_, size, _)| *size > 0);
-        filled
-            .map(|(name, ..)| name)
-            .find(|name| is_empty_now(name) && !self.allows(Path::new(name), ChangeKind::Modified))
+        filled.map(|(name, ..)| name).find(is_emptied)
     }
 }

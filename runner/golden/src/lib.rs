@@ -17,7 +17,7 @@ pub use manifest::{Manifest, Project};
 pub use remote::{Moved, Remote, RemoteAccess};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};
-pub use store::{Garbage, Reason, Rewrite, Store, Sweep, Version};
+pub use store::{Reason, Rewrite, Store, Sweep, Version};
 pub use supply::{Supply, copy_parent_attributes};
 
 use serde::Deserialize;

@@ -1,7 +1,7 @@
 //! The content of an artifact, as manifests and the store both write it.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,11 +35,6 @@ pub struct Difference {
     pub kind: ChangeKind,
 }
 
-/// Where the entry `name` is, for an artifact at `root`.
-pub fn place(root: &Path, name: &str) -> PathBuf {
-    if name == ROOT { root.to_owned() } else { root.join(name) }
-}
-
 pub fn child(folder: &str, name: &str) -> String {
     if folder == ROOT { name.to_owned() } else { format!("{folder}/{name}") }
 }
@@ -50,7 +45,7 @@ pub fn is_within(name: &str, folder: &str) -> bool {
 }
 
 /// The entry `name`, and each folder that it lies in.
-pub fn around(name: &str) -> impl Iterator<Item = &str> {
+pub fn with_parents(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices('/').map(|(slash, _)| &name[..slash]).chain([name, ROOT])
 }
 
@@ -124,18 +119,18 @@ impl Listing {
     pub fn differences(&self, now: &Self) -> Vec<Difference> {
         let mut all = Vec::new();
         for (name, entry) in &self.0 {
-            match now.0.get(name) {
-                None if self.has_children(name) => {}
-                None => all.push(Difference { name: name.clone(), kind: ChangeKind::Deleted }),
-                Some(other) if other != entry => {
-                    all.push(Difference { name: name.clone(), kind: ChangeKind::Modified })
-                }
-                Some(_) => {}
+            let kind = match now.0.get(name) {
+                None if !self.has_children(name) => ChangeKind::Deleted,
+                Some(other) if other != entry => ChangeKind::Modified,
+                _ => continue,
+            };
+            all.push(Difference { name: name.clone(), kind });
+        }
+        for name in now.0.keys() {
+            if !self.0.contains_key(name) && !now.has_children(name) {
+                all.push(Difference { name: name.clone(), kind: ChangeKind::Added });
             }
         }
-        let added =
-            now.0.keys().filter(|name| !self.0.contains_key(*name) && !now.has_children(name));
-        all.extend(added.map(|name| Difference { name: name.clone(), kind: ChangeKind::Added }));
         all
     }
 

@@ -47,29 +47,22 @@ impl Project<'_> {
 
     pub fn check_name(name: &str) -> Result<()> {
         let is_allowed = |letter: char| letter.is_alphanumeric() || "._-+ ,".contains(letter);
-        if name.is_empty()
-            || name.len() > 200
-            || name.starts_with(['.', '-'])
-            || !name.chars().all(is_allowed)
-        {
-            return Err(Error::usage(format!("`{name}` cannot name a golden artifact"))
-                .cure("give `--name` a word of letters, digits, `.`, `_` and `-`"));
+        let is_word = name.chars().all(is_allowed) && !name.starts_with(['.', '-']);
+        if is_word && (1..=200).contains(&name.len()) {
+            return Ok(());
         }
-        Ok(())
+        Err(Error::usage(format!("`{name}` cannot name a golden artifact"))
+            .cure("give `--name` a word of letters, digits, `.`, `_` and `-`"))
     }
 
     /// Every declared artifact, by name.
     pub fn artifacts(&self, store: &Store) -> Result<Vec<Artifact>> {
         let folder = self.folder.join("golden");
-        let files = if folder.is_dir() {
-            tree::children(&folder).cannot_at("list", &folder)?
-        } else {
-            Vec::new()
-        };
-        let names = files
-            .iter()
-            .filter(|file| file.is_file())
-            .filter_map(|file| path::name(file).strip_suffix(".json"));
+        if !folder.is_dir() {
+            return Ok(Vec::new());
+        }
+        let files = tree::children(&folder).cannot_at("list", &folder)?;
+        let names = files.iter().filter_map(|file| path::name(file).strip_suffix(".json"));
         names.filter_map(|name| self.artifact(name, store).transpose()).collect()
     }
 
@@ -82,7 +75,7 @@ impl Project<'_> {
         let bytes = fs::read(&file).cannot_at("read", &file)?;
         let text = String::from_utf8_lossy(&bytes);
         let text = common::text::without_bom(&text);
-        // A manifest that is mangled past its mark is still known by the store's record of it.
+        // A manifest too damaged to show `KIND` is still known by its name in the store.
         let is_mangled =
             || store.knows(name) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err();
         if !text.contains(KIND) && !is_mangled() {
@@ -103,14 +96,13 @@ impl Project<'_> {
     }
 
     /// Where the artifact at the relative `path` really is. It may itself be a link to anywhere,
-    /// but the folder that holds it is the checkout's, because `restore` writes there.
+    /// but the folder that holds it must be in the checkout, because `restore` writes there.
     pub fn locate(&self, relative: &str) -> std::result::Result<PathBuf, String> {
         let location = path::locate(&self.folder.join(relative));
-        let is_git = |inside: &Path| {
-            inside.as_os_str().is_empty() || inside.iter().any(|part| part == ".git")
-        };
-        if !listing::is_plain(relative) || location.strip_prefix(self.checkout).map_or(true, is_git)
-        {
+        let is_in_work_tree = location.strip_prefix(self.checkout).is_ok_and(|inside| {
+            !inside.as_os_str().is_empty() && inside.iter().all(|part| part != ".git")
+        });
+        if !listing::is_plain(relative) || !is_in_work_tree {
             return Err(format!("`{relative}` does not lead to a place in the work tree"));
         }
         if self.folder.join("golden").starts_with(&location) {
@@ -156,7 +148,9 @@ mod tests {
                         sha256: common::digest::sha256_bytes(&random.u64(..).to_le_bytes()),
                     },
                 });
-                folders.extend((*entry == Entry::Folder).then_some(name));
+                if *entry == Entry::Folder {
+                    folders.push(name);
+                }
             }
             let manifest = Manifest::new("model".into(), Vec::new(), entries);
             let read = |json: &[u8]| {

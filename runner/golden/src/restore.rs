@@ -27,23 +27,23 @@ pub struct Restored {
 }
 
 /// Makes the artifact hold `wanted`. Mutable files are left as they are, unless they are missing.
-/// The entries that are `spared` are left as they are in any case.
+/// An entry for which `is_spared` holds is left as it is in any case.
 pub fn restore(
     artifact: &Artifact,
     wanted: &Listing,
     store: &Store,
-    spared: &dyn Fn(&str) -> bool,
+    is_spared: &dyn Fn(&str) -> bool,
 ) -> Result<Restored> {
     let beside = path::parent(&artifact.location);
     fs::create_dir_all(beside).cannot_at("create", beside)?;
-    // Two restores take turns, where the file system has locks.
-    let _turn = File::open(beside).inspect(|folder| drop(folder.lock()));
+    // Two restores wait for each other, where the file system has locks.
+    let _lock = File::open(beside).and_then(|folder| folder.lock().map(|()| folder));
     let _hold = store.hold();
     let mut attributes = store.attributes(&artifact.name, wanted);
-    attributes.retain(|name, _| !spared(name));
+    attributes.retain(|name, _| !is_spared(name));
     reset_modes(artifact, wanted, &attributes);
     let scan = Scan::of(&artifact.location)?;
-    let work = Work::plan(artifact, wanted, &scan, spared);
+    let work = Work::plan(artifact, wanted, &scan, is_spared);
     if work.write.is_empty() && work.remove.is_empty() {
         return Ok(Restored::default());
     }
@@ -55,17 +55,14 @@ pub fn restore(
     let at_risk = work.write.iter().any(|name| scan.listing.0.contains_key(*name))
         || work.remove.iter().any(holds_content);
     let rescued =
-        at_risk.then(|| store.save(&artifact.name, &scan, Reason::Rescued)).transpose()?;
+        if at_risk { Some(store.save(&artifact.name, &scan, Reason::Rescued)?) } else { None };
     apply(artifact, wanted, &work, &staged, &attributes)
         .cannot_at("restore", &artifact.location)?;
-    let files = |names: &BTreeSet<&str>, listing: &Listing| {
+    let count_files = |names: &BTreeSet<&str>, listing: &Listing| {
         names.iter().filter(|name| listing.0.get(**name) != Some(&Entry::Folder)).count()
     };
-    Ok(Restored {
-        written: files(&work.write, wanted),
-        removed: files(&work.remove, &scan.listing),
-        rescued,
-    })
+    let written = count_files(&work.write, wanted);
+    Ok(Restored { written, removed: count_files(&work.remove, &scan.listing), rescued })
 }
 
 /// A `chmod` is damage too, and one that would keep the rest from being read.
@@ -83,7 +80,7 @@ fn reset_modes(artifact: &Artifact, wanted: &Listing, attributes: &BTreeMap<Stri
     }
 }
 
-/// Entry names.
+/// The names of the entries that a restore writes and removes.
 struct Work<'a> {
     write: BTreeSet<&'a str>,
     remove: BTreeSet<&'a str>,
@@ -94,40 +91,31 @@ impl<'a> Work<'a> {
         artifact: &Artifact,
         wanted: &'a Listing,
         scan: &'a Scan,
-        spared: &dyn Fn(&str) -> bool,
+        is_spared: &dyn Fn(&str) -> bool,
     ) -> Self {
         let now = &scan.listing.0;
         let is_mutable = |name: &str, kind| artifact.allows(Path::new(name), kind);
-        let is_wrong = |name: &str, entry: &Entry| match now.get(name) {
-            None => true,
-            Some(found) => {
-                found != entry
-                    && (*entry == Entry::Folder || !is_mutable(name, ChangeKind::Modified))
+        let mut write = BTreeSet::new();
+        for (name, entry) in &wanted.0 {
+            let may_differ = || *entry != Entry::Folder && is_mutable(name, ChangeKind::Modified);
+            let is_right = now.get(name).is_some_and(|found| found == entry || may_differ());
+            if !is_right && !is_spared(name) {
+                write.insert(name.as_str());
             }
-        };
-        let mut write: BTreeSet<_> = wanted
-            .0
-            .iter()
-            .filter(|(name, entry)| !spared(name) && is_wrong(name, entry))
-            .map(|(name, _)| name.as_str())
-            .collect();
-        let (kept, mut remove): (BTreeSet<_>, BTreeSet<_>) = now
-            .keys()
-            .map(String::as_str)
-            .filter(|name| !wanted.0.contains_key(*name))
-            .partition(|name| spared(name) || is_mutable(name, ChangeKind::Added));
-        let holding: BTreeSet<_> =
+        }
+        let extra = now.keys().map(String::as_str).filter(|name| !wanted.0.contains_key(*name));
+        let (kept, mut remove): (BTreeSet<_>, BTreeSet<_>) =
+            extra.partition(|name| is_spared(name) || is_mutable(name, ChangeKind::Added));
+        let around_kept: BTreeSet<_> =
             kept.iter().flat_map(|name| Path::new(*name).ancestors()).collect();
-        remove.retain(|name| !holding.contains(Path::new(name)));
-        let harmed: BTreeSet<_> =
-            write.iter().chain(&remove).flat_map(|name| listing::around(name)).collect();
-        let links: BTreeSet<_> = scan
-            .links
-            .iter()
-            .map(|link| link.entry.as_str())
-            .filter(|link| harmed.contains(link))
-            .collect();
-        let is_behind = |name: &&str| listing::around(name).any(|part| links.contains(part));
+        remove.retain(|name| !around_kept.contains(Path::new(name)));
+
+        // A link with damage behind it is replaced, so all that lies behind it is written anew.
+        let damaged: BTreeSet<_> =
+            write.iter().chain(&remove).flat_map(|name| listing::with_parents(name)).collect();
+        let links = scan.links.iter().map(|link| link.entry.as_str());
+        let links: BTreeSet<_> = links.filter(|link| damaged.contains(link)).collect();
+        let is_behind = |name: &&str| listing::with_parents(name).any(|part| links.contains(part));
         remove.retain(|name| !is_behind(name));
         write.extend(wanted.0.keys().map(String::as_str).filter(is_behind));
         remove.extend(links.iter().filter(|link| !wanted.0.contains_key(**link)));
@@ -145,19 +133,18 @@ fn stage<'a>(
 ) -> Result<BTreeMap<&'a str, PathBuf>> {
     fs::write(folder.join(".gitignore"), "*\n").cannot_at("write in", folder)?;
     let mut staged = BTreeMap::new();
-    let mut bad = Vec::new();
-    for (number, (name, _, sha256)) in
-        wanted.files().filter(|(name, ..)| names.contains(name)).enumerate()
-    {
+    let mut lacking = Vec::new();
+    let needed = wanted.files().filter(|(name, ..)| names.contains(name));
+    for (number, (name, _, sha256)) in needed.enumerate() {
         let copy = folder.join(number.to_string());
         if store.fetch(sha256, &copy).cannot_at("restore", &artifact.place(name))? {
             staged.insert(name, copy);
         } else {
-            bad.push(name);
+            lacking.push(name);
         }
     }
-    if !bad.is_empty() {
-        return Err(store.lacking(&artifact.name, &bad));
+    if !lacking.is_empty() {
+        return Err(store.lacking(&artifact.name, &lacking));
     }
     copy::sync_all(&Vec::from_iter(staged.values().cloned()))
         .cannot_at("restore", &artifact.location)?;
@@ -176,7 +163,7 @@ fn apply(
         names.iter().map(|name| (artifact.place(name), (*name).to_owned())).collect()
     };
     let mut touched = BTreeSet::new();
-    let mut open_parent = |place: &Path| -> io::Result<()> {
+    let mut unlock_parent = |place: &Path| -> io::Result<()> {
         let folder = path::parent(place);
         if folder.starts_with(&artifact.location) && touched.insert(folder.to_owned()) {
             tree::unlock(folder, &fs::symlink_metadata(folder)?)?;
@@ -185,7 +172,7 @@ fn apply(
     };
     // Writes come first: they replace the links through which a removal would otherwise reach.
     for (place, name) in by_place(&work.write) {
-        open_parent(&place)?;
+        unlock_parent(&place)?;
         let entry = &wanted.0[&name];
         // A rename replaces a file or link in one step.
         if files::is_real_dir(&place) || !matches!(entry, Entry::File { .. }) {
@@ -197,12 +184,11 @@ fn apply(
             Entry::File { .. } => move_file(&staged[name.as_str()], &place)?,
         }
     }
-    for place in by_place(&work.remove)
-        .into_keys()
-        .filter(|place| path::locate(place) == *place && files::present(place))
-    {
-        open_parent(&place)?;
-        tree::remove(&place)?;
+    for place in by_place(&work.remove).into_keys() {
+        if path::locate(&place) == place && files::present(&place) {
+            unlock_parent(&place)?;
+            tree::remove(&place)?;
+        }
     }
     for (name, saved) in attributes.iter().rev() {
         let place = artifact.place(name);

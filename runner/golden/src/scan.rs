@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,13 @@ pub struct Link {
 /// Files whose hash is known for as long as `stat` says the same, by entry.
 pub type KnownEntries = BTreeMap<String, (Metadata, Entry)>;
 
+struct UnreadEntry {
+    name: String,
+    real: PathBuf,
+    /// The artifact, and each folder that a link led to on the way to `real`.
+    trees: Rc<[PathBuf]>,
+}
+
 #[derive(Default)]
 pub struct Scan {
     /// The root that every path here is in terms of.
@@ -69,14 +77,20 @@ impl Scan {
     pub fn under(root: &Path, location: &Path, known: &KnownEntries) -> Result<Self> {
         let mut scan = Self { root: root.to_owned(), ..Self::default() };
         let folder = path::resolve_under(root, path::parent(location)).real;
-        let location = folder.join(location.file_name().unwrap_or_default());
-        if files::present(&path::under(root, &location)) {
-            scan.visit(&location, ROOT.into(), &[&location], known)?;
+        let real = folder.join(location.file_name().unwrap_or_default());
+        // `Walk` follows no link, and with links a tree can be too deep for recursion.
+        let mut unread = Vec::new();
+        if files::present(&path::under(root, &real)) {
+            unread.push(UnreadEntry { name: ROOT.into(), trees: [real.clone()].into(), real });
+        }
+        while let Some(next) = unread.pop() {
+            let inner = scan.read(next, known)?;
+            unread.extend(inner.into_iter().rev());
         }
         Ok(scan)
     }
 
-    /// Under another root lies what a suite wrote, whose modes are ours to change for a moment.
+    /// Under another root lies what a suite wrote, whose modes may be changed for a moment.
     fn open(&self, file: &Path, metadata: &Metadata) -> io::Result<File> {
         if self.root == Path::new("/") { File::open(file) } else { files::open_own(file, metadata) }
     }
@@ -95,82 +109,64 @@ impl Scan {
         self
     }
 
-    /// `trees` are the artifact and each folder that a link led to on the way to `real`.
-    fn visit(
-        &mut self,
-        real: &Path,
-        name: String,
-        trees: &[&Path],
-        known: &KnownEntries,
-    ) -> Result<()> {
-        let here = path::under(&self.root, real);
-        let metadata = fs::symlink_metadata(&here).cannot_at("read", real)?;
+    /// Adds one entry, and returns those that are in it, or the one that it leads to.
+    fn read(&mut self, unread: UnreadEntry, known: &KnownEntries) -> Result<Vec<UnreadEntry>> {
+        let UnreadEntry { name, real, trees } = unread;
+        let here = path::under(&self.root, &real);
+        let metadata = fs::symlink_metadata(&here).cannot_at("read", &real)?;
+        let mut children = Vec::new();
         let entry = if metadata.is_symlink() {
-            let text = fs::read_link(&here).cannot_at("read", real)?;
-            let target = path::resolve_under(&self.root, real).real;
+            let text = fs::read_link(&here).cannot_at("read", &real)?;
+            let target = path::resolve_under(&self.root, &real).real;
             let is_inner = listing::link_stays_inside(&name, &text)
                 && trees.last().is_some_and(|tree| target.starts_with(tree));
             if !is_inner {
-                return self.follow(
-                    Link { entry: name, at: real.to_owned() },
-                    &target,
-                    trees,
-                    known,
-                );
+                return self.follow(Link { entry: name, at: real }, target, &trees);
             }
-            Entry::Symlink { target: utf8(text.as_os_str(), real)?.to_owned() }
+            Entry::Symlink { target: utf8(text.as_os_str(), &real)?.to_owned() }
         } else if metadata.is_dir() {
-            for child in tree::children(&here).cannot_at("list", real)? {
-                let child = real.join(child.file_name().unwrap_or_default());
-                let child_name =
-                    listing::child(&name, utf8(child.file_name().unwrap_or_default(), &child)?);
-                self.visit(&child, child_name, trees, known)?;
+            for child in tree::children(&here).cannot_at("list", &real)? {
+                let file_name = child.file_name().unwrap_or_default();
+                let real = real.join(file_name);
+                let name = listing::child(&name, utf8(file_name, &real)?);
+                children.push(UnreadEntry { name, real, trees: trees.clone() });
             }
             Entry::Folder
         } else if !metadata.is_file() {
             // A socket or FIFO holds nothing that could be lost.
-            return Ok(());
-        } else if let Some((_, entry)) =
-            known.get(&name).filter(|(before, _)| is_untouched(before, &metadata))
+            return Ok(Vec::new());
+        } else if let Some((before, entry)) = known.get(&name)
+            && is_untouched(before, &metadata)
         {
             entry.clone()
         } else {
-            let hash = |file| hashes::of_open(real, &file);
-            let (sha256, size) =
-                self.open(&here, &metadata).and_then(hash).cannot_at("read", real)?;
+            let file = self.open(&here, &metadata).cannot_at("read", &real)?;
+            let (sha256, size) = hashes::of_open(&real, &file).cannot_at("read", &real)?;
             Entry::File { size, sha256 }
         };
         let mtime = (metadata.mtime(), metadata.mtime_nsec());
         self.attributes.insert(name.clone(), Attributes { mode: metadata.mode() & 0o777, mtime });
-        self.sources.insert(name.clone(), (real.to_owned(), metadata));
+        self.sources.insert(name.clone(), (real, metadata));
         self.listing.0.insert(name, entry);
-        Ok(())
+        Ok(children)
     }
 
-    fn follow(
-        &mut self,
-        link: Link,
-        target: &Path,
-        trees: &[&Path],
-        known: &KnownEntries,
-    ) -> Result<()> {
+    /// Notes a link that leads to `real`, and returns the entry to read there, if there is one.
+    fn follow(&mut self, link: Link, real: PathBuf, trees: &[PathBuf]) -> Result<Vec<UnreadEntry>> {
         // A target that is still a link is part of a loop.
-        if !fs::symlink_metadata(path::under(&self.root, target))
-            .is_ok_and(|found| !found.is_symlink())
-        {
+        let found = fs::symlink_metadata(path::under(&self.root, &real));
+        if !found.is_ok_and(|found| !found.is_symlink()) {
             self.broken.push(link);
-            return Ok(());
+            return Ok(Vec::new());
         }
-        if link.at.starts_with(target) || trees[1..].contains(&target) {
-            return Err(Error::usage(format!(
-                "the link {} leads to a folder that holds it",
-                link.at.display()
-            ))
-            .cure("remove that link from the artifact"));
+        if link.at.starts_with(&real) || trees[1..].contains(&real) {
+            let message = format!("the link {} leads to a folder that holds it", link.at.display());
+            return Err(Error::usage(message).cure("remove that link from the artifact"));
         }
         let name = link.entry.clone();
         self.links.push(link);
-        self.visit(target, name, &[trees, &[target]].concat(), known)
+        let trees = trees.iter().chain([&real]).cloned().collect();
+        Ok(vec![UnreadEntry { name, real, trees }])
     }
 }
 
@@ -181,10 +177,36 @@ fn is_untouched(before: &Metadata, now: &Metadata) -> bool {
 
 fn utf8<'a>(name: &'a std::ffi::OsStr, of: &Path) -> Result<&'a str> {
     name.to_str().ok_or_else(|| {
-        Error::usage(format!(
-            "{} has a name that is not UTF-8, which a manifest cannot hold",
-            path::text(of)
-        ))
-        .cure("rename it")
+        let file = path::text(of);
+        Error::usage(format!("{file} has a name that is not UTF-8, which a manifest cannot hold"))
+            .cure("rename it")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deep_tree_behind_links_needs_little_stack() {
+        let folder = tempfile::tempdir().expect("a folder");
+        let bottom = |top: &str| folder.path().join(top).join("d/".repeat(400));
+        for top in ["a", "b", "c"] {
+            fs::create_dir_all(bottom(top)).expect("folders");
+        }
+        for (from, to) in [("a", "b"), ("b", "c")] {
+            std::os::unix::fs::symlink(folder.path().join(to), bottom(from).join("link"))
+                .expect("a link");
+        }
+        let top = folder.path().join("a");
+        let thread = std::thread::Builder::new().stack_size(256 << 10);
+        let scan = thread
+            .spawn(move || Scan::of(&top))
+            .expect("a thread")
+            .join()
+            .expect("no panic")
+            .expect("a scan");
+        assert_eq!(scan.listing.0.len(), 3 * 401);
+        assert_eq!(scan.links.len(), 2);
+    }
 }

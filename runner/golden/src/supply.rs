@@ -25,20 +25,14 @@ impl<'a> Supply<'a> {
         let places: BTreeSet<_> = names.iter().map(|name| artifact.place(name)).collect();
         let real = |name: &str| {
             let place = artifact.place(name);
-            let top = place
-                .ancestors()
-                .filter(|folder| places.contains(*folder))
-                .last()
-                .unwrap_or(&place);
+            let replaced = place.ancestors().filter(|folder| places.contains(*folder));
+            let top = replaced.last().unwrap_or(&place);
             path::join(&path::locate(top), place.strip_prefix(top).unwrap_or(Path::new("")))
         };
         let mut placed: Vec<_> = names.iter().map(|name| (*name, real(name))).collect();
         placed.sort_by(|(_, a), (_, b)| a.cmp(b));
-        Self {
-            artifact,
-            placed,
-            attributes: store.attributes(&artifact.name, &artifact.manifest.entries),
-        }
+        let attributes = store.attributes(&artifact.name, &artifact.manifest.entries);
+        Self { artifact, placed, attributes }
     }
 
     /// Two supplies that have the same description write the same tree.
@@ -52,7 +46,8 @@ impl<'a> Supply<'a> {
 
     /// Writes the entries in a tree that mirrors the host's root, checking each file's hash.
     pub fn write(&self, store: &Store, supplied_root: &Path) -> Result<()> {
-        let (_hold, mut bad) = (store.hold(), Vec::new());
+        let _hold = store.hold();
+        let mut lacking = Vec::new();
         for (name, host) in &self.placed {
             let copy = path::under(supplied_root, host);
             let write = || -> io::Result<bool> {
@@ -64,16 +59,16 @@ impl<'a> Supply<'a> {
                 }
             };
             if !write().cannot_at("supply", host)? {
-                bad.push(*name);
+                lacking.push(*name);
             }
         }
-        if !bad.is_empty() {
-            return Err(store.lacking(&self.artifact.name, &bad));
+        if !lacking.is_empty() {
+            return Err(store.lacking(&self.artifact.name, &lacking));
         }
         for (name, host) in self.placed.iter().rev() {
-            self.attributes
-                .get(*name)
-                .inspect(|saved| saved.apply(&path::under(supplied_root, host)));
+            if let Some(saved) = self.attributes.get(*name) {
+                saved.apply(&path::under(supplied_root, host));
+            }
         }
         Ok(())
     }
@@ -92,15 +87,14 @@ impl<'a> Supply<'a> {
 }
 
 /// Gives the folders that lead to supplied entries the host's attributes, which they would cover.
-/// `supplied` tells the entries from those folders.
 pub fn copy_parent_attributes(
     supplied_root: &Path,
     host: &Path,
-    supplied: &(dyn Fn(&Path) -> bool + Sync),
+    is_supplied: &(dyn Fn(&Path) -> bool + Sync),
 ) -> io::Result<()> {
     let top = path::under(supplied_root, host);
     let on_host = |folder: &Path| path::join(host, folder.strip_prefix(&top).unwrap_or(folder));
-    let is_skipped = |folder: &Path| supplied(folder) || !files::is_real_dir(&on_host(folder));
+    let is_skipped = |folder: &Path| is_supplied(folder) || !files::is_real_dir(&on_host(folder));
     if !files::is_real_dir(&top) || is_skipped(&top) {
         return Ok(());
     }

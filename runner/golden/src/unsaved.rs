@@ -75,7 +75,8 @@ pub fn save(note: &[u8], run: &RunId, files: &Path) -> Result<Vec<(String, Sha25
         if artifact.is_rewritten(&before, &after.listing) {
             let killed = status::of_signal(libc::SIGKILL);
             let mut rewrite = Rewrite::new(run, &artifact, after.listing.digest(), killed);
-            (rewrite.based_on, rewrite.unfinished) = (Some(version), true);
+            rewrite.based_on = Some(version);
+            rewrite.unfinished = true;
             store.save_rewrite(&name, &after, &rewrite)?;
             saved.push((name, rewrite.digest));
         }
@@ -87,7 +88,8 @@ pub fn save(note: &[u8], run: &RunId, files: &Path) -> Result<Vec<(String, Sha25
 fn starting_point(store: &Store, name: &str, version: &Sha256) -> Result<Scan> {
     let mut scan = Scan::default();
     if let Some(version) = store.version(name, version)? {
-        (scan.listing, scan.attributes) = (version.entries, version.attributes);
+        scan.listing = version.entries;
+        scan.attributes = version.attributes;
     }
     let Listing(entries) = &mut scan.listing;
     entries.retain(|_, entry| match entry {
@@ -109,14 +111,13 @@ impl Scan {
                 self.listing.0.retain(|other, _| !listing::is_within(other, &name));
                 self.attributes.retain(|other, _| !listing::is_within(other, &name));
             }
-            for (slash, _) in name.match_indices('/') {
-                self.listing.0.insert(name[..slash].to_owned(), Entry::Folder);
-            }
-            if name != ROOT {
-                self.listing.0.insert(ROOT.to_owned(), Entry::Folder);
+            for parent in listing::with_parents(&name).filter(|parent| *parent != name) {
+                self.listing.0.insert(parent.to_owned(), Entry::Folder);
             }
             self.attributes.insert(name.clone(), attributes[&inner]);
-            self.sources.extend(sources.remove(&inner).map(|source| (name.clone(), source)));
+            if let Some(source) = sources.remove(&inner) {
+                self.sources.insert(name.clone(), source);
+            }
             self.listing.0.insert(name, entry);
         }
     }

@@ -5,6 +5,7 @@ mod address;
 mod objects;
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,19 +14,21 @@ use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 
-use self::address::Kind;
 pub use self::address::RemoteAccess;
-use super::{Listing, Reason, Store, Version};
+use self::address::RemoteKind;
+use self::objects::Transfer;
+use super::store::SCHEMA;
+use super::{Listing, Reason, Store, Version, check_schema};
 use common::{Error, Result, Sha256, digest, parallel};
 use files::OrCannot;
 
 const SECRETS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
-/// Room for a version of about a million files.
+/// This is enough for a version of about a million files.
 const LARGEST_JSON: u64 = 256 << 20;
 
 pub struct Remote {
     pub address: String,
-    kind: Kind,
+    kind: RemoteKind,
     store: Arc<dyn ObjectStore>,
     runtime: Runtime,
 }
@@ -37,7 +40,7 @@ pub struct Moved {
     pub bytes: u64,
 }
 
-/// One content, by the name of a file that has it.
+/// An object, with the name of one file that has its content.
 #[derive(Clone, Copy)]
 struct Object<'a> {
     name: &'a str,
@@ -69,7 +72,10 @@ fn each<T: Send>(
 ) -> Result<Vec<T>> {
     let has_failed = AtomicBool::new(false);
     let results = parallel::map_on(threads, all, |object| {
-        let result = (!has_failed.load(Ordering::Relaxed)).then(|| work(object))?;
+        if has_failed.load(Ordering::Relaxed) {
+            return None;
+        }
+        let result = work(object);
         has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
         Some(result)
     });
@@ -80,19 +86,13 @@ impl Remote {
     /// A relative folder is taken from `base`.
     pub fn open(address: &str, base: &Path, access: RemoteAccess) -> Result<Self> {
         let (kind, store) = address::open(address.trim(), base, access)?;
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
-        let remote = Self {
-            address: address.trim().to_owned(),
-            kind,
-            store,
-            runtime: runtime.cannot("start threads")?,
-        };
-        match remote.read_json(&Key::from("store.json"))? {
-            Some(json) => Store::check_marker(&json, Path::new(&remote.address))?,
-            None if access == RemoteAccess::Write => {
-                remote.write(&Key::from("store.json"), Store::marker())?
-            }
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(4).enable_all().build().cannot("start threads")?;
+        let remote = Self { address: address.trim().to_owned(), kind, store, runtime };
+        let marker = Key::from("store.json");
+        match remote.read_json(&marker)? {
+            Some(json) => check_schema(&json, SCHEMA, Path::new(&remote.address))?,
+            None if access == RemoteAccess::Write => remote.write(&marker, Store::marker())?,
             None => {}
         }
         Ok(remote)
@@ -100,35 +100,38 @@ impl Remote {
 
     fn failed(&self, error: object_store::Error) -> Error {
         use object_store::Error::{PermissionDenied, Unauthenticated};
-        let first: &dyn std::error::Error = &error;
-        let innermost = std::iter::successors(Some(first), |cause| cause.source())
-            .last()
-            .map(ToString::to_string);
         let mut cause = String::from_iter(error.to_string().chars().take(600));
-        cause.extend(
-            innermost
-                .filter(|innermost| !error.to_string().contains(innermost))
-                .map(|text| format!(": {text}")),
-        );
-        // A server repeats the key that it did not know.
-        for secret in SECRETS
-            .iter()
-            .filter_map(|name| std::env::var(name).ok())
-            .filter(|secret| secret.len() > 3)
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        if let Some(innermost) = causes.last().map(ToString::to_string)
+            && !error.to_string().contains(&innermost)
         {
+            cause += &format!(": {innermost}");
+        }
+        // A server repeats the key that it did not know.
+        let secrets = SECRETS.iter().filter_map(|name| std::env::var(name).ok());
+        for secret in secrets.filter(|secret| secret.len() > 3) {
             cause = cause.replace(&secret, common::REDACTED);
         }
         let message = |what| format!("the remote {} {what}: {cause}", self.address);
-        match (error, self.kind) {
-            (PermissionDenied { .. } | Unauthenticated { .. }, Kind::S3) if address::has_credentials() => {
-                Error::refused(message("refused these credentials")).cure("check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION")
-            }
-            (PermissionDenied { .. } | Unauthenticated { .. }, Kind::S3) => Error::refused(message("needs credentials")).cure(
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `aws configure export-credentials --format env` prints those of a profile",
-            ),
-            (PermissionDenied { .. } | Unauthenticated { .. }, _) => Error::refused(message("refused the request")),
-            (_, Kind::S3) => Error::host(message("failed")).cure("check the bucket, AWS_REGION and AWS_ENDPOINT_URL, and try again; finished files are kept"),
-            _ => Error::host(message("failed")).cure("check that it can be reached, and try again; finished files are kept"),
+        let is_s3 = self.kind == RemoteKind::S3;
+        if !matches!(error, PermissionDenied { .. } | Unauthenticated { .. }) {
+            let what = if is_s3 {
+                "the bucket, AWS_REGION and AWS_ENDPOINT_URL"
+            } else {
+                "that it can be reached"
+            };
+            Error::host(message("failed"))
+                .cure(format!("check {what}, and try again; finished files are kept"))
+        } else if !is_s3 {
+            Error::refused(message("refused the request"))
+        } else if address::has_credentials() {
+            Error::refused(message("refused these credentials"))
+                .cure("check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION")
+        } else {
+            Error::refused(message("needs credentials")).cure(
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `aws configure \
+                 export-credentials --format env` prints those of a profile",
+            )
         }
     }
 
@@ -164,31 +167,27 @@ impl Remote {
     /// Sends what the remote lacks of `version`, or with `anew` all of it.
     pub fn push(&self, store: &Store, name: &str, version: &Version, anew: bool) -> Result<Moved> {
         let _hold = store.hold();
-        let all = objects(&version.entries);
-        let is_there = |object: &Object| {
-            Ok(!anew
-                && self
-                    .find(self.store.head(&object.key()))?
-                    .is_some_and(|found| found.size == object.size))
-        };
-        let present = each(16, &all, is_there)?;
-        let missing = Vec::from_iter(
-            all.iter().zip(present).filter(|(_, is_there)| !is_there).map(|(object, _)| *object),
-        );
-        let moved = objects::transfer("pushing", &missing, |object, turn| {
-            self.upload(store, name, object, turn)
-        })?;
+        let mut missing = objects(&version.entries);
+        if !anew {
+            let size_there = |object: &Object| {
+                Ok(self.find(self.store.head(&object.key()))?.map(|found| found.size))
+            };
+            let mut sizes = each(16, &missing, size_there)?.into_iter();
+            missing.retain(|object| sizes.next().flatten() != Some(object.size));
+        }
+        let moved = Transfer::run(self, store, name, &missing, "pushing", Transfer::upload)?;
         let digest = version.entries.digest();
-        // Where the artifact lay on this machine is nobody else's business.
         let mut shared = version.clone();
-        (shared.reason, shared.from) = (Reason::Added, String::new());
+        // The artifact's path on this machine is private.
+        shared.from.clear();
+        shared.reason = Reason::Added;
         if anew || moved.files > 0 || !self.has_version(name, &digest)? {
             self.write(&version_key(name, &digest), super::to_json(&shared))?;
         }
         Ok(moved)
     }
 
-    /// Fetches the files of `listing` that the store does not have by `is_stored`.
+    /// Fetches the files of `listing`, apart from those for which `is_stored` holds.
     pub fn pull(
         &self,
         store: &Store,
@@ -213,16 +212,13 @@ impl Remote {
             Error::refused(format!("the remote {} does not have {what}", self.address))
                 .cure("run `sealrun golden push` where it was added")
         })?;
-        Store::check_marker(&json, Path::new(key.as_ref()))?;
-        let version = serde_json::from_slice::<Version>(&json)
-            .ok()
-            .filter(|version| version.is_sound() && version.entries == *listing);
-        let mut version = version
-            .ok_or_else(|| self.damaged(&format!("the description of {what} is corrupt")))?;
+        check_schema(&json, SCHEMA, Path::new(key.as_ref()))?;
+        let mut version = match serde_json::from_slice::<Version>(&json) {
+            Ok(version) if version.is_sound() && version.entries == *listing => version,
+            _ => return Err(self.damaged(&format!("the description of {what} is corrupt"))),
+        };
         let _hold = store.prepare()?;
-        let moved = objects::transfer("pulling", &missing, |object, turn| {
-            self.download(store, name, object, turn)
-        })?;
+        let moved = Transfer::run(self, store, name, &missing, "pulling", Transfer::download)?;
         version.reason = Reason::Added;
         store.record(name, version).map(|_| moved)
     }

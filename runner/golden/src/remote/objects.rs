@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 
 use futures_util::StreamExt;
 use indicatif::ProgressBar;
@@ -10,10 +10,11 @@ use object_store::ObjectStoreExt;
 use sha2::Digest;
 use tokio::task::JoinHandle;
 
-use super::address::Kind;
+use super::address::RemoteKind;
 use super::{Moved, Object, Remote, each};
 use crate::Store;
 use common::{Result, Sha256};
+use files::copy::FlushingWriter;
 use files::{OrCannot, progress};
 
 const PART: u64 = 8 << 20;
@@ -23,151 +24,136 @@ const MOST_PARTS: u64 = 9_000;
 const PARTS_AT_ONCE: usize = 8;
 const SMALL: u64 = 1 << 20;
 
-/// One object's share of a transfer.
-pub struct Turn<'a> {
-    bar: &'a ProgressBar,
+/// A push or a pull of one artifact's objects.
+pub struct Transfer<'a> {
+    remote: &'a Remote,
+    store: &'a Store,
+    artifact: &'a str,
+    bar: ProgressBar,
+    /// How many parts of one object may be on their way at once.
     parts_at_once: usize,
 }
 
-pub fn transfer(
-    doing: &'static str,
-    all: &[Object],
-    work: impl Fn(&Object, &Turn) -> Result<()> + Sync,
-) -> Result<Moved> {
-    let moved = Moved {
-        files: all.len(),
-        bytes: all.iter().fold(0, |sum, object| object.size.saturating_add(sum)),
-    };
-    let bar = progress::bytes(moved.bytes, doing);
-    let (small, large): (Vec<_>, Vec<_>) =
-        all.iter().copied().partition(|object| object.size <= SMALL);
-    let threads = large.len().clamp(1, PARTS_AT_ONCE / 2);
-    let turn = Turn { bar: &bar, parts_at_once: PARTS_AT_ONCE / threads };
-    each(32, &small, |object| work(object, &turn))?;
-    each(threads, &large, |object| work(object, &turn))?;
-    Ok(moved)
-}
-
-impl Remote {
-    fn join<T>(&self, task: JoinHandle<object_store::Result<T>>) -> Result<T> {
-        self.wait(async { task.await? })
+impl<'a> Transfer<'a> {
+    /// Does `work` for each of `objects`, behind a progress bar that says what it is `doing`.
+    pub fn run(
+        remote: &'a Remote,
+        store: &'a Store,
+        artifact: &'a str,
+        objects: &[Object],
+        doing: &'static str,
+        work: fn(&Self, &Object) -> Result<()>,
+    ) -> Result<Moved> {
+        let bytes = objects.iter().fold(0, |sum, object| object.size.saturating_add(sum));
+        let bar = progress::bytes(bytes, doing);
+        let (small, large): (Vec<_>, Vec<_>) = objects.iter().partition(|it| it.size <= SMALL);
+        let threads = large.len().clamp(1, PARTS_AT_ONCE / 2);
+        let transfer =
+            Self { remote, store, artifact, bar, parts_at_once: PARTS_AT_ONCE / threads };
+        each(32, &small, |object| work(&transfer, object))?;
+        each(threads, &large, |object| work(&transfer, object))?;
+        Ok(Moved { files: objects.len(), bytes })
     }
 
-    pub(super) fn upload(
-        &self,
-        store: &Store,
-        artifact: &str,
-        object: &Object,
-        turn: &Turn,
-    ) -> Result<()> {
-        let corrupt = || store.lacking(artifact, &[object.name]);
+    fn join<T>(&self, task: JoinHandle<object_store::Result<T>>) -> Result<T> {
+        self.remote.wait(async { task.await? })
+    }
+
+    pub fn upload(&self, object: &Object) -> Result<()> {
+        let Self { remote, store, .. } = *self;
+        let corrupt = || store.lacking(self.artifact, &[object.name]);
         let file = store.object(object.sha256);
-        let (mut source, mut hasher) =
-            (File::open(&file).map_err(|_| corrupt())?, sha2::Sha256::new());
+        let source = File::open(&file).map_err(|_| corrupt())?;
+        let mut hasher = sha2::Sha256::new();
         let part_size = PART.max(object.size.div_ceil(MOST_PARTS));
-        let mut next_part = |hasher: &mut sha2::Sha256| {
+        let next_part = |hasher: &mut sha2::Sha256| {
             let mut part = Vec::with_capacity(part_size.min(object.size).try_into().unwrap_or(0));
-            (&mut source).take(part_size).read_to_end(&mut part).cannot_at("read", &file)?;
+            (&source).take(part_size).read_to_end(&mut part).cannot_at("read", &file)?;
             hasher.update(&part);
-            turn.bar.inc(part.len() as u64);
+            self.bar.inc(part.len() as u64);
             Result::Ok(part)
         };
         let check = |hasher: sha2::Sha256| {
-            if hex::encode(hasher.finalize()) == object.sha256.as_str() {
-                Ok(())
-            } else {
-                Err(corrupt())
-            }
+            let found = Sha256::new(hex::encode(hasher.finalize()));
+            if found == *object.sha256 { Ok(()) } else { Err(corrupt()) }
         };
         if object.size <= part_size {
             let content = next_part(&mut hasher)?;
-            return check(hasher).and_then(|()| self.write(&object.key(), content));
+            return check(hasher).and_then(|()| remote.write(&object.key(), content));
         }
 
-        let mut upload = self.wait(self.store.put_multipart(&object.key()))?;
+        let mut upload = remote.wait(remote.store.put_multipart(&object.key()))?;
         let mut sending = VecDeque::new();
         let send_all = || {
             for _ in 0..object.size.div_ceil(part_size) {
-                let _context = self.runtime.enter();
-                sending
-                    .push_back(self.runtime.spawn(upload.put_part(next_part(&mut hasher)?.into())));
-                let ahead = sending.len().saturating_sub(turn.parts_at_once);
+                let _context = remote.runtime.enter();
+                let part = next_part(&mut hasher)?;
+                sending.push_back(remote.runtime.spawn(upload.put_part(part.into())));
+                let ahead = sending.len().saturating_sub(self.parts_at_once);
                 sending.drain(..ahead).try_for_each(|part| self.join(part))?;
             }
             sending.drain(..).try_for_each(|part| self.join(part))?;
             check(hasher)
         };
-        match send_all() {
-            Ok(()) => self.wait(upload.complete()).map(drop),
-            Err(error) => {
-                // Parts that stay behind cost only space, and are never read.
-                let _ = self.wait(upload.abort());
-                Err(error)
-            }
+        if let Err(error) = send_all() {
+            // Parts that stay behind cost only space, and are never read.
+            let _ = remote.wait(upload.abort());
+            return Err(error);
         }
+        remote.wait(upload.complete()).map(drop)
     }
 
-    /// Hands the content of `object` to `take`, in order. False if it is not there.
-    fn stream(
-        &self,
-        object: &Object,
-        turn: &Turn,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<bool> {
-        let key = object.key();
+    /// Hands the content of `object` to `take`, in order, and returns whether the remote has it.
+    /// An object of another size would fail its hash, so it is not read.
+    fn stream(&self, object: &Object, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let (remote, key) = (self.remote, object.key());
         // A plain web server may not know ranges.
-        if object.size <= PART || self.kind == Kind::Web {
-            let Some(found) = self.find(self.store.get(&key))? else { return Ok(false) };
-            // Whatever has another size fails its hash, and need not be read.
-            let mut chunks = (found.meta.size == object.size).then(|| found.into_stream());
-            while let Some(chunks) = &mut chunks
-                && let Some(chunk) = self.wait(async { chunks.next().await.transpose() })?
-            {
-                take(&chunk)?;
+        if object.size <= PART || remote.kind == RemoteKind::Web {
+            let Some(found) = remote.find(remote.store.get(&key))? else { return Ok(false) };
+            if found.meta.size == object.size {
+                let mut chunks = found.into_stream();
+                while let Some(chunk) = remote.wait(async { chunks.next().await.transpose() })? {
+                    take(&chunk)?;
+                }
             }
             return Ok(true);
         }
-        let Some(found) = self.find(self.store.head(&key))? else { return Ok(false) };
+        let Some(found) = remote.find(remote.store.head(&key))? else { return Ok(false) };
         let mut coming = VecDeque::new();
         let parts = if found.size == object.size { object.size.div_ceil(PART) } else { 0 };
         for range in (0..parts).map(|part| part * PART..object.size.min((part + 1) * PART)) {
-            let (store, key) = (self.store.clone(), key.clone());
-            coming.push_back(self.runtime.spawn(async move { store.get_range(&key, range).await }));
-            let ahead = coming.len().saturating_sub(turn.parts_at_once);
+            let (store, key) = (remote.store.clone(), key.clone());
+            let request = async move { store.get_range(&key, range).await };
+            coming.push_back(remote.runtime.spawn(request));
+            let ahead = coming.len().saturating_sub(self.parts_at_once);
             coming.drain(..ahead).try_for_each(|part| take(&self.join(part)?))?;
         }
         coming.into_iter().try_for_each(|part| take(&self.join(part)?)).map(|()| true)
     }
 
-    pub(super) fn download(
-        &self,
-        store: &Store,
-        artifact: &str,
-        object: &Object,
-        turn: &Turn,
-    ) -> Result<()> {
-        let mut outcome = Ok(false);
-        let write = |file: &mut dyn Write| {
+    pub fn download(&self, object: &Object) -> Result<()> {
+        let root = &self.store.root;
+        let mut was_found = Ok(false);
+        let is_kept = self.store.put(object.sha256, |file| {
+            let mut file = FlushingWriter::new(file);
             let mut hasher = sha2::Sha256::new();
-            outcome = self.stream(object, turn, |chunk| {
+            was_found = self.stream(object, |chunk| {
                 hasher.update(chunk);
-                turn.bar.inc(chunk.len() as u64);
-                file.write_all(chunk).cannot_at("write in the store", &store.root)
+                self.bar.inc(chunk.len() as u64);
+                file.write_all(chunk).cannot_at("write in the store", root)
             });
-            let is_whole = matches!(outcome, Ok(true));
-            io::Result::Ok(Sha256::new(if is_whole {
-                hex::encode(hasher.finalize())
-            } else {
-                String::new()
-            }))
-        };
-        let is_kept =
-            store.put_written(object.sha256, write).cannot_at("write in the store", &store.root)?;
-        let fault = match (outcome?, is_kept) {
-            (_, true) => return Ok(()),
-            (true, false) => "is corrupt",
-            (false, false) => "is missing",
-        };
-        Err(self.damaged(&format!("the file {} of `{artifact}` {fault}", object.name)))
+            match was_found {
+                Ok(true) => Ok(Sha256::new(hex::encode(hasher.finalize()))),
+                // No object has the empty hash, so the store keeps nothing.
+                _ => Ok(Sha256::default()),
+            }
+        });
+        if is_kept.cannot_at("write in the store", root)? {
+            return Ok(());
+        }
+        let fault = if was_found? { "is corrupt" } else { "is missing" };
+        Err(self
+            .remote
+            .damaged(&format!("the file {} of `{}` {fault}", object.name, self.artifact)))
     }
 }

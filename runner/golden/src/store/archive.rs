@@ -18,7 +18,7 @@ use files::{OrCannot, path, progress};
 /// Format 2 can hold several versions of one artifact. It is written only where that is needed.
 const SCHEMA: u32 = 2;
 const INDEX: &str = "sealrun-export.json";
-/// Room for about a million files.
+/// This is enough for about a million files.
 const INDEX_LIMIT: u64 = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -35,19 +35,15 @@ fn name_in(key: &str) -> &str {
 }
 
 fn checksum(versions: &BTreeMap<String, Version>) -> Sha256 {
-    digest::sha256_bytes(
-        &serde_json::to_vec(versions).expect("plain data with text keys serialises"),
-    )
+    let json = serde_json::to_vec(versions).expect("plain data with text keys serialises");
+    digest::sha256_bytes(&json)
 }
 
 impl Index {
     /// The size of each object, by its SHA-256.
     fn objects(&self) -> BTreeMap<&Sha256, u64> {
-        self.versions
-            .values()
-            .flat_map(|version| version.entries.files())
-            .map(|(_, size, sha256)| (sha256, size))
-            .collect()
+        let files = self.versions.values().flat_map(|version| version.entries.files());
+        files.map(|(_, size, sha256)| (sha256, size)).collect()
     }
 }
 
@@ -62,21 +58,11 @@ fn header(name: &str, size: u64) -> io::Result<tar::Header> {
     Ok(header)
 }
 
-fn is_export(file: &Path) -> bool {
-    let mut start = [0; INDEX.len()];
-    file.is_file()
-        && File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == INDEX.as_bytes()
-}
-
 impl Store {
     pub fn export(&self, versions: &[(String, Version)], file: &Path) -> Result<()> {
-        if files::present(file) && !is_export(file) {
-            return Err(Error::usage(format!(
-                "{} exists, and is not an earlier export",
-                file.display()
-            ))
-            .cure("name another file"));
+        if files::present(file) && files::head(file, INDEX.len() as u64) != INDEX.as_bytes() {
+            let message = format!("{} exists, and is not an earlier export", file.display());
+            return Err(Error::usage(message).cure("name another file"));
         }
         let _hold = self.hold();
         let by_name: BTreeMap<_, _> = versions.iter().cloned().collect();
@@ -89,23 +75,18 @@ impl Store {
             (SCHEMA, versions.iter().map(key).collect())
         };
         let index = Index { schema, sha256: checksum(&versions), versions };
-        let mut staged =
-            files::temporary_in(path::parent(&path::locate(file))).cannot_at("write", file)?;
-        let corrupt = self
-            .write_archive(&index, BufWriter::new(staged.as_file_mut()))
-            .cannot_at("write", file)?;
-        for (name, version) in &index.versions {
-            let bad: Vec<_> = version
-                .entries
-                .files()
-                .filter(|(_, _, sha256)| Some(*sha256) == corrupt)
-                .map(|(entry, ..)| entry)
-                .collect();
-            if !bad.is_empty() {
-                return Err(self.lacking(name_in(name), &bad));
+        let place = path::locate(file);
+        let mut staged = files::temporary_in(path::parent(&place)).cannot_at("write", file)?;
+        let out = BufWriter::new(staged.as_file_mut());
+        let corrupt = self.write_archive(&index, out).cannot_at("write", file)?;
+        for (key, version) in &index.versions {
+            let files = version.entries.files().filter(|(.., sha256)| Some(*sha256) == corrupt);
+            let lacking: Vec<_> = files.map(|(entry, ..)| entry).collect();
+            if !lacking.is_empty() {
+                return Err(self.lacking(name_in(key), &lacking));
             }
         }
-        files::persist_durably(staged, &path::locate(file)).cannot_at("write", file)
+        files::persist_durably(staged, &place).cannot_at("write", file)
     }
 
     /// Stops at an object that is missing or corrupt, and returns its hash.
@@ -119,7 +100,7 @@ impl Store {
         archive.append(&header(INDEX, json.len() as u64)?, &json[..])?;
         for (sha256, size) in index.objects() {
             let Ok(object) = File::open(self.object(sha256)) else { return Ok(Some(sha256)) };
-            // Written by hand, so that the bytes are hashed as they pass.
+            // The member is written directly, so that its bytes are hashed as they pass.
             let out = archive.get_mut();
             out.write_all(header(&format!("objects/{sha256}"), size)?.as_bytes())?;
             let content = progress::reading(object, "exporting", Path::new(sha256.as_str()));
@@ -142,19 +123,14 @@ impl Store {
         let mut archive =
             tar::Archive::new(BufReader::new(progress::reading(opened, "importing", file)));
         // Raw members keep a long-name record of any size from being read into memory.
-        let mut members =
-            archive.entries().map_err(|cause| bad(&cause))?.raw(true).filter(|member| {
-                !member
-                    .as_ref()
-                    .is_ok_and(|member| member.header().entry_type().is_pax_local_extensions())
-            });
+        let members = archive.entries().map_err(|cause| bad(&cause))?.raw(true);
+        let is_pax =
+            |member: &tar::Entry<_>| member.header().entry_type().is_pax_local_extensions();
+        let mut members = members.filter(|member| !member.as_ref().is_ok_and(is_pax));
         let name_of = |member: &tar::Entry<_>| {
             let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
-            if member.header().entry_type().is_file() {
-                Ok(name)
-            } else {
-                Err(bad(&format!("`{name}` is not a plain file")))
-            }
+            let is_file = member.header().entry_type().is_file();
+            if is_file { Ok(name) } else { Err(bad(&format!("`{name}` is not a plain file"))) }
         };
 
         let first = members.next().ok_or_else(|| bad(&"it is empty"))?;
@@ -166,10 +142,10 @@ impl Store {
         first.read_to_end(&mut json).map_err(|cause| bad(&cause))?;
         crate::check_schema(&json, SCHEMA, file)?;
         let index: Index = serde_json::from_slice(&json).map_err(|cause| bad(&cause))?;
-        if let Some((name, _)) = index.versions.iter().find(|(name, version)| {
-            Project::check_name(name_in(name)).is_err() || !version.is_sound()
-        }) {
-            return Err(bad(&format!("its index of `{name}` is not valid")));
+        for (key, version) in &index.versions {
+            if Project::check_name(name_in(key)).is_err() || !version.is_sound() {
+                return Err(bad(&format!("its index of `{key}` is not valid")));
+            }
         }
         if checksum(&index.versions) != index.sha256 {
             return Err(bad(&"its index does not have the hash that it states"));
@@ -180,28 +156,26 @@ impl Store {
         for member in members {
             let member = member.map_err(|cause| bad(&cause))?;
             let name = name_of(&member)?;
-            let announced = name
-                .strip_prefix("objects/")
-                .and_then(|sha256| awaited.remove_entry(&Sha256::new(sha256)));
+            let sha256 = name.strip_prefix("objects/").map(Sha256::new);
+            let announced = sha256.and_then(|sha256| awaited.remove_entry(&sha256));
             let Some((sha256, _)) = announced.filter(|(_, size)| *size == member.size()) else {
                 return Err(bad(&format!("its index does not announce `{name}`")));
             };
-            if !self.put_stream(member, sha256).cannot_at("import into the store", &self.root)? {
+            let is_kept = self.put(sha256, |staged| Ok(digest::sha256_copy(member, staged)?.0));
+            if !is_kept.cannot_at("import into the store", &self.root)? {
                 return Err(bad(&format!("`{name}` does not have the hash that it is named for")));
             }
         }
         if let Some(sha256) = awaited.keys().next() {
             return Err(bad(&format!("it ends before objects/{sha256}")));
         }
-        for (name, version) in &index.versions {
-            let mut version = version.clone();
-            version.reason = Reason::Added;
-            self.record(name_in(name), version)?;
+        let mut imported = Vec::new();
+        for (key, version) in index.versions {
+            let mut added = version.clone();
+            added.reason = Reason::Added;
+            self.record(name_in(&key), added)?;
+            imported.push((name_in(&key).to_owned(), version));
         }
-        Ok(index
-            .versions
-            .into_iter()
-            .map(|(key, version)| (name_in(&key).to_owned(), version))
-            .collect())
+        Ok(imported)
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::{Reason, Store, Version};
 use crate::listing::Listing;
 use common::{Error, Result, Sha256, digest};
-use files::{OrCannot, path, tree};
+use files::cleanup::TEMPORARY;
+use files::{FileStamp, OrCannot, path, tree};
 
 /// Without locks, a newer file may belong to a command that is still running.
 const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);
@@ -16,16 +17,7 @@ const SETTLED: Duration = Duration::from_secs(24 * 60 * 60);
 /// A version's artifact and digest.
 type VersionKey = (String, Sha256);
 
-/// What the user has asked to remove. No saved byte goes for any other reason.
-pub struct Garbage<'a> {
-    /// Versions, as `DIGEST` or `NAME@DIGEST`.
-    pub named: &'a [String],
-    /// The age beyond which the versions that runs left go, and the objects that no version names.
-    pub older_than: Option<Duration>,
-}
-
-/// What goes, or would go, and what stays for want of a name or an age.
-#[derive(Default)]
+/// What goes, or would go, and what stays because the user gave no name or age for it.
 pub struct Sweep {
     pub versions: Vec<(VersionKey, Reason)>,
     /// The objects that go for their age, and that no version named.
@@ -42,63 +34,66 @@ fn is_older(file: &Path, age: Duration) -> bool {
 }
 
 impl Store {
-    /// Removes `garbage`, and the temporary files of commands that died. The listings in `in_use`
-    /// stay whole.
-    pub fn gc(&self, garbage: &Garbage, in_use: &[&Listing], dry_run: bool) -> Result<Sweep> {
+    /// Removes the temporary files of commands that died, and what the user asked for: the versions
+    /// `named` as `DIGEST` or `NAME@DIGEST`, and the stray objects and the versions that runs left,
+    /// if they are `older_than` that. No saved byte goes for any other reason, and the listings
+    /// `in_use` stay whole.
+    pub fn gc(
+        &self,
+        named: &[String],
+        older_than: Option<Duration>,
+        in_use: &[&Listing],
+        dry_run: bool,
+    ) -> Result<Sweep> {
         let digests_in_use = in_use.iter().map(|listing| listing.digest()).collect();
         let lock = self.lock_file().filter(|lock| lock.lock().is_ok());
         let is_settled = |file: &Path| {
-            lock.is_some()
-                || files::FileStamp::at(file)
-                    .and_then(|file_stamp| file_stamp.changed().elapsed().ok())
-                    .is_some_and(|age| age > SETTLED)
+            let age = || FileStamp::at(file)?.changed().elapsed().ok();
+            lock.is_some() || age().is_some_and(|age| age > SETTLED)
         };
         // A version that cannot be read stops everything here, since it may need any object.
         let mut versions = BTreeMap::new();
         let mut rewrites = Vec::new();
         for name in self.names()? {
             for digest in self.digests(&name)? {
-                versions.extend(
-                    self.version(&name, &digest)?.map(|version| ((name.clone(), digest), version)),
-                );
+                if let Some(version) = self.version(&name, &digest)? {
+                    versions.insert((name.clone(), digest), version);
+                }
             }
-            rewrites
-                .extend(self.rewrites(&name)?.into_iter().map(|rewrite| (name.clone(), rewrite)));
+            for rewrite in self.rewrites(&name)? {
+                let file = self.rewrite_file(&name, &rewrite.run);
+                rewrites.push(((name.clone(), rewrite.digest), file));
+            }
         }
-        let is_old = |file: &Path| {
-            garbage.older_than.is_some_and(|age| is_older(file, age)) && is_settled(file)
-        };
+        let is_old =
+            |file: &Path| older_than.is_some_and(|age| is_older(file, age)) && is_settled(file);
         // A version is as young as the latest run that left it.
-        let recent: BTreeSet<_> = rewrites
-            .iter()
-            .filter(|(name, rewrite)| !is_old(&self.rewrite_file(name, &rewrite.run)))
-            .map(|(name, rewrite)| (name, &rewrite.digest))
-            .collect();
-        let named = garbage.named.iter().map(|text| choose(text, &versions, &digests_in_use));
-        let mut doomed = named.collect::<Result<BTreeSet<_>>>()?;
+        let recent: BTreeSet<_> =
+            rewrites.iter().filter(|(_, file)| !is_old(file)).map(|(key, _)| key).collect();
+        let named = named.iter().map(|text| choose(text, &versions, &digests_in_use));
+        let mut to_remove = named.collect::<Result<BTreeSet<_>>>()?;
         for (key @ (name, digest), version) in &versions {
             if version.reason == Reason::Rewritten
-                && !recent.contains(&(name, digest))
+                && !recent.contains(key)
                 && !digests_in_use.contains(digest)
                 && is_old(&self.version_file(name, digest))
             {
-                doomed.insert(key);
+                to_remove.insert(key);
             }
         }
 
         let (going, kept): (Vec<_>, Vec<_>) =
-            versions.iter().partition(|(key, _)| doomed.contains(key));
+            versions.iter().partition(|(key, _)| to_remove.contains(key));
         let objects_of = |versions: &[(_, &Version)], more: &[&Listing]| -> BTreeSet<_> {
             let listings = versions.iter().map(|(_, version)| &version.entries);
             let files = listings.chain(more.iter().copied()).flat_map(Listing::files);
             files.map(|(_, _, sha256)| self.object(sha256)).collect()
         };
         let (needed, released) = (objects_of(&kept, in_use), objects_of(&going, &[]));
-        let unneeded = self.own_files()?.into_iter().filter(|file| !needed.contains(file));
+        let unneeded = self.removable_files()?.into_iter().filter(|file| !needed.contains(file));
         // An object that no version names may be all that is left of another project's model.
-        let (mut unused, strays): (Vec<_>, Vec<_>) = unneeded.partition(|file| {
-            released.contains(file) || path::name(file).starts_with(files::cleanup::TEMPORARY)
-        });
+        let (mut unused, strays): (Vec<_>, Vec<_>) = unneeded
+            .partition(|file| released.contains(file) || path::name(file).starts_with(TEMPORARY));
         let (strays, kept_strays): (Vec<_>, Vec<_>) =
             strays.into_iter().partition(|file| is_old(file));
         unused.retain(|file| is_settled(file));
@@ -113,40 +108,30 @@ impl Store {
             kept_strays: kept_strays.len(),
         };
         if !dry_run {
-            // Whatever names a file goes before it, so a `gc` that dies leaves no version with
-            // holes.
-            let orphaned = rewrites
-                .iter()
-                .filter(|(name, run)| doomed.contains(&(name.clone(), run.digest.clone())));
-            let notes = orphaned.map(|(name, rewrite)| self.rewrite_file(name, &rewrite.run));
-            for file in notes
-                .chain(doomed.iter().map(|(name, digest)| self.version_file(name, digest)))
-                .chain(unused)
-            {
+            // Whatever names a file goes first, so a `gc` that dies leaves no version with holes.
+            rewrites.retain(|(key, _)| to_remove.contains(key));
+            let notes = rewrites.into_iter().map(|(_, file)| file);
+            let versions = to_remove.iter().map(|(name, digest)| self.version_file(name, digest));
+            for file in notes.chain(versions).chain(unused) {
                 tree::remove(&file).cannot_at("remove", &file)?;
             }
         }
         Ok(sweep)
     }
 
-    /// Objects, and the temporary files of commands that died. Anything else is not ours to remove.
-    fn own_files(&self) -> Result<Vec<PathBuf>> {
-        let is_ours = |file: &PathBuf| {
-            let sha256 =
-                Sha256::new(format!("{}{}", path::name(path::parent(file)), path::name(file)));
-            path::name(file).starts_with(files::cleanup::TEMPORARY)
-                || digest::is_sha256(&sha256) && self.object(&sha256) == *file
-        };
+    /// Objects, and the temporary files of commands that died. No other file may be removed.
+    fn removable_files(&self) -> Result<Vec<PathBuf>> {
         let mut found = Vec::new();
-        for folder in ["objects", "versions"]
-            .map(|name| self.root.join(name))
-            .iter()
-            .filter(|folder| folder.is_dir())
-        {
-            found.extend(
-                tree::leaves(folder).cannot_at("list", folder)?.into_iter().filter(is_ours),
-            );
+        for folder in [self.root.join("objects"), self.root.join("versions")] {
+            if folder.is_dir() {
+                found.extend(tree::leaves(&folder).cannot_at("list", &folder)?);
+            }
         }
+        found.retain(|file| {
+            let sha256 = Sha256::new([path::name(path::parent(file)), path::name(file)].concat());
+            path::name(file).starts_with(TEMPORARY)
+                || digest::is_sha256(&sha256) && self.object(&sha256) == *file
+        });
         Ok(found)
     }
 }

@@ -26,10 +26,10 @@ use super::scan::Scan;
 use common::{Result, Sha256, parallel};
 use files::{OrCannot, copy, privacy};
 
-pub use gc::{Garbage, Sweep};
+pub use gc::Sweep;
 pub use versions::{Reason, Rewrite, Version};
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 /// Saving a file of up to this size is mostly waiting for the disk.
 const SMALL: u64 = 256 << 10;
 
@@ -49,7 +49,7 @@ impl Store {
     pub fn open(root: &Path) -> Result<Self> {
         let marker = root.join("store.json");
         match fs::read(&marker) {
-            Ok(json) => Self::check_marker(&json, &marker)?,
+            Ok(json) => super::check_schema(&json, SCHEMA, &marker)?,
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error).cannot_at("read", &marker),
         }
@@ -59,10 +59,6 @@ impl Store {
     /// The content of `store.json`.
     pub(super) fn marker() -> Vec<u8> {
         super::to_json(&serde_json::json!({ "schema": SCHEMA }))
-    }
-
-    pub(super) fn check_marker(json: &[u8], place: &Path) -> Result<()> {
-        super::check_schema(json, SCHEMA, place)
     }
 
     fn lock_file(&self) -> Option<File> {

@@ -1,7 +1,7 @@
 //! File contents, by SHA-256. Each is checked on its way in and on its way out.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 use std::{fs, io};
@@ -27,29 +27,25 @@ impl Store {
 
     /// The files of `listing` that have no object of the right size. This does not read them.
     pub fn lacks<'a>(&self, listing: &'a Listing) -> Vec<&'a str> {
-        listing
-            .files()
-            .filter(|(_, size, sha256)| !self.has(*size, sha256))
-            .map(|(name, ..)| name)
-            .collect()
+        let lacking = listing.files().filter(|(_, size, sha256)| !self.has(*size, sha256));
+        lacking.map(|(name, ..)| name).collect()
     }
 
-    /// Takes in the large files at `location` that have not been read as they are, several at once.
-    /// Each is read once, for both its hash and its copy; a scan and `save` then find the work
-    /// done.
-    pub fn take_in(&self, location: &Path) -> Result<Hold> {
+    /// Saves the large files at `location` whose hashes are not known, several at once. Each is
+    /// read once, for both its hash and its copy; a scan and `save` then find the work done.
+    pub fn save_large_files(&self, location: &Path) -> Result<Hold> {
         let hold = self.prepare()?;
-        let is_news = |file: &PathBuf| {
-            let metadata = fs::symlink_metadata(file);
-            metadata.is_ok_and(|found| {
-                found.is_file() && found.len() >= LARGE && !hashes::is_familiar(file, &found)
-            })
-        };
         let mut large = tree::leaves(&path::resolve(location).real).unwrap_or_default();
-        large.retain(is_news);
-        let take = |source: &PathBuf| {
+        large.retain(|file| {
+            let Ok(found) = fs::symlink_metadata(file) else { return false };
+            found.is_file() && found.len() >= LARGE && !hashes::is_familiar(file, &found)
+        });
+        let staging = self.root.join("objects/00");
+        let save = |source: &PathBuf| {
             let file = File::open(source)?;
-            let (before, mut staged) = (file.metadata()?, self.stage()?);
+            let before = file.metadata()?;
+            fs::create_dir_all(&staging)?;
+            let mut staged = files::temporary_in(&staging)?;
             let reading = hashes::Reading::begin(source, &file, &before);
             let sha256 = copy::hashing(file.try_clone()?, staged.as_file_mut(), "saving", source)?;
             reading.remember(&sha256);
@@ -59,14 +55,9 @@ impl Store {
             self.checked.lock().unwrap_or_else(PoisonError::into_inner).insert(sha256);
             io::Result::Ok(())
         };
-        // `save` tries again what fails here, if it is needed at all, and reports why.
-        parallel::map(&large, 1, take);
+        // `Self::save` tries again what fails here, if it is needed at all, and reports why.
+        parallel::map(&large, 1, save);
         Ok(hold)
-    }
-
-    fn stage(&self) -> io::Result<NamedTempFile> {
-        let folder = self.root.join("objects/00");
-        fs::create_dir_all(&folder).and_then(|()| files::temporary_in(&folder))
     }
 
     fn keep(&self, staged: NamedTempFile, sha256: &Sha256) -> io::Result<()> {
@@ -88,7 +79,8 @@ impl Store {
     }
 
     /// Keeps what `write` writes, if that has the hash `sha256`, in place of any corrupt object.
-    fn put(
+    /// `write` returns the hash of what it wrote.
+    pub(crate) fn put(
         &self,
         sha256: &Sha256,
         write: impl FnOnce(&mut File) -> io::Result<Sha256>,
@@ -100,19 +92,6 @@ impl Store {
             return Ok(false);
         }
         self.keep(staged, sha256).map(|()| true)
-    }
-
-    /// `write` returns the hash of what it wrote.
-    pub(crate) fn put_written(
-        &self,
-        sha256: &Sha256,
-        write: impl FnOnce(&mut dyn io::Write) -> io::Result<Sha256>,
-    ) -> io::Result<bool> {
-        self.put(sha256, |staged| write(&mut copy::FlushingWriter::new(staged)))
-    }
-
-    pub(super) fn put_stream(&self, content: impl Read, sha256: &Sha256) -> io::Result<bool> {
-        self.put(sha256, |staged| Ok(digest::sha256_copy(content, staged)?.0))
     }
 
     pub(super) fn put_file(&self, file: File, source: &Path, sha256: &Sha256) -> Result<()> {
@@ -128,12 +107,11 @@ impl Store {
     /// Copies an object to the new file `to`. False if it is missing or corrupt; `to` is then
     /// useless.
     pub fn fetch(&self, sha256: &Sha256, to: &Path) -> io::Result<bool> {
-        match File::open(self.object(sha256)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            object => {
-                Ok(copy::hashing(object?, &mut File::create_new(to)?, "fetching", to)? == *sha256)
-            }
-        }
+        let object = match File::open(self.object(sha256)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            object => object?,
+        };
+        Ok(copy::hashing(object, &mut File::create_new(to)?, "fetching", to)? == *sha256)
     }
 
     /// The error for files of the artifact `name` that could not be fetched.

@@ -119,19 +119,16 @@ fn write(file: &Path, value: &impl Serialize) -> Result<()> {
 
 /// What is in a folder that is made on first use. One that cannot be listed is not an empty one.
 fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
-    if files::present(folder) {
-        tree::children(folder).cannot_at("list", folder)
-    } else {
-        Ok(Vec::new())
+    if !files::present(folder) {
+        return Ok(Vec::new());
     }
+    tree::children(folder).cannot_at("list", folder)
 }
 
 /// The names of the JSON files in `folder`, without their ending.
 fn stems(folder: &Path) -> Result<Vec<String>> {
-    Ok(contents(folder)?
-        .iter()
-        .filter_map(|file| Some(path::name(file).strip_suffix(".json")?.to_owned()))
-        .collect())
+    let stem = |file: &PathBuf| Some(path::name(file).strip_suffix(".json")?.to_owned());
+    Ok(contents(folder)?.iter().filter_map(stem).collect())
 }
 
 impl Store {
@@ -153,21 +150,15 @@ impl Store {
 
     /// The artifacts of every project that uses this store.
     pub fn names(&self) -> Result<Vec<String>> {
-        let all = contents(&self.root.join("versions"))?;
-        Ok(all
-            .iter()
-            .filter(|folder| folder.is_dir())
-            .map(|folder| path::name(folder).to_owned())
-            .collect())
+        let mut folders = contents(&self.root.join("versions"))?;
+        folders.retain(|folder| folder.is_dir());
+        Ok(folders.iter().map(|folder| path::name(folder).to_owned()).collect())
     }
 
     /// The digests of every saved version of `name`.
     pub fn digests(&self, name: &str) -> Result<Vec<Sha256>> {
-        Ok(stems(&self.versions_of(name))?
-            .into_iter()
-            .filter(|digest| digest::is_sha256(digest))
-            .map(Sha256::new)
-            .collect())
+        let stems = stems(&self.versions_of(name))?.into_iter();
+        Ok(stems.filter(|stem| digest::is_sha256(stem)).map(Sha256::new).collect())
     }
 
     pub fn version(&self, name: &str, digest: &Sha256) -> Result<Option<Version>> {
@@ -189,11 +180,8 @@ impl Store {
 
     /// The modes and mtimes that `listing` was saved with. The content can do without them.
     pub fn attributes(&self, name: &str, listing: &Listing) -> BTreeMap<String, Attributes> {
-        self.version(name, &listing.digest())
-            .ok()
-            .flatten()
-            .map(|version| version.attributes)
-            .unwrap_or_default()
+        let version = self.version(name, &listing.digest()).ok().flatten();
+        version.map(|version| version.attributes).unwrap_or_default()
     }
 
     /// Writes `version`, whose objects are there, and returns its digest.
@@ -211,11 +199,8 @@ impl Store {
             if earlier.reason >= version.reason && earlier.attributes == version.attributes {
                 return Ok(digest);
             }
-            version = Version {
-                reason: version.reason.max(earlier.reason),
-                attributes: version.attributes,
-                ..earlier
-            };
+            let reason = version.reason.max(earlier.reason);
+            version = Version { reason, attributes: version.attributes, ..earlier };
         }
         write(&self.version_file(name, &digest), &version)?;
         Ok(digest)

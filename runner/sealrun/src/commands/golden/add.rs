@@ -31,10 +31,8 @@ pub fn run(
     let file = project.manifest_path(&name);
     if let Some(other) = earlier.filter(|earlier| earlier.location != location) {
         let other = context.name(&other.location);
-        return Err(Error::usage(format!(
-            "`{name}` is already the name of the artifact at {other}"
-        ))
-        .cure("give this one another name with `--name`"));
+        let message = format!("`{name}` is already the name of the artifact at {other}");
+        return Err(Error::usage(message).cure("give this one another name with `--name`"));
     }
     if earlier.is_none() && files::present(&file) {
         return Err(Error::usage(format!("{} is there, and is no manifest", context.name(&file)))
@@ -45,49 +43,35 @@ pub fn run(
             && (other.location.starts_with(&location) || location.starts_with(&other.location))
     };
     if let Some(other) = artifacts.iter().find(overlaps) {
-        return Err(Error::usage(format!(
-            "{relative} overlaps the golden artifact `{}`",
-            other.name
-        ))
-        .cure(format!(
-            "add that one again, or delete {} first",
-            context.name(&other.manifest_file)
-        )));
+        let message = format!("{relative} overlaps the golden artifact `{}`", other.name);
+        let manifest = context.name(&other.manifest_file);
+        let cure = format!("add that one again, or delete {manifest} first");
+        return Err(Error::usage(message).cure(cure));
     }
     let is_ignored = check_untracked(context, &location)?;
 
-    let _hold = store.take_in(&location)?;
+    let _hold = store.save_large_files(&location)?;
     let scan = Scan::of(&location)?.without_bytecode();
     if let Some(link) = scan.broken.first() {
-        return Err(Error::usage(format!(
-            "the link {} leads nowhere, so its content cannot be saved",
-            context.name(&link.at)
-        ))
-        .cure("mount or download what it points to, or remove it"));
+        let link = context.name(&link.at);
+        let message = format!("the link {link} leads nowhere, so its content cannot be saved");
+        return Err(Error::usage(message).cure("mount or download what it points to, or remove it"));
     }
     if scan.listing.bytes() == 0 {
-        let cure = if earlier.is_some() {
-            "`sealrun golden restore` brings the saved version back"
-        } else {
-            "train the artifact first"
-        };
-        return Err(
-            Error::refused(format!("{relative} is empty, so there is nothing to save")).cure(cure)
-        );
+        let error = Error::refused(format!("{relative} is empty, so there is nothing to save"));
+        return Err(error.cure(match earlier {
+            Some(_) => "`sealrun golden restore` brings the saved version back",
+            None => "train the artifact first",
+        }));
     }
     let digest = store.save(&name, &scan, Reason::Added)?;
-    let mutable = if mutable.is_empty() {
-        earlier.map(|earlier| earlier.manifest.mutable.clone()).unwrap_or_default()
-    } else {
-        mutable
+    let mutable = match earlier {
+        Some(earlier) if mutable.is_empty() => earlier.manifest.mutable.clone(),
+        _ => mutable,
     };
     let manifest = Manifest::new(relative.clone(), mutable, scan.listing);
-    report::say(&format!(
-        "saved `{name}` as version {} ({}) in {}",
-        digest::short(&digest),
-        extent(&manifest.entries),
-        store.root.display()
-    ));
+    let (short, size) = (digest::short(&digest), extent(&manifest.entries));
+    report::say(&format!("saved `{name}` as version {short} ({size}) in {}", store.root.display()));
     if earlier.is_none_or(|earlier| earlier.manifest != manifest) {
         project.write(&name, &manifest)?;
         report::say(&format!("wrote {}; commit it", context.name(&file)));
@@ -125,19 +109,17 @@ fn locate(context: &Context, given: &Path) -> Result<(PathBuf, String)> {
     Ok((context.project().locate(relative).map_err(outside)?, relative.to_owned()))
 }
 
-/// Returns whether git ignores `location`, or there is no git to mind.
+/// Returns whether git ignores `location`, or the project is not under git.
 fn check_untracked(context: &Context, location: &Path) -> Result<bool> {
     let Some(repository) = &context.checkout.repository else { return Ok(true) };
     let audit = Audit::of(repository, Thoroughness::TrustIndex)?;
     if !location.is_symlink() && audit.holds_all_of(location) {
-        return Err(Error::usage(format!(
-            "{} is committed, so git keeps it safe already",
-            context.name(location)
-        ))
-        .cure(
+        let message =
+            format!("{} is committed, so git keeps it safe already", context.name(location));
+        return Err(Error::usage(message).cure(
             "golden artifacts are for what git ignores; `git rm -r --cached` it first to move it \
              to the store",
         ));
     }
-    Ok(!audit.untracked.iter().any(|file| file.starts_with(location)))
+    Ok(!audit.has_untracked_in(location))
 }

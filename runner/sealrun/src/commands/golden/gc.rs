@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::{Result, count, digest, status};
-use golden::{Garbage, Store, Sweep};
+use golden::{Store, Sweep};
 use project::Context;
 
 pub fn run(
@@ -16,7 +16,7 @@ pub fn run(
     let artifacts = context.project().artifacts(store)?;
     let in_use: Vec<_> = artifacts.iter().map(|artifact| &artifact.manifest.entries).collect();
     let Sweep { versions, strays, files, bytes, kept_rewrites, kept_strays } =
-        store.gc(&Garbage { named, older_than }, &in_use, dry_run)?;
+        store.gc(named, older_than, &in_use, dry_run)?;
     let (remove, free) =
         if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
     for ((name, digest), reason) in versions {
@@ -26,13 +26,13 @@ pub fn run(
         report::list(&format!("{remove} {} (no version names it)", object.display()));
     }
     report::list(&format!("{free} {} in {}", report::size(bytes), count(files, "file")));
-    let kept = [
-        (kept_rewrites, "version", "that runs left"),
-        (kept_strays, "file", "that no version names"),
-    ];
-    let kept = kept.iter().filter(|(number, ..)| *number > 0);
-    let kept: Vec<_> =
-        kept.map(|(number, noun, which)| format!("{} {which}", count(*number, noun))).collect();
+    let mut kept = Vec::new();
+    if kept_rewrites > 0 {
+        kept.push(format!("{} that runs left", count(kept_rewrites, "version")));
+    }
+    if kept_strays > 0 {
+        kept.push(format!("{} that no version names", count(kept_strays, "file")));
+    }
     if older_than.is_none() && !kept.is_empty() {
         report::say(&format!(
             "kept {}; `sealrun golden gc --older-than 30d --dry-run` shows what that age would \
