@@ -48,17 +48,18 @@ pub fn obstacle(sums: &Sums) -> Option<String> {
     let is_too_deep = |name: &&PathBuf| name.components().count() > DEEPEST;
     match sums.keys().find(is_too_deep) {
         Some(name) => Some(format!("{} lies over {DEEPEST} folders deep", path::text(name))),
-        None => (members > MOST_MEMBERS).then(|| format!("it has over {MOST_MEMBERS} files")),
+        None if members > MOST_MEMBERS => Some(format!("it has over {MOST_MEMBERS} files")),
+        None => None,
     }
 }
 
-/// Whether `file` starts as our archives do.
-pub fn is_ours(file: &Path) -> bool {
+/// Whether `file` starts as an archive of evidence does.
+pub fn is_archive(file: &Path) -> bool {
     files::head(file, 512).starts_with(format!("{CHECKSUMS}\0").as_bytes())
 }
 
 /// Unpacks regular files alone, so that nothing can land outside the empty `folder`, and nothing
-/// takes more room than it does in the archive. The inner error is the archive's fault.
+/// takes more space than it does in the archive. The inner error is the archive's fault.
 pub fn unpack(file: &Path, folder: &Path) -> io::Result<Result<(), String>> {
     let mut archive = tar::Archive::new(BufReader::new(File::open(file)?));
     for (number, member) in archive.entries()?.enumerate() {
@@ -66,15 +67,12 @@ pub fn unpack(file: &Path, folder: &Path) -> io::Result<Result<(), String>> {
             return Ok(Err(format!("its member {} is damaged", number + 1)));
         };
         let name = path::from_bytes(&member.path_bytes());
-        let is_plain = name
-            .components()
-            .all(|part| matches!(part, Component::Normal(name) if name.len() < 256));
-        let depth = name.components().count();
-        if number >= MOST_MEMBERS || depth > DEEPEST {
-            return Ok(Err(format!(
-                "it has over {MOST_MEMBERS} files, or {DEEPEST} levels of folders"
-            )));
+        if number >= MOST_MEMBERS || name.components().count() > DEEPEST {
+            let fault = format!("it has over {MOST_MEMBERS} files, or {DEEPEST} levels of folders");
+            return Ok(Err(fault));
         }
+        let is_plain =
+            name.components().all(|part| matches!(part, Component::Normal(it) if it.len() < 256));
         let destination = folder.join(&name);
         let is_free = path::upward(&destination, folder).all(|above| !above.is_file())
             && !destination.exists();

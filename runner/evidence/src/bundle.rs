@@ -71,9 +71,8 @@ pub fn keep_suite_files(left: &Path, evidence: &Path, redactor: &Arc<Redactor>) 
 /// else on the host.
 fn keep_plain_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut kept = Vec::new();
-    for Found { path, metadata, depth, .. } in
-        Walk::new(folder).unlocking().list_whole()?.into_iter().rev()
-    {
+    let all = Walk::new(folder).unlocking().list_whole()?;
+    for Found { path, metadata, depth, .. } in all.into_iter().rev() {
         if metadata.is_file() {
             if metadata.mode() & 0o400 == 0 {
                 files::set_mode(&path, 0o644)?;

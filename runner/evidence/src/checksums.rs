@@ -32,26 +32,28 @@ pub fn write(sums: &Sums) -> Vec<u8> {
     sums.iter().flat_map(|(name, sha256)| line(sha256, name)).collect()
 }
 
+fn parse_line(whole: &[u8]) -> Option<(PathBuf, Sha256)> {
+    let rest = whole.strip_prefix(b"\\").unwrap_or(whole).strip_suffix(b"\n")?;
+    let sha256 = str::from_utf8(rest.get(..64)?).ok().filter(|text| digest::is_sha256(text))?;
+    let mut written = rest.get(66..)?.iter();
+    let mut name = Vec::new();
+    while let Some(&byte) = written.next() {
+        let escaped = if byte == b'\\' { written.next() } else { None };
+        name.push(match escaped {
+            Some(b'n') => b'\n',
+            Some(b'r') => b'\r',
+            _ => byte,
+        });
+    }
+    let name: PathBuf = path::from_bytes(&name).components().collect();
+    if line(sha256, &name) == whole { Some((name, Sha256::new(sha256))) } else { None }
+}
+
 /// Takes only what `write` could have written, in any order. The error is a line's number.
 pub fn parse(text: &[u8]) -> Result<Sums, usize> {
     let mut sums = Sums::new();
     for (number, whole) in (1..).zip(text.split_inclusive(|byte| *byte == b'\n')) {
-        let read = || {
-            let rest = whole.strip_prefix(b"\\").unwrap_or(whole).strip_suffix(b"\n")?;
-            let sha256 =
-                std::str::from_utf8(rest.get(..64)?).ok().filter(|text| digest::is_sha256(text))?;
-            let (mut written, mut name) = (rest.get(66..)?.iter(), Vec::new());
-            while let Some(byte) = written.next() {
-                name.push(match (byte, if *byte == b'\\' { written.next() } else { None }) {
-                    (_, Some(b'n')) => b'\n',
-                    (_, Some(b'r')) => b'\r',
-                    (byte, _) => *byte,
-                });
-            }
-            let name: PathBuf = path::from_bytes(&name).components().collect();
-            (line(sha256, &name) == whole).then(|| (name, Sha256::new(sha256)))
-        };
-        let (name, sha256) = read().ok_or(number)?;
+        let (name, sha256) = parse_line(whole).ok_or(number)?;
         if sums.insert(name, sha256).is_some() {
             return Err(number);
         }

@@ -19,7 +19,7 @@ pub fn lacks_gpu_use(record: &Record) -> bool {
     is_whole && record.gpu.mode == GpuMode::Real && record.gpu_use() == GpuUse::None
 }
 
-pub struct Wanted {
+pub struct WantedEvidence {
     pub commit: String,
     pub profile: String,
     pub terms: Terms,
@@ -30,58 +30,48 @@ pub struct Wanted {
     pub now: SystemTime,
 }
 
-impl Wanted {
+impl WantedEvidence {
     /// The first reason why `record` will not do.
     pub fn objection(&self, record: &Record) -> Option<String> {
         let Some(terms) = &record.terms else {
             return Some("the sealrun that made it did not record how the profile resolved".into());
         };
         let commit = record.commit.as_deref().unwrap_or("none");
-        let codes: Vec<_> =
-            record.problems.iter().map(|problem| problem.code.to_string()).collect();
         let is_weaker = record.isolation.level.is_none_or(|level| level > self.isolation);
         let is_real = record.gpu.mode == GpuMode::Real && !record.used_the_stub();
         let compared = record.base.as_ref().filter(|base| base.tests_ran).map(|base| &base.commit);
-        let objections = [
-            (commit != self.commit, format!("it is of commit {}", short(commit))),
-            (
-                terms.project != self.terms.project,
-                format!("it is of the project in {}", terms.project),
-            ),
-            (
-                self.terms.gpu == GpuMode::Real && !is_real && record.complete,
-                "it was not made on a real GPU".into(),
-            ),
-            (self.terms.gpu == GpuMode::Real && lacks_gpu_use(record), NO_GPU_USE.into()),
-            (record.profile != self.profile, format!("it is of profile {}", record.profile)),
-            (
-                Policy::of(record.mode).success != Success::Complete,
-                format!("it was made by `{}`", record.mode),
-            ),
-            (record.shard.is_some(), "it is one shard; `sealrun merge` joins them".into()),
-            (!record.complete, format!("it is not complete ({})", codes.join(", "))),
-            (
-                !terms.departures.is_empty(),
-                format!("it was made with {}", terms.departures.join(", ")),
-            ),
-            (
-                terms.digest != self.terms.digest,
-                "its profile resolved otherwise than it does here".into(),
-            ),
-            (
-                self.base.is_some() && compared != self.base.as_ref(),
-                "the tests have changed, and it was not made with this `--base`".into(),
-            ),
-            (is_weaker, format!("its isolation was less than `{}`", self.isolation)),
-        ];
-        objections
-            .into_iter()
-            .find(|(holds, _)| *holds)
-            .map(|(_, reason)| reason)
-            .or_else(|| self.age(record))
+        let needs_gpu = self.terms.gpu == GpuMode::Real;
+        Some(if commit != self.commit {
+            format!("it is of commit {}", short(commit))
+        } else if terms.project != self.terms.project {
+            format!("it is of the project in {}", terms.project)
+        } else if needs_gpu && !is_real && record.complete {
+            "it was not made on a real GPU".into()
+        } else if needs_gpu && lacks_gpu_use(record) {
+            NO_GPU_USE.into()
+        } else if record.profile != self.profile {
+            format!("it is of profile {}", record.profile)
+        } else if Policy::of(record.mode).success != Success::Complete {
+            format!("it was made by `{}`", record.mode)
+        } else if record.shard.is_some() {
+            "it is one shard; `sealrun merge` joins them".into()
+        } else if !record.complete {
+            let codes = Vec::from_iter(record.problems.iter().map(|it| it.code.to_string()));
+            format!("it is not complete ({})", codes.join(", "))
+        } else if !terms.departures.is_empty() {
+            format!("it was made with {}", terms.departures.join(", "))
+        } else if terms.digest != self.terms.digest {
+            "its profile resolved otherwise than it does here".into()
+        } else if self.base.is_some() && compared != self.base.as_ref() {
+            "the tests have changed, and it was not made with this `--base`".into()
+        } else if is_weaker {
+            format!("its isolation was less than `{}`", self.isolation)
+        } else {
+            return self.objection_to_age(record);
+        })
     }
 
-    fn age(&self, record: &Record) -> Option<String> {
+    fn objection_to_age(&self, record: &Record) -> Option<String> {
         let (most, started) = (self.max_age?, &record.started);
         match record.started_at().filter(|time| *time <= self.now + SKEW) {
             Some(time) if self.now.duration_since(time).unwrap_or_default() <= most => None,

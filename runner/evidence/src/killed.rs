@@ -1,5 +1,5 @@
 //! Finishes what a run's own sealrun left undone: because it was killed, because the disk was full,
-//! or because it was a release that held nothing.
+//! or because it was an earlier release, which did not hold files.
 
 use std::fs::File;
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::bundle::RECORD;
 use super::outputs::{ChooseFates, Keeping, Output, Sorting};
 use super::pruning::WROTE;
 use super::run_note::RunNote;
-use super::runs::Runs;
+use super::runs::{Runs, id_of};
 use super::written::Scratch;
 use common::Result;
 use files::tree;
@@ -42,11 +42,11 @@ pub fn has_ended(run: &Path) -> bool {
 }
 
 /// Whether every file of the run is where its rules want it, so that the run can be pruned.
-pub fn is_cleared_up(id: &RunId, run: &Path) -> bool {
+pub fn is_cleared_up(run: &Path) -> bool {
     let is_absent = |name| run.join(name).try_exists().is_ok_and(|exists| !exists);
     has_ended(run)
         && ["scratch", FILES_OF_FORMAT_1, UNSAVED].into_iter().all(is_absent)
-        && Output::all_in_run(id, run).iter().all(Output::is_sorted)
+        && Output::all_in_run(run).iter().all(Output::is_sorted)
         && RunNote::read(run).is_ok()
 }
 
@@ -55,18 +55,16 @@ impl Runs {
     /// hosts. Returns notices.
     pub(super) fn clear_up(
         &self,
-        id: &RunId,
         run: &Path,
         recovery: Recovery,
         is_known_to_be_over: bool,
     ) -> Vec<String> {
-        if is_cleared_up(id, run) || RunNote::read(run).is_err() {
+        if is_cleared_up(run) || RunNote::read(run).is_err() {
             return Vec::new();
         }
         let mut notices = Vec::new();
-        if let Err(cause) =
-            self.try_to_clear_up(id, run, recovery, is_known_to_be_over, &mut notices)
-        {
+        if let Err(cause) = self.try_to_clear_up(run, recovery, is_known_to_be_over, &mut notices) {
+            let id = id_of(run);
             notices.push(format!(
                 "cannot sort what run {id} wrote: {cause}; it stays in {}, and `sealrun take \
                  --list` shows it",
@@ -78,13 +76,14 @@ impl Runs {
 
     fn try_to_clear_up(
         &self,
-        id: &RunId,
         run: &Path,
         recovery: Recovery,
         is_known_to_be_over: bool,
         notices: &mut Vec<String>,
     ) -> io::Result<()> {
-        let (scratch, is_killed) = (Scratch::of(id, run)?, !has_ended(run));
+        let scratch = Scratch::of(run)?;
+        let id = &scratch.output.run;
+        let is_killed = !has_ended(run);
         let earlier_files = run.join(FILES_OF_FORMAT_1);
         let has_scratch = files::present(&run.join("scratch"));
         // On some cluster file systems, a lock does not show on other nodes.
@@ -113,7 +112,7 @@ impl Runs {
                 )),
             }
         }
-        let outputs = Output::all_in_run(id, run);
+        let outputs = Output::all_in_run(run);
         for output in outputs.iter().filter(|output| !output.is_sorted()) {
             let was_killed = is_killed || run.join(KILLED).exists();
             self.sort(run, output, Sorting::afterwards(recovery.choose_fates, was_killed))?;

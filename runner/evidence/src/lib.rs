@@ -5,6 +5,7 @@ mod bundle;
 mod checksums;
 pub mod gate;
 mod killed;
+mod locks;
 mod opened;
 mod origin;
 mod out;
@@ -22,7 +23,7 @@ pub use killed::Recovery;
 pub use opened::Evidence;
 pub use out::{OutFolder, holds_evidence};
 pub use outputs::{
-    AllOutputs, Ending, Fate, HeldTotal, Keeping, KeptFile, ListedOutput, Output, Sorting,
+    AllOutputs, Fate, HeldTotal, Keeping, KeptFile, ListedOutput, Output, RunEnding, Sorting,
 };
 pub use run_note::HoldingRules;
 pub use runs::{RunFolder, Runs};

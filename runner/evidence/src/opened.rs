@@ -34,10 +34,8 @@ fn broken(source: &Path, faults: &[String]) -> Error {
 impl Evidence {
     /// Whether `source` is meant to be one run's evidence, intact or not.
     pub fn is_at(source: &Path) -> bool {
-        archive::is_ours(source)
-            || [RECORD, CHECKSUMS, "evidence/record.json"]
-                .iter()
-                .any(|name| source.join(name).is_file())
+        let names = [RECORD, CHECKSUMS, "evidence/record.json"];
+        archive::is_archive(source) || names.iter().any(|name| source.join(name).is_file())
     }
 
     /// Opens a folder of evidence, a run's folder around one, or an archive. An archive is
@@ -45,19 +43,18 @@ impl Evidence {
     pub fn open(source: &Path, scratch: &Path) -> Result<Self> {
         let (folder, unpacked) = if source.is_file() {
             let unpacked = files::temporary_folder_in(scratch).cannot_at("write in", scratch)?;
-            archive::unpack(source, unpacked.path())
-                .cannot_at("unpack", source)?
-                .map_err(|fault| broken(source, &[fault]))?;
+            let outcome = archive::unpack(source, unpacked.path()).cannot_at("unpack", source)?;
+            outcome.map_err(|fault| broken(source, &[fault]))?;
             (unpacked.path().to_owned(), Some(unpacked))
         } else if source.is_dir() {
             let inner = source.join("evidence");
-            let is_runs = !source.join(CHECKSUMS).exists() && inner.join(RECORD).exists();
-            (path::resolve(if is_runs { &inner } else { source }).real, None)
+            let is_run_folder = !source.join(CHECKSUMS).exists() && inner.join(RECORD).exists();
+            (path::resolve(if is_run_folder { &inner } else { source }).real, None)
         } else {
-            return Err(Error::usage(format!("there is no evidence at {}", source.display()))
-                .cure(
-                    "name a folder that `--out` filled, or an archive from `sealrun evidence pack`",
-                ));
+            let error = Error::usage(format!("there is no evidence at {}", source.display()));
+            return Err(error.cure(
+                "name a folder that `--out` filled, or an archive from `sealrun evidence pack`",
+            ));
         };
         let sums =
             check(&folder).cannot_at("read", source)?.map_err(|faults| broken(source, &faults))?;
@@ -92,10 +89,13 @@ impl Evidence {
         if !self.source.is_file() {
             return Ok(None);
         }
-        let mut same = Same { original: BufReader::new(File::open(&self.source)?), so_far: true };
-        self.write(&mut same)?;
-        let is_same = same.so_far && same.original.read(&mut [0])? == 0;
-        Ok((!is_same).then_some("the archive around the files is not as `evidence pack` writes it"))
+        let rest = BufReader::new(File::open(&self.source)?);
+        let mut original = ComparingWriter { rest, is_same: true };
+        self.write(&mut original)?;
+        if original.is_same && original.rest.read(&mut [0])? == 0 {
+            return Ok(None);
+        }
+        Ok(Some("the archive around the files is not as `evidence pack` writes it"))
     }
 
     fn write(&self, out: impl io::Write) -> io::Result<()> {
@@ -112,12 +112,9 @@ impl Evidence {
             return Err(Error::usage("the archive cannot lie in the folder that it holds")
                 .cure("name a file beside that folder"));
         }
-        if files::present(&file) && !archive::is_ours(&file) {
-            return Err(Error::usage(format!(
-                "{} is there, and is no evidence archive",
-                file.display()
-            ))
-            .cure("name another file"));
+        if files::present(&file) && !archive::is_archive(&file) {
+            let message = format!("{} is there, and is no evidence archive", file.display());
+            return Err(Error::usage(message).cure("name another file"));
         }
         if let Some(cause) = archive::obstacle(&self.sums) {
             return Err(Error::refused(format!("an archive cannot hold this evidence: {cause}"))
@@ -133,16 +130,16 @@ impl Evidence {
     }
 }
 
-/// Compares what is written to it with `original`.
-struct Same<R> {
-    original: R,
-    so_far: bool,
+/// Compares what is written to it with the next bytes of a file.
+struct ComparingWriter {
+    rest: BufReader<File>,
+    is_same: bool,
 }
 
-impl<R: Read> io::Write for Same<R> {
+impl io::Write for ComparingWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut theirs = vec![0; bytes.len()];
-        self.so_far &= self.original.read_exact(&mut theirs).is_ok() && theirs == bytes;
+        let mut next = vec![0; bytes.len()];
+        self.is_same &= self.rest.read_exact(&mut next).is_ok() && next == bytes;
         Ok(bytes.len())
     }
 
@@ -153,11 +150,8 @@ impl<R: Read> io::Write for Same<R> {
 
 fn read(file: &Path) -> io::Result<Vec<u8>> {
     if fs::metadata(file)?.len() > LARGEST {
-        return Err(io::Error::other(format!(
-            "{} is over {} MiB",
-            path::name(file),
-            LARGEST >> 20
-        )));
+        let message = format!("{} is over {} MiB", path::name(file), LARGEST >> 20);
+        return Err(io::Error::other(message));
     }
     fs::read(file)
 }

@@ -4,37 +4,38 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::runs::{Runs, lock_file};
+use super::locks;
+use super::runs::Runs;
 use super::written::host;
 use files::path;
 
 /// The host that last ran the checkout, and its path.
 const ORIGIN: &str = "checkout";
-/// What [`marks`] gave, a line each.
-const MARKS: &str = "marks";
+/// What [`identity`] gave, a line each.
+const IDENTITY: &str = "marks";
 /// The paths that the checkout had before, each followed by a NUL.
 const FORMER: &str = "moved-from";
 
 /// What stays the same when `checkout` is moved, and differs between two clones. sealrun writes
 /// nothing into a checkout, so these are things that it has anyway.
-fn marks(checkout: &Path) -> Vec<String> {
+fn identity(checkout: &Path) -> Vec<String> {
     // This one lasts through a move within one file system.
     let folder = fs::metadata(checkout).ok();
     let folder = folder.and_then(|root| Some(format!("{} {:?}", root.ino(), root.created().ok()?)));
     // git writes this file once, and `mv` keeps its time across file systems too.
-    let made = fs::metadata(checkout.join(".git/description")).and_then(|file| file.modified());
-    folder.into_iter().chain(made.ok().map(|time| format!("{time:?}"))).collect()
+    let cloned = fs::metadata(checkout.join(".git/description")).and_then(|file| file.modified());
+    folder.into_iter().chain(cloned.ok().map(|time| format!("{time:?}"))).collect()
 }
 
 impl Runs {
     /// Notes whose runs these are.
     pub(super) fn note_origin(&self) {
-        let checkout = &self.checkout;
-        let origin = [&host(), checkout.as_os_str().as_encoded_bytes()].join(&0);
-        for (name, content) in [(ORIGIN, origin), (MARKS, marks(checkout).join("\n").into())] {
+        let origin = [&host(), self.checkout.as_os_str().as_encoded_bytes()].join(&0);
+        let identity = identity(&self.checkout).join("\n").into_bytes();
+        for (name, content) in [(ORIGIN, origin), (IDENTITY, identity)] {
             let file = self.folder.join(name);
             if fs::read(&file).ok().as_ref() != Some(&content) {
-                // Without the note, which a full disk may refuse, the runs are only kept for longer.
+                // If a full disk refuses this note, the runs are only kept for longer.
                 let _ = files::write_atomically(&file, &content);
             }
         }
@@ -55,32 +56,27 @@ impl Runs {
 
     pub fn former_roots(&self) -> Vec<PathBuf> {
         let list = fs::read(self.folder.join(FORMER)).unwrap_or_default();
-        list.split(|byte| *byte == 0)
-            .filter(|root| !root.is_empty())
-            .map(path::from_bytes)
-            .collect()
+        let roots = list.split(|byte| *byte == 0).filter(|root| !root.is_empty());
+        roots.map(path::from_bytes).collect()
     }
 
     /// Takes over the runs that the checkout made under another path. If that fails, they stay
     /// where they are.
     pub(super) fn follow_move(&self) {
-        let own = marks(&self.checkout);
-        let is_same = |marks: &[String]| marks.iter().any(|mark| own.contains(mark));
+        let own = identity(&self.checkout);
         for old in self.others() {
-            let noted = fs::read_to_string(old.folder.join(MARKS)).unwrap_or_default();
-            if !is_same(&noted.lines().map(String::from).collect::<Vec<_>>()) {
+            let noted = fs::read_to_string(old.folder.join(IDENTITY)).unwrap_or_default();
+            if !noted.lines().any(|line| own.iter().any(|own| own == line)) {
                 continue;
             }
             // Where the old place still has that checkout, this one is a copy of it.
             let root = &old.checkout;
-            let has_left = root.is_symlink() || !is_same(&marks(root));
+            let has_left = root.is_symlink() || identity(root).iter().all(|it| !own.contains(it));
             if !has_left || !old.is_of_this_host() {
                 continue;
             }
-            let Ok(_turn) = old.take_turn() else { continue };
-            let is_idle = old.ids().iter().all(|id| {
-                lock_file(&old.folder.join(id.as_str())).is_ok_and(|lock| lock.try_lock().is_ok())
-            });
+            let Ok(_lock) = locks::lock_folder(&old.folder) else { continue };
+            let is_idle = old.run_folders().iter().all(|run| locks::try_lock_run(run).is_ok());
             let mut former = fs::read(old.folder.join(FORMER)).unwrap_or_default();
             former.extend([root.as_os_str().as_encoded_bytes(), &[0]].concat());
             if is_idle

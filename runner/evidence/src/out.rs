@@ -14,16 +14,14 @@ use files::{OrCannot, path, tree};
 fn listed(folder: &Path) -> Option<BTreeSet<PathBuf>> {
     let sums = checksums::parse(&fs::read(folder.join(CHECKSUMS)).ok()?).ok()?;
     let names: BTreeSet<_> = sums.into_keys().chain([CHECKSUMS.into()]).collect();
-    (names.contains(Path::new(RECORD)) && names.contains(Path::new(LOG))).then_some(names)
+    if [RECORD, LOG].iter().all(|it| names.contains(Path::new(it))) { Some(names) } else { None }
 }
 
 /// The files in `folder` that no earlier run put there.
 fn foreign_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let ours = listed(folder).unwrap_or_default();
-    let mut leaves = tree::leaves(folder)?;
-    leaves
-        .retain(|leaf| leaf != folder && !ours.contains(leaf.strip_prefix(folder).unwrap_or(leaf)));
-    Ok(leaves)
+    let known = listed(folder).unwrap_or_default();
+    let is_known = |leaf: &Path| known.contains(leaf.strip_prefix(folder).unwrap_or(leaf));
+    Ok(tree::leaves(folder)?.into_iter().filter(|leaf| leaf != folder && !is_known(leaf)).collect())
 }
 
 /// Whether `folder` is empty, or holds a run's evidence and nothing else.
@@ -44,27 +42,24 @@ impl OutFolder {
         let unusable = |cause: String| {
             Error::usage(format!("cannot use {} for `--out`: {cause}", folder.display()))
         };
-        let lock = fs::create_dir_all(&folder)
-            .and_then(|()| File::open(&folder))
-            .map_err(|cause| unusable(cause.to_string()))?;
+        let opened = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
+        let lock = opened.map_err(|cause| unusable(cause.to_string()))?;
         if matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
             return Err(unusable("another run is writing there".into())
                 .cure("give each run its own folder"));
         }
-        // Only a folder with our checksums is searched: `--out ~` must be refused at once.
-        let foreign = if listed(&folder).is_some() {
-            foreign_files(&folder)
-        } else {
-            tree::children(&folder)
-        };
+        // Only a folder with sealrun's checksums is searched: `--out ~` must be refused at once.
+        let has_checksums = listed(&folder).is_some();
+        let foreign = if has_checksums { foreign_files(&folder) } else { tree::children(&folder) };
         if let Some(file) = foreign.cannot_at("list", &folder)?.first() {
-            return Err(unusable(format!(
-                "it holds files that are not sealrun's, such as {}",
-                file.display()
-            ))
-            .cure("name a new or empty folder, or one that holds only an earlier run's evidence"));
+            let cause =
+                format!("it holds files that are not sealrun's, such as {}", file.display());
+            return Err(unusable(cause).cure(
+                "name a new or empty folder, or one that holds only an earlier run's evidence",
+            ));
         }
         let mut earlier = tree::children(&folder).cannot_at("list", &folder)?;
+        // The record goes first, and last the checksums, which say whose the other files are.
         earlier.sort_by_key(|file| (!file.ends_with(RECORD), file.ends_with(CHECKSUMS)));
         earlier.iter().try_for_each(|file| tree::remove(file).cannot_at("remove", file))?;
         Ok(Self { path: folder, _lock: lock })
@@ -75,13 +70,12 @@ impl OutFolder {
     }
 }
 
-/// The checksums come first, which makes the rest ours, and the record last.
+/// The checksums come first, which marks the rest as sealrun's, and the record last.
 pub(super) fn copy(evidence: &Path, to: &Path) -> Result<()> {
     let copy_all = || -> io::Result<()> {
         let mut sources = tree::leaves(evidence)?;
-        sources.sort_by_key(|file| {
-            (*file != evidence.join(CHECKSUMS), *file == evidence.join(RECORD))
-        });
+        let (first, last) = (evidence.join(CHECKSUMS), evidence.join(RECORD));
+        sources.sort_by_key(|file| (*file != first, *file == last));
         for source in sources {
             let copy = to.join(source.strip_prefix(evidence).unwrap_or(&source));
             fs::create_dir_all(path::parent(&copy))?;

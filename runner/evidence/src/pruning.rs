@@ -5,16 +5,17 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::killed::{self, Recovery};
+use super::locks;
 use super::outputs::{Keeping, Output};
 use super::run_note::RunNote;
-use super::runs::{HELD, Runs, lock_file};
+use super::runs::{HELD, Runs};
 use files::{Walk, trash, tree};
 use model::RunId;
 
 /// A checkout keeps this many of its latest runs, and as many of the latest that wrote files.
 const KEPT: usize = 5;
 /// Beyond this many bytes, only the latest of each kind is kept.
-const ROOM: u64 = 10 << 30;
+const SIZE_LIMIT: u64 = 10 << 30;
 
 /// Marks a run that wrote more than caches.
 pub const WROTE: &str = "wrote-files";
@@ -23,33 +24,22 @@ pub const COMPLETE: &str = "complete";
 const SIZE: &str = "size";
 
 impl Runs {
-    /// Every run, newest first, with its lock if no other process is using it.
-    fn lock_all(&self) -> Vec<(RunId, PathBuf, Option<File>)> {
-        let Ok(_turn) = self.take_turn() else { return Vec::new() };
-        let lock = |id: RunId| {
-            let folder = self.folder.join(id.as_str());
-            let lock = lock_file(&folder).ok().filter(|lock| lock.try_lock().is_ok());
-            (id, folder, lock)
-        };
-        self.ids().into_iter().rev().map(lock).collect()
-    }
-
-    /// The runs that no process of this host is using, oldest first.
-    fn idle(&self) -> impl Iterator<Item = (RunId, PathBuf, File)> + use<> {
-        self.lock_all().into_iter().rev().filter_map(|(id, folder, lock)| Some((id, folder, lock?)))
+    /// Every run's folder, newest first, each locked if no other process is using it.
+    fn lock_all(&self) -> Vec<(Option<File>, PathBuf)> {
+        let Ok(_lock) = locks::lock_folder(&self.folder) else { return Vec::new() };
+        let runs = self.run_folders().into_iter().rev();
+        runs.map(|run| (locks::try_lock_run(&run).ok(), run)).collect()
     }
 
     /// Clears up after the runs that were killed, and returns notices about what they had written.
     pub fn recover(&self, recovery: Recovery) -> Vec<String> {
-        let cleared = |(id, folder, _lock): (RunId, PathBuf, File)| {
-            self.clear_up(&id, &folder, recovery, false)
-        };
-        self.idle().flat_map(cleared).collect()
+        let idle = self.lock_all().into_iter().rev().filter(|(lock, _)| lock.is_some());
+        idle.flat_map(|(_lock, run)| self.clear_up(&run, recovery, false)).collect()
     }
 
     /// Clears up after a run of another host, of which the user has said that it is over.
     pub fn recover_as_ended(&self, id: &RunId, recovery: Recovery) -> Vec<String> {
-        self.clear_up(id, &self.folder.join(id.as_str()), recovery, true)
+        self.clear_up(&self.folder.join(id.as_str()), recovery, true)
     }
 
     /// Removes the files of this kind from each run that has ended and is not in use. Returns
@@ -57,9 +47,11 @@ impl Runs {
     pub fn drop_files(&self, keeping: Keeping) -> bool {
         assert!(keeping != Keeping::Held, "only the user removes what is held");
         let mut had_any = false;
-        for (id, folder, _lock) in self.idle().filter(|(_, folder, _)| killed::has_ended(folder)) {
-            for output in Output::all_in_run(&id, &folder) {
-                had_any |= output.drop_tree(keeping);
+        for (lock, run) in self.lock_all().into_iter().rev() {
+            if lock.is_some() && killed::has_ended(&run) {
+                for output in Output::all_in_run(&run) {
+                    had_any |= output.drop_tree(keeping);
+                }
             }
         }
         had_any
@@ -68,20 +60,21 @@ impl Runs {
     /// Does what [`Self::recover`] does, and removes old runs. What cannot be removed now is tried
     /// again after the next run.
     pub fn prune(&self, recovery: Recovery) -> Vec<String> {
-        let (mut notices, mut kinds) = (Vec::new(), BTreeSet::new());
+        let mut notices = Vec::new();
+        let mut kinds = BTreeSet::new();
         let (mut writers, mut bytes) = (0, 0);
-        for (age, (id, folder, lock)) in self.lock_all().into_iter().enumerate() {
+        for (age, (lock, folder)) in self.lock_all().into_iter().enumerate() {
             if lock.is_some() {
-                notices.extend(self.clear_up(&id, &folder, recovery, false));
+                notices.extend(self.clear_up(&folder, recovery, false));
             }
             let wrote = folder.join(WROTE).exists();
             writers += usize::from(wrote);
             let is_latest_complete =
                 fs::read(folder.join(COMPLETE)).is_ok_and(|kind| kinds.insert(kind));
-            if lock.is_none() || !killed::is_cleared_up(&id, &folder) {
+            if lock.is_none() || !killed::is_cleared_up(&folder) {
                 continue;
             }
-            let outputs = Output::all_in_run(&id, &folder);
+            let outputs = Output::all_in_run(&folder);
             let has_temporary =
                 outputs.iter().any(|it| files::present(&it.tree(Keeping::Temporary)));
             let is_latest =
@@ -92,7 +85,7 @@ impl Runs {
                 continue;
             }
             let size = size(&folder, &outputs);
-            if bytes + size <= ROOM {
+            if bytes + size <= SIZE_LIMIT {
                 bytes += size;
             } else if !is_latest {
                 self.remove_run(&folder, &outputs);
@@ -120,16 +113,15 @@ impl Runs {
 
 /// The bytes that go with a run that has ended. It is measured once.
 fn size(run: &Path, outputs: &[Output]) -> u64 {
-    let noted = fs::read_to_string(run.join(SIZE)).ok().and_then(|text| text.parse().ok());
-    noted.unwrap_or_else(|| {
-        let trees =
-            outputs.iter().flat_map(|it| [it.tree(Keeping::Recent), it.tree(Keeping::Cache)]);
-        let trees = trees.chain([run.join("evidence")]);
-        let files = trees.flat_map(|top| Walk::new(&top).list_files().unwrap_or_default());
-        let size = files.map(|file| file.metadata.len().min(tree::disk_size(&file.metadata))).sum();
-        let _ = fs::write(run.join(SIZE), format!("{size}"));
-        size
-    })
+    if let Ok(Ok(size)) = fs::read_to_string(run.join(SIZE)).map(|text| text.parse()) {
+        return size;
+    }
+    let trees = outputs.iter().flat_map(|it| [it.tree(Keeping::Recent), it.tree(Keeping::Cache)]);
+    let trees = trees.chain([run.join("evidence")]);
+    let files = trees.flat_map(|top| Walk::new(&top).list_files().unwrap_or_default());
+    let size = files.map(|file| file.metadata.len().min(tree::disk_size(&file.metadata))).sum();
+    let _ = fs::write(run.join(SIZE), format!("{size}"));
+    size
 }
 
 /// Has the run measured again.

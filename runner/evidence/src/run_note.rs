@@ -32,7 +32,7 @@ pub(super) struct RunNote {
     pub schema: u32,
     /// Its place in the order of the checkout's runs.
     pub number: u64,
-    /// Redacted.
+    /// The command, with its secrets redacted.
     pub command: Vec<String>,
     pub rules: HoldingRules,
 }
@@ -61,12 +61,12 @@ impl RunNote {
 /// None for a file that is missing or damaged, and an error for one of a later format.
 pub(super) fn read_versioned<T: DeserializeOwned>(file: &Path) -> Result<Option<T>> {
     #[derive(Deserialize)]
-    struct Version {
+    struct Versioned {
         schema: u32,
     }
     let json = fs::read(file).unwrap_or_default();
     match serde_json::from_slice(&json) {
-        Ok(Version { schema }) if schema > SCHEMA => Err(Error::refused(format!(
+        Ok(Versioned { schema }) if schema > SCHEMA => Err(Error::refused(format!(
             "{} has format {schema}, and this sealrun reads only up to {SCHEMA}",
             file.display()
         ))

@@ -17,6 +17,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use super::killed::UNSAVED;
+use super::locks::{self, FolderLock};
 use super::outputs::{Output, Sorting};
 use super::pruning::{COMPLETE, WROTE};
 use super::run_note::{HoldingRules, RunNote, SCHEMA};
@@ -43,9 +44,10 @@ pub struct RunFolder {
     _lock: File,
 }
 
-/// The lock with which commands take turns at a checkout's folder. Its file holds the last number
-/// that a run or an output was given.
-pub(super) struct Turn(File);
+/// A run's folder is named by its id.
+pub(super) fn id_of(run: &Path) -> RunId {
+    RunId::new(path::name(run))
+}
 
 impl Runs {
     /// The runs of `checkout`, which are kept in `folder`. If it was moved, they follow it.
@@ -64,20 +66,19 @@ impl Runs {
             // The sandbox's /tmp is world-writable, and other users have no business in it.
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             // Pruning must not come between making the folder and locking it.
-            let turn = self.take_turn()?;
+            let lock = locks::lock_folder(&self.folder)?;
             self.note_origin();
-            let number = self.next_number(&turn)?;
+            let number = self.next_number(&lock)?;
             let run = self.new_folder()?;
             RunNote { schema: SCHEMA, number, command, rules }.write(&run.path)?;
             run.note_written(&WrittenFolders::default(), 1)?;
-            [run.evidence(), run.scratch()].iter().try_for_each(fs::create_dir)?;
+            fs::create_dir(run.evidence())?;
+            fs::create_dir(run.scratch())?;
             Ok(run)
         };
-        begin().cannot_at("make a folder for the run in", &self.folder).map_err(|error| match error
-            .cure
-        {
-            Some(_) => error,
-            None => error.cure("point SEALRUN_HOME at a folder that you can write to"),
+        begin().cannot_at("make a folder for the run in", &self.folder).map_err(|mut error| {
+            error.cure.get_or_insert("point SEALRUN_HOME at a folder that you can write to".into());
+            error
         })
     }
 
@@ -90,28 +91,21 @@ impl Runs {
             if self.folder.join(HELD).join(format!("{id}.1")).exists() {
                 continue;
             }
-            match fs::create_dir(self.folder.join(id.as_str())) {
+            let folder = self.folder.join(id.as_str());
+            match fs::create_dir(&folder) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                made => return made.and_then(|()| self.open(id)),
+                created => return created.and_then(|()| self.open(folder)),
             }
         }
     }
 
-    pub(super) fn take_turn(&self) -> io::Result<Turn> {
-        let mut options = File::options();
-        let turn = options.read(true).write(true).create(true).open(self.folder.join(".lock"))?;
-        // Some cluster file systems have no locks. Runs still work there, and are never pruned.
-        let _ = turn.lock();
-        Ok(Turn(turn))
-    }
-
     /// The next place in the order of this checkout's runs and outputs. A clock can be set back,
     /// and differs between the nodes of a cluster, so the order never comes from one.
-    pub(super) fn next_number(&self, Turn(file): &Turn) -> io::Result<u64> {
+    pub(super) fn next_number(&self, FolderLock(file): &FolderLock) -> io::Result<u64> {
         let mut text = String::new();
         let last = (&*file).read_to_string(&mut text).ok().and_then(|_| text.parse().ok());
         let highest_given = || {
-            let of_runs = self.numbered_ids().into_iter().map(|(number, _)| number);
+            let of_runs = self.numbered_folders().into_iter().map(|(number, _)| number);
             of_runs.filter(|number| *number < u64::MAX).fold(self.highest_order(), u64::max)
         };
         let number = last.unwrap_or_else(highest_given).saturating_add(1);
@@ -120,12 +114,11 @@ impl Runs {
     }
 
     /// Oldest first. A run of a later format comes last.
-    fn numbered_ids(&self) -> Vec<(u64, RunId)> {
+    fn numbered_folders(&self) -> Vec<(u64, PathBuf)> {
         let mut all = Vec::new();
         for folder in tree::children_if_any(&self.folder) {
-            let id = RunId::new(path::name(&folder));
-            if id.started().is_some() && folder.is_dir() {
-                all.push((RunNote::read(&folder).map_or(u64::MAX, |note| note.number), id));
+            if id_of(&folder).started().is_some() && folder.is_dir() {
+                all.push((RunNote::read(&folder).map_or(u64::MAX, |note| note.number), folder));
             }
         }
         all.sort();
@@ -133,33 +126,23 @@ impl Runs {
     }
 
     /// Oldest first.
-    pub(super) fn ids(&self) -> Vec<RunId> {
-        self.numbered_ids().into_iter().map(|(_, id)| id).collect()
+    pub(super) fn run_folders(&self) -> Vec<PathBuf> {
+        self.numbered_folders().into_iter().map(|(_, folder)| folder).collect()
     }
 
-    fn open(&self, id: RunId) -> io::Result<RunFolder> {
-        let path = self.folder.join(id.as_str());
-        Ok(RunFolder { _lock: RunFolder::lock(&path)?, id, path, runs: self.clone() })
+    fn open(&self, path: PathBuf) -> io::Result<RunFolder> {
+        let lock = locks::share_run(&path)?;
+        Ok(RunFolder { id: id_of(&path), path, runs: self.clone(), _lock: lock })
     }
 
     /// The runs that have ended, newest first.
     pub fn finished(&self) -> Vec<RunFolder> {
-        let runs = self.ids().into_iter().rev().filter_map(|id| self.open(id).ok());
+        let runs = self.run_folders().into_iter().rev().filter_map(|run| self.open(run).ok());
         runs.filter(|run| run.evidence().join(super::bundle::RECORD).exists()).collect()
     }
 }
 
-pub(super) fn lock_file(run: &Path) -> io::Result<File> {
-    files::open_lock(&run.join("lock"))
-}
-
 impl RunFolder {
-    pub(super) fn lock(run: &Path) -> io::Result<File> {
-        let lock = lock_file(run)?;
-        let _ = lock.lock_shared();
-        Ok(lock)
-    }
-
     pub fn id(&self) -> &RunId {
         &self.id
     }
@@ -186,12 +169,11 @@ impl RunFolder {
     }
 
     pub fn mark_as_complete(&self, record: &Record) -> io::Result<()> {
-        let terms = record
-            .terms
-            .as_ref()
-            .filter(|terms| terms.departures.is_empty() && record.shard.is_none());
-        let kind = terms.map(|terms| format!("{}\0{}", terms.project, record.profile));
-        kind.map_or(Ok(()), |kind| fs::write(self.path.join(COMPLETE), kind))
+        let Some(terms) = &record.terms else { return Ok(()) };
+        if !terms.departures.is_empty() || record.shard.is_some() {
+            return Ok(());
+        }
+        fs::write(self.path.join(COMPLETE), format!("{}\0{}", terms.project, record.profile))
     }
 
     /// Notes which golden artifacts the suite has. While this note is there, the run's files may
@@ -206,7 +188,7 @@ impl RunFolder {
 
     /// Oldest first.
     pub fn outputs(&self) -> Vec<Output> {
-        Output::all_in_run(&self.id, &self.path)
+        Output::all_in_run(&self.path)
     }
 
     /// Notes the folders that take the suite's writes, and the number of the output that they
@@ -217,7 +199,7 @@ impl RunFolder {
 
     /// What [`Self::note_written`] noted last.
     pub fn written(&self) -> io::Result<Scratch> {
-        Scratch::of(&self.id, &self.path)
+        Scratch::of(&self.path)
     }
 
     /// Sorts the files that have just been moved into `output`.

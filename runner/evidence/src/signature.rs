@@ -33,9 +33,8 @@ fn hash(archive: &Path, kind: HashAlg) -> io::Result<Vec<u8>> {
 
 /// The text of a key or a signature, as an editor or git may have saved it.
 fn armoured(file: &Path) -> String {
-    common::text::without_bom(&String::from_utf8_lossy(&files::head(file, LARGEST)))
-        .trim()
-        .replace("\r\n", "\n")
+    let bytes = files::head(file, LARGEST);
+    common::text::without_bom(&String::from_utf8_lossy(&bytes)).trim().replace("\r\n", "\n")
 }
 
 /// Returns the signature's file.
@@ -53,29 +52,26 @@ pub fn sign(archive: &Path, key_file: &Path) -> Result<PathBuf> {
         Some(key) => {
             let hash = hash(archive, HashAlg::Sha512).cannot_at("read", archive)?;
             let signature = key.sign_prehash(NAMESPACE, HashAlg::Sha512, &hash);
-            signature
-                .and_then(|made| made.to_pem(LineEnding::LF))
-                .map_err(|cause| unusable(&cause))?
-                .into_bytes()
+            let text = signature.and_then(|signature| signature.to_pem(LineEnding::LF));
+            text.map_err(|cause| unusable(&cause))?.into_bytes()
         }
         // OpenSSH itself asks for a passphrase, and reaches an agent or a hardware key.
         None => {
             let mut keygen = Command::new("ssh-keygen");
             keygen.args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"]).arg(key_file);
             keygen.stdin(File::open(archive).cannot_at("read", archive)?).stderr(io::stderr());
-            let made = keygen
-                .output()
-                .map_err(|cause| unusable(&format!("it needs ssh-keygen: {cause}")))?;
-            Some(made.stdout)
-                .filter(|_| made.status.success())
-                .ok_or_else(|| unusable(&"ssh-keygen failed"))?
+            match keygen.output() {
+                Ok(output) if output.status.success() => output.stdout,
+                Ok(_) => return Err(unusable(&"ssh-keygen failed")),
+                Err(cause) => return Err(unusable(&format!("it needs ssh-keygen: {cause}"))),
+            }
         }
     };
     let file = beside(archive);
     files::write_durably(&file, &signature).cannot_at("write", &file).map(|()| file)
 }
 
-/// The keys in an allowed-signers file that may sign evidence.
+/// The keys in an allowed-signers file.
 pub struct Signers(Vec<Signer>);
 
 struct Signer {
@@ -83,6 +79,7 @@ struct Signer {
     key: PublicKey,
     valid_after: Option<SystemTime>,
     valid_before: Option<SystemTime>,
+    may_sign: bool,
 }
 
 /// Splits at each separator that is not between double quotes.
@@ -98,23 +95,23 @@ fn split(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
 /// `YYYYMMDD`, `YYYYMMDDHHMM` or `YYYYMMDDHHMMSS`, which is read as UTC with or without a `Z`.
 fn time(text: &str) -> Option<SystemTime> {
     let digits = text.trim_end_matches(['Z', 'z']);
+    if ![8, 12, 14].contains(&digits.len()) {
+        return None;
+    }
     let full = format!("{digits:0<14}");
-    let part = |from, to| full.get(from..to).filter(|_| [8, 12, 14].contains(&digits.len()));
-    let (date, time) =
-        ([part(0, 4)?, part(4, 6)?, part(6, 8)?], [part(8, 10)?, part(10, 12)?, part(12, 14)?]);
-    humantime::parse_rfc3339(&format!("{}T{}Z", date.join("-"), time.join(":"))).ok()
+    let date = [full.get(0..4)?, full.get(4..6)?, full.get(6..8)?].join("-");
+    let time = [full.get(8..10)?, full.get(10..12)?, full.get(12..14)?].join(":");
+    humantime::parse_rfc3339(&format!("{date}T{time}Z")).ok()
 }
 
-/// None for a line that is not one, and Some(None) for a key that may not sign evidence.
-fn signer(line: &str) -> Option<Option<Signer>> {
+fn parse_signer(line: &str) -> Option<Signer> {
     let words = split(line, char::is_whitespace);
     let key_at =
         |start: usize| PublicKey::from_openssh(&words.get(start..start + 2)?.join(" ")).ok();
     let (options, key) =
         key_at(1).map(|key| ("", key)).or_else(|| Some((*words.get(1)?, key_at(2)?)))?;
-    let mut signer =
-        Signer { names: words[0].replace('"', ""), key, valid_after: None, valid_before: None };
-    let mut may_sign = true;
+    let names = words[0].replace('"', "");
+    let mut signer = Signer { names, key, valid_after: None, valid_before: None, may_sign: true };
     for option in split(options, |letter| letter == ',') {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
         let value = value.trim_matches('"');
@@ -122,28 +119,26 @@ fn signer(line: &str) -> Option<Option<Signer>> {
             "namespaces" => {
                 let (denied, allowed): (Vec<_>, Vec<_>) =
                     value.split(',').partition(|pattern| pattern.starts_with('!'));
-                may_sign &= allowed.iter().any(|pattern| wildcard(pattern, NAMESPACE))
+                signer.may_sign &= allowed.iter().any(|pattern| wildcard(pattern, NAMESPACE))
                     && !denied.iter().any(|pattern| wildcard(&pattern[1..], NAMESPACE));
             }
             "valid-after" => signer.valid_after = Some(time(value)?),
             "valid-before" => signer.valid_before = Some(time(value)?),
             // Such a key signs certificates, and sealrun does not follow those.
-            "cert-authority" => may_sign = false,
+            "cert-authority" => signer.may_sign = false,
             _ => return None,
         }
     }
-    Some(may_sign.then_some(signer))
+    Some(signer)
 }
 
 impl Signers {
     pub fn parse(text: &str) -> std::result::Result<Self, String> {
         let lines = (1..).zip(text.lines().map(str::trim));
         let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let signers = lines
-            .map(|(number, line)| signer(line).ok_or(format!("line {number} names no signer")));
-        Ok(Self(
-            signers.collect::<std::result::Result<Vec<_>, _>>()?.into_iter().flatten().collect(),
-        ))
+        let parse =
+            |(number, line)| parse_signer(line).ok_or(format!("line {number} names no signer"));
+        lines.map(parse).collect::<std::result::Result<_, _>>().map(Self)
     }
 
     /// The name of the signer who has signed `archive`.
@@ -156,7 +151,8 @@ impl Signers {
         let signature = SshSig::from_pem(armoured(&file))
             .map_err(|_| refused("its signature cannot be read"))?;
         let is_valid = |signer: &&Signer| {
-            signer.key.key_data() == signature.public_key()
+            signer.may_sign
+                && signer.key.key_data() == signature.public_key()
                 && signer.valid_after.is_none_or(|time| time <= now)
                 && signer.valid_before.is_none_or(|time| now <= time)
         };

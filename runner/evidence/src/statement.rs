@@ -10,9 +10,8 @@ pub const STATEMENT: &str = "statement.json";
 
 /// `sha256` is the record's. A skipped or xfailed test counts as warned.
 pub fn of(record: &Record, sha256: &str) -> Value {
-    let tests = || record.runs.iter().flat_map(|run| &run.tests);
     let mut worst = std::collections::BTreeMap::new();
-    for test in tests() {
+    for test in record.runs.iter().flat_map(|run| &run.tests) {
         let outcome = worst.entry(&test.id).or_insert(test.outcome);
         *outcome = test.outcome.max(*outcome);
     }
@@ -21,9 +20,9 @@ pub fn of(record: &Record, sha256: &str) -> Value {
     };
     let itself = json!({ "name": RECORD, "digest": { "sha256": sha256 } });
     let commit = |commit| json!({ "name": "commit", "digest": { "gitCommit": commit } });
-    let profile = record.terms.iter().map(|terms| {
-        json!({ "name": format!("profile {}", record.profile), "digest": { "sha256": terms.digest } })
-    });
+    let name = format!("profile {}", record.profile);
+    let profile =
+        record.terms.iter().map(|it| json!({ "name": name, "digest": { "sha256": it.digest } }));
     let result = match record.shard {
         _ if !record.complete => "FAILED",
         Some(_) => "WARNED",

@@ -1,14 +1,14 @@
-//! Clears up for the checkouts in which no run comes to do it.
+//! Prunes the runs of the checkouts that are no longer used, since no new run does it there.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::killed::{self, Recovery};
+use super::locks;
 use super::outputs::Output;
-use super::runs::{Runs, lock_file};
+use super::runs::{Runs, id_of};
 use files::{path, tree};
-use model::RunId;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long after its last run a checkout that is gone keeps its evidence.
@@ -51,21 +51,20 @@ impl Runs {
     }
 
     fn remove_if_old(&self) {
-        let Ok(_turn) = self.take_turn() else { return };
-        let with_folder = |id: RunId| (self.folder.join(id.as_str()), id);
-        let runs: Vec<_> = self.ids().into_iter().map(with_folder).collect();
-        let is_over = |(run, id): &(PathBuf, RunId)| {
-            id.started().is_some_and(|time| time.elapsed().is_ok_and(|age| age > GRACE))
-                && killed::is_cleared_up(id, run)
-                && lock_file(run).is_ok_and(|lock| lock.try_lock().is_ok())
+        let Ok(_lock) = locks::lock_folder(&self.folder) else { return };
+        let runs = self.run_folders();
+        let is_over = |run: &PathBuf| {
+            id_of(run).started().is_some_and(|time| time.elapsed().is_ok_and(|age| age > GRACE))
+                && killed::is_cleared_up(run)
+                && locks::try_lock_run(run).is_ok()
         };
         if !runs.iter().all(is_over) {
             return;
         }
-        for (run, id) in &runs {
-            self.remove_run(run, &Output::all_in_run(id, run));
+        for run in &runs {
+            self.remove_run(run, &Output::all_in_run(run));
         }
-        if self.ids().is_empty() && self.outliving_outputs().next().is_none() {
+        if self.run_folders().is_empty() && self.outliving_outputs().next().is_none() {
             let _ = tree::remove(&self.folder);
         }
     }

@@ -12,7 +12,6 @@ use std::{fs, io};
 use super::outputs::{Keeping, KeptFile, Output};
 use files::disk::FileSystem;
 use files::{FileStamp, Found, Walk, disk, path, tree};
-use model::RunId;
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 
 const NOTE: &str = "written";
@@ -61,7 +60,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn of(id: &RunId, run: &Path) -> io::Result<Self> {
+    pub fn of(run: &Path) -> io::Result<Self> {
         let note = match fs::read(run.join(NOTE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             note => note?,
@@ -70,32 +69,27 @@ impl Scratch {
         let host = words.next().unwrap_or_default().to_vec();
         let words: Vec<_> = words.map(path::from_bytes).collect();
         // The checkout may have been moved since, and its runs with it.
-        let here = |folder: &Path| {
-            let old_run = folder.ancestors().find(|above| path::name(above) == id.as_str())?;
-            let now = run.join(folder.strip_prefix(old_run).ok()?);
-            now.starts_with(run.join("scratch")).then_some(now)
+        let id = run.file_name();
+        let in_scratch = |folder: &Path| {
+            let old_run = folder.ancestors().find(|above| above.file_name() == id)?;
+            let below = folder.strip_prefix(old_run).ok()?;
+            if below.starts_with("scratch") { Some(run.join(below)) } else { None }
         };
-        let (mut number, mut folders, mut own) = (1, Vec::new(), BTreeSet::new());
+        let mut number = 1;
+        let mut folders = Vec::new();
+        let mut own = BTreeSet::new();
         for [folder, name, kind] in words.as_chunks::<3>().0 {
-            let known = KINDS.iter().find(|(word, _)| Path::new(word) == kind);
-            match (here(folder), known) {
-                (Some(folder), Some(&(_, kind))) => {
-                    folders.push(WrittenFolder { folder, name: name.clone(), kind })
+            if let Some(folder) = in_scratch(folder) {
+                if let Some(&(_, kind)) = KINDS.iter().find(|(word, _)| Path::new(word) == kind) {
+                    folders.push(WrittenFolder { folder, name: name.clone(), kind });
+                } else {
+                    own.insert(folder);
                 }
-                (Some(place), None) => drop(own.insert(place)),
-                (None, _) if kind == Path::new(OUTPUT) => {
-                    number = path::name(name).parse().unwrap_or(number)
-                }
-                (None, _) => {}
+            } else if kind == Path::new(OUTPUT) {
+                number = path::name(name).parse().unwrap_or(number);
             }
         }
-        Ok(Self {
-            run: run.to_owned(),
-            host,
-            output: Output::in_run(id, run, number),
-            folders,
-            own,
-        })
+        Ok(Self { run: run.to_owned(), host, output: Output::in_run(run, number), folders, own })
     }
 
     pub fn is_of_this_host(&self) -> bool {
@@ -107,17 +101,13 @@ impl Scratch {
         !self.folders.is_empty()
     }
 
-    /// Without these keys, as for a run of format 1, each file of a copy is compared with the
-    /// host's.
-    fn keys_of_copied(&self) -> HashSet<[u8; 16]> {
-        let keys = fs::read(self.run.join("scratch").join(COPIED)).unwrap_or_default();
-        keys.as_chunks().0.iter().copied().collect()
-    }
-
-    /// What the suite wrote in `written`, apart from files that the host has just so.
+    /// What the suite wrote in `written`, apart from files that the host has in the same form.
     fn files_in(&self, written: &WrittenFolder, checkout: &Path) -> io::Result<Vec<KeptFile>> {
         let is_copy = written.kind == WrittenKind::Copy;
-        let copied = if is_copy { self.keys_of_copied() } else { HashSet::new() };
+        // Without these keys, as in format 1, each file of a copy is compared with the host's.
+        let read_keys = || fs::read(self.run.join("scratch").join(COPIED)).unwrap_or_default();
+        let keys = if is_copy { read_keys() } else { Vec::new() };
+        let copied: HashSet<&[u8; 16]> = keys.as_chunks().0.iter().collect();
         let is_in_memory = is_copy && FileSystem::at(&written.folder) == FileSystem::Memory;
         let is_written = |name: &Path, place: &Path, metadata: &Metadata| {
             let on_host = checkout.join(name);
@@ -167,10 +157,10 @@ impl Scratch {
     fn may_have_files(&self, written: &WrittenFolder) -> bool {
         const LOOKED_AT: usize = 200;
         let entries = Walk::new(&written.folder).at_most(LOOKED_AT).list().unwrap_or_default();
-        let is_news = |found: &Found| {
+        let is_from_suite = |found: &Found| {
             found.error.is_some() || !found.metadata.is_dir() && !self.own.contains(&found.path)
         };
-        entries.len() == LOOKED_AT || entries.iter().any(is_news)
+        entries.len() == LOOKED_AT || entries.iter().any(is_from_suite)
     }
 
     /// Moves what the suite wrote outside the checkout. No process may be using the folders.
@@ -208,7 +198,7 @@ impl Scratch {
         }
         for file in found {
             tree::unlock_parent(&file.place)?;
-            self.output.take_in(&file.place, &file.name)?;
+            self.output.move_in(&file.place, &file.name)?;
         }
         Ok(())
     }
@@ -222,7 +212,7 @@ impl Scratch {
         // A link that the suite made may lead anywhere on the host.
         for own in path::at_or_below(&self.own, &written.folder) {
             if path::locate(own) == *own && !files::is_real_dir(own) {
-                // One that stays is only listed among the suite's files.
+                // If this fails, the file is only listed among the suite's.
                 let _ = fs::remove_file(own);
             }
         }
@@ -230,6 +220,7 @@ impl Scratch {
     }
 }
 
+/// This recurses only along the paths in `kept`, which sealrun chose itself.
 fn remove_all_but(folder: &Path, kept: &[&PathBuf]) -> io::Result<()> {
     for child in tree::children_if_any(folder) {
         if kept.contains(&&child) {

@@ -4,10 +4,10 @@
 //! a candidate: two files are always compared whole before they are joined. So a new checkpoint is
 //! hardly read, and where the disk has no hard links, each file is simply kept by itself.
 
-use std::collections::HashSet;
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
 use sha2::{Digest, Sha256};
@@ -15,74 +15,46 @@ use sha2::{Digest, Sha256};
 use super::KeptFile;
 use files::{content, tree};
 
+/// In a checkout's folder of runs.
 const CONTENTS: &str = "contents";
-const LOCK: &str = ".contents-lock";
 const CHUNK: usize = 64 << 10;
 
-pub struct Contents(PathBuf);
-
-impl Contents {
-    /// `runs` is the folder of one checkout's runs.
-    pub fn of(runs: &Path) -> Self {
-        Self(runs.join(CONTENTS))
-    }
-
-    /// Held while an output's files are joined and added to the total, which several runs may do at
-    /// once. Without it, which a full disk may refuse, equal bytes may only be kept twice.
-    pub fn lock_for_adding(&self) -> Option<File> {
-        self.lock_file().filter(|lock| lock.lock_shared().is_ok())
-    }
-
-    /// While this is held, no output is half added.
-    pub fn lock_for_counting(&self) -> Option<File> {
-        self.lock_file().filter(|lock| lock.lock().is_ok())
-    }
-
-    fn lock_file(&self) -> Option<File> {
-        files::open_lock(&self.0.with_file_name(LOCK)).ok()
-    }
-
-    /// Returns whether an equal file was held already, and `file` is now a link to it. `staging` is a
-    /// folder on the same disk that no other process uses.
-    pub fn share(&self, file: &KeptFile, staging: &Path) -> io::Result<bool> {
-        let open = File::open(&file.place)?;
-        let candidate = staging.join(format!("candidate-{:?}", std::thread::current().id()));
-        // The whole file is hashed only if another one agrees with it in the samples.
-        for is_whole in [false, true] {
-            let known = self.0.join(name_for(&open, is_whole)?);
-            let linked = fs::hard_link(&file.place, &known).or_else(|error| match error.kind() {
-                io::ErrorKind::NotFound => {
-                    fs::create_dir_all(&self.0).and_then(|()| fs::hard_link(&file.place, &known))
-                }
-                _ => Err(error),
-            });
-            if !linked.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
-                return linked.map(|()| false);
-            }
-            // Under a name of our own, the candidate cannot be swapped once it has been compared.
-            fs::hard_link(&known, &candidate)?;
-            let is_same = File::open(&candidate).and_then(|it| content::is_same(&open, &it));
-            let is_joined = is_same.unwrap_or(false) && fs::rename(&candidate, &file.place).is_ok();
-            tree::remove(&candidate)?;
-            if is_joined {
-                return Ok(true);
-            }
+/// Returns whether an equal file was held already, and `file` is now a link to it. `staging` is a
+/// folder on the same disk that no other process uses.
+pub fn share(runs: &Path, file: &KeptFile, staging: &Path) -> io::Result<bool> {
+    let contents = runs.join(CONTENTS);
+    let open = File::open(&file.place)?;
+    let candidate = staging.join(format!("candidate-{:?}", std::thread::current().id()));
+    // The whole file is hashed only if another one agrees with it in the samples.
+    for is_whole in [false, true] {
+        let known = contents.join(name_for(&open, is_whole)?);
+        let link = || fs::hard_link(&file.place, &known);
+        let mut linked = link();
+        if linked.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            linked = fs::create_dir_all(&contents).and_then(|()| link());
         }
-        Ok(false)
-    }
-
-    /// Forgets each content whose inode is not `wanted`, which frees its space.
-    pub fn retain(&self, is_wanted: impl Fn(u64) -> bool) {
-        for (name, metadata) in tree::entries(&self.0).unwrap_or_default() {
-            if !is_wanted(metadata.ino()) {
-                // One that stays is tried again after the next `take` or `discard`.
-                let _ = fs::remove_file(name);
-            }
+        if !linked.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+            return linked.map(|()| false);
+        }
+        // Under a private name, the candidate cannot be swapped once it has been compared.
+        fs::hard_link(&known, &candidate)?;
+        let is_same = File::open(&candidate).and_then(|it| content::is_same(&open, &it));
+        let is_joined = is_same.unwrap_or(false) && fs::rename(&candidate, &file.place).is_ok();
+        tree::remove(&candidate)?;
+        if is_joined {
+            return Ok(true);
         }
     }
+    Ok(false)
+}
 
-    pub fn forget(&self, inodes: &HashSet<u64>) {
-        self.retain(|inode| !inodes.contains(&inode));
+/// Forgets each content whose inode is not wanted, which frees its space.
+pub fn retain(runs: &Path, is_wanted: impl Fn(u64) -> bool) {
+    for (name, metadata) in tree::entries(&runs.join(CONTENTS)).unwrap_or_default() {
+        if !is_wanted(metadata.ino()) {
+            // If this fails, it is tried again after the next `take` or `discard`.
+            let _ = fs::remove_file(name);
+        }
     }
 }
 

@@ -8,14 +8,13 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use super::contents::Contents;
-use super::sorting::since_start;
-use super::times::{Originals, Times};
-use super::{ChooseFates, Description, Fate, HeldTotal, Keeping, KeptFile, Output};
+use super::times::Times;
+use super::{ChooseFates, Description, Fate, HeldTotal, Keeping, KeptFile, Output, contents};
 use crate::killed::has_ended;
+use crate::locks;
 use crate::pruning::forget_size;
 use crate::run_note::{RunNote, SCHEMA};
-use crate::runs::{HELD, RunFolder, Runs, lock_file};
+use crate::runs::{HELD, Runs, id_of};
 use crate::written::Scratch;
 use common::Result;
 use files::{FileStamp, OrCannot, tree};
@@ -25,7 +24,7 @@ use model::RunId;
 const TAKEN: &str = "taken";
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Ending {
+pub enum RunEnding {
     Ended,
     Killed,
     /// It has no record, and no lock shows whether it is still going on this host.
@@ -39,7 +38,7 @@ pub struct ListedOutput {
     pub description: Description,
     /// The run's id, and the output's number where the run has several.
     pub label: String,
-    pub ending: Ending,
+    pub ending: RunEnding,
     /// None for an output that has outlived its run.
     run_folder: Option<PathBuf>,
     /// What is still in the run's scratch space, because it may not or could not be moved.
@@ -51,8 +50,8 @@ pub struct AllOutputs {
     runs: Runs,
     /// Newest first.
     pub outputs: Vec<ListedOutput>,
-    /// The runs that are not going on here, newest first, with their places in that order.
-    ended: Vec<(RunId, u64)>,
+    /// The number and id of each run that is not going on here.
+    ended: Vec<(u64, RunId)>,
     _locks: Vec<File>,
 }
 
@@ -63,8 +62,8 @@ impl Runs {
 
     /// Those of the runs that are still going, too.
     fn every_output(&self) -> Vec<Output> {
-        let in_run = |id: &RunId| Output::all_in_run(id, &self.folder.join(id.as_str()));
-        self.ids().iter().flat_map(in_run).chain(self.outliving_outputs()).collect()
+        let in_runs = self.run_folders().into_iter().flat_map(|run| Output::all_in_run(&run));
+        in_runs.chain(self.outliving_outputs()).collect()
     }
 
     /// The highest place in the order that an output has.
@@ -75,28 +74,24 @@ impl Runs {
 
     /// `choose` is for the files of runs that have not been cleared up.
     pub fn outputs(self, choose: ChooseFates) -> Result<AllOutputs> {
-        // Without this lock, which a full disk may refuse, two such commands only get in each
-        // other's way.
-        let own = File::create(self.folder.join(".outputs-lock")).ok();
-        let mut locks = Vec::from_iter(own.filter(|lock| lock.lock().is_ok()));
+        let mut held_locks = Vec::from_iter(locks::lock_outputs(&self.folder));
         let (mut outputs, mut ended) = (Vec::new(), Vec::new());
-        // A run that is just beginning has its turn until it has locked its folder.
-        let turn = self.take_turn();
-        let ids = self.ids();
-        drop(turn);
-        for id in ids.into_iter().rev() {
-            let run = self.folder.join(id.as_str());
-            let Some((lock, is_known_to_be_over)) = lock_unless_running(&run) else { continue };
-            let note = RunNote::read(&run)?;
-            let own = self.list_run(&id, &run, &note, is_known_to_be_over, choose)?;
-            outputs.extend(own);
-            ended.push((id, note.number));
-            locks.push(lock);
+        // A run that is just beginning holds this lock until it has locked its own folder.
+        let folder_lock = locks::lock_folder(&self.folder);
+        let runs = self.run_folders();
+        drop(folder_lock);
+        for run in runs.iter().rev() {
+            let lock = lock_unless_running(run);
+            if matches!(lock, Err(TryLockError::WouldBlock)) {
+                continue;
+            }
+            let note = RunNote::read(run)?;
+            outputs.extend(self.list_run(run, &note, lock.is_ok(), choose)?);
+            ended.push((note.number, id_of(run)));
+            held_locks.extend(lock);
         }
         for output in self.outliving_outputs() {
-            let description = output.description()?;
-            let description = description.unwrap_or_else(|| stand_in(&output, None));
-            outputs.push(ListedOutput::new(output, description, None));
+            outputs.push(ListedOutput::new(output, None)?);
         }
         let place =
             |it: &ListedOutput| (it.description.order, it.output.run.clone(), it.output.number);
@@ -106,18 +101,17 @@ impl Runs {
         for listed in outputs.iter_mut().filter(|listed| series.contains(&listed.output.run)) {
             listed.label = format!("{}.{}", listed.output.run, listed.output.number);
         }
-        Ok(AllOutputs { runs: self, outputs, ended, _locks: locks })
+        Ok(AllOutputs { runs: self, outputs, ended, _locks: held_locks })
     }
 
     fn list_run(
         &self,
-        id: &RunId,
         run: &Path,
         note: &RunNote,
         is_locked_here: bool,
         choose: ChooseFates,
     ) -> Result<Vec<ListedOutput>> {
-        let scratch = Scratch::of(id, run).cannot_at("read", run)?;
+        let scratch = Scratch::of(run).cannot_at("read", run)?;
         let mut left = scratch.files(&self.checkout).cannot_at("list", run)?;
         let taken = fs::read(run.join(TAKEN)).unwrap_or_default();
         let taken: HashSet<_> = taken.as_chunks::<16>().0.iter().collect();
@@ -127,24 +121,23 @@ impl Runs {
                 file.keeping = Keeping::Recent;
             }
         }
-        let mut all = Output::all_in_run(id, run);
+        let mut all = Output::all_in_run(run);
         if !left.is_empty() && all.iter().all(|output| output.number != scratch.output.number) {
             all.push(scratch.output.clone());
         }
         let mut listed = Vec::new();
         for output in all {
-            let description = output.description()?;
-            let description = description.unwrap_or_else(|| stand_in(&output, Some(note)));
-            let mut one = ListedOutput::new(output, description, Some(run.to_owned()));
+            let mut one = ListedOutput::new(output, Some(note))?;
+            one.run_folder = Some(run.to_owned());
             if one.output.number == scratch.output.number {
                 one.in_scratch = std::mem::take(&mut left);
                 one.in_scratch.sort_by(|a, b| a.name.cmp(&b.name));
             }
             if !has_ended(run) {
                 one.ending = if is_locked_here && scratch.is_of_this_host() {
-                    Ending::Killed
+                    RunEnding::Killed
                 } else {
-                    Ending::Unknown { host: String::from_utf8_lossy(&scratch.host).into() }
+                    RunEnding::Unknown { host: String::from_utf8_lossy(&scratch.host).into() }
                 };
             }
             listed.push(one);
@@ -153,40 +146,31 @@ impl Runs {
     }
 }
 
-/// None if a sealrun is running it. Otherwise also says whether a lock has shown that none is.
-fn lock_unless_running(run: &Path) -> Option<(File, bool)> {
-    // This waits for a command that is clearing up after the run.
-    let shared = RunFolder::lock(run).ok()?;
+/// Like [`locks::try_lock_run`], but a run that has ended is only shared, since others may read it.
+fn lock_unless_running(run: &Path) -> std::result::Result<File, TryLockError> {
+    let shared = locks::share_run(run).or(Err(TryLockError::WouldBlock))?;
     if has_ended(run) {
-        return Some((shared, true));
+        return Ok(shared);
     }
     drop(shared);
-    let lock = lock_file(run).ok()?;
-    match lock.try_lock() {
-        Ok(()) => Some((lock, true)),
-        Err(TryLockError::WouldBlock) => None,
-        Err(TryLockError::Error(_)) => Some((lock, false)),
-    }
-}
-
-/// For an output whose description has not been written, or is damaged.
-fn stand_in(output: &Output, note: Option<&RunNote>) -> Description {
-    Description {
-        schema: SCHEMA,
-        order: note.map_or(0, |note| note.number),
-        ended: output.run.started().unwrap_or(SystemTime::UNIX_EPOCH),
-        command: note.map(|note| note.command.clone()).unwrap_or_default(),
-        holds_writes: note.is_none_or(|note| note.rules.holds_writes),
-        was_killed: false,
-        deleted: Vec::new(),
-    }
+    locks::try_lock_run(run)
 }
 
 impl ListedOutput {
-    fn new(output: Output, description: Description, run_folder: Option<PathBuf>) -> Self {
-        let ending = if description.was_killed { Ending::Killed } else { Ending::Ended };
+    /// The run's `note` stands in for a description that has not been written, or is damaged.
+    fn new(output: Output, note: Option<&RunNote>) -> Result<Self> {
+        let description = output.description()?.unwrap_or_else(|| Description {
+            schema: SCHEMA,
+            order: note.map_or(0, |note| note.number),
+            ended: output.run.started().unwrap_or(SystemTime::UNIX_EPOCH),
+            command: note.map(|note| note.command.clone()).unwrap_or_default(),
+            holds_writes: note.is_none_or(|note| note.rules.holds_writes),
+            was_killed: false,
+            deleted: Vec::new(),
+        });
+        let ending = if description.was_killed { RunEnding::Killed } else { RunEnding::Ended };
         let label = output.run.to_string();
-        Self { output, description, label, ending, run_folder, in_scratch: Vec::new() }
+        Ok(Self { output, description, label, ending, run_folder: None, in_scratch: Vec::new() })
     }
 
     /// Whether `--run` with this text means it.
@@ -211,12 +195,12 @@ impl ListedOutput {
 
     pub fn times(&self, checkout: &Path) -> Result<Times> {
         let mut times = Times::read(&self.output.folder);
-        if let Some(run) = self.run_folder.as_ref().filter(|_| !self.output.is_sorted()) {
+        if let Some(run) = &self.run_folder
+            && !self.output.is_sorted()
+        {
             let rules = RunNote::read(run)?.rules;
-            let originals = Originals::new(run, checkout, &rules, since_start(&self.output, run));
-            for file in self.files(&Keeping::ALL, checkout, Path::new("/"))? {
-                times.note(&file.name, &file.metadata, &originals);
-            }
+            let files = self.files(&Keeping::ALL, checkout, Path::new("/"))?;
+            times.note(&files, run, checkout, &rules);
         }
         Ok(times)
     }
@@ -260,7 +244,7 @@ impl AllOutputs {
 
     /// The ids of the runs that can be named, newest first.
     pub fn run_ids(&self) -> Vec<&RunId> {
-        let ended = self.ended.iter().map(|(id, number)| (*number, id));
+        let ended = self.ended.iter().map(|(number, id)| (*number, id));
         let of_outputs = self.outputs.iter().map(|it| (it.description.order, &it.output.run));
         let mut all = Vec::from_iter(ended.chain(of_outputs));
         all.sort();
@@ -270,8 +254,8 @@ impl AllOutputs {
 
     /// Of `files`, those that no other name leads to any more, so that they can be moved out.
     pub fn unshare<'a>(&self, files: Vec<&'a KeptFile>) -> Vec<&'a KeptFile> {
-        let inodes = files.iter().map(|file| file.metadata.ino()).collect();
-        Contents::of(&self.runs.folder).forget(&inodes);
+        let inodes: HashSet<_> = files.iter().map(|file| file.metadata.ino()).collect();
+        contents::retain(&self.runs.folder, |inode| !inodes.contains(&inode));
         let is_alone = |file: &&KeptFile| {
             fs::symlink_metadata(&file.place).is_ok_and(|now| now.is_file() && now.nlink() == 1)
         };
@@ -279,10 +263,11 @@ impl AllOutputs {
     }
 
     /// Call this after files have been taken or removed. It frees their space, and counts the rest.
-    pub fn tidy_up(&self) -> Result<HeldTotal> {
-        let contents = Contents::of(&self.runs.folder);
-        let _counting = contents.lock_for_counting();
-        let (mut total, mut inodes) = (HeldTotal::default(), HashSet::new());
+    pub fn tidy_up(&self) -> Result<()> {
+        let folder = &self.runs.folder;
+        let _lock = locks::lock_contents_for_counting(folder);
+        let mut total = HeldTotal::default();
+        let mut inodes = HashSet::new();
         let mut count = |held: Vec<KeptFile>| {
             total.files += held.len();
             let new = held.iter().filter(|file| inodes.insert(file.metadata.ino()));
@@ -311,13 +296,13 @@ impl AllOutputs {
                 None => {}
             }
         }
-        contents.retain(|inode| inodes.contains(&inode));
+        contents::retain(folder, |inode| inodes.contains(&inode));
         if total != self.runs.held_total() {
             // A total that cannot be written is counted again next time.
-            let _ = self.runs.take_turn().and_then(|_turn| self.runs.set_total(total));
+            let _ = locks::lock_folder(folder).and_then(|_lock| self.runs.set_total(total));
         }
         // This fails while the folder has anything in it.
-        let _ = fs::remove_dir(self.runs.folder.join(HELD));
-        Ok(total)
+        let _ = fs::remove_dir(folder.join(HELD));
+        Ok(())
     }
 }

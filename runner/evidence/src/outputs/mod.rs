@@ -27,14 +27,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use files::{Found, Walk};
-
-pub use self::listing::{AllOutputs, Ending, ListedOutput};
+pub use self::listing::{AllOutputs, ListedOutput, RunEnding};
 pub use self::sorting::{ChooseFates, Fate, Sorting};
 pub use self::total::HeldTotal;
 use super::run_note;
+use super::runs::id_of;
 use common::Result;
-use files::{path, trash, tree};
+use files::{Found, Walk, path, trash, tree};
 use model::RunId;
 
 /// In a run's folder.
@@ -70,6 +69,7 @@ impl Keeping {
     }
 }
 
+/// A file that a suite wrote.
 #[derive(Clone)]
 pub struct KeptFile {
     /// Where the suite wrote it: a relative path in the checkout, or an absolute one outside.
@@ -122,17 +122,17 @@ pub struct Output {
 }
 
 impl Output {
-    pub(super) fn in_run(run: &RunId, run_folder: &Path, number: u32) -> Self {
-        Self { run: run.clone(), number, folder: run_folder.join(OUTPUTS).join(number.to_string()) }
+    pub(super) fn in_run(run: &Path, number: u32) -> Self {
+        Self { run: id_of(run), number, folder: run.join(OUTPUTS).join(number.to_string()) }
     }
 
     /// Oldest first.
-    pub(super) fn all_in_run(run: &RunId, run_folder: &Path) -> Vec<Self> {
-        let folders = tree::children_if_any(&run_folder.join(OUTPUTS));
-        let mut numbers =
-            Vec::from_iter(folders.iter().filter_map(|it| path::name(it).parse().ok()));
-        numbers.sort_unstable();
-        numbers.into_iter().map(|number| Self::in_run(run, run_folder, number)).collect()
+    pub(super) fn all_in_run(run: &Path) -> Vec<Self> {
+        let folders = tree::children_if_any(&run.join(OUTPUTS));
+        let numbers = folders.iter().filter_map(|folder| path::name(folder).parse().ok());
+        let mut all = Vec::from_iter(numbers.map(|number| Self::in_run(run, number)));
+        all.sort_by_key(|output| output.number);
+        all
     }
 
     /// An output that has outlived its run is in a folder with the name `RUN.NUMBER`.
@@ -157,7 +157,7 @@ impl Output {
     }
 
     /// Moves `file` in, in place of anything that has its name.
-    pub(super) fn take_in(&self, file: &Path, name: &Path) -> io::Result<()> {
+    pub(super) fn move_in(&self, file: &Path, name: &Path) -> io::Result<()> {
         let place = self.place(Keeping::Held, name);
         tree::make_way(&place, &self.tree(Keeping::Held))?;
         tree::move_to(file, &place)

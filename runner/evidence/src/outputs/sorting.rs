@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use super::contents::Contents;
-use super::times::{Originals, Times};
-use super::{DESCRIPTION, Description, HeldTotal, Keeping, KeptFile, Output};
+use super::times::Times;
+use super::{DESCRIPTION, Description, HeldTotal, Keeping, KeptFile, Output, contents};
 use crate::killed::may_hold_training;
 use crate::run_note::{RunNote, SCHEMA};
-use crate::{HoldingRules, Runs};
+use crate::{HoldingRules, Runs, locks};
 use common::parallel;
 use files::{Walk, path, trash, tree};
 
@@ -35,7 +34,7 @@ pub struct Sorting<'a> {
 }
 
 impl<'a> Sorting<'a> {
-    /// By the run's own sealrun.
+    /// For the sealrun that ran the suite.
     pub fn at_the_end(choose: ChooseFates<'a>, deleted: Vec<String>) -> Self {
         Self { choose, deleted, has_just_ended: true, was_killed: false }
     }
@@ -53,24 +52,20 @@ impl Runs {
         let files = output.files(Keeping::Held, &self.checkout, Path::new("/"))?;
         // While a training must still be saved from these files, they all stay as they are.
         let has_unsaved_training = may_hold_training(run);
-        let fates = if has_unsaved_training {
-            vec![HOLD; files.len()]
-        } else {
-            (sorting.choose)(&self.checkout, &note.rules, &files)
-        };
+        let choose = || (sorting.choose)(&self.checkout, &note.rules, &files);
+        let fates = if has_unsaved_training { Vec::new() } else { choose() };
 
         let mut times = Times::read(&output.folder);
-        let originals = Originals::new(run, &self.checkout, &note.rules, since_start(output, run));
-        files.iter().for_each(|file| times.note(&file.name, &file.metadata, &originals));
+        times.note(&files, run, &self.checkout, &note.rules);
         // On a full disk the files must still be sorted, since that is what frees it.
         let noted = times.write(&output.folder);
-        let held = move_apart(output, files, fates, has_unsaved_training)?;
+        let held = if has_unsaved_training { files } else { move_apart(output, files, &fates)? };
         noted?;
 
         let started = output.run.started().unwrap_or(SystemTime::UNIX_EPOCH);
         let last_write = held.iter().filter_map(|file| file.metadata.modified().ok()).max();
         let (order, ended) = if sorting.has_just_ended {
-            (self.next_number(&self.take_turn()?)?, SystemTime::now())
+            (self.next_number(&locks::lock_folder(&self.folder)?)?, SystemTime::now())
         } else {
             (note.number, last_write.unwrap_or(started).max(started))
         };
@@ -83,51 +78,33 @@ impl Runs {
             was_killed: sorting.was_killed,
             deleted: sorting.deleted,
         };
-        let contents = Contents::of(&self.folder);
-        let _adding = contents.lock_for_adding();
-        files::write_atomically(
-            &output.folder.join(DESCRIPTION),
-            &serde_json::to_vec(&description)?,
-        )?;
+        let _lock = locks::lock_contents_for_adding(&self.folder);
+        let json = serde_json::to_vec(&description)?;
+        files::write_atomically(&output.folder.join(DESCRIPTION), &json)?;
 
         let new_bytes = parallel::map(&held, 64, |file| {
-            let can_share =
-                file.metadata.is_file() && file.metadata.len() > 0 && !has_unsaved_training;
+            let size = file.metadata.len();
+            let can_share = file.metadata.is_file() && size > 0 && !has_unsaved_training;
             // A file that cannot be shared is kept by itself.
-            let is_shared = can_share && contents.share(file, &output.folder).unwrap_or(false);
-            if is_shared { 0 } else { file.metadata.len() }
+            let share = || contents::share(&self.folder, file, &output.folder).unwrap_or(false);
+            if can_share && share() { 0 } else { size }
         });
-        let added = HeldTotal {
-            files: held.len(),
-            bytes: new_bytes.into_iter().fold(0, u64::saturating_add),
-        };
-        self.add_to_total(added)
+        let bytes = new_bytes.into_iter().fold(0, u64::saturating_add);
+        self.add_to_total(HeldTotal { files: held.len(), bytes })
     }
 }
 
-/// From the start of the run until now, by the disk's own clock where that is known.
-pub(super) fn since_start(output: &Output, run: &Path) -> std::ops::RangeInclusive<SystemTime> {
-    let started = RunNote::written_at(run).or_else(|| output.run.started());
-    let probe = tempfile::tempfile_in(run).and_then(|file| file.metadata()?.modified());
-    started.unwrap_or(SystemTime::UNIX_EPOCH)..=probe.unwrap_or_else(|_| SystemTime::now())
-}
-
 /// Moves or removes what is not held, a whole folder at a time where it can. Returns the rest.
-fn move_apart(
-    output: &Output,
-    files: Vec<KeptFile>,
-    fates: Vec<Fate>,
-    leaves_all: bool,
-) -> io::Result<Vec<KeptFile>> {
+fn move_apart(output: &Output, files: Vec<KeptFile>, fates: &[Fate]) -> io::Result<Vec<KeptFile>> {
     let top = output.tree(Keeping::Held);
-    if leaves_all || !files::present(&top) {
+    if !files::present(&top) {
         return Ok(files);
     }
     // An empty folder, a socket or a FIFO has no content that could be lost.
     let mut others = Walk::new(&top).list()?;
     others.retain(|found| !found.has_content() && !found.has_entries);
     let others = others.iter().map(|found| (found.path.as_path(), Fate::Keep(Keeping::Recent)));
-    let all: Vec<_> = files.iter().map(|it| &*it.place).zip(fates.clone()).chain(others).collect();
+    let all: Vec<_> = files.iter().map(|it| &*it.place).zip(fates.to_vec()).chain(others).collect();
 
     // The fate of all that is in each folder, or None where it has several.
     let mut common: HashMap<&Path, Option<Fate>> = HashMap::new();
@@ -155,6 +132,6 @@ fn move_apart(
         }
         tree::remove_empty_parents(&part, &top);
     }
-    let held = files.into_iter().zip(fates).filter(|(_, fate)| *fate == HOLD);
+    let held = files.into_iter().zip(fates).filter(|(_, fate)| **fate == HOLD);
     Ok(held.map(|(file, _)| file).collect())
 }

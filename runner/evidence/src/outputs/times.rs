@@ -3,14 +3,15 @@
 //! Files with equal bytes share an inode, and so cannot have their own mtimes.
 
 use std::collections::HashMap;
-use std::fs::Metadata;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use crate::HoldingRules;
+use crate::run_note::RunNote;
+use crate::runs::id_of;
+use crate::{HoldingRules, KeptFile};
 use files::{FileStamp, path};
 
 const TIMES: &str = "times";
@@ -19,35 +20,23 @@ const ORIGINALS_OF_FORMAT_1: &str = "originals";
 /// No file has this `stat` result.
 const NO_FILE: [u8; 48] = [0; 48];
 
-struct Noted {
+struct NotedTimes {
     mtime: (i64, i64),
     original: [u8; 48],
 }
 
-#[derive(Default)]
-pub struct Times(HashMap<PathBuf, Noted>);
+pub struct Times(HashMap<PathBuf, NotedTimes>);
 
 /// Tells whether a file of the host is the one that a run's file was made from.
-pub(super) struct Originals<'a> {
+struct Originals<'a> {
     checkout: &'a Path,
     rules: &'a HoldingRules,
-    /// From the start of the run until now.
+    /// From the start of the run until now, by the disk's own clock where that is known.
     since_start: RangeInclusive<SystemTime>,
     of_format_1: Option<HashMap<PathBuf, [u8; 48]>>,
 }
 
-impl<'a> Originals<'a> {
-    pub fn new(
-        run: &Path,
-        checkout: &'a Path,
-        rules: &'a HoldingRules,
-        since_start: RangeInclusive<SystemTime>,
-    ) -> Self {
-        let note = fs::read(run.join(ORIGINALS_OF_FORMAT_1)).ok();
-        let of_format_1 = note.map(|note| records(&note).collect());
-        Self { checkout, rules, since_start, of_format_1 }
-    }
-
+impl Originals<'_> {
     fn of(&self, name: &Path) -> Option<[u8; 48]> {
         // In its private home and `/tmp`, the suite did not see the host's files.
         let mut shared = self.rules.shared.iter().map(Path::new);
@@ -63,8 +52,8 @@ impl<'a> Originals<'a> {
             && !self.since_start.contains(&file_stamp.changed())
             && !self.was_moved(&file, top);
         let is_as_noted = |noted: &HashMap<_, _>| noted.get(name) == Some(&file_stamp.bytes());
-        (is_untouched && self.of_format_1.as_ref().is_none_or(is_as_noted))
-            .then(|| file_stamp.bytes())
+        let is_original = is_untouched && self.of_format_1.as_ref().is_none_or(is_as_noted);
+        if is_original { Some(file_stamp.bytes()) } else { None }
     }
 
     /// Whether a folder around `file` has been renamed since the start. That leaves no trace on the
@@ -79,10 +68,25 @@ impl<'a> Originals<'a> {
 }
 
 impl Times {
-    pub(super) fn note(&mut self, name: &Path, metadata: &Metadata, originals: &Originals) {
-        let mtime = (metadata.mtime(), metadata.mtime_nsec());
-        let original = originals.of(name).unwrap_or(NO_FILE);
-        self.0.insert(name.to_owned(), Noted { mtime, original });
+    /// Notes the `files` that `run` wrote, which must still have their own mtimes.
+    pub(super) fn note(
+        &mut self,
+        files: &[KeptFile],
+        run: &Path,
+        checkout: &Path,
+        rules: &HoldingRules,
+    ) {
+        let started = RunNote::written_at(run).or_else(|| id_of(run).started());
+        let now = tempfile::tempfile_in(run).and_then(|file| file.metadata()?.modified());
+        let since_start = started.unwrap_or(UNIX_EPOCH)..=now.unwrap_or_else(|_| SystemTime::now());
+        let note = fs::read(run.join(ORIGINALS_OF_FORMAT_1)).ok();
+        let of_format_1 = note.map(|note| records(&note).collect());
+        let originals = Originals { checkout, rules, since_start, of_format_1 };
+        for KeptFile { name, metadata, .. } in files {
+            let mtime = (metadata.mtime(), metadata.mtime_nsec());
+            let original = originals.of(name).unwrap_or(NO_FILE);
+            self.0.insert(name.clone(), NotedTimes { mtime, original });
+        }
     }
 
     /// In seconds and nanoseconds.
@@ -101,14 +105,14 @@ impl Times {
         let noted = |(name, bytes): (PathBuf, [u8; 64])| {
             let number = |index: usize| i64::from_le_bytes(bytes.as_chunks().0[index]);
             let original = bytes.last_chunk().copied().unwrap_or(NO_FILE);
-            (name, Noted { mtime: (number(0), number(1)), original })
+            (name, NotedTimes { mtime: (number(0), number(1)), original })
         };
         Self(records(&fs::read(output.join(TIMES)).unwrap_or_default()).map(noted).collect())
     }
 
     pub(super) fn write(&self, output: &Path) -> io::Result<()> {
         let mut bytes = Vec::new();
-        for (name, Noted { mtime, original }) in &self.0 {
+        for (name, NotedTimes { mtime, original }) in &self.0 {
             bytes.extend([mtime.0.to_le_bytes(), mtime.1.to_le_bytes()].as_flattened());
             bytes.extend(original);
             bytes.extend(name.as_os_str().as_encoded_bytes());

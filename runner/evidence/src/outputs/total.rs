@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use crate::Runs;
+use crate::{Runs, locks};
 use files::tree;
 
 /// In a checkout's folder. It spares each run from counting the held files.
@@ -34,10 +34,9 @@ impl Runs {
         if added.files == 0 {
             return Ok(());
         }
-        let (_turn, HeldTotal { files, bytes }) = (self.take_turn()?, self.held_total());
-        self.set_total(HeldTotal {
-            files: files + added.files,
-            bytes: bytes.saturating_add(added.bytes),
-        })
+        let _lock = locks::lock_folder(&self.folder)?;
+        let before = self.held_total();
+        let bytes = before.bytes.saturating_add(added.bytes);
+        self.set_total(HeldTotal { files: before.files + added.files, bytes })
     }
 }

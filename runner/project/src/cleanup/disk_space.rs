@@ -48,16 +48,16 @@ impl Context {
             return Ok(());
         }
         let all = Runs::all_in(&self.locations.runs);
-        let drop_everywhere =
-            |keeping| all.iter().filter(|runs| runs.drop_files(keeping)).count() > 0;
         // A killed run's scratch space may be what has filled the disk.
-        self.prune_runs(false).iter().for_each(|notice| report::say(notice));
+        for notice in self.prune_runs(false) {
+            report::say(&notice);
+        }
         for (keeping, what) in [
             (Keeping::Temporary, "what the last run left in /tmp was"),
             (Keeping::Recent, "the reports and the taken files of recent runs were"),
         ] {
             trash::empty();
-            if is_short() && drop_everywhere(keeping) {
+            if is_short() && drop_files_of(&all, keeping) {
                 removed(what);
             }
         }
@@ -75,13 +75,13 @@ impl Context {
     /// Where other files have filled the disk, the run may start on what is left, as a bare one
     /// would.
     fn refuse_if_holding(&self, space: Space, all: &[Runs]) -> Result<()> {
-        let (outputs, root) = (self.outputs()?, &self.checkout.root);
+        let outputs = self.outputs()?;
+        let root = &self.checkout.root;
         let mut held = Vec::new();
         for listed in &outputs.outputs {
-            let files = listed.files(&[Keeping::Held], root, Path::new("/"))?;
-            held.extend(
-                files.into_iter().map(|file| (file.metadata.len(), file.name, &listed.label)),
-            );
+            for file in listed.files(&[Keeping::Held], root, Path::new("/"))? {
+                held.push((file.metadata.len(), file.name, &listed.label));
+            }
         }
         held.sort_by(|a, b| b.cmp(a));
         let own = HeldTotal { files: held.len(), bytes: held.iter().map(|(size, ..)| size).sum() };
@@ -116,17 +116,18 @@ impl Context {
 /// Removes the caches from every checkout's recent runs. Most are hard links into sealrun's own
 /// caches, whose removal frees nothing without this. Returns whether there were any.
 pub fn drop_caches_of_runs(runs: &Path) -> bool {
-    Runs::all_in(runs).iter().filter(|runs| runs.drop_files(Keeping::Cache)).count() > 0
+    drop_files_of(&Runs::all_in(runs), Keeping::Cache)
+}
+
+/// Returns whether there were any. Unlike `any`, counting does not stop at the first checkout.
+fn drop_files_of(all: &[Runs], keeping: Keeping) -> bool {
+    all.iter().filter(|runs| runs.drop_files(keeping)).count() > 0
 }
 
 /// Says what another checkout's runs hold, and where, since that checkout may be gone.
 pub fn held_elsewhere(runs: &Runs) -> String {
-    format!(
-        "the runs of {} hold {}, in {}",
-        runs.checkout.display(),
-        describe_total(runs.held_total()),
-        runs.folder.display()
-    )
+    let total = describe_total(runs.held_total());
+    format!("the runs of {} hold {total}, in {}", runs.checkout.display(), runs.folder.display())
 }
 
 /// "3 files (4.0 GiB)".

@@ -19,14 +19,16 @@ pub use self::disk_space::{describe_total, drop_caches_of_runs, held_elsewhere};
 const RECOVERY: Recovery = Recovery { save_training: &save_training, choose_fates: &choose_fates };
 
 impl Context {
-    /// Recovers what killed runs wrote, and removes nothing else. Returns notices.
-    pub fn recover_runs(&self) -> Vec<String> {
-        self.runs().recover(RECOVERY)
+    /// Recovers what killed runs wrote, says so, and removes nothing else.
+    pub fn recover_runs(&self) {
+        for notice in self.runs().recover(RECOVERY) {
+            report::say(&notice);
+        }
     }
 
-    /// The same for a run of another host, of which the user has said that it is over.
-    pub fn recover_as_ended(&self, id: &RunId) -> Vec<String> {
-        self.runs().recover_as_ended(id, RECOVERY)
+    /// Silently recovers a run of another host, of which the user has said that it is over.
+    pub fn recover_as_ended(&self, id: &RunId) {
+        self.runs().recover_as_ended(id, RECOVERY);
     }
 
     /// What this checkout's runs wrote.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::take::listing::{self, Row};
 use common::{Error, Result, count, status};
-use evidence::{AllOutputs, Ending, Keeping};
+use evidence::{AllOutputs, Keeping, RunEnding};
 use files::{OrCannot, path};
 use model::RunId;
 use project::{Context, describe_total};
@@ -23,7 +23,7 @@ pub struct Selection {
 /// `force` says that the runs of other hosts which have no record are over.
 pub fn run(selection: &Selection, dry_run: bool, force: bool) -> Result<u8> {
     let context = Context::here()?;
-    context.recover_runs().iter().for_each(|notice| report::say(notice));
+    context.recover_runs();
     if force && !dry_run {
         let all = context.outputs()?;
         for (id, _) in perhaps_running(&select(&all, selection)?) {
@@ -87,7 +87,7 @@ fn superseded_places(all: &AllOutputs) -> Result<HashSet<PathBuf>> {
         for file in from.files(&[Keeping::Held, Keeping::Recent], all.checkout(), Path::new("/"))? {
             if later.contains(&file.name) {
                 places.insert(file.place);
-            } else if from.ending == Ending::Ended && !file.metadata.is_dir() {
+            } else if from.ending == RunEnding::Ended && !file.metadata.is_dir() {
                 later.insert(file.name);
             }
         }
@@ -98,8 +98,8 @@ fn superseded_places(all: &AllOutputs) -> Result<HashSet<PathBuf>> {
 /// The runs among these rows that may still be going, each with its host.
 fn perhaps_running(rows: &[Row]) -> BTreeSet<(RunId, String)> {
     let with_host = |row: &Row| match &row.from.ending {
-        Ending::Unknown { host } => Some((row.from.output.run.clone(), host.clone())),
-        Ending::Ended | Ending::Killed => None,
+        RunEnding::Unknown { host } => Some((row.from.output.run.clone(), host.clone())),
+        RunEnding::Ended | RunEnding::Killed => None,
     };
     rows.iter().filter_map(with_host).collect()
 }

@@ -8,11 +8,12 @@ use super::named_evidence;
 use checkout::{Audit, Thoroughness};
 use common::{Error, Result, digest, status};
 use evidence::RunFolder;
-use evidence::gate::Wanted;
+use evidence::gate::WantedEvidence;
 use evidence::signature::Signers;
 use files::path;
 use project::{Context, configuration};
 use verdict::base::Findings;
+use verdict::record::Record;
 
 pub fn run(
     profile: &str,
@@ -32,50 +33,53 @@ pub fn run(
     if let Some(comparison) = &comparison {
         require_accepted(&verdict::base::find(comparison, None))?;
     }
-    let runs = if sources.is_empty() { named_evidence::runs(&context) } else { Vec::new() };
+    let runs = if sources.is_empty() { context.runs().finished() } else { Vec::new() };
     let named = named_evidence::several(sources).into_iter();
     let what = format!("commit {} under profile {}", digest::short(&wanted.commit), wanted.profile);
     let mut objections = String::new();
     for source in named.chain(runs.iter().map(RunFolder::evidence)) {
         let signer = signers.as_ref().map(|signers| signers.of(&source, wanted.now)).transpose();
-        let objection = match signer.and_then(|signer| Ok((signer, named_evidence::open(&source)?)))
-        {
-            Ok((signer, evidence)) => match wanted.objection(&evidence.record) {
-                Some(objection) => format!("{}: {objection}", source.display()),
-                None => {
-                    if let Some(comparison) = &comparison {
-                        let mut findings = verdict::base::find(comparison, None);
-                        let recorded =
-                            if wanted.base.is_some() { &evidence.record.weakened[..] } else { &[] };
-                        findings.add_recorded(recorded, &comparison.accepted);
-                        require_accepted(&findings)?;
-                        findings
-                            .notices
-                            .iter()
-                            .for_each(|notice| report::say(&format!("note: {notice}")));
-                        let accepted = findings.all.iter().map(report::finding);
-                        accepted.for_each(|finding| report::say(&format!("accepted: {finding}")));
-                    }
-                    let signed = signer.map_or(String::new(), |name| format!(", signed by {name}"));
-                    report::say(&format!("{what} is verified by {}{signed}", source.display()));
-                    report::conclusion(&evidence.record);
-                    return Ok(status::DONE);
-                }
-            },
-            Err(error) => error.message,
+        let checked = signer.and_then(|signer| Ok((signer, open_if_wanted(&source, &wanted)?)));
+        let (signer, record) = match checked {
+            Ok(checked) => checked,
+            Err(error) => {
+                objections.extend(error.message.lines().map(|line| format!("\n  {line}")));
+                continue;
+            }
         };
-        objections.extend(objection.lines().map(|line| format!("\n  {line}")));
+        if let Some(comparison) = &comparison {
+            let mut findings = verdict::base::find(comparison, None);
+            let recorded = if wanted.base.is_some() { &record.weakened[..] } else { &[] };
+            findings.add_recorded(recorded, &comparison.accepted);
+            require_accepted(&findings)?;
+            for notice in &findings.notices {
+                report::say(&format!("note: {notice}"));
+            }
+            for finding in &findings.all {
+                report::say(&format!("accepted: {}", report::finding(finding)));
+            }
+        }
+        let signed = signer.map_or(String::new(), |name| format!(", signed by {name}"));
+        report::say(&format!("{what} is verified by {}{signed}", source.display()));
+        report::conclusion(&record);
+        return Ok(status::DONE);
     }
-    let base = wanted
-        .base
-        .as_ref()
-        .map_or(String::new(), |base| format!(" --base {}", digest::short(base)));
+    let base = wanted.base.map_or(String::new(), |it| format!(" --base {}", digest::short(&it)));
     let sign =
         if signers.is_some() { ", and `sealrun evidence pack --sign KEY` signs it" } else { "" };
     Err(Error::refused(format!("nothing verifies {what}{objections}")).cure(format!(
         "`sealrun verify --profile {}{base}`, with no command or `--env`, makes such evidence{sign}",
         common::shell_word(&wanted.profile)
     )))
+}
+
+/// The record in `source`, or else why it will not do.
+fn open_if_wanted(source: &Path, wanted: &WantedEvidence) -> Result<Record> {
+    let record = named_evidence::open(source)?.record;
+    match wanted.objection(&record) {
+        Some(objection) => Err(Error::refused(format!("{}: {objection}", source.display()))),
+        None => Ok(record),
+    }
 }
 
 fn require_accepted(findings: &Findings) -> Result<()> {
@@ -93,37 +97,44 @@ fn read_signers(
     file: &Path,
     change: Option<&ChangeFromBase>,
 ) -> Result<Signers> {
-    let places = [context.checkout.cwd.join(file), path::locate(file), path::resolve(file).real];
-    let names = places.iter().filter_map(|place| context.checkout.relative(place));
-    let names = names
-        .filter(|name| name.iter().all(|part| part != ".."))
-        .map(|name| name.components().collect::<PathBuf>());
-    let (names, mut content) = (Vec::from_iter(names), None);
-    if let Some((change, repository)) = change.zip(context.checkout.repository.as_ref()) {
-        for name in &names {
-            content = content.map_or_else(|| change.at_base(name), |found| Ok(Some(found)))?;
-        }
-        for name in names.iter().filter(|_| content.is_none()) {
-            if repository.file_at("HEAD", name)?.is_some() {
-                let message = format!(
-                    "the base has no {}, and a change cannot name its own signers",
-                    name.display()
-                );
-                return Err(Error::refused(message).cure("merge that file by itself first"));
-            }
-        }
-    }
-    let text = match content {
+    let at_base = change.map_or(Ok(None), |change| signers_at_base(context, file, change))?;
+    let text = match at_base {
         Some(content) => common::text::without_bom(&String::from_utf8_lossy(&content)).to_owned(),
         None => files::read_text(file)?,
     };
-    Signers::parse(&text).map_err(|cause| {
-        Error::usage(format!("{}: {cause}", file.display()))
-            .cure("each line has a name and then a public key, as ssh-keygen(1) describes under ALLOWED SIGNERS")
-    })
+    let cure = "each line has a name and then a public key, as ssh-keygen(1) describes under \
+                ALLOWED SIGNERS";
+    Signers::parse(&text).map_err(|cause| Error::in_file(file, cause).cure(cure))
 }
 
-fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<Wanted> {
+/// None for a file that is not committed.
+fn signers_at_base(
+    context: &Context,
+    file: &Path,
+    change: &ChangeFromBase,
+) -> Result<Option<Vec<u8>>> {
+    let Some(repository) = &context.checkout.repository else { return Ok(None) };
+    let places = [context.checkout.cwd.join(file), path::locate(file), path::resolve(file).real];
+    let names = places.iter().filter_map(|place| context.checkout.relative(place));
+    let names = names.filter(|name| name.iter().all(|part| part != ".."));
+    let names: Vec<PathBuf> = names.map(|name| name.components().collect()).collect();
+    for name in &names {
+        if let Some(content) = change.at_base(name)? {
+            return Ok(Some(content));
+        }
+    }
+    for name in &names {
+        if repository.file_at("HEAD", name)?.is_some() {
+            let name = name.display();
+            let message =
+                format!("the base has no {name}, and a change cannot name its own signers");
+            return Err(Error::refused(message).cure("merge that file by itself first"));
+        }
+    }
+    Ok(None)
+}
+
+fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<WantedEvidence> {
     let mut settings = configuration::load(context.config.as_deref(), profile)?;
     let tests_file =
         configuration::read_tests(&mut settings, context.config.as_deref(), &context.project)?;
@@ -136,12 +147,8 @@ fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result
     let artifacts = context.project().artifacts(&context.store()?)?;
     let manifests = artifacts.iter().map(|artifact| &artifact.manifest_file);
     // A release is built from the work tree, and the profile was read from it.
-    let rules = context
-        .config
-        .iter()
-        .chain(&tests_file)
-        .chain(manifests)
-        .map(|file| path::resolve(file).real);
+    let rules = context.config.iter().chain(&tests_file).chain(manifests);
+    let rules = rules.map(|file| path::resolve(file).real);
     let mut uncommitted =
         rules.filter(|file| !audit.committed.contains(file)).chain(audit.edited.clone());
     if let Some(file) = uncommitted.next() {
@@ -149,12 +156,12 @@ fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result
             .cure("commit and verify it, or undo the edit"));
     }
     if settings.command.is_none() {
-        return Err(Error::refused(
-            "the profile has no `command`, so nothing says what must have run",
-        )
-        .cure("set `command` in sealrun.toml, commit, and verify"));
+        let message = "the profile has no `command`, so nothing says what must have run";
+        return Err(
+            Error::refused(message).cure("set `command` in sealrun.toml, commit, and verify")
+        );
     }
-    Ok(Wanted {
+    Ok(WantedEvidence {
         commit,
         profile: profile.to_owned(),
         terms: settings.terms(context.name(&context.project), Vec::new()),

@@ -3,14 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use common::{Error, Result};
-use evidence::{Evidence, RunFolder};
+use evidence::Evidence;
 use files::state::Locations;
 use project::{Context, TOOLS};
-
-/// This checkout's runs, newest first.
-pub fn runs(context: &Context) -> Vec<RunFolder> {
-    context.runs().finished()
-}
+use verdict::recorded::contradiction;
 
 /// Where to unpack. A reviewer's machine may have no home to write in.
 pub fn scratch() -> PathBuf {
@@ -37,31 +33,30 @@ pub fn several(sources: &[PathBuf]) -> Vec<PathBuf> {
 /// facts must bear its verdict out.
 pub fn open(source: &Path) -> Result<Evidence> {
     let by_id = || {
-        runs(&Context::here().ok()?).into_iter().find(|run| Path::new(run.id().as_str()) == source)
+        let runs = Context::here().ok()?.runs().finished();
+        runs.into_iter().find(|run| Path::new(run.id().as_str()) == source)
     };
     let run = if source.exists() { None } else { by_id() };
     let evidence =
         Evidence::open(&run.map_or_else(|| source.into(), |run| run.evidence()), &scratch())?;
-    let recorded =
-        evidence.record.complete.then(|| evidence.record.recorded(TOOLS.language.wording()));
-    match recorded.as_ref().and_then(verdict::recorded::contradiction) {
-        Some(cause) => Err(Error::refused(format!(
-            "the record in {} calls itself complete, but {cause}",
-            source.display()
-        ))
-        .cure("verify again")),
-        None => Ok(evidence),
+    if evidence.record.complete
+        && let Some(cause) = contradiction(&evidence.record.recorded(TOOLS.language.wording()))
+    {
+        let source = source.display();
+        let message = format!("the record in {source} calls itself complete, but {cause}");
+        return Err(Error::refused(message).cure("verify again"));
     }
+    Ok(evidence)
 }
 
 /// `source`, or else this checkout's latest run.
 pub fn open_or_latest(source: Option<&Path>) -> Result<Evidence> {
-    match source {
-        Some(source) => open(source),
-        None => match runs(&Context::here()?).first() {
-            Some(latest) => open(&latest.evidence()),
-            None => Err(Error::refused("this checkout has no runs yet")
-                .cure("start one with `sealrun run`, or name a folder of evidence")),
-        },
+    if let Some(source) = source {
+        return open(source);
+    }
+    match Context::here()?.runs().finished().first() {
+        Some(latest) => open(&latest.evidence()),
+        None => Err(Error::refused("this checkout has no runs yet")
+            .cure("start one with `sealrun run`, or name a folder of evidence")),
     }
 }

@@ -10,40 +10,39 @@ pub mod transfer;
 
 use common::{Error, Result, count, shell_word};
 use files::disk;
-use golden::{Artifact, Listing, Rewrite, Store};
+use golden::{Artifact, Difference, Listing, Rewrite, Store};
 use project::Context;
 
 /// Runs `command` on this project and the store. It reads every file anew, and trusts no cache.
 pub fn in_project(command: impl FnOnce(&Context, &Store) -> Result<u8>) -> Result<u8> {
     files::hashes::read_anew();
     let context = Context::here()?;
-    context.recover_runs().iter().for_each(|notice| report::say(notice));
+    context.recover_runs();
     command(&context, &context.store()?)
 }
 
 /// The artifact called `name`, or all of them.
 fn declared(context: &Context, store: &Store, name: Option<&str>) -> Result<Vec<Artifact>> {
     let mut artifacts = context.artifacts(store)?;
-    let known =
-        artifacts.iter().map(|artifact| artifact.name.as_str()).collect::<Vec<_>>().join(", ");
-    artifacts.retain(|artifact| name.is_none_or(|name| artifact.name == name));
-    match name {
-        Some(name) if artifacts.is_empty() => {
-            let cure = if known.is_empty() {
-                "`sealrun golden add PATH` declares one".into()
-            } else {
-                format!("choose one of: {known}")
-            };
-            return Err(Error::usage(format!("there is no golden artifact `{name}`")).cure(cure));
+    let Some(name) = name else {
+        if artifacts.is_empty() {
+            report::say("there are no golden artifacts; `sealrun golden add PATH` declares one");
         }
-        None if artifacts.is_empty() => {
-            report::say("there are no golden artifacts; `sealrun golden add PATH` declares one")
-        }
-        _ => {}
+        return Ok(artifacts);
+    };
+    let known = Vec::from_iter(artifacts.iter().map(|artifact| artifact.name.as_str()));
+    let cure = match known[..] {
+        [] => "`sealrun golden add PATH` declares one".into(),
+        _ => format!("choose one of: {}", known.join(", ")),
+    };
+    artifacts.retain(|artifact| artifact.name == name);
+    if artifacts.is_empty() {
+        return Err(Error::usage(format!("there is no golden artifact `{name}`")).cure(cure));
     }
     Ok(artifacts)
 }
 
+/// "3 files, 4.0 GiB".
 fn extent(listing: &Listing) -> String {
     format!("{}, {}", count(listing.files().count(), "file"), report::size(listing.bytes()))
 }
@@ -67,6 +66,10 @@ fn remind_to_push(context: &Context, name: &str) {
             shell_word(name)
         ));
     }
+}
+
+fn describe_difference(context: &Context, artifact: &Artifact, entry: &Difference) -> String {
+    format!("  {}", report::change(entry.kind, &context.name(&artifact.place(&entry.name))))
 }
 
 fn describe_run(rewrite: &Rewrite) -> String {

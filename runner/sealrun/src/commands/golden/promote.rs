@@ -1,14 +1,15 @@
 //! `sealrun golden promote`: how a retrained model leaves the sandbox on purpose.
 
-use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use super::restore::report_rescue;
-use super::{declared, describe_run, extent, remind_to_push, warn_if_vanishing};
+use super::{
+    declared, describe_difference, describe_run, extent, remind_to_push, warn_if_vanishing,
+};
 use crate::commands::take;
 use common::{Error, Result, digest, shell_word, status};
 use files::path;
-use golden::{Artifact, Difference, Manifest, Reason, Rewrite, Store, Version};
+use golden::{Artifact, Manifest, Reason, Rewrite, Store, Version};
 use project::Context;
 
 pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> Result<u8> {
@@ -19,41 +20,40 @@ pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> R
         return already_promoted(context, &artifact, &rewrite);
     }
 
+    let short = digest::short(&rewrite.digest);
     if let Some(entry) = artifact.emptied_in(&version.entries) {
-        let (place, short) = (context.name(&artifact.place(entry)), digest::short(&rewrite.digest));
+        let place = context.name(&artifact.place(entry));
         return Err(Error::refused(format!("run {} emptied {place}", rewrite.run)).cure(format!(
             "choose another with `--run`; if that was meant, restore `--version {short}` and add \
              it"
         )));
     }
 
-    let had_links = artifact.location.is_symlink();
+    let was_link = artifact.location.is_symlink();
     // The manifest comes last. Cut short before it, this leaves a mismatch that a second try mends.
     let is_spared =
         |entry: &str| artifact.is_tracked_by_git(entry) && !wrote(&rewrite, &version, entry);
     let restored = golden::restore(&artifact, &version.entries, store, &is_spared)?;
     store.protect(name, &version.entries, Reason::Promoted)?;
     let old = &artifact.manifest;
-    context.project().write(
-        name,
-        &Manifest::new(old.path.clone(), old.mutable.clone(), version.entries.clone()),
-    )?;
+    let new = Manifest::new(old.path.clone(), old.mutable.clone(), version.entries.clone());
+    context.project().write(name, &new)?;
 
     report_rescue(name, &restored);
-    let (short, size) = (digest::short(&rewrite.digest), extent(&version.entries));
+    let size = extent(&version.entries);
     report::say(&format!("promoted `{name}` from run {} as version {short} ({size})", rewrite.run));
-    for Difference { name, kind } in old.entries.differences(&version.entries) {
-        report::say(&format!("  {}", report::change(kind, &context.name(&artifact.place(&name)))));
+    for difference in old.entries.differences(&version.entries) {
+        report::say(&describe_difference(context, &artifact, &difference));
     }
     if rewrite.unfinished {
         report::warn("that run was cut off, so this version is perhaps unfinished; check it");
     } else if rewrite.exit_code != 0 {
+        let code = rewrite.exit_code;
         report::warn(&format!(
-            "that run ended with status {}; check that its training finished",
-            rewrite.exit_code
+            "that run ended with status {code}; check that its training finished"
         ));
     }
-    if had_links && !artifact.location.is_symlink() {
+    if was_link && !artifact.location.is_symlink() {
         report::say(&format!(
             "{} was a link and now holds the content; what it led to is untouched",
             old.path
@@ -92,26 +92,23 @@ fn choose(
     let relative = context.checkout.relative(&artifact.location).unwrap_or(&artifact.location);
     let roots = context.runs().former_roots().into_iter().chain([context.checkout.root.clone()]);
     let places: Vec<_> = roots.map(|root| path::text(root.join(relative))).collect();
-    let mut found = BTreeMap::new();
-    for (order, rewrite) in store.rewrites(name)?.into_iter().enumerate() {
+    // Of the runs that left the same version, the latest stands for it.
+    let mut found: Vec<(Rewrite, Version)> = Vec::new();
+    for rewrite in store.rewrites(name)? {
         if run.map_or_else(|| places.contains(&rewrite.location), |run| *rewrite.run == *run)
             && let Some(version) = store.version(name, &rewrite.digest)?
         {
-            found.insert(rewrite.digest.clone(), (order, rewrite, version));
+            found.retain(|(earlier, _)| earlier.digest != rewrite.digest);
+            found.push((rewrite, version));
         }
     }
-    let mut found: Vec<_> = found.into_values().collect();
-    found.sort_by_key(|(order, ..)| *order);
-    let is_candidate = |rewrite: &Rewrite, version: &Version| match &rewrite.based_on {
+    let is_candidate = |(rewrite, version): &(Rewrite, Version)| match &rewrite.based_on {
         _ if run.is_some() => true,
         _ if rewrite.digest == current => false,
         Some(base) => *base == current,
         None => version.reason < Reason::Added,
     };
-    let (mut candidates, others): (Vec<_>, Vec<_>) = found
-        .into_iter()
-        .map(|(_, rewrite, version)| (rewrite, version))
-        .partition(|(rewrite, version)| is_candidate(rewrite, version));
+    let (mut candidates, others): (Vec<_>, Vec<_>) = found.into_iter().partition(is_candidate);
     let choose_one = format!("`sealrun golden promote {} --run ID`", shell_word(name));
     if candidates.len() > 1 {
         let (number, rows) = (candidates.len(), rows(artifact, &candidates));
@@ -120,23 +117,23 @@ fn choose(
     }
     let earlier = rows(artifact, &others);
     let promoted = || others.into_iter().find(|(rewrite, _)| rewrite.digest == current);
-    candidates.pop().or_else(promoted).ok_or_else(|| match run {
-        None if !earlier.is_empty() => Error::refused(format!(
+    if let Some(chosen) = candidates.pop().or_else(promoted) {
+        return Ok(chosen);
+    }
+    if run.is_none() && !earlier.is_empty() {
+        let add = add_command(context, artifact);
+        return Err(Error::refused(format!(
             "no run has rewritten `{name}` as the manifest has it now; these runs started from \
              another version{earlier}"
         ))
-        .cure(format!(
-            "{} adopts what is in the work tree; {choose_one} adopts one of these",
-            add_command(context, artifact)
-        )),
-        _ => {
-            let which = run.map_or("no run of this checkout has rewritten".into(), |run| {
-                format!("run {run} did not rewrite")
-            });
-            Error::refused(format!("{which} `{name}`; deleting or emptying it does not count"))
-                .cure("`sealrun golden log` lists the versions that runs left")
-        }
-    })
+        .cure(format!("{add} adopts what is in the work tree; {choose_one} adopts one of these")));
+    }
+    let which = match run {
+        Some(run) => format!("run {run} did not rewrite"),
+        None => "no run of this checkout has rewritten".into(),
+    };
+    Err(Error::refused(format!("{which} `{name}`; deleting or emptying it does not count"))
+        .cure("`sealrun golden log` lists the versions that runs left"))
 }
 
 /// A line for each version, with the files in which it differs from the manifest.
@@ -145,7 +142,9 @@ fn rows(artifact: &Artifact, versions: &[(Rewrite, Version)]) -> String {
         let differences = artifact.manifest.entries.differences(&version.entries);
         let mut changes: Vec<_> =
             differences.iter().take(3).map(|file| format!("{} {}", file.kind, file.name)).collect();
-        changes.extend((differences.len() > 3).then(|| format!("{} more", differences.len() - 3)));
+        if differences.len() > 3 {
+            changes.push(format!("{} more", differences.len() - 3));
+        }
         let (short, size) = (digest::short(&rewrite.digest), extent(&version.entries));
         format!("\n  {}: version {short} ({size}), {}", describe_run(rewrite), changes.join(", "))
     };
@@ -160,10 +159,9 @@ fn already_promoted(context: &Context, artifact: &Artifact, rewrite: &Rewrite) -
         report::say(&done);
         return Ok(status::DONE);
     }
+    let (add, name) = (add_command(context, artifact), shell_word(name));
     Err(Error::refused(format!("{done}, and the work tree has changed since")).cure(format!(
-        "{} adopts what is in the work tree; `sealrun golden restore {}` goes back to the manifest's \
-         version",
-        add_command(context, artifact),
-        shell_word(name)
+        "{add} adopts what is in the work tree; `sealrun golden restore {name}` goes back to the \
+         manifest's version"
     )))
 }

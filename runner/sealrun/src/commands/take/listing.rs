@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use common::{Error, Result, shell_word, status};
-use evidence::{AllOutputs, Ending, HeldTotal, Keeping, KeptFile, ListedOutput};
+use evidence::{AllOutputs, HeldTotal, Keeping, KeptFile, ListedOutput, RunEnding};
 use files::path;
 use project::{Context, describe_total, held_elsewhere};
 
@@ -36,10 +36,10 @@ struct JsonRow<'a> {
 
 pub fn run(run: Option<&str>, json: bool, paths: &[PathBuf]) -> Result<u8> {
     let context = Context::here()?;
-    context.recover_runs().iter().for_each(|notice| report::say(notice));
+    context.recover_runs();
     let all = context.outputs()?;
     let mut rows = rows(&all, run, &[Keeping::Held, Keeping::Temporary], paths)?;
-    without_repeats(&mut rows);
+    drop_repeats(&mut rows);
     if json {
         report::json(&Vec::from_iter(rows.iter().map(as_json)));
         return Ok(status::DONE);
@@ -77,19 +77,19 @@ pub fn run(run: Option<&str>, json: bool, paths: &[PathBuf]) -> Result<u8> {
 /// The outputs of the run that `--run` names, or of all. Newest first.
 pub fn named_outputs<'a>(all: &'a AllOutputs, run: Option<&str>) -> Result<Vec<&'a ListedOutput>> {
     let is_named = |listed: &&ListedOutput| run.is_none_or(|run| listed.is_called(run));
-    let (named, known) = (Vec::from_iter(all.outputs.iter().filter(is_named)), all.run_ids());
-    match run {
-        Some(run) if named.is_empty() && known.iter().all(|id| id.as_str() != run) => {
-            let ids: Vec<_> = known.iter().take(OFFERED).map(|id| id.as_str()).collect();
-            let cure = if ids.is_empty() {
-                "start one with `sealrun run`".into()
-            } else {
-                format!("choose one of: {}", ids.join(", "))
-            };
-            Err(Error::usage(format!("this checkout has no run `{run}`")).cure(cure))
-        }
-        _ => Ok(named),
+    let named = Vec::from_iter(all.outputs.iter().filter(is_named));
+    let known = Vec::from_iter(all.run_ids().into_iter().map(|id| id.as_str()));
+    if let Some(run) = run
+        && named.is_empty()
+        && !known.contains(&run)
+    {
+        let cure = match known.len() {
+            0 => "start one with `sealrun run`".into(),
+            number => format!("choose one of: {}", known[..number.min(OFFERED)].join(", ")),
+        };
+        return Err(Error::usage(format!("this checkout has no run `{run}`")).cure(cure));
     }
+    Ok(named)
 }
 
 /// The places that a typed path stands for: its own, and then the one that it leads to as a link.
@@ -125,7 +125,7 @@ pub fn rows<'a>(
 }
 
 /// Of the rows that have the same path and the same content, keeps the newest.
-pub fn without_repeats(rows: &mut Vec<Row>) {
+fn drop_repeats(rows: &mut Vec<Row>) {
     let mut seen = HashSet::new();
     rows.reverse();
     rows.retain(|Row { file, .. }| seen.insert((file.name.clone(), file.content())));
@@ -133,7 +133,8 @@ pub fn without_repeats(rows: &mut Vec<Row>) {
 }
 
 pub fn total<'a>(rows: impl Iterator<Item = &'a Row<'a>>) -> HeldTotal {
-    let (mut total, mut inodes) = (HeldTotal::default(), HashSet::new());
+    let mut total = HeldTotal::default();
+    let mut inodes = HashSet::new();
     for Row { file, .. } in rows {
         total.files += 1;
         if inodes.insert(file.metadata.ino()) {
@@ -165,7 +166,7 @@ fn as_json<'a>(Row { from, file }: &'a Row) -> JsonRow<'a> {
         run: &from.label,
         command: &from.description.command,
         temporary: file.keeping == Keeping::Temporary,
-        unfinished: from.ending != Ending::Ended,
+        unfinished: from.ending != RunEnding::Ended,
     }
 }
 
@@ -175,25 +176,21 @@ pub fn print(context: &Context, rows: &[Row]) {
     report::list(&format!("{:>10}  {:>4}  {:width$}  path", "size", "age", "run"));
     for Row { from, file } in rows {
         let (size, age) = (report::size(file.metadata.len()), rounded(age(from)));
-        let remark = match file.keeping {
-            Keeping::Temporary => "  (until the next run ends)",
-            Keeping::Held | Keeping::Recent | Keeping::Cache => "",
-        };
+        let is_temporary = file.keeping == Keeping::Temporary;
+        let remark = if is_temporary { "  (until the next run ends)" } else { "" };
         let name = context.as_typed(&file.name);
         report::list(&format!("{size:>10}  {age:>4}  {:width$}  {name}{remark}", from.label));
     }
     for from in rows.chunk_by(|a, b| std::ptr::eq(a.from, b.from)).map(|rows| rows[0].from) {
         let ending = match &from.ending {
-            Ending::Ended => String::new(),
-            Ending::Killed => " (killed)".into(),
-            Ending::Unknown { host } => format!(" (killed, or still going on {host})"),
+            RunEnding::Ended => String::new(),
+            RunEnding::Killed => " (killed)".into(),
+            RunEnding::Unknown { host } => format!(" (killed, or still going on {host})"),
         };
         let words: Vec<_> = from.description.command.iter().map(|word| shell_word(word)).collect();
         if !words.is_empty() || !ending.is_empty() {
-            report::say(
-                format!("run {}{ending}: {}", from.label, words.join(" "))
-                    .trim_end_matches([':', ' ']),
-            );
+            let line = format!("run {}{ending}: {}", from.label, words.join(" "));
+            report::say(line.trim_end_matches([':', ' ']));
         }
     }
 }

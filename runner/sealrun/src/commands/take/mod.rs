@@ -1,17 +1,17 @@
 //! `sealrun take`: puts the files that a run wrote where the suite wrote them.
 
-mod choice;
 pub mod listing;
 mod objections;
+mod plan;
 
 use std::collections::HashSet;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use self::choice::{Choice, Chosen};
+use self::plan::{ChosenFile, TakePlan};
 use common::{Result, count, status};
-use evidence::{AllOutputs, Ending, KeptFile, ListedOutput};
+use evidence::{AllOutputs, KeptFile, ListedOutput, RunEnding};
 use files::disk::Space;
 use files::{OrCannot, copy, path, privacy, tree};
 use project::Context;
@@ -22,21 +22,21 @@ const LISTED_DELETIONS: usize = 10;
 /// Without `paths`, it takes all that one run wrote.
 pub fn run(run: Option<&str>, force: bool, paths: Option<&Vec<PathBuf>>) -> Result<u8> {
     let context = Context::here()?;
-    context.recover_runs().iter().for_each(|notice| report::say(notice));
+    context.recover_runs();
     let all = context.outputs()?;
-    let mut choice = match paths {
-        Some(paths) => Choice::of_paths(&context, &all, run, paths)?,
-        None => Choice::of_one_run(&context, &all, run)?,
+    let mut plan = match paths {
+        Some(paths) => TakePlan::of_paths(&context, &all, run, paths)?,
+        None => TakePlan::of_one_run(&context, &all, run)?,
     };
     if paths.is_none() {
-        objections::leave_out_replacements_outside(&context, &mut choice);
+        objections::leave_out_replacements_outside(&context, &mut plan);
     }
-    let new: Vec<_> = choice.files.values().filter(|chosen| !chosen.is_there).collect();
+    let new: Vec<_> = plan.files.values().filter(|chosen| !chosen.is_there).collect();
     objections::check(&context, &new, force)?;
 
     let backup = set_aside(&context, &new)?;
     let moved = put_in_place(&all, &new)?;
-    for Chosen { file, from, .. } in &new {
+    for ChosenFile { file, from, .. } in &new {
         report::say(&format!("took {} from run {}", path::text(&file.name), from.label));
     }
     match backup {
@@ -48,14 +48,16 @@ pub fn run(run: Option<&str>, force: bool, paths: Option<&Vec<PathBuf>>) -> Resu
     for from in new.iter().map(|chosen| chosen.from).filter(|from| labels.insert(&from.label)) {
         warn_if_unfinished(from);
     }
-    choice.remarks.iter().for_each(|remark| report::say(remark));
-    if let Some(from) = choice.whole_run {
-        tell_of_deletions(from);
+    for remark in &plan.remarks {
+        report::say(remark);
+    }
+    if let Some(from) = plan.whole_run {
+        report_deletions(from);
     }
 
-    let copied = choice.files.values().filter(|chosen| !moved.contains(&chosen.file.place));
+    let copied = plan.files.values().filter(|chosen| !moved.contains(&chosen.file.place));
     let taken = copied.map(|chosen| (chosen.from, &chosen.file));
-    for (from, file) in taken.chain(choice.equal.iter().map(|(from, file)| (*from, file))) {
+    for (from, file) in taken.chain(plan.equal.iter().map(|(from, file)| (*from, file))) {
         // A file that cannot be marked is only held for longer.
         let _ = from.mark_as_taken(file);
     }
@@ -64,37 +66,35 @@ pub fn run(run: Option<&str>, force: bool, paths: Option<&Vec<PathBuf>>) -> Resu
 }
 
 /// Copies what is about to be replaced to a new folder, and returns that.
-fn set_aside(context: &Context, new: &[&Chosen]) -> Result<Option<PathBuf>> {
+fn set_aside(context: &Context, new: &[&ChosenFile]) -> Result<Option<PathBuf>> {
     let replaced = Vec::from_iter(new.iter().filter(|chosen| files::present(&chosen.destination)));
     let Some(first) = replaced.first() else { return Ok(None) };
     let parent = &context.locations.replaced;
-    let make = || -> io::Result<PathBuf> {
-        privacy::create(parent)?;
-        let prefix = format!("{}-", first.from.output.run);
-        Ok(tempfile::Builder::new().prefix(&prefix).tempdir_in(parent)?.keep())
-    };
-    let folder = make().cannot_at("write in", parent)?;
-    let pair =
-        |chosen: &&&Chosen| (chosen.destination.clone(), path::under(&folder, &chosen.file.name));
-    copy::all_durably(&Vec::from_iter(replaced.iter().map(pair)), "set aside")?;
+    privacy::create(parent).cannot_at("write in", parent)?;
+    let prefix = format!("{}-", first.from.output.run);
+    let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(parent);
+    let folder = folder.cannot_at("write in", parent)?.keep();
+    let pairs =
+        replaced.iter().map(|it| (it.destination.clone(), path::under(&folder, &it.file.name)));
+    copy::all_durably(&Vec::from_iter(pairs), "set aside")?;
     Ok(Some(folder))
 }
 
 /// Returns the places from which files were moved, and not copied.
-fn put_in_place(all: &AllOutputs, new: &[&Chosen]) -> Result<HashSet<PathBuf>> {
+fn put_in_place(all: &AllOutputs, new: &[&ChosenFile]) -> Result<HashSet<PathBuf>> {
     let moved: HashSet<_> = to_move(all, new).into_iter().map(|file| file.place.clone()).collect();
-    for Chosen { file, destination, .. } in new {
+    for ChosenFile { file, destination, .. } in new {
         tree::create_parents_like(&file.place, destination).cannot_at("write", destination)?;
     }
-    let (moves, copies): (Vec<&Chosen>, Vec<&Chosen>) =
+    let (moves, copies): (Vec<&ChosenFile>, Vec<&ChosenFile>) =
         new.iter().partition(|chosen| moved.contains(&chosen.file.place));
-    let pair = |chosen: &&Chosen| (chosen.file.place.clone(), chosen.destination.clone());
+    let pair = |chosen: &&ChosenFile| (chosen.file.place.clone(), chosen.destination.clone());
     copy::all_durably(&Vec::from_iter(copies.iter().map(pair)), "write")?;
-    for Chosen { file, destination, from, .. } in moves {
+    for ChosenFile { file, destination, from, .. } in moves {
         fs::rename(&file.place, destination).cannot_at("write", destination)?;
         tree::remove_empty_parents(&file.place, &from.output.tree(file.keeping));
     }
-    for Chosen { destination, mtime, .. } in new {
+    for ChosenFile { destination, mtime, .. } in new {
         if let Some((seconds, nanos)) = *mtime {
             // Some file systems, such as a mounted Drive, cannot set it.
             let _ = tree::set_mtime(destination, seconds, nanos);
@@ -105,7 +105,7 @@ fn put_in_place(all: &AllOutputs, new: &[&Chosen]) -> Result<HashSet<PathBuf>> {
 
 /// A copy lets the user take a file again, so files are moved only where the disk lacks the space
 /// for a second copy of them.
-fn to_move<'a>(all: &AllOutputs, new: &[&'a Chosen]) -> Vec<&'a KeptFile> {
+fn to_move<'a>(all: &AllOutputs, new: &[&'a ChosenFile]) -> Vec<&'a KeptFile> {
     let bytes: u64 = new.iter().map(|chosen| tree::disk_size(&chosen.file.metadata)).sum();
     let is_short = |space: Space| space.free < bytes.saturating_add(space.needed_to_start());
     if !new.first().and_then(|chosen| Space::at(&chosen.file.place)).is_some_and(is_short) {
@@ -113,7 +113,7 @@ fn to_move<'a>(all: &AllOutputs, new: &[&'a Chosen]) -> Vec<&'a KeptFile> {
     }
     let points = files::mounts::points().unwrap_or_default();
     let mount_of = |place: &Path| points.iter().rfind(|point| place.starts_with(point)).cloned();
-    let can_move = |Chosen { file, from, destination, .. }: &Chosen| {
+    let can_move = |ChosenFile { file, from, destination, .. }: &ChosenFile| {
         let folder = path::parent(destination).ancestors().find_map(|it| fs::metadata(it).ok());
         from.owns(file)
             && folder.is_some_and(|folder| folder.dev() == file.metadata.dev())
@@ -124,9 +124,9 @@ fn to_move<'a>(all: &AllOutputs, new: &[&'a Chosen]) -> Vec<&'a KeptFile> {
 
 fn warn_if_unfinished(from: &ListedOutput) {
     let what_happened = match &from.ending {
-        Ending::Ended => return,
-        Ending::Killed => "was killed".into(),
-        Ending::Unknown { host } => format!("was killed, or is still going on {host}"),
+        RunEnding::Ended => return,
+        RunEnding::Killed => "was killed".into(),
+        RunEnding::Unknown { host } => format!("was killed, or is still going on {host}"),
     };
     report::warn(&format!(
         "run {} {what_happened}, so the file that it wrote last may be incomplete",
@@ -134,17 +134,16 @@ fn warn_if_unfinished(from: &ListedOutput) {
     ));
 }
 
-fn tell_of_deletions(from: &ListedOutput) {
+fn report_deletions(from: &ListedOutput) {
     let deleted = &from.description.deleted;
     if deleted.is_empty() {
         return;
     }
-    report::say(&format!(
-        "run {} also deleted {}, which `take` leaves for you to delete",
-        from.label,
-        count(deleted.len(), "file")
-    ));
-    deleted.iter().take(LISTED_DELETIONS).for_each(|name| report::say(&format!("  {name}")));
+    let (run, files) = (&from.label, count(deleted.len(), "file"));
+    report::say(&format!("run {run} also deleted {files}, which `take` leaves for you to delete"));
+    for name in deleted.iter().take(LISTED_DELETIONS) {
+        report::say(&format!("  {name}"));
+    }
     if deleted.len() > LISTED_DELETIONS {
         report::say(&format!("  and {} more", deleted.len() - LISTED_DELETIONS));
     }
@@ -160,5 +159,5 @@ pub fn release_adopted(context: &Context, run: &str, top: &Path) -> Result<()> {
             }
         }
     }
-    all.tidy_up().map(drop)
+    all.tidy_up()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use super::choice::{Choice, Chosen};
+use super::plan::{ChosenFile, TakePlan};
 use common::{Error, Result, count, shell_word};
 use evidence::Keeping;
 use files::path;
@@ -13,29 +13,26 @@ use model::ChangeKind;
 use project::Context;
 
 /// A suite that writes `~/.bashrc` has not seen the real one, so `--all` does not replace it.
-pub fn leave_out_replacements_outside(context: &Context, choice: &mut Choice) {
-    let is_left = |chosen: &Chosen| {
+pub fn leave_out_replacements_outside(context: &Context, plan: &mut TakePlan) {
+    let is_left = |chosen: &ChosenFile| {
         chosen.file.name.is_absolute()
             && !chosen.is_there
-            && (chosen.replaces_other || check_way(context, chosen, &[]).is_err())
+            && (chosen.replaces_other || check_destination(context, chosen, &[]).is_err())
     };
-    let left: Vec<_> = choice.files.extract_if(.., |_, chosen| is_left(chosen)).collect();
-    for (name, _) in &left {
+    for (name, _) in plan.files.extract_if(.., |_, chosen| is_left(chosen)) {
         let name = shell_word(&path::text(name));
-        choice.remarks.push(format!(
+        plan.remarks.push(format!(
             "left out {name}, since you have something else there; `sealrun take {name}` says more"
         ));
-    }
-    if !left.is_empty() {
-        choice.equal.clear();
+        plan.equal.clear();
     }
 }
 
-pub fn check(context: &Context, new: &[&Chosen], force: bool) -> Result<()> {
+pub fn check(context: &Context, new: &[&ChosenFile], force: bool) -> Result<()> {
     let artifacts = context.project().artifacts(&context.store()?)?;
     let mut objections = Vec::new();
-    for chosen @ Chosen { file, from, destination, replaces_other, .. } in new {
-        check_way(context, chosen, &artifacts)?;
+    for chosen @ ChosenFile { file, from, destination, replaces_other, .. } in new {
+        check_destination(context, chosen, &artifacts)?;
         let is_golden = artifacts.iter().any(|artifact| {
             let within = destination.strip_prefix(&artifact.location);
             within.is_ok_and(|within| !artifact.allows(within, ChangeKind::Modified))
@@ -52,12 +49,9 @@ pub fn check(context: &Context, new: &[&Chosen], force: bool) -> Result<()> {
     if objections.is_empty() || force {
         return Ok(());
     }
-    Err(Error::refused(format!(
-        "nothing was taken, because it would replace {}\n  {}",
-        count(objections.len(), "file"),
-        objections.join("\n  ")
-    ))
-    .cure(
+    let (files, lines) = (count(objections.len(), "file"), objections.join("\n  "));
+    let message = format!("nothing was taken, because it would replace {files}\n  {lines}");
+    Err(Error::refused(message).cure(
         "`sealrun golden promote` adopts a retrained artifact; `--force` takes anything, and sets \
          aside what it replaces",
     ))
@@ -65,36 +59,33 @@ pub fn check(context: &Context, new: &[&Chosen], force: bool) -> Result<()> {
 
 /// Refuses a file that cannot be written, or only through a link that the suite did not write
 /// through.
-fn check_way(context: &Context, chosen: &Chosen, artifacts: &[Artifact]) -> Result<()> {
-    let Chosen { file, destination, .. } = chosen;
-    let name = path::text(&file.name);
+fn check_destination(context: &Context, chosen: &ChosenFile, artifacts: &[Artifact]) -> Result<()> {
+    let ChosenFile { file, destination, .. } = chosen;
+    let place = file.place.display();
+    let refuse =
+        |why: &str| Error::refused(format!("cannot take {}: {why}", path::text(&file.name)));
     if file.metadata.is_dir() && file.keeping != Keeping::Recent {
-        return Err(Error::refused(format!(
-            "cannot take {name}: it is locked, or nested too deep"
-        ))
-        .cure(format!("copy it yourself from {}", file.place.display())));
+        return Err(refuse("it is locked, or nested too deep")
+            .cure(format!("copy it yourself from {place}")));
     }
     let top = if file.name.is_absolute() { Path::new("/") } else { &context.checkout.root };
     let above = || path::upward(path::parent(destination), top);
     let is_no_folder = |folder: &&Path| {
-        let is_artifacts = || artifacts.iter().any(|it| folder.starts_with(&it.location));
+        let is_in_artifact = || artifacts.iter().any(|it| folder.starts_with(&it.location));
         files::present(folder)
             && !files::is_real_dir(folder)
-            && !(folder.is_dir() && is_artifacts())
+            && !(folder.is_dir() && is_in_artifact())
     };
     let own_place = Some(destination.as_path()).filter(|place| files::is_real_dir(place));
     if let Some(obstacle) = above().find(is_no_folder).or(own_place) {
-        let obstacle = context.name(obstacle);
-        return Err(Error::refused(format!("cannot take {name}: {obstacle} is in the way")).cure(
-            format!("move it aside, or copy the file yourself from {}", file.place.display()),
-        ));
+        return Err(refuse(&format!("{} is in the way", context.name(obstacle)))
+            .cure(format!("move it aside, or copy the file yourself from {place}")));
     }
-    match above().find(|folder| folder.exists()) {
-        Some(folder) if access(folder, Access::WRITE_OK).is_err() => {
-            let folder = context.name(folder);
-            Err(Error::refused(format!("cannot take {name}: you may not write in {folder}"))
-                .cure("make that folder writable, or take other paths"))
-        }
-        _ => Ok(()),
+    if let Some(folder) = above().find(|folder| folder.exists())
+        && access(folder, Access::WRITE_OK).is_err()
+    {
+        return Err(refuse(&format!("you may not write in {}", context.name(folder)))
+            .cure("make that folder writable, or take other paths"));
     }
+    Ok(())
 }

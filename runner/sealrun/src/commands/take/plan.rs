@@ -11,7 +11,7 @@ use files::{FileStamp, path, state, tree};
 use project::Context;
 use project::holding::CacheFinder;
 
-pub struct Chosen<'a> {
+pub struct ChosenFile<'a> {
     pub file: KeptFile,
     pub from: &'a ListedOutput,
     pub destination: PathBuf,
@@ -24,10 +24,10 @@ pub struct Chosen<'a> {
 }
 
 #[derive(Default)]
-pub struct Choice<'a> {
+pub struct TakePlan<'a> {
     /// By their names.
-    pub files: BTreeMap<PathBuf, Chosen<'a>>,
-    /// What earlier runs hold of the very same. Once the user has it, that need not be held either.
+    pub files: BTreeMap<PathBuf, ChosenFile<'a>>,
+    /// The equal files that earlier runs hold. Once the user has them, they need not be held.
     pub equal: Vec<(&'a ListedOutput, KeptFile)>,
     /// For `--all`.
     pub whole_run: Option<&'a ListedOutput>,
@@ -38,7 +38,7 @@ fn is_in_git_folder(path: &Path) -> bool {
     path.iter().any(|part| part == ".git")
 }
 
-impl<'a> Choice<'a> {
+impl<'a> TakePlan<'a> {
     /// Each path comes from the latest run that wrote anything at or below it.
     pub fn of_paths(
         context: &Context,
@@ -46,57 +46,53 @@ impl<'a> Choice<'a> {
         run: Option<&str>,
         paths: &[PathBuf],
     ) -> Result<Self> {
-        let (outputs, mut choice) = (named_outputs(all, run)?, Self::default());
-        for wanted in paths {
-            let mut found = None;
-            'search: for top in places_meant_by(wanted) {
+        let outputs = named_outputs(all, run)?;
+        let mut plan = Self::default();
+        'paths: for wanted in paths {
+            for top in places_meant_by(wanted) {
                 for from in &outputs {
                     let files = written_by(context, from, &Keeping::ALL, &top)?;
-                    if !files.is_empty() {
-                        found = Some((*from, files, top));
-                        break 'search;
+                    if files.is_empty() {
+                        continue;
                     }
+                    let others = plan.add(context, all, from, files, &top)?;
+                    if others > 0 && run.is_none() {
+                        plan.remarks.push(remark_on_earlier_runs(others, wanted));
+                    }
+                    continue 'paths;
                 }
             }
-            let (from, files, top) = found.ok_or_else(|| not_found(context, run, wanted))?;
-            let others = choice.add(context, all, from, files, &top)?;
-            if others > 0 && run.is_none() {
-                let typed = shell_word(&path::text(wanted));
-                choice.remarks.push(format!(
-                    "{} also wrote {typed}; `sealrun take --list {typed}` shows what is held, and \
-                     `--run ID` chooses a run",
-                    count(others, "earlier run")
-                ));
-            }
+            return Err(not_found(context, run, wanted));
         }
-        Ok(choice)
+        Ok(plan)
     }
 
     /// All that the latest run wrote, or the one that is named, apart from its `/tmp`.
     pub fn of_one_run(context: &Context, all: &'a AllOutputs, run: Option<&str>) -> Result<Self> {
         let latest = all.run_ids().first().map(|id| id.as_str());
         let run = run.or(latest);
-        let (mut choice, top) = (Self::default(), Path::new("/"));
+        let top = Path::new("/");
+        let mut plan = Self::default();
         let mut message = format!("run {} wrote nothing but caches", run.unwrap_or_default());
         if let Some(from) = named_outputs(all, run)?.first() {
             let mut files = written_by(context, from, &[Keeping::Held, Keeping::Recent], top)?;
             // Outside the checkout, nobody wants an empty folder or a lock file that they did not
             // name.
             files.retain(|file| file.name.is_relative() || file.keeping == Keeping::Held);
-            choice.add(context, all, from, files, top)?;
-            choice.whole_run = Some(from);
+            plan.add(context, all, from, files, top)?;
+            plan.whole_run = Some(from);
             if let Some(first) = from.description.deleted.first() {
                 let deleted = count(from.description.deleted.len(), "file");
                 message += &format!(", and deleted {deleted}, such as {first}");
             }
         }
-        if choice.files.is_empty() {
+        if plan.files.is_empty() {
             return Err(Error::refused(message).cure(
                 "`sealrun take --list` shows what is held, and `--run ID` names an earlier run; \
                  deletions are never taken",
             ));
         }
-        Ok(choice)
+        Ok(plan)
     }
 
     /// Returns how many earlier runs hold something else at or below `top`.
@@ -108,7 +104,8 @@ impl<'a> Choice<'a> {
         files: Vec<KeptFile>,
         top: &Path,
     ) -> Result<usize> {
-        let (root, mut others) = (&context.checkout.root, 0);
+        let root = &context.checkout.root;
+        let mut others = 0;
         let by_name: HashMap<_, _> = files.iter().map(|file| (&file.name, file)).collect();
         let is_chosen = |file: &KeptFile| {
             by_name.get(&file.name).is_some_and(|it| it.content() == file.content())
@@ -132,9 +129,9 @@ impl<'a> Choice<'a> {
             };
             let replaces_other =
                 FileStamp::at(&destination).is_some_and(|now| !times.is_original(&file.name, &now));
-            let (name, mtime) = (file.name.clone(), times.mtime(&file.name));
-            self.files
-                .insert(name, Chosen { file, from, destination, mtime, is_there, replaces_other });
+            let mtime = times.mtime(&file.name);
+            let chosen = ChosenFile { file, from, destination, mtime, is_there, replaces_other };
+            self.files.insert(chosen.file.name.clone(), chosen);
         }
         Ok(others)
     }
@@ -154,12 +151,20 @@ fn written_by(
     let rules = HoldingRules { home: home.into(), ..HoldingRules::default() };
     let mut caches = CacheFinder::new(root, &rules, &files);
     let named = context.checkout.relative(top).unwrap_or(top);
-    let (wants_caches, wants_git) = (caches.is_cache(&named.join("*")), is_in_git_folder(named));
+    let wants_caches = caches.is_cache(&named.join("*"));
     let is_wanted = |file: &&KeptFile| {
-        (wants_git || !is_in_git_folder(&file.name))
+        (is_in_git_folder(named) || !is_in_git_folder(&file.name))
             && (wants_caches || file.keeping.is_listed() || !caches.is_cache(&file.name))
     };
     Ok(files.iter().filter(is_wanted).cloned().collect())
+}
+
+fn remark_on_earlier_runs(number: usize, wanted: &Path) -> String {
+    let (runs, typed) = (count(number, "earlier run"), shell_word(&path::text(wanted)));
+    format!(
+        "{runs} also wrote {typed}; `sealrun take --list {typed}` shows what is held, and `--run \
+         ID` chooses a run"
+    )
 }
 
 fn not_found(context: &Context, run: Option<&str>, wanted: &Path) -> Error {
@@ -175,6 +180,6 @@ fn not_found(context: &Context, run: Option<&str>, wanted: &Path) -> Error {
     }
     let home = state::home().and_then(|home| fs::canonicalize(home).ok());
     let is_usual =
-        [&context.checkout.root].into_iter().chain(&home).any(|it| place.starts_with(it));
+        place.starts_with(&context.checkout.root) || home.is_some_and(|it| place.starts_with(it));
     if is_usual { Error::refused(message) } else { Error::usage(message) }.cure(cure)
 }
