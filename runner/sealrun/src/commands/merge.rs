@@ -23,11 +23,8 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
     sources.retain(|source| !(path::resolve(source).real == out && is_earlier(source)));
     let overlaps = |real: PathBuf| real.starts_with(&out) || out.starts_with(&real);
     if let Some(source) = sources.iter().find(|source| overlaps(path::resolve(source).real)) {
-        return Err(Error::usage(format!(
-            "`--out` would replace, or lie in, {}",
-            source.display()
-        ))
-        .cure("name another folder"));
+        let message = format!("`--out` would replace, or lie in, {}", source.display());
+        return Err(Error::usage(message).cure("name another folder"));
     }
     let out = OutFolder::claim(&out)?;
     let (mut shards, mut unusable) = (Vec::new(), Vec::new());
@@ -59,12 +56,8 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
         parts.push((Part { shard: *shard, id, folder, complete: record.complete, gpu }, record));
     }
     let folders: Vec<_> = shards.iter().map(|(_, evidence)| evidence.folder.as_path()).collect();
-    let record = record::merge(
-        parts,
-        |number| coverage(&folders, number),
-        &unusable,
-        TOOLS.language.wording(),
-    );
+    let coverage_of_run = |number| coverage(&folders, number);
+    let record = record::merge(parts, coverage_of_run, &unusable, TOOLS.language.wording());
     seal(staging.path(), &record)?;
     out.fill(staging.path())?;
     report::summary(&record, &[], &out.path, None);
@@ -74,15 +67,13 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
 /// A line counts as covered if it ran in any shard.
 fn coverage(shards: &[&Path], number: usize) -> Coverage {
     let mut lines = Lines::default();
-    // A shard with no tests may have written none.
-    let reports = shards
-        .iter()
-        .filter_map(|shard| File::open(folder_of_run(shard, number).join(COVERAGE)).ok());
-    match reports
-        .into_iter()
-        .try_for_each(|report| lines.add(BufReader::new(report), "a shard's report"))
-    {
-        Ok(()) => lines.totals(),
-        Err(cause) => Coverage { error: Some(cause), ..Coverage::default() },
+    for shard in shards {
+        // A shard with no tests may have written no report.
+        if let Ok(report) = File::open(folder_of_run(shard, number).join(COVERAGE))
+            && let Err(cause) = lines.add(BufReader::new(report), "a shard's report")
+        {
+            return Coverage { error: Some(cause), ..Coverage::default() };
+        }
     }
+    lines.totals()
 }

@@ -8,8 +8,9 @@ use super::named_evidence;
 use common::pattern::wildcard;
 use common::{Error, Result, count, digest, status};
 use files::{OrCannot, path};
+use model::config::FILE_NAME;
 use model::expect::list::{self, List, Origin};
-use model::{HollowKind, Outcome, Read, Strength, Terms, config};
+use model::{HollowKind, Outcome, Read, Strength, Terms};
 use project::{Context, configuration};
 use verdict::record::Record;
 
@@ -19,7 +20,8 @@ pub fn run(source: Option<&Path>, force: bool) -> Result<u8> {
     Ok(status::DONE)
 }
 
-fn own_run(source: Option<&Path>) -> Result<(Context, Record)> {
+/// The record that `source` names, or the latest, which must be of this project.
+fn open_record(source: Option<&Path>) -> Result<(Context, Record)> {
     let context = Context::here()?;
     let record = named_evidence::open_or_latest(source)?.record;
     let project = record.terms.as_ref().map(|terms| &terms.project);
@@ -33,14 +35,16 @@ fn own_run(source: Option<&Path>) -> Result<(Context, Record)> {
 /// `pin --reads`.
 pub fn reads(source: Option<&Path>) -> Result<u8> {
     const MOST: usize = 200;
-    let (context, record) = own_run(source)?;
+    let (context, record) = open_record(source)?;
     tests_of(&record)?;
     let refuse = |why: &str| {
         Error::refused(format!("the reads of run {} cannot be pinned: {why}", record.id))
             .cure("write `expect.reads` in sealrun.toml yourself")
     };
     let run = &record.runs[0];
-    run.reads_error.as_deref().map_or(Ok(()), |cause| Err(refuse(cause)))?;
+    if let Some(cause) = &run.reads_error {
+        return Err(refuse(cause));
+    }
     let entries: BTreeSet<_> =
         run.reads.iter().filter_map(|read| entry_for(read, &record)).collect();
     match entries.len() {
@@ -53,7 +57,7 @@ pub fn reads(source: Option<&Path>) -> Result<u8> {
 
 /// `pin --hollow`.
 pub fn hollow(source: Option<&Path>) -> Result<u8> {
-    let (context, record) = own_run(source)?;
+    let (context, record) = open_record(source)?;
     tests_of(&record)?;
     let passed = || record.runs[0].tests.iter().filter(|test| test.outcome == Outcome::Passed);
     if passed().all(|test| test.audit.is_none()) {
@@ -69,12 +73,8 @@ pub fn hollow(source: Option<&Path>) -> Result<u8> {
     // The user's own patterns stay for as long as they excuse something.
     let earlier = configuration::load(context.config.as_deref(), &record.profile)?.expect.hollow;
     let entry = |test: &&str| {
-        earlier
-            .iter()
-            .flatten()
-            .find(|pattern| wildcard(pattern, test))
-            .cloned()
-            .unwrap_or(test.to_string())
+        let pattern = earlier.iter().flatten().find(|pattern| wildcard(pattern, test));
+        pattern.map_or(test.to_string(), String::clone)
     };
     set_list(&context, &record, "hollow", &needed.iter().map(entry).collect(), "entry")
 }
@@ -87,17 +87,14 @@ fn set_list(
     noun: &str,
 ) -> Result<u8> {
     let mut list = toml_edit::Array::from_iter(entries);
-    list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n    "));
+    for entry in list.iter_mut() {
+        entry.decor_mut().set_prefix("\n    ");
+    }
     list.set_trailing_comma(true);
     list.set_trailing(if entries.is_empty() { "" } else { "\n" });
-    // Another profile may well run other tests on another model. The default one speaks for the project.
+    // Another profile may run other tests on another model. The default speaks for the project.
     let under = Some(record.profile.as_str()).filter(|profile| *profile != "cpu");
-    configuration::set_expectation(
-        &context.project.join(config::FILE_NAME),
-        under,
-        key,
-        list.into(),
-    )?;
+    configuration::set_expectation(&context.project.join(FILE_NAME), under, key, list.into())?;
     let number = count(entries.len(), noun);
     report::say(&format!(
         "pinned {number} in `expect.{key}` of sealrun.toml; read it over, and commit it"
@@ -123,8 +120,9 @@ fn entry_for(read: &Read, record: &Record) -> Option<String> {
 
 /// Returns the list's file.
 pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
-    let (context, record) = own_run(source)?;
-    let (new, profile) = (tests_of(&record)?, &record.profile);
+    let (context, record) = open_record(source)?;
+    let new = tests_of(&record)?;
+    let profile = &record.profile;
     let settings = configuration::load(context.config.as_deref(), profile)?;
     if settings.expect.tests.is_some() {
         return Err(Error::usage("`expect.tests` lists the tests itself")
@@ -134,14 +132,14 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
         profile.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect();
     let place = |name: &str| path::resolve(&context.project.join(name)).real;
     let in_force =
-        settings.tests_file.as_ref().map(|name| earlier(&place(name), true)).transpose()?;
+        settings.tests_file.as_ref().map(|name| read_list(&place(name), true)).transpose()?;
     // A profile that only inherits another's list gets one of its own.
     let is_inherited = settings.tests_from.as_ref() != Some(profile)
         && in_force.iter().flat_map(|list| &list.origin).any(|origin| origin.profile != *profile);
-    let named = settings.tests_file.as_ref().filter(|_| !is_inherited);
+    let named = if is_inherited { None } else { settings.tests_file.as_ref() };
     let name = named.cloned().unwrap_or_else(|| format!("expected-tests.{word}.txt"));
     let file = place(&name);
-    let replaced = earlier(&file, named.is_some())?;
+    let replaced = read_list(&file, named.is_some())?;
     let old = in_force.unwrap_or(replaced);
     if !force {
         require_whole_suite(&record, &old, &new)?;
@@ -150,21 +148,17 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
 
     let tests = count(new.tests.len(), "test");
     report::say(&format!("pinned {tests} in {name}, of which {} may skip", new.skips.len()));
-    if !old.tests.is_empty() {
-        old.tests
-            .difference(&new.tests)
-            .for_each(|id| report::say(&format!("  no longer there: {id}")));
+    for id in old.tests.difference(&new.tests) {
+        report::say(&format!("  no longer there: {id}"));
     }
-    new.skips.difference(&old.skips).for_each(|id| report::say(&format!("  may now skip: {id}")));
+    for id in new.skips.difference(&old.skips) {
+        report::say(&format!("  may now skip: {id}"));
+    }
     if named.is_none() {
         let is_first = settings.tests_file.is_none() && settings.profiles_with_tests.is_empty();
-        let under = (!is_first).then_some(profile.as_str());
-        configuration::set_expectation(
-            &context.project.join(config::FILE_NAME),
-            under,
-            "tests",
-            (&name).into(),
-        )?;
+        let under = if is_first { None } else { Some(profile.as_str()) };
+        let config = context.project.join(FILE_NAME);
+        configuration::set_expectation(&config, under, "tests", (&name).into())?;
         report::say(&match under {
             Some(profile) => format!("named it in sealrun.toml, under [profile.{profile}]"),
             None => "named it in sealrun.toml, for every profile".into(),
@@ -192,8 +186,8 @@ fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
     }
 }
 
-/// The list that is about to be replaced. Any other file stays.
-fn earlier(file: &Path, is_named: bool) -> Result<List> {
+/// Reads a list that is about to be replaced. Any other file is refused, so that it stays.
+fn read_list(file: &Path, is_named: bool) -> Result<List> {
     let text = if files::present(file) { files::read_text(file)? } else { String::new() };
     if !text.trim().is_empty() && !list::is_ours(&text) {
         let cure =
@@ -201,9 +195,7 @@ fn earlier(file: &Path, is_named: bool) -> Result<List> {
         let message = format!("{} is no list that `pin` wrote", file.display());
         return Err(Error::refused(message).cure(cure));
     }
-    list::parse(&text).map_err(|cause| {
-        Error::usage(format!("{}: {cause}", file.display())).cure("mend or remove it")
-    })
+    list::parse(&text).map_err(|cause| Error::in_file(file, cause).cure("mend or remove it"))
 }
 
 fn tests_of(record: &Record) -> Result<List> {

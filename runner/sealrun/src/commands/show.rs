@@ -30,10 +30,8 @@ fn write_page(evidence: &Evidence, file: &Path) -> Result<()> {
             .cure("name a file beside that folder"));
     }
     // `show --html evidence.tar` is an easy slip.
-    if file.is_file()
-        && !files::head(file, 15).eq_ignore_ascii_case(b"<!DOCTYPE html>")
-        && !files::head(file, 1).is_empty()
-    {
+    let start = files::head(file, 15);
+    if !start.is_empty() && !start.eq_ignore_ascii_case(b"<!DOCTYPE html>") {
         return Err(Error::usage(format!("{} is there, and is no page", file.display()))
             .cure("name another file"));
     }

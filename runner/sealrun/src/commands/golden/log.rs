@@ -1,6 +1,6 @@
 //! `sealrun golden log`.
 
-use super::declared;
+use super::{declared, describe_run};
 use common::{Result, count, digest, status};
 use golden::{Project, Store};
 use project::Context;
@@ -32,17 +32,12 @@ pub fn run(context: &Context, store: &Store, name: Option<&str>) -> Result<u8> {
         report::list(&format!("{name}: {}", count(versions.len(), "version")));
         for (digest, version) in versions {
             let mark = if Some(&version.entries) == current.as_ref() { "*" } else { " " };
-            let (when, reason) =
-                (version.saved.get(..19).unwrap_or_default(), version.reason.to_string());
+            let when = version.saved.get(..19).unwrap_or_default();
             let (short, size) = (digest::short(&digest), report::size(version.entries.bytes()));
-            let run = rewrites
-                .iter()
-                .rfind(|rewrite| rewrite.digest == digest)
-                .map_or(String::new(), |rewrite| format!(" ({})", super::describe_run(rewrite)));
-            report::list(&format!(
-                "{mark} {short}  {when}Z  {reason:<9}  {size:>9}  {}{run}",
-                version.from
-            ));
+            let rewrite = rewrites.iter().rfind(|rewrite| rewrite.digest == digest);
+            let run = rewrite.map_or(String::new(), |it| format!(" ({})", describe_run(it)));
+            let (reason, from) = (version.reason.to_string(), version.from);
+            report::list(&format!("{mark} {short}  {when}Z  {reason:<9}  {size:>9}  {from}{run}"));
         }
     }
     Ok(exit)

@@ -11,7 +11,7 @@ use project::Context;
 
 /// Which versions a command is to carry.
 pub struct Choice {
-    /// Each is `NAME` or `NAME@DIGEST`. None stands for every artifact.
+    /// Each is `NAME` or `NAME@DIGEST`. An empty list stands for every artifact.
     pub names: Vec<String>,
     pub all_versions: bool,
 }
@@ -22,18 +22,13 @@ fn named<'a>(
     store: &Store,
     names: &'a [String],
 ) -> Result<Vec<(Artifact, Option<&'a str>)>> {
+    if names.is_empty() {
+        return Ok(declared(context, store, None)?.into_iter().map(|it| (it, None)).collect());
+    }
     let mut found = Vec::new();
-    for text in names.iter().map(Some).chain(names.is_empty().then_some(None)) {
-        let (name, prefix) = text
-            .map(|text| {
-                text.split_once('@').map_or((&**text, None), |(name, prefix)| (name, Some(prefix)))
-            })
-            .unzip();
-        found.extend(
-            declared(context, store, name)?
-                .into_iter()
-                .map(|artifact| (artifact, prefix.flatten())),
-        );
+    for text in names {
+        let (name, prefix) = text.split_once('@').unzip();
+        found.push((declared(context, store, name.or(Some(text)))?.remove(0), prefix));
     }
     Ok(found)
 }
@@ -49,8 +44,10 @@ fn chosen(context: &Context, store: &Store, choice: &Choice) -> Result<Vec<(Stri
                 .version(name, &entries.digest())?
                 .ok_or_else(|| store.lacking(name, &store.lacks(entries)))?,
         }];
-        for digest in store.digests(name)?.iter().filter(|_| choice.all_versions) {
-            found.extend(store.version(name, digest)?);
+        if choice.all_versions {
+            for digest in store.digests(name)? {
+                found.extend(store.version(name, &digest)?);
+            }
         }
         for version in found {
             let lacking = store.lacks(&version.entries);
@@ -67,15 +64,10 @@ fn chosen(context: &Context, store: &Store, choice: &Choice) -> Result<Vec<(Stri
 
 pub fn export(context: &Context, store: &Store, file: &Path, choice: &Choice) -> Result<u8> {
     let artifacts = context.artifacts(store)?;
-    if let Some(around) =
-        artifacts.iter().find(|artifact| path::locate(file).starts_with(&artifact.location))
-    {
-        return Err(Error::usage(format!(
-            "{} lies in the artifact `{}`",
-            file.display(),
-            around.name
-        ))
-        .cure("name another file"));
+    let place = path::locate(file);
+    if let Some(around) = artifacts.iter().find(|artifact| place.starts_with(&artifact.location)) {
+        let message = format!("{} lies in the artifact `{}`", file.display(), around.name);
+        return Err(Error::usage(message).cure("name another file"));
     }
     let versions = chosen(context, store, choice)?;
     if versions.is_empty() {
@@ -107,9 +99,9 @@ fn describe(done: &str, name: &str, entries: &Listing) -> String {
 }
 
 fn report_versions(done: &str, versions: &[(String, Version)]) {
-    versions
-        .iter()
-        .for_each(|(name, version)| report::say(&describe(done, name, &version.entries)));
+    for (name, version) in versions {
+        report::say(&describe(done, name, &version.entries));
+    }
 }
 
 fn report_moved(done: &str, name: &str, entries: &Listing, Moved { files, bytes }: Moved) {
@@ -122,11 +114,11 @@ fn report_moved(done: &str, name: &str, entries: &Listing, Moved { files, bytes 
 }
 
 fn remote(context: &Context, address: Option<&str>, access: RemoteAccess) -> Result<Remote> {
-    let named = address.map(|address| Remote::open(address, &context.checkout.cwd, access));
-    named.or_else(|| context.remote(access).transpose()).unwrap_or_else(|| {
-        Err(Error::usage("this project has no remote")
-            .cure("set `remote` under `[golden]` in sealrun.toml, or give `--remote`"))
-    })
+    if let Some(address) = address {
+        return Remote::open(address, &context.checkout.cwd, access);
+    }
+    let cure = "set `remote` under `[golden]` in sealrun.toml, or give `--remote`";
+    context.remote(access)?.ok_or_else(|| Error::usage("this project has no remote").cure(cure))
 }
 
 pub fn push(
