@@ -18,7 +18,7 @@ use files::{OrCannot, hashes, path};
 const LOCK: &str = "dvc.lock";
 
 /// One of the `outs` of a `.dvc` file, or of a stage in `dvc.lock`.
-pub struct Output {
+pub struct DvcOutput {
     pub declared_in: PathBuf,
     pub location: PathBuf,
     md5: String,
@@ -42,7 +42,7 @@ fn load(file: &Path) -> Result<Yaml> {
 }
 
 /// The outputs in `file` that lie in the `checkout`, and have an MD5.
-pub fn outputs(file: &Path, checkout: &Path) -> Result<Vec<Output>> {
+pub fn outputs(file: &Path, checkout: &Path) -> Result<Vec<DvcOutput>> {
     let document = load(file)?;
     let folder = path::parent(file);
     let pipeline = folder.join("dvc.yaml");
@@ -62,7 +62,7 @@ pub fn outputs(file: &Path, checkout: &Path) -> Result<Vec<Output>> {
             let location = path::locate(&folder.join(work_folder.unwrap_or(".")).join(written));
             if location.starts_with(checkout) && location != checkout && !written.contains("://") {
                 let (md5, is_legacy) = (md5.to_lowercase(), out["hash"].is_badvalue());
-                found.push(Output { declared_in: file.to_owned(), location, md5, is_legacy });
+                found.push(DvcOutput { declared_in: file.to_owned(), location, md5, is_legacy });
             }
         }
     }
@@ -101,7 +101,7 @@ fn python_json(text: &str) -> String {
     json.encode_utf16().map(letter).collect()
 }
 
-impl Output {
+impl DvcOutput {
     fn md5(&self, scan: &Scan, entry: &str) -> Result<String> {
         let (file, name) = scan.open_entry(entry).cannot_at("read", &self.location)?;
         let plain_md5 = |file| Ok(digest::stream::<Md5>(&[], file, io::sink())?.0);

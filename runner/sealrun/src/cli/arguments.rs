@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 
 use super::suite_flags::{AutoArguments, BaseArguments, RunFlags, SuiteFlags};
+use crate::commands::golden::transfer::VersionFlags;
 
 /// Runs a test suite so that it cannot damage anything, and so that green means what it says.
 #[derive(Parser)]
@@ -264,12 +265,12 @@ pub enum GoldenCommand {
     Export {
         file: PathBuf,
         #[command(flatten)]
-        choice: VersionArguments,
+        choice: VersionFlags,
     },
     /// Send the artifacts that the manifests name to the remote
     Push {
         #[command(flatten)]
-        choice: VersionArguments,
+        choice: VersionFlags,
         /// A folder, or s3://BUCKET/PREFIX [default: `golden.remote` in sealrun.toml]
         #[arg(long, value_name = "URL")]
         remote: Option<String>,
@@ -301,16 +302,6 @@ pub enum GoldenCommand {
         #[arg(value_name = "[NAME@]DIGEST")]
         versions: Vec<String>,
     },
-}
-
-#[derive(clap::Args)]
-pub struct VersionArguments {
-    /// Artifacts, each in the manifest's version unless another is given [default: every artifact]
-    #[arg(value_name = "NAME[@DIGEST]")]
-    pub names: Vec<String>,
-    /// Take every saved version of them
-    #[arg(long)]
-    pub all_versions: bool,
 }
 
 #[derive(clap::Subcommand)]

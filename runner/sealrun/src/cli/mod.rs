@@ -8,17 +8,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{
-    CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand,
-    VersionArguments,
-};
+use self::arguments::{CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand};
 use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
-use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan,
-    prove, run, schema, show, take,
-};
+use crate::commands::{bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan, prove, run, schema, show, take};
 use common::{Error, Result, status};
 use files::{cleanup, trash};
 use model::Mode;
@@ -75,7 +69,7 @@ fn call(command: Command) -> Result<u8> {
             take::run(run.as_deref(), force, if all { None } else { Some(&paths) })
         }
         Command::Discard { paths, run, older_than, superseded, dry_run, force, .. } => {
-            discard::run(&discard::Selection { paths, run, older_than, superseded }, dry_run, force)
+            discard::run(&discard::DiscardSelection { paths, run, older_than, superseded }, dry_run, force)
         }
         Command::Cache(CacheCommand::Status) => cache::status(),
         Command::Cache(CacheCommand::Clear) => cache::clear(),
@@ -130,8 +124,6 @@ fn run_suite(
 
 fn call_golden(command: GoldenCommand) -> Result<u8> {
     use golden::{add, gc, in_project, log, promote, restore, transfer};
-    let chosen =
-        |VersionArguments { names, all_versions }| transfer::Choice { names, all_versions };
     match command {
         GoldenCommand::Add { path, name, mutable } => {
             in_project(|here, store| add::run(here, store, &path, name, mutable))
@@ -147,10 +139,10 @@ fn call_golden(command: GoldenCommand) -> Result<u8> {
             in_project(|here, store| promote::run(here, store, &name, run.as_deref()))
         }
         GoldenCommand::Export { file, choice } => {
-            in_project(|here, store| transfer::export(here, store, &file, &chosen(choice)))
+            in_project(|here, store| transfer::export(here, store, &file, &choice))
         }
         GoldenCommand::Push { choice, remote, force } => in_project(|here, store| {
-            transfer::push(here, store, remote.as_deref(), &chosen(choice), force)
+            transfer::push(here, store, remote.as_deref(), &choice, force)
         }),
         GoldenCommand::Pull { names, remote } => {
             in_project(|here, store| transfer::pull(here, store, remote.as_deref(), &names))

@@ -12,7 +12,7 @@ use model::RunId;
 use project::{Context, describe_total};
 
 /// A file goes if it meets every condition that is given.
-pub struct Selection {
+pub struct DiscardSelection {
     pub paths: Vec<PathBuf>,
     pub run: Option<String>,
     pub older_than: Option<Duration>,
@@ -21,7 +21,7 @@ pub struct Selection {
 }
 
 /// `force` says that the runs of other hosts which have no record are over.
-pub fn run(selection: &Selection, dry_run: bool, force: bool) -> Result<u8> {
+pub fn run(selection: &DiscardSelection, dry_run: bool, force: bool) -> Result<u8> {
     let context = Context::here()?;
     context.recover_runs();
     if force && !dry_run {
@@ -65,8 +65,8 @@ pub fn run(selection: &Selection, dry_run: bool, force: bool) -> Result<u8> {
     Ok(status::DONE)
 }
 
-fn select<'a>(all: &'a AllOutputs, selection: &Selection) -> Result<Vec<Row<'a>>> {
-    let Selection { paths, run, older_than, superseded } = selection;
+fn select<'a>(all: &'a AllOutputs, selection: &DiscardSelection) -> Result<Vec<Row<'a>>> {
+    let DiscardSelection { paths, run, older_than, superseded } = selection;
     let kinds: &[_] = if *superseded { &[Keeping::Held] } else { &Keeping::ALL };
     let mut rows = listing::rows(all, run.as_deref(), kinds, paths)?;
     if let Some(limit) = older_than {

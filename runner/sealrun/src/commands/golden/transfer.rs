@@ -9,10 +9,13 @@ use files::state::Locations;
 use golden::{Artifact, Listing, Moved, Remote, RemoteAccess, Store, Version};
 use project::Context;
 
-/// Which versions a command is to carry.
-pub struct Choice {
-    /// Each is `NAME` or `NAME@DIGEST`. An empty list stands for every artifact.
+#[derive(clap::Args)]
+pub struct VersionFlags {
+    /// Artifacts, each in the manifest's version unless another is given [default: every artifact]
+    #[arg(value_name = "NAME[@DIGEST]")]
     pub names: Vec<String>,
+    /// Take every saved version of them
+    #[arg(long)]
     pub all_versions: bool,
 }
 
@@ -33,7 +36,7 @@ fn named<'a>(
     Ok(found)
 }
 
-fn chosen(context: &Context, store: &Store, choice: &Choice) -> Result<Vec<(String, Version)>> {
+fn chosen(context: &Context, store: &Store, choice: &VersionFlags) -> Result<Vec<(String, Version)>> {
     let mut versions = Vec::new();
     for (artifact, prefix) in named(context, store, &choice.names)? {
         let (name, entries) = (&artifact.name, &artifact.manifest.entries);
@@ -62,7 +65,7 @@ fn chosen(context: &Context, store: &Store, choice: &Choice) -> Result<Vec<(Stri
     Ok(versions)
 }
 
-pub fn export(context: &Context, store: &Store, file: &Path, choice: &Choice) -> Result<u8> {
+pub fn export(context: &Context, store: &Store, file: &Path, choice: &VersionFlags) -> Result<u8> {
     let artifacts = context.artifacts(store)?;
     let place = path::locate(file);
     if let Some(around) = artifacts.iter().find(|artifact| place.starts_with(&artifact.location)) {
@@ -125,7 +128,7 @@ pub fn push(
     context: &Context,
     store: &Store,
     address: Option<&str>,
-    choice: &Choice,
+    choice: &VersionFlags,
     anew: bool,
 ) -> Result<u8> {
     let versions = chosen(context, store, choice)?;

@@ -84,7 +84,7 @@ fn add_dvc_data(context: &Context, audit: &Audit, all: &mut Vec<Tracked>, facts:
     let root = &context.checkout.root;
     let own = Vec::from_iter(all.iter().map(|tracked| tracked.artifact.location.clone()));
     let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
-    let mut add = |output: dvc::Output| {
+    let mut add = |output: dvc::DvcOutput| {
         let (place, name) = (&output.location, context.name(&output.location));
         let is_taken = own.iter().any(|other| other.starts_with(place) || place.starts_with(other));
         // With `cache: false`, git has the file.
