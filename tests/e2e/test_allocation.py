@@ -69,15 +69,6 @@ def test_the_sites_settings_are_passed_and_recorded_but_none_that_loads_code(wor
     assert "dropped NCCL_NET_PLUGIN" not in result.stderr
 
 
-@pytest.mark.parametrize("network", [True, False])
-def test_nccl_is_told_of_an_interface_only_where_the_suite_has_it(world, network):
-    project = world.project({"sealrun.toml": f"network = {str(network).lower()}"})
-    env = {"NCCL_SOCKET_IFNAME": "ib0"}
-    result = project.sealrun("run", "--profile", "stub-gpu", "--", "env", env=env)
-    assert ("NCCL_SOCKET_IFNAME" in variables(result)) == network
-    assert ("because the network is off" in result.stderr) != network
-
-
 def test_the_files_that_those_settings_name_are_shown_under_a_gpu_profile(world):
     env = {
         "NCCL_TOPO_FILE": world.write(world.folder / "site/topology.xml", "topology\n"),

@@ -57,7 +57,7 @@ impl<'a> CachePaths<'a> {
         let has = |name| {
             self.written.contains(&*folder.join(name)) || self.root.join(folder).join(name).exists()
         };
-        // Virtual environments carry the tag too, but a test that installs a package is news.
+        // Virtual environments carry the tag too, but a package that a test installs must be listed.
         let tagged = || !folder.as_os_str().is_empty() && has(TAG) && !has(VENV);
         *self.known.entry(folder.to_owned()).or_insert_with(tagged)
     }

@@ -26,19 +26,19 @@ pub fn origin(file: &Path) -> Option<(String, String)> {
 /// Gives each of the `opened` files the names by which a program asks for it. A blob gets those of
 /// its links, and the cache's own bookkeeping gets none.
 pub fn names(opened: &BTreeSet<PathBuf>) -> Vec<(PathBuf, &PathBuf)> {
-    let (mut links, mut named) = (BTreeMap::new(), Vec::new());
+    let mut links_by_repository = BTreeMap::new();
+    let mut named = Vec::new();
     for file in opened {
-        let Some(folder) = repository_around(file) else {
-            named.push((file.clone(), file));
-            continue;
-        };
-        if file.starts_with(folder.join("blobs")) {
-            let links: &BTreeMap<_, _> =
-                links.entry(folder).or_insert_with(|| links_to_blobs(folder, opened));
-            let own = links.get(file).cloned().unwrap_or_else(|| vec![file.clone()]);
-            named.extend(own.into_iter().map(|link| (link, file)));
-        } else if file.starts_with(folder.join("snapshots")) {
-            named.push((file.clone(), file));
+        match repository_around(file) {
+            Some(folder) if file.starts_with(folder.join("blobs")) => {
+                let links = links_by_repository.entry(folder);
+                match links.or_insert_with(|| links_to_blobs(folder, opened)).get(file) {
+                    Some(links) => named.extend(links.iter().map(|link| (link.clone(), file))),
+                    None => named.push((file.clone(), file)),
+                }
+            }
+            Some(folder) if !file.starts_with(folder.join("snapshots")) => {}
+            _ => named.push((file.clone(), file)),
         }
     }
     named
@@ -46,18 +46,18 @@ pub fn names(opened: &BTreeSet<PathBuf>) -> Vec<(PathBuf, &PathBuf)> {
 
 /// Revisions share blobs. Where the suite looked some revisions up, only their links count.
 fn links_to_blobs(folder: &Path, opened: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Vec<PathBuf>> {
-    let references = opened.iter().filter(|file| file.starts_with(folder.join("refs")));
-    let revisions = references.map(|file| path::from_bytes(files::head(file, 100).trim_ascii()));
-    let chosen: Vec<_> =
-        revisions.map(|revision| folder.join("snapshots").join(revision)).collect();
-    let mut links: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for link in tree::leaves(&folder.join("snapshots")).unwrap_or_default() {
-        links.entry(path::resolve(&link).real).or_default().push(link);
+    let snapshots = folder.join("snapshots");
+    let mut looked_up = Vec::new();
+    for reference in path::at_or_below(opened, &folder.join("refs")) {
+        looked_up.push(snapshots.join(path::from_bytes(files::head(reference, 100).trim_ascii())));
     }
-    let is_chosen = |link: &PathBuf| chosen.iter().any(|snapshot| link.starts_with(snapshot));
-    links
-        .values_mut()
-        .filter(|own| own.iter().any(is_chosen))
-        .for_each(|own| own.retain(is_chosen));
-    links
+    let mut by_blob: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for link in tree::leaves(&snapshots).unwrap_or_default() {
+        by_blob.entry(path::resolve(&link).real).or_default().push(link);
+    }
+    let is_looked_up = |link: &PathBuf| looked_up.iter().any(|snapshot| link.starts_with(snapshot));
+    for links in by_blob.values_mut().filter(|links| links.iter().any(is_looked_up)) {
+        links.retain(is_looked_up);
+    }
+    by_blob
 }

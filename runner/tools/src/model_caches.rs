@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use files::path;
 use model::plan::Variables;
 
+const XDG_CACHE: &str = "XDG_CACHE_HOME";
+
 pub struct ModelCache {
     pub name: &'static str,
     /// Lower-case words, any of which shows that code or a list of dependencies uses it.
@@ -14,7 +16,7 @@ pub struct ModelCache {
     variables: &'static [&'static str],
     /// Where it is otherwise, from the home folder. `XDG_CACHE_HOME` stands in for `.cache`.
     default: &'static str,
-    /// The variable that, set to 1, keeps the library from asking its server for news first.
+    /// The variable that, set to 1, keeps the library from asking its server for updates first.
     pub offline: Option<&'static str>,
 }
 
@@ -65,27 +67,32 @@ pub static ALL: [ModelCache; 7] = [
     ),
 ];
 
-fn set<'a>(caller: &'a Variables, name: &str) -> Option<&'a Path> {
+fn absolute_path_in<'a>(caller: &'a Variables, name: &str) -> Option<&'a Path> {
     caller.get(OsStr::new(name)).map(Path::new).filter(|value| value.is_absolute())
 }
 
 impl ModelCache {
-    /// Each place of this cache for the caller, with the variable that puts it there.
-    fn places(&self, caller: &Variables, home: &Path) -> Vec<(PathBuf, Option<&'static str>)> {
-        let moved = |name: &&'static str| Some((set(caller, name)?.to_owned(), Some(*name)));
-        let below_xdg = self.default.strip_prefix(".cache/").zip(set(caller, "XDG_CACHE_HOME"));
-        let usual = match below_xdg {
-            Some((name, base)) => (base.join(name), Some("XDG_CACHE_HOME")),
-            None => (home.join(self.default), None),
-        };
-        let main = self.variables.first().and_then(moved).unwrap_or(usual);
-        [main].into_iter().chain(self.variables.iter().skip(1).filter_map(moved)).collect()
+    /// The folder to which the caller's variable `name` moves this cache or a part of it.
+    fn moved_by(&self, name: &str, caller: &Variables) -> Option<PathBuf> {
+        let value = absolute_path_in(caller, name)?;
+        if name != XDG_CACHE {
+            return Some(value.to_owned());
+        }
+        let below = self.default.strip_prefix(".cache/")?;
+        if self.is_moved_whole(caller) { None } else { Some(value.join(below)) }
+    }
+
+    fn is_moved_whole(&self, caller: &Variables) -> bool {
+        self.variables.first().is_some_and(|name| absolute_path_in(caller, name).is_some())
     }
 
     /// Its outermost folders that exist.
     pub fn folders(&self, caller: &Variables, home: &Path) -> Vec<PathBuf> {
-        let mut folders: Vec<_> =
-            self.places(caller, home).into_iter().map(|(folder, _)| folder).collect();
+        let moved = self.variables.iter().filter_map(|name| self.moved_by(name, caller));
+        let mut folders = Vec::from_iter(moved);
+        if !self.is_moved_whole(caller) {
+            folders.push(self.moved_by(XDG_CACHE, caller).unwrap_or(home.join(self.default)));
+        }
         folders.retain(|folder| folder.is_dir());
         folders.sort();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -95,11 +102,15 @@ impl ModelCache {
 
 /// The caller's variables without which a library would not look in the real folder `shared`.
 pub fn variables_for(shared: &Path, caller: &Variables) -> Vec<(OsString, OsString)> {
-    let places = ALL.iter().flat_map(|cache| cache.places(caller, Path::new("/")));
-    let needed = places.filter_map(|(folder, variable)| {
-        let (real, name) = (path::resolve(&folder).real, variable?);
-        let is_shared = shared.starts_with(&real) || real.starts_with(shared);
-        is_shared.then(|| Some((name.into(), set(caller, name)?.into())))?
-    });
-    needed.collect()
+    let mut needed = Vec::new();
+    for cache in &ALL {
+        for name in cache.variables.iter().chain(&[XDG_CACHE]) {
+            let Some(folder) = cache.moved_by(name, caller) else { continue };
+            let real = path::resolve(&folder).real;
+            if shared.starts_with(&real) || real.starts_with(shared) {
+                needed.push((name.into(), caller[OsStr::new(name)].clone()));
+            }
+        }
+    }
+    needed
 }

@@ -27,23 +27,21 @@ pub struct Blame {
 }
 
 /// The tests behind the changes to the absolute paths `damaged`.
-pub fn blame(
-    artifact_changes: &[ArtifactChange],
-    damaged: impl Iterator<Item = SandboxPath>,
-) -> Blame {
+pub fn blame(changes: &[ArtifactChange], damaged: impl Iterator<Item = SandboxPath>) -> Blame {
     let mut blame = Blame::default();
     for file in damaged.map(|file| path::text(file.as_inside())) {
-        let present: Vec<_> =
-            artifact_changes.iter().filter(|change| change.changed.contains(&file)).collect();
-        let among = |chosen: &dyn Fn(&ArtifactChange) -> bool| {
-            Some(present.iter().copied().filter(|change| chosen(change)).collect::<Vec<_>>())
-                .filter(|changes| !changes.is_empty())
-        };
-        let certain = among(&|change| !change.parallel || change.written.contains(&file));
-        blame.is_guess |= certain.is_none() && present.len() > 1;
-        for change in
-            certain.or_else(|| among(&|change| change.spawned)).unwrap_or_else(|| present.clone())
-        {
+        let mut suspects = Vec::from_iter(changes.iter().filter(|it| it.changed.contains(&file)));
+        let is_certain =
+            |change: &&ArtifactChange| !change.parallel || change.written.contains(&file);
+        if suspects.iter().any(is_certain) {
+            suspects.retain(is_certain);
+        } else {
+            blame.is_guess |= suspects.len() > 1;
+            if suspects.iter().any(|change| change.spawned) {
+                suspects.retain(|change| change.spawned);
+            }
+        }
+        for change in suspects {
             blame.is_guess |= change.tests.len() > 1;
             blame.tests.extend(change.tests.iter().cloned());
         }

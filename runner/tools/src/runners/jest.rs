@@ -2,13 +2,20 @@
 
 use std::path::Path;
 
-use super::junit::{Dialect, Overview};
 use super::{Conventions, Runner, Suggestion, npm};
 use common::count;
 use model::{Outcome, Test, TestId};
 
+/// The name that jest-junit gives to the outermost element of its report.
+pub const REPORT_NAME: &str = "jest tests";
 /// What jest-junit calls the test that it makes up for a file which failed as a whole.
 const FILE_FAILURES: [&str; 2] = ["Test suite failed to run", "Test execution failure"];
+
+const SUGGESTION: Suggestion = Suggestion {
+    command: "npx jest --reporters=default --reporters=jest-junit",
+    junit: Some("junit.xml"),
+    remark: Some("This needs jest-junit."),
+};
 
 pub struct Jest;
 
@@ -26,27 +33,20 @@ impl Runner for Jest {
     }
 
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
-        npm::depends_on(project, "jest").then_some(Suggestion {
-            command: "npx jest --reporters=default --reporters=jest-junit",
-            junit: Some("junit.xml"),
-            remark: Some("This needs jest-junit."),
-        })
+        if npm::depends_on(project, "jest") { Some(SUGGESTION) } else { None }
     }
 }
 
-impl Dialect for Jest {
-    /// jest-junit lists a `test.todo` as it does a pass, and only leaves it out of its count.
-    /// It leaves out the errors that stand for a file which did not load, too.
-    fn finish(&self, report: &Overview, tests: &mut Vec<Test>) {
-        let is_a_files = |test: &&Test| {
-            test.outcome == Outcome::Error
-                || FILE_FAILURES.iter().any(|name| test.id.contains(name))
-        };
-        let listed = tests.len() - tests.iter().filter(is_a_files).count();
-        if report.name == Some("jest tests") && report.tests < listed {
-            let number = count(listed - report.tests, "test");
-            let message = Some(format!("Jest lists {number} as passed that are only to do"));
-            tests.push(Test { message, ..Test::new(TestId::new("(test.todo)"), Outcome::Skipped) });
-        }
+/// jest-junit lists a `test.todo` as it does a pass, and only leaves it out of the number of tests
+/// that it has `counted`. It leaves out the errors that stand for a file which did not load, too.
+pub fn add_todos(tests: &mut Vec<Test>, counted: usize) {
+    let stands_for_a_file = |test: &Test| {
+        test.outcome == Outcome::Error || FILE_FAILURES.iter().any(|name| test.id.contains(name))
+    };
+    let listed = tests.iter().filter(|test| !stands_for_a_file(test)).count();
+    if counted < listed {
+        let number = count(listed - counted, "test");
+        let message = Some(format!("Jest lists {number} as passed that are only to do"));
+        tests.push(Test { message, ..Test::new(TestId::new("(test.todo)"), Outcome::Skipped) });
     }
 }

@@ -4,14 +4,16 @@ use std::path::Path;
 
 use super::{Runner, Suggestion};
 
+const SUGGESTION: Suggestion = Suggestion {
+    command: "mvn --offline --batch-mode test",
+    junit: Some("**/target/surefire-reports/TEST-*.xml"),
+    remark: Some("Run it once outside sealrun first, so that Maven has its dependencies."),
+};
+
 pub struct Maven;
 
 impl Runner for Maven {
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
-        project.join("pom.xml").exists().then_some(Suggestion {
-            command: "mvn --offline --batch-mode test",
-            junit: Some("**/target/surefire-reports/TEST-*.xml"),
-            remark: Some("Run it once outside sealrun first, so that Maven has its dependencies."),
-        })
+        if project.join("pom.xml").exists() { Some(SUGGESTION) } else { None }
     }
 }

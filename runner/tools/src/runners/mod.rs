@@ -85,7 +85,7 @@ pub struct RunnerOptions {
     pub only: Option<Vec<TestId>>,
     /// With `only`, note the files that the tests before the last one change.
     pub watch_files: bool,
-    /// Also note those that the last one changes.
+    /// Also note the files that the last test changes.
     pub watch_last_too: bool,
     /// Give each test its audit.
     pub audit: bool,
@@ -119,9 +119,9 @@ pub struct TestReport {
     pub tests: Vec<Test>,
     /// Selected tests that have no outcome.
     pub unfinished: Vec<TestId>,
-    /// Why the report is missing, or is not the whole story.
+    /// Why the report is missing or incomplete.
     pub error: Option<String>,
-    /// Those of the suite as a whole.
+    /// The properties of the suite as a whole.
     pub properties: Vec<(String, String)>,
 }
 
@@ -132,7 +132,8 @@ impl TestReport {
 
     /// One report from those of several sessions or files, in which the same test may have run.
     pub fn join(reports: impl IntoIterator<Item = Self>) -> Self {
-        let (mut all, mut sessions) = (Self::default(), HashMap::new());
+        let mut all = Self::default();
+        let mut sessions = HashMap::new();
         let mut reports = reports.into_iter().peekable();
         while let Some(mut report) = reports.next() {
             for test in &mut report.tests {

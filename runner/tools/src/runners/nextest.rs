@@ -4,6 +4,12 @@ use std::path::Path;
 
 use super::{Conventions, Runner, Suggestion};
 
+const SUGGESTION: Suggestion = Suggestion {
+    command: "cargo nextest run --offline",
+    junit: Some("target/nextest/default/junit.xml"),
+    remark: Some(r#"In .config/nextest.toml, set profile.default.junit.path = "junit.xml"."#),
+};
+
 pub struct Nextest;
 
 impl Runner for Nextest {
@@ -12,12 +18,6 @@ impl Runner for Nextest {
     }
 
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
-        project.join("Cargo.toml").exists().then_some(Suggestion {
-            command: "cargo nextest run --offline",
-            junit: Some("target/nextest/default/junit.xml"),
-            remark: Some(
-                r#"In .config/nextest.toml, set profile.default.junit.path = "junit.xml"."#,
-            ),
-        })
+        if project.join("Cargo.toml").exists() { Some(SUGGESTION) } else { None }
     }
 }

@@ -5,6 +5,13 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Conventions, Runner, Suggestion};
+use common::text::without_bom;
+
+const SUGGESTION: Suggestion = Suggestion {
+    command: "npm test",
+    junit: Some("junit.xml"),
+    remark: Some("Have it write a JUnit report, which `verify` needs."),
+};
 
 pub struct NpmScript;
 
@@ -14,13 +21,11 @@ impl Runner for NpmScript {
     }
 
     fn with_earlier_settings(&self, file: &Path, now: &str, before: &str) -> Option<String> {
-        let read = |text| {
-            serde_json::from_str::<Value>(common::text::without_bom(text))
-                .ok()
-                .filter(Value::is_object)
-        };
-        let (now, before) =
-            read(now).zip(read(before)).filter(|_| file.ends_with("package.json"))?;
+        if !file.ends_with("package.json") {
+            return None;
+        }
+        let read = |text| serde_json::from_str(without_bom(text)).ok().filter(Value::is_object);
+        let (now, before) = (read(now)?, read(before)?);
         let mut earlier = now.clone();
         for place in ["/scripts/test", "/jest", "/mocha", "/ava"] {
             let (table, key) = place.rsplit_once('/')?;
@@ -29,15 +34,11 @@ impl Runner for NpmScript {
                 table.extend(before.pointer(place).map(|value| (key.to_owned(), value.clone())));
             }
         }
-        (earlier != now).then(|| earlier.to_string())
+        if earlier == now { None } else { Some(earlier.to_string()) }
     }
 
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
-        project.join("package.json").exists().then_some(Suggestion {
-            command: "npm test",
-            junit: Some("junit.xml"),
-            remark: Some("Have it write a JUnit report, which `verify` needs."),
-        })
+        if project.join("package.json").exists() { Some(SUGGESTION) } else { None }
     }
 }
 

@@ -7,19 +7,20 @@ use files::path;
 use model::Shard;
 use model::plan::Variables;
 
-const MOST: u32 = 10_000;
+const MOST_SHARDS: u32 = 10_000;
 
 #[derive(Clone, Copy)]
 pub enum ShardChoice {
     Given(Shard),
-    /// The scheduler says, but for a total that may be given.
+    /// The scheduler's variables say which shard this is. The total may be given instead.
     Auto(Option<u32>),
 }
 
 pub fn parse(text: &str) -> std::result::Result<ShardChoice, &'static str> {
-    let number = |text: &str| text.parse().ok().filter(|number| (1..=MOST).contains(number));
+    let number = |text: &str| text.parse().ok().filter(|number| (1..=MOST_SHARDS).contains(number));
     let choice = match text.split_once('/') {
-        None => (text == "auto").then_some(ShardChoice::Auto(None)),
+        None if text == "auto" => Some(ShardChoice::Auto(None)),
+        None => None,
         Some(("auto", total)) => number(total).map(|total| ShardChoice::Auto(Some(total))),
         Some((index, total)) => {
             let pair = number(index).zip(number(total)).filter(|(index, total)| index <= total);
@@ -65,27 +66,29 @@ impl ShardChoice {
             [] => return unclear("this is no job array, indexed job or parallel job".into()),
             [(a, ..), (b, ..), ..] => return unclear(format!("both {a} and {b} are set")),
         };
-        let total =
-            given.filter(|_| text(total_name).is_none()).map_or_else(|| number(total_name), Ok)?;
+        let total = match given {
+            Some(given) if text(total_name).is_none() => given,
+            _ => number(total_name)?,
+        };
         if let Some(given) = given.filter(|given| *given != total) {
             return unclear(format!("{total_name} is {total}, and not {given}"));
         }
         let mut step = 1;
         if name.starts_with("SLURM") {
             let last = number("SLURM_ARRAY_TASK_MAX")?;
-            (first, step) =
-                (number("SLURM_ARRAY_TASK_MIN")?, number("SLURM_ARRAY_TASK_STEP")?.max(1));
+            first = number("SLURM_ARRAY_TASK_MIN")?;
+            step = number("SLURM_ARRAY_TASK_STEP")?.max(1);
             // A list such as 1,3,7 reports a step of 1, so a task cannot know its place in it.
-            if u64::from(last) + u64::from(step)
-                != u64::from(first) + u64::from(total) * u64::from(step)
-            {
+            let [first, last, step, total] = [first, last, step, total].map(u64::from);
+            if last + step != first + total * step {
                 return unclear("the array's indices are not an even range".into());
             }
         }
-        let offset = number(name)?.checked_sub(first).filter(|offset| offset % step == 0);
-        match offset.map(|offset| offset / step).filter(|place| *place < total && total <= MOST) {
-            Some(place) => Ok(Shard { index: place + 1, total }),
-            None => unclear(format!("{name} is not one of {total} counted from {first}")),
+        match number(name)?.checked_sub(first) {
+            Some(offset) if offset % step == 0 && offset / step < total && total <= MOST_SHARDS => {
+                Ok(Shard { index: offset / step + 1, total })
+            }
+            _ => unclear(format!("{name} is not one of {total} counted from {first}")),
         }
     }
 }
@@ -108,7 +111,9 @@ mod tests {
             assert_eq!(parse(&text).is_ok(), (1..=total).contains(&index));
             let text = mangled(random, text.as_bytes());
             if let Ok(ShardChoice::Given(shard)) = parse(&String::from_utf8_lossy(&text)) {
-                assert!(1 <= shard.index && shard.index <= shard.total && shard.total <= MOST);
+                assert!(
+                    1 <= shard.index && shard.index <= shard.total && shard.total <= MOST_SHARDS
+                );
             }
         });
     }

@@ -4,6 +4,12 @@ use std::path::Path;
 
 use super::{Conventions, Runner, Suggestion, npm};
 
+const SUGGESTION: Suggestion = Suggestion {
+    command: "npx vitest run --reporter=default --reporter=junit --outputFile=junit.xml",
+    junit: Some("junit.xml"),
+    remark: None,
+};
+
 pub struct Vitest;
 
 impl Runner for Vitest {
@@ -12,10 +18,6 @@ impl Runner for Vitest {
     }
 
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
-        npm::depends_on(project, "vitest").then_some(Suggestion {
-            command: "npx vitest run --reporter=default --reporter=junit --outputFile=junit.xml",
-            junit: Some("junit.xml"),
-            remark: None,
-        })
+        if npm::depends_on(project, "vitest") { Some(SUGGESTION) } else { None }
     }
 }

@@ -12,7 +12,7 @@ const DEEPEST: usize = 64;
 /// The error completes a sentence such as "the report is not whole: ".
 pub type Parsed<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-pub enum Node<'a> {
+pub enum XmlItem<'a> {
     Open(&'a Element<'a>),
     Close(&'a str),
     Text(&'a str),
@@ -36,9 +36,11 @@ impl Element<'_> {
     }
 }
 
-pub fn read(xml: impl BufRead, mut visit: impl FnMut(Node) -> Parsed) -> Parsed {
+pub fn read(xml: impl BufRead, mut visit: impl FnMut(XmlItem) -> Parsed) -> Parsed {
     let mut reader = Reader::from_reader(DecodingReader::new(xml));
-    let (mut buffer, mut depth, mut has_root) = (Vec::new(), 0, false);
+    let mut buffer = Vec::new();
+    let mut depth = 0;
+    let mut has_root = false;
     for number in 0.. {
         let event = reader.read_event_into(&mut buffer)?;
         match &event {
@@ -54,23 +56,24 @@ pub fn read(xml: impl BufRead, mut visit: impl FnMut(Node) -> Parsed) -> Parsed 
                 return Err(format!("its elements nest more than {DEEPEST} deep").into());
             }
             Event::Start(element) => {
-                (depth, has_root) = (depth + 1, true);
-                visit(Node::Open(&Element(element)))?;
+                depth += 1;
+                has_root = true;
+                visit(XmlItem::Open(&Element(element)))?;
             }
             Event::Empty(element) => {
                 has_root = true;
-                visit(Node::Open(&Element(element)))?;
-                visit(Node::Close(element.name().0))?;
+                visit(XmlItem::Open(&Element(element)))?;
+                visit(XmlItem::Close(element.name().0))?;
             }
             Event::End(element) => {
                 depth = depth.saturating_sub(1);
-                visit(Node::Close(element.name().0))?;
+                visit(XmlItem::Close(element.name().0))?;
             }
-            Event::Text(text) => visit(Node::Text(text))?,
-            Event::CData(text) => visit(Node::Text(text))?,
+            Event::Text(text) => visit(XmlItem::Text(text))?,
+            Event::CData(text) => visit(XmlItem::Text(text))?,
             Event::GeneralRef(name) => {
                 let entity = format!("&{};", &**name);
-                visit(Node::Text(&quick_xml::escape::unescape(&entity).unwrap_or_default()))?;
+                visit(XmlItem::Text(&quick_xml::escape::unescape(&entity).unwrap_or_default()))?;
             }
             Event::Eof => break,
             _ => {}

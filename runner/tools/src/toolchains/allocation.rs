@@ -3,10 +3,10 @@
 //! They reach the suite with no setting. Without them it would start a thread for every core of a
 //! shared node, or take all of a shared GPU's memory.
 
-use common::pattern::wildcard;
+use super::is_among;
 
 /// `CUDA_VISIBLE_DEVICES` is not among these, because GPU discovery renumbers it.
-const PASSED: [&str; 32] = [
+pub(super) const PASSED: [&str; 32] = [
     "OMP_NUM_THREADS",
     "OMP_THREAD_LIMIT",
     "OMP_PLACES",
@@ -52,22 +52,13 @@ const NEED_THE_NETWORK: [&str; 5] =
 /// The variables whose value is a path that a suite on a GPU must be able to reach.
 pub const PATHS: [&str; 3] = ["NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "CUDA_MPS_PIPE_DIRECTORY"];
 
-pub enum Decision {
-    Pass,
-    /// With the reason, as the end of a sentence.
-    Withhold(&'static str),
-}
-
-/// What becomes of the caller's variable `name`, if it is one of these.
-pub fn decide(name: &str, network: bool) -> Option<Decision> {
-    let is_among = |patterns: &[&str]| patterns.iter().any(|pattern| wildcard(pattern, name));
-    if !is_among(&PASSED) {
-        None
-    } else if is_among(&LOAD_CODE) {
-        Some(Decision::Withhold("it loads code"))
-    } else if !network && is_among(&NEED_THE_NETWORK) {
-        Some(Decision::Withhold("the network is off"))
+/// Why the variable `name` is not passed though it is among these, as the end of a sentence.
+pub(super) fn reason_to_withhold(name: &str, network: bool) -> Option<&'static str> {
+    if is_among(&LOAD_CODE, name) {
+        Some("it loads code")
+    } else if !network && is_among(&NEED_THE_NETWORK, name) {
+        Some("the network is off")
     } else {
-        Some(Decision::Pass)
+        None
     }
 }

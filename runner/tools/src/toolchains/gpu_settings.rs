@@ -7,9 +7,9 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::Search;
+use super::{Search, is_among};
 use crate::language::SandboxView;
-use common::pattern::{any_wildcard, wildcard};
+use common::pattern::any_wildcard;
 use files::{path, tree};
 use model::SearchFolder;
 use model::config::Settings;
@@ -82,7 +82,7 @@ fn is_search_path(name: &str) -> bool {
 }
 
 /// The host's folders would be wrong on an image, so they are passed only `on_host`.
-pub fn is_passed(name: &str, on_host: bool) -> bool {
+pub(super) fn is_passed(name: &str, on_host: bool) -> bool {
     PASSED.contains(&name) || on_host && is_search_path(name)
 }
 
@@ -93,11 +93,11 @@ pub fn dropped(caller: &Variables, env: &Variables, settings: &Settings) -> Opti
         let text = path::text(name);
         let is_setting =
             is_search_path(&text) || FAMILIES.iter().any(|family| text.starts_with(family));
-        // GPU discovery sets this one later.
+        // GPU discovery sets `CUDA_VISIBLE_DEVICES` later.
         let is_accounted_for = text == "CUDA_VISIBLE_DEVICES"
             || env.contains_key(name)
             || any_wildcard(&settings.env_drop, &text)
-            || LABELS.iter().any(|label| wildcard(label, &text));
+            || is_among(&LABELS, &text);
         if is_setting && !value.is_empty() && !is_accounted_for {
             names.push(text);
         }
@@ -119,12 +119,12 @@ fn is_stubs(folder: &Path) -> bool {
 
 impl Search<'_> {
     /// Shows the folders that these settings name, and takes a toolkit's stubs off the loader's path.
-    pub(super) fn gpu_folders(&mut self, env: &mut Variables) {
+    pub(super) fn show_gpu_folders(&mut self, env: &mut Variables) {
         if let Some(value) = env.remove(OsStr::new(LOADER_PATH)) {
             let mut folders: Vec<_> = std::env::split_paths(&value).collect();
             folders.retain(|folder| !is_stubs(&self.around.cwd.join(folder)));
             for folder in &folders {
-                self.library_folder(&self.around.cwd.join(folder));
+                self.show_library_folder(&self.around.cwd.join(folder));
             }
             if let Ok(value) = std::env::join_paths(&folders)
                 && !folders.is_empty()
@@ -143,7 +143,7 @@ impl Search<'_> {
     }
 
     /// Shows a folder of libraries, and what the links in it lead to.
-    fn library_folder(&mut self, folder: &Path) {
+    fn show_library_folder(&mut self, folder: &Path) {
         let real = path::resolve(folder).real;
         if real.starts_with(self.around.checkout) || !real.is_dir() {
             return;
@@ -158,8 +158,8 @@ impl Search<'_> {
         }
         self.share(folder.to_owned(), Access::ReadOnly);
         // Reading each library is slow, and needless where all that it can lead to is shown.
-        let is_distributions = real.starts_with("/usr/lib") || real.starts_with("/usr/lib64");
-        if is_distributions || self.package_tree_of(path::parent(&real)) {
+        let is_in_system = real.starts_with("/usr/lib") || real.starts_with("/usr/lib64");
+        if is_in_system || self.show_package_tree(path::parent(&real)) {
             return;
         }
         for entry in tree::children_if_any(&real) {
@@ -168,7 +168,9 @@ impl Search<'_> {
                 if !library.starts_with(&real) {
                     self.share(entry, Access::ReadOnly);
                 }
-                self.dependencies_of(&library, &real);
+                if self.visited.insert(library.clone()) {
+                    self.follow_rpath(&library, &real, &[]);
+                }
             }
         }
     }
@@ -192,22 +194,13 @@ const CUDA_LIBRARIES: [&str; 13] = [
 
 /// Describes a folder in which the suite looks for libraries, and also returns its entries.
 pub fn describe_folder(sandbox: &SandboxView, folder: &Path) -> (SearchFolder, Vec<PathBuf>) {
-    let (entries, unreadable) =
-        match tree::children(&sandbox.resolve(&sandbox.plan.cwd.join(folder))) {
-            Ok(entries) => (entries, None),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                (Vec::new(), Some("it is not there".into()))
-            }
-            Err(error) => (Vec::new(), Some(error.to_string())),
-        };
+    let listing = tree::children(&sandbox.resolve(&sandbox.plan.cwd.join(folder)));
+    let unreadable = listing.as_ref().err().map(|error| match error.kind() {
+        ErrorKind::NotFound => "it is not there".into(),
+        _ => error.to_string(),
+    });
+    let entries = listing.unwrap_or_default();
     let names = entries.iter().map(|entry| path::name(entry));
-    let cuda = names.filter(|name| CUDA_LIBRARIES.iter().any(|pattern| wildcard(pattern, name)));
-    (
-        SearchFolder {
-            path: path::text(folder),
-            cuda: cuda.map(String::from).collect(),
-            unreadable,
-        },
-        entries,
-    )
+    let cuda = names.filter(|name| is_among(&CUDA_LIBRARIES, name)).map(String::from).collect();
+    (SearchFolder { path: path::text(folder), cuda, unreadable }, entries)
 }

@@ -19,13 +19,13 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use crate::Tools;
-
 pub use self::credentials::credentials;
 pub use self::node::Node;
 pub use self::others::OtherTools;
 pub use self::rust::Rust;
 pub use self::search::Search;
+use crate::Tools;
+use common::pattern::wildcard;
 use model::plan::{Access, SharedPath, Variables};
 
 /// A language's tools: what the sandbox must show of them, and what must not reach them.
@@ -119,6 +119,10 @@ pub struct Toolchains {
     pub notices: Vec<String>,
 }
 
+fn is_among(patterns: &[&str], name: &str) -> bool {
+    patterns.iter().any(|pattern| wildcard(pattern, name))
+}
+
 /// Also puts the project's virtual environment on `env`'s `PATH`, unless one is active.
 pub fn discover(around: &Surroundings, env: &mut Variables) -> Toolchains {
     let mut search = Search::new(around, Search::folders(around, env));
@@ -127,20 +131,22 @@ pub fn discover(around: &Surroundings, env: &mut Variables) -> Toolchains {
         ecosystem.activate(&mut search, env);
     }
     for folder in search.path.clone() {
-        search.programs_in(&folder);
+        search.show_programs_in(&folder);
     }
     let mut usual = tools.ecosystem_names(|layout| layout.programs);
     usual.extend(tools.runner_names(|names| names.programs));
     let names = usual.iter().map(OsStr::new).chain(around.command.first().map(OsString::as_os_str));
-    for program in names.filter_map(|name| search.which(name)).collect::<Vec<_>>() {
-        search.program(&program);
+    for name in names {
+        if let Some(program) = search.which(name) {
+            search.program(&program);
+        }
     }
     for ecosystem in tools.ecosystems {
-        search.managers(&ecosystem.layout());
+        search.show_managers(&ecosystem.layout());
         ecosystem.discover(&mut search);
     }
     if around.has_gpu {
-        search.gpu_folders(env);
+        search.show_gpu_folders(env);
     }
     search.found
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::OsStr;
 
+use super::is_among;
 use crate::Tools;
-use common::pattern::wildcard;
 
 pub struct Overrides {
     always: Vec<&'static str>,
@@ -17,17 +17,17 @@ impl Overrides {
         Self { always, when_passed: tools.ecosystem_names(|layout| layout.overrides_when_passed) }
     }
 
-    /// Whether the caller's having this set is worth a refusal.
-    pub fn is_alarming(&self, name: &str, value: &OsStr) -> bool {
-        let is_colabs = name == "PYTHONPATH" && value == "/env/python";
-        !value.is_empty() && !is_colabs && self.always.iter().any(|pattern| wildcard(pattern, name))
+    /// Whether this counts as an override as soon as the caller has it set, passed or not.
+    pub fn always_counts(&self, name: &str, value: &OsStr) -> bool {
+        let is_colab_default = name == "PYTHONPATH" && value == "/env/python";
+        !value.is_empty() && !is_colab_default && is_among(&self.always, name)
     }
 
     /// Whether this injects anything once it is in the suite's environment.
     pub fn injects(&self, name: &str, value: &OsStr) -> bool {
         // Projects also use `ENV` for "prod" or "test". It names a start-up file only as a path.
         let is_plain_word = name == "ENV" && !value.as_encoded_bytes().contains(&b'/');
-        let mut patterns = self.always.iter().chain(&self.when_passed);
-        !value.is_empty() && !is_plain_word && patterns.any(|pattern| wildcard(pattern, name))
+        let is_listed = is_among(&self.always, name) || is_among(&self.when_passed, name);
+        is_listed && !value.is_empty() && !is_plain_word
     }
 }

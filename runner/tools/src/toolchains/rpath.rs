@@ -25,8 +25,10 @@ struct Linkage {
 
 /// None for a file that is no ELF binary, or that has no search path of its own.
 fn linkage(binary: &Path) -> Option<Linkage> {
-    let file = File::open(Some(binary).filter(|binary| binary.is_file())?).ok()?;
-    let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
+    if !binary.is_file() {
+        return None;
+    }
+    let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(binary).ok()?).ok()?;
     let entries: Vec<_> = elf.dynamic().ok()??.iter().collect();
     entries.iter().find(|entry| [DT_RPATH, DT_RUNPATH].contains(&entry.d_tag))?;
 
@@ -35,14 +37,13 @@ fn linkage(binary: &Path) -> Option<Linkage> {
     let names = *sections.get(usize::try_from(dynamic.sh_link).ok()?)?;
     let names = elf.section_data_as_strtab(&names).ok()?;
     let origin = path::text(path::parent(binary));
+    let expand = |text: &str| text.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
     let mut linkage = Linkage::default();
     for entry in entries {
         let text = || names.get(usize::try_from(entry.d_val()).ok()?).ok();
         match entry.d_tag {
             DT_NEEDED => linkage.libraries.extend(text().map(PathBuf::from)),
             DT_RPATH | DT_RUNPATH => {
-                let expand =
-                    |text: &str| text.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
                 let folders = text()?.split(':').map(expand).map(PathBuf::from);
                 linkage.folders.extend(folders.filter(|folder| folder.is_absolute()));
             }
@@ -54,7 +55,7 @@ fn linkage(binary: &Path) -> Option<Linkage> {
 
 impl Search<'_> {
     /// Shows the libraries that the program at the real path `program` loads from other prefixes.
-    pub(super) fn libraries_of(&mut self, program: &Path) {
+    pub(super) fn show_libraries_of(&mut self, program: &Path) {
         let prefix = path::parent(path::parent(program));
         if !self.follow_rpath(program, prefix, &[]) {
             return;
@@ -67,33 +68,30 @@ impl Search<'_> {
         }
     }
 
-    /// Shows what the library at the real path `library` loads from outside its own `folder`.
-    pub(super) fn dependencies_of(&mut self, library: &Path, folder: &Path) {
-        if self.visited.insert(library.to_owned()) {
-            self.follow_rpath(library, folder, &[]);
-        }
-    }
-
-    /// `inherited` is the search path of what loaded `binary`, which applies to it too. Returns
-    /// whether any search path led out of the program's own `prefix`.
-    fn follow_rpath(&mut self, binary: &Path, prefix: &Path, inherited: &[PathBuf]) -> bool {
+    /// Shows what `binary` loads from outside `prefix`, and returns whether any search path leads
+    /// there. `inherited` is the search path of what loaded `binary`, which applies to it too.
+    pub(super) fn follow_rpath(
+        &mut self,
+        binary: &Path,
+        prefix: &Path,
+        inherited: &[PathBuf],
+    ) -> bool {
         let Some(Linkage { folders, libraries }) = linkage(binary) else { return false };
         let mut leads_out = false;
         for folder in &folders {
             let real = path::resolve(folder).real;
-            let is_systems =
-                ["/usr", "/lib", "/lib64"].iter().any(|system| real.starts_with(system));
-            if !real.starts_with(prefix) && !is_systems && real.is_dir() {
+            let is_in_system = ["/usr", "/lib", "/lib64"].iter().any(|top| real.starts_with(top));
+            if !real.starts_with(prefix) && !is_in_system && real.is_dir() {
                 leads_out = true;
                 self.share(folder.clone(), Access::ReadOnly);
-                self.package_tree_of(path::parent(&real));
+                self.show_package_tree(path::parent(&real));
             }
         }
         let searched = [&folders, inherited].concat();
         for name in libraries {
-            let found =
-                searched.iter().map(|folder| folder.join(&name)).find(|file| file.is_file());
-            if let Some(library) = found.filter(|file| self.visited.insert(file.clone())) {
+            let mut candidates = searched.iter().map(|folder| folder.join(&name));
+            let Some(library) = candidates.find(|file| file.is_file()) else { continue };
+            if self.visited.insert(library.clone()) {
                 // A library may be a link into yet another prefix.
                 self.share(library.clone(), Access::ReadOnly);
                 leads_out |= self.follow_rpath(&path::resolve(&library).real, prefix, &searched);
@@ -105,17 +103,16 @@ impl Search<'_> {
     /// If Spack or EasyBuild installed `prefix`, shows all that they installed beside it. Any
     /// extension module may lead there, and reading every module would take too long. Returns
     /// whether one of them did.
-    pub(super) fn package_tree_of(&mut self, prefix: &Path) -> bool {
+    pub(super) fn show_package_tree(&mut self, prefix: &Path) -> bool {
         let tree = if prefix.join(".spack").is_dir() {
-            prefix.ancestors().find(|folder| folder.join(".spack-db").is_dir()).or(Some(prefix))
+            prefix.ancestors().find(|folder| folder.join(".spack-db").is_dir())
         } else if prefix.join("easybuild").is_dir() {
             // EasyBuild installs into software/NAME/VERSION.
-            prefix.ancestors().find(|folder| folder.ends_with("software")).or(Some(prefix))
+            prefix.ancestors().find(|folder| folder.ends_with("software"))
         } else {
-            None
+            return false;
         };
-        let Some(tree) = tree else { return false };
-        self.share(tree.to_owned(), Access::ReadOnly);
+        self.share(tree.unwrap_or(prefix).to_owned(), Access::ReadOnly);
         true
     }
 }

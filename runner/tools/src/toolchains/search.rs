@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Folder, Layout, Surroundings, Toolchains};
@@ -20,26 +21,20 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(around: &'a Surroundings<'a>, path: Vec<PathBuf>) -> Self {
-        let private = [
-            around.checkout,
-            &around.home.join(".local"),
-            Path::new("/tmp"),
-            Path::new("/var/tmp"),
-        ];
+        let local = around.home.join(".local");
+        let private = [around.checkout, &local, Path::new("/tmp"), Path::new("/var/tmp")];
         let private = private.map(|folder| path::resolve(folder).real);
         Self { around, path, private, visited: BTreeSet::new(), found: Toolchains::default() }
     }
 
+    /// The caller's variable `name`, unless it is empty.
     pub fn variable(&self, name: &str) -> Option<PathBuf> {
-        self.around
-            .caller
-            .get(OsStr::new(name))
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
+        let value = self.around.caller.get(OsStr::new(name));
+        value.filter(|value| !value.is_empty()).map(PathBuf::from)
     }
 
     /// Whether showing `folder` would show the home, `/tmp` or the checkout's neighbours.
-    pub fn is_too_wide(&self, folder: &Path) -> bool {
+    pub(super) fn is_too_wide(&self, folder: &Path) -> bool {
         let real = path::resolve(folder).real;
         self.private.iter().any(|private| private.starts_with(&real))
     }
@@ -51,14 +46,12 @@ impl<'a> Search<'a> {
     }
 
     pub fn which(&self, name: &OsStr) -> Option<PathBuf> {
-        let is_program = |file: &PathBuf| {
-            file.metadata()
-                .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
-        };
         if name.as_encoded_bytes().contains(&b'/') {
             return Some(self.around.cwd.join(name));
         }
-        self.path.iter().map(|folder| folder.join(name)).find(is_program)
+        let is_program = |found: Metadata| found.is_file() && found.mode() & 0o111 != 0;
+        let mut candidates = self.path.iter().map(|folder| folder.join(name));
+        candidates.find(|file| file.metadata().is_ok_and(is_program))
     }
 
     /// Shows one program, what it links to, and its interpreter.
@@ -68,19 +61,14 @@ impl<'a> Search<'a> {
         }
         self.share(program.to_owned(), Access::ReadOnly);
         let resolved = path::resolve(program);
-        for hop in resolved
-            .links
-            .iter()
-            .map(|(link, _)| link)
-            .chain([&resolved.real])
-            .filter(|hop| hop.is_file())
-        {
+        let links = resolved.links.iter().map(|(link, _)| link);
+        for hop in links.chain([&resolved.real]).filter(|hop| hop.is_file()) {
             self.installation_of(hop);
         }
         if let Some(interpreter) = self.interpreter(program) {
             self.program(&interpreter);
         } else {
-            self.libraries_of(&resolved.real);
+            self.show_libraries_of(&resolved.real);
         }
     }
 
@@ -88,10 +76,8 @@ impl<'a> Search<'a> {
     pub fn interpreter(&self, script: &Path) -> Option<PathBuf> {
         let head = files::head(script, 512);
         let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-        let mut words = line
-            .split(u8::is_ascii_whitespace)
-            .filter(|word| !word.is_empty())
-            .map(path::from_bytes);
+        let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let mut words = words.map(path::from_bytes);
         let first = words.next()?;
         if first.ends_with("env") {
             return self.which(words.find(|word| !path::text(word).starts_with('-'))?.as_os_str());
@@ -99,7 +85,7 @@ impl<'a> Search<'a> {
         Some(first)
     }
 
-    /// Expands the first part of `relative`, and passes on the XDG variable that moved it.
+    /// Expands the first part of `relative`, and also returns the XDG variable that moved it.
     pub fn base(&self, relative: &str) -> (PathBuf, Option<&'static str>) {
         let (key, rest) = relative.split_once('/').unwrap_or((relative, ""));
         let (variable, default) = match key {
@@ -127,7 +113,7 @@ impl<'a> Search<'a> {
     }
 
     /// Shows what an ecosystem's version and package managers keep away from their programs.
-    pub fn managers(&mut self, layout: &Layout) {
+    pub(super) fn show_managers(&mut self, layout: &Layout) {
         for &Folder { program, variable, default, access } in layout.folders {
             let (usual, xdg) = self.base(default);
             let location = self.variable(variable).unwrap_or(usual);

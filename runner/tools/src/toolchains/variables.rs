@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::allocation::Decision;
 use super::overrides::Overrides;
-use super::{allocation, gpu_settings};
+use super::{allocation, gpu_settings, is_among};
 use crate::Tools;
 use common::pattern::{any_wildcard, wildcard};
 use files::path;
@@ -62,7 +61,7 @@ const TRUST: [&str; 11] = [
 /// These count in either letter case.
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
-/// The variables that are passed by themselves, and whose paths the sandbox must show.
+/// The variables that are passed with no setting, and whose paths the sandbox must show.
 pub fn naming_paths(network: bool) -> impl Iterator<Item = &'static str> {
     let trust: &[&str] = if network { &TRUST } else { &[] };
     LOCALE_PATHS.iter().chain(trust).copied()
@@ -91,7 +90,7 @@ pub fn ci_variable(caller: &Variables) -> Option<&'static str> {
     })
 }
 
-/// The entries of `env.secrets` that no variable of the caller's answers to.
+/// The entries of `env.secrets` that match none of the caller's variables.
 pub fn missing_secrets(settings: &Settings, caller: &Variables) -> Vec<String> {
     let names =
         caller.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, _)| name.to_str());
@@ -110,80 +109,71 @@ pub fn build(
     image: Option<Variables>,
 ) -> SuiteVariables {
     let overrides = Overrides::new(tools);
-    let callers = |name: &str| {
-        caller.get(OsStr::new(name)).filter(|_| !any_wildcard(&settings.env_drop, name)).cloned()
+    let is_dropped = |name: &str| any_wildcard(&settings.env_drop, name);
+    let inherited = |name: &str| {
+        if is_dropped(name) { None } else { caller.get(OsStr::new(name)).cloned() }
     };
-    let mut env = Variables::new();
-    env.insert("PATH".into(), callers("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
-    env.insert("HOME".into(), home.into());
-    env.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.into())));
-    // `LC_ALL` outranks `LANG`, so it is what the caller's locale really is.
-    let locale = callers("LC_ALL").filter(|value| !value.is_empty()).or_else(|| callers("LANG"));
-    env.extend(locale.map(|value| ("LANG".into(), value)));
-    env.extend(["TZ", "TERM"].into_iter().filter_map(|name| Some((name.into(), callers(name)?))));
+    // `LC_ALL` outranks `LANG` and the categories, so it is what the caller's locale really is.
+    let whole_locale = inherited("LC_ALL").filter(|value| !value.is_empty());
+    let basics = [
+        ("PATH", inherited("PATH").or(Some(DEFAULT_PATH.into()))),
+        ("LANG", whole_locale.clone().or(inherited("LANG"))),
+        ("TZ", inherited("TZ")),
+        ("TERM", inherited("TERM")),
+    ];
+    let mut env: Variables =
+        basics.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
 
-    // What belongs to the host's own files would be wrong on an image.
+    // The variables that name the host's own files would be wrong on an image.
     let on_host = image.is_none();
     let mut activated = BTreeSet::new();
-    if on_host {
+    if let Some(image) = image {
+        env.insert("PATH".into(), DEFAULT_PATH.into());
+        env.extend(image);
+    } else {
         activated.extend(tools.ecosystems.iter().flat_map(|it| it.activated_variables(caller)));
     }
-    let has_all = callers("LC_ALL").is_some_and(|value| !value.is_empty());
+    env.insert("HOME".into(), home.into());
+    env.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.into())));
+
     let is_usual = |name: &str| {
-        !has_all && name.strip_prefix("LC_").is_some_and(|rest| LOCALE_CATEGORIES.contains(&rest))
+        let category = name.strip_prefix("LC_").unwrap_or_default();
+        whole_locale.is_none() && LOCALE_CATEGORIES.contains(&category)
             || name == "LANGUAGE"
-            || naming_paths(settings.is_online()).any(|known| known == name)
-                && (on_host || !LOCALE_PATHS.contains(&name))
+            || on_host && LOCALE_PATHS.contains(&name)
+            || settings.is_online() && TRUST.contains(&name)
             || settings.network && PROXIES.contains(&name.to_lowercase().as_str())
             || activated.contains(name)
             || settings.gpu.mode != GpuMode::None && gpu_settings::is_passed(name, on_host)
     };
-
-    if let Some(mut image) = image {
-        image.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-        image.retain(|name, _| ["HOME", "USER", "LOGNAME"].iter().all(|own| name != own));
-        env.extend(image);
-    }
-
-    let (mut found, mut withheld) = (BTreeSet::new(), Vec::new());
+    let mut found = BTreeSet::new();
+    let mut withheld = Vec::new();
     for (name, value) in caller {
-        let Some(text) = name.to_str().filter(|name| !any_wildcard(&settings.env_drop, name))
-        else {
-            continue;
-        };
-        let lists = [&settings.env_pass, &settings.secrets];
-        let is_passed = lists.iter().any(|list| any_wildcard(list, text)) && text != "HOME";
-        let is_named = settings.env_pass.iter().any(|pass| pass == text)
-            || flags.iter().any(|flag| flag.name == text);
-        let is_override =
-            overrides.is_alarming(text, value) || is_passed && overrides.injects(text, value);
-        // A lenient policy hands an override on when it is asked for by name, though not by a pattern.
+        let Some(name) = name.to_str().filter(|name| !is_dropped(name)) else { continue };
+        let is_listed = name != "HOME"
+            && (any_wildcard(&settings.env_pass, name) || any_wildcard(&settings.secrets, name));
+        let is_named = settings.env_pass.iter().any(|pass| pass == name)
+            || flags.iter().any(|flag| flag.name == name);
+        let injects = overrides.injects(name, value);
+        let is_override = overrides.always_counts(name, value) || is_listed && injects;
+        // A lenient policy passes an override that is asked for by name, though not by a pattern.
         if is_override && (policy.refuses_overrides || !is_named) {
-            found.insert(text.to_owned());
-        } else if is_passed {
-            env.insert(name.clone(), value.clone());
-        } else {
-            match allocation::decide(text, settings.network) {
-                None if is_usual(text) && !overrides.injects(text, value) => {
-                    env.insert(name.clone(), value.clone());
-                }
-                Some(Decision::Pass) => drop(env.insert(name.clone(), value.clone())),
-                Some(Decision::Withhold(reason)) => withheld.push((text.to_owned(), reason)),
-                None => {}
-            }
+            found.insert(name.to_owned());
+        } else if is_listed {
+            env.insert(name.into(), value.clone());
+        } else if let Some(reason) = allocation::reason_to_withhold(name, settings.network) {
+            withheld.push((name.to_owned(), reason));
+        } else if is_among(&allocation::PASSED, name) || is_usual(name) && !injects {
+            env.insert(name.into(), value.clone());
         }
     }
     env.extend(settings.env_set.iter().map(|(name, value)| (name.into(), value.into())));
-    for flag in flags {
-        let Some(value) =
-            flag.value.clone().or_else(|| caller.get(OsStr::new(&flag.name)).cloned())
-        else {
-            continue;
-        };
-        if policy.refuses_overrides && overrides.injects(&flag.name, &value) {
-            found.insert(flag.name.clone());
+    for EnvFlag { name, value } in flags {
+        let Some(value) = value.as_ref().or(caller.get(OsStr::new(name))) else { continue };
+        if policy.refuses_overrides && overrides.injects(name, value) {
+            found.insert(name.clone());
         }
-        env.insert((&flag.name).into(), value);
+        env.insert(name.into(), value.clone());
     }
     withheld.retain(|(name, _)| !env.contains_key(OsStr::new(name)));
     SuiteVariables { env, overrides: found, withheld }

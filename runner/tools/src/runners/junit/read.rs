@@ -1,41 +1,41 @@
 //! Reads a JUnit report.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 use std::rc::Rc;
 
-use super::{Dialect, Overview, XFAIL, status};
-use crate::runners::xml::{Element, Node, Parsed};
-use crate::runners::{Gotestsum, Jest, TestReport, xml};
+use super::XFAIL;
+use super::status::{self, StatedOutcome};
+use crate::runners::xml::{self, Element, Parsed, XmlItem};
+use crate::runners::{TestReport, gotestsum, jest};
 use model::{Outcome, Test, TestId};
 
 /// How many characters of a message are kept.
 const LONGEST: usize = 500;
 
 #[derive(Default)]
-struct Reading {
-    tests: Vec<Test>,
-    /// For each of `tests`, the names of the suites around it, and its file.
+struct JunitParser {
+    report: TestReport,
+    /// For each of the report's tests, the names of the suites around it, and its file.
     places: Vec<(Rc<str>, String)>,
-    current: Option<Case>,
-    properties: Vec<(String, String)>,
+    current: Option<OpenCase>,
     /// The text so far of a failure or skip that gave no message.
     detail: Option<String>,
     /// The suites that are open, from the outermost.
-    suites: Vec<Suite>,
-    /// The name and the number of tests of the outermost, once it has closed.
-    root: (Option<String>, usize),
+    suites: Vec<OpenSuite>,
+    /// How many tests the report counts, if jest-junit wrote it.
+    counted_by_jest: Option<usize>,
     listed: Counts,
 }
 
-struct Case {
+struct OpenCase {
     test: Test,
     file: String,
     /// What its attributes say. An element inside it says the same in more detail.
-    stated: (Outcome, Option<String>),
+    stated: StatedOutcome,
 }
 
-struct Suite {
+struct OpenSuite {
     name: Option<String>,
     path: Rc<str>,
     claimed: Counts,
@@ -51,59 +51,62 @@ struct Counts {
     skips: usize,
 }
 
-fn dialects() -> impl Iterator<Item = &'static dyn Dialect> {
-    [&Jest as &dyn Dialect, &Gotestsum].into_iter()
+fn shortened(text: &str) -> String {
+    text.trim().chars().take(LONGEST).collect()
 }
 
 fn gist(message: String) -> String {
-    let clean = dialects().fold(message, |message, dialect| dialect.clean(message));
-    clean.trim().chars().take(LONGEST).collect()
+    shortened(&gotestsum::without_framing(&message))
 }
 
 fn is_suite(tag: &str) -> bool {
     matches!(tag, "testsuites" | "testsuite")
 }
 
-impl Reading {
+impl JunitParser {
     fn open(&mut self, element: &Element) -> Parsed {
-        let outcome = match element.tag() {
-            tag if is_suite(tag) => return self.open_suite(element),
+        let is_xfail = || element.get("type").is_ok_and(|kind| kind.as_deref() == Some(XFAIL));
+        match element.tag() {
+            tag if is_suite(tag) => self.open_suite(element)?,
             tag if self.suites.is_empty() => {
                 return Err(format!("<{tag}> is not where a JUnit report starts").into());
             }
-            "testcase" => return self.open_case(element),
+            "testcase" => self.open_case(element)?,
             "property" => {
-                match (&mut self.current, element.get("name")?.zip(element.get("value")?)) {
-                    (Some(case), Some((name, value))) => case.test.add_property(name, value),
-                    (None, property) => self.properties.extend(property),
-                    _ => {}
+                let property = element.get("name")?.zip(element.get("value")?);
+                let Some((name, value)) = property else { return Ok(()) };
+                match &mut self.current {
+                    Some(case) => case.test.add_property(name, value),
+                    None => self.report.properties.push((name, value)),
                 }
-                return Ok(());
             }
             // Surefire, Gradle and nextest write one of these for each try that was repeated.
-            "flakyFailure" | "flakyError" | "rerunFailure" | "rerunError" => {
-                self.current.iter_mut().for_each(|case| case.test.attempts += 1);
-                return Ok(());
+            "flakyFailure" | "flakyError" | "rerunFailure" | "rerunError"
+                if let Some(case) = &mut self.current =>
+            {
+                case.test.attempts += 1;
             }
-            "failure" | "failed" => Outcome::Failed,
-            "error" => Outcome::Error,
-            "skipped" | "skip" | "ignored" | "pending" | "disabled" | "todo" => Outcome::Skipped,
-            _ => return Ok(()),
-        };
-        let is_xfail = element.tag() == "skipped"
-            && element.get("type").is_ok_and(|kind| kind.as_deref() == Some(XFAIL));
-        let outcome = if is_xfail { Outcome::Xfailed } else { outcome };
+            "failure" | "failed" => self.note_outcome(element, Outcome::Failed)?,
+            "error" => self.note_outcome(element, Outcome::Error)?,
+            "skipped" if is_xfail() => self.note_outcome(element, Outcome::Xfailed)?,
+            "skipped" | "skip" | "ignored" | "pending" | "disabled" | "todo" => {
+                self.note_outcome(element, Outcome::Skipped)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note_outcome(&mut self, element: &Element, outcome: Outcome) -> Parsed {
         match &mut self.current {
-            Some(Case { test, .. }) if outcome > test.outcome => {
-                let says_nothing =
-                    |message: &String| dialects().any(|dialect| dialect.is_placeholder(message));
-                let message = element.get("message")?.filter(|message| !says_nothing(message));
-                self.detail = message.is_none().then(String::new);
-                (test.outcome, test.message) = (outcome, message.map(gist));
+            Some(OpenCase { test, .. }) if outcome > test.outcome => {
+                let message = element.get("message")?.filter(|it| it != gotestsum::PLACEHOLDER);
+                test.message = message.map(gist);
+                test.outcome = outcome;
+                self.detail = if test.message.is_none() { Some(String::new()) } else { None };
             }
             None if outcome.is_failure() => {
-                let test = Test::new(TestId::new("(the suite itself)"), outcome);
-                self.add(Test { message: element.get("message")?, ..test }, String::new());
+                self.add_stand_in("(the suite itself)", outcome, element.get("message")?);
             }
             _ => {}
         }
@@ -111,23 +114,26 @@ impl Reading {
     }
 
     fn open_suite(&mut self, element: &Element) -> Parsed {
-        let sum = |names: &[&str]| {
-            names
-                .iter()
-                .try_fold(0usize, |sum, name| Parsed::Ok(sum.saturating_add(element.count(name)?)))
-        };
-        let claimed = Counts {
-            tests: element.count("tests")?,
-            failures: sum(&["failures", "errors"])?,
-            skips: sum(&["skipped", "skips", "skip", "disabled", "ignored"])?,
-        };
+        let mut claimed = Counts { tests: element.count("tests")?, ..Counts::default() };
+        for name in ["failures", "errors"] {
+            claimed.failures = claimed.failures.saturating_add(element.count(name)?);
+        }
+        for name in ["skipped", "skips", "skip", "disabled", "ignored"] {
+            claimed.skips = claimed.skips.saturating_add(element.count(name)?);
+        }
         let name = element.get("name")?;
-        let outer = self.suites.last().map_or("", |outer| &outer.path);
-        let own = name.as_deref().filter(|_| element.tag() == "testsuite").unwrap_or("");
-        let own: String = own.trim().chars().take(LONGEST).collect();
-        let path = if own.is_empty() { outer.into() } else { format!("{outer}{own}::").into() };
-        self.suites.push(Suite { name, path, claimed, before: self.listed });
+        let mut path = self.path();
+        let own = shortened(name.as_deref().unwrap_or(""));
+        if element.tag() == "testsuite" && !own.is_empty() {
+            path = format!("{path}{own}::").into();
+        }
+        self.suites.push(OpenSuite { name, path, claimed, before: self.listed });
         Ok(())
+    }
+
+    /// The names of the suites that are open, each followed by `::`.
+    fn path(&self) -> Rc<str> {
+        self.suites.last().map(|suite| Rc::clone(&suite.path)).unwrap_or_default()
     }
 
     fn open_case(&mut self, element: &Element) -> Parsed {
@@ -139,18 +145,12 @@ impl Reading {
         let id = class.map_or_else(|| name.clone(), |class| format!("{class}::{name}"));
         let seconds = element.get("time")?.and_then(|time| time.parse().ok());
         let seconds = seconds.filter(|time: &f64| time.is_finite()).unwrap_or(0.0);
-        self.current = Some(Case {
+        self.current = Some(OpenCase {
             test: Test { seconds, ..Test::new(TestId::new(id), Outcome::Passed) },
             file: element.get("file")?.unwrap_or_default(),
             stated: status::stated(element)?,
         });
         Ok(())
-    }
-
-    fn text(&mut self, text: &str) {
-        if let Some(detail) = self.detail.as_mut().filter(|detail| detail.len() < LONGEST) {
-            detail.push_str(text);
-        }
     }
 
     fn close(&mut self, tag: &str) -> Parsed {
@@ -164,13 +164,18 @@ impl Reading {
     }
 
     fn close_case(&mut self) {
-        let Some(Case { mut test, file, stated: (outcome, message) }) = self.current.take() else {
-            return;
-        };
-        if test.outcome == Outcome::Passed || outcome.is_failure() && !test.outcome.is_failure() {
-            (test.outcome, test.message) = (outcome, message);
+        let Some(OpenCase { mut test, file, stated }) = self.current.take() else { return };
+        let hides_a_failure = stated.outcome.is_failure() && !test.outcome.is_failure();
+        if test.outcome == Outcome::Passed || hides_a_failure {
+            test.outcome = stated.outcome;
+            test.message = stated.message;
         }
         self.add(test, file);
+    }
+
+    /// Adds a test for an outcome that the report gives to none of its own.
+    fn add_stand_in(&mut self, id: &str, outcome: Outcome, message: Option<String>) {
+        self.add(Test { message, ..Test::new(TestId::new(id), outcome) }, String::new());
     }
 
     fn add(&mut self, test: Test, file: String) {
@@ -178,110 +183,104 @@ impl Reading {
         self.listed.tests += usize::try_from(test.attempts).unwrap_or(1);
         self.listed.failures += usize::from(test.outcome.is_failure() || test.attempts > 1);
         self.listed.skips += usize::from(test.outcome.is_skip());
-        let suites = self.suites.last().map_or_else(|| "".into(), |suite| Rc::clone(&suite.path));
-        self.places.push((suites, file));
-        self.tests.push(test);
+        self.places.push((self.path(), file));
+        self.report.tests.push(test);
     }
 
-    /// Holds what a suite counts against what it lists.
+    /// Compares what a suite counts with what it lists.
     fn close_suite(&mut self) -> Parsed {
-        let Some(Suite { name, path, claimed, before }) = self.suites.pop() else { return Ok(()) };
-        let (tests, is_root) = (self.listed.tests - before.tests, self.suites.is_empty());
-        let (has_failures, has_skips) =
-            (self.listed.failures > before.failures, self.listed.skips > before.skips);
+        let Some(OpenSuite { name, path, claimed, before }) = self.suites.pop() else {
+            return Ok(());
+        };
+        let is_root = self.suites.is_empty();
+        let listed = self.listed.tests - before.tests;
         let subject = match &name {
             _ if is_root => "it".to_owned(),
             Some(name) => format!("its suite {name:?}"),
             None => "one of its suites".to_owned(),
         };
+        let Counts { tests, failures, skips } = claimed;
         // In an inner suite, some runners count subtests and suites as tests too.
-        if claimed.tests > tests && (is_root || tests == 0 && claimed.skips == 0) {
-            return Err(
-                format!("{subject} counts {} tests and lists {tests}", claimed.tests).into()
-            );
+        if tests > listed && (is_root || listed == 0 && skips == 0) {
+            return Err(format!("{subject} counts {tests} tests and lists {listed}").into());
         }
-        if claimed.failures > 0 && !has_failures {
-            let failures = claimed.failures;
+        if failures > 0 && self.listed.failures == before.failures {
             return Err(format!("{subject} counts {failures} failures and lists none").into());
         }
-        if claimed.skips > 0 && !has_skips {
-            let id = TestId::new(format!("{path}(unlisted skips)"));
-            let message = format!("the report counts {} as skipped, and lists none", claimed.skips);
-            self.add(
-                Test { message: Some(message), ..Test::new(id, Outcome::Skipped) },
-                String::new(),
-            );
+        if skips > 0 && self.listed.skips == before.skips {
+            let message = format!("the report counts {skips} as skipped, and lists none");
+            self.add_stand_in(&format!("{path}(unlisted skips)"), Outcome::Skipped, Some(message));
         }
-        self.root = (name, claimed.tests);
+        if is_root && name.as_deref() == Some(jest::REPORT_NAME) {
+            self.counted_by_jest = Some(tests);
+        }
         Ok(())
     }
 
     /// Where tests of different suites or files have one id, each gets that place in front. An id
     /// that is unique stays as it is.
-    fn tell_namesakes_apart(&mut self) {
-        let mut first_with_id = HashMap::with_capacity(self.tests.len());
-        let firsts = self.tests.iter().enumerate();
-        let firsts: Vec<usize> =
-            firsts.map(|(index, test)| *first_with_id.entry(&test.id).or_insert(index)).collect();
-        // For the first test of each id: whether the suites differ, and whether the files do.
-        let mut differences = vec![(false, false); firsts.len()];
-        for (&first, (suites, file)) in firsts.iter().zip(&self.places) {
-            differences[first].0 |= *suites != self.places[first].0;
-            differences[first].1 |= *file != self.places[first].1;
+    fn qualify_duplicate_ids(&mut self) {
+        let tests = &mut self.report.tests;
+        let mut first_places = HashMap::with_capacity(tests.len());
+        let mut in_several_suites = HashSet::new();
+        let mut in_several_files = HashSet::new();
+        for (test, (suites, file)) in tests.iter().zip(&self.places) {
+            let (first_suites, first_file) =
+                *first_places.entry(&test.id).or_insert((suites, file));
+            if suites != first_suites {
+                in_several_suites.insert(test.id.clone());
+            }
+            if file != first_file {
+                in_several_files.insert(test.id.clone());
+            }
         }
-        for ((test, (suites, file)), first) in self.tests.iter_mut().zip(&self.places).zip(firsts) {
-            let (suites_differ, files_differ) = differences[first];
-            if suites_differ {
+        for (test, (suites, file)) in tests.iter_mut().zip(&self.places) {
+            let needs_file = in_several_files.contains(&test.id);
+            if in_several_suites.contains(&test.id) {
                 test.id = TestId::new(format!("{suites}{}", test.id));
             }
-            if files_differ {
+            if needs_file {
                 // A path may be absolute, and an id must be the same in every clone.
                 let file = file.rsplit('/').next().unwrap_or_default();
                 test.id = TestId::new(format!("{file}::{}", test.id));
             }
         }
     }
-
-    fn read(&mut self, report: impl BufRead) -> Parsed {
-        xml::read(report, |node| {
-            match node {
-                Node::Open(element) => self.open(element)?,
-                Node::Close(tag) => self.close(tag)?,
-                Node::Text(text) => self.text(text),
-            }
-            Ok(())
-        })?;
-        self.tell_namesakes_apart();
-        let (name, tests) = (self.root.0.as_deref(), self.root.1);
-        let overview = Overview { name, tests, properties: &self.properties };
-        dialects().for_each(|dialect| dialect.finish(&overview, &mut self.tests));
-        Ok(())
-    }
 }
 
 /// `name` is what messages call the report.
 pub fn read(xml: impl BufRead, name: &str) -> TestReport {
-    let mut reading = Reading::default();
-    let error =
-        reading.read(xml).err().map(|cause| format!("{name} is not a whole JUnit report: {cause}"));
-    TestReport {
-        tests: reading.tests,
-        unfinished: Vec::new(),
-        error,
-        properties: reading.properties,
+    let mut parser = JunitParser::default();
+    let parsed = xml::read(xml, |item| match item {
+        XmlItem::Open(element) => parser.open(element),
+        XmlItem::Close(tag) => parser.close(tag),
+        XmlItem::Text(text) => {
+            if let Some(detail) = parser.detail.as_mut().filter(|detail| detail.len() < LONGEST) {
+                detail.push_str(text);
+            }
+            Ok(())
+        }
+    });
+    if let Err(cause) = parsed {
+        parser.report.error = Some(format!("{name} is not a whole JUnit report: {cause}"));
+        return parser.report;
     }
+    parser.qualify_duplicate_ids();
+    if let Some(counted) = parser.counted_by_jest {
+        jest::add_todos(&mut parser.report.tests, counted);
+    }
+    gotestsum::join_reruns(&mut parser.report);
+    parser.report
 }
 
 /// Whether this is XML of another kind, such as the summary that Failsafe keeps beside its reports.
 pub fn is_other_xml(file: impl BufRead) -> bool {
     let mut is_other = false;
     // The error only stops the reading at the first element.
-    let _ = xml::read(file, |node| match node {
-        Node::Open(root) => {
-            is_other = !is_suite(root.tag());
-            Err("".into())
-        }
-        Node::Close(_) | Node::Text(_) => Ok(()),
+    let _ = xml::read(file, |item| {
+        let XmlItem::Open(root) = item else { return Ok(()) };
+        is_other = !is_suite(root.tag());
+        Err("".into())
     });
     is_other
 }

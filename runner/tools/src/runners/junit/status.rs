@@ -34,16 +34,21 @@ const FLAGS: [(&str, Outcome); 8] = [
     ("errors", Outcome::Error),
 ];
 
+pub struct StatedOutcome {
+    pub outcome: Outcome,
+    pub message: Option<String>,
+}
+
 /// The worst outcome that any attribute states. A word that is not known here is never a pass, and
 /// comes back with a message.
-pub fn stated(case: &Element) -> Parsed<(Outcome, Option<String>)> {
+pub fn stated(case: &Element) -> Parsed<StatedOutcome> {
     let mut worst = Outcome::Passed;
     for name in ["status", "result", "outcome", "state"] {
         let Some(word) = case.get(name)? else { continue };
         let Some(outcome) = meaning(&word) else {
             let message =
                 format!("the report gives it {name}={word:?}, which sealrun does not know");
-            return Ok((Outcome::Error, Some(message)));
+            return Ok(StatedOutcome { outcome: Outcome::Error, message: Some(message) });
         };
         worst = worst.max(outcome);
     }
@@ -53,5 +58,5 @@ pub fn stated(case: &Element) -> Parsed<(Outcome, Option<String>)> {
             worst = worst.max(outcome);
         }
     }
-    Ok((worst, None))
+    Ok(StatedOutcome { outcome: worst, message: None })
 }

@@ -1,6 +1,6 @@
 //! Writes a JUnit report for the evidence.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use super::XFAIL;
 use model::{Outcome, Test, TestId};
@@ -36,43 +36,34 @@ pub fn write(tests: &[Test], unfinished: &[TestId]) -> String {
         count(&[Outcome::Error]),
         count(&[Outcome::Skipped, Outcome::Xfailed]),
     );
-    let xfailed = format!("skipped type=\"{XFAIL}\"");
     for test in tests() {
-        let (class, name) = test.id.split_once("::").unwrap_or(("", &test.id));
-        let _ = write!(
-            xml,
-            "<testcase classname=\"{}\" name=\"{}\" time=\"{:.3}\">",
-            escape(class),
-            escape(name),
-            test.seconds
-        );
-        if !test.properties.is_empty() {
-            let property = |(name, value): (&String, &String)| {
-                format!("<property name=\"{}\" value=\"{}\"/>", escape(name), escape(value))
-            };
-            let _ = write!(
-                xml,
-                "<properties>{}</properties>",
-                test.properties.iter().map(property).collect::<String>()
-            );
-        }
-        let retried = if test.outcome.is_failure() { "<rerunFailure/>" } else { "<flakyFailure/>" };
-        xml.extend((1..test.attempts).map(|_| retried));
-        let element = match test.outcome {
-            Outcome::Passed => None,
-            Outcome::Failed => Some("failure"),
-            Outcome::Error => Some("error"),
-            Outcome::Skipped => Some("skipped"),
-            Outcome::Xfailed => Some(xfailed.as_str()),
-        };
-        if let Some(element) = element {
-            let _ = write!(
-                xml,
-                "<{element} message=\"{}\"/>",
-                escape(test.message.as_deref().unwrap_or(""))
-            );
-        }
-        xml.push_str("</testcase>\n");
+        let _ = write_case(&mut xml, test);
     }
     xml + "</testsuite>\n</testsuites>\n"
+}
+
+fn write_case(xml: &mut String, test: &Test) -> fmt::Result {
+    let (class, name) = test.id.split_once("::").unwrap_or(("", &test.id));
+    let (class, name) = (escape(class), escape(name));
+    write!(xml, r#"<testcase classname="{class}" name="{name}" time="{:.3}">"#, test.seconds)?;
+    if !test.properties.is_empty() {
+        xml.push_str("<properties>");
+        for (name, value) in &test.properties {
+            write!(xml, r#"<property name="{}" value="{}"/>"#, escape(name), escape(value))?;
+        }
+        xml.push_str("</properties>");
+    }
+    let retried = if test.outcome.is_failure() { "<rerunFailure/>" } else { "<flakyFailure/>" };
+    for _ in 1..test.attempts {
+        xml.push_str(retried);
+    }
+    let message = escape(test.message.as_deref().unwrap_or(""));
+    match test.outcome {
+        Outcome::Passed => {}
+        Outcome::Failed => write!(xml, r#"<failure message="{message}"/>"#)?,
+        Outcome::Error => write!(xml, r#"<error message="{message}"/>"#)?,
+        Outcome::Skipped => write!(xml, r#"<skipped message="{message}"/>"#)?,
+        Outcome::Xfailed => write!(xml, r#"<skipped type="{XFAIL}" message="{message}"/>"#)?,
+    }
+    writeln!(xml, "</testcase>")
 }
