@@ -1,12 +1,13 @@
 //! What differs between two runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use serde::Serialize;
 
 use super::{list, wording};
 use common::digest::{self, short};
-use model::Run;
+use model::{GpuDevice, Run};
 use verdict::record::Record;
 
 /// As JSON, its field names and the sections' are a contract.
@@ -33,13 +34,24 @@ const SECTIONS: [&str; 11] = [
     "changes",
 ];
 
-/// A name has several values where a series, or a test, gave several.
+/// The values of a record, by section and name. A series or a test may give a name several.
 #[derive(Default)]
 struct Comparable(BTreeMap<(&'static str, String), BTreeSet<String>>);
 
 impl Comparable {
-    fn add(&mut self, section: &'static str, name: &str, value: impl ToString) {
+    fn add(&mut self, section: &'static str, name: &str, value: impl Display) {
         self.0.entry((section, name.to_owned())).or_default().insert(value.to_string());
+    }
+
+    fn add_each(
+        &mut self,
+        section: &'static str,
+        name: &str,
+        all: impl IntoIterator<Item: Display>,
+    ) {
+        for value in all {
+            self.add(section, name, value);
+        }
     }
 
     fn get(&self, key: &(&'static str, String)) -> Option<String> {
@@ -51,19 +63,20 @@ impl Comparable {
         facts.add("run", "verdict", wording::headline(record).word);
         facts.add("run", "profile", &record.profile);
         facts.add("run", "command", record.command.join(" "));
-        record.commit.iter().for_each(|commit| facts.add("run", "commit", commit));
-        record.isolation.level.iter().for_each(|level| facts.add("run", "isolation", level));
-        record.problems.iter().for_each(|problem| facts.add("run", "problems", problem.code));
-        record.image.iter().for_each(|image| facts.add("run", "image", &image.digest));
+        facts.add_each("run", "commit", &record.commit);
+        facts.add_each("run", "isolation", record.isolation.level);
+        facts.add_each("run", "problems", record.problems.iter().map(|problem| problem.code));
+        facts.add_each("run", "image", record.image.iter().map(|image| &image.digest));
         if let Some(terms) = &record.terms {
             for (key, value) in terms.by_key() {
-                match value.as_object() {
-                    Some(table) => table.iter().for_each(|(name, value)| {
-                        facts.add("rules", &format!("{key}.{name}"), value)
-                    }),
-                    // The section `run` has the command, and `gpu` the GPU.
-                    None if ["command", "gpu.mode", "gpu.model"].contains(&key.as_str()) => {}
-                    None => facts.add("rules", &key, value),
+                // The section `run` has the command, and `gpu` the GPU.
+                let is_elsewhere = ["command", "gpu.mode", "gpu.model"].contains(&key.as_str());
+                if let Some(table) = value.as_object() {
+                    for (name, value) in table {
+                        facts.add("rules", &format!("{key}.{name}"), value);
+                    }
+                } else if !is_elsewhere {
+                    facts.add("rules", &key, value);
                 }
             }
             for id in terms.expect.tests.iter().flatten() {
@@ -73,64 +86,63 @@ impl Comparable {
         }
         facts.add("gpu", "mode", record.gpu.mode);
         facts.add("gpu", "use", record.gpu_use());
-        record.gpu.driver.iter().for_each(|driver| facts.add("gpu", "driver", driver));
-        record.gpu.cuda.iter().for_each(|cuda| facts.add("gpu", "CUDA", cuda));
-        for (index, device) in record.gpu.devices.iter().enumerate() {
-            facts.add(
-                "gpu",
-                &format!("device {index}"),
-                format!("{} ({})", device.name, device.uuid),
-            );
+        facts.add_each("gpu", "driver", &record.gpu.driver);
+        facts.add_each("gpu", "CUDA", &record.gpu.cuda);
+        for (index, GpuDevice { name, uuid, .. }) in record.gpu.devices.iter().enumerate() {
+            facts.add("gpu", &format!("device {index}"), format!("{name} ({uuid})"));
         }
-        record
-            .golden
-            .iter()
-            .for_each(|artifact| facts.add("golden", &artifact.name, &artifact.digest));
+        for artifact in &record.golden {
+            facts.add("golden", &artifact.name, &artifact.digest);
+        }
         if let Some(environment) = &record.environment {
             facts.add("run", "kernel", &environment.kernel);
             for package in environment.pythons.iter().flat_map(|python| &python.distributions) {
                 facts.add("packages", &package.name, &package.version);
             }
         }
-        record.runs.iter().for_each(|run| facts.add_run(run));
+        for run in &record.runs {
+            facts.add_run(run);
+        }
         facts
     }
 
     fn add_run(&mut self, run: &Run) {
-        run.tests.iter().for_each(|test| self.add("tests", &test.id, test.outcome));
-        run.unfinished.iter().for_each(|id| self.add("tests", id, "not run"));
-        for (test, name, value) in run.all_properties() {
-            self.add(
-                "properties",
-                &test.map_or(name.clone(), |test| format!("{name} of {test}")),
-                value,
-            );
+        for test in &run.tests {
+            self.add("tests", &test.id, test.outcome);
         }
-        run.coverage
-            .iter()
-            .for_each(|lines| self.add("run", "coverage", format!("{:.2}%", lines.percent())));
-        run.loaded
-            .interpreters
-            .iter()
-            .for_each(|python| self.add("packages", "Python", &python.version));
-        run.loaded.modified.iter().for_each(|file| self.add("packages", &file.name, &file.sha256));
-        run.loaded.plugins.iter().for_each(|plugin| self.add("plugins", &plugin.name, "loaded"));
-        run.changes.iter().for_each(|change| self.add("changes", &change.path, change.kind));
+        for id in &run.unfinished {
+            self.add("tests", id, "not run");
+        }
+        for (test, name, value) in run.all_properties() {
+            let name = test.map_or(name.clone(), |test| format!("{name} of {test}"));
+            self.add("properties", &name, value);
+        }
+        let coverage = run.coverage.iter().map(|lines| format!("{:.2}%", lines.percent()));
+        self.add_each("run", "coverage", coverage);
+        self.add_each("packages", "Python", run.loaded.interpreters.iter().map(|it| &it.version));
+        for file in &run.loaded.modified {
+            self.add("packages", &file.name, &file.sha256);
+        }
+        for plugin in &run.loaded.plugins {
+            self.add("plugins", &plugin.name, "loaded");
+        }
+        for change in &run.changes {
+            self.add("changes", &change.path, change.kind);
+        }
         for read in &run.reads {
             let content = read.sha256.as_deref().unwrap_or("changed by the suite");
             // Two machines keep the same repository in different places.
-            match read.repository.as_ref().zip(read.name_in_repository()) {
-                Some((repository, name)) => {
-                    self.add("reads", &format!("{repository}/{name}"), content);
-                    read.revision
-                        .iter()
-                        .for_each(|revision| self.add("reads", repository, revision));
-                }
-                None => self.add("reads", &read.path, content),
+            if let Some((repository, name)) =
+                read.repository.as_ref().zip(read.name_in_repository())
+            {
+                self.add("reads", &format!("{repository}/{name}"), content);
+                self.add_each("reads", repository, &read.revision);
+            } else {
+                self.add("reads", &read.path, content);
             }
         }
-        run.reads_error.iter().for_each(|cause| self.add("reads", "not all are known", cause));
-        // By name, since two machines keep the same library in different places.
+        self.add_each("reads", "not all are known", &run.reads_error);
+        // A library goes by its name, since two machines keep the same one in different places.
         for library in &run.libraries {
             let name = library.path.rsplit('/').next().unwrap_or_default();
             let content = if library.stub { Some("stub") } else { library.sha256.as_deref() };
@@ -160,8 +172,9 @@ pub fn print(differences: &[RecordDifference]) {
     };
     for rows in differences.chunk_by(|a, b| a.section == b.section) {
         list(rows[0].section);
-        rows.iter()
-            .for_each(|row| list(&format!("  {}: {} -> {}", row.name, side(&row.a), side(&row.b))));
+        for row in rows {
+            list(&format!("  {}: {} -> {}", row.name, side(&row.a), side(&row.b)));
+        }
     }
     if differences.is_empty() {
         list("the two runs do not differ");

@@ -1,6 +1,6 @@
-//! `sealrun doctor`'s findings, for people.
+//! Prints what `sealrun doctor` has found.
 
-use super::{BAD, GOOD, WARN, plain, print, size};
+use super::{BAD, GOOD, WARN, labelled, plain, print, size};
 use model::diagnosis::{Diagnosis, GoldenState, Subject};
 use model::{Gpu, GpuDevice, GpuMode};
 
@@ -24,23 +24,14 @@ pub fn doctor(diagnosis: &Diagnosis) {
     let secrets = diagnosis.secrets.iter().map(|secret| {
         format!("{}: {}", secret.name, if secret.is_set { "set" } else { "missing" })
     });
+    let workspace = isolation.workspace.iter().map(ToString::to_string);
+    let capture = diagnosis.capture.iter().map(ToString::to_string);
+    let limits = if isolation.limits.are_set() { vec!["enforced".into()] } else { Vec::new() };
     let rows = [
         (Subject::Isolation, "isolation", level),
-        (
-            Subject::Workspace,
-            "workspace",
-            Vec::from_iter(isolation.workspace.map(|workspace| workspace.to_string())),
-        ),
-        (
-            Subject::Capture,
-            "capture",
-            Vec::from_iter(diagnosis.capture.map(|capture| capture.to_string())),
-        ),
-        (
-            Subject::Limits,
-            "limits",
-            Vec::from_iter(isolation.limits.are_set().then(|| "enforced".into())),
-        ),
+        (Subject::Workspace, "workspace", workspace.collect()),
+        (Subject::Capture, "capture", capture.collect()),
+        (Subject::Limits, "limits", limits),
         (Subject::Image, "image", Vec::new()),
         (Subject::Gpu, "gpu", gpu(&diagnosis.gpu)),
         (Subject::Checkout, "checkout", Vec::new()),
@@ -53,12 +44,11 @@ pub fn doctor(diagnosis: &Diagnosis) {
         for limitation in diagnosis.limitations.iter().filter(|found| found.subject == subject) {
             let (style, word) =
                 if limitation.blocks { (BAD, "problem") } else { (WARN, "warning") };
-            lines.push(format!("{style}{word}:{style:#} {}", plain(&limitation.message)));
-            lines.extend(
-                limitation.paths.iter().take(LISTED).map(|path| format!("  {}", plain(path))),
-            );
-            if limitation.paths.len() > LISTED {
-                lines.push(format!("  and {} more", limitation.paths.len() - LISTED));
+            lines.push(labelled(style, word, &limitation.message));
+            let paths = &limitation.paths;
+            lines.extend(paths.iter().take(LISTED).map(|path| format!("  {}", plain(path))));
+            if paths.len() > LISTED {
+                lines.push(format!("  and {} more", paths.len() - LISTED));
             }
             lines.extend(limitation.cure.iter().map(|cure| format!("cure: {}", plain(cure))));
         }
@@ -75,20 +65,22 @@ pub fn gpu(gpu: &Gpu) -> Vec<String> {
         return vec!["none".into()];
     }
     let label = if gpu.mode == GpuMode::Stub { "stub " } else { "" };
-    let device = |GpuDevice { name, uuid, memory, compute_capability, .. }: &GpuDevice| {
-        let capability =
-            compute_capability.iter().map(|version| format!("compute capability {version}"));
-        let figures = memory.map(size).into_iter().chain(capability).chain([uuid.clone()]);
-        format!("{label}{name} ({})", figures.collect::<Vec<_>>().join(", "))
-    };
-    let versions = [("driver", &gpu.driver), ("CUDA", &gpu.cuda)];
-    let versions =
-        versions.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?)));
-    let probed = gpu.cuda_devices.map(|_| "cuInit works in the sandbox".to_owned());
-    let sign = gpu.probe.as_ref().filter(|probe| probe.after_context.is_some()).map(|probe| {
+    let mut lines = Vec::new();
+    for GpuDevice { name, uuid, memory, compute_capability, .. } in &gpu.devices {
+        let mut figures = Vec::from_iter(memory.map(size));
+        figures.extend(compute_capability.iter().map(|it| format!("compute capability {it}")));
+        figures.push(uuid.clone());
+        lines.push(format!("{label}{name} ({})", figures.join(", ")));
+    }
+    let mut driver = Vec::from_iter(gpu.driver.iter().map(|version| format!("driver {version}")));
+    driver.extend(gpu.cuda.iter().map(|version| format!("CUDA {version}")));
+    if gpu.cuda_devices.is_some() {
+        driver.push("cuInit works in the sandbox".into());
+    }
+    if let Some(probe) = gpu.probe.as_ref().filter(|probe| probe.after_context.is_some()) {
         let can = if probe.rules_out_observing() { "cannot" } else { "can" };
-        format!("a context {can} be observed")
-    });
-    let driver = versions.chain(probed).chain(sign).collect::<Vec<_>>().join(", ");
-    gpu.devices.iter().map(device).chain([driver]).collect()
+        driver.push(format!("a context {can} be observed"));
+    }
+    lines.push(driver.join(", "));
+    lines
 }

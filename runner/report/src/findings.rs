@@ -1,21 +1,27 @@
-//! What is said of hollow tests, mutants and a bisection.
+//! Words what `--base`, `audit`, `prove --auto` and `bisect` have found.
 
 use std::collections::BTreeSet;
 
+use super::wording::HeadedList;
 use common::count;
+use model::comparison::Finding;
 use model::{BisectKind, Bisection, Hollow, Mutant, MutantKind, MutantOutcome, Strength};
 use verdict::record::Record;
+
+pub fn finding(Finding { id, message, .. }: &Finding) -> String {
+    format!("{id}  {message}")
+}
+
+pub fn accepted(record: &Record) -> impl Iterator<Item = String> {
+    record.weakened.iter().filter(|finding| finding.accepted).map(finding)
+}
 
 pub fn hollow(Hollow { test, location, message, .. }: &Hollow) -> String {
     format!("{location}  {test}: {message}")
 }
 
-/// The findings that are no problem, and that nobody has excused.
-pub fn advisory(record: &Record) -> impl Iterator<Item = &Hollow> {
-    record
-        .hollow
-        .iter()
-        .filter(|finding| finding.strength == Strength::Advisory && !finding.excused)
+pub fn unexcused(record: &Record, strength: Strength) -> impl Iterator<Item = &Hollow> {
+    record.hollow.iter().filter(move |finding| finding.strength == strength && !finding.excused)
 }
 
 pub fn with_outcome(record: &Record, outcome: MutantOutcome) -> impl Iterator<Item = &Mutant> {
@@ -38,44 +44,42 @@ pub fn mutant(mutant: &Mutant) -> String {
 
 pub fn mutant_tally(record: &Record) -> String {
     let number = |outcome| with_outcome(record, outcome).count();
-    let (hung, survived) = (number(MutantOutcome::Hang), number(MutantOutcome::Survived));
-    let caught = number(MutantOutcome::Caught) + hung;
-    let others = [
-        (hung, "of them by a hang"),
-        (number(MutantOutcome::Unreached), "not reached"),
-        (number(MutantOutcome::Excused), "excused"),
-        (number(MutantOutcome::NotRun), "not tried"),
-    ];
-    let others = others
-        .into_iter()
-        .filter(|(number, _)| *number > 0)
-        .map(|(number, what)| format!(", {number} {what}"));
-    format!(
-        "{caught} of {} caught{}",
-        count(caught + survived, "mutant"),
-        others.collect::<String>()
-    )
+    let caught = number(MutantOutcome::Caught) + number(MutantOutcome::Hang);
+    let judged = caught + number(MutantOutcome::Survived);
+    let mut text = format!("{caught} of {} caught", count(judged, "mutant"));
+    for (outcome, words) in [
+        (MutantOutcome::Hang, "of them by a hang"),
+        (MutantOutcome::Broken, "with which no test ran"),
+        (MutantOutcome::Unreached, "not reached"),
+        (MutantOutcome::Excused, "excused"),
+        (MutantOutcome::NotRun, "not tried"),
+    ] {
+        if number(outcome) > 0 {
+            text += &format!(", {} {words}", number(outcome));
+        }
+    }
+    text
 }
 
-/// What a search that ended early has left out, as a heading and its items.
-pub fn untried(record: &Record) -> Option<(String, Vec<String>)> {
+/// The mutants that `prove --auto` did not get to, or the answer of `bisect`.
+pub fn of_search(record: &Record) -> Vec<HeadedList> {
+    untried(record).into_iter().chain(record.bisect.iter().flat_map(bisection)).collect()
+}
+
+/// What a search that ended early has left out, by file.
+pub fn untried(record: &Record) -> Option<HeadedList> {
     let mutants = Vec::from_iter(with_outcome(record, MutantOutcome::NotRun));
-    let files: BTreeSet<_> = mutants.iter().map(|mutant| &mutant.place.file).collect();
-    let of_file = |file: &String| {
+    let mut items = Vec::new();
+    for file in BTreeSet::from_iter(mutants.iter().map(|mutant| &mutant.place.file)) {
         let of_file = mutants.iter().filter(|mutant| mutant.place.file == *file);
         let kinds: BTreeSet<_> = of_file.clone().map(|mutant| mutant.kind.to_string()).collect();
-        format!("{file}: {} ({})", of_file.count(), Vec::from_iter(kinds).join(", "))
-    };
-    (!mutants.is_empty()).then(|| {
-        (
-            format!("the search ended before it tried {}", count(mutants.len(), "mutant")),
-            files.into_iter().map(of_file).collect(),
-        )
-    })
+        items.push(format!("{file}: {} ({})", of_file.count(), Vec::from_iter(kinds).join(", ")));
+    }
+    let heading = format!("the search ended before it tried {}", count(mutants.len(), "mutant"));
+    if items.is_empty() { None } else { Some(HeadedList { heading, items }) }
 }
 
-/// The answer, as sentences that may each have a list.
-pub fn bisection(found: &Bisection) -> Vec<(String, Vec<String>)> {
+fn bisection(found: &Bisection) -> Vec<HeadedList> {
     let Bisection { test, kind, culprits, paths, across_runs, is_smallest, .. } = found;
     let which = match culprits.len() {
         _ if !is_smallest => "some of these tests",
@@ -83,7 +87,7 @@ pub fn bisection(found: &Bisection) -> Vec<(String, Vec<String>)> {
         _ => "these tests",
     };
     let when = if *across_runs { "an earlier run of " } else { "" };
-    let answer = match kind {
+    let heading = match kind {
         BisectKind::Polluted => format!("{test} passes alone, and fails after {when}{which}:"),
         BisectKind::Needs => format!("{test} fails alone, and needs {when}{which} before it:"),
         BisectKind::FailsAlone => format!("{test} fails alone, and no other test makes it pass"),
@@ -92,14 +96,15 @@ pub fn bisection(found: &Bisection) -> Vec<(String, Vec<String>)> {
         }
         BisectKind::Passes | BisectKind::Unfinished => return Vec::new(),
     };
-    let mut parts = vec![(answer, culprits.iter().map(ToString::to_string).collect())];
+    let items = culprits.iter().map(ToString::to_string).collect();
+    let mut parts = vec![HeadedList { heading, items }];
     if *is_smallest {
         let how = if paths.is_empty() && !across_runs {
             "the effect is in memory, and not in a file"
         } else {
             "the effect is in these files:"
         };
-        parts.push((how.into(), paths.clone()));
+        parts.push(HeadedList { heading: how.into(), items: paths.clone() });
     }
     parts
 }

@@ -50,6 +50,8 @@ pub struct CacheFolder {
     pub offline: Option<&'static str>,
 }
 
+const OPEN_PORT: &str = "the host's own servers are out of reach; `network = { ports = [PORT] }` in \
+                         sealrun.toml opens one, and `network = true` all";
 const GRANT_NETWORK: &str = "`network = true` in sealrun.toml turns the network on";
 const USE_COPY: &str = "an overlay cannot always rename a folder or change another owner's file; \
                         `--workspace copy` can";
@@ -64,47 +66,41 @@ const LANDLOCK: &str = "on this host, Landlock lets the suite write only in its 
 
 /// What to say of the connections that did not get through.
 pub fn of_contacts(openings: &Openings, contacts: &[Contact]) -> Vec<String> {
-    let with = |outcome| {
-        contacts
-            .iter()
-            .filter(move |contact| contact.outcome == outcome && contact.port != 0)
-            .take(5)
-    };
-    let refused: BTreeSet<_> =
-        with(ContactOutcome::Refused).map(|contact| contact.host.clone()).collect();
-    let wider = Openings { hosts: &openings.hosts | &refused, ports: openings.ports.clone() };
-    let refusal = (!refused.is_empty()).then(|| {
-        format!(
-            "sealrun's proxy refused {}; `network = {wider}` in sealrun.toml allows that",
-            Vec::from_iter(refused).join(", ")
-        )
-    });
-    let silent = with(ContactOutcome::Unreachable)
-        .map(|Contact { host, port, .. }| format!("{host}:{port} is allowed, and did not answer"));
-    refusal.into_iter().chain(silent).collect()
+    let with = |outcome| contacts.iter().filter(move |it| it.outcome == outcome && it.port != 0);
+    let mut hints = Vec::new();
+    let refused = with(ContactOutcome::Refused).take(5);
+    let refused = BTreeSet::from_iter(refused.map(|contact| contact.host.clone()));
+    if !refused.is_empty() {
+        let wider = Openings { hosts: &openings.hosts | &refused, ports: openings.ports.clone() };
+        let hosts = Vec::from_iter(refused).join(", ");
+        hints.push(format!(
+            "sealrun's proxy refused {hosts}; `network = {wider}` in sealrun.toml allows that"
+        ));
+    }
+    for Contact { host, port, .. } in with(ContactOutcome::Unreachable).take(5) {
+        hints.push(format!("{host}:{port} is allowed, and did not answer"));
+    }
+    hints
 }
 
 pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
     let lower = output.to_lowercase();
-    let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
-    let mut hints = Vec::new();
+    let has = |messages: &[&str]| mentions(&lower, messages);
     let offline = !withheld.plan.network;
     let has_proxy = withheld.plan.openings.proxy_port().is_some();
-    let lost_libraries = withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
     let from_wheels: BTreeSet<_> = output.lines().filter_map(|line| withheld.wheel(line)).collect();
-    let lost_libraries = lost_libraries && from_wheels.is_empty();
-    hints.extend(from_wheels);
+    let lost_libraries =
+        from_wheels.is_empty() && withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
+    let mut hints = Vec::from_iter(from_wheels);
     // The more a hint names, the more likely it is to be the cause.
     let mut specific: Vec<_> =
         withheld.model_caches.iter().filter_map(|cache| withheld.cache(cache, &lower)).collect();
     let explains_the_network = !specific.is_empty();
-    if lower.contains("please tell me who you are")
-        && withheld.is_outside(&withheld.home.join(".gitconfig"))
-    {
-        specific.push(withheld.share(&withheld.home.join(".gitconfig"), "is hidden"));
+    let git_config = withheld.home.join(".gitconfig");
+    if lower.contains("please tell me who you are") && withheld.is_outside(&git_config) {
+        specific.push(withheld.share(&git_config, "is hidden"));
     }
-    for line in output.lines().collect::<BTreeSet<_>>().into_iter().filter(|line| line.len() < 4096)
-    {
+    for line in BTreeSet::from_iter(output.lines().filter(|line| line.len() < 4096)) {
         specific.extend(withheld.in_line(line));
     }
     for hint in specific {
@@ -112,21 +108,18 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
             hints.push(hint);
         }
     }
+    let tried = format!("the suite tried to use the network; {GRANT_NETWORK}");
+    let bypassed =
+        format!("a process went past the proxy, which it finds in `https_proxy`; {GRANT_NETWORK}");
     let general = [
         (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
         (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
         (withheld.hides_gpus && (withheld.uses_gpu_video || has(&GPU_VIDEO)), ALL_NODES.into()),
         (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
         (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
-        (
-            offline && has(&HOST_SERVICE),
-            "the host's own servers are out of reach; `network = { ports = [PORT] }` in sealrun.toml opens one, and `network = true` all".into(),
-        ),
-        (
-            offline && !has_proxy && has(&NETWORK) && !explains_the_network,
-            format!("the suite tried to use the network; {GRANT_NETWORK}"),
-        ),
-        (has_proxy && withheld.missed_the_network, format!("a process went past the proxy, which it finds in `https_proxy`; {GRANT_NETWORK}")),
+        (offline && has(&HOST_SERVICE), OPEN_PORT.into()),
+        (offline && !has_proxy && has(&NETWORK) && !explains_the_network, tried),
+        (has_proxy && withheld.missed_the_network, bypassed),
     ];
     hints.extend(general.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| hint));
     if let ([], [first, others @ ..]) = (&hints[..], &withheld.hidden_in_packages[..]) {
@@ -136,13 +129,17 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
         };
         hints.push(withheld.keep(first) + &more);
     }
-    // Update checks and telemetry do this too, so it is a last guess.
+    // Update checks and telemetry try the network too, so this is the last guess.
     if hints.is_empty() && offline && withheld.missed_the_network {
         hints.push(format!(
             "a process tried to use the network; if the suite needs it, {GRANT_NETWORK}"
         ));
     }
     hints
+}
+
+fn mentions(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
 }
 
 fn pass(name: &str) -> String {
@@ -154,10 +151,8 @@ fn names(line: &str) -> impl Iterator<Item = &str> {
     let quoted = line.split(['\'', '"', '`', '‘', '’']).chain(line.split(": "));
     let words =
         line.split(|letter: char| letter.is_whitespace() || "'\"`‘’()[]<>,;=".contains(letter));
-    quoted
-        .chain(words)
-        .map(|name| name.trim().trim_end_matches([':', '.']))
-        .filter(|name| name.len() > 1)
+    let names = quoted.chain(words).map(|name| name.trim().trim_end_matches([':', '.']));
+    names.filter(|name| name.len() > 1)
 }
 
 fn toml_list(item: &str) -> String {
@@ -167,76 +162,58 @@ fn toml_list(item: &str) -> String {
 impl Withheld<'_> {
     fn in_line(&self, line: &str) -> Vec<String> {
         let lower = line.to_lowercase();
-        let has = |error_messages: &[&str]| error_messages.iter().any(|text| lower.contains(text));
         let mut hints = Vec::new();
         if let Some((_, rest)) = line.split_once("No module named ") {
             hints.extend(names(rest).next().and_then(|module| self.module(module)));
         } else if lower.contains("cannot import name ") {
             hints.extend(line.split('\'').nth(1).and_then(|module| self.module(module)));
         } else if line.contains("No package metadata was found") {
-            hints.extend(
-                self.hidden
-                    .iter()
-                    .find(|path| path::name(path).ends_with(".egg-info"))
-                    .map(|path| self.keep(path)),
-            );
+            let metadata = self.hidden.iter().find(|path| path::name(path).ends_with(".egg-info"));
+            hints.extend(metadata.map(|path| self.keep(path)));
         } else if lower.contains("read-only file system") {
-            let is_read_only = |path: &PathBuf| {
-                self.plan
-                    .mounts
-                    .covering(path)
-                    .is_some_and(|mount| matches!(mount.kind, MountKind::ReadOnly(_)))
+            let is_read_only = |path: &&Path| {
+                let mount = self.plan.mounts.covering(path);
+                mount.is_some_and(|mount| matches!(mount.kind, MountKind::ReadOnly(_)))
             };
-            let written = names(line)
-                .filter(|name| name.starts_with('/'))
-                .map(PathBuf::from)
-                .filter(is_read_only)
-                .last();
-            hints.extend(written.map(|path| self.share(path::parent(&path), "is read-only")));
-        } else if has(&MISSING) || lower.contains("skip") {
+            let paths = names(line).map(Path::new).filter(|path| path.is_absolute());
+            let written = paths.filter(is_read_only).last();
+            hints.extend(written.map(|path| self.share(path::parent(path), "is read-only")));
+        } else if mentions(&lower, &MISSING) || lower.contains("skip") {
             hints.extend(names(line).filter_map(|name| self.file(name)));
         }
-        if has(&UNSET) {
-            let named = self
-                .variables
-                .iter()
-                .filter(|variable| variable.len() > 3 && names(line).any(|name| name == *variable));
-            hints.extend(named.map(|name| pass(name)));
+        if mentions(&lower, &UNSET) {
+            let is_named = |name: &&String| name.len() > 3 && names(line).any(|it| it == *name);
+            hints.extend(self.variables.iter().filter(is_named).map(|name| pass(name)));
         }
         hints
     }
 
     /// `output` is in lower case.
-    fn cache(
-        &self,
-        CacheFolder { folder, signs, offline }: &CacheFolder,
-        output: &str,
-    ) -> Option<String> {
-        signs.iter().find(|sign| output.contains(*sign))?;
+    fn cache(&self, cache: &CacheFolder, output: &str) -> Option<String> {
+        if !mentions(output, cache.signs) {
+            return None;
+        }
         let is_unset =
             |name: &&str| !self.plan.network && !self.plan.env.contains_key(OsStr::new(name));
-        let offline = offline.filter(is_unset).map(|name| {
+        let go_offline = cache.offline.filter(is_unset).map(|name| {
             format!("`env.set.{name} = \"1\"` keeps the library from waiting for its server")
         });
-        match (self.is_outside(folder), offline) {
-            (true, Some(offline)) => {
-                Some(format!("{}, and {offline}", self.share(folder, "is hidden")))
-            }
-            (true, None) => Some(self.share(folder, "is hidden")),
-            (false, offline) => {
-                offline.filter(|_| NETWORK.iter().any(|text| output.contains(text)))
-            }
+        if !self.is_outside(&cache.folder) {
+            return if mentions(output, &NETWORK) { go_offline } else { None };
         }
+        let also = go_offline.map_or(String::new(), |hint| format!(", and {hint}"));
+        Some(self.share(&cache.folder, "is hidden") + &also)
     }
 
     fn wheel(&self, line: &str) -> Option<String> {
         let lower = line.to_lowercase();
-        let is_complaint = MISSING.iter().chain(&["load"]).any(|text| lower.contains(text));
-        let words =
-            line.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
-        let mut libraries = words
+        if !mentions(&lower, &MISSING) && !lower.contains("load") {
+            return None;
+        }
+        let mut libraries = line
+            .split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter))
             .map(|word| word.trim_end_matches('.'))
-            .filter(|word| is_complaint && word.starts_with("lib") && word.contains(".so"));
+            .filter(|word| word.starts_with("lib") && word.contains(".so"));
         let found = libraries.find_map(|name| {
             self.cuda_wheels.iter().map(|folder| folder.join(name)).find(|file| file.exists())
         })?;
@@ -248,6 +225,7 @@ impl Withheld<'_> {
         ))
     }
 
+    /// Whether `path` is on the host, is missing from the sandbox, and could be shared.
     fn is_outside(&self, path: &Path) -> bool {
         let real = path::resolve(path).real;
         // A folder on the way to something that is shown exists in the sandbox too.
@@ -267,12 +245,8 @@ impl Withheld<'_> {
 
     fn file(&self, name: &str) -> Option<String> {
         let wanted = path::resolve(&self.plan.cwd.join(path::expand_home(name, Some(self.home))));
-        let hidden = wanted
-            .links
-            .iter()
-            .map(|(link, _)| link)
-            .chain([&wanted.real])
-            .find_map(|hop| hop.ancestors().find(|above| self.hidden.contains(*above)));
+        let mut hops = wanted.links.iter().map(|(link, _)| link).chain([&wanted.real]);
+        let hidden = hops.find_map(|hop| hop.ancestors().find(|it| self.hidden.contains(*it)));
         // A bare word such as "build" or "data" is too likely to be prose.
         let looks_like_path = name.contains(['/', '.']);
         match hidden {
@@ -287,19 +261,16 @@ impl Withheld<'_> {
     }
 
     fn module(&self, module: &str) -> Option<String> {
-        let (first, last) = (module.split('.').next()?, module.rsplit('.').next()?);
+        let first = module.split('.').next()?;
+        let last = module.rsplit('.').next()?;
         let is_module = |path: &Path, name: &str| path::name(path).split('.').next() == Some(name);
-        let kept =
-            self.hidden.iter().find(|path| is_module(path, last)).map(|path| self.keep(path));
-        let holds_it = |folder: &&PathBuf| {
+        if let Some(hidden) = self.hidden.iter().find(|path| is_module(path, last)) {
+            return Some(self.keep(hidden));
+        }
+        let folder = self.python_folders.iter().find(|folder| {
             files::tree::children_if_any(folder).iter().any(|path| is_module(path, first))
-        };
-        kept.or_else(|| {
-            self.python_folders
-                .iter()
-                .find(holds_it)
-                .map(|folder| self.share(folder, &format!("holds `{first}` and is hidden")))
-        })
+        })?;
+        Some(self.share(folder, &format!("holds `{first}` and is hidden")))
     }
 
     fn keep(&self, hidden: &Path) -> String {
@@ -312,10 +283,7 @@ impl Withheld<'_> {
     }
 
     fn share(&self, path: &Path, state: &str) -> String {
-        let short = path
-            .strip_prefix(self.home)
-            .map_or_else(|_| path.to_owned(), |rest| Path::new("~").join(rest));
-        let short = path::text(short);
+        let short = super::with_tilde(path, self.home);
         format!(
             "{short} {state} in the sandbox; `host.share = {}` in sealrun.toml shares it, \
              copy-on-write",

@@ -1,4 +1,5 @@
-//! sealrun's own words. They go to stderr; stdout is the suite's, or a command's listing.
+//! Everything that sealrun prints. Its messages go to stderr, because stdout carries the suite's
+//! output or a command's result.
 
 pub mod diff;
 mod doctor;
@@ -8,26 +9,32 @@ pub mod hints;
 pub mod html;
 mod markdown;
 mod plan;
+mod problems;
 mod progress;
 mod proofs;
+mod provenance;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod wording;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use anstyle::{AnsiColor, Style};
 
-use common::{Error, Kind, Result};
+use common::{Error, Kind, Result, path};
 use model::ChangeKind;
 
 pub use doctor::doctor;
+pub use findings::finding;
 pub use markdown::markdown;
 pub use plan::plan;
 pub use progress::{Progress, time_left};
 pub use proofs::proof_table;
 pub use summary::{conclusion, summary, summary_again};
-pub use wording::{finding, verdict};
+pub use wording::verdict;
 
 const BAD: Style = AnsiColor::Red.on_default().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -36,24 +43,30 @@ const QUIET: Style = Style::new().dimmed();
 
 /// Makes users' text safe for a terminal: a file name cannot move the cursor or fake a line.
 pub fn plain(text: &str) -> String {
-    let is_unsafe = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars()
-        .map(
-            |letter| {
-                if is_unsafe(letter) {
-                    letter.escape_default().collect()
-                } else {
-                    letter.to_string()
-                }
-            },
-        )
-        .collect()
+    let mut safe = String::new();
+    for letter in text.chars() {
+        if letter.is_control()
+            || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
+            safe.extend(letter.escape_default());
+        } else {
+            safe.push(letter);
+        }
+    }
+    safe
 }
 
 fn plain_lines(text: &str) -> String {
     text.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
+fn labelled(style: Style, label: &str, text: &str) -> String {
+    format!("{style}{label}:{style:#} {}", plain(text))
+}
+
+/// `path` as a user would write it, with `~` for the `home` folder.
+pub fn with_tilde(path: &Path, home: &Path) -> String {
+    path.strip_prefix(home).map_or(path::text(path), |rest| format!("~/{}", path::text(rest)))
 }
 
 /// One row of a list of changes.
@@ -92,16 +105,15 @@ fn note_result(written: io::Result<()>) {
 /// An error if some of the command's result could not be written.
 pub fn check_stdout() -> Result<()> {
     let error = STDOUT_ERROR.lock().unwrap_or_else(PoisonError::into_inner).take();
-    error.map_or(Ok(()), |cause| {
-        Err(Error::host(format!("cannot write to standard output: {cause}"))
-            .cure("send it to a disk that has room"))
-    })
+    let Some(cause) = error else { return Ok(()) };
+    Err(Error::host(format!("cannot write to standard output: {cause}"))
+        .cure("send it to a disk that has room"))
 }
 
 /// A command's result, for scripts.
 pub fn json(value: &impl serde::Serialize) {
     let text = serde_json::to_string_pretty(value).expect("plain data with text keys serialises");
-    // JSON lets these stand as they are, and a terminal would obey them.
+    // JSON does not escape these control characters, and a terminal would obey them.
     let escape = |letter: char| match letter {
         '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(letter)),
         _ => letter.to_string(),
@@ -119,7 +131,7 @@ pub fn say(text: &str) {
 }
 
 pub fn warn(text: &str) {
-    emit(&format!("{WARN}warning:{WARN:#} {}", plain(text)));
+    emit(&labelled(WARN, "warning", text));
 }
 
 /// One line of a command's result, on stdout.

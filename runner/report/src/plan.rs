@@ -11,11 +11,12 @@ use model::plan::{Mount, MountKind, Plan};
 use verdict::record::Record;
 
 fn section(title: &str, rows: impl IntoIterator<Item = String>) {
-    let mut rows = rows.into_iter().peekable();
-    if rows.peek().is_some() {
-        list(title);
+    for (index, row) in rows.into_iter().enumerate() {
+        if index == 0 {
+            list(title);
+        }
+        list(&format!("  {row}"));
     }
-    rows.for_each(|row| list(&format!("  {row}")));
 }
 
 fn mount(Mount { target, kind }: &Mount) -> Option<String> {
@@ -43,19 +44,19 @@ pub fn plan<'a>(
     withheld: impl Iterator<Item = &'a OsString>,
 ) {
     let words: Vec<_> = plan.command.iter().map(|word| shell_word(&text(word))).collect();
+    let network = if plan.network {
+        "the host's".into()
+    } else if plan.openings.is_empty() {
+        "loopback only".into()
+    } else {
+        format!("loopback, and {}", plan.openings)
+    };
     let rows = [
         ("command", Some(words.join(" "))),
         ("folder", Some(text(&plan.cwd))),
         ("isolation", Some(format!("{level}, by the {} engine", plan.engine))),
         ("image", record.image.as_ref().map(|image| format!("{} ({})", image.name, image.digest))),
-        (
-            "network",
-            Some(match plan.network {
-                true => "the host's".into(),
-                false if plan.openings.is_empty() => "loopback only".into(),
-                false => format!("loopback, and {}", plan.openings),
-            }),
-        ),
+        ("network", Some(network)),
         ("gpu", Some(super::doctor::gpu(&record.gpu).join("; "))),
         ("timeout", plan.timeout.map(|time| humantime::format_duration(time).to_string())),
         ("memory", plan.limits.memory.map(size)),
@@ -64,22 +65,16 @@ pub fn plan<'a>(
     ];
     let rows = rows.into_iter().filter_map(|(label, value)| Some(format!("{label:<15}{}", value?)));
     section(&format!("sealrun {}", record.mode), rows);
-    let title = if !plan.abilities.can_hide {
-        "mounts, as far as a copy can imitate them"
-    } else {
-        "mounts"
-    };
-    section(title, plan.mounts.iter().filter_map(mount));
+    let caveat = if plan.abilities.can_hide { "" } else { ", as far as a copy can imitate them" };
+    section(&format!("mounts{caveat}"), plan.mounts.iter().filter_map(mount));
     let hidden = plan.mounts.iter().flat_map(|mount| match &mount.kind {
         MountKind::Layer(layer) => Vec::from_iter(&layer.hidden),
         MountKind::Mask => vec![&mount.target],
         _ => Vec::new(),
     });
     section("hidden in those", hidden.map(text).collect::<BTreeSet<_>>());
-    section(
-        "variables",
-        plan.env.iter().map(|(name, value)| format!("{}={}", text(name), text(value))),
-    );
+    let variables = plan.env.iter().map(|(name, value)| format!("{}={}", text(name), text(value)));
+    section("variables", variables);
     let withheld = withheld.map(text).collect::<Vec<_>>().join(" ");
     section("variables that are not passed", Some(withheld).filter(|names| !names.is_empty()));
     section("added to the suite", record.injected.iter().cloned());

@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::text::{MOST, and_more, prose};
-use crate::{plain, wording};
+use crate::plain;
+use crate::wording::{self, PropertyRow};
 use common::count;
 use model::Run;
 use model::expect::Property;
@@ -18,7 +19,8 @@ fn span(from: f64, to: f64) -> String {
 /// Each value as a dot, over a band for the values that are allowed.
 fn gauge(values: &[f64], min: Option<f64>, max: Option<f64>, scale: Option<(f64, f64)>) -> Markup {
     let all = || values.iter().copied().chain(min).chain(max);
-    let (least, most) = (all().fold(f64::MAX, f64::min), all().fold(f64::MIN, f64::max));
+    let least = all().fold(f64::MAX, f64::min);
+    let most = all().fold(f64::MIN, f64::max);
     let margin = if most > least { (most - least) / 2.0 } else { most.abs().max(1.0) };
     let (left, right) = scale.unwrap_or((least - margin, most + margin));
     let share = |value: f64| (value - left) / (right - left);
@@ -41,41 +43,31 @@ pub fn properties(record: &Record) -> Markup {
             record.runs.iter().flat_map(Run::all_properties).filter(|(_, key, _)| *key == name);
         let numbers = values.filter_map(|(.., value)| value.trim().parse::<f64>().ok());
         let numbers = Vec::from_iter(numbers.filter(|number| number.is_finite()));
-        rule.min.or(rule.max).map(|_| gauge(&numbers, rule.min, rule.max, None))
+        let has_bounds = rule.min.is_some() || rule.max.is_some();
+        if has_bounds { Some(gauge(&numbers, rule.min, rule.max, None)) } else { None }
     };
-    let mut rows = Vec::from_iter(
-        wording::properties(record)
-            .into_iter()
-            .map(|(name, values, rule)| (name.clone(), values, rule, chart(name))),
-    );
-    rows.sort_by_key(|(_, _, rule, _)| rule.is_none());
-    let figures = record
-        .runs
-        .first()
-        .and_then(|run| run.coverage.as_ref())
-        .filter(|figures| figures.error.is_none());
-    if let Some((figures, floor)) = figures.zip(expect.and_then(|expect| expect.coverage.as_ref()))
+    let mut rows =
+        Vec::from_iter(wording::properties(record).into_iter().map(|row| (chart(&row.name), row)));
+    rows.sort_by_key(|(_, row)| row.rule.is_none());
+    if let Some(figures) = record.runs.first().and_then(|run| run.coverage.as_ref())
+        && figures.error.is_none()
+        && let Some(floor) = expect.and_then(|expect| expect.coverage.as_ref())
     {
-        let floors = [
-            ("line coverage", figures.percent(), Some(floor.min)),
-            (
-                "branch coverage",
-                figures.branch_percent(),
-                floor.min_branches.filter(|_| figures.measures_branches),
-            ),
-        ];
-        rows.extend(floors.into_iter().filter_map(|(name, found, least)| {
-            Some((
-                name.into(),
-                format!("{found:.2}%"),
-                Some(format!("at least {}%", least?)),
-                Some(gauge(&[found], least, None, Some((0.0, 100.0)))),
-            ))
-        }));
+        let mut add = |name: &str, found: f64, least: f64| {
+            let rule = Some(format!("at least {least}%"));
+            let row = PropertyRow { name: name.into(), values: format!("{found:.2}%"), rule };
+            rows.push((Some(gauge(&[found], Some(least), None, Some((0.0, 100.0)))), row));
+        };
+        add("line coverage", figures.percent(), floor.min);
+        if figures.measures_branches
+            && let Some(least) = floor.min_branches
+        {
+            add("branch coverage", figures.branch_percent(), least);
+        }
     }
     html! { @if !rows.is_empty() {
         h2 { "Properties" }
-        table { @for (name, values, rule, chart) in rows.iter().take(MOST) { tr {
+        table { @for (chart, PropertyRow { name, values, rule }) in rows.iter().take(MOST) { tr {
             th { (plain(name)) }
             td { code { (plain(values)) } }
             td.quiet { @if let Some(rule) = rule { "must be " (prose(rule)) } }
@@ -90,11 +82,8 @@ pub fn pass_rates(record: &Record) -> Markup {
         record.pass_rates.iter().partition(|rate| rate.passes == rate.runs);
     others.sort_by_key(|rate| (rate.passes == 0, rate.passes));
     let rows = others.iter().take(MOST).map(|rate| (html! { code { (plain(&rate.id)) } }, rate));
-    let rows = rows.chain(
-        steady
-            .first()
-            .map(|rate| (html! { (count(steady.len(), "test")) " that always passed" }, rate)),
-    );
+    let all_steady = html! { (count(steady.len(), "test")) " that always passed" };
+    let rows = rows.chain(steady.first().map(|rate| (all_steady, rate)));
     html! { @if !record.pass_rates.is_empty() {
         h2 { "Pass rates" }
         table { @for (label, rate) in rows {

@@ -8,8 +8,8 @@ mod text;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::text::{MOST, and_more, folded, list, output, prose, table};
-use super::wording::{Headline, ON_STUB, Tone};
-use super::{findings, plain, wording};
+use super::wording::{HeadedList, Headline, ON_STUB, Tone};
+use super::{findings, plain, problems, provenance, wording};
 use common::count;
 use model::{Code, Environment, Outcome, Run};
 use verdict::record::Record;
@@ -27,13 +27,8 @@ pub fn page(record: &Record, logs: &[String]) -> String {
         _ => format!(" of run {}", number + 1),
     };
     // Pass rates say how the runs of a long series differ.
-    let runs = || {
-        record.runs.iter().enumerate().take(if record.pass_rates.is_empty() {
-            usize::MAX
-        } else {
-            1
-        })
-    };
+    let shown = if record.pass_rates.is_empty() { usize::MAX } else { 1 };
+    let runs = || record.runs.iter().enumerate().take(shown);
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -48,9 +43,9 @@ pub fn page(record: &Record, logs: &[String]) -> String {
             body {
                 header class=(tone) {
                     h1 { strong { (word) @if on_stub { " " (ON_STUB) } } (rest) }
-                    p { (plain(&wording::setting(record))) }
+                    p { (plain(&provenance::line(record))) }
                 }
-                (problems(record))
+                (advice(record))
                 @if !record.proofs.is_empty() { h2 { "Patches" } pre { (super::proof_table(record)) } }
                 (source::hollow(record))
                 (source::mutants(record))
@@ -61,8 +56,8 @@ pub fn page(record: &Record, logs: &[String]) -> String {
                 @for (number, run) in runs() { h2 { "Changes" (of(number)) } (changes(run)) }
                 @for (number, run) in runs() { h2 { "Libraries" (of(number)) } (libraries(run)) }
                 h2 { "Provenance" }
-                (table(wording::provenance(record)))
-                @if let Some(environment) = &record.environment { (said(environment)) }
+                (table(provenance::table(record)))
+                @if let Some(environment) = &record.environment { (setup(environment)) }
                 @for (number, log) in logs.iter().enumerate() {
                     h2 { "Output" (of(number)) }
                     (folded("The end of the log", false, html! { pre { (output(log)) } }))
@@ -75,12 +70,11 @@ pub fn page(record: &Record, logs: &[String]) -> String {
 }
 
 /// What is wrong and what to do about it, or else the answer that was asked for.
-fn problems(record: &Record) -> Markup {
-    // These are shown in their source lines further down.
+fn advice(record: &Record) -> Markup {
+    // Hollow tests and mutants are shown in their source lines further down.
     let has_own_section = |code| match code {
         Code::HollowTest => !record.hollow.is_empty(),
-        Code::Survived | Code::Unreached => record.mutants.is_some(),
-        _ => false,
+        _ => problems::mutant_outcome(code, record).is_some(),
     };
     html! {
         @if !record.problems.is_empty() { h2 { "What to do" } }
@@ -88,17 +82,21 @@ fn problems(record: &Record) -> Markup {
             section.problem {
                 p { strong.bad { (problem.code) } " " (prose(&problem.message)) }
                 @if let Some(cure) = &problem.cure { p.cure { (prose(cure)) } }
-                @for (heading, items) in wording::subjects(problem, record).iter().take(MOST).filter(|_| !has_own_section(problem.code)) {
-                    @if let Some(heading) = heading { p { (plain(heading)) } }
-                    @if items.len() <= 10 { (list(items)) } @else { (folded(&format!("All {}", items.len()), false, list(items))) }
+                @if !has_own_section(problem.code) {
+                    @for group in problems::subjects(problem, record).iter().take(MOST) { (subjects(group)) }
                 }
             }
         }
         @for hint in &record.hints { p { strong.doubtful { "hint" } " " (prose(hint)) } }
-        @for (sentence, items) in findings::untried(record).into_iter().chain(record.bisect.iter().flat_map(findings::bisection)) {
-            p { (plain(&sentence)) } (list(&items))
-        }
+        @for HeadedList { heading, items } in findings::of_search(record) { p { (plain(&heading)) } (list(&items)) }
         @for notice in record.notices.iter().take(MOST) { p.quiet { "note: " (prose(notice)) } }
+    }
+}
+
+fn subjects(HeadedList { heading, items }: &HeadedList) -> Markup {
+    html! {
+        @if !heading.is_empty() { p { (plain(heading)) } }
+        @if items.len() <= 10 { (list(items)) } @else { (folded(&format!("All {}", items.len()), false, list(items))) }
     }
 }
 
@@ -117,12 +115,13 @@ fn tests(run: &Run) -> Markup {
         } } } (and_more(tests.len())) }
     };
     // One block of text stays quick where a table would not.
-    let as_text = html! { pre { @for test in passed.iter().filter(|_| passed.len() > MOST) { (plain(&test.id)) "\n" } } };
+    let as_text = || html! { pre { @for test in &passed { (plain(&test.id)) "\n" } } };
+    let passes = if passed.len() > MOST { as_text() } else { rows(passed.clone()) };
     html! {
         (rows(others))
         (table(run.unfinished.iter().take(MOST).map(|id| ("not run", id.as_str()))))
         (and_more(run.unfinished.len()))
-        (folded(&format!("{} passed", passed.len()), passed.len() <= 20, if passed.len() > MOST { as_text } else { rows(passed) }))
+        (folded(&format!("{} passed", passed.len()), passed.len() <= 20, passes))
     }
 }
 
@@ -145,7 +144,7 @@ fn libraries(run: &Run) -> Markup {
     folded(&title, false, rows)
 }
 
-fn said(environment: &Environment) -> Markup {
+fn setup(environment: &Environment) -> Markup {
     let folders = environment.library_path.iter().map(|folder| {
         (&folder.path, folder.unreadable.clone().unwrap_or_else(|| folder.cuda.join(" ")))
     });

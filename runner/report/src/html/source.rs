@@ -1,4 +1,4 @@
-//! Hollow tests and surviving mutants, each in its lines of source.
+//! Hollow tests and the mutants that no test caught, each in its lines of source.
 
 use maud::{Markup, html};
 
@@ -26,10 +26,9 @@ pub fn hollow(record: &Record) -> Markup {
             (and_more(all.len()))
         }
     };
-    let (excused, open): (Vec<_>, Vec<_>) =
-        record.hollow.iter().partition(|finding| finding.excused);
-    let (strong, advisory): (Vec<_>, Vec<_>) =
-        open.into_iter().partition(|finding| finding.strength == Strength::Strong);
+    let [strong, advisory] = [Strength::Strong, Strength::Advisory]
+        .map(|strength| Vec::from_iter(findings::unexcused(record, strength)));
+    let excused = Vec::from_iter(record.hollow.iter().filter(|finding| finding.excused));
     html! { @if !record.hollow.is_empty() {
         h2 { "Hollow tests" }
         (show(strong))
@@ -43,6 +42,7 @@ pub fn mutants(record: &Record) -> Markup {
     let groups = [
         ("Mutants that survived", MutantOutcome::Survived),
         ("Code that no test reaches", MutantOutcome::Unreached),
+        ("Mutants with which no test ran", MutantOutcome::Broken),
     ];
     html! { @for (title, outcome) in groups {
         @let all = Vec::from_iter(findings::with_outcome(record, outcome));

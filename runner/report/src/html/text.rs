@@ -29,15 +29,13 @@ pub fn list(items: &[String]) -> Markup {
     } }
 }
 
-/// Colours go. Any other escape is shown as what it is.
+/// Removes the colours from `log`, and makes any other escape visible.
 pub fn output(log: &str) -> String {
     let mut parts = log.split("\x1b[");
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        match part
-            .trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';')
-            .strip_prefix('m')
-        {
+        let rest = part.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';');
+        match rest.strip_prefix('m') {
             Some(rest) => text.push_str(rest),
             None => text.extend(["\x1b[", part]),
         }
