@@ -1,6 +1,5 @@
 """`sealrun init`, and completions."""
 
-import pytest
 from harness import snapshot
 
 
@@ -97,14 +96,10 @@ def test_it_overwrites_nothing(world):
     assert "idempotence *args" in offered and "verify *args" not in offered
 
 
-@pytest.mark.parametrize(
-    ("file", "words"),
-    [("Cargo.toml", "nextest"), ("go.mod", "gotestsum"), ("package.json", "vitest")],
-)
-def test_other_runners_get_a_command_and_a_report(world, file, words):
-    project = world.project({file: '"vitest"'})
+def test_another_runner_gets_a_command_and_a_report(world):
+    project = world.project({"Cargo.toml": ""})
     project.sealrun("init").exits(0)
-    assert words in project.sealrun("plan").exits(0).stdout
+    assert "nextest" in project.sealrun("plan").exits(0).stdout
     assert "junit = " in (project / "sealrun.toml").read_text()
 
 

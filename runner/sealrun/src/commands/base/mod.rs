@@ -4,6 +4,7 @@ mod rules;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use checkout::{Repository, Variant};
 use common::pattern::PathPatterns;
@@ -11,7 +12,7 @@ use common::{Error, Result, digest};
 use files::{OrCannot, path};
 use model::Run;
 use model::comparison::{BaseTests, Comparison};
-use model::facts::{AttemptFacts, Attempts};
+use model::facts::Attempts;
 use project::{Context, TOOLS};
 use session::{AttemptSpec, Session, Writes};
 use tools::runners::RunnerOptions;
@@ -34,31 +35,33 @@ pub struct ChangeFromBase {
     tests: BTreeSet<PathBuf>,
     /// The files that hold a runner's settings among others, with the base's settings put back.
     settings: Vec<(PathBuf, String)>,
-    flags: BaseFlags,
+    accepted: Vec<String>,
     profile: String,
 }
 
 impl ChangeFromBase {
     pub fn new(context: &Context, profile: &str, flags: BaseFlags) -> Result<Self> {
         let root = &context.checkout.root;
-        let repository = context.checkout.repository.as_ref().map(|_| Repository::at(root));
-        let repository = repository.ok_or_else(|| Error::usage("`--base` needs a git checkout"))?;
+        if context.checkout.repository.is_none() {
+            return Err(Error::usage("`--base` needs a git checkout"));
+        }
+        let repository = Repository::at(root);
         let commit = repository.merge_base(&flags.revision)?;
         let mut changed = repository.changed_between(&commit, "HEAD")?;
         let rules = rules::files(context, profile)?;
         changed.retain(|name| !rules.contains(&root.join(name)));
 
         // In a monorepo, the settings in the folders above a project are its own too.
-        let is_projects = |name: &&PathBuf| {
+        let is_in_project = |name: &&PathBuf| {
             let file = root.join(name);
             file.starts_with(&context.project) || context.project.starts_with(path::parent(&file))
         };
         let patterns = PathPatterns::new(&TOOLS.test_files()).map_err(Error::usage)?;
         let (tests, others): (BTreeSet<_>, BTreeSet<_>) =
-            changed.iter().filter(is_projects).cloned().partition(|name| patterns.matches(name));
-        let (shared, mut settings) =
-            (TOOLS.runner_names(|names| names.inherited_files), Vec::new());
-        for name in others.into_iter().filter(|name| shared.contains(&path::name(name))) {
+            changed.iter().filter(is_in_project).cloned().partition(|name| patterns.matches(name));
+        let settings_files = TOOLS.runner_names(|names| names.inherited_files);
+        let mut settings = Vec::new();
+        for name in others.into_iter().filter(|name| settings_files.contains(&path::name(name))) {
             let text = |commit| {
                 let content = repository.file_at(commit, &name)?.unwrap_or_default();
                 Result::Ok(String::from_utf8_lossy(&content).into_owned())
@@ -66,15 +69,8 @@ impl ChangeFromBase {
             let earlier = TOOLS.with_earlier_settings(&name, &text("HEAD")?, &text(&commit)?);
             settings.extend(earlier.map(|text| (name.clone(), text)));
         }
-        Ok(Self {
-            repository,
-            commit,
-            changed,
-            tests,
-            settings,
-            flags,
-            profile: profile.to_owned(),
-        })
+        let profile = profile.to_owned();
+        Ok(Self { repository, commit, changed, tests, settings, accepted: flags.accepted, profile })
     }
 
     pub fn touches_tests(&self) -> bool {
@@ -93,7 +89,7 @@ impl ChangeFromBase {
             old: rules::at_commit(context, &self.repository, &self.commit, &self.profile)?,
             new: rules::now(context, &self.profile)?,
             tests: if self.touches_tests() { BaseTests::NotRun } else { BaseTests::Unchanged },
-            accepted: self.flags.accepted.clone(),
+            accepted: self.accepted.clone(),
         })
     }
 
@@ -105,7 +101,8 @@ impl ChangeFromBase {
         if !self.touches_tests() || attempts.failure.is_some() || !has_run {
             return Ok(());
         }
-        let (scratch, short) = (session.invocation.folder.scratch(), digest::short(&self.commit));
+        let scratch = session.invocation.folder.scratch();
+        let short = digest::short(&self.commit);
         report::say(&format!("sealrun: the tests of the base, {short}, on the new code"));
         let mut variant = self.variant(self.tests.clone(), &scratch.join("base-tests"))?;
         for (name, text) in &self.settings {
@@ -147,26 +144,22 @@ fn attempt(
     attempts: &mut Attempts,
 ) -> Option<Box<Run>> {
     // An old test may loop for ever on new code, also where the profile sets no limit.
-    let own = attempts.runs().next().map_or(0.0, |run| run.seconds);
-    let patience = std::time::Duration::from_secs_f64(600.0 + 10.0 * own);
+    let seconds = attempts.runs().next().map_or(0.0, |run| run.seconds);
+    let fallback = Duration::from_secs_f64(600.0 + 10.0 * seconds);
     let limit = session.invocation.request.options.timeout.or(session.invocation.settings.timeout);
-    let attempt = session.attempt(AttemptSpec {
+    let runner_options = RunnerOptions { outlines: true, keep_going: true, ..Default::default() };
+    let mut attempt = session.attempt(AttemptSpec {
         evidence: session.invocation.folder.evidence().join(folder),
         after: None,
         patch: Some(variant),
-        timeout: Some(limit.unwrap_or(patience)),
+        timeout: Some(limit.unwrap_or(fallback)),
         writes: Writes::Discard,
-        runner_options: RunnerOptions {
-            outlines: true,
-            keep_going: true,
-            ..RunnerOptions::default()
-        },
+        runner_options,
         is_brief: false,
     });
     let is_usable = attempt.allows_another();
-    let mut facts: AttemptFacts = attempt.facts;
-    let run = facts.run.take();
-    attempts.patched.push(facts);
+    let run = attempt.facts.run.take();
+    attempts.patched.push(attempt.facts);
     attempts.failure = attempt.failure;
     if is_usable { run.map(Box::new) } else { None }
 }

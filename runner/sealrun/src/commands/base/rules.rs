@@ -9,7 +9,7 @@ use common::{Kind, Result};
 use files::{OrCannot, path};
 use golden::Project;
 use model::comparison::{ArtifactRules, BaseRules, RuleSet};
-use model::config;
+use model::config::{self, Settings};
 use project::{Context, configuration};
 
 /// The files in the work tree that hold the rules.
@@ -62,6 +62,7 @@ pub fn at_commit(
     let scratch = named_evidence::scratch();
     let staging = files::temporary_folder_in(&scratch).cannot_at("write in", &scratch)?;
     let root = &path::resolve(staging.path()).real;
+    // The result says whether the commit has the file.
     let copy = |file: &Path| {
         let Ok(name) = file.strip_prefix(root) else { return Ok(false) };
         let Some(content) = repository.file_at(commit, name)? else { return Ok(false) };
@@ -70,11 +71,13 @@ pub fn at_commit(
     let cwd = root.join(context.checkout.relative(&context.checkout.cwd).unwrap_or(Path::new("")));
     let mut file = None;
     for candidate in path::upward(&cwd, root).map(|folder| folder.join(config::FILE_NAME)) {
-        if file.is_none() && copy(&candidate)? {
+        if copy(&candidate)? {
             file = Some(candidate);
+            break;
         }
     }
-    let (file, folder) = (file.as_deref(), file.as_deref().map_or(root.as_path(), path::parent));
+    let file = file.as_deref();
+    let folder = file.map_or(root.as_path(), path::parent);
     let tree = repository.tree(commit)?;
     let is_manifest = |file: &PathBuf| {
         path::parent(file) == folder.join("golden") && path::name(file).ends_with(".json")
@@ -82,11 +85,9 @@ pub fn at_commit(
     for manifest in tree.names().map(|name| root.join(name)).filter(is_manifest) {
         copy(&manifest)?;
     }
-    // A profile that the change has added is held against the base's default.
+    // A profile that the change has added is compared with the base's default.
     let profile = if configuration::has_profile(file, profile) { profile } else { "cpu" };
-    if let Some(list) =
-        configuration::load(file, profile).ok().and_then(|settings| settings.tests_file)
-    {
+    if let Ok(Settings { tests_file: Some(list), .. }) = configuration::load(file, profile) {
         copy(&path::locate(&folder.join(list)))?;
     }
     match read(context, file, &Project { folder, checkout: root }, profile) {

@@ -17,40 +17,35 @@ pub struct Experiments<'a> {
     pub attempts: &'a mut Attempts,
     pub test: &'a TestId,
     /// The suite in its own order.
-    pub whole: &'a Run,
-    pub made: usize,
+    pub baseline: &'a Run,
+    pub attempts_made: usize,
     /// How long the last experiment took.
-    pub last: Duration,
+    pub last_duration: Duration,
 }
 
 /// Where the other tests run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Others {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Placement {
     InSameRun,
     /// Only the files that they leave can then reach the test.
     InEarlierRun,
 }
 
+/// Runs every test, one at a time.
+pub fn in_order() -> RunnerOptions {
+    RunnerOptions { in_order: true, keep_going: true, ..RunnerOptions::default() }
+}
+
 impl Experiments<'_> {
-    fn spec(&mut self, tests: Vec<TestId>, watch_files: bool) -> AttemptSpec<'static> {
-        self.made += 1;
+    fn spec(&mut self, tests: Vec<TestId>) -> AttemptSpec<'static> {
+        self.attempts_made += 1;
         let invocation = self.session.invocation;
-        let runner_options = RunnerOptions {
-            only: Some(tests),
-            in_order: true,
-            keep_going: true,
-            watch_files,
-            ..RunnerOptions::default()
-        };
+        let evidence = invocation.folder.evidence().join(format!("attempt-{}", self.attempts_made));
+        let runner_options = RunnerOptions { only: Some(tests), ..in_order() };
         // A test may wait for ever for what another one should have done.
-        let patience = Duration::try_from_secs_f64(20.0 + 10.0 * self.whole.seconds).ok();
-        AttemptSpec {
-            timeout: invocation.request.options.timeout.or(patience),
-            ..AttemptSpec::brief(
-                invocation.folder.evidence().join(format!("attempt-{}", self.made)),
-                runner_options,
-            )
-        }
+        let limit = Duration::try_from_secs_f64(20.0 + 10.0 * self.baseline.seconds).ok();
+        let timeout = invocation.request.options.timeout.or(limit);
+        AttemptSpec { timeout, ..AttemptSpec::brief(evidence, runner_options) }
     }
 
     fn attempt(&mut self, spec: AttemptSpec) -> Result<Attempt, Stopped> {
@@ -58,10 +53,11 @@ impl Experiments<'_> {
         let golden_repairs = std::mem::take(&mut attempt.facts.golden_repairs);
         self.attempts.patched.push(AttemptFacts { golden_repairs, ..AttemptFacts::default() });
         self.attempts.interrupted_by = sandbox::interruption();
-        self.attempts.failure =
-            attempt.failure.take().filter(|_| self.attempts.interrupted_by.is_none());
-        let is_stopped = self.attempts.interrupted_by.is_some() || self.attempts.failure.is_some();
-        if is_stopped { Err(Stopped) } else { Ok(attempt) }
+        if self.attempts.interrupted_by.is_some() {
+            return Err(Stopped);
+        }
+        self.attempts.failure = attempt.failure.take();
+        if self.attempts.failure.is_some() { Err(Stopped) } else { Ok(attempt) }
     }
 
     /// Whether the test fails after `others`. None if it did not run, as after a crash.
@@ -69,45 +65,45 @@ impl Experiments<'_> {
     pub fn fails_after(
         &mut self,
         others: &[TestId],
-        place: Others,
+        place: Placement,
         left: u32,
     ) -> Result<Option<bool>, Stopped> {
         let start = Instant::now();
-        let (mut tests, mut after) = (others.to_vec(), None);
-        if place == Others::InEarlierRun {
-            let spec = self.spec(std::mem::take(&mut tests), false);
+        let mut tests = others.to_vec();
+        let mut after = None;
+        if place == Placement::InEarlierRun {
+            let spec = self.spec(std::mem::take(&mut tests));
             after = self.attempt(AttemptSpec { writes: Writes::HandOnOnly, ..spec })?.leftovers;
         }
         tests.push(self.test.clone());
-        let spec = self.spec(tests, false);
+        let spec = self.spec(tests);
         let run = self.attempt(AttemptSpec { after, ..spec })?.facts.run.unwrap_or_default();
         let fails = fails_in(&run, self.test);
         let outcome = fails.map_or("does not run", |fails| if fails { "fails" } else { "passes" });
-        let company = match (others.len(), place) {
-            (0, _) => "alone".to_owned(),
-            (number, Others::InSameRun) => format!("after {}", count(number, "test")),
-            (number, Others::InEarlierRun) => {
-                format!("after an earlier run of {}", count(number, "test"))
-            }
+        let number = count(others.len(), "test");
+        let when = match place {
+            _ if others.is_empty() => "alone".to_owned(),
+            Placement::InSameRun => format!("after {number}"),
+            Placement::InEarlierRun => format!("after an earlier run of {number}"),
         };
-        let estimate = report::time_left((start.elapsed() + self.last) / 2 * left);
-        report::say(&format!("sealrun: attempt {}: it {outcome} {company}; {estimate}", self.made));
-        self.last = start.elapsed();
+        let estimate = report::time_left((start.elapsed() + self.last_duration) / 2 * left);
+        let attempt = self.attempts_made;
+        report::say(&format!("sealrun: attempt {attempt}: it {outcome} {when}; {estimate}"));
+        self.last_duration = start.elapsed();
         Ok(fails)
     }
 
     /// What `others` do to files.
     pub fn files_changed_by(&mut self, others: &[TestId]) -> Result<FileChanges, Stopped> {
         let is_among_them = others.contains(self.test);
-        let last = (!is_among_them).then(|| self.test.clone());
-        let spec = self.spec(others.iter().cloned().chain(last).collect(), true);
-        let runner_options =
-            RunnerOptions { watch_last_too: is_among_them, ..spec.runner_options.clone() };
-        Ok(self
-            .attempt(AttemptSpec { runner_options, ..spec })?
-            .extra_results
-            .unwrap_or_default()
-            .files)
+        let mut tests = others.to_vec();
+        if !is_among_them {
+            tests.push(self.test.clone());
+        }
+        let mut spec = self.spec(tests);
+        spec.runner_options.watch_files = true;
+        spec.runner_options.watch_last_too = is_among_them;
+        Ok(self.attempt(spec)?.extra_results.unwrap_or_default().files)
     }
 }
 

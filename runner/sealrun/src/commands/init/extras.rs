@@ -30,7 +30,7 @@ const BUILT: [&str; 6] = ["build", "dist", "target", "node_modules", ".tox", ".n
 pub struct Extras {
     /// Patterns for the ignored files that the code needs in order to run.
     pub keep: BTreeSet<String>,
-    /// Ignored, trained by their looks, and not declared yet.
+    /// Ignored files that look trained, and are not declared as golden yet.
     pub artifacts: Vec<PathBuf>,
     /// Other ignored files inside the project's packages.
     pub doubtful: Vec<PathBuf>,
@@ -44,46 +44,44 @@ impl Extras {
     /// `golden` are the places of the artifacts that have been declared.
     pub fn of(audit: &Audit, project: &Path, golden: &[PathBuf]) -> Self {
         let mut extras = Self::default();
-        for extra in &audit.extra.iter().flat_map(|extra| beside(extra, golden)).collect::<Vec<_>>()
-        {
-            let list = if audit.has_untracked_in(extra) {
-                let is_environment = TOOLS.language.environments_in(extra).contains(extra);
-                if is_environment { &mut extras.environments } else { &mut extras.untracked }
+        for extra in audit.extra.iter().flat_map(|extra| without_golden(extra, golden)) {
+            let environments = || TOOLS.language.environments_in(&extra);
+            let is_untracked = audit.has_untracked_in(&extra);
+            if is_untracked && environments().contains(&extra) {
+                extras.environments.push(extra);
+            } else if is_untracked {
+                extras.untracked.push(extra);
             } else if !extra.starts_with(project)
-                || !TOOLS.language.environments_in(extra).is_empty()
-                || TOOLS.is_named_cache(extra)
-                || BUILT.contains(&path::name(extra))
+                || !environments().is_empty()
+                || TOOLS.is_named_cache(&extra)
+                || BUILT.contains(&path::name(&extra))
             {
                 continue;
-            } else if let Some(pattern) = to_keep(extra, project) {
+            } else if let Some(pattern) = to_keep(&extra, project) {
                 extras.keep.insert(pattern);
-                continue;
-            } else if looks_trained(extra) {
-                &mut extras.artifacts
-            } else if TOOLS.language.is_in_package(extra, project) {
-                &mut extras.doubtful
-            } else {
-                continue;
-            };
-            list.push(extra.clone());
+            } else if looks_trained(&extra) {
+                extras.artifacts.push(extra);
+            } else if TOOLS.language.is_in_package(&extra, project) {
+                extras.doubtful.push(extra);
+            }
         }
         extras
     }
 }
 
 /// The parts of `extra` that are no golden artifact. `golden/` is taken apart for its manifests.
-fn beside(extra: &Path, golden: &[PathBuf]) -> Vec<PathBuf> {
+fn without_golden(extra: &Path, golden: &[PathBuf]) -> Vec<PathBuf> {
     if golden.iter().any(|artifact| extra.starts_with(artifact)) {
         Vec::new()
     } else if golden.iter().any(|artifact| artifact.starts_with(extra)) || extra.ends_with("golden")
     {
-        tree::children_if_any(extra).iter().flat_map(|child| beside(child, golden)).collect()
+        tree::children_if_any(extra).iter().flat_map(|it| without_golden(it, golden)).collect()
     } else {
         vec![extra.to_owned()]
     }
 }
 
-/// The pattern is anchored: one that floats has `verify` search every ignored folder.
+/// The pattern for `checkout.keep` is anchored, or else `verify` would search every ignored folder.
 fn to_keep(file: &Path, project: &Path) -> Option<String> {
     let (folder, pattern) = match path::name(file) {
         "Cargo.lock" => (path::parent(file), "Cargo.lock".into()),

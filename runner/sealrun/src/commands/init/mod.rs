@@ -2,14 +2,14 @@
 
 mod downloads;
 mod extras;
-mod findings;
+mod survey;
 
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use self::extras::Extras;
-use self::findings::Findings;
+use self::survey::Survey;
 use super::{pin, run};
 use checkout::Checkout;
 use common::{Error, Result, shell_word, status};
@@ -30,8 +30,8 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     if stage && checkout.repository.is_none() {
         return Err(Error::usage("`--stage` needs a git checkout").cure("run `git init` first"));
     }
-    let findings = Findings::of(&checkout)?;
-    let configuration = findings.folder.join(config::FILE_NAME);
+    let survey = Survey::of(&checkout)?;
+    let configuration = survey.folder.join(config::FILE_NAME);
     if !command.is_empty()
         && files::present(&configuration)
         && configuration::load(Some(&configuration), "cpu")?.command.as_deref() != Some(command)
@@ -39,44 +39,41 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
         let message = format!("{} is there already, without that command", configuration.display());
         return Err(Error::usage(message).cure("set `command` in it, and leave it out here"));
     }
-    create(&configuration, &findings.configuration(command))?;
-    let mut ours = vec![configuration];
-    ours.extend(add_recipes(&findings.folder)?);
-    ours.extend(findings.manifests.iter().cloned());
-    for environment in &findings.extras.environments {
-        // As uv and Python 3.13 do for theirs.
+    create(&configuration, &survey.configuration(command))?;
+    let mut to_commit = vec![configuration];
+    to_commit.extend(add_recipes(&survey.folder)?);
+    to_commit.extend(survey.manifests.iter().cloned());
+    for environment in &survey.extras.environments {
+        // uv and Python 3.13 put the same file into the environments that they make.
         create(&environment.join(".gitignore"), "# An environment is not for git.\n*\n")?;
     }
-    let pinned = pin.then(run_and_pin).transpose();
-    // What it has to say comes after the suite's output, and matters most if that failed.
-    ours.extend(pinned.iter().flatten().cloned());
-    advise(&findings.extras, &ours, &checkout);
+    let pinned = if pin { run_and_pin().map(Some) } else { Ok(None) };
+    to_commit.extend(pinned.iter().flatten().cloned());
+    // The advice comes after the suite's output, and matters most if the suite failed.
+    advise(&survey.extras, &to_commit, &checkout);
     pinned?;
-    match checkout.repository.filter(|_| stage) {
-        Some(repository) => {
-            repository.stage(&ours)?;
-            report::say("look at `git diff --staged`, commit, and run `sealrun verify`");
-        }
-        None => report::say("commit these files, and run `sealrun verify`"),
+    if stage && let Some(repository) = &checkout.repository {
+        repository.stage(&to_commit)?;
+        report::say("look at `git diff --staged`, commit, and run `sealrun verify`");
+    } else {
+        report::say("commit these files, and run `sealrun verify`");
     }
     Ok(status::DONE)
 }
 
-/// Returns the list of tests.
+/// Returns the file that lists the tests.
 fn run_and_pin() -> Result<PathBuf> {
     let options = Options { profile: "cpu".into(), ..Options::default() };
     run::run(run::request(Mode::Run, options, None)?, run::Repetition::Once, None)?;
     pin::write(None, false)
 }
 
-fn advise(extras: &Extras, ours: &[PathBuf], checkout: &Checkout) {
+fn advise(extras: &Extras, to_commit: &[PathBuf], checkout: &Checkout) {
     let word =
         |file: &PathBuf| shell_word(&path::text(file.strip_prefix(&checkout.cwd).unwrap_or(file)));
-    let some = |files: Vec<&PathBuf>| {
-        let words: Vec<_> = files.iter().copied().take(5).map(word).collect();
-        let more = files.len() - words.len();
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        (!words.is_empty()).then(|| words.join(", ") + &more)
+    let first_few = |files: &[PathBuf]| {
+        let words = Vec::from_iter(files.iter().take(5).map(word)).join(", ");
+        if files.len() > 5 { format!("{words} and {} more", files.len() - 5) } else { words }
     };
     for word in extras.artifacts.iter().map(word) {
         report::say(&format!(
@@ -84,14 +81,17 @@ fn advise(extras: &Extras, ours: &[PathBuf], checkout: &Checkout) {
              safe, and shows it to `verify`"
         ));
     }
-    if let Some(files) = some(extras.doubtful.iter().collect()) {
+    if !extras.doubtful.is_empty() {
+        let files = first_few(&extras.doubtful);
         report::say(&format!(
             "`verify` will hide {files}, which git ignores; list what the tests need in \
              `checkout.keep`"
         ));
     }
-    if let Some(files) = some(extras.untracked.iter().filter(|file| !ours.contains(file)).collect())
-    {
+    let mut untracked = extras.untracked.clone();
+    untracked.retain(|file| !to_commit.contains(file));
+    if !untracked.is_empty() {
+        let files = first_few(&untracked);
         report::say(&format!("`verify` refuses untracked files: commit, ignore or remove {files}"));
     }
 }
@@ -108,30 +108,30 @@ fn create(file: &Path, content: &str) -> Result<()> {
     Ok(())
 }
 
-/// Returns the Justfile, if it holds nothing but our recipes.
+/// Returns the Justfile, if it holds nothing but sealrun's recipes.
 fn add_recipes(folder: &Path) -> Result<Option<PathBuf>> {
-    let is_justs =
-        |file: &Path| path::name(file).trim_start_matches('.').eq_ignore_ascii_case("justfile");
-    let existing = tree::children_if_any(folder).into_iter().find(|file| is_justs(file));
-    let text = existing.as_ref().map_or(Vec::new(), |file| files::head(file, 1 << 20));
-    let text = String::from_utf8_lossy(&text);
-    let has = |name: &str| {
-        text.lines().any(|line| line.trim_start_matches('@').split([' ', ':']).next() == Some(name))
-    };
-    let recipes = |wanted: &dyn Fn(&str) -> bool| {
-        let all = RECIPES.iter().filter(|(name, ..)| wanted(name)).map(|(name, comment, flags)| {
-            format!("# {comment}\n{name} *args:\n    sealrun verify{flags} {{{{ args }}}}\n")
-        });
-        all.collect::<Vec<_>>().join("\n")
-    };
-    let (all, missing) = (recipes(&|_| true), recipes(&|name| !has(name)));
-    let Some(file) = existing else {
+    let is_justfile =
+        |file: &PathBuf| path::name(file).trim_start_matches('.').eq_ignore_ascii_case("justfile");
+    let Some(file) = tree::children_if_any(folder).into_iter().find(is_justfile) else {
         let file = folder.join("Justfile");
-        return create(&file, &all).map(|()| Some(file));
+        create(&file, &recipes_missing_from(""))?;
+        return Ok(Some(file));
     };
+    let text = String::from_utf8_lossy(&files::head(&file, 1 << 20)).into_owned();
+    let missing = recipes_missing_from(&text);
     if !missing.is_empty() {
         report::say(&format!("{} stays as it is; these recipes would fit in it:", file.display()));
         report::raw(&missing);
     }
-    Ok((text == all).then_some(file))
+    Ok(if text == recipes_missing_from("") { Some(file) } else { None })
+}
+
+fn recipes_missing_from(justfile: &str) -> String {
+    let names =
+        justfile.lines().filter_map(|it| it.trim_start_matches('@').split([' ', ':']).next());
+    let missing = RECIPES.iter().filter(|(name, ..)| names.clone().all(|known| known != *name));
+    let recipes = missing.map(|(name, comment, flags)| {
+        format!("# {comment}\n{name} *args:\n    sealrun verify{flags} {{{{ args }}}}\n")
+    });
+    Vec::from_iter(recipes).join("\n")
 }

@@ -1,8 +1,8 @@
-//! Pairs each mutation with the tests that reach it, and puts the most telling ones first.
+//! Pairs each mutation with the tests that reach it, and puts those first that are likeliest to survive.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::sources::Source;
+use super::sources::SourceFiles;
 use common::{Error, Result};
 use model::{MutantKind, Outcome, Run, Test};
 use tools::runners::{ExtraResults, Mutation};
@@ -12,7 +12,17 @@ pub struct Candidate<'a> {
     pub original: &'a [u8],
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    /// Whether it empties a whole function.
+    pub fn is_body(&self) -> bool {
+        self.mutation.kind == MutantKind::Body
+    }
+
+    /// The file and the first line of the function that it is in.
+    pub fn function(&self) -> (&'a str, u32) {
+        (&self.mutation.place.file, self.mutation.function)
+    }
+
     /// The file's content with this mutation.
     pub fn content(&self) -> Vec<u8> {
         let mut content = self.original.to_vec();
@@ -54,11 +64,15 @@ impl<'a> LineMap<'a> {
             if index.is_none() && reach.id.is_some() {
                 continue;
             }
-            index.filter(|_| !reach.has_gaps).map(|index| map.with_gaps.remove(&index));
+            if !reach.has_gaps
+                && let Some(index) = index
+            {
+                map.with_gaps.remove(&index);
+            }
             for (file, lines) in &reach.lines {
-                lines
-                    .iter()
-                    .for_each(|line| map.lines.entry((file, *line)).or_default().push(index));
+                for line in lines {
+                    map.lines.entry((file, *line)).or_default().push(index);
+                }
             }
         }
         map
@@ -68,8 +82,8 @@ impl<'a> LineMap<'a> {
     pub fn reaching(&self, mutation: &'a Mutation) -> BTreeSet<usize> {
         // A function on one line has that line run when it is defined.
         let is_definition = mutation.reach.0 == mutation.function;
-        let found =
-            Vec::from_iter(self.visitors(mutation).filter(|test| test.is_some() || !is_definition));
+        let mut found = Vec::from_iter(self.tests_on_lines(mutation));
+        found.retain(|test| test.is_some() || !is_definition);
         if found.contains(&&None) || mutation.is_cached && !found.is_empty() {
             return (0..self.tests.len()).collect();
         }
@@ -78,11 +92,13 @@ impl<'a> LineMap<'a> {
 
     /// Whether the code of `mutation` ran before any test did.
     pub fn runs_at_load(&self, mutation: &'a Mutation) -> bool {
-        self.visitors(mutation).any(Option::is_none)
+        self.tests_on_lines(mutation).any(Option::is_none)
     }
 
-    fn visitors(&self, mutation: &'a Mutation) -> impl Iterator<Item = &Option<usize>> {
-        let (file, (first, last)) = (mutation.place.file.as_str(), mutation.reach);
+    /// The tests that ran any line of `mutation`.
+    fn tests_on_lines(&self, mutation: &'a Mutation) -> impl Iterator<Item = &Option<usize>> {
+        let file = mutation.place.file.as_str();
+        let (first, last) = mutation.reach;
         self.lines.range((file, first)..=(file, last.max(first))).flat_map(|(_, tests)| tests)
     }
 
@@ -98,7 +114,7 @@ impl<'a> LineMap<'a> {
 }
 
 pub fn list<'a>(
-    sources: &'a BTreeMap<String, Source>,
+    sources: &'a SourceFiles,
     extra_results: &'a ExtraResults,
     map: &LineMap<'a>,
 ) -> Result<Vec<Candidate<'a>>> {
@@ -115,24 +131,18 @@ pub fn list<'a>(
             );
         }
         let is_used = || mutations.iter().any(|mutation| !map.reaching(mutation).is_empty());
-        let is_changed = |mutation: &&Mutation| {
-            let (first, last) = if mutation.kind == MutantKind::Body {
-                mutation.reach
-            } else {
-                (mutation.place.line, mutation.place.line)
-            };
-            source
-                .changed
-                .as_ref()
-                .is_none_or(|lines| lines.range(first..=last.max(first)).next().is_some())
-        };
-        if source.needs_tests || is_used() {
-            all.extend(
-                mutations
-                    .iter()
-                    .filter(is_changed)
-                    .map(|mutation| Candidate { mutation, original: &source.content }),
-            );
+        if !source.needs_tests && !is_used() {
+            continue;
+        }
+        for mutation in mutations {
+            let candidate = Candidate { mutation, original: &source.content };
+            let line = mutation.place.line;
+            let (first, last) = if candidate.is_body() { mutation.reach } else { (line, line) };
+            let touches =
+                |changed: &BTreeSet<_>| changed.range(first..=last.max(first)).next().is_some();
+            if source.changed.as_ref().is_none_or(touches) {
+                all.push(candidate);
+            }
         }
     }
     // Code that few tests reach is the quickest to try, and the likeliest to be poorly tested.

@@ -2,6 +2,7 @@
 
 pub mod auto;
 mod candidates;
+mod search;
 mod sources;
 mod trials;
 
@@ -11,7 +12,6 @@ use std::time::Duration;
 
 use super::run::{Repetition, run_series};
 use checkout::Variant;
-use common::pattern::PathPatterns;
 use common::{Error, Kind, Result};
 use files::{OrCannot, path};
 use model::facts::{AttemptFacts, Attempts};
@@ -39,11 +39,9 @@ pub fn run(options: Options, patches: &Patches) -> Result<u8> {
 
 /// A proof that is yet to be tried for each patch, with its changed code if that could be made.
 fn prepare(invocation: &Invocation, patches: &Patches) -> Result<Vec<(Proof, Option<Variant>)>> {
-    let Invocation { context, out, folder: run, .. } = invocation;
-    let usual = TOOLS.test_files();
-    let tests = PathPatterns::new(if patches.tests.is_empty() { &usual } else { &patches.tests })
-        .map_err(|cause| Error::usage(format!("bad `--tests` pattern: {cause}")))?;
-    let stays = |name: &Path| {
+    let Invocation { context, out, .. } = invocation;
+    let tests = sources::test_patterns(&patches.tests)?;
+    let is_left_alone = |name: &Path| {
         let file = invocation.root().join(name);
         tests.matches(name)
             || context.config.as_ref() == Some(&file)
@@ -55,10 +53,12 @@ fn prepare(invocation: &Invocation, patches: &Patches) -> Result<Vec<(Proof, Opt
     let mut prepared = Vec::new();
     for (number, (name, file)) in (1..).zip(files.chain(revisions)) {
         let folder = format!("patch-{number}");
-        let scratch = run.scratch().join(&folder);
+        let scratch = invocation.folder.scratch().join(&folder);
         let variant = match (file, &context.checkout.repository) {
-            (Some(file), _) => apply(invocation, file, &run.evidence().join(&folder), &scratch),
-            (None, Some(repository)) => Variant::of_revision(repository, &name, &stays, &scratch),
+            (Some(file), _) => apply(invocation, file, &folder, &scratch),
+            (None, Some(repository)) => {
+                Variant::of_revision(repository, &name, &is_left_alone, &scratch)
+            }
             (None, None) => Err(Error::usage("this is not a git checkout")),
         };
         let (variant, outcome, message) = match variant {
@@ -79,14 +79,23 @@ fn prepare(invocation: &Invocation, patches: &Patches) -> Result<Vec<(Proof, Opt
     Ok(prepared)
 }
 
-/// Applies the patch in `file`, and keeps a copy of it in the `evidence` folder.
-fn apply(invocation: &Invocation, file: &Path, evidence: &Path, scratch: &Path) -> Result<Variant> {
+/// Applies the patch in `file`, and keeps a copy of it in this `folder` of the evidence.
+fn apply(invocation: &Invocation, file: &Path, folder: &str, scratch: &Path) -> Result<Variant> {
     let patch = fs::read(file).map_err(|cause| Error::usage(cause.to_string()))?;
-    let kept = evidence.join("patch.diff");
-    files::write_atomically(&kept, &invocation.redactor.bytes(&patch, Scope::Pieces))
-        .cannot_at("write", &kept)?;
+    keep_patch(invocation, &format!("{folder}/patch.diff"), &patch)?;
     let patch = patch.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&patch);
     Variant::of_patch(invocation.root(), patch, scratch)
+}
+
+/// Writes `patch` into the evidence, without its secrets.
+fn keep_patch(invocation: &Invocation, name: &str, patch: &[u8]) -> Result<()> {
+    let file = invocation.folder.evidence().join(name);
+    files::write_atomically(&file, &invocation.redactor.bytes(patch, Scope::Pieces))
+        .cannot_at("write", &file)
+}
+
+fn has_good_baseline(session: &Session, attempts: &Attempts) -> bool {
+    verdict::is_good_baseline(&session.invocation.rules(), session.gpu(), &attempts.series)
 }
 
 fn prove(session: &Session, prepared: Vec<(Proof, Option<Variant>)>) -> Attempts {
@@ -95,29 +104,23 @@ fn prove(session: &Session, prepared: Vec<(Proof, Option<Variant>)>) -> Attempts
         return Attempts { proofs, ..Attempts::default() };
     }
     report::say("sealrun: the baseline");
-    let mut attempts =
-        Attempts { proofs, ..run_series(session, Repetition::Once, RunnerOptions::default()).0 };
-    let rules = session.invocation.rules();
-    if attempts.failure.is_none()
-        && verdict::is_good_baseline(&rules, session.gpu(), &attempts.series)
-    {
+    let (mut attempts, _) = run_series(session, Repetition::Once, RunnerOptions::default());
+    attempts.proofs = proofs;
+    if attempts.failure.is_none() && has_good_baseline(session, &attempts) {
         try_each(session, &variants, &mut attempts);
     }
     attempts
 }
 
 fn try_each(session: &Session, variants: &[Option<Variant>], attempts: &mut Attempts) {
-    let (invocation, Attempts { series, patched, proofs, failure, .. }) =
-        (session.invocation, attempts);
+    let invocation = session.invocation;
+    let Attempts { series, patched, proofs, failure, .. } = attempts;
     let Some(baseline) = series.first().and_then(|attempt| attempt.run.as_ref()) else { return };
     // Broken code may loop for ever, also where the profile sets no limit.
-    let patience = Duration::from_secs_f64(20.0 + 10.0 * baseline.seconds);
-    let usual = invocation.settings.timeout.map_or(patience, |own| own.min(patience));
+    let limit = Duration::from_secs_f64(20.0 + 10.0 * baseline.seconds);
+    let usual = invocation.settings.timeout.map_or(limit, |own| own.min(limit));
     let timeout = invocation.request.options.timeout.unwrap_or(usual);
-    let modules = Vec::from_iter(
-        TOOLS.runner_names(|names| names.mutable_files).into_iter().map(String::from),
-    );
-    let modules = PathPatterns::new(&modules).unwrap_or_default();
+    let modules = sources::mutable_patterns();
     for (proof, variant) in proofs.iter_mut().zip(variants) {
         let Some(variant) = variant else { continue };
         report::say(&format!("sealrun: with {}", proof.name));

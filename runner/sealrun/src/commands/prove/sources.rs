@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::auto::AutoFlags;
-use checkout::Repository;
+use checkout::{Checkout, Repository};
 use common::pattern::PathPatterns;
 use common::{Error, Result};
 use files::{OrCannot, path, tree};
@@ -24,7 +24,10 @@ const ANCILLARY: [&str; 9] = [
     "versioneer.py",
 ];
 
-pub struct Source {
+/// The files by their paths from the checkout's root.
+pub type SourceFiles = BTreeMap<String, SourceFile>;
+
+pub struct SourceFile {
     pub content: Vec<u8>,
     /// Under `--since`, the lines that have changed.
     pub changed: Option<BTreeSet<u32>>,
@@ -36,66 +39,67 @@ fn patterns(list: &[impl ToString], flag: &str) -> Result<PathPatterns> {
         .map_err(|cause| Error::usage(format!("bad `{flag}` pattern: {cause}")))
 }
 
-/// By their paths from the checkout's root.
-pub fn find(context: &Context, flags: &AutoFlags) -> Result<BTreeMap<String, Source>> {
-    let (root, repository) = (&context.checkout.root, context.checkout.repository.as_ref());
+/// The files that are tests: those `given` with `--tests`, or else the usual ones.
+pub fn test_patterns(given: &[String]) -> Result<PathPatterns> {
+    let usual = TOOLS.test_files();
+    patterns(if given.is_empty() { &usual } else { given }, "--tests")
+}
+
+/// The files of which a runner can make mutants.
+pub fn mutable_patterns() -> PathPatterns {
+    patterns(&TOOLS.runner_names(|names| names.mutable_files), "--mutate").unwrap_or_default()
+}
+
+pub fn find(context: &Context, flags: &AutoFlags) -> Result<SourceFiles> {
+    let Checkout { root, repository, .. } = &context.checkout;
     let all = match repository {
         Some(repository) => repository.work_tree_files()?,
         None => {
             let files = tree::leaves(&context.project).cannot_at("list", &context.project)?;
             let names = files.iter().filter_map(|file| file.strip_prefix(root).ok());
-            names
-                .filter(|name| name.iter().all(|part| part != "site-packages"))
-                .map(PathBuf::from)
-                .collect()
+            let own = names.filter(|name| name.iter().all(|part| part != "site-packages"));
+            own.map(PathBuf::from).collect()
         }
     };
-    let kinds = patterns(&TOOLS.runner_names(|names| names.mutable_files), "--mutate")?;
-    let usual = TOOLS.test_files();
-    let tests = patterns(if flags.tests.is_empty() { &usual } else { &flags.tests }, "--tests")?;
-    let (named, ancillary) =
-        (patterns(&flags.mutate, "--mutate")?, patterns(&ANCILLARY, "--mutate")?);
+    let mutable = mutable_patterns();
+    let tests = test_patterns(&flags.tests)?;
+    let named = patterns(&flags.mutate, "--mutate")?;
+    let ancillary = patterns(&ANCILLARY, "--mutate")?;
     let is_wanted = |name: &&PathBuf| {
         let file = root.join(name);
-        kinds.matches(name)
-            && if flags.mutate.is_empty() {
-                file.starts_with(&context.project) && !tests.matches(name)
-            } else {
-                named.matches(name)
-            }
-            && path::resolve(&file).real == file
-            && file.is_file()
+        let is_chosen = if flags.mutate.is_empty() {
+            file.starts_with(&context.project) && !tests.matches(name)
+        } else {
+            named.matches(name)
+        };
+        is_chosen && mutable.matches(name) && path::resolve(&file).real == file && file.is_file()
     };
     let mut sources = BTreeMap::new();
     for name in all.iter().filter(is_wanted) {
         let content = fs::read(root.join(name)).cannot_at("read", name)?;
         let needs_tests = !flags.mutate.is_empty() || !ancillary.matches(name);
-        sources.insert(path::text(name), Source { content, changed: None, needs_tests });
+        sources.insert(path::text(name), SourceFile { content, changed: None, needs_tests });
     }
     if sources.is_empty() && !flags.mutate.is_empty() {
         return Err(Error::usage("`--mutate` matches no source file")
             .cure("give paths or patterns from the checkout's root"));
     }
-    match (&flags.since, repository) {
-        (None, _) => {}
-        (Some(revision), Some(repository)) => note_changes(repository, revision, &mut sources)?,
-        (Some(_), None) => return Err(Error::usage("`--since` needs a git checkout")),
+    if let Some(revision) = &flags.since {
+        let repository =
+            repository.as_ref().ok_or(Error::usage("`--since` needs a git checkout"))?;
+        note_changes(repository, revision, &mut sources)?;
     }
     Ok(sources)
 }
 
-fn note_changes(
-    repository: &Repository,
-    revision: &str,
-    sources: &mut BTreeMap<String, Source>,
-) -> Result<()> {
-    let then = repository.tree(&repository.merge_base(revision)?)?;
-    let gone = then.names().filter(|name| !repository.root.join(name).exists());
+fn note_changes(repository: &Repository, revision: &str, sources: &mut SourceFiles) -> Result<()> {
+    let base = repository.tree(&repository.merge_base(revision)?)?;
+    let gone = base.names().filter(|name| !repository.root.join(name).exists());
     let gone: BTreeMap<_, _> = gone.map(|name| (name.file_name(), name)).collect();
-    // A file that has moved to another folder is held against its old self.
+    // A file that has moved to another folder is compared with the file of that name that is gone.
     let earlier = |name: &String| {
         let name = Path::new(name);
-        Some(then.get(name).or_else(|| then.get(gone.get(&name.file_name())?))?.id.as_str())
+        Some(base.get(name).or_else(|| base.get(gone.get(&name.file_name())?))?.id.as_str())
     };
     let blobs =
         repository.small_blobs(&Vec::from_iter(sources.keys().filter_map(earlier)), usize::MAX)?;

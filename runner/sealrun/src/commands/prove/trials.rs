@@ -32,6 +32,11 @@ impl From<MutantOutcome> for TrialResult {
     }
 }
 
+struct TrialRun {
+    run: Run,
+    has_runner_started: bool,
+}
+
 #[derive(Default)]
 pub struct TrialState {
     /// The tests that have failed twice with one mutant.
@@ -44,11 +49,11 @@ pub struct TrialState {
 }
 
 pub struct Trials<'a> {
-    session: &'a Session<'a>,
+    pub session: &'a Session<'a>,
     pub map: &'a LineMap<'a>,
     /// How long the command takes apart from its tests, in seconds.
     overhead: f64,
-    made: AtomicUsize,
+    attempts_made: AtomicUsize,
     state: Mutex<TrialState>,
 }
 
@@ -57,11 +62,15 @@ impl<'a> Trials<'a> {
         let in_tests: f64 = baseline.tests.iter().map(|test| test.seconds).sum();
         // Tests that ran side by side add up to more than the run took.
         let overhead = (baseline.seconds - in_tests).max(baseline.seconds / 4.0);
-        Self { session, map, overhead, made: AtomicUsize::new(0), state: Mutex::default() }
+        Self { session, map, overhead, attempts_made: AtomicUsize::new(0), state: Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, TrialState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn unreliable(&self) -> BTreeSet<usize> {
+        self.state().unreliable.clone()
     }
 
     pub fn must_stop(&self) -> bool {
@@ -73,27 +82,30 @@ impl<'a> Trials<'a> {
         self.overhead + self.map.seconds(tests)
     }
 
-    /// Also returns whether the test runner started. None if the attempt was interrupted, or could
-    /// not be made.
-    fn attempt(&self, mutant: Option<&Candidate>, tests: &[usize]) -> Option<(Run, bool)> {
+    /// None if the attempt was interrupted, or could not be made.
+    fn attempt(&self, mutant: Option<&Candidate>, tests: &[usize]) -> Option<TrialRun> {
         let invocation = self.session.invocation;
-        let number = self.made.fetch_add(1, Ordering::Relaxed);
+        let number = self.attempts_made.fetch_add(1, Ordering::Relaxed);
         let folder = invocation.folder.scratch().join(format!("mutant-{number}"));
-        let variant = mutant
-            .map(|mutant| variant(invocation.root(), mutant, &folder.join("code")))
-            .transpose();
-        let variant = variant.map_err(|error| self.state().failure = Some(error.into())).ok()?;
+        let variant = mutant.map(|it| variant(invocation.root(), it, &folder.join("code")));
+        let variant = match variant.transpose() {
+            Ok(variant) => variant,
+            Err(error) => {
+                self.state().failure = Some(error.into());
+                return None;
+            }
+        };
         let runner_options = RunnerOptions {
-            only: Some(tests.iter().map(|test| self.map.tests[*test].id.clone()).collect()),
+            only: Some(self.ids(tests).into_iter().cloned().collect()),
             in_order: true,
             stop_at_failure: mutant.is_some(),
             keep_going: mutant.is_none(),
             ..RunnerOptions::default()
         };
-        let patience = Duration::try_from_secs_f64(5.0 + 3.0 * self.seconds(tests)).ok();
+        let time_limit = Duration::try_from_secs_f64(5.0 + 3.0 * self.seconds(tests)).ok();
         let mut attempt = self.session.attempt(AttemptSpec {
             patch: variant.as_ref(),
-            timeout: invocation.request.options.timeout.or(patience),
+            timeout: invocation.request.options.timeout.or(time_limit),
             ..AttemptSpec::brief(folder.clone(), runner_options)
         });
         // If this fails, the folder is removed later with the run's scratch space.
@@ -110,7 +122,7 @@ impl<'a> Trials<'a> {
         if state.failure.is_none() {
             state.failure = attempt.failure;
         }
-        Some((run?, attempt.extra_results.is_some()))
+        Some(TrialRun { run: run?, has_runner_started: attempt.extra_results.is_some() })
     }
 
     fn ids(&self, tests: &[usize]) -> Vec<&'a TestId> {
@@ -118,7 +130,7 @@ impl<'a> Trials<'a> {
     }
 
     fn try_mutant(&self, mutant: &Candidate<'a>, tests: &[usize]) -> Option<Notice> {
-        let (run, has_runner_started) = self.attempt(Some(mutant), tests)?;
+        let TrialRun { run, has_runner_started } = self.attempt(Some(mutant), tests)?;
         let runs_at_load = self.map.runs_at_load(mutant.mutation);
         let tests = &self.ids(tests);
         Some(mutant::judge(&MutantRun { run: &run, tests, has_runner_started, runs_at_load }))
@@ -126,13 +138,13 @@ impl<'a> Trials<'a> {
 
     pub fn judge(&self, mutant: &Candidate<'a>) -> TrialResult {
         let is_reached = !self.map.reaching(mutant.mutation).is_empty();
-        let unnoticed = if is_reached { MutantOutcome::Survived } else { MutantOutcome::Unreached };
+        let outcome = if is_reached { MutantOutcome::Survived } else { MutantOutcome::Unreached };
+        let mut unnoticed = TrialResult::from(outcome);
+        let mut tests = self.map.tests_for(mutant.mutation);
         loop {
-            let mut tests = self.map.tests_for(mutant.mutation);
-            let (all, unreliable) = (tests.len(), self.state().unreliable.clone());
-            tests.retain(|test| !unreliable.contains(test));
-            let mut unnoticed = TrialResult::from(unnoticed);
-            if tests.len() < all {
+            let unreliable = self.unreliable();
+            if tests.iter().any(|test| unreliable.contains(test)) {
+                tests.retain(|test| !unreliable.contains(test));
                 unnoticed.remark = Some("a test that reaches it is unreliable, and was left out");
             }
             if tests.is_empty() {
@@ -167,7 +179,7 @@ impl<'a> Trials<'a> {
     /// Runs `tests` on the code as it is. Returns whether they all passed; the others are noted as
     /// unreliable.
     pub fn check(&self, tests: &[usize]) -> bool {
-        let Some((run, _)) = self.attempt(None, tests) else { return false };
+        let Some(TrialRun { run, .. }) = self.attempt(None, tests) else { return false };
         let unreliable = mutant::unreliable(&run, &self.ids(tests));
         self.state().unreliable.extend(unreliable.iter().map(|position| tests[*position]));
         unreliable.is_empty()

@@ -1,7 +1,6 @@
 //! What `init` can tell about a project by looking at it.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::downloads::{self, Download};
@@ -17,7 +16,7 @@ use project::TOOLS;
 use tools::runners::Suggestion;
 use tools::toolchains::{self, Surroundings};
 
-pub struct Findings {
+pub struct Survey {
     /// The project's folder.
     pub folder: PathBuf,
     runner: Suggestion,
@@ -29,16 +28,17 @@ pub struct Findings {
     pub manifests: Vec<PathBuf>,
 }
 
-impl Findings {
+impl Survey {
     pub fn of(checkout: &Checkout) -> Result<Self> {
         let is_project = |folder: &&Path| {
             folder.join(config::FILE_NAME).exists() || TOOLS.suggest(folder).is_some()
         };
         let folder =
             path::upward(&checkout.cwd, &checkout.root).find(is_project).unwrap_or(&checkout.root);
-        let audit =
-            checkout.repository.as_ref().map(|git| Audit::of(git, Thoroughness::TrustIndex));
-        let audit = audit.transpose()?.unwrap_or_default();
+        let audit = match &checkout.repository {
+            Some(repository) => Audit::of(repository, Thoroughness::TrustIndex)?,
+            None => Audit::default(),
+        };
         let runner = TOOLS.suggest(folder).unwrap_or(TOOLS.language.usual_suggestion());
         let store = Store::open(&Locations::find()?.store)?;
         let artifacts = Project { folder, checkout: &checkout.root }.artifacts(&store)?;
@@ -48,7 +48,7 @@ impl Findings {
         Ok(Self {
             downloads: downloads.unwrap_or_default(),
             manifests: artifacts.into_iter().map(|artifact| artifact.manifest_file).collect(),
-            plugins: runner.junit.is_none().then(|| plugins(checkout, folder)).flatten(),
+            plugins: if runner.junit.is_none() { plugins(checkout, folder, &caller) } else { None },
             extras: Extras::of(&audit, folder, &golden),
             runner,
             folder: folder.to_owned(),
@@ -57,68 +57,50 @@ impl Findings {
 
     /// A `given` command takes the place of the usual one.
     pub fn configuration(&self, given: &[String]) -> String {
-        let list =
-            |items: &mut dyn Iterator<Item = &str>| toml_edit::Array::from_iter(items).to_string();
         let Suggestion { command, junit, remark } = self.runner;
         let mut text = String::from("# What `sealrun run` and `sealrun verify` start.\n");
         text.extend(remark.map(|remark| format!("# {remark}\n")));
-        let command = match given {
-            [] => list(&mut command.split(' ')),
-            _ => list(&mut given.iter().map(String::as_str)),
-        };
-        let _ = writeln!(text, "command = {command}");
+        let command = if given.is_empty() { list(command.split(' ')) } else { list(given) };
+        text += &format!("command = {command}\n");
         text.extend(junit.map(|junit| format!("junit = \"{junit}\"\n")));
         if let Some(plugins) = &self.plugins {
             let runner = TOOLS.language.wording().name;
-            let _ = writeln!(
-                text,
-                "\n# The {runner} plugins that are installed now. No other will load."
-            );
-            let _ = writeln!(
-                text,
-                "python.plugins = {}",
-                list(&mut plugins.iter().map(String::as_str))
-            );
+            text +=
+                &format!("\n# The {runner} plugins that are installed now. No other will load.\n");
+            text += &format!("python.plugins = {}\n", list(plugins));
         }
         if !self.extras.keep.is_empty() {
-            text.push_str("\n# `verify` hides what git ignores, but for these build products.\n");
-            let _ = writeln!(
-                text,
-                "checkout.keep = {}",
-                list(&mut self.extras.keep.iter().map(String::as_str))
-            );
+            text += "\n# `verify` hides what git ignores, but for these build products.\n";
+            text += &format!("checkout.keep = {}\n", list(&self.extras.keep));
         }
         if !self.downloads.is_empty() {
-            let names: Vec<_> = self.downloads.iter().map(|found| found.cache.name).collect();
-            let mut folders =
-                self.downloads.iter().flat_map(|found| &found.folders).map(String::as_str);
-            let _ = writeln!(
-                text,
-                "\n# What {} downloaded. The suite's changes to it are thrown away.\nhost.share = {}",
-                names.join(" and "),
-                list(&mut folders)
+            let names = Vec::from_iter(self.downloads.iter().map(|it| it.cache.name)).join(" and ");
+            let folders = self.downloads.iter().flat_map(|found| &found.folders);
+            text += &format!(
+                "\n# What {names} downloaded. The suite's changes to it are thrown away.\n"
             );
+            text += &format!("host.share = {}\n", list(folders));
         }
         for variable in self.downloads.iter().filter_map(|found| found.cache.offline) {
-            let _ = writeln!(
-                text,
-                "# The suite has no network, so the library must not wait for its server.\n\
-                 env.set.{variable} = \"1\""
-            );
+            text += "# The suite has no network, so the library must not wait for its server.\n";
+            text += &format!("env.set.{variable} = \"1\"\n");
         }
         text + "\n# Under `--profile gpu`, tell the tests to use it:\n# profile.gpu.env.set = { \
                 DEVICE = \"cuda\" }\n"
     }
 }
 
-/// Those of the project's environment.
-fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
-    let (caller, home): (Variables, _) = (std::env::vars_os().collect(), state::home()?);
+fn list(items: impl IntoIterator<Item: Into<toml_edit::Value>>) -> toml_edit::Array {
+    items.into_iter().collect()
+}
+
+/// The packages with plugins for the runner, in the project's environment.
+fn plugins(checkout: &Checkout, folder: &Path, caller: &Variables) -> Option<BTreeSet<String>> {
     let around = Surroundings {
         checkout: &checkout.root,
         cwd: folder,
-        home: &home,
-        caller: &caller,
+        home: &state::home()?,
+        caller,
         command: &[],
         network: false,
         has_gpu: false,
@@ -127,4 +109,40 @@ fn plugins(checkout: &Checkout, folder: &Path) -> Option<BTreeSet<String>> {
     let mut env = caller.clone();
     let mut shared_paths = toolchains::discover(&around, &mut env).shared_paths;
     TOOLS.language.on_host(&around, &env, &mut shared_paths).plugin_packages()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_runner_gets_its_command_and_a_report() {
+        for (file, content, word) in [
+            ("Cargo.toml", "", "nextest"),
+            ("go.mod", "", "gotestsum"),
+            ("pom.xml", "", "mvn"),
+            ("package.json", r#""vitest""#, "vitest"),
+            ("package.json", r#""jest""#, "jest"),
+            ("package.json", "{}", "npm"),
+        ] {
+            let folder = tempfile::tempdir().expect("a temporary folder");
+            std::fs::write(folder.path().join(file), content).expect("a writable folder");
+            let survey = Survey {
+                folder: folder.path().to_owned(),
+                runner: TOOLS.suggest(folder.path()).expect("a known runner"),
+                plugins: None,
+                downloads: Vec::new(),
+                extras: Extras::default(),
+                manifests: Vec::new(),
+            };
+            let written = folder.path().join(config::FILE_NAME);
+            std::fs::write(&written, survey.configuration(&[])).expect("a writable folder");
+            let settings = project::configuration::load(Some(&written), "cpu").expect("valid");
+            assert!(
+                settings.command.is_some_and(|command| command.contains(&word.into())),
+                "{word}"
+            );
+            assert_eq!(settings.junit.len(), 1, "{word}");
+        }
+    }
 }

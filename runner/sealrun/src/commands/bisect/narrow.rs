@@ -6,7 +6,7 @@ pub fn narrow<T: Clone, E>(
     items: &mut Vec<T>,
     mut has_effect: impl FnMut(&[T]) -> Result<bool, E>,
 ) -> Result<(), E> {
-    // The items from `open` on are known to be needed.
+    // The first `open` items are still in question, and the others are known to be needed.
     let mut open = items.len();
     while open > 0 {
         // With the first `low` of the open items there is no effect, and with all of them there is.
