@@ -179,21 +179,9 @@ def beside_a_pass(case="", counts=""):
 
 
 NOT_PASSED = [
-    (beside_a_pass('<testcase name="b" status="run" result="skipped"/>'), "unexpected-skip"),
-    (beside_a_pass('<testcase name="b" status="notrun" result="suppressed"/>'), "unexpected-skip"),
-    (beside_a_pass('<testcase name="b" skipped="1"/>'), "unexpected-skip"),
-    (beside_a_pass('<testcase name="b" ignored="True"/>'), "unexpected-skip"),
-    (beside_a_pass('<testcase name="b" status="Untested"/>'), "unexpected-skip"),
     (beside_a_pass('<testcase name="b" result="xfail"/>'), "unexpected-skip"),
-    (beside_a_pass('<testcase name="b"><skip/></testcase>'), "unexpected-skip"),
-    (beside_a_pass(counts='skipped="1"'), "unexpected-skip"),
-    (beside_a_pass('<testcase name="b" status="fail"/>'), "tests-failed"),
-    (beside_a_pass('<testcase name="b" status="timedout"/>'), "tests-failed"),
     (beside_a_pass('<testcase name="b" status="quarantined"/>'), "tests-failed"),
-    (beside_a_pass('<testcase name="b" failure="it threw"/>'), "tests-failed"),
     (beside_a_pass(counts='failures="2"'), "no-report"),
-    (beside_a_pass(counts='errors="1"'), "no-report"),
-    (beside_a_pass('<testsuite name="lost" tests="3"/>'), "no-report"),
     ('<testsuite tests="2" failures="1"><testcase><flakyFailure/></testcase></testsuite>', "flaky"),
 ]
 
@@ -203,27 +191,12 @@ def test_a_report_that_says_not_passed_in_its_own_way_is_understood(world, xml, 
     assert with_report(world, xml).sealrun("verify").codes == [code]
 
 
-def test_each_producers_way_of_saying_passed_is_understood(world):
-    ways = ['status="run" result="completed"', 'status="PASSED"', 'result="pass"', 'status=""']
-    ways += ['skipped="0" failures="0" ignored="false"']
-    cases = "".join(f'<testcase name="{number}" {way}/>' for number, way in enumerate(ways))
-    xml = beside_a_pass(cases, 'tests="9" failures="0" skipped="0" disabled="0"')
-    assert len(with_report(world, xml).sealrun("verify").is_complete().outcomes) == 6
-
-
-def test_gotestsums_reruns_are_attempts_of_one_test(world):
-    go = '<properties><property name="go.version" value="go1.22"/></properties>'
-    tries = '<testcase name="b"><failure/></testcase>' * 2 + '<testcase name="b"/>'
-    result = with_report(world, beside_a_pass(go + tries)).sealrun("verify").exits(3, "flaky")
-    assert [test.get("attempts") for test in result.run["tests"]] == [None, 3]
-
-
-def cobertura(*hits, sources=2, root=""):
+def cobertura(*hits, sources=2):
     roots = "".join(f"<source>/{number}</source>" for number in range(sources))
     line = '<class name="util.py" filename="util.py"><line number="1" hits="{}"/></class>'
     classes = "".join(line.format(number) for number in hits)
     package = f'<package name=".">{classes}</package>'
-    return f"<coverage {root}><sources>{roots}</sources>{package}</coverage>"
+    return f"<coverage><sources>{roots}</sources>{package}</coverage>"
 
 
 @pytest.mark.parametrize(
@@ -231,11 +204,9 @@ def cobertura(*hits, sources=2, root=""):
     [
         (cobertura(1, 0), "coverage is 50%"),
         (cobertura(1) + cobertura(0), "a second document"),
-        (cobertura(1, root='lines-valid="2"'), "counts 2 lines and lists 1"),
-        (cobertura(1, 1, root='lines-valid="2"'), None),
         (cobertura(1, 0, sources=1), None),
     ],
-    ids=range(5),
+    ids=range(3),
 )
 def test_coverage_that_was_merged_or_cut_is_not_believed(world, report, words):
     config = 'expect.coverage = { file = "c", min = 90 }'

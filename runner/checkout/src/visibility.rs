@@ -89,8 +89,10 @@ impl Visibility {
                 TreeStep::Leave(folder, children) => {
                     if selection.keeps(&folder) || children.iter().any(|it| !hidden.contains(it)) {
                         // What came since it was listed would otherwise be neither hidden nor watched.
-let now = audit.watch.folder(&folder).cannot_at("list", &folder)?;
-hidden.extend(now.into_iter().filter(|it| children.binary_search(it).is_err()));
+                        let now = audit.watch.folder(&folder).cannot_at("list", &folder)?;
+                        hidden.extend(
+                            now.into_iter().filter(|it| children.binary_search(it).is_err()),
+                        );
                     } else {
                         // A folder that shows nothing is hidden whole.
                         for child in &children {

@@ -80,3 +80,8 @@ pub fn typed_from(cwd: &Path, target: &Path) -> String {
     };
     if typed.is_empty() || typed.starts_with('-') { format!("./{typed}") } else { typed }
 }
+
+/// `path` as a user would write it, with `~` for the `home` folder.
+pub fn with_tilde(path: &Path, home: &Path) -> String {
+    path.strip_prefix(home).map_or(text(path), |rest| format!("~/{}", text(rest)))
+}

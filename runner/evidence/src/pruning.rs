@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::killed::{self, Recovery};
-use super::locks;
+use super::killed::Recovery;
 use super::outputs::{Keeping, Output};
 use super::run_note::RunNote;
 use super::runs::{HELD, Runs};
+use super::{killed, locks};
 use files::{Walk, trash, tree};
 use model::RunId;
 

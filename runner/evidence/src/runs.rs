@@ -17,11 +17,12 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use super::killed::UNSAVED;
-use super::locks::{self, FolderLock};
+use super::locks::FolderLock;
 use super::outputs::{Output, Sorting};
 use super::pruning::{COMPLETE, WROTE};
 use super::run_note::{HoldingRules, RunNote, SCHEMA};
-use super::written::{self, Scratch};
+use super::written::Scratch;
+use super::{locks, written};
 use common::Result;
 use files::{OrCannot, path, privacy, tree};
 use model::RunId;

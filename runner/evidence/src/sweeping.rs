@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::killed::{self, Recovery};
-use super::locks;
+use super::killed::Recovery;
 use super::outputs::Output;
 use super::runs::{Runs, id_of};
+use super::{killed, locks};
 use files::{path, tree};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

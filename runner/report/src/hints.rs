@@ -283,7 +283,7 @@ impl Withheld<'_> {
     }
 
     fn share(&self, path: &Path, state: &str) -> String {
-        let short = super::with_tilde(path, self.home);
+        let short = path::with_tilde(path, self.home);
         format!(
             "{short} {state} in the sandbox; `host.share = {}` in sealrun.toml shares it, \
              copy-on-write",

@@ -19,12 +19,11 @@ mod tests;
 mod wording;
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use anstyle::{AnsiColor, Style};
 
-use common::{Error, Kind, Result, path};
+use common::{Error, Kind, Result};
 use model::ChangeKind;
 
 pub use doctor::doctor;
@@ -62,11 +61,6 @@ fn plain_lines(text: &str) -> String {
 
 fn labelled(style: Style, label: &str, text: &str) -> String {
     format!("{style}{label}:{style:#} {}", plain(text))
-}
-
-/// `path` as a user would write it, with `~` for the `home` folder.
-pub fn with_tilde(path: &Path, home: &Path) -> String {
-    path.strip_prefix(home).map_or(path::text(path), |rest| format!("~/{}", path::text(rest)))
 }
 
 /// One row of a list of changes.

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{html, markdown, summary, with_tilde};
+use super::{html, markdown, summary};
+use files::path::with_tilde;
 use verdict::record::Record;
 
 /// A stored record of a suite that passed, with these fields in place of its own.

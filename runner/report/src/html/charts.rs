@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::text::{MOST, and_more, prose};
-use crate::plain;
-use crate::wording::{self, PropertyRow};
+use crate::wording::PropertyRow;
+use crate::{plain, wording};
 use common::count;
 use model::Run;
 use model::expect::Property;

@@ -8,11 +8,16 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand};
+use self::arguments::{
+    CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand,
+};
 use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
-use crate::commands::{bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan, prove, run, schema, show, take};
+use crate::commands::{
+    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan,
+    prove, run, schema, show, take,
+};
 use common::{Error, Result, status};
 use files::{cleanup, trash};
 use model::Mode;
@@ -69,7 +74,11 @@ fn call(command: Command) -> Result<u8> {
             take::run(run.as_deref(), force, if all { None } else { Some(&paths) })
         }
         Command::Discard { paths, run, older_than, superseded, dry_run, force, .. } => {
-            discard::run(&discard::DiscardSelection { paths, run, older_than, superseded }, dry_run, force)
+            discard::run(
+                &discard::DiscardSelection { paths, run, older_than, superseded },
+                dry_run,
+                force,
+            )
         }
         Command::Cache(CacheCommand::Status) => cache::status(),
         Command::Cache(CacheCommand::Clear) => cache::clear(),
@@ -141,9 +150,9 @@ fn call_golden(command: GoldenCommand) -> Result<u8> {
         GoldenCommand::Export { file, choice } => {
             in_project(|here, store| transfer::export(here, store, &file, &choice))
         }
-        GoldenCommand::Push { choice, remote, force } => in_project(|here, store| {
-            transfer::push(here, store, remote.as_deref(), &choice, force)
-        }),
+        GoldenCommand::Push { choice, remote, force } => {
+            in_project(|here, store| transfer::push(here, store, remote.as_deref(), &choice, force))
+        }
         GoldenCommand::Pull { names, remote } => {
             in_project(|here, store| transfer::pull(here, store, remote.as_deref(), &names))
         }

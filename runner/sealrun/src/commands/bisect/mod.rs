@@ -10,7 +10,7 @@ use std::time::Duration;
 use self::experiment::{Experiments, Placement, Stopped, fails_in, in_order};
 use super::run::{Repetition, run_series};
 use common::Error;
-use files::state;
+use files::{path, state};
 use model::facts::Attempts;
 use model::{BisectKind, Bisection, Mode, Run, TestId};
 use project::Context;
@@ -178,7 +178,7 @@ fn search(experiments: &mut Experiments, found: &mut Bisection) -> Result<(), St
 
 fn name(context: &Context, file: &Path) -> String {
     match state::home() {
-        Some(home) if !file.starts_with(&context.checkout.root) => report::with_tilde(file, &home),
+        Some(home) if !file.starts_with(&context.checkout.root) => path::with_tilde(file, &home),
         _ => context.name(file),
     }
 }

@@ -36,7 +36,11 @@ fn named<'a>(
     Ok(found)
 }
 
-fn chosen(context: &Context, store: &Store, choice: &VersionFlags) -> Result<Vec<(String, Version)>> {
+fn chosen(
+    context: &Context,
+    store: &Store,
+    choice: &VersionFlags,
+) -> Result<Vec<(String, Version)>> {
     let mut versions = Vec::new();
     for (artifact, prefix) in named(context, store, &choice.names)? {
         let (name, entries) = (&artifact.name, &artifact.manifest.entries);

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use checkout::Audit;
+use files::path;
 use model::plan::Variables;
 use tools::model_caches::{self, ModelCache};
 
@@ -23,7 +24,7 @@ pub fn find(audit: &Audit, project: &Path, caller: &Variables, home: &Path) -> V
     for cache in &model_caches::ALL {
         let folders = cache.folders(caller, home);
         if !folders.is_empty() {
-            let folders = folders.iter().map(|folder| report::with_tilde(folder, home)).collect();
+            let folders = folders.iter().map(|folder| path::with_tilde(folder, home)).collect();
             present.push(Download { cache, folders });
         }
     }

@@ -3,10 +3,11 @@
 use std::num::NonZero;
 use std::time::{Duration, Instant};
 
-use super::candidates::{self, Candidate, LineMap};
+use super::candidates::{Candidate, LineMap};
 use super::search::MutantSearch;
-use super::sources::{self, SourceFiles};
+use super::sources::SourceFiles;
 use super::trials::{TrialResult, Trials};
+use super::{candidates, sources};
 use crate::commands::run::{Repetition, run_series};
 use common::{Error, Result};
 use model::facts::Attempts;

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 use std::rc::Rc;
 
-use super::XFAIL;
-use super::status::{self, StatedOutcome};
-use crate::runners::xml::{self, Element, Parsed, XmlItem};
-use crate::runners::{TestReport, gotestsum, jest};
+use super::status::StatedOutcome;
+use super::{XFAIL, status};
+use crate::runners::xml::{Element, Parsed, XmlItem};
+use crate::runners::{TestReport, gotestsum, jest, xml};
 use model::{Outcome, Test, TestId};
 
 /// How many characters of a message are kept.

@@ -3,12 +3,13 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use sealrun_project::TOOLS;
+
 use model::Mode;
 use model::config::Settings;
 use model::plan::Variables;
 use model::policy::Policy;
-use project::TOOLS;
-use sealrun_tools::toolchains::variables::{self, SuiteVariables};
+use tools::toolchains::variables::{self, SuiteVariables};
 
 fn build(caller: &[(&str, &str)], settings: &Settings, image: Option<Variables>) -> SuiteVariables {
     let caller = caller.iter().map(|(name, value)| (name.into(), value.into())).collect();
