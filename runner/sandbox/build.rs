@@ -8,7 +8,8 @@ const VERSION: &str = "580.82.07";
 const MARK: &str = "sealrun's stub driver";
 /// Stands where sealrun writes the list of devices into the compiled files.
 const PLACEHOLDER: &str = "@the devices go here@";
-const ROOM: usize = 16384;
+/// The bytes that the list of devices may take.
+const CAPACITY: usize = 16384;
 
 fn main() {
     let out = std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
@@ -28,7 +29,7 @@ fn main() {
             format!("-DDRIVER_VERSION=\"{VERSION}\""),
             format!("-DMARK=\"{MARK}\""),
             format!("-DDEVICES=\"{PLACEHOLDER}\""),
-            format!("-DROOM={ROOM}"),
+            format!("-DROOM={CAPACITY}"),
         ]);
         compiler.args(sources.iter().map(|source| folder.join(source)));
         let status = compiler.arg("-o").arg(Path::new(&out).join(product)).status();
@@ -38,5 +39,5 @@ fn main() {
     println!("cargo::rustc-env=STUB_DRIVER_VERSION={VERSION}");
     println!("cargo::rustc-env=STUB_MARK={MARK}");
     println!("cargo::rustc-env=STUB_PLACEHOLDER={PLACEHOLDER}");
-    println!("cargo::rustc-env=STUB_ROOM={ROOM}");
+    println!("cargo::rustc-env=STUB_CAPACITY={CAPACITY}");
 }

@@ -34,9 +34,9 @@ fn is_kubernetes() -> bool {
     std::env::var_os(IN_KUBERNETES).is_some()
 }
 
-/// The variables that a sealrun with no others needs, to give the same advice as this one.
-pub fn marks() -> Option<(&'static str, &'static str)> {
-    is_kubernetes().then_some((IN_KUBERNETES, ""))
+/// The variables that a sealrun with an empty environment needs, to give the same advice as this one.
+pub fn variables() -> Option<(&'static str, &'static str)> {
+    if is_kubernetes() { Some((IN_KUBERNETES, "")) } else { None }
 }
 
 /// The end of a cure.

@@ -14,5 +14,14 @@ pub mod network;
 #[allow(unsafe_code)]
 pub mod observe;
 mod processes;
+mod threads;
+
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 
 pub use self::backend::*;
+
+/// A path by which this process reaches what `descriptor` is open on, even in another namespace.
+fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}

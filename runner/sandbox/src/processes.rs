@@ -18,7 +18,7 @@ pub struct Process {
 
 /// Whether the ids in `/proc` are those that this process can signal. They are not where a PID
 /// namespace was made over an older `/proc`.
-pub fn ids_are_ours() -> bool {
+pub fn ids_match_our_namespace() -> bool {
     fs::read_link("/proc/self").is_ok_and(|own| path::name(&own) == std::process::id().to_string())
 }
 
@@ -40,10 +40,8 @@ pub fn descendants(table: &Path, ancestor: i32) -> Vec<Process> {
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
     for process in tree::children_if_any(table).iter().filter_map(|folder| read(folder)) {
         let is_in_session = process.session == ancestor && process.pid != ancestor;
-        children
-            .entry(if is_in_session { ancestor } else { process.parent })
-            .or_default()
-            .push(process);
+        let parent = if is_in_session { ancestor } else { process.parent };
+        children.entry(parent).or_default().push(process);
     }
     let mut found = children.remove(&ancestor).unwrap_or_default();
     let mut next = 0;

@@ -1,13 +1,13 @@
 //! The cgroup of a sandbox under the youki engine.
 //!
 //! libcontainer applies the limits. This chooses a place for them that lifts none of the caller's
-//! own, checks that they took, and reads what they stopped.
+//! own, checks that they apply, and reads what they stopped.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, io};
 
-use rustix::mount::UnmountFlags;
+use rustix::mount::{MountFlags, UnmountFlags};
 
 use super::oci;
 use common::{Error, Result};
@@ -15,7 +15,7 @@ use files::{OrCannot, path, tree};
 use model::Limits;
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// libcontainer insists on the last on cgroup v1, where it denies no device.
+/// libcontainer insists on `devices` on cgroup v1, where it denies no device.
 const CONTROLLERS: [&str; 4] = ["memory", "pids", "cpu", "devices"];
 pub const CURE: &str = "it needs cgroups that you may write to: start sealrun as root, or on \
                         cgroup v2 under `systemd-run --user --scope`; without `[limits]` the \
@@ -28,9 +28,8 @@ fn is_v2() -> bool {
 /// The folder of this process's cgroup for `controller`, which is "" on cgroup v2.
 fn own(controller: &str) -> io::Result<PathBuf> {
     let list = fs::read_to_string("/proc/self/cgroup")?;
-    let rows = list.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let mut rows = list.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let (_, inner) = rows
-        .into_iter()
         .find(|(names, _)| names.split(',').any(|name| name == controller))
         .ok_or_else(|| io::Error::other(format!("there is no {controller} cgroup")))?;
     Ok(path::under(&path::join(Path::new(ROOT), Path::new(controller)), Path::new(inner)))
@@ -40,15 +39,12 @@ fn own(controller: &str) -> io::Result<PathBuf> {
 /// scheduler's cgroups. So it is shown just those that it needs, each from the caller's own
 /// down. `aside` is an empty folder.
 pub fn narrow_view(aside: &Path) -> Result<()> {
+    if is_v2() {
+        return Ok(());
+    }
     let narrow = || -> io::Result<()> {
         // A mount that is detached cannot be bound, so they are bound aside first.
-        rustix::mount::mount(
-            "tmpfs",
-            aside,
-            "tmpfs",
-            rustix::mount::MountFlags::NOSUID,
-            c"mode=755",
-        )?;
+        rustix::mount::mount("tmpfs", aside, "tmpfs", MountFlags::NOSUID, c"mode=755")?;
         for controller in CONTROLLERS {
             fs::create_dir(aside.join(controller))?;
             rustix::mount::mount_bind(own(controller)?, aside.join(controller))?;
@@ -56,16 +52,12 @@ pub fn narrow_view(aside: &Path) -> Result<()> {
         rustix::mount::unmount(ROOT, UnmountFlags::DETACH)?;
         Ok(rustix::mount::mount_move(aside, ROOT)?)
     };
-    if is_v2() {
-        Ok(())
-    } else {
-        narrow().cannot("use this host's cgroups").map_err(|error| error.cure(CURE))
-    }
+    narrow().cannot("use this host's cgroups").map_err(|error| error.cure(CURE))
 }
 
 /// Removed when it is dropped.
 pub struct Cgroup {
-    /// As libcontainer is to know it.
+    /// Its path within the hierarchy, which is what libcontainer is given.
     pub path: PathBuf,
     /// One for each of `CONTROLLERS`.
     folders: [PathBuf; 4],
@@ -81,9 +73,9 @@ pub struct Hits {
 
 impl Cgroup {
     pub fn make(limits: Limits) -> Result<Self> {
-        static MADE: AtomicU32 = AtomicU32::new(0);
-        let name =
-            format!("sealrun-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let name = format!("sealrun-{}-{number}", std::process::id());
         let unable = |cause: io::Error| {
             let what = if limits.are_set() { "enforce `[limits]`" } else { "run the youki engine" };
             Error::host(format!("this host cannot {what}: {cause}")).cure(CURE)
@@ -94,7 +86,7 @@ impl Cgroup {
             match fs::create_dir_all(folder) {
                 // Without limits, libcontainer gets by on v2 where it is.
                 Err(_) if is_v2() && !limits.are_set() && uzers::get_effective_uid() != 0 => {}
-                made => made.map_err(|cause| {
+                created => created.map_err(|cause| {
                     unable(io::Error::other(format!("{}: {cause}", folder.display())))
                 })?,
             }
@@ -112,27 +104,21 @@ impl Cgroup {
         let own = own("")?;
         let is_beside = limits.are_set() && own != Path::new(ROOT);
         let parent = if is_beside { path::parent(&own) } else { &own };
-        let limited = ["memory.max", "memory.high", "cpu.max"].into_iter().find(|file| {
-            is_beside
-                && fs::read_to_string(own.join(file)).is_ok_and(|limit| !limit.starts_with("max"))
-        });
-        if let Some(file) = limited {
-            return Err(io::Error::other(format!(
-                "they would lift the {file} of {}",
-                own.display()
-            )));
+        for file in ["memory.max", "memory.high", "cpu.max"] {
+            let is_limit = |text: String| !text.starts_with("max");
+            if is_beside && fs::read_to_string(own.join(file)).is_ok_and(is_limit) {
+                let message = format!("they would lift the {file} of {}", own.display());
+                return Err(io::Error::other(message));
+            }
         }
         let needed = [limits.memory.is_some(), limits.processes.is_some(), limits.cpus.is_some()];
         let control = parent.join("cgroup.subtree_control");
         let enabled = fs::read_to_string(&control)?;
-        for (controller, _) in CONTROLLERS.iter().zip(needed).filter(|(_, is_needed)| *is_needed) {
-            if !enabled.split_whitespace().any(|name| name == *controller) {
-                fs::write(&control, format!("+{controller}")).map_err(|cause| {
-                    io::Error::other(format!(
-                        "{} has no {controller} controller: {cause}",
-                        parent.display()
-                    ))
-                })?;
+        for (controller, is_needed) in CONTROLLERS.into_iter().zip(needed) {
+            if is_needed && !enabled.split_whitespace().any(|name| name == controller) {
+                let lack = format!("{} has no {controller} controller", parent.display());
+                fs::write(&control, format!("+{controller}"))
+                    .map_err(|cause| io::Error::other(format!("{lack}: {cause}")))?;
             }
         }
         let folder = parent.join(name);
@@ -151,26 +137,20 @@ impl Cgroup {
         ];
         for (folder, (most, files)) in self.folders.iter().zip(wanted) {
             let Some(most) = most else { continue };
-            let words = |file: &str| fs::read_to_string(folder.join(file)).unwrap_or_default();
-            let is_member = words("cgroup.procs").lines().any(|pid| pid.parse() == Ok(init));
-            let found = files
-                .iter()
-                .find_map(|file| words(file).split_whitespace().next()?.parse::<u64>().ok());
+            let read = |file: &str| fs::read_to_string(folder.join(file)).unwrap_or_default();
+            let is_member = read("cgroup.procs").lines().any(|pid| pid.parse() == Ok(init));
+            let limit_in = |file| read(file).split_whitespace().next()?.parse::<u64>().ok();
+            let found = files.into_iter().find_map(limit_in);
             if !is_member || found.is_none_or(|found| found > most) {
                 let message = format!("this host did not apply `[limits]` in {}", folder.display());
                 return Err(Error::host(message).cure(CURE));
             }
         }
+        let Some(bytes) = memory else { return Ok(()) };
         // With swap, a runaway test would go on past its limit and grind the machine down.
-        let swap = memory.map(|bytes| {
-            [
-                ("memory.swap.max", 0),
-                ("memory.memsw.limit_in_bytes", bytes),
-                ("memory.swappiness", 0),
-            ]
-        });
-        for (file, value) in swap.into_iter().flatten() {
-            let file = self.folders[0].join(file);
+        let no_swap = [("swap.max", 0), ("memsw.limit_in_bytes", bytes), ("swappiness", 0)];
+        for (name, value) in no_swap {
+            let file = self.folders[0].join(format!("memory.{name}"));
             if file.exists() {
                 fs::write(&file, value.to_string()).cannot_at("write", &file)?;
             }
@@ -184,9 +164,8 @@ impl Cgroup {
             text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
         };
         let [memory, pids, ..] = &self.folders;
-        let killed = ["memory.events", "memory.oom_control"]
-            .iter()
-            .find_map(|file| count(memory, file, "oom_kill "));
+        let killed = count(memory, "memory.events", "oom_kill ")
+            .or_else(|| count(memory, "memory.oom_control", "oom_kill "));
         // A limit that was reached, and could not be counted, must not read as one that was not.
         let known = |count: Option<u64>, is_limited: bool, what: &str| match count {
             None if is_limited => {
@@ -204,17 +183,19 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        self.folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        for folder in &self.folders {
+            let _ = fs::remove_dir(folder);
+        }
     }
 }
 
 /// A sealrun that was killed leaves an empty cgroup. The kernel refuses to remove one in use.
 fn remove_abandoned(parent: &Path) {
     for folder in tree::children_if_any(parent) {
-        let owner =
-            path::name(&folder).strip_prefix("sealrun-").and_then(|rest| rest.split_once('-'));
-        let pid = owner.and_then(|(pid, _)| pid.parse::<u32>().ok());
-        if pid.is_some_and(|pid| !Path::new(&format!("/proc/{pid}")).exists()) {
+        if let Some(rest) = path::name(&folder).strip_prefix("sealrun-")
+            && let Some((pid, _)) = rest.split_once('-')
+            && pid.parse::<u32>().is_ok_and(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+        {
             let _ = fs::remove_dir(folder);
         }
     }

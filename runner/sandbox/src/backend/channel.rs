@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +20,7 @@ use model::plan::Instruction;
 use model::{Level, Limits};
 
 /// A path that survives JSON even when it is not UTF-8.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RawPath(OsString);
 
 impl<P: Into<PathBuf>> From<P> for RawPath {
@@ -37,7 +37,7 @@ impl std::ops::Deref for RawPath {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
     pub level: Level,
     /// Whether the namespaces are made without a user namespace.
@@ -65,7 +65,7 @@ pub enum Step {
         devices: bool,
     },
     Overlay(Overlay),
-    /// Only where the root's own file system will hold it.
+    /// A file with this content. It is used only for paths on the root's own file system.
     File(String),
     Memory,
     Mask,
@@ -75,6 +75,10 @@ pub enum Step {
 }
 
 impl Step {
+    pub fn bind(source: &Path, writable: bool, devices: bool) -> Self {
+        Self::Bind { source: source.into(), writable, devices }
+    }
+
     /// A word for the log, which must not hold a file's content.
     pub fn name(&self) -> &'static str {
         match self {
@@ -106,7 +110,7 @@ pub struct Overlay {
     pub is_shared: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub command: Vec<OsString>,
     pub cwd: RawPath,
@@ -202,15 +206,9 @@ impl From<Error> for FromSandbox {
 
 pub struct Channel(UnixStream);
 
-impl AsFd for Channel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
 impl Channel {
-    pub fn pair() -> io::Result<(Self, OwnedFd)> {
-        let (near, far) = UnixStream::pair()?;
+    pub fn pair() -> Result<(Self, OwnedFd)> {
+        let (near, far) = UnixStream::pair().cannot("make a socket pair")?;
         Ok((Self(near), far.into()))
     }
 
@@ -218,8 +216,8 @@ impl Channel {
         Self(socket.into())
     }
 
-    pub fn duplicate(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
+    pub fn duplicate(&self) -> Result<Self> {
+        self.0.try_clone().map(Self).cannot("copy a socket")
     }
 
     /// Ends the conversation for every copy of either end.
@@ -242,14 +240,9 @@ impl Channel {
                 control.push(SendAncillaryMessage::ScmRights(fds));
             }
             // One call for the whole frame keeps the short reports of two processes apart.
-            let sent = rustix::io::retry_on_intr(|| {
-                rustix::net::sendmsg(
-                    &self.0,
-                    &[IoSlice::new(&frame)],
-                    &mut control,
-                    SendFlags::NOSIGNAL,
-                )
-            })?;
+            let parts = [IoSlice::new(&frame)];
+            let send = || rustix::net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL);
+            let sent = rustix::io::retry_on_intr(send)?;
             (&self.0).write_all(&frame[sent..])
         };
         transfer().cannot("reach the sandbox")
@@ -261,12 +254,8 @@ impl Channel {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let received = rustix::io::retry_on_intr(|| {
-                rustix::net::recvmsg(
-                    &self.0,
-                    &mut [IoSliceMut::new(&mut length)],
-                    &mut control,
-                    RecvFlags::CMSG_CLOEXEC,
-                )
+                let parts = &mut [IoSliceMut::new(&mut length)];
+                rustix::net::recvmsg(&self.0, parts, &mut control, RecvFlags::CMSG_CLOEXEC)
             })?;
             let mut fds = Vec::new();
             for message in control.drain() {

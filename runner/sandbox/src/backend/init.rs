@@ -57,29 +57,27 @@ pub fn wait_for_messages(
     channel.send_with(&FromSandbox::Ready { degraded, landlock }, &[root.as_fd()])?;
     loop {
         match channel.receive()? {
-            (ToSandbox::Filter(program), _) => {
-                match privileges::install_filter(&program).cannot("install a seccomp filter") {
-                    Ok(listener) => {
-                        channel.send_with(&FromSandbox::Filtering, &[listener.as_fd()])?
-                    }
-                    Err(error) => channel.send(&FromSandbox::from(error))?,
-                }
-            }
-            (ToSandbox::RunSealrun(launch), mut sockets) => {
-                let socket = sockets.pop().ok_or_else(|| Error::host("a socket did not arrive"))?;
-                let mut command = own_process::command();
-                command.args(&launch.command).env_clear().envs(launch.env);
-                let child = own_process::start(command, socket);
-                // This is `EndSealrun`, or an error if the supervisor has died.
-                let order = channel.receive::<ToSandbox>();
-                let status = child.and_then(own_process::end);
-                order?;
-                channel.send(&status.map_or_else(FromSandbox::from, FromSandbox::Returned))?
-            }
+            (ToSandbox::Filter(program), _) => match privileges::install_filter(&program) {
+                Ok(listener) => channel.send_with(&FromSandbox::Filtering, &[listener.as_fd()])?,
+                Err(error) => channel.send(&FromSandbox::from(error))?,
+            },
+            (ToSandbox::RunSealrun(launch), sockets) => run_sealrun(channel, launch, sockets)?,
             (ToSandbox::Launch(launch), stdio) => return serve(channel, setup, &launch, stdio),
             (other, _) => return Err(Error::host(format!("init was told {other:?} out of turn"))),
         }
     }
+}
+
+fn run_sealrun(channel: &Channel, launch: Launch, mut sockets: Vec<OwnedFd>) -> Result<()> {
+    let socket = sockets.pop().ok_or_else(|| Error::host("a socket did not arrive"))?;
+    let mut command = own_process::command();
+    command.args(&launch.command).env_clear().envs(launch.env);
+    let child = own_process::start(command, socket);
+    // The next message is `EndSealrun`, or an error if the supervisor has died.
+    let order = channel.receive::<ToSandbox>();
+    let status = child.and_then(own_process::end);
+    order?;
+    channel.send(&status.map_or_else(FromSandbox::from, FromSandbox::Returned))
 }
 
 fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<()> {
@@ -87,18 +85,17 @@ fn serve(channel: &Channel, setup: &Setup, launch: &Launch, stdio: Vec<OwnedFd>)
         stdio.try_into().map_err(|_| Error::host("the suite's streams did not arrive"))?;
     // The suite has our uid. This keeps it from our descriptors, and so from the channel.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield init")?;
-    // libcontainer has started one already.
+    // libcontainer has started a session already.
     if setup.youki.is_none() {
         intermediate::start_session()?;
     }
     if launch.interactive {
         rustix::process::ioctl_tiocsctty(&stdio[0]).cannot("take the terminal")?;
     }
-    let idle_process = getpid().is_init().then(start_idle_process).transpose()?;
+    let idle_process = if getpid().is_init() { Some(start_idle_process()?) } else { None };
     let Some(launcher) = intermediate::fork()? else {
-        std::process::exit(
-            launcher::run(channel, launch, &stdio, setup.limits.memory.is_some())?.into(),
-        );
+        let status = launcher::run(channel, launch, &stdio, setup.limits.memory.is_some())?;
+        std::process::exit(status.into());
     };
     // Both sides set the group, so that it exists before either goes on.
     let _ = rustix::process::setpgid(Some(launcher), Some(launcher));

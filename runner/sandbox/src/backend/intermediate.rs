@@ -11,10 +11,11 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::channel::{Channel, Degraded, FromSandbox, ToSandbox};
 use super::{init, namespaces, reaper, youki};
 use common::{Error, Result, status};
-use files::OrCannot;
+use files::{OrCannot, path, tree};
 use model::Level;
 
-/// The only argument of a sealrun that is to be the intermediate process. Its standard input is the channel.
+/// The only argument of a sealrun that is to be the intermediate process. Its standard input
+/// is the channel.
 pub const ARGUMENT: &str = "__sandbox";
 
 pub fn main() -> ExitCode {
@@ -34,10 +35,9 @@ pub fn main() -> ExitCode {
 
 /// A descriptor that the caller left open would be a way out of the sandbox.
 fn close_inherited() {
-    let listing = files::tree::children_if_any("/proc/self/fd".as_ref());
-    for fd in
-        listing.iter().filter_map(|path| files::path::name(path).parse().ok()).filter(|&fd| fd > 2)
-    {
+    let listing = tree::children_if_any("/proc/self/fd".as_ref());
+    let descriptors = listing.iter().filter_map(|link| path::name(link).parse().ok());
+    for fd in descriptors.filter(|&fd| fd > 2) {
         // SAFETY: nothing in this new process owns a descriptor above 2 yet. The listing's own
         // is closed already, and closing it again only gives EBADF.
         unsafe { libc::close(fd) };
@@ -52,21 +52,22 @@ fn run(channel: &Channel) -> Result<()> {
     };
     // A scheduler signals every process of a job. Ours must stay to end the others.
     SigSet::all().thread_block().cannot("block signals")?;
-    let (mut degraded, mut has_own_hostname) = (Degraded::default(), false);
+    let mut degraded = Degraded::default();
+    let mut has_own_hostname = false;
     if setup.level != Level::Guarded {
         has_own_hostname = namespaces::create(&setup, &mut degraded)?;
         channel.send(&FromSandbox::Unshared)?;
         channel.receive::<ToSandbox>()?;
     }
 
-    // With a PID namespace, init's death ends the suite. Without one, the intermediate process and init must
+    // With a PID namespace, init's death ends the suite. Without one, this process and init must
     // outlive sealrun, and each ends the suite if the other cannot.
     let has_namespace = setup.level == Level::Full;
-    let tie = |degraded: &mut Degraded| {
+    let tie_to_parent = |degraded: &mut Degraded| {
         if has_namespace { die_with_parent() } else { reaper::adopt_orphans(degraded) }
     };
     // Init is refused whatever this process is refused, and reports it.
-    tie(&mut Degraded::default())?;
+    tie_to_parent(&mut Degraded::default())?;
     let init = match &setup.youki {
         Some(group) => match youki::start(channel, &setup, group) {
             Ok(init) => init,
@@ -75,7 +76,7 @@ fn run(channel: &Channel) -> Result<()> {
         None => match fork()? {
             Some(init) => init,
             None => {
-                tie(&mut degraded)?;
+                tie_to_parent(&mut degraded)?;
                 return init::run(channel, &setup, has_own_hostname, degraded);
             }
         },
@@ -102,8 +103,8 @@ pub fn die_with_parent() -> Result<()> {
 
 /// Returns the child's id in the parent, and None in the child.
 pub fn fork() -> Result<Option<Pid>> {
-    // SAFETY: the intermediate process and init call this before they start any thread, so the child inherits
-    // no lock that someone else holds and may do all that its parent can.
+    // SAFETY: the intermediate process and init call this before they start any thread, so the
+    // child inherits no lock that someone else holds and may do all that its parent can.
     Ok(match unsafe { nix::unistd::fork() }.cannot("fork")? {
         ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
         ForkResult::Child => None,

@@ -18,12 +18,6 @@ pub fn forbid_writes_outside(writable: &[RawPath]) -> Result<Option<u32>> {
     };
     let status =
         restrict().map_err(|cause| Error::host(format!("cannot apply Landlock: {cause}")))?;
-    Ok(match status.landlock {
-        LandlockStatus::Available { effective_abi, .. }
-            if status.ruleset != RulesetStatus::NotEnforced =>
-        {
-            Some(effective_abi as u32)
-        }
-        _ => None,
-    })
+    let LandlockStatus::Available { effective_abi, .. } = status.landlock else { return Ok(None) };
+    Ok(if status.ruleset == RulesetStatus::NotEnforced { None } else { Some(effective_abi as u32) })
 }

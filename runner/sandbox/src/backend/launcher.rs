@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use nix::sys::signal::SigSet;
+use rustix::process::{DumpableBehavior, getpid, set_dumpable_behavior};
 
 use super::channel::{Channel, FromSandbox, Launch};
 use common::{Result, status};
@@ -20,25 +21,23 @@ pub fn run(
     channel: &Channel,
     launch: &Launch,
     stdio: &[OwnedFd; 3],
-    is_limited: bool,
+    has_memory_limit: bool,
 ) -> Result<u8> {
-    // Signals to the group are for the command. They are blocked here, as in the intermediate process.
+    // Signals to the group are for the command. This process has inherited a mask that blocks them.
     rustix::process::setpgid(None, None).cannot("start a process group")?;
     if launch.interactive {
-        rustix::termios::tcsetpgrp(&stdio[0], rustix::process::getpid())
-            .cannot("move to the foreground")?;
+        rustix::termios::tcsetpgrp(&stdio[0], getpid()).cannot("move to the foreground")?;
     }
     std::env::set_current_dir(&*launch.cwd).cannot_at("enter", &launch.cwd)?;
-    if is_limited {
+    if has_memory_limit {
         // At the limit, the kernel is to kill one of the suite's processes, and never init.
-        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
+        let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
         let _ = std::fs::write("/proc/self/oom_score_adj", "900");
-        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
-            .cannot("shield the launcher")?;
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield the launcher")?;
     }
     match spawn(launch, stdio) {
         Ok(mut child) => {
-            channel.send(&FromSandbox::Started(rustix::process::getpid().as_raw_pid()))?;
+            channel.send(&FromSandbox::Started(getpid().as_raw_pid()))?;
             let ended = child.wait().cannot("wait for the command")?;
             Ok(shell_status(ended.code(), ended.signal()))
         }

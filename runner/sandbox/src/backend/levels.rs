@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use super::channel::{Setup, Step};
-use super::{Intermediate, SetupError, Started, privileges};
+use super::{Intermediate, Started, privileges};
 use crate::network;
+use crate::threads::lock;
 use common::{Error, Result};
 use files::OrCannot;
 use model::config::Settings;
@@ -23,8 +24,8 @@ pub struct AvailableIsolation {
     pub obstacle: Option<Error>,
     /// Whether this was taken over from an earlier run, and not tried.
     pub is_assumed: bool,
-    /// Whether the host refused an optional step of the set-up.
-    has_gaps: bool,
+    /// How many optional steps of the set-up the host refused.
+    gaps: usize,
     waiting: Mutex<Option<Intermediate>>,
 }
 
@@ -38,33 +39,29 @@ pub struct Needs<'a> {
 }
 
 impl AvailableIsolation {
+    fn new(level: Level, privileged: bool, gaps: usize) -> Self {
+        let waiting = Mutex::default();
+        Self { level, privileged, obstacle: None, is_assumed: false, gaps, waiting }
+    }
+
     /// Starts the next sandbox's first process, so that it loads while the plan is being made.
     pub fn get_ready(&self) {
-        // The sandbox tries again, and reports why.
-        if let Ok(mut waiting) = self.waiting.lock() {
-            *waiting = Intermediate::start().ok();
-        }
+        // If this fails, the sandbox tries again and reports why.
+        *lock(&self.waiting) = Intermediate::start().ok();
     }
 
     pub(super) fn take_waiting(&self) -> Option<Intermediate> {
-        self.waiting.lock().ok()?.take()
+        lock(&self.waiting).take()
     }
 
     /// Whether this is `full`, with every step of the set-up, by the way that is tried first.
     pub fn is_best_possible(&self) -> bool {
-        self.level == Level::Full && self.privileged == privileges::can_mount() && !self.has_gaps
+        self.level == Level::Full && self.privileged == privileges::can_mount() && self.gaps == 0
     }
 
     /// `full`, untried. The first real sandbox fails if the host refuses any part of it.
     pub fn assume_best_possible() -> Self {
-        Self {
-            level: Level::Full,
-            privileged: privileges::can_mount(),
-            obstacle: None,
-            is_assumed: true,
-            has_gaps: false,
-            waiting: Mutex::default(),
-        }
+        Self { is_assumed: true, ..Self::new(Level::Full, privileges::can_mount(), 0) }
     }
 
     /// `scratch` is a folder for the probes.
@@ -72,19 +69,13 @@ impl AvailableIsolation {
         let root_folder = scratch.join("probe");
         fs::create_dir_all(&root_folder).cannot_at("create", &root_folder)?;
         let mut obstacle = None;
-        let mut found = (Level::Guarded, false, 0);
         for level in [Level::Full, Level::SharedProc] {
             match best_way_to(level, &root_folder, network) {
-                Ok((privileged, gaps)) => {
-                    found = (level, privileged, gaps);
-                    break;
-                }
+                Ok(found) => return Ok(Self { obstacle, ..found }),
                 Err(refusal) => obstacle = Some(refusal),
             }
         }
-        let (level, privileged, gaps) = found;
-        let (has_gaps, waiting) = (gaps > 0, Mutex::default());
-        Ok(Self { level, privileged, obstacle, is_assumed: false, has_gaps, waiting })
+        Ok(Self { obstacle, ..Self::new(Level::Guarded, false, 0) })
     }
 
     pub fn abilities(&self) -> Abilities {
@@ -100,32 +91,31 @@ impl AvailableIsolation {
     /// Why this host cannot give what a run `needs`. It is empty if it can.
     pub fn shortfalls(&self, needs: &Needs) -> Vec<(Subject, Error)> {
         let Needs { settings, least, engine, has_image } = *needs;
-        let has_openings = !settings.openings.is_empty();
+        let level = self.level;
         let youki = if settings.limits.are_set() { "`[limits]`" } else { "the youki engine" };
         let features = [
             (engine == Engine::Youki, Subject::Limits, youki, Level::Full),
             (has_image, Subject::Image, "an image", Level::SharedProc),
-            (has_openings, Subject::Isolation, network::LIST, Level::SharedProc),
+            (!settings.openings.is_empty(), Subject::Isolation, network::LIST, Level::SharedProc),
         ];
         let mut shortfalls = Vec::new();
-        if let Some(obstacle) = &self.obstacle {
-            for (is_used, subject, what, needed) in features {
-                if is_used && self.level > needed {
-                    let message = format!(
-                        "{what} needs `{needed}` isolation, which this host cannot give: {obstacle}"
-                    );
-                    shortfalls
-                        .push((subject, Error::host(message).with_cure(obstacle.cure.clone())));
-                }
+        for (is_used, subject, what, needed) in features {
+            if is_used
+                && level > needed
+                && let Some(obstacle) = &self.obstacle
+            {
+                let error = Error::host(format!(
+                    "{what} needs `{needed}` isolation, which this host cannot give: {obstacle}"
+                ));
+                shortfalls.push((subject, error.with_cure(obstacle.cure.clone())));
             }
         }
         if let Err(error) = network::check_upstream(&settings.openings) {
             shortfalls.push((Subject::Isolation, error));
         }
         if let Some(obstacle) = &self.obstacle
-            && self.level > least
+            && level > least
         {
-            let level = self.level;
             let other_cure =
                 obstacle.cure.as_ref().map_or(String::new(), |cure| format!("{cure}; or "));
             let error =
@@ -140,33 +130,29 @@ impl AvailableIsolation {
     }
 }
 
-/// Tries `level` with and without a user namespace. Returns whether the better way is the
-/// privileged one, and how many optional steps the host refused on it.
-fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<(bool, usize)> {
-    const NULL: &str = "/dev/null";
+/// Tries `level` with and without a user namespace, and returns the way with fewer gaps.
+fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<AvailableIsolation> {
     let attempt = |privileged| {
         let setup = Setup {
             level,
             privileged,
             network,
-            ports: Vec::new(),
-            limits: Default::default(),
-            youki: None,
             root_folder: root_folder.into(),
             steps: vec![
                 ("/proc".into(), Step::Proc),
                 ("/dev/pts".into(), Step::Terminals),
-                (NULL.into(), Step::Bind { source: NULL.into(), writable: false, devices: true }),
+                ("/dev/null".into(), Step::bind("/dev/null".as_ref(), false, true)),
             ],
-            injected_files: Vec::new(),
-            writable: Vec::new(),
+            ..Setup::default()
         };
-        let started = Started::new(setup, None).map_err(SetupError::into_error).inspect_err(|error| {
-            tracing::debug!(%level, privileged, cause = ?error.message, "the host refuses this level");
-        })?;
+        let started = Started::new(setup, None).map_err(|error| {
+    let error = error.into_error();
+    tracing::debug!(%level, privileged, cause = ?error.message, "the host refuses this level");
+    error
+})?;
         let gaps = &started.degraded.unprotected;
         tracing::debug!(%level, privileged, ?gaps, "the host allows this level");
-        Ok((privileged, started.degraded.unprotected.len()))
+        Ok(AvailableIsolation::new(level, privileged, gaps.len()))
     };
     if !privileges::can_mount() {
         return attempt(false);
@@ -175,11 +161,11 @@ fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<(bool,
     // `/proc/PID/root` of the host's processes cannot be followed.
     let prefers_privileged = level == Level::Full;
     let first = attempt(prefers_privileged);
-    if matches!(first, Ok((_, 0))) {
+    if first.as_ref().is_ok_and(|first| first.gaps == 0) {
         return first;
     }
     match (first, attempt(!prefers_privileged)) {
-        (Ok(first), Ok(second)) => Ok(if second.1 < first.1 { second } else { first }),
+        (Ok(first), Ok(second)) => Ok(if second.gaps < first.gaps { second } else { first }),
         (Ok(only), Err(_)) | (Err(_), Ok(only)) => Ok(only),
         // The privileged way asks less of the host, so its refusal is the one to mend.
         (Err(first), Err(second)) => Err(if prefers_privileged { first } else { second }),

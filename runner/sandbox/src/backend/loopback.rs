@@ -9,10 +9,10 @@ use rustix::net::{AddressFamily, SocketType};
 /// The kernel gives `lo` this index in every network namespace.
 const INDEX: i32 = 1;
 
-type Value = libc::__c_anonymous_ifr_ifru;
+type RequestValue = libc::__c_anonymous_ifr_ifru;
 
 /// Makes a `request` about `lo`, and returns its value afterwards.
-fn call(request: libc::Ioctl, value: Value) -> io::Result<Value> {
+fn call(request: libc::Ioctl, value: RequestValue) -> io::Result<RequestValue> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut interface = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: value };
     for (slot, byte) in interface.ifr_name.iter_mut().zip(b"lo") {
@@ -28,18 +28,18 @@ fn call(request: libc::Ioctl, value: Value) -> io::Result<Value> {
 /// Brings `lo` up, unless it is up already, as it always is on gVisor.
 pub fn raise() -> io::Result<()> {
     // SAFETY: the flags are set before the call, so reading them back reads initialised memory.
-    let is_up = |found: Value| i32::from(unsafe { found.ifru_flags }) & libc::IFF_UP != 0;
+    let is_up = |found: RequestValue| i32::from(unsafe { found.ifru_flags }) & libc::IFF_UP != 0;
     // With `AI_ADDRCONFIG`, `getaddrinfo` gives no address of a family in which the machine has only
     // 127.0.0.1 or ::1. A host that refuses these has such a network, and nothing is less protected.
     let (usual, other) = (Ipv4Addr::LOCALHOST.octets(), [127, 0, 0, 2]);
-    if call(libc::SIOCGIFFLAGS, Value { ifru_flags: 0 }).is_ok_and(is_up) {
+    if call(libc::SIOCGIFFLAGS, RequestValue { ifru_flags: 0 }).is_ok_and(is_up) {
         let _ = add_address(AddressFamily::INET, &other, &other, 8);
     } else {
         // glibc looks at an address's peer, and programs that list addresses still find only
         // 127.0.0.1. This must come first, or the kernel adds that address without a peer.
         let _ = add_address(AddressFamily::INET, &usual, &other, 8);
         let up = i16::try_from(libc::IFF_UP | libc::IFF_RUNNING).map_err(io::Error::other)?;
-        call(libc::SIOCSIFFLAGS, Value { ifru_flags: up })?;
+        call(libc::SIOCSIFFLAGS, RequestValue { ifru_flags: up })?;
     }
     let link_local = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1).octets();
     let _ = add_address(AddressFamily::INET6, &link_local, &link_local, 128);

@@ -37,16 +37,16 @@ mod youki;
 
 use std::ffi::OsString;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::Duration;
 use std::{fs, io};
 
 use self::cgroup::{Cgroup, Hits};
-use self::channel::{Channel, Degraded, FromSandbox, Launch, Overlay, Setup, ToSandbox};
-use self::workspace::mirror::{self, Mirror};
-use crate::container;
+use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
+use self::workspace::mirror::{self, MemoryOverlay};
+use crate::{container, descriptor_path};
 use common::{Error, Result};
 use files::own_process::Dialogue;
 use files::{OrCannot, own_process, path};
@@ -64,46 +64,47 @@ pub use workspace::{Layers, Touched, Write};
 pub struct Sandbox {
     started: Started,
     launch: Launch,
-    /// It goes after the processes in it.
+    /// This field comes last, so that the cgroup is removed after the processes in it have ended.
     group: Option<Cgroup>,
 }
 
 /// The intermediate process and init, waiting for orders.
 struct Started {
-    channel: Channel,
     root: OwnedFd,
     init: i32,
     listeners: Vec<TcpListener>,
-    /// Each overlay whose upper layer is on a tmpfs, with that tmpfs.
-    in_memory: Vec<(Overlay, OwnedFd)>,
+    in_memory: Vec<MemoryOverlay>,
     degraded: Degraded,
     landlock: Option<u32>,
-    _intermediate: Intermediate,
+    intermediate: Intermediate,
 }
 
 /// The intermediate process waits for init, which ends when its channel closes.
-struct Intermediate(Child, Channel);
+struct Intermediate {
+    process: Child,
+    channel: Channel,
+}
 
 impl Intermediate {
     /// It does nothing until it is told what to set up.
     fn start() -> Result<Self> {
-        let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
-        let child = own_process::command()
+        let (channel, far_end) = Channel::pair()?;
+        let process = own_process::command()
             .arg(ARGUMENT)
             .env_clear()
-            // The cure for a refused step depends on it.
-            .envs(container::marks())
+            // The cure for a refused step depends on these.
+            .envs(container::variables())
             .stdin(far_end)
             .spawn()
             .cannot("start the sandbox's first process")?;
-        Ok(Self(child, channel))
+        Ok(Self { process, channel })
     }
 }
 
 impl Drop for Intermediate {
     fn drop(&mut self) {
-        self.1.close();
-        let _ = self.0.wait();
+        self.channel.close();
+        let _ = self.process.wait();
     }
 }
 
@@ -112,6 +113,8 @@ enum SetupError {
     Overlay(String),
     Other(Error),
 }
+
+type SetupResult<T> = std::result::Result<T, SetupError>;
 
 impl SetupError {
     /// Tells the supervisor, in the way that lets it try a copy.
@@ -137,21 +140,22 @@ impl From<Error> for SetupError {
 }
 
 impl Started {
-    fn new(setup: Setup, waiting: Option<Intermediate>) -> std::result::Result<Self, SetupError> {
+    fn new(setup: Setup, waiting: Option<Intermediate>) -> SetupResult<Self> {
         let intermediate = waiting.map_or_else(Intermediate::start, Ok)?;
-        let channel = intermediate.1.duplicate().cannot("copy a socket")?;
+        let channel = &intermediate.channel;
         for (target, step) in &setup.steps {
             tracing::trace!(target = ?&**target, kind = step.name(), "mount");
         }
         let needs_mapping = !setup.privileged;
         channel.send(&ToSandbox::Setup(setup))?;
-        let (mut init, mut ready, mut listeners) = (None, None, Vec::new());
+        let (mut init, mut ready) = (None, None);
+        let mut listeners = Vec::new();
         let mut in_memory = Vec::new();
         loop {
             match channel.receive()? {
                 (FromSandbox::Unshared, _) => {
                     if needs_mapping {
-                        privileges::map_ids(intermediate.0.id())?;
+                        privileges::map_ids(intermediate.process.id())?;
                     }
                     channel.send(&ToSandbox::Proceed)?;
                 }
@@ -159,7 +163,7 @@ impl Started {
                     listeners.extend(fds.into_iter().map(TcpListener::from))
                 }
                 (FromSandbox::InMemory(overlay), mut fds) => {
-                    in_memory.extend(fds.pop().map(|memory| (overlay, memory)))
+                    in_memory.extend(fds.pop().map(|tmpfs| MemoryOverlay { overlay, tmpfs }))
                 }
                 (FromSandbox::Forked(pid), _) => init = Some(pid),
                 (FromSandbox::Ready { degraded, landlock }, mut fds) => {
@@ -172,16 +176,9 @@ impl Started {
             if let Some(init) = init
                 && let Some((root, degraded, landlock)) = ready.take()
             {
-                return Ok(Self {
-                    channel,
-                    root,
-                    init,
-                    listeners,
-                    in_memory,
-                    degraded,
-                    landlock,
-                    _intermediate: intermediate,
-                });
+                let started =
+                    Self { root, init, listeners, in_memory, degraded, landlock, intermediate };
+                return Ok(started);
             }
         }
     }
@@ -197,18 +194,20 @@ impl Sandbox {
         workspace: Option<Workspace>,
         notices: &mut Vec<String>,
     ) -> Result<(Self, Prepared)> {
-        let mut attempt = |workspace, folder: &str| -> std::result::Result<_, SetupError> {
+        let mut attempt = |workspace, folder: &str| -> SetupResult<_> {
             let prepared = match &plan.root_folder {
-                Some(guarded_root) => guarded::prepare(plan, guarded_root, workspace)?,
+                Some(root_folder) => guarded::prepare(plan, root_folder, workspace)?,
                 None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
             };
-            let sandbox = Self::on(&prepared, available.take_waiting())?;
+            let sandbox = Self::start(&prepared, available.take_waiting())?;
             let degraded = &sandbox.started.degraded;
-            if let Some(gap) = degraded.unprotected.first().filter(|_| available.is_assumed) {
+            if available.is_assumed
+                && let Some(gap) = degraded.unprotected.first()
+            {
                 // The host has changed, and another way in may now protect more.
                 return Err(Error::host(gap).into());
             }
-            notices.extend([prepared.layers.notices(), &degraded.notices].concat());
+            notices.extend(prepared.layers.notices.iter().chain(&degraded.notices).cloned());
             Ok((sandbox, prepared))
         };
         let mut result = attempt(workspace, "sandbox");
@@ -223,21 +222,23 @@ impl Sandbox {
 
     /// A new sandbox on the checkout, home and `/tmp` that the last one left.
     pub fn resume(prepared: &Prepared) -> Result<Self> {
-        Self::on(prepared, None).map_err(SetupError::into_error)
+        Self::start(prepared, None).map_err(SetupError::into_error)
     }
 
-    fn on(
-        prepared: &Prepared,
-        waiting: Option<Intermediate>,
-    ) -> std::result::Result<Self, SetupError> {
+    fn start(prepared: &Prepared, waiting: Option<Intermediate>) -> SetupResult<Self> {
         let mut setup = prepared.setup.clone();
-        let group =
-            (prepared.engine == Engine::Youki).then(|| Cgroup::make(setup.limits)).transpose()?;
+        let is_youki = prepared.engine == Engine::Youki;
+        let group = if is_youki { Some(Cgroup::make(setup.limits)?) } else { None };
         setup.youki = group.as_ref().map(|group| (&group.path).into());
-        let sandbox =
-            Self { started: Started::new(setup, waiting)?, launch: prepared.launch.clone(), group };
-        sandbox.group.iter().try_for_each(|group| group.confirm(sandbox.init_pid()))?;
-        Ok(sandbox)
+        let started = Started::new(setup, waiting)?;
+        if let Some(group) = &group {
+            group.confirm(started.init)?;
+        }
+        Ok(Self { started, launch: prepared.launch.clone(), group })
+    }
+
+    fn channel(&self) -> &Channel {
+        &self.started.intermediate.channel
     }
 
     /// The OCI runtime spec of `plan`, whose own folders would lie under `scratch`.
@@ -268,7 +269,7 @@ impl Sandbox {
 
     /// The same folder, as a path that this process can use while the sandbox lasts.
     pub fn root_path(&self) -> PathBuf {
-        PathBuf::from(format!("/proc/self/fd/{}", self.root().as_raw_fd()))
+        descriptor_path(&self.started.root)
     }
 
     /// Opens a regular file as the suite would find it.
@@ -294,6 +295,8 @@ impl Sandbox {
         available: &AvailableIsolation,
         prepared: &Prepared,
     ) -> Isolation {
+        let mut unprotected = levels::unprotected(available.level, self.started.landlock);
+        unprotected.extend_from_slice(&self.started.degraded.unprotected);
         Isolation {
             level: Some(available.level),
             engine: Some(plan.engine),
@@ -303,11 +306,7 @@ impl Sandbox {
             openings: plan.openings.clone(),
             reason: available.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
             landlock: self.started.landlock,
-            unprotected: [
-                levels::unprotected(available.level, self.started.landlock),
-                self.started.degraded.unprotected.clone(),
-            ]
-            .concat(),
+            unprotected,
         }
     }
 
@@ -318,8 +317,8 @@ impl Sandbox {
 
     /// Puts the suite under a seccomp program that notifies, and returns the listener.
     pub fn install_filter(&self, program: Vec<model::plan::Instruction>) -> Result<OwnedFd> {
-        self.started.channel.send(&ToSandbox::Filter(program))?;
-        let (report, mut fds) = self.started.channel.receive::<FromSandbox>()?;
+        self.channel().send(&ToSandbox::Filter(program))?;
+        let (report, mut fds) = self.channel().receive::<FromSandbox>()?;
         fds.pop().ok_or_else(|| report.into_error())
     }
 
@@ -329,8 +328,8 @@ impl Sandbox {
         arguments: Vec<OsString>,
         talk: impl FnOnce(&mut Dialogue) -> Result<T>,
     ) -> Result<T> {
-        let (channel, launch) =
-            (&self.started.channel, Launch { command: arguments, ..self.launch.clone() });
+        let channel = self.channel();
+        let launch = Launch { command: arguments, ..self.launch.clone() };
         let (mut dialogue, far_end) = Dialogue::new()?;
         channel.send_with(&ToSandbox::RunSealrun(launch), &[far_end.as_fd()])?;
         drop(far_end);
@@ -352,27 +351,18 @@ impl Sandbox {
         is_quiet: bool,
         started: impl FnOnce(i32),
     ) -> Result<Ending> {
-        let mirror_of = |(overlay, memory): &(Overlay, OwnedFd)| {
-            let memory = PathBuf::from(format!("/proc/self/fd/{}", memory.as_raw_fd()));
-            let on_disk = overlay.folder.join(workspace::WRITTEN);
-            (Mirror::new(memory.join(workspace::WRITTEN), on_disk), overlay.clone())
-        };
-        let mirrors = self.started.in_memory.iter().map(mirror_of).collect();
-        let (ending, mirrored) =
-            mirror::during(mirrors, || supervise::run(self, timeout, log, is_quiet, started));
+        let supervise = || supervise::run(self, timeout, log, is_quiet, started);
+        let (ending, mirrored) = mirror::during(&self.started.in_memory, supervise);
         Ok(Ending { mirror_error: mirrored.err(), ..ending? })
     }
 
     /// Whether the suite tried to reach an address that it had no route to.
     pub fn missed_the_network(&self) -> bool {
-        let count = || {
-            let snmp = fs::read_to_string(format!("/proc/{}/net/snmp", self.init_pid())).ok()?;
-            let mut rows =
-                snmp.lines().filter(|line| line.starts_with("Ip:")).map(str::split_whitespace);
-            let (_, value) =
-                rows.next()?.zip(rows.next()?).find(|(name, _)| *name == "OutNoRoutes")?;
-            value.parse::<u64>().ok()
-        };
-        count().is_some_and(|count| count > 0)
+        let file = format!("/proc/{}/net/snmp", self.init_pid());
+        let snmp = fs::read_to_string(file).unwrap_or_default();
+        let mut rows =
+            snmp.lines().filter(|line| line.starts_with("Ip:")).map(str::split_whitespace);
+        let (Some(names), Some(values)) = (rows.next(), rows.next()) else { return false };
+        names.zip(values).any(|(name, count)| name == "OutNoRoutes" && count != "0")
     }
 }

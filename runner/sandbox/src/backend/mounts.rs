@@ -18,14 +18,14 @@ pub const HOST: &str = "/.host";
 pub const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 pub fn make_mount_point(target: &Path, is_folder: bool) -> Result<()> {
-    let made = if target.exists() {
+    let created = if target.exists() {
         Ok(())
     } else if is_folder {
         fs::create_dir_all(target)
     } else {
         fs::create_dir_all(path::parent(target)).and_then(|()| File::create_new(target).map(drop))
     };
-    made.cannot_at("make a place in the sandbox for", target)
+    created.cannot_at("make a place in the sandbox for", target)
 }
 
 /// Mounts a new file system of this `kind`.
@@ -78,16 +78,10 @@ fn set_attributes(target: &Path, flags: MountFlags, how: i32) -> io::Result<()> 
         attributes.iter().filter(|(flag, _)| flags.contains(*flag)).map(|pair| pair.1).sum();
     let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let name = CString::new(target.as_os_str().as_bytes())?;
+    let (path, size) = (name.as_ptr(), size_of_val(&change));
     // SAFETY: the kernel only reads `name`, which ends in NUL, and `change`, whose size is passed.
     let result = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            name.as_ptr(),
-            how,
-            &raw const change,
-            size_of_val(&change),
-        )
+        libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, how, &raw const change, size)
     };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

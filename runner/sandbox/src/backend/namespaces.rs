@@ -1,4 +1,4 @@
-//! Creates the sandbox's namespaces, and sets up the hostname and the loopback interface in them.
+//! Creates the sandbox's namespaces, and sets the hostname in them.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -93,7 +93,7 @@ fn create_network() -> Result<()> {
 /// Has a child create the network namespace inside a user namespace, and joins only the former.
 /// The owner of a user namespace has every capability over what belongs to it.
 fn join_network_of_child() -> Result<()> {
-    let (channel, far_end) = Channel::pair().cannot("make a socket pair")?;
+    let (channel, far_end) = Channel::pair()?;
     let Some(child) = intermediate::fork()? else {
         let hand_over = || {
             USER.create().and_then(|()| NETWORK.create())?;

@@ -17,9 +17,9 @@ use model::{Level, Limits};
 
 /// Every runtime makes these itself.
 const USUAL_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-/// In microseconds.
-pub const PERIOD: u32 = 100_000;
-/// Init with its second thread, the idle process, and the launcher.
+/// The period of the CPU quota, in microseconds.
+const PERIOD: u32 = 100_000;
+/// The tasks that are sealrun's: init with its second thread, the idle process, and the launcher.
 pub const OWN_TASKS: u64 = 4;
 
 /// Where an overlay is mounted before the runtime starts. A spec cannot describe its whiteouts.
@@ -41,21 +41,19 @@ fn mount(target: &Path, step: &Step, level: Level) -> Option<Mount> {
     let fresh = |kind: &str, options: &[&str]| new_mount(target, kind, Path::new(kind), options);
     let bind = |source: &Path, writable: bool, devices: bool| {
         // The recursive forms reach the mounts inside, and keep the flags that a namespace locks.
-        let options = [
-            Some("rbind"),
-            Some("rnosuid"),
-            (!devices).then_some("rnodev"),
-            (!writable).then_some("rro"),
-        ];
-        let options: Vec<_> = options.into_iter().flatten().collect();
+        let mut options = vec!["rbind", "rnosuid"];
+        if !devices {
+            options.push("rnodev");
+        }
+        if !writable {
+            options.push("rro");
+        }
         new_mount(target, "bind", source, &options)
     };
+    if path::parent(target) == Path::new("/dev") && USUAL_DEVICES.contains(&path::name(target)) {
+        return None;
+    }
     Some(match step {
-        _ if path::parent(target) == Path::new("/dev")
-            && USUAL_DEVICES.contains(&path::name(target)) =>
-        {
-            return None;
-        }
         Step::Bind { source, writable, devices } => bind(source, *writable, *devices),
         Step::Overlay(overlay) => bind(&staged(overlay), true, false),
         Step::Memory => fresh("tmpfs", &["nosuid", "nodev", "mode=1777"]),
@@ -91,9 +89,9 @@ fn resources(Limits { memory, processes, cpus }: Limits) -> LinuxResources {
 // The crate's defaults are those of a typical container, so each one that we do not want is unset.
 fn process(launch: &Launch) -> Process {
     let (uid, gid) = (uzers::get_effective_uid(), uzers::get_effective_gid());
-    let kept = FILE_ACCESS.iter().filter(|_| uid == 0);
-    let kept = kept.filter_map(|name| serde_json::from_value(name.to_string().into()).ok());
-    let kept: HashSet<Capability> = kept.collect();
+    let names: &[_] = if uid == 0 { &FILE_ACCESS } else { &[] };
+    let parse = |name: &caps::Capability| serde_json::from_value(name.to_string().into()).ok();
+    let kept: HashSet<Capability> = names.iter().filter_map(parse).collect();
     let mut capabilities = LinuxCapabilities::default();
     capabilities.set_bounding(Some(kept.clone())).set_effective(Some(kept.clone()));
     capabilities.set_permitted(Some(kept)).set_inheritable(None).set_ambient(None);
@@ -112,15 +110,15 @@ fn process(launch: &Launch) -> Process {
 }
 
 fn linux(setup: &Setup) -> Linux {
-    let namespaces = [
-        (LinuxNamespaceType::Mount, true),
-        (LinuxNamespaceType::Uts, true),
-        (LinuxNamespaceType::Ipc, true),
-        (LinuxNamespaceType::Pid, setup.level == Level::Full),
-        (LinuxNamespaceType::Network, !setup.network),
-    ];
-    let namespaces = namespaces.into_iter().filter(|(_, is_new)| *is_new);
-    let namespaces = namespaces.map(|(kind, _)| LinuxNamespace::default().set_typ(kind).clone());
+    use LinuxNamespaceType::{Ipc, Mount, Network, Pid, Uts};
+    let mut kinds = vec![Mount, Uts, Ipc];
+    if setup.level == Level::Full {
+        kinds.push(Pid);
+    }
+    if !setup.network {
+        kinds.push(Network);
+    }
+    let namespaces = kinds.into_iter().map(|kind| LinuxNamespace::default().set_typ(kind).clone());
     let mut linux = Linux::default();
     linux
         .set_namespaces(Some(namespaces.collect()))

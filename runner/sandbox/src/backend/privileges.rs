@@ -67,10 +67,10 @@ pub fn map_ids(pid: u32) -> Result<()> {
 pub fn drop_all() -> Result<()> {
     let drop = || -> std::result::Result<(), caps::errors::CapsError> {
         let permitted = caps::read(None, CapSet::Permitted)?;
-        let kept: CapsHashSet = FILE_ACCESS
-            .into_iter()
-            .filter(|cap| geteuid().is_root() && permitted.contains(cap))
-            .collect();
+        let mut kept = CapsHashSet::new();
+        if geteuid().is_root() {
+            kept.extend(FILE_ACCESS.into_iter().filter(|cap| permitted.contains(cap)));
+        }
         // Where the bounding set cannot be changed, `no_new_privs` keeps `execve` from using it.
         if permitted.contains(&Capability::CAP_SETPCAP) {
             for capability in caps::all().difference(&kept) {
@@ -87,23 +87,15 @@ pub fn drop_all() -> Result<()> {
 }
 
 /// Installs a seccomp program on this process and its future children; returns its listener.
-pub fn install_filter(program: &[Instruction]) -> io::Result<OwnedFd> {
+pub fn install_filter(program: &[Instruction]) -> Result<OwnedFd> {
     let mut filter: Vec<_> =
         program.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k }).collect();
-    let program = libc::sock_fprog {
-        len: filter.len().try_into().map_err(io::Error::other)?,
-        filter: filter.as_mut_ptr(),
-    };
-    let install = |flags: libc::c_ulong| {
+    let mut install = |flags: libc::c_ulong| {
+        let len = filter.len().try_into().map_err(io::Error::other)?;
+        let program = libc::sock_fprog { len, filter: filter.as_mut_ptr() };
+        let operation = libc::SECCOMP_SET_MODE_FILTER;
         // SAFETY: `program` points at `filter`, with its true length, and both outlive the call.
-        let fd = unsafe {
-            libc::syscall(
-                libc::SYS_seccomp,
-                libc::SECCOMP_SET_MODE_FILTER,
-                flags,
-                &raw const program,
-            )
-        };
+        let fd = unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) };
         match i32::try_from(fd) {
             // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
             Ok(fd) if fd >= 0 => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
@@ -113,5 +105,7 @@ pub fn install_filter(program: &[Instruction]) -> io::Result<OwnedFd> {
     // SPEC_ALLOW keeps older kernels from slowing the suite down with Spectre mitigations.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // From Linux 5.19, a call that the listener has received can be shielded from signals.
-    install(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(flags))
+    install(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|_| install(flags))
+        .cannot("install a seccomp filter")
 }

@@ -40,7 +40,8 @@ pub fn mount(target: &Path, level: Level, degraded: &mut Degraded) -> Result<()>
             .or_else(|_| mounts::bind(&path::under(host, control), control, false, false))
     };
     let is_writable = |control: &Path| files::present(control) && !mounts::is_read_only(control);
-    let (mut unprotected, mut outcome) = (Vec::new(), Ok(()));
+    let mut unprotected = Vec::new();
+    let mut outcome = Ok(());
     for control in KERNEL_CONTROLS.into_iter().filter(|control| is_writable(Path::new(control))) {
         if let Err(error) = protect(Path::new(control)) {
             unprotected.push(control);

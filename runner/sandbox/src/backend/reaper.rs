@@ -24,7 +24,7 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 /// Makes every orphan below this process its child, as it would be PID 1's.
 pub fn adopt_orphans(degraded: &mut Degraded) -> Result<()> {
-    if !processes::ids_are_ours() {
+    if !processes::ids_match_our_namespace() {
         return Err(Error::host("/proc belongs to another PID namespace than sealrun's")
             .cure("mount a /proc for this one, as `unshare --mount-proc` does"));
     }
@@ -58,13 +58,15 @@ pub fn signal_all(init: Pid, signal: i32) {
         return kill(-1, signal);
     }
     // Whole groups are signalled, which also catches a process that forks and exits faster than
-    // the table can be read. No outsider can be in one: the intermediate process has a session of its own.
+    // the table can be read. No outsider can be in one, since the intermediate process has a
+    // session of its own.
     let own = rustix::process::getpgrp().as_raw_pid();
-    let whom = |member: Process| {
+    let target_of = |member: Process| {
         if member.group == own || member.group <= 1 { member.pid } else { -member.group }
     };
-    let targets: BTreeSet<_> = members(init).into_iter().map(whom).collect();
-    targets.into_iter().for_each(|whom| kill(whom, signal));
+    for target in BTreeSet::from_iter(members(init).into_iter().map(target_of)) {
+        kill(target, signal);
+    }
 }
 
 /// Reaps children until none is left, calling `meanwhile` while some are. False if time runs out.

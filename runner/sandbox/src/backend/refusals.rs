@@ -18,10 +18,10 @@ pub fn of_namespaces() -> String {
         .any(|line| line.split_whitespace().eq(["Seccomp:", "2"]));
     let profile = apparmor_profile(proc);
     // Ubuntu moves a process into this profile when it creates a user namespace.
-    let is_ubuntus = profile.as_deref().is_none_or(|name| name == "unprivileged_userns");
+    let may_be_ubuntu = profile.as_deref().is_none_or(|name| name == "unprivileged_userns");
     if is_gvisor() {
         "this gVisor does not allow it; runsc 20240729 is known to".into()
-    } else if is_ubuntus
+    } else if may_be_ubuntu
         && is("sys/kernel/apparmor_restrict_unprivileged_userns", "1")
         && !is_filtered
     {
@@ -80,9 +80,8 @@ fn apparmor_pattern(path: &Path) -> String {
 pub fn of_new_proc(error: Error, host: &Path) -> Error {
     let old = host.join("proc");
     let covered = covered_parts(&old);
-    let is_nvidias = |part: &&PathBuf| path::text(part).starts_with("/proc/driver/nvidia");
-    let nvidias = covered.iter().find(is_nvidias);
-    let Some(first) = nvidias.or(covered.first()) else {
+    let by_nvidia = covered.iter().find(|part| path::text(part).starts_with("/proc/driver/nvidia"));
+    let Some(first) = by_nvidia.or(covered.first()) else {
         return error.cure(match apparmor_profile(&old) {
             Some(name) => format!(
                 "the AppArmor profile `{name}` denies it; only the host's administrator can \
@@ -96,7 +95,7 @@ pub fn of_new_proc(error: Error, host: &Path) -> Error {
         more => format!(" and {more} more of its paths"),
     };
     let message = format!("{error}, because a mount covers {}{others}", first.display());
-    let cure = if nvidias.is_some() {
+    let cure = if by_nvidia.is_some() {
         format!(
             "NVIDIA's container runtime covers it whenever it passes a GPU in, and in a user \
              namespace the kernel then refuses a new /proc; {}, and run sealrun as root",
@@ -118,10 +117,8 @@ fn covered_parts(proc: &Path) -> Vec<PathBuf> {
     let harmless = ["", "sys/fs/binfmt_misc", "fs/nfsd"].map(Path::new);
     let points = files::mounts::points_in(proc).unwrap_or_default();
     let inside = points.iter().filter_map(|point| point.strip_prefix(proc).ok());
-    inside
-        .filter(|part| !harmless.contains(part))
-        .map(|part| Path::new("/proc").join(part))
-        .collect()
+    let covered = inside.filter(|part| !harmless.contains(part));
+    covered.map(|part| Path::new("/proc").join(part)).collect()
 }
 
 /// The name of the AppArmor profile that is enforced on this process.
@@ -147,11 +144,9 @@ pub fn of_limit(key: &str) -> String {
     let is_zero = |key: &str| {
         fs::read(format!("/proc/sys/user/max_{key}_namespaces")).is_ok_and(|text| text == b"0\n")
     };
-    let others = ["user", "mnt"].into_iter().filter(|other| *other != key && is_zero(other));
-    let settings: Vec<_> = [key]
-        .into_iter()
-        .chain(others)
-        .map(|key| format!("user.max_{key}_namespaces=15000"))
-        .collect();
-    format!("run `sudo sysctl {}`", settings.join(" "))
+    let mut command = format!("sudo sysctl user.max_{key}_namespaces=15000");
+    for other in ["user", "mnt"].into_iter().filter(|other| *other != key && is_zero(other)) {
+        command += &format!(" user.max_{other}_namespaces=15000");
+    }
+    format!("run `{command}`")
 }

@@ -14,7 +14,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 use super::channel::{Channel, Degraded, FromSandbox, Overlay, Setup, Step};
 use super::mounts::{HOST, PLAIN, bind, fresh, make_mount_point, make_read_only, mask};
 use super::workspace::overlay::{self, Features};
-use super::{SetupError, oci, procfs, refusals};
+use super::{SetupError, SetupResult, oci, procfs, refusals};
 use common::{Error, Result};
 use files::{OrCannot, path};
 use model::plan::Layer;
@@ -25,7 +25,7 @@ pub fn build(
     setup: &Setup,
     has_own_hostname: bool,
     degraded: &mut Degraded,
-) -> std::result::Result<(), SetupError> {
+) -> SetupResult<()> {
     enter_empty_root(&setup.root_folder)
         .cannot("mount in the new namespace")
         .map_err(|error| error.cure(refusals::of_namespaces()))?;
@@ -39,11 +39,9 @@ pub fn build(
                 bind(&path::under(host, source), target, *writable, *devices)?
             }
             Step::Overlay(layers) => {
-                degraded.notices.extend(overlay(channel, layers, host, target, setup.privileged)?)
+                overlay(channel, layers, host, target, setup.privileged, degraded)?
             }
-            Step::File(content) => fs::create_dir_all(path::parent(target))
-                .and_then(|()| fs::write(&**target, content))
-                .cannot_at("write", target)?,
+            Step::File(content) => write(target, content)?,
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
             // A mask in /proc hides only a description of the host, and none of the user's files.
             Step::Mask if target.starts_with("/proc") => {
@@ -65,17 +63,18 @@ pub fn build(
 }
 
 /// Mounts the overlays where the OCI spec takes them from.
-pub fn stage(
-    channel: &Channel,
-    setup: &Setup,
-    degraded: &mut Degraded,
-) -> std::result::Result<(), SetupError> {
+pub fn stage(channel: &Channel, setup: &Setup, degraded: &mut Degraded) -> SetupResult<()> {
     keep_private().cannot("mount in the new namespace")?;
     for (_, step) in &setup.steps {
         if let Step::Overlay(layers) = step {
-            let notice =
-                overlay(channel, layers, Path::new("/"), &oci::staged(layers), setup.privileged)?;
-            degraded.notices.extend(notice);
+            overlay(
+                channel,
+                layers,
+                Path::new("/"),
+                &oci::staged(layers),
+                setup.privileged,
+                degraded,
+            )?;
         }
     }
     Ok(())
@@ -97,6 +96,12 @@ pub fn complete(setup: &Setup) -> Result<()> {
     make_read_only(Path::new("/dev"))
 }
 
+fn write(target: &Path, content: &str) -> Result<()> {
+    fs::create_dir_all(path::parent(target))
+        .and_then(|()| fs::write(target, content))
+        .cannot_at("write", target)
+}
+
 fn link(target: &Path, text: &Path) -> Result<()> {
     fs::create_dir_all(path::parent(target))
         .and_then(|()| std::os::unix::fs::symlink(text, target))
@@ -108,23 +113,23 @@ fn seal(setup: &Setup) -> Result<()> {
     for (file, content) in &setup.injected_files {
         // An injected file is only a backup for something that a mount provides too, so one that
         // cannot be written is left out.
-        let _ = fs::create_dir_all(path::parent(file)).and_then(|()| fs::write(&**file, content));
+        let _ = write(file, content);
     }
     // A folder that is still a part of procfs is one that could not be masked.
     let is_procfs = |folder: &Path| {
         rustix::fs::statfs(folder).is_ok_and(|found| found.f_type == rustix::fs::PROC_SUPER_MAGIC)
     };
-    let masks = setup.steps.iter().filter(|(target, step)| {
-        matches!(step, Step::Mask) && target.is_dir() && !is_procfs(target)
-    });
-    masks.map(|(target, _)| &**target).chain([Path::new("/")]).try_for_each(make_read_only)
+    for (target, step) in &setup.steps {
+        if matches!(step, Step::Mask) && target.is_dir() && !is_procfs(target) {
+            make_read_only(target)?;
+        }
+    }
+    make_read_only(Path::new("/"))
 }
 
 fn keep_private() -> io::Result<()> {
-    Ok(rustix::mount::mount_change(
-        "/",
-        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-    )?)
+    let flags = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    Ok(rustix::mount::mount_change("/", flags)?)
 }
 
 pub fn empty_root(root_folder: &Path) -> io::Result<()> {
@@ -183,38 +188,36 @@ fn resolve_hostname_to_loopback() -> Result<()> {
     fs::remove_file(staged).cannot_at("remove", staged)
 }
 
-/// Shows a folder of the host, whose root is at `host`, on `target`. Returns a notice if
-/// it had to be read-only.
+/// Shows a folder of the host, whose root is at `host`, on `target`. It adds a notice if the
+/// folder had to be read-only.
 fn overlay(
     channel: &Channel,
     overlay: &Overlay,
     host: &Path,
     target: &Path,
     privileged: bool,
-) -> std::result::Result<Option<String>, SetupError> {
+    degraded: &mut Degraded,
+) -> SetupResult<()> {
     make_mount_point(target, true)?;
     let shown = &*overlay.source;
     let on_host = |path: &Path| path::under(host, path);
     let (source, folder) = (on_host(shown), on_host(&overlay.folder));
-    let layer = Layer {
-        hidden: overlay.hidden.iter().map(|path| on_host(path)).collect(),
-        ..Layer::default()
-    };
+    let hidden = overlay.hidden.iter().map(|path| on_host(path)).collect();
+    let layer = Layer { hidden, ..Layer::default() };
     let supplied = overlay.supplied.iter().map(|tree| path::under(&on_host(tree), shown));
     let supplied = Vec::from_iter(supplied);
     let attempt = |layer: &Layer, features| {
         overlay::mount(&source, layer, &supplied, &folder, target, features)
     };
-    if overlay.is_watched && overlay::lacks_attributes(&folder, privileged) {
+    let features = Features::all(privileged);
+    if overlay.is_watched && features.lacks_attributes(&folder) {
         return Err(SetupError::Overlay(format!(
             "an overlay of {} needs extended attributes, which the file system of sealrun's state \
              folder lacks",
             shown.display()
         )));
     }
-    let Err(cause) = attempt(&layer, Features::all(privileged)) else {
-        return Ok(None);
-    };
+    let Err(cause) = attempt(&layer, features) else { return Ok(()) };
     let cause = format!("the kernel refuses an overlay of {} ({cause})", shown.display());
     if overlay.is_watched {
         return Err(SetupError::Overlay(cause));
@@ -231,19 +234,18 @@ fn overlay(
     let in_memory = |layer: &Layer, features| {
         fresh("tmpfs", &folder, PLAIN, c"mode=700").is_ok() && attempt(layer, features).is_ok()
     };
-    if in_memory(&layer, Features::all(privileged)) {
-        hand_over()?;
-        return Ok(None);
+    if in_memory(&layer, features) {
+        return Ok(hand_over()?);
     }
     // gVisor knows none of the options and makes no whiteouts, so masks cover what is hidden.
-    let is_writable = in_memory(&Layer::default(), Features::None);
-    if is_writable {
+    if in_memory(&Layer::default(), Features::None) {
         hand_over()?;
     } else {
         bind(&source, target, false, false)?;
+        degraded.notices.push(format!("{cause}, so it was read-only"));
     }
     for secret in &overlay.hidden {
         mask(&path::join(target, secret.strip_prefix(shown).unwrap_or(secret)), host)?;
     }
-    Ok((!is_writable).then(|| format!("{cause}, so it was read-only")))
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Receives sealrun's own signals, for all the sandboxes that are running.
 
 use std::fs;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, Signal};
@@ -10,28 +10,22 @@ use signal_hook::consts::{
 };
 use signal_hook::iterator::Signals;
 
+use crate::threads::lock;
 use common::Result;
 use files::OrCannot;
 
-/// It returns false once it no longer listens.
+/// Takes a signal, and returns false once it no longer listens.
 type Listener = Box<dyn Fn(i32) -> bool + Send>;
 
-struct Relay {
+#[derive(Default)]
+struct SignalState {
     is_started: bool,
     listeners: Vec<Listener>,
     is_holding: bool,
     interruption: Option<i32>,
 }
 
-fn relay() -> MutexGuard<'static, Relay> {
-    static RELAY: Mutex<Relay> = Mutex::new(Relay {
-        is_started: false,
-        listeners: Vec::new(),
-        is_holding: false,
-        interruption: None,
-    });
-    RELAY.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static STATE: LazyLock<Mutex<SignalState>> = LazyLock::new(Mutex::default);
 
 pub fn is_interruption(signal: i32) -> bool {
     matches!(signal, SIGINT | SIGTERM | SIGHUP | SIGQUIT)
@@ -40,20 +34,22 @@ pub fn is_interruption(signal: i32) -> bool {
 /// From now on, Ctrl-C between two runs does not end sealrun. The caller must ask for
 /// [`interruption`] instead.
 pub fn hold_interruptions() {
-    relay().is_holding = true;
+    lock(&STATE).is_holding = true;
 }
 
 /// The first signal that has told sealrun to stop since [`hold_interruptions`].
 pub fn interruption() -> Option<i32> {
-    relay().interruption
+    lock(&STATE).interruption
 }
 
 /// Handlers cannot be taken back, so one thread serves every run. A signal that nobody listens to has
 /// its usual effect.
 pub fn listen(listener: Listener) -> Result<()> {
-    let mut state = relay();
-    // This run was being set up when the signal came.
-    state.interruption.map(&listener);
+    let mut state = lock(&STATE);
+    if let Some(signal) = state.interruption {
+        // This run was being set up when the signal came.
+        listener(signal);
+    }
     state.listeners.push(listener);
     if std::mem::replace(&mut state.is_started, true) {
         return Ok(());
@@ -65,9 +61,11 @@ pub fn listen(listener: Listener) -> Result<()> {
     let mut signals = Signals::new(wanted).cannot("handle signals")?;
     std::thread::spawn(move || {
         for signal in signals.forever() {
-            let mut state = relay();
+            let mut state = lock(&STATE);
             let is_held = state.is_holding && is_interruption(signal);
-            state.interruption = state.interruption.or(is_held.then_some(signal));
+            if is_held {
+                state.interruption.get_or_insert(signal);
+            }
             state.listeners.retain(|listener| listener(signal));
             if state.listeners.is_empty() && !is_held {
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
@@ -81,9 +79,10 @@ pub fn listen(listener: Listener) -> Result<()> {
 /// one pause.
 pub fn suspend() -> Duration {
     static LAST: Mutex<Option<(Instant, Duration)>> = Mutex::new(None);
-    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, pause)) =
-        last.filter(|(end, _)| end.elapsed() < Duration::from_millis(100) && relay().is_holding)
+    let mut last = lock(&LAST);
+    if let Some((end, pause)) = *last
+        && end.elapsed() < Duration::from_millis(100)
+        && lock(&STATE).is_holding
     {
         return pause;
     }

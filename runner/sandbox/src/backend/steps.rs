@@ -43,46 +43,39 @@ pub fn prepare(
     let mut steps: Vec<(RawPath, Step)> = Vec::new();
     let mut private = Vec::new();
     for (number, mount) in plan.mounts.iter().enumerate() {
-        let own = scratch.join(number.to_string());
-        let bind = |source: &Path, writable, devices| Step::Bind {
-            source: source.into(),
-            writable,
-            devices,
-        };
+        let place = scratch.join(number.to_string());
         let step = match &mount.kind {
-            MountKind::ReadOnly(source) => bind(source, false, false),
-            MountKind::Output(source) => bind(source, true, false),
+            MountKind::ReadOnly(source) => Step::bind(source, false, false),
+            MountKind::Output(source) => Step::bind(source, true, false),
             // A device on a read-only mount can be written to, but not renamed or chmodded. Only
             // what holds its own content needs a writable mount.
-            MountKind::Device(source) => bind(source, source.is_dir() || source.is_file(), true),
+            MountKind::Device(source) => {
+                Step::bind(source, source.is_dir() || source.is_file(), true)
+            }
             MountKind::Layer(layer) => {
                 let source = layer.from.as_ref().unwrap_or(&mount.target);
-                let placed = |(place, step): (RawPath, Step)| {
-                    (
-                        path::join(&mount.target, place.strip_prefix(source).unwrap_or(&place))
-                            .into(),
-                        step,
-                    )
-                };
-                steps.extend(layers.add(source, layer)?.into_iter().map(placed));
+                for (point, step) in layers.add(source, layer)? {
+                    let below = point.strip_prefix(source).unwrap_or(&point);
+                    steps.push((path::join(&mount.target, below).into(), step));
+                }
                 continue;
             }
             MountKind::Private(mode) => {
-                fs::create_dir(&own)
-                    .and_then(|()| files::set_mode(&own, *mode))
-                    .cannot_at("create", &own)?;
-                private.push((mount.target.clone(), own.clone()));
-                bind(&own, true, false)
+                fs::create_dir(&place)
+                    .and_then(|()| files::set_mode(&place, *mode))
+                    .cannot_at("create", &place)?;
+                private.push((mount.target.clone(), place.clone()));
+                Step::bind(&place, true, false)
             }
-            // That saves a file on disk and a mount. A spec cannot hold it.
+            // Writing it into the root saves a file on disk and a mount. An OCI spec cannot do that.
             MountKind::File(content)
                 if plan.engine == Engine::Native && mount.target.starts_with(plan::OWN) =>
             {
                 Step::File(content.clone())
             }
             MountKind::File(content) => {
-                fs::write(&own, content).cannot_at("write", &own)?;
-                bind(&own, false, false)
+                fs::write(&place, content).cannot_at("write", &place)?;
+                Step::bind(&place, false, false)
             }
             MountKind::Memory => Step::Memory,
             MountKind::Mask => Step::Mask,
@@ -95,29 +88,19 @@ pub fn prepare(
     // A layer adds a step for each mount point inside it, and those may lie deeper than later
     // mounts.
     steps.sort_by_key(|(target, _)| target.components().count());
-    let injected_files = plan
-        .injected_files
-        .iter()
-        .map(|injected| ((&injected.path).into(), injected.content.clone()))
-        .collect();
-    let (network, root_folder) = (plan.network, root_folder.into());
+    let injected =
+        plan.injected_files.iter().map(|file| ((&file.path).into(), file.content.clone()));
+    let ports = plan.openings.ports.iter().map(|port| port.get());
     let setup = Setup {
         level,
         privileged,
-        network,
-        ports: plan
-            .openings
-            .ports
-            .iter()
-            .map(|port| port.get())
-            .chain(plan.openings.proxy_port())
-            .collect(),
+        network: plan.network,
+        ports: ports.chain(plan.openings.proxy_port()).collect(),
         limits: plan.limits,
-        youki: None,
-        root_folder,
+        root_folder: root_folder.into(),
         steps,
-        injected_files,
-        writable: Vec::new(),
+        injected_files: injected.collect(),
+        ..Setup::default()
     };
     let launch = Launch {
         command: plan.command.clone(),

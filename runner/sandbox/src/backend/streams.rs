@@ -1,10 +1,9 @@
 //! Passes the suite's output through untouched, and keeps a copy in the log.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, IsTerminal, PipeReader, Read, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -12,6 +11,7 @@ use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
 
 use super::terminal::Terminal;
+use crate::threads::{PollingThread, lock};
 
 /// Gets a copy of the output, and one `flush` at its end.
 pub type Sink = Box<dyn Write + Send>;
@@ -26,16 +26,26 @@ const LAST_READS: usize = 256;
 
 pub struct Streams {
     log: Log,
-    /// Each thread, with the pipe whose closing tells it that the suite has ended.
-    relays: Vec<(JoinHandle<()>, PipeWriter)>,
+    relays: Vec<PollingThread<()>>,
     terminal: Option<Terminal>,
 }
 
 impl Streams {
-    /// Returns the suite's standard input, output and error too.
-    pub fn connect(root: BorrowedFd, log: Sink) -> io::Result<(Self, [OwnedFd; 3])> {
-        let mut streams =
-            Self { log: Arc::new(Mutex::new(Ok(log))), relays: Vec::new(), terminal: None };
+    /// Returns the suite's standard input, output and error too. A quiet suite has no input, and only
+    /// the log gets its output.
+    pub fn connect(
+        root: BorrowedFd,
+        log: Sink,
+        is_quiet: bool,
+    ) -> io::Result<(Self, [OwnedFd; 3])> {
+        let log = Arc::new(Mutex::new(Ok(log)));
+        let mut streams = Self { log, relays: Vec::new(), terminal: None };
+        if is_quiet {
+            let (reader, output) = io::pipe()?;
+            streams.start_relay(reader.into(), None)?;
+            let input = File::open("/dev/null")?;
+            return Ok((streams, [input.into(), output.try_clone()?.into(), output.into()]));
+        }
         let output = streams.outlet(root, stdout())?;
         // Two streams with one destination share one pipe, which keeps their order.
         let error = if same_file(stdout(), stderr()) {
@@ -51,41 +61,37 @@ impl Streams {
         Ok((streams, [input, output, error]))
     }
 
-    /// For a suite that has no input, and whose output only the log gets.
-    pub fn quiet(log: Sink) -> io::Result<(Self, [OwnedFd; 3])> {
-        let mut streams =
-            Self { log: Arc::new(Mutex::new(Ok(log))), relays: Vec::new(), terminal: None };
-        let (ours, theirs) = io::pipe()?;
-        streams.start_relay(ours.into(), None)?;
-        Ok((streams, [File::open("/dev/null")?.into(), theirs.try_clone()?.into(), theirs.into()]))
-    }
-
     /// A descriptor whose writes reach `destination`, and which is a terminal if that is one.
     fn outlet(
         &mut self,
         root: BorrowedFd,
         destination: BorrowedFd<'static>,
     ) -> io::Result<OwnedFd> {
-        let (ours, theirs) = if destination.is_terminal() && self.terminal.is_none() {
-            let (terminal, theirs) = Terminal::open(root, destination)?;
-            (self.terminal.insert(terminal).reader()?, theirs)
+        let (reader, writer) = if destination.is_terminal() && self.terminal.is_none() {
+            let (terminal, writer) = Terminal::open(root, destination)?;
+            (self.terminal.insert(terminal).reader()?, writer)
         } else {
-            let (ours, theirs) = io::pipe()?;
-            (ours.into(), theirs.into())
+            let (reader, writer) = io::pipe()?;
+            (reader.into(), writer.into())
         };
-        self.start_relay(ours, Some(destination)).map(|()| theirs)
+        self.start_relay(reader, Some(destination)).map(|()| writer)
     }
 
     fn start_relay(
         &mut self,
-        ours: OwnedFd,
+        reader: OwnedFd,
         destination: Option<BorrowedFd<'static>>,
     ) -> io::Result<()> {
         let log = Arc::clone(&self.log);
-        let (ended, end) = io::pipe()?;
-        let source =
-            OutputSource { stream: ours.into(), ended, deadline: None, reads_left: LAST_READS };
-        self.relays.push((std::thread::spawn(move || relay(source, destination, &log)), end));
+        self.relays.push(PollingThread::start(move |ended| {
+            let source = OutputSource {
+                stream: reader.into(),
+                ended,
+                deadline: None,
+                reads_left: LAST_READS,
+            };
+            relay(source, destination, &log)
+        })?);
         Ok(())
     }
 
@@ -94,24 +100,26 @@ impl Streams {
     }
 
     pub fn resize(&self) {
-        self.terminal.iter().for_each(Terminal::resize);
+        if let Some(terminal) = &self.terminal {
+            terminal.resize();
+        }
     }
 
     /// Gives the terminal back to the shell for as long as `suspend` takes.
     pub fn while_suspended<T>(&mut self, suspend: impl FnOnce() -> T) -> T {
-        self.terminal.iter().for_each(Terminal::restore);
+        let Some(terminal) = &self.terminal else { return suspend() };
+        terminal.restore();
         let result = suspend();
-        self.terminal.iter().for_each(Terminal::take_over);
+        terminal.take_over();
         result
     }
 
     /// Waits for the last output. Call this once the suite has ended.
     pub fn finish(self) -> io::Result<()> {
-        for (relay, end) in self.relays {
-            drop(end);
-            let _ = relay.join();
+        for relay in self.relays {
+            let _ = relay.finish();
         }
-        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut log = lock(&self.log);
         log.as_mut().map_err(|error| io::Error::new(error.kind(), error.to_string()))?.flush()
     }
 }
@@ -151,7 +159,7 @@ impl Read for OutputSource {
 /// The log gets whole lines, so that the other stream cannot come between the pieces of a secret.
 fn relay(mut source: OutputSource, destination: Option<BorrowedFd>, log: &Log) {
     let keep = |parts: [&[u8]; 2]| {
-        let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut log = lock(log);
         if let Ok(sink) = &mut *log
             && let Err(error) = parts.iter().try_for_each(|part| sink.write_all(part))
         {
@@ -167,15 +175,18 @@ fn relay(mut source: OutputSource, destination: Option<BorrowedFd>, log: &Log) {
             Ok(count) => &buffer[..count],
         };
         let passed = destination.map_or(Ok(()), |destination| write_fully(destination, chunk));
-        let endless = (unfinished.len() >= CHUNK).then_some(chunk.len());
-        let whole = memchr::memrchr(b'\n', chunk).map(|at| at + 1).or(endless).unwrap_or(0);
+        let whole = match memchr::memrchr(b'\n', chunk) {
+            Some(at) => at + 1,
+            None if unfinished.len() >= CHUNK => chunk.len(),
+            None => 0,
+        };
         if whole > 0 {
             keep([&unfinished, &chunk[..whole]]);
             unfinished.clear();
         }
         unfinished.extend_from_slice(&chunk[whole..]);
         // When our reader has gone, closing `source` gives the suite the SIGPIPE that it would get
-        // bare.
+        // without sealrun.
         if passed == Err(Errno::PIPE) {
             break;
         }

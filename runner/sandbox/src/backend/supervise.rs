@@ -1,5 +1,6 @@
 //! Waits for the suite, forwarding signals and keeping the time.
 
+use std::os::fd::AsFd;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use super::{Sandbox, signals};
 use common::{Error, Result};
 use files::OrCannot;
 
-/// How long a suite that was told to stop may take over it.
+/// How long a suite that was told to stop may take to do so.
 const GRACE: Duration = Duration::from_secs(3);
 /// `timeout`, `just` and `uv` pass on a signal that we also get directly. That is one signal.
 const ECHO: Duration = Duration::from_millis(250);
@@ -44,17 +45,15 @@ pub fn run(
     is_quiet: bool,
     started: impl FnOnce(i32),
 ) -> Result<Ending> {
-    let channel = &sandbox.started.channel;
+    let channel = sandbox.channel();
     let (sender, events) = mpsc::channel();
-    let of_signals = sender.clone();
-    signals::listen(Box::new(move |signal| of_signals.send(Wakeup::Signal(signal)).is_ok()))?;
-    relay_messages(channel.duplicate().cannot("copy a socket")?, sender);
+    let signal_sender = sender.clone();
+    signals::listen(Box::new(move |signal| signal_sender.send(Wakeup::Signal(signal)).is_ok()))?;
+    relay_messages(channel.duplicate()?, sender);
     let (mut streams, stdio) =
-        if is_quiet { Streams::quiet(log) } else { Streams::connect(sandbox.root(), log) }
-            .cannot("connect the suite's streams")?;
+        Streams::connect(sandbox.root(), log, is_quiet).cannot("connect the suite's streams")?;
     let launch = Launch { interactive: streams.is_interactive(), ..sandbox.launch.clone() };
-    channel
-        .send_with(&ToSandbox::Launch(launch), &stdio.each_ref().map(std::os::fd::AsFd::as_fd))?;
+    channel.send_with(&ToSandbox::Launch(launch), &stdio.each_ref().map(AsFd::as_fd))?;
     drop(stdio);
     let mut ending = wait(channel, &events, &mut streams, timeout, started)?;
     // Once nobody listens, a signal has its usual effect. After Ctrl-C, more of the same is
@@ -115,8 +114,8 @@ fn wait(
                 channel.send(&ToSandbox::SignalAll(SIGSTOP))?;
                 // The suite stands still, so that time is neither its own nor a part of its timeout.
                 let pause = streams.while_suspended(signals::suspend);
-                (begun, deadline) =
-                    (begun + pause, deadline.and_then(|time| time.checked_add(pause)));
+                begun += pause;
+                deadline = deadline.and_then(|time| time.checked_add(pause));
                 channel.send(&ToSandbox::SignalAll(SIGCONT))?;
             }
             // Schedulers warn a job with these.
@@ -129,7 +128,9 @@ fn wait(
             }
             Ok(Wakeup::Message(report)) => match report? {
                 FromSandbox::Started(launcher) => {
-                    started.take().map_or((), |started| started(launcher))
+                    if let Some(started) = started.take() {
+                        started(launcher);
+                    }
                 }
                 FromSandbox::NotStarted(cause) => ending.start_error = Some(cause),
                 FromSandbox::Ended { status, survivors } => {

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 use rustix::pty::OpenptFlags;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios};
@@ -20,14 +20,9 @@ pub struct Terminal {
 impl Terminal {
     /// Opens a terminal in the sandbox, so that its name exists there. Returns the suite's end too.
     pub fn open(root: BorrowedFd, real: BorrowedFd<'static>) -> io::Result<(Self, OwnedFd)> {
-        let master = rustix::fs::openat(
-            root,
-            "dev/ptmx",
-            OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        rustix::pty::unlockpt(&master)?;
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = rustix::fs::openat(root, "dev/ptmx", flags.into(), Mode::empty())?;
+        rustix::pty::unlockpt(&master)?;
         // gVisor opens the other end only by its name.
         let peer = rustix::pty::ioctl_tiocgptpeer(&master, flags).or_else(|_| {
             let name = rustix::pty::ptsname(&master, Vec::new())?;
@@ -71,14 +66,14 @@ impl Terminal {
             let mut raw = saved.clone();
             raw.make_raw();
             raw.local_modes.insert(LocalModes::ISIG);
-            set_if_ours(&raw);
+            set_if_in_foreground(&raw);
         }
         self.resize();
     }
 
     pub fn restore(&self) {
         if let Some((saved, _)) = &self.keyboard {
-            set_if_ours(saved);
+            set_if_in_foreground(saved);
         }
     }
 }
@@ -97,7 +92,7 @@ fn in_foreground() -> bool {
     }
 }
 
-fn set_if_ours(settings: &Termios) {
+fn set_if_in_foreground(settings: &Termios) {
     if in_foreground() {
         let _ = termios::tcsetattr(stdin(), OptionalActions::Now, settings);
     }

@@ -10,8 +10,8 @@ use model::plan::{self, MountKind, Plan, RootFolder};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 
 /// Where the suite's `TMPDIR` is moved after the run.
-fn place_of_temporary(guarded: &RootFolder) -> PathBuf {
-    guarded.root.with_file_name("tmp")
+fn place_of_temporary(root_folder: &RootFolder) -> PathBuf {
+    root_folder.root.with_file_name("tmp")
 }
 
 impl Prepared {
@@ -20,7 +20,7 @@ impl Prepared {
         let mut written = self.layers.written(with_outside);
         match &plan.root_folder {
             _ if !with_outside => {}
-            Some(guarded) => add_guarded_root(plan, guarded, &mut written)?,
+            Some(root_folder) => add_root_folder(plan, root_folder, &mut written)?,
             None => self.add_private_folders(plan, &mut written)?,
         }
         Ok(written)
@@ -31,29 +31,26 @@ impl Prepared {
             written.own.extend(Walk::new(folder).list_files()?.into_iter().map(|file| file.path));
             let kind =
                 if *name == plan.home { WrittenKind::OnlyWrites } else { WrittenKind::Temporary };
-            written.folders.push(WrittenFolder {
-                folder: folder.clone(),
-                name: name.clone(),
-                kind,
-            });
+            let (folder, name) = (folder.clone(), name.clone());
+            written.folders.push(WrittenFolder { folder, name, kind });
         }
         Ok(())
     }
 
     /// At `guarded`, brings the suite's `TMPDIR` from the host's `/tmp` into the scratch space.
     pub fn bring_in_temporary(&self, plan: &Plan) -> io::Result<()> {
-        let (Some(temporary), Some(guarded)) = (&self.temporary, &plan.root_folder) else {
+        let (Some(temporary), Some(root_folder)) = (&self.temporary, &plan.root_folder) else {
             return Ok(());
         };
-        let place = place_of_temporary(guarded);
+        let place = place_of_temporary(root_folder);
         std::fs::rename(temporary.path(), &place)
             .or_else(|_| Mirror::new(temporary.path().to_owned(), place).update(true))
     }
 }
 
-fn add_guarded_root(
+fn add_root_folder(
     plan: &Plan,
-    guarded: &RootFolder,
+    root_folder: &RootFolder,
     written: &mut WrittenFolders,
 ) -> io::Result<()> {
     // The checkout is a folder of its own, and a tool's cache is not kept.
@@ -64,19 +61,14 @@ fn add_guarded_root(
     }
     written.own.insert(plan.copy_of(Path::new(plan::OWN)));
     let files =
-        Walk::new(&guarded.root).skipping(|place| written.own.contains(place)).list_files()?;
+        Walk::new(&root_folder.root).skipping(|place| written.own.contains(place)).list_files()?;
     for Found { path: file, metadata, .. } in files {
-        let name = Path::new("/").join(file.strip_prefix(&guarded.root).unwrap_or(&file));
+        let name = Path::new("/").join(file.strip_prefix(&root_folder.root).unwrap_or(&file));
         written.copied.insert(FileStamp::of(&metadata).key(&name, ""));
     }
-    let (root, temporary) = (guarded.root.clone(), place_of_temporary(guarded));
-    written.folders.extend([
-        WrittenFolder { folder: root, name: "/".into(), kind: WrittenKind::Copy },
-        WrittenFolder {
-            folder: temporary,
-            name: path::resolve(Path::new("/tmp")).real,
-            kind: WrittenKind::Temporary,
-        },
-    ]);
+    let (folder, name) = (root_folder.root.clone(), "/".into());
+    written.folders.push(WrittenFolder { folder, name, kind: WrittenKind::Copy });
+    let (folder, name) = (place_of_temporary(root_folder), path::resolve(Path::new("/tmp")).real);
+    written.folders.push(WrittenFolder { folder, name, kind: WrittenKind::Temporary });
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! The libraries and programs that make up a driver.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::nvml::Driver;
@@ -10,6 +8,8 @@ use super::{LIBRARIES, PROGRAMS, Site, WSL, probe};
 use common::{Error, Result};
 use files::{path, tree};
 use model::plan::{Mount, MountKind};
+
+const CUDA_LINKS: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
 
 pub struct Libraries {
     pub mounts: Vec<Mount>,
@@ -20,9 +20,7 @@ pub struct Libraries {
 
 /// Distributions install a 32-bit driver under the same names.
 fn is_64_bit(library: &Path) -> bool {
-    let mut head = [0; 5];
-    let read = |mut file: File| file.read_exact(&mut head);
-    library.is_file() && File::open(library).and_then(read).is_ok() && head == *b"\x7fELF\x02"
+    files::head(library, 5) == b"\x7fELF\x02"
 }
 
 /// Every library of the running driver's version, with its links. Going by version keeps up with
@@ -38,38 +36,39 @@ pub fn libraries(site: &Site, found: &Driver) -> Result<Libraries> {
     let (cuda_name, nvml_name) = (format!("libcuda{suffix}"), format!("libnvidia-ml{suffix}"));
     let candidates =
         searched().flat_map(|folder| [folder.join(&cuda_name), folder.join("libcuda.so.1")]);
-    let cuda = candidates
+    let mut cuda = candidates
         .map(|file| path::resolve(&file).real)
         .find(|file| path::name(file) == cuda_name && is_64_bit(file))
         .ok_or_else(|| lacking(beside_nvml, &cuda_name))?;
 
     let mut folders = vec![path::parent(&cuda), beside_nvml];
     // Debian keeps what several versions would fight over in `nvidia/current`, and the rest above.
-    folders.extend(
-        cuda.ancestors()
-            .skip(2)
-            .take(1)
-            .filter(|folder| folder.ends_with("nvidia"))
-            .map(path::parent),
-    );
+    if let Some(above) = cuda.ancestors().nth(2)
+        && above.ends_with("nvidia")
+    {
+        folders.push(path::parent(above));
+    }
     folders.dedup();
     let mut entries = BTreeMap::new();
-    folders.iter().rev().for_each(|folder| add_version(folder, &suffix, &mut entries));
+    for folder in folders.iter().rev() {
+        add_version(folder, &suffix, &mut entries);
+    }
     entries.entry(nvml_name.clone()).or_insert_with(|| MountKind::ReadOnly(found.library.clone()));
 
-    let newer = site.is_real.then(|| forward_compatible(&found.driver)).flatten();
-    let notice = newer.as_ref().map(|newer| {
-        add_version(path::parent(newer), &path::name(newer)["libcuda".len()..], &mut entries);
-        format!("the suite gets {}, the forward-compatible libcuda that you use", newer.display())
-    });
-    let cuda = newer.unwrap_or(cuda);
-    for (link, library) in [
-        ("libcuda.so", path::name(&cuda)),
-        ("libcuda.so.1", path::name(&cuda)),
-        ("libnvidia-ml.so.1", &nvml_name),
-    ] {
-        entries.insert(link.to_owned(), MountKind::Symlink(library.into()));
+    let mut notice = None;
+    if site.is_real
+        && let Some(newer) = forward_compatible(&found.driver)
+    {
+        add_version(path::parent(&newer), &path::name(&newer)["libcuda".len()..], &mut entries);
+        let name = newer.display();
+        notice =
+            Some(format!("the suite gets {name}, the forward-compatible libcuda that you use"));
+        cuda = newer;
     }
+    for link in CUDA_LINKS {
+        entries.insert(link.to_owned(), MountKind::Symlink(path::name(&cuda).into()));
+    }
+    entries.insert("libnvidia-ml.so.1".to_owned(), MountKind::Symlink(nvml_name.into()));
     let mount = |(name, kind)| Mount::new(Path::new(LIBRARIES).join(name), kind);
     Ok(Libraries { mounts: entries.into_iter().map(mount).collect(), cuda, notice })
 }
@@ -98,43 +97,41 @@ fn forward_compatible(driver: &str) -> Option<PathBuf> {
     let numbers = |version: &str| -> Option<Vec<u32>> {
         version.split('.').map(|part| part.parse().ok()).collect()
     };
-    let library = probe::callers_libcuda()?;
+    let library = probe::libcuda_outside()?;
     let version = numbers(path::name(&library).strip_prefix("libcuda.so.")?)?;
-    (version > numbers(driver)? && probe::works_outside(&library)).then_some(library)
+    if version > numbers(driver)? && probe::works_outside(&library) { Some(library) } else { None }
 }
 
 /// WSL2's libraries carry no version. They load the Windows driver from its own path under
 /// `/usr/lib/wsl`, so all of that stays where it is.
 fn of_windows<'a>(searched: impl Iterator<Item = &'a Path>) -> Result<Libraries> {
-    let own = Path::new(WSL).join("lib");
-    let folders = std::iter::once(own.clone()).chain(searched.map(PathBuf::from));
+    let wsl_libraries = Path::new(WSL).join("lib");
+    let folders = std::iter::once(wsl_libraries.clone()).chain(searched.map(PathBuf::from));
     let link = folders.map(|folder| folder.join("libcuda.so.1")).find(|file| is_64_bit(file));
-    let cuda = path::resolve(&link.ok_or_else(|| lacking(&own, "libcuda.so.1"))?).real;
-    let whole = Path::new(WSL).is_dir().then(|| Mount::new(WSL, MountKind::ReadOnly(WSL.into())));
-    let loaders = ["libcuda.so", "libcuda.so.1"].map(|name| (name, cuda.clone()));
-    let mut files = BTreeMap::from(loaders);
+    let cuda = path::resolve(&link.ok_or_else(|| lacking(&wsl_libraries, "libcuda.so.1"))?).real;
+    let mut files = BTreeMap::from(CUDA_LINKS.map(|name| (name, cuda.clone())));
     // The host's loader knows this folder, and an image's does not. libcuda needs libdxcore.so.
-    let is_wsls = cuda.starts_with(WSL);
-    let beside = tree::children_if_any(if is_wsls { &own } else { path::parent(&cuda) });
+    let is_from_wsl = cuda.starts_with(WSL);
+    let beside =
+        tree::children_if_any(if is_from_wsl { &wsl_libraries } else { path::parent(&cuda) });
     for file in &beside {
         let name = path::name(file);
-        let is_drivers =
-            is_wsls || name.starts_with("libnvidia-ml.") || name.starts_with("libdxcore.");
-        if is_drivers && name.contains(".so") {
+        let is_needed = name.starts_with("libnvidia-ml.") || name.starts_with("libdxcore.");
+        if (is_from_wsl || is_needed) && name.contains(".so") {
             files.entry(name).or_insert_with(|| file.clone());
         }
     }
-    // Outside /usr/lib/wsl, as in a container, a link would lead nowhere on an image.
-    let links = files.into_iter().map(|(name, file)| {
+    let mut mounts = Vec::new();
+    if Path::new(WSL).is_dir() {
+        mounts.push(Mount::new(WSL, MountKind::ReadOnly(WSL.into())));
+    }
+    for (name, file) in files {
         let real = path::resolve(&file).real;
-        let kind = if real.starts_with(WSL) {
-            MountKind::Symlink(real)
-        } else {
-            MountKind::ReadOnly(real)
-        };
-        Mount::new(Path::new(LIBRARIES).join(name), kind)
-    });
-    Ok(Libraries { mounts: whole.into_iter().chain(links).collect(), cuda, notice: None })
+        // Outside /usr/lib/wsl, as in a container, a link would lead nowhere on an image.
+        let kind = if real.starts_with(WSL) { MountKind::Symlink } else { MountKind::ReadOnly };
+        mounts.push(Mount::new(Path::new(LIBRARIES).join(name), kind(real)));
+    }
+    Ok(Libraries { mounts, cuda, notice: None })
 }
 
 fn lacking(folder: &Path, library: &str) -> Error {

@@ -5,15 +5,13 @@ use std::fs;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
+use super::nvml::NvmlResult;
 use super::{Site, nodes};
 use common::{Error, Result};
 use model::{GpuDevice, Mig};
 
 /// None unless the GPU is in MIG mode. `whole` describes it.
-pub fn instances(
-    gpu: &Device,
-    whole: &GpuDevice,
-) -> std::result::Result<Option<Vec<GpuDevice>>, NvmlError> {
+pub fn instances(gpu: &Device, whole: &GpuDevice) -> NvmlResult<Option<Vec<GpuDevice>>> {
     if !gpu.mig_mode().is_ok_and(|mode| mode.current == 1) {
         return Ok(None);
     }
@@ -38,7 +36,7 @@ pub fn instances(
 
 /// nvml-wrapper has no methods for these two calls.
 #[allow(unsafe_code)]
-fn ids(instance: &Device) -> std::result::Result<(u32, u32), NvmlError> {
+fn ids(instance: &Device) -> NvmlResult<(u32, u32)> {
     let library = instance.nvml().lib();
     let of_gpu = nvml_sym(library.nvmlDeviceGetGpuInstanceId.as_ref())?;
     let of_compute = nvml_sym(library.nvmlDeviceGetComputeInstanceId.as_ref())?;
@@ -64,11 +62,11 @@ pub fn monitor_node(site: &Site) -> Option<String> {
     let name = node_of(&fs::read_to_string(&site.mig_table).ok()?, "monitor")?;
     let node = site.nodes.join(&name);
     nodes::make_if_absent(&node, &["-f", "/proc/driver/nvidia/capabilities/mig/monitor"]);
-    fs::File::open(node).is_ok().then_some(name)
+    if fs::File::open(node).is_ok() { Some(name) } else { None }
 }
 
 /// The names, under `/dev`, of the two nodes that open `mig` on the GPU with this `minor`.
-pub fn nodes(site: &Site, minor: u32, mig: &Mig) -> Result<Vec<String>> {
+pub fn nodes(site: &Site, minor: u32, mig: &Mig) -> Result<[String; 2]> {
     let table = fs::read_to_string(&site.mig_table).unwrap_or_default();
     let Mig { gpu_instance, compute_instance, .. } = mig;
     let node = |capability: String| {
@@ -81,9 +79,6 @@ pub fn nodes(site: &Site, minor: u32, mig: &Mig) -> Result<Vec<String>> {
         nodes::make_if_absent(&site.nodes.join(&name), &["-f", &file]);
         Ok(name)
     };
-    let instance = format!("gi{gpu_instance}");
-    [format!("{instance}/access"), format!("{instance}/ci{compute_instance}/access")]
-        .into_iter()
-        .map(node)
-        .collect()
+    let of_gpu = node(format!("gi{gpu_instance}/access"))?;
+    Ok([of_gpu, node(format!("gi{gpu_instance}/ci{compute_instance}/access"))?])
 }

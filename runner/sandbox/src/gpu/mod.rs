@@ -10,6 +10,7 @@ mod probe_process;
 mod select;
 mod stub;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -58,8 +59,6 @@ struct Site {
     libraries: Vec<PathBuf>,
     programs: Vec<PathBuf>,
     nodes: PathBuf,
-    /// The folder of sysfs that has the GPUs, if they are real.
-    pci_devices: Option<PathBuf>,
     mig_table: PathBuf,
 }
 
@@ -78,7 +77,6 @@ impl Site {
             libraries: unlisted().chain(DISTRIBUTIONS.map(PathBuf::from)).collect(),
             programs: listed("PATH").chain(UNLISTED_PROGRAMS.map(PathBuf::from)).collect(),
             nodes: "/dev".into(),
-            pci_devices: Some("/sys/bus/pci/devices".into()),
             mig_table: "/proc/driver/nvidia-caps/mig-minors".into(),
         }
     }
@@ -111,7 +109,9 @@ pub struct Passthrough {
     pub hides_some: bool,
     /// The nodes without which CUDA fails, by their paths in the sandbox.
     pub needed_nodes: Vec<PathBuf>,
-    /// Those that select the GPUs, and lead to MPS.
+    /// The real path on the host of each node of a real GPU, by the node's usual path.
+    pub(crate) real_nodes: BTreeMap<PathBuf, PathBuf>,
+    /// The variables that select the GPUs, and that lead to MPS.
     variables: Variables,
 }
 
@@ -150,7 +150,7 @@ fn of_stub(request: &GpuRequest) -> Result<Passthrough> {
 
 fn of_host(request: &GpuRequest) -> Result<Passthrough> {
     let site = Site::of_host(request.caller);
-    let found = nvml::query(&site).or_else(|cause| nvml::explain(&cause))?;
+    let found = nvml::query(&site).map_err(|cause| nvml::explain(&cause))?;
     refuse_stub(&found.library)?;
     let mut passthrough = pass_through(&site, found, request)?;
     mps::connect(request, &mut passthrough);
@@ -163,119 +163,116 @@ fn unless_on_a_jetson(error: Error) -> Error {
         return error;
     }
     let cause = error.message.trim_start_matches(NEEDED);
-    Error::host(format!("{NEEDED}this is a Jetson, whose built-in GPU is not supported ({cause})"))
-        .cure(
-            "verify on another machine's GPU, and use `--profile cpu` or `--profile stub-gpu` here",
-        )
+    unavailable(format!("this is a Jetson, whose built-in GPU is not supported ({cause})")).cure(
+        "verify on another machine's GPU, and use `--profile cpu` or `--profile stub-gpu` here",
+    )
+}
+
+fn unavailable(cause: impl std::fmt::Display) -> Error {
+    Error::host(format!("{NEEDED}{cause}"))
 }
 
 fn refuse_stub(library: &Path) -> Result<()> {
     if !File::open(library).is_ok_and(is_stub) {
         return Ok(());
     }
-    Err(Error::host(format!(
-        "this profile needs a real GPU, and {} is sealrun's stub",
-        library.display()
-    ))
-    .cure("remove it or take its folder off LD_LIBRARY_PATH, or use `--profile stub-gpu`"))
+    let library = library.display();
+    Err(Error::host(format!("this profile needs a real GPU, and {library} is sealrun's stub"))
+        .cure("remove it or take its folder off LD_LIBRARY_PATH, or use `--profile stub-gpu`"))
 }
 
 fn pass_through(site: &Site, found: Driver, request: &GpuRequest) -> Result<Passthrough> {
-    let variable = |env: &Variables, name: &str| env.get(OsStr::new(name)).map(path::text);
-    let allocation = variable(request.caller, VISIBLE);
-    let mut devices = select::allocated(&found.cards, allocation.as_deref())?;
-    // What the configuration or `--env` sets can only narrow the caller's allocation.
-    let wish = variable(request.env, VISIBLE).filter(|wish| Some(wish) != allocation.as_ref());
-    if let Some(wish) = &wish {
-        devices = match allocation {
-            Some(_) => select::among(devices, wish)?,
-            None => select::allocated(&found.cards, Some(wish))?,
-        };
-    }
-    let mut variables = Variables::new();
-    let mut notices: Vec<_> = select::failures(&found.cards)
-        .map(|failure| format!("{failure}, so the suite does not get it"))
-        .collect();
     // The stub lists only the chosen GPUs at every level. WSL2 has one node for all of them.
     let sees_all = site.is_real
         && (!request.can_hide_nodes || site.is_wsl() || request.settings.all_gpu_nodes);
-    if let Some(asked) = wish.or(allocation.clone()) {
-        let value = select::value_inside(&found.cards, &devices, &asked, sees_all);
+    let mut passthrough = choose_devices(&found.cards, request, sees_all)?;
+    let (facts, mounts) = (&mut passthrough.facts, &mut passthrough.mounts);
+    if let Some(model) = &request.need.model {
+        require_model(model, &facts.devices)?;
+    }
+
+    let libraries = driver::libraries(site, &found)?;
+    passthrough.notices.extend(libraries.notice);
+    if site.is_real {
+        refuse_stub(&libraries.cuda)?;
+        let sha256 = hashes::of(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
+        facts.libcuda = Some(model::Library::new(&libraries.cuda, Some(sha256)));
+    }
+    let nodes = Nodes::find(site, &found.cards, &facts.devices, sees_all, &libraries.cuda)?;
+    let usual_path = |name: &String| Path::new("/dev").join(name);
+    passthrough.needed_nodes = nodes.needed.iter().map(usual_path).collect();
+    for name in nodes.needed.union(&nodes.optional) {
+        let real = path::resolve(&site.nodes.join(name)).real;
+        if site.is_real && !real.is_dir() {
+            passthrough.real_nodes.insert(usual_path(name), real.clone());
+        }
+        mounts.push(Mount::new(usual_path(name), MountKind::Device(real)));
+    }
+    mounts.extend(libraries.mounts);
+    mounts.extend(driver::nvidia_smi(site));
+    let is_hidden = |card| !facts.devices.iter().any(|device| nodes::is_on(device, card));
+    passthrough.hides_some =
+        site.is_real && !sees_all && found.cards.iter().filter_map(Card::working).any(is_hidden);
+    facts.mode = request.need.mode;
+    facts.driver = Some(found.driver);
+    facts.cuda = found.cuda;
+    Ok(passthrough)
+}
+
+/// A passthrough that has only the chosen devices, the variables that select them, and notices.
+fn choose_devices(cards: &[Card], request: &GpuRequest, sees_all: bool) -> Result<Passthrough> {
+    let variable = |env: &Variables, name: &str| env.get(OsStr::new(name)).map(path::text);
+    let allocation = variable(request.caller, VISIBLE);
+    let mut devices = select::allocated(cards, allocation.as_deref())?;
+    // What the configuration or `--env` sets can only narrow the caller's allocation.
+    let configured = variable(request.env, VISIBLE);
+    if configured != allocation
+        && let Some(configured) = &configured
+    {
+        devices = match allocation {
+            Some(_) => select::among(devices, configured)?,
+            None => select::allocated(cards, Some(configured))?,
+        };
+    }
+    let mut chosen = Passthrough::default();
+    for failure in select::failures(cards) {
+        chosen.notices.push(format!("{failure}, so the suite does not get it"));
+    }
+    if let Some(asked) = configured.or(allocation.clone()) {
         let mut values = allocation.iter().chain([&asked]);
-        if let Some(doubtful) = values.find(|value| select::depends_on_order(&found.cards, value)) {
+        if let Some(doubtful) = values.find(|value| select::depends_on_order(cards, value)) {
             let order = variable(request.env, ORDER).or_else(|| variable(request.caller, ORDER));
             if order.as_deref() != Some("PCI_BUS_ID") {
-                notices.push(format!(
+                chosen.notices.push(format!(
                     "{VISIBLE}={doubtful} was counted as `nvidia-smi -L` does, where CUDA alone \
                      counts the fastest GPU first, so the suite gets {ORDER}=PCI_BUS_ID; UUIDs \
                      leave no doubt"
                 ));
             }
-            variables.insert(ORDER.into(), "PCI_BUS_ID".into());
+            chosen.variables.insert(ORDER.into(), "PCI_BUS_ID".into());
         }
-        variables.insert(VISIBLE.into(), value.into());
+        let value = select::value_inside(cards, &devices, &asked, sees_all);
+        chosen.variables.insert(VISIBLE.into(), value.into());
     }
-    request.need.model.iter().try_for_each(|model| require_model(model, &devices))?;
-
-    let libraries = driver::libraries(site, &found)?;
-    notices.extend(libraries.notice);
-    let mut libcuda = None;
-    if request.need.mode == GpuMode::Real {
-        refuse_stub(&libraries.cuda)?;
-        let sha256 = hashes::of(&libraries.cuda).cannot_at("read", &libraries.cuda)?;
-        libcuda = Some(model::Library::new(&libraries.cuda, Some(sha256)));
-    }
-    let nodes = Nodes::find(site, &found.cards, &devices, sees_all, &libraries.cuda)?;
-    let mut working = found.cards.iter().filter_map(Card::working);
-    let hides_some = site.is_real
-        && !sees_all
-        && working.any(|card| !devices.iter().any(|device| nodes::is_on(device, card)));
-    let needed_nodes = nodes.needed.iter().map(|name| Path::new("/dev").join(name)).collect();
-    let mut mounts = nodes.mounts(site);
-    mounts.extend(libraries.mounts);
-    mounts.extend(driver::nvidia_smi(site));
-    let Driver { driver, cuda, .. } = found;
-    let facts = model::Gpu {
-        mode: request.need.mode,
-        driver: Some(driver),
-        cuda,
-        devices,
-        libcuda,
-        ..model::Gpu::default()
-    };
-    let unprotected = Vec::new();
-    Ok(Passthrough { facts, mounts, notices, unprotected, hides_some, needed_nodes, variables })
+    chosen.facts.devices = devices;
+    Ok(chosen)
 }
 
 fn require_model(model: &str, devices: &[GpuDevice]) -> Result<()> {
-    let is_model = |name: &str| name.split([' ', '-']).any(|word| word == model);
-    match devices.iter().find(|device| !is_model(&device.name)) {
-        Some(other) => Err(Error::host(format!(
-            "this profile needs a {model}, and the GPU is a {}",
-            other.name
-        ))
-        .cure("use `--profile gpu` for any NVIDIA GPU")),
-        None => Ok(()),
+    for GpuDevice { name, .. } in devices {
+        if !name.split([' ', '-']).any(|word| word == model) {
+            return Err(Error::host(format!(
+                "this profile needs a {model}, and the GPU is a {name}"
+            ))
+            .cure("use `--profile gpu` for any NVIDIA GPU"));
+        }
     }
+    Ok(())
 }
 
 impl Passthrough {
-    /// Each of a real GPU's nodes, by its usual path and by its real one on the host.
-    pub fn real_nodes(&self) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
-        self.mounts.iter().filter_map(|Mount { target, kind }| match kind {
-            MountKind::Device(source)
-                if self.facts.mode == GpuMode::Real
-                    && target.starts_with("/dev")
-                    && !source.is_dir() =>
-            {
-                Some((target, source))
-            }
-            _ => None,
-        })
-    }
-
     /// Fails unless the devices that CUDA `found` in the sandbox are the chosen ones.
-    pub fn confirm(&self, found: &probe_process::Devices) -> Result<()> {
+    pub fn confirm(&self, found: &probe_process::CudaDevices) -> Result<()> {
         let is_named = self.variables.contains_key(OsStr::new(VISIBLE));
         select::confirm(&self.facts.devices, is_named, found)
     }

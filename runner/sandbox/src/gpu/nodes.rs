@@ -10,7 +10,6 @@ use crate::container;
 use common::{Error, Result};
 use files::{path, tree};
 use model::GpuDevice;
-use model::plan::{Mount, MountKind};
 
 /// The driver makes some nodes on first use, which the sandbox has no right to do.
 pub fn make_if_absent(node: &Path, arguments: &[&str]) {
@@ -26,7 +25,7 @@ pub fn make_if_absent(node: &Path, arguments: &[&str]) {
 pub struct Nodes {
     /// CUDA cannot use the chosen GPUs without these.
     pub needed: BTreeSet<String>,
-    optional: BTreeSet<String>,
+    pub optional: BTreeSet<String>,
 }
 
 impl Nodes {
@@ -46,7 +45,9 @@ impl Nodes {
         let mut has_mig = false;
         for card in cards.iter().filter_map(Card::working) {
             if shows_all || chosen.iter().any(|device| is_on(device, card)) {
-                optional.extend(render_nodes(site, card));
+                if site.is_real {
+                    optional.extend(render_nodes(card));
+                }
                 has_mig |= card.instances.is_some();
             }
             if shows_all {
@@ -62,14 +63,6 @@ impl Nodes {
         optional.retain(|name| site.nodes.join(name).exists());
         Ok(Self { needed, optional })
     }
-
-    pub fn mounts(&self, site: &Site) -> Vec<Mount> {
-        let mount = |name: &String| {
-            let source = path::resolve(&site.nodes.join(name)).real;
-            Mount::new(Path::new("/dev").join(name), MountKind::Device(source))
-        };
-        self.needed.union(&self.optional).map(mount).collect()
-    }
 }
 
 pub fn is_on(device: &GpuDevice, card: &WorkingCard) -> bool {
@@ -77,11 +70,9 @@ pub fn is_on(device: &GpuDevice, card: &WorkingCard) -> bool {
 }
 
 /// The nodes through which EGL and Vulkan draw without a display.
-fn render_nodes(site: &Site, card: &WorkingCard) -> Vec<String> {
-    let Some((folder, address)) = site.pci_devices.as_ref().zip(card.pci_address.as_ref()) else {
-        return Vec::new();
-    };
-    let entries = tree::children_if_any(&folder.join(address).join("drm"));
+fn render_nodes(card: &WorkingCard) -> Vec<String> {
+    let Some(address) = &card.pci_address else { return Vec::new() };
+    let entries = tree::children_if_any(format!("/sys/bus/pci/devices/{address}/drm").as_ref());
     let names = entries.iter().map(|entry| path::name(entry));
     names.filter(|name| name.starts_with("renderD")).map(|name| format!("dri/{name}")).collect()
 }
@@ -112,9 +103,8 @@ fn needed(site: &Site, devices: &[GpuDevice], libcuda: &Path) -> Result<BTreeSet
     for device in devices {
         names.extend(of_device(site, device)?);
     }
-    if let Some(missing) =
-        names.iter().map(|name| site.nodes.join(name)).find(|node| !node.exists())
-    {
+    let mut nodes = names.iter().map(|name| site.nodes.join(name));
+    if let Some(missing) = nodes.find(|node| !node.exists()) {
         return Err(Error::host(format!("the GPU's device node {} is missing", missing.display()))
             .cure("run `sudo nvidia-modprobe -u -c=0`, or start the container with its GPUs"));
     }

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Site, mig};
+use super::{GRANT_ACCESS, MATCH_VERSIONS, Site, mig, unavailable};
 use crate::container;
-use common::{Error, Result};
+use common::Error;
 use files::path;
 use model::GpuDevice;
+
+pub type NvmlResult<T> = Result<T, NvmlError>;
 
 pub struct Driver {
     /// The real path of the NVML that answered.
@@ -54,7 +56,7 @@ impl Card {
 }
 
 /// Asks the first of the site's libraries that works.
-pub fn query(site: &Site) -> std::result::Result<Driver, NvmlError> {
+pub fn query(site: &Site) -> NvmlResult<Driver> {
     let mut failure = NvmlError::LibraryNotFound;
     for library in &site.nvml {
         let answer = ask(library.as_deref());
@@ -72,7 +74,7 @@ fn is_absent(error: &NvmlError) -> bool {
     matches!(error, NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound)
 }
 
-fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
+fn ask(library: Option<&Path>) -> NvmlResult<Driver> {
     let nvml = match library {
         Some(library) => Nvml::builder().lib_path(library.as_os_str()).init()?,
         None => Nvml::init()?,
@@ -97,7 +99,7 @@ fn ask(library: Option<&Path>) -> std::result::Result<Driver, NvmlError> {
     })
 }
 
-fn describe(handle: &Device) -> std::result::Result<WorkingCard, NvmlError> {
+fn describe(handle: &Device) -> NvmlResult<WorkingCard> {
     let capability = handle.cuda_compute_capability().ok();
     let device = GpuDevice {
         name: name(handle)?,
@@ -123,44 +125,43 @@ fn describe(handle: &Device) -> std::result::Result<WorkingCard, NvmlError> {
 
 /// Some drivers give a name that is not UTF-8, which nvml-wrapper's own method refuses.
 #[allow(unsafe_code)]
-fn name(handle: &Device) -> std::result::Result<String, NvmlError> {
-    const ROOM: u32 = 96;
+fn name(handle: &Device) -> NvmlResult<String> {
+    const CAPACITY: u32 = 96;
     let get_name = nvml_sym(handle.nvml().lib().nvmlDeviceGetName.as_ref())?;
-    let mut buffer = [0u8; ROOM as usize];
+    let mut buffer = [0u8; CAPACITY as usize];
     // SAFETY: the handle is valid for as long as it borrows its NVML, and the call writes at most
-    // `ROOM` bytes.
-    unsafe { nvml_try(get_name(handle.handle(), buffer.as_mut_ptr().cast(), ROOM))? };
+    // `CAPACITY` bytes.
+    unsafe { nvml_try(get_name(handle.handle(), buffer.as_mut_ptr().cast(), CAPACITY))? };
     Ok(path::text(path::from_bytes(buffer.split(|&byte| byte == 0).next().unwrap_or_default())))
 }
 
 /// Only the loader knows which of several copies it chose.
 pub fn loaded_library(stem: &str) -> Option<PathBuf> {
     let maps = fs::read("/proc/self/maps").ok()?;
-    let names = maps
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| Some(&line[line.iter().position(|&byte| byte == b'/')?..]));
-    names.map(path::from_bytes).find(|file| path::name(file).starts_with(stem))
+    let name = |line: &[u8]| Some(path::from_bytes(&line[memchr::memchr(b'/', line)?..]));
+    let mut names = maps.split(|&byte| byte == b'\n').filter_map(name);
+    names.find(|file| path::name(file).starts_with(stem))
 }
 
-pub fn explain<T>(cause: &NvmlError) -> Result<T> {
-    let start_driver =
-        format!("run `sudo modprobe nvidia`, or {}", container::how_to_allow(&[container::GPUS]));
-    let (cause, cure) = match cause {
-        _ if is_absent(cause) => (
-            "the NVIDIA driver's libnvidia-ml.so.1 was not found".into(),
-            "install the driver or add its folder to LD_LIBRARY_PATH; on Colab, choose a GPU \
+pub fn explain(cause: &NvmlError) -> Error {
+    match cause {
+        _ if is_absent(cause) => unavailable("the NVIDIA driver's libnvidia-ml.so.1 was not found")
+            .cure(
+                "install the driver or add its folder to LD_LIBRARY_PATH; on Colab, choose a GPU \
              under Runtime > Change runtime type; without a GPU, use `--profile stub-gpu` or \
              `--profile cpu`",
-        ),
+            ),
         NvmlError::DriverNotLoaded => {
-            ("NVML finds no running driver".into(), start_driver.as_str())
+            let in_container = container::how_to_allow(&[container::GPUS]);
+            unavailable("NVML finds no running driver")
+                .cure(format!("run `sudo modprobe nvidia`, or {in_container}"))
         }
-        NvmlError::NoPermission => ("this user may not open the GPU".into(), super::GRANT_ACCESS),
-        NvmlError::LibRmVersionMismatch => (
-            "the driver's libraries and its kernel module differ in version".into(),
-            super::MATCH_VERSIONS,
-        ),
-        _ => (format!("NVML says: {cause}"), "make `nvidia-smi` work for this user first"),
-    };
-    Err(Error::host(format!("{}{cause}", super::NEEDED)).cure(cure))
+        NvmlError::NoPermission => unavailable("this user may not open the GPU").cure(GRANT_ACCESS),
+        NvmlError::LibRmVersionMismatch => {
+            unavailable("the driver's libraries and its kernel module differ in version")
+                .cure(MATCH_VERSIONS)
+        }
+        _ => unavailable(format!("NVML says: {cause}"))
+            .cure("make `nvidia-smi` work for this user first"),
+    }
 }

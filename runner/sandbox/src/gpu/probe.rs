@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 pub use super::probe_process::{ARGUMENT, main};
-use super::probe_process::{Devices, Initialised, LOCATE, SONAME};
+use super::probe_process::{CudaDevices, Initialised, LOCATE, SONAME};
 use super::{GRANT_ACCESS, MATCH_VERSIONS};
 use common::{Error, Result};
 use files::own_process;
 
 /// The arguments that probe the libcuda which the suite will load.
-pub fn arguments<'a>(nodes: impl Iterator<Item = &'a PathBuf>) -> Vec<OsString> {
-    [ARGUMENT, SONAME].map(OsString::from).into_iter().chain(nodes.map(OsString::from)).collect()
+pub fn arguments(nodes: &[PathBuf]) -> Vec<OsString> {
+    [ARGUMENT.into(), SONAME.into()].into_iter().chain(nodes.iter().map(OsString::from)).collect()
 }
 
 fn outside(argument: &OsStr) -> Result<String> {
@@ -25,7 +25,7 @@ fn outside(argument: &OsStr) -> Result<String> {
 }
 
 /// The real path of the libcuda that the caller's own programs load, if they can load one.
-pub fn callers_libcuda() -> Option<PathBuf> {
+pub fn libcuda_outside() -> Option<PathBuf> {
     parse::<Option<OsString>>(outside(LOCATE.as_ref())).ok()?.map(PathBuf::from)
 }
 
@@ -46,7 +46,7 @@ fn parse<T: DeserializeOwned>(printed: Result<String>) -> Result<T> {
 }
 
 /// Judges the probe's first line. Returns the devices that CUDA has.
-pub fn judge_init(printed: Result<String>) -> Result<Devices> {
+pub fn judge_init(printed: Result<String>) -> Result<CudaDevices> {
     let Initialised { cuda, closed } = parse(printed)?;
     let status = match cuda {
         Ok((0, devices)) if !devices.is_empty() => return Ok(devices),
@@ -88,21 +88,17 @@ const LOAD_UVM: &str =
 /// Why `cuInit` gave `status`, where the nodes in `closed` could not be opened.
 fn explain(status: c_int, closed: &[(String, i32)]) -> (String, &'static str) {
     let is_about_the_library = matches!(status, 34 | 35 | 803 | 804);
-    match closed.first() {
-        Some((node, errno)) if !is_about_the_library => match *errno {
-            libc::EACCES | libc::EPERM => {
-                (format!("this user has no permission to open {node}"), GRANT_ACCESS)
-            }
-            _ if node.ends_with("-uvm") => (
-                format!("{node} does not answer, so the module nvidia-uvm is not loaded"),
-                LOAD_UVM,
-            ),
-            _ => (format!("no driver answers at {node}"), "run `sudo modprobe nvidia`"),
-        },
-        _ => {
-            let (cause, cure) = explain_status(status);
-            (cause.to_owned(), cure)
-        }
+    if is_about_the_library || closed.is_empty() {
+        let (cause, cure) = explain_status(status);
+        return (cause.to_owned(), cure);
+    }
+    let (node, errno) = &closed[0];
+    if matches!(*errno, libc::EACCES | libc::EPERM) {
+        (format!("this user has no permission to open {node}"), GRANT_ACCESS)
+    } else if node.ends_with("-uvm") {
+        (format!("{node} does not answer, so the module nvidia-uvm is not loaded"), LOAD_UVM)
+    } else {
+        (format!("no driver answers at {node}"), "run `sudo modprobe nvidia`")
     }
 }
 

@@ -25,12 +25,12 @@ pub const SONAME: &str = "libcuda.so.1";
 const NOT_FOUND: c_int = 500;
 
 /// Each of CUDA's devices, in its order, by its UUID in hexadecimal if CUDA tells that.
-pub type Devices = Vec<Option<String>>;
+pub type CudaDevices = Vec<Option<String>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Initialised {
     /// CUDA's status and its devices, or why the library did not load.
-    pub cuda: Result<(c_int, Devices), String>,
+    pub cuda: Result<(c_int, CudaDevices), String>,
     /// The nodes that cannot be opened, each with its `errno`.
     pub closed: Vec<(String, i32)>,
 }
@@ -128,7 +128,7 @@ impl Cuda {
             let newer = self.0.get::<GetUuid>(b"cuDeviceGetUuid_v2");
             newer.or_else(|_| self.0.get(b"cuDeviceGetUuid")).ok()?(&raw mut bytes, device)
         };
-        (status == 0).then(|| hex::encode(bytes))
+        if status == 0 { Some(hex::encode(bytes)) } else { None }
     }
 
     /// Makes the context that frameworks use. It lasts as long as this process.

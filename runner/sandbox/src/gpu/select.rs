@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::nvml::{Card, WorkingCard};
-use super::probe_process::Devices;
+use super::probe_process::CudaDevices;
+use super::unavailable;
 use common::{Error, Result};
 use model::GpuDevice;
 
@@ -18,7 +19,7 @@ fn failure(index: usize, card: &Card) -> Option<String> {
 }
 
 fn needs_reset(failure: &str) -> Error {
-    Error::host(format!("{}{failure}", super::NEEDED))
+    unavailable(failure)
         .cure("reset that GPU or reboot, or choose another with CUDA_VISIBLE_DEVICES")
 }
 
@@ -29,20 +30,14 @@ pub fn allocated(cards: &[Card], visible: Option<&str>) -> Result<Vec<GpuDevice>
         if let Some(failure) = failures(cards).next() {
             return Err(needs_reset(&failure));
         }
-        let (cause, cure) = match cards.first() {
-            None => {
-                ("NVML finds none", "make `nvidia-smi -L` list one, or use `--profile stub-gpu`")
-            }
-            Some(_) => (
-                "the GPU is in MIG mode with no instance",
-                "create one with `sudo nvidia-smi mig -cgi PROFILE -C`",
-            ),
-        };
-        return Err(Error::host(format!("{}{cause}", super::NEEDED)).cure(cure));
+        if cards.is_empty() {
+            return Err(unavailable("NVML finds none")
+                .cure("make `nvidia-smi -L` list one, or use `--profile stub-gpu`"));
+        }
+        return Err(unavailable("the GPU is in MIG mode with no instance")
+            .cure("create one with `sudo nvidia-smi mig -cgi PROFILE -C`"));
     }
-    let Some(visible) = visible else {
-        return Ok(all);
-    };
+    let Some(visible) = visible else { return Ok(all) };
     let mut chosen: Vec<GpuDevice> = Vec::new();
     for entry in visible.split(',').map(str::trim) {
         let index = entry.parse::<usize>().ok();
@@ -58,10 +53,9 @@ pub fn allocated(cards: &[Card], visible: Option<&str>) -> Result<Vec<GpuDevice>
     }
     if chosen.is_empty() {
         let failures: String = failures(cards).map(|failure| format!("; {failure}")).collect();
-        return Err(Error::host(format!(
-            "CUDA_VISIBLE_DEVICES={visible:?} names none of the GPUs{failures}"
-        ))
-        .cure("set it to indices or UUIDs from `nvidia-smi -L`, or unset it"));
+        let message = format!("CUDA_VISIBLE_DEVICES={visible:?} names none of the GPUs{failures}");
+        return Err(Error::host(message)
+            .cure("set it to indices or UUIDs from `nvidia-smi -L`, or unset it"));
     }
     Ok(chosen)
 }
@@ -104,7 +98,8 @@ fn is_index(entry: &str) -> bool {
 
 fn named<'a>(cards: &'a [Card], entry: &str) -> Option<&'a GpuDevice> {
     fn only<T>(mut matches: impl Iterator<Item = T>) -> Option<T> {
-        matches.next().filter(|_| matches.next().is_none())
+        let first = matches.next();
+        if matches.next().is_none() { first } else { None }
     }
     let devices = cards.iter().flat_map(Card::usable);
     // Drivers before 470 named an instance `MIG-GPU-UUID/GI/CI`, and later ones still accept it.
@@ -119,14 +114,13 @@ fn named<'a>(cards: &'a [Card], entry: &str) -> Option<&'a GpuDevice> {
     if entry.starts_with("MIG-") {
         return only(devices.filter(|device| device.uuid.starts_with(entry)));
     }
-    let card =
-        match entry.parse::<usize>() {
-            Ok(index) => cards.get(index),
-            Err(_) if !entry.starts_with("GPU-") => None,
-            Err(_) => only(cards.iter().filter(|card| {
-                card.working().is_some_and(|card| card.device.uuid.starts_with(entry))
-            })),
-        };
+    let has_uuid =
+        |card: &&Card| card.working().is_some_and(|card| card.device.uuid.starts_with(entry));
+    let card = match entry.parse::<usize>() {
+        Ok(index) => cards.get(index),
+        Err(_) if entry.starts_with("GPU-") => only(cards.iter().filter(has_uuid)),
+        Err(_) => None,
+    };
     // Of a GPU in MIG mode, CUDA takes the first instance.
     card?.usable().first()
 }
@@ -140,9 +134,9 @@ pub fn depends_on_order(cards: &[Card], visible: &str) -> bool {
 
 /// Holds the devices that CUDA `found` in the sandbox against the `chosen` ones. `is_named` says
 /// that the variable lists them, so that all must be there, in that order.
-pub fn confirm(chosen: &[GpuDevice], is_named: bool, found: &Devices) -> Result<()> {
+pub fn confirm(chosen: &[GpuDevice], is_named: bool, found: &CudaDevices) -> Result<()> {
     let digits = |uuid: &str| uuid.split('-').skip(1).collect::<String>().to_lowercase();
-    let is = |device: &GpuDevice, found: &Option<String>| match found {
+    let is_same = |device: &GpuDevice, found: &Option<String>| match found {
         Some(found) => {
             let parent = device.mig.as_ref().map(|mig| &mig.parent);
             [&device.uuid].into_iter().chain(parent).any(|uuid| digits(uuid) == *found)
@@ -152,9 +146,9 @@ pub fn confirm(chosen: &[GpuDevice], is_named: bool, found: &Devices) -> Result<
     };
     // Of several MIG instances, CUDA may show a process only one, and no whole GPU beside it.
     let agrees = if is_named && chosen.iter().all(|device| device.mig.is_none()) {
-        chosen.len() == found.len() && chosen.iter().zip(found).all(|(a, b)| is(a, b))
+        chosen.len() == found.len() && chosen.iter().zip(found).all(|(a, b)| is_same(a, b))
     } else {
-        found.iter().all(|found| chosen.iter().any(|device| is(device, found)))
+        found.iter().all(|found| chosen.iter().any(|device| is_same(device, found)))
     };
     if agrees {
         return Ok(());
@@ -183,7 +177,7 @@ mod tests {
             minor: None,
             memory: None,
             compute_capability: None,
-            mig: uuid.starts_with("MIG").then_some(mig),
+            mig: if uuid.starts_with("MIG") { Some(mig) } else { None },
         }
     }
 
@@ -204,7 +198,10 @@ mod tests {
             ("MIG-01", true, "02", false),
         ] {
             let devices: Vec<_> = chosen.split(' ').map(device).collect();
-            let uuids = found.split(' ').map(|it| (it != "?").then(|| it.to_owned())).collect();
+            let uuids = found
+                .split(' ')
+                .map(|it| if it == "?" { None } else { Some(it.to_owned()) })
+                .collect();
             assert_eq!(confirm(&devices, is_named, &uuids).is_ok(), agrees, "{chosen}: {found}");
         }
     }

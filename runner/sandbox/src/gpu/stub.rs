@@ -28,11 +28,10 @@ const LARGEST: u64 = 256 << 10;
 pub fn is_stub(mut file: File) -> bool {
     let mut bytes = Vec::new();
     let is_small = file.metadata().is_ok_and(|metadata| metadata.len() <= LARGEST);
+    let marks = [env!("STUB_MARK"), UUID];
     is_small
         && file.read_to_end(&mut bytes).is_ok()
-        && [env!("STUB_MARK"), UUID]
-            .iter()
-            .any(|mark| memmem::find(&bytes, mark.as_bytes()).is_some())
+        && marks.iter().any(|mark| memmem::find(&bytes, mark.as_bytes()).is_some())
 }
 
 /// Whether a file with this hash is a part of this very build's stub.
@@ -46,13 +45,13 @@ pub fn has_drivers_name(library: &Path) -> bool {
 }
 
 /// One line of the description that `nvml.c` reads.
-struct Line {
+struct DeviceLine {
     uuid: String,
     rest: String,
 }
 
 pub struct Stub {
-    lines: Vec<Line>,
+    lines: Vec<DeviceLine>,
     pub site: Site,
 }
 
@@ -65,7 +64,6 @@ impl Stub {
             libraries: Vec::new(),
             programs: vec![folder.join("bin")],
             nodes: folder.join("dev"),
-            pci_devices: None,
             mig_table: folder.join("mig-minors"),
         };
         let t4 = [StubDevice::default()];
@@ -78,12 +76,12 @@ impl Stub {
             let minor = device.minor.unwrap_or(index);
             let end = if index == 0 { "57ab".into() } else { format!("{index:04}") };
             let rest = format!("{minor} {} {compute_capability} {name}", memory.0);
-            lines.push(Line { uuid: format!("GPU-{UUID}{end}"), rest });
+            lines.push(DeviceLine { uuid: format!("GPU-{UUID}{end}"), rest });
             nodes.push(format!("nvidia{minor}"));
             for (id, slice) in (1..).zip(&device.mig) {
                 let rest =
                     format!("{id} {} {compute_capability} {name} MIG {}", slice.memory, slice.name);
-                lines.push(Line { uuid: format!("MIG-{UUID}{index:02}{id:02}"), rest });
+                lines.push(DeviceLine { uuid: format!("MIG-{UUID}{index:02}{id:02}"), rest });
                 for (offset, capability) in [(0, "access"), (1, "ci0/access")] {
                     // The driver's own numbering.
                     let number = 3 + 135 * minor + 9 * id + offset;
@@ -93,9 +91,9 @@ impl Stub {
             }
         }
         let lay_out = || -> io::Result<()> {
-            ["lib", "bin", "dev/nvidia-caps"]
-                .iter()
-                .try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+            for name in ["lib", "bin", "dev/nvidia-caps"] {
+                fs::create_dir_all(folder.join(name))?;
+            }
             fs::write(&site.mig_table, table)?;
             fs::write(folder.join(format!("lib/libcuda.so.{VERSION}")), CUDA)?;
             symlink(format!("libnvidia-ml.so.{VERSION}"), folder.join("lib/libnvidia-ml.so.1"))?;
@@ -109,21 +107,17 @@ impl Stub {
 
     /// Leaves only the `chosen` devices, as a real NVML lists only those whose nodes it finds.
     pub fn keep_only(&self, folder: &Path, chosen: &[GpuDevice]) -> Result<()> {
-        let is_chosen = |line: &&Line| {
-            let is_parent = |device: &GpuDevice| {
-                device.mig.as_ref().is_some_and(|instance| instance.parent == line.uuid)
-            };
-            chosen.iter().any(|device| device.uuid == line.uuid || is_parent(device))
-        };
-        describe(folder, self.lines.iter().filter(is_chosen))
+        let parents = chosen.iter().filter_map(|device| Some(&device.mig.as_ref()?.parent));
+        let uuids = Vec::from_iter(chosen.iter().map(|device| &device.uuid).chain(parents));
+        describe(folder, self.lines.iter().filter(|line| uuids.contains(&&line.uuid)))
     }
 }
 
 /// Writes the files that list the devices.
-fn describe<'a>(folder: &Path, lines: impl Iterator<Item = &'a Line>) -> Result<()> {
-    let text: String = lines.map(|Line { uuid, rest }| format!("{uuid} {rest}\n")).collect();
-    let room = env!("STUB_ROOM").parse().unwrap_or(0);
-    if text.len() >= room {
+fn describe<'a>(folder: &Path, lines: impl Iterator<Item = &'a DeviceLine>) -> Result<()> {
+    let text: String = lines.map(|DeviceLine { uuid, rest }| format!("{uuid} {rest}\n")).collect();
+    let capacity = env!("STUB_CAPACITY").parse().unwrap_or(0);
+    if text.len() >= capacity {
         return Err(Error::usage("`stub.devices` describes more than the stub has room for")
             .cure("list fewer devices, or shorten their names"));
     }
@@ -132,7 +126,7 @@ fn describe<'a>(folder: &Path, lines: impl Iterator<Item = &'a Line>) -> Result<
     {
         let mut bytes = compiled.to_vec();
         let at = memmem::find(compiled, env!("STUB_PLACEHOLDER").as_bytes());
-        let place = &mut bytes[at.expect("the build puts the placeholder in")..][..room];
+        let place = &mut bytes[at.expect("the build puts the placeholder in")..][..capacity];
         place.fill(0);
         place[..text.len()].copy_from_slice(text.as_bytes());
         let file = folder.join(name);

@@ -21,7 +21,7 @@ pub fn try_cuda(
     gpu: &Passthrough,
     makes_context: bool,
 ) -> Result<CudaTrial> {
-    let arguments = probe::arguments(gpu.needed_nodes.iter());
+    let arguments = probe::arguments(&gpu.needed_nodes);
     sandbox.ask(arguments, |dialogue: &mut Dialogue| {
         let answer = dialogue.line();
         tracing::debug!(?answer, "called cuInit in the sandbox");
@@ -41,11 +41,11 @@ pub fn try_cuda(
 fn mapped_so_far(observer: &mut Observer) -> Result<DeviceMappings> {
     let seen = observer.devices_so_far()?;
     if seen.has_gaps {
-        let capture = observer.capture;
-        return Err(Error::host(format!(
-            "`{capture}` capture missed some of what CUDA's probe did"
-        ))
-        .cure("run it again, or choose another source with `--capture`"));
+        let message =
+            format!("`{}` capture missed some of what CUDA's probe did", observer.capture);
+        return Err(
+            Error::host(message).cure("run it again, or choose another source with `--capture`")
+        );
     }
     Ok(seen.mappings)
 }

@@ -37,8 +37,10 @@ pub fn examine(
         diagnosis.lacks(Subject::Isolation, obstacle, None);
     }
 
-    let gpu = find_gpu(settings, caller, scratch, abilities);
-    let gpu = gpu.inspect_err(|error| lacks_gpu(settings, error, diagnosis)).unwrap_or_default();
+    let gpu = find_gpu(settings, caller, scratch, abilities).unwrap_or_else(|error| {
+        lacks_gpu(settings, &error, diagnosis);
+        Passthrough::default()
+    });
     diagnosis.gpu = gpu.facts.clone();
 
     let probe = Probe { scratch, network: settings.network, available: &available, gpu: &gpu };
@@ -117,6 +119,6 @@ fn find_gpu(
 
 fn lacks_gpu(settings: &Settings, error: &Error, diagnosis: &mut Diagnosis) {
     let cause = Error::host(error.message.trim_start_matches(gpu::NEEDED));
-    let stops_with = (settings.gpu.mode != GpuMode::None).then_some(status::HOST);
+    let stops_with = if settings.gpu.mode == GpuMode::None { None } else { Some(status::HOST) };
     diagnosis.lacks(Subject::Gpu, &cause.with_cure(error.cure.clone()), stops_with);
 }

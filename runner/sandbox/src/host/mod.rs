@@ -10,24 +10,23 @@ pub use self::examine::examine;
 pub use self::probe::Probe;
 use crate::backend::Sandbox;
 use crate::gpu::Passthrough;
-use crate::observe::{Node, Observer, Target};
+use crate::observe::{Observer, Target};
 use common::Result;
 use model::Capture;
-use model::plan::{MountKind, Plan};
+use model::plan::Plan;
 
 /// Starts watching what the processes of `sandbox` will map, by the source that was `asked` for or
 /// else by the best that this host allows.
 pub fn observe(
     plan: &Plan,
-
     sandbox: &Sandbox,
     gpu: &Passthrough,
     asked: Option<Capture>,
 ) -> Result<Observer> {
-    let layered = plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
-    let nodes = gpu.real_nodes().map(|(name, on_host)| Node {
-        name: name.clone(),
-        path: if plan.abilities.can_hide { name } else { on_host }.clone(),
+    let layered = plan.mounts.iter().filter(|mount| mount.is_layer());
+    // A sandbox that has a `/dev` of its own shows each node at its usual path.
+    let nodes = gpu.real_nodes.iter().map(|(usual, real)| {
+        (usual.clone(), if plan.abilities.can_hide { usual } else { real }.clone())
     });
     let target = Target {
         pid: sandbox.init_pid(),

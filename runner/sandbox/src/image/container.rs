@@ -25,19 +25,22 @@ pub fn decompressed<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a
 
 /// `name` as a path from the top, where `..` leads no higher.
 pub fn from_top(name: &Path) -> PathBuf {
-    name.components().fold(PathBuf::from("/"), |mut path, part| {
-        match part {
-            Component::Normal(part) => path.push(part),
-            Component::ParentDir => drop(path.pop()),
-            _ => {}
+    let mut path = PathBuf::from("/");
+    for part in name.components() {
+        if let Component::Normal(part) = part {
+            path.push(part);
+        } else if part == Component::ParentDir {
+            path.pop();
         }
-        path
-    })
+    }
+    path
 }
 
 pub enum Member {
-    /// Its offset and size.
-    File(u64, u64),
+    File {
+        offset: u64,
+        size: u64,
+    },
     /// `docker save` links a layer that it has written before.
     Link(PathBuf),
 }
@@ -63,7 +66,7 @@ impl Container {
                     Member::Link(from_top(&path::parent(&name).join(text)))
                 }
                 Some(text) => Member::Link(from_top(&text)),
-                None => Member::File(entry.raw_file_position(), entry.size()),
+                None => Member::File { offset: entry.raw_file_position(), size: entry.size() },
             };
             members.insert(name, member);
         }
@@ -75,15 +78,15 @@ impl Container {
         let name = from_top(Path::new(name));
         match self {
             Self::Folder(folder) => {
-                let file = Some(path::under(folder, &name)).filter(|file| file.is_file());
-                Ok(File::open(file.ok_or_else(missing)?)?.take(u64::MAX))
+                let file = path::under(folder, &name);
+                if file.is_file() { Ok(File::open(file)?.take(u64::MAX)) } else { Err(missing()) }
             }
             Self::Tar(file, members) => {
                 let member = match members.get(&name) {
-                    Some(Member::Link(twin)) => members.get(twin),
+                    Some(Member::Link(target)) => members.get(target),
                     member => member,
                 };
-                let Some(Member::File(offset, size)) = member else { return Err(missing()) };
+                let Some(Member::File { offset, size }) = member else { return Err(missing()) };
                 let mut file = File::open(file)?;
                 file.seek(io::SeekFrom::Start(*offset))?;
                 Ok(file.take(*size))

@@ -32,11 +32,8 @@ pub fn files(root: &Path, identity: &Identity) -> Vec<(&'static Path, String)> {
         let (own, others): (Vec<_>, Vec<_>) = host.lines().partition(|line| has_id(line, uid));
         let field = |index| own.first().and_then(|line| line.split(':').nth(index));
         let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
-        let entry = format!(
-            "{name}:x:{uid}:{gid}:{}:{home}:{}",
-            field(4).unwrap_or(""),
-            field(6).unwrap_or("/bin/sh")
-        );
+        let (comment, shell) = (field(4).unwrap_or(""), field(6).unwrap_or("/bin/sh"));
+        let entry = format!("{name}:x:{uid}:{gid}:{comment}:{home}:{shell}");
         std::iter::once(entry.as_str()).chain(others).flat_map(|line| [line, "\n"]).collect()
     };
     let group = |host: &str| {
@@ -69,5 +66,6 @@ fn edited(
 ) -> Option<(&'static Path, String)> {
     let real = path::under(root, &path::resolve_under(root, Path::new(file)).real);
     let host = String::from_utf8_lossy(&fs::read(real).ok()?).into_owned();
-    Some((Path::new(file), edit(&host))).filter(|(_, content)| *content != host)
+    let content = edit(&host);
+    if content == host { None } else { Some((Path::new(file), content)) }
 }

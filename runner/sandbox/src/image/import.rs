@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::container::{Container, decompressed};
 use super::layers::Root;
 use super::source::{self, ImageLayer, Recipe};
-use super::store::{About, Image, Images, SCHEMA};
+use super::store::{Image, ImageInfo, Images, SCHEMA};
 use common::{Error, Result, digest};
 use files::{OrCannot, hashes, path, progress};
 
@@ -18,61 +19,53 @@ impl Images<'_> {
         let text = path::text(source);
         let splits =
             text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
-        let Some((file, tag)) =
-            [(source, None)].into_iter().chain(splits).find(|(file, _)| file.exists())
-        else {
-            return Err(Error::usage(format!("{text} is neither an imported image nor a file"))
-                .cure(
-                    "`sealrun image import PATH --name NAME` imports one; sealrun pulls nothing",
-                ));
+        let mut readings = [(source, None)].into_iter().chain(splits);
+        let Some((file, tag)) = readings.find(|(file, _)| file.exists()) else {
+            let error = Error::usage(format!("{text} is neither an imported image nor a file"));
+            let cure = "`sealrun image import PATH --name NAME` imports one; sealrun pulls nothing";
+            return Err(error.cure(cure));
         };
-        let bad = |cause: io::Error| match cause.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                Err::<(), _>(cause).cannot_at("unpack", file).expect_err("it is an error")
-            }
-            _ => Error::refused(format!("{} is no usable image: {cause}", file.display())).cure(
-                "give an intact OCI layout, `docker save` archive, or tar of a root file system",
-            ),
-        };
+        let failure = |cause| unusable(file, cause);
         if file.is_dir() {
             let container = Container::Folder(file.to_owned());
-            let recipe = source::recipe(&container, tag).map_err(bad)?;
+            let recipe = source::recipe(&container, tag).map_err(failure)?;
             let recipe =
-                recipe.ok_or_else(|| bad(io::Error::other("it has no oci-layout file")))?;
-            return self.unpack(&container, recipe, &bad);
+                recipe.ok_or_else(|| failure(io::Error::other("it has no oci-layout file")))?;
+            return self.unpack(&container, recipe, file);
         }
-        let sha256 = hashes::of(file).map_err(bad)?;
-        let pointer = Path::new("files")
-            .join(digest::sha256_bytes(format!("{sha256}{tag:?}").as_bytes()).as_str());
+        let sha256 = hashes::of(file).map_err(failure)?;
+        let key = digest::sha256_bytes(format!("{sha256}{tag:?}").as_bytes());
+        let pointer = Path::new("files").join(key.as_str());
         if let Some(image) = self.follow(&pointer)? {
             return Ok(image);
         }
         let staging = self.staging()?;
-        let tar = uncompressed(file, staging.path()).map_err(bad)?;
+        let tar = uncompressed(file, staging.path()).map_err(failure)?;
         let container = Container::of_tar(&tar)
-            .map_err(|_| bad(io::Error::other("it is no whole tar file")))?;
-        let image = match source::recipe(&container, tag).map_err(bad)? {
-            Some(recipe) => self.unpack(&container, recipe, &bad)?,
+            .map_err(|_| failure(io::Error::other("it is no whole tar file")))?;
+        let image = match source::recipe(&container, tag).map_err(failure)? {
+            Some(recipe) => self.unpack(&container, recipe, file)?,
+            // The tar file is a root file system, so it is unpacked as an image of one layer.
             None => {
-                let content =
-                    if tar == file { sha256.clone() } else { files::sha256(&tar).map_err(bad)? };
+                let content = if tar == file {
+                    sha256.clone()
+                } else {
+                    files::sha256(&tar).map_err(failure)?
+                };
                 let link = staging.path().join("layer");
-                std::os::unix::fs::symlink(path::resolve(&tar).real, &link)
-                    .cannot_at("write", &link)?;
+                symlink(path::resolve(&tar).real, &link).cannot_at("write", &link)?;
                 let layers = vec![ImageLayer { file: "layer".into(), digest: None, content }];
                 let recipe = Recipe { digests: vec![sha256], env: Vec::new(), layers };
-                self.unpack(&Container::Folder(staging.path().to_owned()), recipe, &bad)?
+                self.unpack(&Container::Folder(staging.path().to_owned()), recipe, file)?
             }
         };
-        self.point(&pointer, &image).map(|()| image)
+        self.point(&pointer, &image)?;
+        Ok(image)
     }
 
-    fn unpack(
-        &self,
-        container: &Container,
-        recipe: Recipe,
-        bad: &dyn Fn(io::Error) -> Error,
-    ) -> Result<Image> {
+    /// `file` names the image in messages.
+    fn unpack(&self, container: &Container, recipe: Recipe, file: &Path) -> Result<Image> {
+        let failure = |cause| unusable(file, cause);
         let Recipe { digests, env, layers } = recipe;
         let hex = digests[0].clone();
         if let Some(image) = self.open(&hex)? {
@@ -82,14 +75,16 @@ impl Images<'_> {
         let (folder, files) = (staging.path().join("image"), staging.path().join("image/root"));
         fs::create_dir_all(&files).cannot_at("create", &files)?;
         let mut root = Root::new(&files);
-        layers.iter().try_for_each(|layer| apply(container, layer, &mut root)).map_err(bad)?;
-        if root.files == 0 {
-            return Err(bad(io::Error::other("it has no files")));
+        for layer in &layers {
+            apply(container, layer, &mut root).map_err(failure)?;
         }
-        root.finish().map_err(bad)?;
-        let about = About { schema: SCHEMA, digests, env, bytes: root.bytes };
+        if root.files == 0 {
+            return Err(failure(io::Error::other("it has no files")));
+        }
+        root.finish().map_err(failure)?;
+        let info = ImageInfo { schema: SCHEMA, digests, env, bytes: root.bytes };
         let keep = || {
-            fs::write(folder.join("image.json"), serde_json::to_vec_pretty(&about)?)?;
+            fs::write(folder.join("image.json"), serde_json::to_vec_pretty(&info)?)?;
             rustix::fs::syncfs(File::open(&folder)?)?;
             fs::rename(&folder, self.0.join(hex.as_str()))
         };
@@ -99,6 +94,14 @@ impl Images<'_> {
             kept.err().unwrap_or_else(|| Error::host("the image was removed meanwhile"))
         })
     }
+}
+
+fn unusable(file: &Path, cause: io::Error) -> Error {
+    if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+        return Err::<(), _>(cause).cannot_at("unpack", file).expect_err("it is an error");
+    }
+    Error::refused(format!("{} is no usable image: {cause}", file.display()))
+        .cure("give an intact OCI layout, `docker save` archive, or tar of a root file system")
 }
 
 /// `file` itself, or what it holds as a new file in `folder`.

@@ -37,17 +37,15 @@ impl<'a> Root<'a> {
         let above = path::under(self.folder, &above);
         // Resolving gives up on a loop, and leaves a link in the path that the kernel would follow.
         if path::upward(&above, self.folder).any(Path::is_symlink) {
-            return Err(io::Error::other(format!(
-                "{} lies behind a loop of links",
-                name.display()
-            )));
+            let message = format!("{} lies behind a loop of links", name.display());
+            return Err(io::Error::other(message));
         }
         Ok(above.join(name.file_name().unwrap_or_default()))
     }
 
     pub fn apply(&mut self, layer: impl Read) -> io::Result<()> {
         // A whiteout hides what is below its layer, wherever in the layer it comes.
-        let mut own = HashSet::new();
+        let mut unpacked = HashSet::new();
         for entry in tar::Archive::new(layer).entries()? {
             let mut entry = entry?;
             let name = from_top(&entry.path()?);
@@ -57,15 +55,15 @@ impl<'a> Root<'a> {
             let folder = path::parent(&place);
             match last.strip_prefix(b".wh.") {
                 Some(b".wh..opq") => {
-                    tree::children_if_any(folder)
-                        .iter()
-                        .try_for_each(|child| remove_lower(child, &own))?;
-                    own.extend(path::upward(folder, self.folder).map(Path::to_owned));
+                    for child in tree::children_if_any(folder) {
+                        remove_lower(&child, &unpacked)?;
+                    }
+                    unpacked.extend(path::upward(folder, self.folder).map(Path::to_owned));
                 }
                 Some(b"" | b"." | b"..") => {
                     return Err(io::Error::other(format!("{} hides no file", name.display())));
                 }
-                Some(hidden) => remove_lower(&folder.join(OsStr::from_bytes(hidden)), &own)?,
+                Some(hidden) => remove_lower(&folder.join(OsStr::from_bytes(hidden)), &unpacked)?,
                 None => {
                     let placed =
                         fs::create_dir_all(folder).and_then(|()| self.place(&mut entry, &place));
@@ -73,7 +71,7 @@ impl<'a> Root<'a> {
                         io::Error::new(cause.kind(), format!("{}: {cause}", name.display()))
                     })?;
                     for part in path::upward(&place, self.folder) {
-                        if !own.insert(part.to_owned()) {
+                        if !unpacked.insert(part.to_owned()) {
                             break;
                         }
                     }
@@ -103,8 +101,9 @@ impl<'a> Root<'a> {
         let header = entry.header();
         let (kind, mode, mtime) = (header.entry_type(), header.mode()? & 0o777, header.mtime()?);
         let text = || entry.link_name()?.ok_or_else(|| io::Error::other("a link leads nowhere"));
-        let twin = kind.is_hard_link().then(|| self.locate(&from_top(&text()?))).transpose()?;
-        if kind.is_pax_global_extensions() || twin.as_deref() == Some(place) {
+        let original =
+            if kind.is_hard_link() { Some(self.locate(&from_top(&text()?))?) } else { None };
+        if kind.is_pax_global_extensions() || original.as_deref() == Some(place) {
             return Ok(());
         }
         if !(kind.is_dir() && files::is_real_dir(place)) {
@@ -121,7 +120,7 @@ impl<'a> Root<'a> {
                 files::set_mode(place, mode | 0o400)?;
             }
             EntryType::Symlink => std::os::unix::fs::symlink(text()?, place)?,
-            _ => return twin.map_or(Ok(()), |twin| fs::hard_link(twin, place)),
+            _ => return original.map_or(Ok(()), |original| fs::hard_link(original, place)),
         }
         // Python's bytecode holds the mtime of its source.
         tree::set_mtime(place, mtime.try_into().unwrap_or(0), 0)
@@ -145,9 +144,11 @@ impl<'a> Root<'a> {
     }
 }
 
-/// Removes what lower layers put at `place`, and leaves this layer's `own` entries.
-fn remove_lower(place: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
-    let walk = Walk::new(place).skipping(|entry| !own.contains(path::parent(entry)));
-    let lower = walk.list()?.into_iter().filter(|found| !own.contains(&found.path));
-    lower.map(|found| found.path).try_for_each(|entry| tree::remove(&entry))
+/// Removes what lower layers put at `place`, and leaves what this layer has `unpacked`.
+fn remove_lower(place: &Path, unpacked: &HashSet<PathBuf>) -> io::Result<()> {
+    let walk = Walk::new(place).skipping(|entry| !unpacked.contains(path::parent(entry)));
+    for found in walk.list()?.iter().filter(|found| !unpacked.contains(&found.path)) {
+        tree::remove(&found.path)?;
+    }
+    Ok(())
 }

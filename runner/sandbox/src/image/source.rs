@@ -34,14 +34,14 @@ pub struct ImageLayer {
     pub content: Sha256,
 }
 
-fn is_ours(os: &Os, architecture: &Arch) -> bool {
+fn runs_here(os: &Os, architecture: &Arch) -> bool {
     *os == Os::Linux && *architecture == Arch::from(ARCHITECTURE)
 }
 
 /// One image in the `manifest.json` of a `docker save` archive.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Saved {
+struct SavedImage {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Vec<String>,
@@ -86,27 +86,29 @@ fn parse<T: DeserializeOwned>(name: &str, mut json: Value) -> io::Result<T> {
 /// The specification requires some fields that sealrun never reads. Layouts that were written by
 /// hand leave them out, and sealrun has always taken those.
 fn add_unused_fields(json: &mut Value) {
-    match json {
-        Value::Array(items) => items.iter_mut().for_each(add_unused_fields),
-        Value::Object(fields) => {
-            let inner = ["manifests", "layers", "config", "rootfs"];
-            let inner = fields.iter_mut().filter(|(name, _)| inner.contains(&name.as_str()));
-            inner.for_each(|(_, value)| add_unused_fields(value));
-            fields.entry("schemaVersion").or_insert(2.into());
-            fields.entry("mediaType").or_insert("".into());
-            fields.entry("size").or_insert(0.into());
-            fields.entry("type").or_insert("layers".into());
+    if let Value::Array(items) = json {
+        for item in items {
+            add_unused_fields(item);
         }
-        _ => {}
+    } else if let Value::Object(fields) = json {
+        for name in ["manifests", "layers", "config", "rootfs"] {
+            if let Some(inner) = fields.get_mut(name) {
+                add_unused_fields(inner);
+            }
+        }
+        fields.entry("schemaVersion").or_insert(2.into());
+        fields.entry("mediaType").or_insert("".into());
+        fields.entry("size").or_insert(0.into());
+        fields.entry("type").or_insert("layers".into());
     }
 }
 
 /// The one of `all` that `tag` names, or the only one.
 fn tagged<T>(all: Vec<(T, Vec<String>)>, tag: Option<&str>) -> io::Result<T> {
     let known = all.iter().flat_map(|(_, tags)| tags).cloned().collect::<Vec<_>>().join(", ");
-    let is_it =
+    let is_named =
         |name: &String| tag.is_some_and(|tag| name == tag || name.ends_with(&format!(":{tag}")));
-    let mut chosen = all.into_iter().filter(|(_, tags)| tag.is_none() || tags.iter().any(is_it));
+    let mut chosen = all.into_iter().filter(|(_, tags)| tag.is_none() || tags.iter().any(is_named));
     match (chosen.next(), chosen.next(), tag) {
         (Some((only, _)), None, _) => Ok(only),
         (None, _, None) => invalid(format!("it has no image for linux/{ARCHITECTURE}")),
@@ -116,17 +118,10 @@ fn tagged<T>(all: Vec<(T, Vec<String>)>, tag: Option<&str>) -> io::Result<T> {
 
 /// None where `container` holds no image, and may be a root file system itself.
 pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Recipe>> {
-    let (mut digests, config, layers) = if container.open("oci-layout").is_ok() {
+    let ImageFiles { mut digests, config, layers } = if container.open("oci-layout").is_ok() {
         of_layout(container, tag)?
     } else if container.open("manifest.json").is_ok() && container.open("etc").is_err() {
-        let (json, _) = document(container, "manifest.json")?;
-        let saved: Vec<Saved> = parse("manifest.json", json)?;
-        let tags = |mut image: Saved| {
-            let tags = image.repo_tags.take().unwrap_or_default();
-            (image, tags)
-        };
-        let saved = tagged(saved.into_iter().map(tags).collect(), tag)?;
-        (Vec::new(), saved.config, saved.layers.into_iter().map(|file| (file, None)).collect())
+        of_docker_archive(container, tag)?
     } else {
         return Ok(None);
     };
@@ -135,7 +130,7 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
     digests.push(id);
     let (os, architecture, contents) =
         (config.os(), config.architecture(), config.rootfs().diff_ids());
-    if !is_ours(os, architecture) {
+    if !runs_here(os, architecture) {
         return invalid(format!("it is for {os}/{architecture}, and this is linux/{ARCHITECTURE}"));
     }
     if contents.len() != layers.len() || layers.len() > MOST_LAYERS {
@@ -151,10 +146,25 @@ pub fn recipe(container: &Container, tag: Option<&str>) -> io::Result<Option<Rec
     }))
 }
 
-/// The digests so far, the configuration's file, and each layer's file and digest.
-type Parts = (Vec<Sha256>, String, Vec<(String, Option<Sha256>)>);
+/// The files of one image in its container.
+struct ImageFiles {
+    /// Those of the indexes and the manifest that led to it.
+    digests: Vec<Sha256>,
+    config: String,
+    /// Each with its digest, where the image gives one.
+    layers: Vec<(String, Option<Sha256>)>,
+}
 
-fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Parts> {
+fn of_docker_archive(container: &Container, tag: Option<&str>) -> io::Result<ImageFiles> {
+    let (json, _) = document(container, "manifest.json")?;
+    let saved: Vec<SavedImage> = parse("manifest.json", json)?;
+    let all = saved.iter().map(|image| (image, image.repo_tags.clone().unwrap_or_default()));
+    let image = tagged(all.collect(), tag)?;
+    let layers = image.layers.iter().map(|file| (file.clone(), None)).collect();
+    Ok(ImageFiles { digests: Vec::new(), config: image.config.clone(), layers })
+}
+
+fn of_layout(container: &Container, mut tag: Option<&str>) -> io::Result<ImageFiles> {
     let (mut name, mut digests) = ("index.json".to_owned(), Vec::new());
     for depth in 0..=DEEPEST_INDEX {
         let (json, _) = document(container, &name)?;
@@ -164,11 +174,12 @@ fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Parts> {
                 hex(layer.digest().as_ref()).map(|hex| (blob(&hex), Some(hex)))
             };
             let layers = manifest.layers().iter().map(layer).collect::<io::Result<_>>()?;
-            return Ok((digests, blob(&hex(manifest.config().digest().as_ref())?), layers));
+            let config = blob(&hex(manifest.config().digest().as_ref())?);
+            return Ok(ImageFiles { digests, config, layers });
         }
         let index: ImageIndex = parse(&name, json)?;
         let fits = |entry: &&Descriptor| {
-            entry.platform().as_ref().is_none_or(|made| is_ours(made.os(), made.architecture()))
+            entry.platform().as_ref().is_none_or(|it| runs_here(it.os(), it.architecture()))
         };
         let tags = |entry: &Descriptor| {
             let keys = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
@@ -177,13 +188,13 @@ fn of_layout(container: &Container, tag: Option<&str>) -> io::Result<Parts> {
         };
         let mut entries: Vec<_> = index.manifests().iter().filter(fits).map(tags).collect();
         // Several tags for one image, or variants for one platform, leave no real choice.
-        if depth > 0
-            || tag.is_none()
-                && entries.iter().all(|entry| entry.0 == entries[0].0 || entry.1.is_empty())
-        {
+        let is_one_image =
+            entries.iter().all(|(digest, tags)| *digest == entries[0].0 || tags.is_empty());
+        if depth > 0 || tag.is_none() && is_one_image {
             entries.truncate(1);
         }
-        digests.insert(0, hex(&tagged(entries, tag.filter(|_| depth == 0))?)?);
+        // The tag chooses only in the outermost index.
+        digests.insert(0, hex(&tagged(entries, tag.take())?)?);
         name = blob(&digests[0]);
     }
     invalid(format!("its indexes nest more than {DEEPEST_INDEX} deep"))

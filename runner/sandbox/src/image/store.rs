@@ -20,7 +20,7 @@ use files::{OrCannot, path, tree};
 pub const SCHEMA: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct About {
+pub struct ImageInfo {
     pub schema: u32,
     /// In hex. The first names the folder.
     pub digests: Vec<Sha256>,
@@ -30,26 +30,26 @@ pub struct About {
 
 pub struct Image {
     pub root: PathBuf,
-    about: About,
+    info: ImageInfo,
     lock: File,
 }
 
 impl Image {
     pub fn digest(&self) -> String {
-        format!("sha256:{}", self.about.digests[0])
+        format!("sha256:{}", self.info.digests[0])
     }
 
     pub fn bytes(&self) -> u64 {
-        self.about.bytes
+        self.info.bytes
     }
 
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.about.env.iter().filter_map(|entry| entry.split_once('='))
+        self.info.env.iter().filter_map(|entry| entry.split_once('='))
     }
 
-    fn answers_to(&self, digest: &str) -> bool {
+    fn has_digest(&self, digest: &str) -> bool {
         let hex = digest.trim_start_matches("sha256:");
-        hex.len() >= 12 && self.about.digests.iter().any(|own| own.starts_with(hex))
+        hex.len() >= 12 && self.info.digests.iter().any(|own| own.starts_with(hex))
     }
 }
 
@@ -67,48 +67,50 @@ impl Images<'_> {
         let folder = self.0.join(hex);
         let Ok(lock) = File::open(folder.join("image.json")) else { return Ok(None) };
         let _ = lock.lock_shared();
-        let about = serde_json::from_reader(io::BufReader::new(&lock)).ok();
-        match about.filter(|about: &About| about.schema == SCHEMA && !about.digests.is_empty()) {
-            // It may have been removed while we waited for the lock.
-            Some(about) => {
-                Ok(folder.exists().then(|| Image { root: folder.join("root"), about, lock }))
-            }
-            None => {
-                Err(Error::refused(format!("cannot understand the image in {}", folder.display()))
-                    .cure(
-                        "if a newer sealrun imported it, upgrade this one; or else delete that \
-                         folder",
-                    ))
-            }
-        }
+        let info = serde_json::from_reader(io::BufReader::new(&lock)).ok();
+        let is_known = |info: &ImageInfo| info.schema == SCHEMA && !info.digests.is_empty();
+        let Some(info) = info.filter(is_known) else {
+            let message = format!("cannot understand the image in {}", folder.display());
+            let cure =
+                "if a newer sealrun imported it, upgrade this one; or else delete that folder";
+            return Err(Error::refused(message).cure(cure));
+        };
+        // It may have been removed while we waited for the lock.
+        Ok(if folder.exists() {
+            Some(Image { root: folder.join("root"), info, lock })
+        } else {
+            None
+        })
     }
 
     pub(super) fn follow(&self, pointer: &Path) -> Result<Option<Image>> {
-        let hex =
-            fs::read_to_string(self.0.join(pointer)).ok().filter(|hex| digest::is_sha256(hex));
-        hex.map_or(Ok(None), |hex| self.open(&hex))
+        let hex = fs::read_to_string(self.0.join(pointer)).unwrap_or_default();
+        if digest::is_sha256(&hex) { self.open(&hex) } else { Ok(None) }
     }
 
     pub(super) fn point(&self, pointer: &Path, image: &Image) -> Result<()> {
         let file = self.0.join(pointer);
-        files::write_atomically(&file, image.about.digests[0].as_bytes()).cannot_at("write", &file)
+        files::write_atomically(&file, image.info.digests[0].as_bytes()).cannot_at("write", &file)
     }
 
     /// Each image, with its names.
     pub fn list(&self) -> Result<Vec<(Image, Vec<String>)>> {
-        let names = tree::children_if_any(&self.0.join("names"));
         let mut all = Vec::new();
-        for folder in tree::children_if_any(self.0)
-            .iter()
-            .filter(|folder| digest::is_sha256(path::name(folder)))
-        {
-            let is_its = |name: &&PathBuf| {
-                fs::read_to_string(name).is_ok_and(|hex| hex == path::name(folder))
-            };
-            let own = names.iter().filter(is_its).map(|name| path::name(name).to_owned()).collect();
-            all.extend(self.open(path::name(folder))?.map(|image| (image, own)));
+        for folder in tree::children_if_any(self.0) {
+            let hex = path::name(&folder);
+            if digest::is_sha256(hex)
+                && let Some(image) = self.open(hex)?
+            {
+                all.push((image, self.names_of(hex)));
+            }
         }
         Ok(all)
+    }
+
+    fn names_of(&self, hex: &str) -> Vec<String> {
+        let mut files = tree::children_if_any(&self.0.join("names"));
+        files.retain(|file| fs::read_to_string(file).is_ok_and(|named| named == hex));
+        files.iter().map(|file| path::name(file).to_owned()).collect()
     }
 
     /// An imported image, by its name or digest.
@@ -118,7 +120,7 @@ impl Images<'_> {
         {
             return Ok(Some(image));
         }
-        Ok(self.list()?.into_iter().map(|(image, _)| image).find(|image| image.answers_to(name)))
+        Ok(self.list()?.into_iter().map(|(image, _)| image).find(|image| image.has_digest(name)))
     }
 
     /// `reference` is a name, a digest, or a path from `base`, and may end in `@sha256:DIGEST`.
@@ -135,16 +137,14 @@ impl Images<'_> {
                 self.import(&base.join(path::expand_home(name, files::state::home().as_deref())))?
             }
         };
-        if !is_pinned || image.answers_to(pin) {
+        if !is_pinned || image.has_digest(pin) {
             return Ok(image);
         }
         // The name may have moved on to a later build.
         self.imported(&format!("sha256:{pin}"))?.ok_or_else(|| {
-            Error::refused(format!(
-                "the image `{name}` is {}, and not the pinned one",
-                image.digest()
-            ))
-            .cure("import the pinned image, or pin this one")
+            let digest = image.digest();
+            Error::refused(format!("the image `{name}` is {digest}, and not the pinned one"))
+                .cure("import the pinned image, or pin this one")
         })
     }
 
@@ -164,27 +164,26 @@ impl Images<'_> {
         })?;
         let listed = self.list()?.into_iter().find(|(other, _)| other.root == image.root);
         let mut names = listed.map_or(Vec::new(), |(_, names)| names);
-        let goes = names.len() < 2 || !names.iter().any(|other| other == name);
-        names.retain(|other| goes || other == name);
-        if goes {
+        let removes_image = names.len() < 2 || !names.iter().any(|other| other == name);
+        if removes_image {
             if matches!(image.lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-                return Err(
-                    Error::refused(format!("a run is using `{name}`")).cure("wait for it to end")
-                );
+                let error = Error::refused(format!("a run is using `{name}`"));
+                return Err(error.cure("wait for it to end"));
             }
             // Half an image must never pass for a whole one.
             let (folder, staging) = (path::parent(&image.root), self.staging()?);
             fs::rename(folder, staging.path().join("removed")).cannot_at("remove", folder)?;
+        } else {
+            names = vec![name.to_owned()];
         }
-        names
-            .iter()
-            .try_for_each(|file| fs::remove_file(self.0.join("names").join(file)))
-            .cannot("remove a name")?;
-        Ok(goes)
+        for name in names {
+            fs::remove_file(self.0.join("names").join(name)).cannot("remove a name")?;
+        }
+        Ok(removes_image)
     }
 
     pub(super) fn staging(&self) -> Result<files::cleanup::TemporaryFolder> {
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(self.0);
-        made.and_then(|()| files::temporary_folder_in(self.0)).cannot_at("write in", self.0)
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(self.0);
+        created.and_then(|()| files::temporary_folder_in(self.0)).cannot_at("write in", self.0)
     }
 }

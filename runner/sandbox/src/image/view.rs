@@ -35,6 +35,7 @@ const STRUCTURAL: [&str; 6] = [
     "/usr/local/share",
     "/usr/local/bin",
 ];
+const RESOLVER: &str = "/etc/resolv.conf";
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const LINKS: [(&str, &str); 6] = [
@@ -83,20 +84,12 @@ impl View {
             Mount::new("/dev/pts", MountKind::Terminals),
             Mount::new("/dev/shm", MountKind::Memory),
         ]);
-        view.add(
-            DEVICES
-                .into_iter()
-                .filter(|node| Path::new(node).exists())
-                .map(|node| Mount::new(node, MountKind::Device(node.into()))),
-        );
+        let devices = DEVICES.into_iter().filter(|node| Path::new(node).exists());
+        view.add(devices.map(|node| Mount::new(node, MountKind::Device(node.into()))));
         view.links.extend(LINKS.map(|(link, text)| (link.into(), text.into())));
-        for (folder, mode) in [
-            (identity.home.as_path(), 0o700),
-            (Path::new("/tmp"), 0o1777),
-            (Path::new("/var/tmp"), 0o1777),
-        ] {
-            view.place(folder, MountKind::Private(mode));
-        }
+        view.place(&identity.home, MountKind::Private(0o700));
+        view.place(Path::new("/tmp"), MountKind::Private(0o1777));
+        view.place(Path::new("/var/tmp"), MountKind::Private(0o1777));
         // sysfs shows the interfaces of the network in which it was mounted, and that is the host's.
         let (interfaces, loopback) = (Path::new("/sys/class/net"), "../../devices/virtual/net/lo");
         if !network && interfaces.join(loopback).exists() {
@@ -104,11 +97,12 @@ impl View {
             view.add([Mount::new(interfaces, MountKind::Mask), only]);
         }
         if let Some((root, _)) = &view.image {
-            let resolver =
-                network.then(|| std::fs::read_to_string("/etc/resolv.conf").ok()).flatten();
-            let resolver = resolver.map(|text| (Path::new("/etc/resolv.conf"), text));
-            let files = etc::files(root, identity).into_iter().chain(resolver);
-            view.add(files.map(|(file, content)| Mount::new(file, MountKind::File(content))));
+            for (file, content) in etc::files(root, identity) {
+                view.mounts.push(Mount::new(file, MountKind::File(content)));
+            }
+            if network && let Ok(content) = std::fs::read_to_string(RESOLVER) {
+                view.mounts.push(Mount::new(RESOLVER, MountKind::File(content)));
+            }
             view.add([Mount::new("/sys", MountKind::ReadOnly("/sys".into()))]);
             return view;
         }
@@ -122,8 +116,11 @@ impl View {
             view.place(file, MountKind::File(content));
         }
         // These are often links into /run.
-        let linked = ["/etc/localtime"].into_iter().chain(network.then_some("/etc/resolv.conf"));
-        view.share(linked.map(|file| SharedPath { path: file.into(), access: Access::ReadOnly }));
+        let linked: &[_] =
+            if network { &["/etc/localtime", RESOLVER] } else { &["/etc/localtime"] };
+        view.share(
+            linked.iter().map(|file| SharedPath { path: file.into(), access: Access::ReadOnly }),
+        );
         view
     }
 
@@ -158,9 +155,8 @@ impl View {
             if path.starts_with("/dev") && !path.starts_with("/dev/shm") && path.is_dir() {
                 let inside = tree::leaves(&path).unwrap_or_default();
                 let nodes = inside.into_iter().filter(|node| !node.is_dir());
-                self.share(
-                    nodes.map(|path| SharedPath { path, access: share.access }).collect::<Vec<_>>(),
-                );
+                let shares = nodes.map(|path| SharedPath { path, access: share.access });
+                self.share(Vec::from_iter(shares));
             } else {
                 self.shared_paths.push(SharedPath { path, ..share });
             }
@@ -181,9 +177,8 @@ impl View {
         for share in shared_paths.iter().filter(|share| !share.path.starts_with(checkout)) {
             self.mount_shared(share);
         }
-        for secret in
-            std::mem::take(&mut self.secrets).into_iter().filter(|path| files::present(path))
-        {
+        let secrets = std::mem::take(&mut self.secrets);
+        for secret in secrets.into_iter().filter(|path| files::present(path)) {
             let secret = path::locate(&secret);
             // What the configuration shares by its own name is meant to be seen.
             if !shared_paths.iter().any(|share| share.path == secret) {
@@ -191,16 +186,9 @@ impl View {
             }
         }
         for (link, text) in std::mem::take(&mut self.links) {
-            let is_free = match self.mounts.covering(&link) {
-                Some(mount) => {
-                    mount.target != link
-                        && matches!(
-                            mount.kind,
-                            MountKind::Private(_) | MountKind::Mask | MountKind::Memory
-                        )
-                }
-                None => true,
-            };
+            let is_free = self.mounts.covering(&link).is_none_or(|mount| {
+                matches!(mount.kind, MountKind::Private(_) | MountKind::Mask | MountKind::Memory)
+            });
             if is_free && self.mounts.at_or_below(&link).next().is_none() {
                 self.mounts.push(Mount::new(link, MountKind::Symlink(text)));
             }
@@ -214,11 +202,14 @@ impl View {
 
     /// A checkout in `/usr/src/app` or `/opt/team/app` must not bring its neighbours along.
     fn mask_parents(&mut self, checkout: &Path) {
-        let is_own = |folder: &&Path| {
+        let is_not_system = |folder: &&Path| {
             !SYSTEM.iter().chain(&STRUCTURAL).any(|system| Path::new(system).starts_with(folder))
         };
-        let shown =
-            checkout.ancestors().skip(1).filter(is_own).filter(|folder| self.mounts.show(folder));
+        let shown = checkout
+            .ancestors()
+            .skip(1)
+            .filter(is_not_system)
+            .filter(|folder| self.mounts.show(folder));
         if let Some(outermost) = shown.last() {
             self.mounts.push(Mount::new(outermost, MountKind::Mask));
         }
@@ -241,13 +232,16 @@ impl View {
     }
 
     fn hide(&mut self, path: PathBuf) {
-        let Some(cover) = self.mounts.covering(&path).filter(|_| self.mounts.show(&path)) else {
-            return;
+        let target = match self.mounts.covering(&path) {
+            Some(cover) if self.mounts.show(&path) => cover.target.clone(),
+            _ => return,
         };
-        let target = cover.target.clone();
-        match self.mounts.layer_at(&target) {
-            Some(layer) if target != path => drop(layer.hidden.insert(path)),
-            _ => self.mounts.push(Mount::new(path, MountKind::Mask)),
+        if target != path
+            && let Some(layer) = self.mounts.layer_at(&target)
+        {
+            layer.hidden.insert(path);
+        } else {
+            self.mounts.push(Mount::new(path, MountKind::Mask));
         }
     }
 }

@@ -7,18 +7,17 @@ mod proxy;
 mod upstream;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::io::{PipeReader, PipeWriter};
+use std::io::PipeReader;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
 pub use self::upstream::check_upstream;
-use model::ContactOutcome;
+use crate::threads::{PollingThread, lock};
+use model::ContactOutcome::{self, Reached, Unreachable};
 use model::network::{Contact, Openings};
 use model::plan::Variables;
 
@@ -32,43 +31,35 @@ pub fn add_variables(env: &mut Variables, openings: &Openings) {
     let Some(port) = openings.proxy_port() else { return };
     let address = format!("http://127.0.0.1:{port}");
     // The suite's own servers are on the sandbox's loopback, unless the list means the host's.
-    let own = [("localhost", "localhost"), ("127.0.0.1", "127.0.0.1"), ("[::1]", "::1")];
-    let own = Vec::from_iter(
-        own.into_iter().filter(|(entry, _)| !openings.names(entry)).map(|(_, name)| name),
-    )
-    .join(",");
-    for (name, value) in [
-        ("http_proxy", &address),
-        ("https_proxy", &address),
-        ("all_proxy", &address),
-        ("no_proxy", &own),
-    ] {
-        env.extend(
-            [name.to_owned(), name.to_uppercase()].map(|name| (OsString::from(name), value.into())),
-        );
+    let local = [("localhost", "localhost"), ("127.0.0.1", "127.0.0.1"), ("[::1]", "::1")];
+    let direct = local.into_iter().filter(|(entry, _)| !openings.names(entry));
+    let direct = Vec::from_iter(direct.map(|(_, name)| name)).join(",");
+    for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+        let value = if name == "no_proxy" { &direct } else { &address };
+        env.insert(name.into(), value.into());
+        env.insert(name.to_uppercase().into(), value.into());
     }
     env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
 }
 
 /// What the connections of one run have in common.
-struct Shared {
+struct RelayState {
     openings: Openings,
     contacts: Mutex<BTreeMap<(String, u16, ContactOutcome), u64>>,
 }
 
-impl Shared {
+impl RelayState {
     fn note(&self, host: &str, port: u16, outcome: ContactOutcome) {
-        let mut contacts = self.contacts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut contacts = lock(&self.contacts);
         let key = (host.to_owned(), port, outcome);
-        let has_room = contacts.len() < MOST_CONTACTS || contacts.contains_key(&key);
-        *contacts.entry(if has_room { key } else { ("*".into(), 0, outcome) }).or_default() += 1;
+        let fits = contacts.len() < MOST_CONTACTS || contacts.contains_key(&key);
+        *contacts.entry(if fits { key } else { ("*".into(), 0, outcome) }).or_default() += 1;
     }
 }
 
 pub struct Relay {
-    shared: Arc<Shared>,
-    /// The thread that accepts, with the pipe whose closing ends it.
-    accepting: (JoinHandle<()>, PipeWriter),
+    state: Arc<RelayState>,
+    accepting: PollingThread<()>,
 }
 
 impl Relay {
@@ -79,34 +70,27 @@ impl Relay {
         }
         let listeners =
             listeners.iter().map(TcpListener::try_clone).collect::<io::Result<Vec<_>>>()?;
-        listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
-        let shared = Arc::new(Shared { openings: openings.clone(), contacts: Mutex::default() });
-        let ((ended, end), for_thread) = (io::pipe()?, Arc::clone(&shared));
-        let thread =
-            thread::Builder::new().spawn(move || accept(&listeners, &ended, &for_thread))?;
-        Ok(Some(Self { shared, accepting: (thread, end) }))
+        for listener in &listeners {
+            listener.set_nonblocking(true)?;
+        }
+        let state = Arc::new(RelayState { openings: openings.clone(), contacts: Mutex::default() });
+        let for_thread = Arc::clone(&state);
+        let accepting = PollingThread::start(move |ended| accept(&listeners, &ended, &for_thread))?;
+        Ok(Some(Self { state, accepting }))
     }
 
     /// Call this once the suite has ended.
     pub fn finish(self) -> Vec<Contact> {
-        let (thread, end) = self.accepting;
-        drop(end);
-        let _ = thread.join();
-        let contacts = self.shared.contacts.lock().unwrap_or_else(PoisonError::into_inner);
-        let contact =
-            |((host, port, outcome), connections): (&(String, u16, ContactOutcome), &u64)| {
-                Contact {
-                    host: host.clone(),
-                    port: *port,
-                    outcome: *outcome,
-                    connections: *connections,
-                }
-            };
-        contacts.iter().map(contact).collect()
+        let _ = self.accepting.finish();
+        let mut contacts = Vec::new();
+        for ((host, port, outcome), connections) in lock(&self.state.contacts).clone() {
+            contacts.push(Contact { host, port, outcome, connections });
+        }
+        contacts
     }
 }
 
-fn accept(listeners: &[TcpListener], ended: &PipeReader, shared: &Arc<Shared>) {
+fn accept(listeners: &[TcpListener], ended: &PipeReader, state: &Arc<RelayState>) {
     loop {
         let mut waiting =
             Vec::from_iter(listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
@@ -115,12 +99,13 @@ fn accept(listeners: &[TcpListener], ended: &PipeReader, shared: &Arc<Shared>) {
         for listener in listeners {
             let port = listener.local_addr().map_or(0, |address| address.port());
             for (inside, _) in std::iter::from_fn(|| listener.accept().ok()) {
-                let shared = Arc::clone(shared);
+                let state = Arc::clone(state);
                 // Without a thread the connection is dropped, as a server that is too busy would.
-                if shared.openings.proxy_port() == Some(port) {
-                    let _ = thread::Builder::new().spawn(move || proxy::serve(inside, &shared));
-                } else if let Some(outside) = reach_port(&inside, port, &shared) {
-                    let _ = thread::Builder::new().spawn(move || join(&inside, &inside, &outside));
+                if state.openings.proxy_port() == Some(port) {
+                    let _ = thread::Builder::new().spawn(move || proxy::serve(inside, &state));
+                } else if let Some(outside) = reach_port(&inside, port, &state) {
+                    let _ =
+                        thread::Builder::new().spawn(move || forward(&inside, &inside, &outside));
                 }
             }
         }
@@ -138,14 +123,10 @@ fn connect(addresses: impl IntoIterator<Item = SocketAddr>) -> io::Result<TcpStr
     last
 }
 
-fn reach_port(inside: &TcpStream, port: u16, shared: &Shared) -> Option<TcpStream> {
+fn reach_port(inside: &TcpStream, port: u16, state: &RelayState) -> Option<TcpStream> {
     let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
     let outside = connect(loopback.map(|address| SocketAddr::new(address, port))).ok();
-    shared.note(
-        "localhost",
-        port,
-        if outside.is_some() { ContactOutcome::Reached } else { ContactOutcome::Unreachable },
-    );
+    state.note("localhost", port, if outside.is_some() { Reached } else { Unreachable });
     if outside.is_none() {
         // A reset is the nearest thing to the refusal that the suite would have got.
         let _ = rustix::net::sockopt::set_socket_linger(inside, Some(Duration::ZERO));
@@ -154,19 +135,17 @@ fn reach_port(inside: &TcpStream, port: u16, shared: &Shared) -> Option<TcpStrea
 }
 
 /// Copies `request` out and the answer back in, until both have ended.
-fn join(mut request: impl io::Read + Send, inside: &TcpStream, outside: &TcpStream) {
+fn forward(mut request: impl io::Read + Send, inside: &TcpStream, outside: &TcpStream) {
     // Each side has chosen already when to send.
     let _ = (inside.set_nodelay(true), outside.set_nodelay(true));
     let end = |copied: io::Result<u64>, to: &TcpStream| match copied {
-        Ok(_) => drop(to.shutdown(Shutdown::Write)),
-        Err(_) => drop((inside.shutdown(Shutdown::Both), outside.shutdown(Shutdown::Both))),
+        Ok(_) => to.shutdown(Shutdown::Write),
+        Err(_) => inside.shutdown(Shutdown::Both).and(outside.shutdown(Shutdown::Both)),
     };
+    let send = || end(io::copy(&mut request, &mut &*outside), outside);
     thread::scope(|scope| {
-        if thread::Builder::new()
-            .spawn_scoped(scope, || end(io::copy(&mut request, &mut &*outside), outside))
-            .is_ok()
-        {
-            end(io::copy(&mut &*outside, &mut &*inside), inside);
+        if thread::Builder::new().spawn_scoped(scope, send).is_ok() {
+            let _ = end(io::copy(&mut &*outside, &mut &*inside), inside);
         }
     });
 }

@@ -1,20 +1,13 @@
 //! Counts the shared mappings of a few device nodes.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::maps::Mapping;
+use crate::threads::lock;
 use files::path;
 use model::DeviceMappings;
-
-/// A device node to watch.
-#[derive(Clone)]
-pub struct Node {
-    /// What the record calls it.
-    pub name: PathBuf,
-    /// Its real path, as the suite's processes have it.
-    pub path: PathBuf,
-}
 
 #[derive(Clone, Default)]
 pub struct DevicesSeen {
@@ -24,13 +17,14 @@ pub struct DevicesSeen {
 }
 
 #[derive(Default)]
-pub struct Devices {
-    nodes: Vec<Node>,
+pub struct WatchedDevices {
+    /// The real path of each node as the suite's processes have it, by its name in the record.
+    nodes: BTreeMap<PathBuf, PathBuf>,
     seen: Mutex<DevicesSeen>,
 }
 
-impl Devices {
-    pub fn new(nodes: Vec<Node>) -> Self {
+impl WatchedDevices {
+    pub fn new(nodes: BTreeMap<PathBuf, PathBuf>) -> Self {
         Self { nodes, seen: Mutex::default() }
     }
 
@@ -39,20 +33,20 @@ impl Devices {
     }
 
     pub fn seen(&self) -> MutexGuard<'_, DevicesSeen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 
-    /// Takes in a shared mapping of `file`, which counts if it is one of the nodes.
-    pub fn enter(&self, file: &Path) {
+    /// Counts a shared mapping of `file`, if it is one of the nodes.
+    pub fn record(&self, file: &Path) {
         // The kernel gives each file one spelling, and bytes compare faster than paths do.
-        if let Some(node) = self.nodes.iter().find(|node| node.path.as_os_str() == file) {
-            *self.seen().mappings.entry(path::text(&node.name)).or_default() += 1;
+        if let Some((name, _)) = self.nodes.iter().find(|(_, real)| real.as_os_str() == file) {
+            *self.seen().mappings.entry(path::text(name)).or_default() += 1;
         }
     }
 
-    pub fn enter_mapping(&self, mapping: &Mapping) {
+    pub fn record_mapping(&self, mapping: &Mapping) {
         if mapping.is_shared {
-            self.enter(&mapping.path);
+            self.record(&mapping.path);
         }
     }
 

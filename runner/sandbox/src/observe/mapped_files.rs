@@ -6,13 +6,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use super::maps::Mapping;
 use super::{MappedFile, maps};
-use common::digest;
+use crate::threads::lock;
+use common::{Sha256, digest};
 use files::{FileStamp, hashes, path, tree};
 
 /// A library that the suite itself wrote may be rewritten at any moment, so up to this size it is
@@ -23,11 +24,11 @@ pub struct MappedFiles {
     root: Mutex<Option<OwnedFd>>,
     layers: Vec<PathBuf>,
     opened: SystemTime,
-    state: Mutex<State>,
+    state: Mutex<HashingState>,
 }
 
 #[derive(Default)]
-struct State {
+struct HashingState {
     seen: HashSet<(PathBuf, FileStamp)>,
     done: BTreeSet<MappedFile>,
     worker: Option<(Sender<HashJob>, JoinHandle<Vec<MappedFile>>)>,
@@ -41,28 +42,29 @@ struct HashJob {
 
 impl HashJob {
     fn hash(self) -> MappedFile {
-        let written = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
-        let unchanged =
-            || self.file.metadata().is_ok_and(|after| written(&after) == written(&self.before));
-        let read = || {
-            let reading = hashes::Reading::begin(&self.path, &self.file, &self.before);
-            let sha256 = digest::sha256(&self.file).ok().filter(|_| unchanged())?;
-            reading.remember(&sha256);
-            Some(sha256)
-        };
-        let sha256 = hashes::known(&self.path, &self.before).or_else(read);
+        let sha256 = hashes::known(&self.path, &self.before).or_else(|| self.read());
         MappedFile::new(&self.path, sha256)
     }
-}
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    /// None if the file cannot be read, or is written to meanwhile.
+    fn read(&self) -> Option<Sha256> {
+        let reading = hashes::Reading::begin(&self.path, &self.file, &self.before);
+        let sha256 = digest::sha256(&self.file).ok()?;
+        let written = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
+        if written(&self.file.metadata().ok()?) != written(&self.before) {
+            return None;
+        }
+        reading.remember(&sha256);
+        Some(sha256)
+    }
 }
 
 /// Opens a regular file through one of `/proc`'s links, which reach deleted files too.
 pub fn open_link(link: &Path) -> Option<File> {
-    link.is_file()
-        .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link).ok())?
+    if !link.is_file() {
+        return None;
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link).ok()
 }
 
 /// Whether this is the file that `mapping` had at the time `when`. Devices are not compared:
@@ -76,7 +78,8 @@ impl MappedFiles {
     pub fn new(root: OwnedFd, layers: Vec<PathBuf>) -> Self {
         let (jobs, queue) = mpsc::channel::<HashJob>();
         let worker = std::thread::spawn(move || queue.into_iter().map(HashJob::hash).collect());
-        let state = Mutex::new(State { worker: Some((jobs, worker)), ..State::default() });
+        let state =
+            Mutex::new(HashingState { worker: Some((jobs, worker)), ..HashingState::default() });
         // A file's ctime comes from a clock that may be a tick behind.
         let opened = SystemTime::now() - std::time::Duration::from_millis(20);
         Self { root: Mutex::new(Some(root)), layers, opened, state }
@@ -88,22 +91,20 @@ impl MappedFiles {
         PathBuf::from(format!("/proc/self/fd/{root}/proc"))
     }
 
-    /// Enters a file that is in hand, under the name that the kernel has for it.
-    pub fn enter(&self, name: &Path, file: File) {
+    /// Records an open file, under the name that the kernel has for it.
+    pub fn record(&self, name: &Path, file: File) {
         match file.metadata() {
-            Ok(metadata) => self.enter_seen(name, file, metadata),
-            Err(_) => self.enter_unread(name),
+            Ok(metadata) => self.record_with_metadata(name, file, metadata),
+            Err(_) => self.record_unread(name),
         }
     }
 
-    fn enter_seen(&self, name: &Path, file: File, before: Metadata) {
-        let is_deleted = || {
-            self.open(name)
-                .and_then(|named| named.metadata().ok())
-                .is_none_or(|named| named.ino() != before.ino())
+    fn record_with_metadata(&self, name: &Path, file: File, before: Metadata) {
+        let inode_by_name = || Some(self.open(name)?.metadata().ok()?.ino());
+        let path = match maps::without_deleted(name) {
+            Some(path) if inode_by_name() != Some(before.ino()) => path,
+            _ => name.to_owned(),
         };
-        let path =
-            maps::without_deleted(name).filter(|_| is_deleted()).unwrap_or_else(|| name.to_owned());
         let file_stamp = FileStamp::of(&before);
         let mut state = lock(&self.state);
         if !state.seen.insert((path.clone(), file_stamp)) {
@@ -111,9 +112,10 @@ impl MappedFiles {
         }
         let at_once = file_stamp.changed() >= self.opened && before.len() <= AT_ONCE;
         let job = HashJob { path, file, before };
-        match &state.worker {
-            Some((jobs, _)) if !at_once => drop(jobs.send(job)),
-            _ => drop(state.done.insert(job.hash())),
+        if !at_once && let Some((jobs, _)) = &state.worker {
+            let _ = jobs.send(job);
+        } else {
+            state.done.insert(job.hash());
         }
     }
 
@@ -121,37 +123,31 @@ impl MappedFiles {
         files::open_in_root(lock(&self.root).as_ref()?, path).ok()
     }
 
-    /// Enters a mapping that `process`, a folder of `/proc`, had at the time `when`.
-    pub fn enter_mapping(&self, process: &Path, mapping: &Mapping, when: SystemTime) {
+    /// Records a mapping that `process`, a folder of `/proc`, had at the time `when`.
+    pub fn record_mapping(&self, process: &Path, mapping: &Mapping, when: SystemTime) {
         if !mapping.is_code || mapping.is_anonymous() {
             return;
         }
-        if let Some((name, file, metadata)) = self.by_name(mapping, when) {
-            return self.enter_seen(&name, file, metadata);
-        }
-        match self.search(process, mapping, when) {
-            Some(file) => self.enter(&mapping.path, file),
-            None => {
-                let path =
-                    maps::without_deleted(&mapping.path).unwrap_or_else(|| mapping.path.clone());
-                self.enter_unread(&path);
-            }
-        }
-    }
-
-    /// Enters a file that was mapped but cannot be read.
-    pub fn enter_unread(&self, path: &Path) {
-        lock(&self.state).done.insert(MappedFile::new(path, None));
-    }
-
-    fn by_name(&self, mapping: &Mapping, when: SystemTime) -> Option<(PathBuf, File, Metadata)> {
         // Some kernels name a file in an overlay by its path within the layer.
         let in_layers = self.layers.iter().map(|layer| path::under(layer, &mapping.path));
-        std::iter::once(mapping.path.clone()).chain(in_layers).find_map(|name| {
-            let file = self.open(&name)?;
-            let metadata = file.metadata().ok().filter(|found| is_mapped(found, mapping, when))?;
-            Some((name, file, metadata))
-        })
+        for name in std::iter::once(mapping.path.clone()).chain(in_layers) {
+            if let Some(file) = self.open(&name)
+                && let Ok(metadata) = file.metadata()
+                && is_mapped(&metadata, mapping, when)
+            {
+                return self.record_with_metadata(&name, file, metadata);
+            }
+        }
+        let name = &mapping.path;
+        match self.search(process, mapping, when) {
+            Some(file) => self.record(name, file),
+            None => self.record_unread(maps::without_deleted(name).as_ref().unwrap_or(name)),
+        }
+    }
+
+    /// Records a file that was mapped but cannot be read.
+    pub fn record_unread(&self, path: &Path) {
+        lock(&self.state).done.insert(MappedFile::new(path, None));
     }
 
     /// Finds a file that does not have its name any more, or never had it in the sandbox's root.

@@ -53,31 +53,30 @@ pub fn read(process: &Path) -> Vec<Mapping> {
 }
 
 fn parse(maps: &[u8]) -> Vec<Mapping> {
-    let line = |line: &[u8]| {
-        // The name is last, padded with spaces, and its own spaces are not escaped.
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut text = || std::str::from_utf8(fields.next()?).ok();
-        let (range, permissions, _offset, _device, inode) =
-            (text()?, text()?, text()?, text()?, text()?);
-        let (start, end) = range.split_once('-')?;
-        let name = fields.next()?.trim_ascii_start();
-        let is_code = permissions.contains('x');
-        if !is_code && !name.starts_with(b"/dev/") {
-            return None;
-        }
-        Some(Mapping {
-            start: u64::from_str_radix(start, 16).ok()?,
-            end: u64::from_str_radix(end, 16).ok()?,
-            inode: inode.parse().ok()?,
-            is_code,
-            is_shared: permissions.contains('s'),
-            path: path::from_bytes(name),
-        })
-    };
-    maps.split(|&byte| byte == b'\n')
-        .filter_map(line)
-        .filter(|mapping| !mapping.is_anonymous())
-        .collect()
+    let mappings = maps.split(|&byte| byte == b'\n').filter_map(parse_line);
+    mappings.filter(|mapping| !mapping.is_anonymous()).collect()
+}
+
+fn parse_line(line: &[u8]) -> Option<Mapping> {
+    // The name is last, padded with spaces, and its own spaces are not escaped.
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || std::str::from_utf8(fields.next()?).ok();
+    let (range, permissions, _offset, _device, inode) =
+        (text()?, text()?, text()?, text()?, text()?);
+    let (start, end) = range.split_once('-')?;
+    let name = fields.next()?.trim_ascii_start();
+    let is_code = permissions.contains('x');
+    if !is_code && !name.starts_with(b"/dev/") {
+        return None;
+    }
+    Some(Mapping {
+        start: u64::from_str_radix(start, 16).ok()?,
+        end: u64::from_str_radix(end, 16).ok()?,
+        inode: inode.parse().ok()?,
+        is_code,
+        is_shared: permissions.contains('s'),
+        path: path::from_bytes(name),
+    })
 }
 
 #[cfg(test)]
@@ -111,8 +110,11 @@ mod tests {
             let mut line = [head.as_bytes(), mapping.path.as_os_str().as_bytes(), b"\n"].concat();
             assert_eq!(parse(&line), [mapping], "seed {seed}");
             line.truncate(random.usize(..line.len()));
-            line.iter_mut()
-                .for_each(|byte| *byte = if random.u8(..9) == 0 { random.u8(..) } else { *byte });
+            for byte in &mut line {
+                if random.u8(..9) == 0 {
+                    *byte = random.u8(..);
+                }
+            }
             assert!(parse(&line).iter().all(|mapping| mapping.path.is_absolute()), "seed {seed}");
         }
     }

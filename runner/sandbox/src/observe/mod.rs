@@ -8,20 +8,25 @@ mod ring;
 mod sample;
 mod seccomp;
 
+use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::devices::Devices;
-pub use self::devices::{DevicesSeen, Node};
+pub use self::devices::DevicesSeen;
+use self::devices::WatchedDevices;
 use self::mapped_files::MappedFiles;
+use self::{perf::Perf, sample::Sampler, seccomp::Seccomp};
 use common::{Error, Result, Sha256};
 use files::OrCannot;
 use model::plan::Instruction;
 use model::{Capture, SandboxPath};
+
+/// The pause between two samples, where sampling is the only source.
+const INTERVAL: Duration = Duration::from_millis(5);
 
 /// A sandbox whose command has not started yet.
 pub struct Target<'a> {
@@ -32,8 +37,8 @@ pub struct Target<'a> {
     pub root: BorrowedFd<'a>,
     /// Where overlays may be mounted.
     pub layers: Vec<PathBuf>,
-    /// The device nodes whose mappings are to be counted.
-    pub nodes: Vec<Node>,
+    /// The device nodes whose mappings are to be counted, each with its real path in the sandbox.
+    pub nodes: BTreeMap<PathBuf, PathBuf>,
     /// Puts the suite under a seccomp program, and returns its listener.
     pub install_filter: &'a dyn Fn(Vec<Instruction>) -> Result<OwnedFd>,
 }
@@ -52,6 +57,7 @@ impl MappedFile {
     }
 }
 
+/// Counts of the events that may have kept a mapping from being seen.
 #[derive(Default)]
 pub struct Disturbance {
     pub lost: u64,
@@ -66,8 +72,9 @@ pub struct Observed {
     pub disturbance: Disturbance,
 }
 
-trait Source {
-    /// Enters the device mappings that have been made so far. The suite has not begun.
+/// One way of learning of mappings.
+trait MappingSource {
+    /// Records the device mappings that have been made so far. The suite has not begun.
     fn catch_up(&mut self) -> Result<()> {
         Ok(())
     }
@@ -90,9 +97,9 @@ pub struct Observer {
     /// Why the best source is not in use.
     pub obstacle: Option<Error>,
     /// None once it has finished.
-    source: Option<Box<dyn Source>>,
+    source: Option<Box<dyn MappingSource>>,
     mapped_files: Arc<MappedFiles>,
-    devices: Arc<Devices>,
+    devices: Arc<WatchedDevices>,
     /// The caller's limit on open files, which the next sandbox must inherit.
     limit: Rlimit,
 }
@@ -100,43 +107,40 @@ pub struct Observer {
 impl Observer {
     /// Uses the source asked for, or else the first that the host allows.
     pub fn attach(target: &Target, asked: Option<Capture>) -> Result<Self> {
-        // Files wait open for their turn to be hashed. The sandbox has its own limit by now.
-        let limit = rustix::process::getrlimit(Resource::Nofile);
-        let _ = rustix::process::setrlimit(
-            Resource::Nofile,
-            Rlimit { current: limit.maximum, ..limit },
-        );
+        // Files stay open while they wait to be hashed. The sandbox has its own limit by now.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let root = target.root.try_clone_to_owned().cannot("copy a descriptor")?;
         let mapped_files = Arc::new(MappedFiles::new(root, target.layers.clone()));
-        let devices = Arc::new(Devices::new(target.nodes.clone()));
-        let open = |capture| -> Result<Self> {
-            let (files, nodes) = (Arc::clone(&mapped_files), Arc::clone(&devices));
-            let source: Box<dyn Source> = match capture {
-                Capture::Perf => Box::new(perf::Perf::open(target.pid, files, nodes)?),
-                Capture::Seccomp => Box::new(seccomp::Seccomp::open(target, files, nodes)?),
-                Capture::Sample => {
-                    Box::new(sample::Sampler::every(Duration::from_millis(5), target, files, nodes))
-                }
+        let devices = Arc::new(WatchedDevices::new(target.nodes.clone()));
+        let open = |capture| -> Result<(Capture, Box<dyn MappingSource>)> {
+            let (files, devices) = (Arc::clone(&mapped_files), Arc::clone(&devices));
+            let source: Box<dyn MappingSource> = match capture {
+                Capture::Perf => Box::new(Perf::open(target.pid, files, devices)?),
+                Capture::Seccomp => Box::new(Seccomp::open(target, files, devices)?),
+                Capture::Sample => Box::new(Sampler::every(INTERVAL, target, files, devices)),
             };
-            let (mapped_files, devices) = (Arc::clone(&mapped_files), Arc::clone(&devices));
-            Ok(Self { capture, obstacle: None, source: Some(source), mapped_files, devices, limit })
+            Ok((capture, source))
         };
-        match asked {
-            Some(capture) => open(capture).map_err(|error| {
+        let mut obstacle = None;
+        let (capture, source) = match (open(asked.unwrap_or(Capture::Perf)), asked) {
+            (Ok(opened), _) => opened,
+            (Err(error), Some(capture)) => {
                 let cure = error.cure.as_ref().map_or(String::new(), |cure| format!("{cure}, or "));
-                Error::host(format!("this host does not allow `--capture {capture}`: {error}"))
-                    .cure(format!("{cure}leave out `--capture` to use the first source that works"))
-            }),
-            None => open(Capture::Perf).or_else(|obstacle| {
-                tracing::debug!(cause = ?obstacle.message, "perf capture is not available");
-                let mut observer = open(Capture::Seccomp).or_else(|error| {
+                let cure = cure + "leave out `--capture` to use the first source that works";
+                let message = format!("this host does not allow `--capture {capture}`: {error}");
+                return Err(Error::host(message).cure(cure));
+            }
+            (Err(error), None) => {
+                tracing::debug!(cause = ?error.message, "perf capture is not available");
+                obstacle = Some(error);
+                open(Capture::Seccomp).or_else(|error| {
                     tracing::debug!(cause = ?error.message, "seccomp capture is not available");
                     open(Capture::Sample)
-                })?;
-                observer.obstacle = Some(obstacle);
-                Ok(observer)
-            }),
-        }
+                })?
+            }
+        };
+        Ok(Self { capture, obstacle, source: Some(source), mapped_files, devices, limit })
     }
 
     /// What the processes that run before the suite have mapped of the nodes, up to now.
@@ -161,14 +165,14 @@ impl Observer {
         self.stop().expect("only this and `drop` stop it")
     }
 
-    fn source(&mut self) -> &mut dyn Source {
+    fn source(&mut self) -> &mut dyn MappingSource {
         self.source.as_deref_mut().expect("it has not finished")
     }
 
     fn stop(&mut self) -> Option<Observed> {
         let disturbance = self.source.take()?.finish();
         let files = self.mapped_files.close();
-        let _ = rustix::process::setrlimit(Resource::Nofile, self.limit);
+        let _ = setrlimit(Resource::Nofile, self.limit);
         Some(Observed { files, devices: self.devices.seen().clone(), disturbance })
     }
 }

@@ -4,43 +4,47 @@
 //! suite with wake-ups nor crowd a library out. Data is watched only where there are devices to watch.
 
 use std::collections::HashSet;
-use std::io::{PipeReader, PipeWriter};
+use std::fs;
+use std::io::PipeReader;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::SystemTime;
-use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::devices::Devices;
+use super::devices::WatchedDevices;
 use super::mapped_files::MappedFiles;
 use super::maps::Mapping;
-use super::ring::{PerfRecord, Ring, Subject, records};
-use super::{Disturbance, Source};
+use super::ring::{PerfRecord, Ring, RingKind, records};
+use super::{Disturbance, MappingSource};
 use crate::container;
-use common::Result;
+use crate::threads::PollingThread;
+use common::{Error, Result};
 use files::OrCannot;
 
 /// No record is longer: a path, and some numbers.
 const LONGEST_RECORD: usize = 4096 + 128;
 
-const DOZE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 pub struct Perf {
     pid: i32,
     mapped_files: Arc<MappedFiles>,
-    devices: Arc<Devices>,
+    devices: Arc<WatchedDevices>,
     /// The rings for code, until the suite begins and `code` reads them.
     waiting: Vec<Ring>,
-    code: Option<Reader>,
-    data: Option<Reader>,
+    code: Option<PollingThread<ReadRings>>,
+    data: Option<PollingThread<ReadRings>>,
     /// Whether a process has run under these events before the suite.
     is_used: bool,
 }
 
 impl Perf {
-    pub fn open(pid: i32, mapped_files: Arc<MappedFiles>, devices: Arc<Devices>) -> Result<Self> {
+    pub fn open(
+        pid: i32,
+        mapped_files: Arc<MappedFiles>,
+        devices: Arc<WatchedDevices>,
+    ) -> Result<Self> {
         let mut perf = Self {
             pid,
             mapped_files,
@@ -56,30 +60,27 @@ impl Perf {
 
     fn open_rings(&mut self) -> Result<()> {
         let pid = self.pid;
-        let open = |subject| {
-            Ring::open_all(pid, subject)
-                .cannot("open a perf event")
-                .map_err(|error| error.cure(cure()))
-        };
-        self.waiting = open(Subject::Code)?;
+        let with_cure = |error: Error| error.cure(cure());
+        let open = |kind| Ring::open_all(pid, kind).cannot("open a perf event").map_err(with_cure);
+        self.waiting = open(RingKind::Code)?;
         if !self.devices.is_empty() {
-            self.read_data(open(Subject::Data)?)?;
+            self.read_data(open(RingKind::Data)?)?;
         }
         Ok(())
     }
 
     fn read_data(&mut self, rings: Vec<Ring>) -> Result<()> {
         let devices = Arc::clone(&self.devices);
-        self.data = Some(Reader::start(rings, move |_, mapping, _| {
-            devices.enter_mapping(&mapping);
+        self.data = Some(start_reading(rings, move |_, mapping, _| {
+            devices.record_mapping(&mapping);
             true
         })?);
         Ok(())
     }
 
-    /// Enters the data mappings that are still waiting, and returns their rings.
+    /// Records the data mappings that are still waiting, and returns their rings.
     fn stop_reading_data(&mut self) -> Option<Vec<Ring>> {
-        let (rings, lost) = self.data.take()?.finish();
+        let ReadRings { rings, lost } = stop_reading(self.data.take()?);
         if lost > 0 {
             self.devices.note_gap();
         }
@@ -99,7 +100,7 @@ fn cure() -> String {
     }
 }
 
-impl Source for Perf {
+impl MappingSource for Perf {
     fn catch_up(&mut self) -> Result<()> {
         self.is_used = true;
         match self.stop_reading_data() {
@@ -116,66 +117,64 @@ impl Source for Perf {
             self.waiting.clear();
             self.open_rings()?;
         }
-        let (mapped_files, mut known) = (Arc::clone(&self.mapped_files), HashSet::new());
-        let enter = move |pid, mapping: Mapping, when| {
-            mapped_files.enter_mapping(&PathBuf::from(format!("/proc/{pid}")), &mapping, when);
+        let mapped_files = Arc::clone(&self.mapped_files);
+        let mut known = HashSet::new();
+        let record = move |pid, mapping: Mapping, when| {
+            mapped_files.record_mapping(&PathBuf::from(format!("/proc/{pid}")), &mapping, when);
             mapping.is_anonymous() || !known.insert(mapping.path)
         };
-        self.code = Some(Reader::start(std::mem::take(&mut self.waiting), enter)?);
+        self.code = Some(start_reading(std::mem::take(&mut self.waiting), record)?);
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> Disturbance {
         self.stop_reading_data();
-        let lost = self.code.map_or(0, |reader| reader.finish().1);
+        let lost = self.code.map_or(0, |reader| stop_reading(reader).lost);
         Disturbance { lost, ..Disturbance::default() }
     }
 }
 
-/// Takes in a mapping, with its process and its time. It returns whether the mapping was routine.
-trait Enter: FnMut(u32, Mapping, SystemTime) -> bool + Send + 'static {}
-impl<T: FnMut(u32, Mapping, SystemTime) -> bool + Send + 'static> Enter for T {}
-
-/// A thread that empties a set of rings.
-struct Reader {
-    stop: PipeWriter,
-    thread: JoinHandle<(Vec<Ring>, u64)>,
+struct ReadRings {
+    rings: Vec<Ring>,
+    /// How many records the kernel dropped.
+    lost: u64,
 }
 
-impl Reader {
-    fn start(rings: Vec<Ring>, enter: impl Enter) -> Result<Self> {
-        let (stopped, stop) = io::pipe().cannot("make a pipe")?;
-        let thread = std::thread::spawn(move || {
-            let lost = follow(&rings, &stopped, enter);
-            (rings, lost)
-        });
-        Ok(Self { stop, thread })
-    }
+/// `record` gets each mapping, with its process and its time, and returns whether it was routine.
+fn start_reading(
+    rings: Vec<Ring>,
+    record: impl FnMut(u32, Mapping, SystemTime) -> bool + Send + 'static,
+) -> Result<PollingThread<ReadRings>> {
+    let read = move |stopped| ReadRings { lost: follow(&rings, &stopped, record), rings };
+    PollingThread::start(read).cannot("start reading perf's events")
+}
 
-    /// Reads the last records. Returns the rings, and how many records the kernel dropped.
-    fn finish(self) -> (Vec<Ring>, u64) {
-        drop(self.stop);
-        self.thread.join().expect("reading events does not panic")
-    }
+/// Reads the last records first.
+fn stop_reading(reader: PollingThread<ReadRings>) -> ReadRings {
+    reader.finish().expect("reading events does not panic")
 }
 
 /// Returns how many records the kernel dropped.
-fn follow(rings: &[Ring], stopped: &PipeReader, mut enter: impl Enter) -> u64 {
+fn follow(
+    rings: &[Ring],
+    stopped: &PipeReader,
+    mut record: impl FnMut(u32, Mapping, SystemTime) -> bool,
+) -> u64 {
     let mut lost = 0;
     // The kernel reports a loss with the next record that fits, and there may be no next one.
     let mut maybe_losing = vec![false; rings.len()];
     let mut is_routine = false;
     loop {
-        // Waking this thread costs the suite time, so it dozes while nothing new is being mapped.
+        // Waking this thread costs the suite time, so it pauses while nothing new is being mapped.
         if is_routine {
-            let _ = rustix::event::poll(&mut [PollFd::new(stopped, PollFlags::IN)], Some(&DOZE));
+            let _ = rustix::event::poll(&mut [PollFd::new(stopped, PollFlags::IN)], Some(&PAUSE));
         }
         is_routine = true;
         let mut waiting: Vec<_> =
             rings.iter().map(|ring| PollFd::new(&ring.event, PollFlags::IN)).collect();
         waiting.push(PollFd::new(stopped, PollFlags::IN));
         let polled = rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, None));
-        let last =
+        let is_last =
             polled.is_err() || waiting.iter().any(|fd| fd.revents().contains(PollFlags::HUP));
         for (ring, maybe_losing) in rings.iter().zip(&mut maybe_losing) {
             let bytes = ring.take();
@@ -183,17 +182,17 @@ fn follow(rings: &[Ring], stopped: &PipeReader, mut enter: impl Enter) -> u64 {
                 is_routine &= bytes.len() < ring.bytes / 8;
                 *maybe_losing = bytes.len() + LONGEST_RECORD > ring.bytes;
             }
-            for record in records(&bytes) {
-                match record {
+            for event in records(&bytes) {
+                match event {
                     PerfRecord::Mapped { pid, mapping, when } => {
-                        is_routine &= enter(pid, mapping, when);
+                        is_routine &= record(pid, mapping, when)
                     }
                     PerfRecord::Lost(count) => lost += count,
                     PerfRecord::Other => {}
                 }
             }
         }
-        if last {
+        if is_last {
             return lost + u64::from(polled.is_err() || maybe_losing.contains(&true));
         }
     }

@@ -3,17 +3,18 @@
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fs, io};
+use std::{fs, io, ptr, slice};
 
-use perf_event_open_sys::bindings as abi;
-use rustix::mm::{MapFlags, ProtFlags};
+use perf_event_open_sys::{bindings as abi, perf_event_open};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::param::page_size;
 
 use super::maps::Mapping;
 use files::path;
 
 /// The mappings that a ring is told of.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum RingKind {
     /// The executable ones.
     Code,
     /// All the others, anonymous memory among them.
@@ -28,11 +29,8 @@ fn cpus() -> io::Result<Vec<i32>> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     let ranges: Option<Vec<_>> = list.trim().split(',').map(range).collect();
-    Ok(ranges
-        .ok_or_else(|| io::Error::other("cannot tell which CPUs are online"))?
-        .into_iter()
-        .flatten()
-        .collect())
+    let ranges = ranges.ok_or_else(|| io::Error::other("cannot tell which CPUs are online"))?;
+    Ok(ranges.into_iter().flatten().collect())
 }
 
 pub enum PerfRecord {
@@ -83,20 +81,20 @@ unsafe impl Send for Ring {}
 
 impl Ring {
     /// A ring on each CPU, for the descendants of `pid`.
-    pub fn open_all(pid: i32, subject: Subject) -> io::Result<Vec<Self>> {
+    pub fn open_all(pid: i32, kind: RingKind) -> io::Result<Vec<Self>> {
         // Together these are three quarters of what the kernel lets a user lock for each CPU.
-        let bytes = match subject {
-            Subject::Code => 256 << 10,
-            Subject::Data => 128 << 10,
+        let bytes = match kind {
+            RingKind::Code => 256 << 10,
+            RingKind::Data => 128 << 10,
         };
         let open = |bytes| -> io::Result<Vec<Self>> {
-            cpus()?.into_iter().map(|cpu| Self::open(pid, cpu, subject, bytes)).collect()
+            cpus()?.into_iter().map(|cpu| Self::open(pid, cpu, kind, bytes)).collect()
         };
         // Several runs at once share that allowance.
         open(bytes).or_else(|_| open(bytes / 4))
     }
 
-    fn open(pid: i32, cpu: i32, subject: Subject, bytes: usize) -> io::Result<Self> {
+    fn open(pid: i32, cpu: i32, kind: RingKind, bytes: usize) -> io::Result<Self> {
         let mut attributes = abi::perf_event_attr {
             type_: abi::PERF_TYPE_SOFTWARE,
             size: abi::PERF_ATTR_SIZE_VER5,
@@ -115,47 +113,31 @@ impl Ring {
         attributes.set_sample_id_all(1);
         attributes.set_use_clockid(1);
         attributes.set_watermark(1);
-        match subject {
+        match kind {
             // Wake up for every record: the sooner a file is opened, the less can have happened to
             // it. Each wake-up costs the suite an interrupt, but a timer misses short-lived files.
-            Subject::Code => {
+            RingKind::Code => {
                 attributes.set_mmap(1);
                 attributes.__bindgen_anon_2.wakeup_watermark = 1;
             }
             // These records are many, and only their names are wanted, so they are read in batches.
-            Subject::Data => {
+            RingKind::Data => {
                 attributes.set_mmap_data(1);
                 attributes.__bindgen_anon_2.wakeup_watermark =
                     u32::try_from(bytes / 4).map_err(io::Error::other)?;
             }
         }
+        let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: `attributes` is at least as large as its `size` says, and outlives the call.
-        let fd = unsafe {
-            perf_event_open_sys::perf_event_open(
-                &raw mut attributes,
-                pid,
-                cpu,
-                -1,
-                abi::PERF_FLAG_FD_CLOEXEC.into(),
-            )
-        };
+        let fd = unsafe { perf_event_open(&raw mut attributes, pid, cpu, -1, flags) };
         if fd < 0 {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
         let event = unsafe { OwnedFd::from_raw_fd(fd) };
-        let length = rustix::param::page_size() + bytes;
+        let (length, access) = (page_size() + bytes, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
-        let memory = unsafe {
-            rustix::mm::mmap(
-                std::ptr::null_mut(),
-                length,
-                ProtFlags::READ | ProtFlags::WRITE,
-                MapFlags::SHARED,
-                &event,
-                0,
-            )?
-        };
+        let memory = unsafe { mmap(ptr::null_mut(), length, access, MapFlags::SHARED, &event, 0)? };
         Ok(Self { event, memory: memory.cast(), bytes })
     }
 
@@ -164,11 +146,9 @@ impl Ring {
         let header = self.memory.cast::<abi::perf_event_mmap_page>();
         // SAFETY: the first page is a `perf_event_mmap_page`. Both counters are aligned, live as
         // long as `self`, and are only ever read and written whole.
-        let (head, tail) = unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*header).data_head),
-                AtomicU64::from_ptr(&raw mut (*header).data_tail),
-            )
+        let [head, tail] = unsafe {
+            [&raw mut (*header).data_head, &raw mut (*header).data_tail]
+                .map(|counter| AtomicU64::from_ptr(counter))
         };
         let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
         let within = |count: u64| usize::try_from(count).unwrap_or(usize::MAX).min(self.bytes);
@@ -177,12 +157,9 @@ impl Ring {
         // SAFETY: both slices lie within the `bytes` that follow the header, and the kernel leaves
         // everything between tail and head alone until the tail moves.
         let records = unsafe {
-            let data = self.memory.add(rustix::param::page_size());
-            [
-                std::slice::from_raw_parts(data.add(start), first),
-                std::slice::from_raw_parts(data, length - first),
-            ]
-            .concat()
+            let data = self.memory.add(page_size());
+            let wrapped = slice::from_raw_parts(data, length - first);
+            [slice::from_raw_parts(data.add(start), first), wrapped].concat()
         };
         tail.store(to, Ordering::Release);
         records
@@ -192,8 +169,6 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `open` made, and no reference into it outlives `take`.
-        let _ = unsafe {
-            rustix::mm::munmap(self.memory.cast(), rustix::param::page_size() + self.bytes)
-        };
+        let _ = unsafe { munmap(self.memory.cast(), page_size() + self.bytes) };
     }
 }

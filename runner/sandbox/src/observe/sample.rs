@@ -7,20 +7,20 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::devices::Devices;
+use super::devices::WatchedDevices;
 use super::mapped_files::MappedFiles;
-use super::{Disturbance, Source, Target, maps};
+use super::{Disturbance, MappingSource, Target, maps};
 use crate::processes;
 use common::Result;
 use files::{path, tree};
 
 pub struct Sampler {
     mapped_files: Arc<MappedFiles>,
-    devices: Arc<Devices>,
+    devices: Arc<WatchedDevices>,
     interval: Duration,
-    /// Whom the suite descends from, where the process table is the host's.
+    /// The process that the suite descends from, where the process table is the host's.
     ancestor: Option<i32>,
-    /// What [`Source::catch_up`] found the last time.
+    /// What [`MappingSource::catch_up`] found the last time.
     before_suite: HashSet<maps::Mapping>,
     running: Option<(Sender<()>, JoinHandle<()>)>,
 }
@@ -30,20 +30,21 @@ impl Sampler {
         interval: Duration,
         target: &Target,
         mapped_files: Arc<MappedFiles>,
-        devices: Arc<Devices>,
+        devices: Arc<WatchedDevices>,
     ) -> Self {
-        let ancestor = (!target.has_own_proc).then_some(target.pid);
+        let ancestor = if target.has_own_proc { None } else { Some(target.pid) };
         let before_suite = HashSet::new();
         Self { mapped_files, devices, interval, ancestor, before_suite, running: None }
     }
 }
 
-impl Source for Sampler {
+impl MappingSource for Sampler {
     fn catch_up(&mut self) -> Result<()> {
         const INIT: i32 = 1;
         let processes = suite(&self.mapped_files.processes(), self.ancestor, INIT);
-        self.before_suite =
-            sweep(&processes, &self.before_suite, |_, mapping| self.devices.enter_mapping(mapping));
+        self.before_suite = sweep(&processes, &self.before_suite, |_, mapping| {
+            self.devices.record_mapping(mapping)
+        });
         Ok(())
     }
 
@@ -57,13 +58,12 @@ impl Source for Sampler {
                 let begun = Instant::now();
                 let processes = suite(&mapped_files.processes(), ancestor, launcher);
                 seen = sweep(&processes, &seen, |process, mapping| {
-                    devices.enter_mapping(mapping);
-                    mapped_files.enter_mapping(process, mapping, SystemTime::now());
+                    devices.record_mapping(mapping);
+                    mapped_files.record_mapping(process, mapping, SystemTime::now());
                 });
                 // With many large processes, sampling takes at most a tenth of one CPU.
-                if stopped.recv_timeout(interval.max(begun.elapsed() * 9))
-                    != Err(RecvTimeoutError::Timeout)
-                {
+                let pause = interval.max(begun.elapsed() * 9);
+                if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }
             }
@@ -91,17 +91,17 @@ fn suite(table: &Path, ancestor: Option<i32>, launcher: i32) -> Vec<PathBuf> {
     pids.filter(|pid| *pid != launcher).map(|pid| table.join(pid.to_string())).collect()
 }
 
-/// Enters the mappings that the last sweep had not seen, and returns all that there are now.
+/// Records the mappings that the last sweep had not seen, and returns all that there are now.
 fn sweep(
     suite: &[PathBuf],
     last: &HashSet<maps::Mapping>,
-    enter: impl Fn(&Path, &maps::Mapping),
+    record: impl Fn(&Path, &maps::Mapping),
 ) -> HashSet<maps::Mapping> {
     let mut now = HashSet::new();
     for process in suite {
         for mapping in maps::read(process) {
             if !last.contains(&mapping) && !now.contains(&mapping) {
-                enter(process, &mapping);
+                record(process, &mapping);
             }
             now.insert(mapping);
         }

@@ -14,10 +14,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use super::devices::Devices;
+use super::devices::WatchedDevices;
 use super::mapped_files::{MappedFiles, open_link};
 use super::sample::Sampler;
-use super::{Disturbance, Source, Target, maps};
+use super::{Disturbance, MappingSource, Target, maps};
 use common::{Error, Result};
 use files::FileStamp;
 use model::plan::Instruction;
@@ -64,7 +64,7 @@ fn program(watches_devices: bool) -> Vec<Instruction> {
 }
 
 #[derive(Default)]
-struct Shared {
+struct ListenerState {
     interrupted: AtomicU64,
     denied: AtomicU64,
     has_begun: AtomicBool,
@@ -72,7 +72,7 @@ struct Shared {
 }
 
 pub struct Seccomp {
-    shared: Arc<Shared>,
+    state: Arc<ListenerState>,
     /// A statically linked program never calls `mmap` for code, so only sampling can see it.
     sampler: Sampler,
 }
@@ -81,27 +81,27 @@ impl Seccomp {
     pub fn open(
         target: &Target,
         mapped_files: Arc<MappedFiles>,
-        devices: Arc<Devices>,
+        devices: Arc<WatchedDevices>,
     ) -> Result<Self> {
         if MMAP.is_empty() {
             return Err(Error::host("it is not built for this architecture"));
         }
         let listener = (target.install_filter)(program(!devices.is_empty()))?;
-        let shared = Arc::new(Shared::default());
+        let state = Arc::new(ListenerState::default());
         // The sampler is given no devices. It could see in the suite a kind of mapping that the
         // filter did not see in the probe, which would then pass for a context.
         let interval = Duration::from_millis(200);
         let sampler = Sampler::every(interval, target, Arc::clone(&mapped_files), Arc::default());
-        let for_thread = Arc::clone(&shared);
+        let for_thread = Arc::clone(&state);
         // Older kernels never wake a receiver whose filter has gone, so nobody joins this thread.
         std::thread::spawn(move || listen(&listener, &mapped_files, &devices, &for_thread));
-        Ok(Self { shared, sampler })
+        Ok(Self { state, sampler })
     }
 }
 
-impl Source for Seccomp {
+impl MappingSource for Seccomp {
     fn begin(&mut self) -> Result<()> {
-        self.shared.has_begun.store(true, Ordering::SeqCst);
+        self.state.has_begun.store(true, Ordering::SeqCst);
         Ok(())
     }
 
@@ -111,30 +111,31 @@ impl Source for Seccomp {
 
     fn finish(self: Box<Self>) -> Disturbance {
         Box::new(self.sampler).finish();
-        self.shared.finished.store(true, Ordering::SeqCst);
-        let read = |counter: &AtomicU64| counter.load(Ordering::SeqCst);
-        Disturbance {
-            interrupted: read(&self.shared.interrupted),
-            denied: read(&self.shared.denied),
-            lost: 0,
-        }
+        self.state.finished.store(true, Ordering::SeqCst);
+        let interrupted = self.state.interrupted.load(Ordering::SeqCst);
+        Disturbance { interrupted, denied: self.state.denied.load(Ordering::SeqCst), lost: 0 }
     }
 }
 
-fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, devices: &Devices, shared: &Shared) {
+fn listen(
+    listener: &OwnedFd,
+    mapped_files: &MappedFiles,
+    devices: &WatchedDevices,
+    state: &ListenerState,
+) {
     let mut programs = HashSet::new();
-    while !shared.finished.load(Ordering::SeqCst) {
+    while !state.finished.load(Ordering::SeqCst) {
         // Blocking here, without polling first, yields one ENOENT for each call that a signal
         // withdrew.
         let call = match receive(listener) {
             Ok(call) => call,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                shared.interrupted.fetch_add(1, Ordering::SeqCst);
+                state.interrupted.fetch_add(1, Ordering::SeqCst);
                 continue;
             }
             Err(_) => {
-                shared.denied.fetch_add(1, Ordering::SeqCst);
+                state.denied.fetch_add(1, Ordering::SeqCst);
                 return;
             }
         };
@@ -144,39 +145,39 @@ fn listen(listener: &OwnedFd, mapped_files: &MappedFiles, devices: &Devices, sha
         let has = |argument: u64, bits: u32| argument & u64::from(bits) == u64::from(bits);
         if has(flags, SHARED_AND_FIXED) {
             match fs::read_link(&link) {
-                Ok(name) => devices.enter(&name),
+                Ok(name) => devices.record(&name),
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => devices.note_gap(),
                 Err(_) => {}
             }
         }
         if has(protection, libc::PROT_EXEC.cast_unsigned())
-            && shared.has_begun.load(Ordering::SeqCst)
+            && state.has_begun.load(Ordering::SeqCst)
         {
-            enter_program(&process, mapped_files, &mut programs);
-            enter_library(&link, mapped_files, shared);
+            record_program(&process, mapped_files, &mut programs);
+            record_library(&link, mapped_files, state);
         }
         // A caller that is gone was killed. One that is still there had its call interrupted.
         if resume(listener, call.id).is_err() && fs::read_link(process.join("exe")).is_ok() {
-            shared.interrupted.fetch_add(1, Ordering::SeqCst);
+            state.interrupted.fetch_add(1, Ordering::SeqCst);
         }
     }
 }
 
 /// `link` is the descriptor that is about to be mapped, in `/proc`.
-fn enter_library(link: &Path, mapped_files: &MappedFiles, shared: &Shared) {
+fn record_library(link: &Path, mapped_files: &MappedFiles, state: &ListenerState) {
     match (fs::read_link(link), open_link(link)) {
-        (Ok(name), Some(file)) => mapped_files.enter(&name, file),
-        (Ok(name), None) if link.is_file() => mapped_files.enter_unread(&name),
+        (Ok(name), Some(file)) => mapped_files.record(&name, file),
+        (Ok(name), None) if link.is_file() => mapped_files.record_unread(&name),
         // A process that has turned `PR_SET_DUMPABLE` off hides its descriptors.
         (Err(cause), _) if cause.kind() == io::ErrorKind::PermissionDenied => {
-            shared.denied.fetch_add(1, Ordering::SeqCst);
+            state.denied.fetch_add(1, Ordering::SeqCst);
         }
         _ => {}
     }
 }
 
-/// The kernel maps a program and its loader itself, so they are read from `maps`, once a program.
-fn enter_program(
+/// The kernel maps a program and its loader itself, so they are read from `maps`, once for each program.
+fn record_program(
     process: &Path,
     mapped_files: &MappedFiles,
     known: &mut HashSet<(PathBuf, FileStamp)>,
@@ -186,7 +187,7 @@ fn enter_program(
         && known.insert((name, FileStamp::of(&metadata)))
     {
         for mapping in maps::read(process) {
-            mapped_files.enter_mapping(process, &mapping, SystemTime::now());
+            mapped_files.record_mapping(process, &mapping, SystemTime::now());
         }
     }
 }
@@ -204,18 +205,14 @@ fn receive(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
 fn resume(listener: &OwnedFd, id: u64) -> io::Result<()> {
     let flags = u32::try_from(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE).map_err(io::Error::other)?;
     let answer = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+    let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
     // An answer that is never given would leave the caller waiting for ever.
-    loop {
-        // SAFETY: the request reads one `seccomp_notif_resp`, and writes nothing.
-        if unsafe {
-            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)
-        } == 0
-        {
-            return Ok(());
-        }
+    // SAFETY: the request reads one `seccomp_notif_resp`, and writes nothing.
+    while unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw const answer) } != 0 {
         let error = io::Error::last_os_error();
         if error.kind() != io::ErrorKind::Interrupted {
             return Err(error);
         }
     }
+    Ok(())
 }

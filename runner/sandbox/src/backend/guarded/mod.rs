@@ -6,94 +6,88 @@
 mod relocate;
 mod shallow;
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use self::relocate::Relocation;
 use super::channel::{RawPath, Setup};
 use super::steps::Prepared;
 use super::workspace::Layers;
 use common::{Error, Result};
-use files::cleanup::TemporaryFolder;
 use files::{OrCannot, cleanup, path, tree};
 use model::plan::{Mount, MountKind, Plan, RootFolder};
 use model::{Level, Workspace, plan};
 
-/// Suites name these outright, whatever `TMPDIR` says.
+/// Suites write to these by name, whatever `TMPDIR` says.
 const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 pub fn prepare(
     plan: &Plan,
-    guarded_root: &RootFolder,
+    root_folder: &RootFolder,
     workspace: Option<Workspace>,
 ) -> Result<Prepared> {
     if workspace == Some(Workspace::Overlay) {
         return Err(Error::host("cannot use an overlay: this host allows no mounts")
             .cure("use `--workspace copy`"));
     }
-    let mut layers =
-        Layers::new(plan, path::parent(&guarded_root.root), Some(Workspace::Copy), false)?;
-    layers.note(
-        "the run used a copy of the checkout, at another path: this host allows no mounts".into(),
-    );
-    let relocation = Relocation::new(plan);
+    let root = &root_folder.root;
+    let mut layers = Layers::new(plan, path::parent(root), Some(Workspace::Copy), false)?;
+    let notice = "the run used a copy of the checkout, at another path: this host allows no mounts";
+    layers.notices.push(notice.into());
     let (watched, others): (Vec<_>, Vec<_>) =
         plan.mounts.iter().partition(|mount| mount.is_watched());
     for Mount { target, kind } in watched {
-        let (MountKind::Layer(layer), place) = (kind, plan.copy_of(target)) else { continue };
+        let MountKind::Layer(layer) = kind else { continue };
+        let place = plan.copy_of(target);
         fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
-        layers.add_copy(target, layer, place, &|host, copy| relocation.adapt(host, copy))?;
+        let adapt = |host: &Path, copy: &Path| relocate::adapt(plan, host, copy);
+        layers.add_copy(target, layer, BTreeSet::new(), Some(place), &adapt)?;
     }
     for mount in others {
-        lay(plan, guarded_root, mount).cannot_at("copy", &mount.target)?;
+        lay_out(plan, root, mount).cannot_at("copy", &mount.target)?;
     }
-    for injected in plan
-        .injected_files
-        .iter()
-        .filter(|injected| is_private(guarded_root, &plan.copy_of(&injected.path)))
-    {
+    for injected in &plan.injected_files {
         let file = plan.copy_of(&injected.path);
-        // An injected file is only a backup for something that a mount provides too.
-        let _ = fs::create_dir_all(path::parent(&file))
-            .and_then(|()| tree::remove(&file))
-            .and_then(|()| fs::write(&file, &injected.content));
+        if is_private(root, &file) {
+            // An injected file is only a backup for something that a mount provides too.
+            let _ = fs::create_dir_all(path::parent(&file))
+                .and_then(|()| tree::remove(&file))
+                .and_then(|()| fs::write(&file, &injected.content));
+        }
     }
 
-    // A short `TMPDIR`: the path of a socket has room for 107 bytes.
+    // `TMPDIR` must be short, because the path of a socket may have only 107 bytes.
     let temporary = cleanup::suite_folder_in(Path::new("/tmp"))
-        .or_else(|_| cleanup::suite_folder_in(&guarded_root.root));
-    let temporary = temporary.cannot_at("make a temporary folder in", &guarded_root.root)?;
+        .or_else(|_| cleanup::suite_folder_in(root))
+        .cannot_at("make a temporary folder in", root)?;
+    let writable = writable(plan, root_folder, temporary.path());
     let setup = Setup {
         level: Level::Guarded,
-        privileged: false,
         network: true,
-        ports: Vec::new(),
         limits: plan.limits,
-        youki: None,
-        root_folder: (&guarded_root.root).into(),
-        steps: Vec::new(),
-        injected_files: Vec::new(),
-        writable: writable(plan, guarded_root, &temporary).into_iter().map(RawPath::from).collect(),
+        root_folder: root.into(),
+        writable: writable.into_iter().map(RawPath::from).collect(),
+        ..Setup::default()
     };
-    let launch = relocation.launch(temporary.path());
+    let launch = relocate::launch(plan, temporary.path());
     let private = vec![(plan.home.clone(), plan.copy_of(&plan.home))];
     Ok(Prepared { setup, launch, engine: plan.engine, layers, private, temporary: Some(temporary) })
 }
 
-/// Whether making `place` would stay in the guarded root, and not go through a link to the host.
-fn is_private(guarded_root: &RootFolder, place: &Path) -> bool {
-    !path::upward(path::parent(place), &guarded_root.root).any(Path::is_symlink)
+/// Whether making `place` would stay in the root folder, and not go through a link to the host.
+fn is_private(root: &Path, place: &Path) -> bool {
+    !path::upward(path::parent(place), root).any(Path::is_symlink)
 }
 
-fn lay(plan: &Plan, guarded_root: &RootFolder, Mount { target, kind }: &Mount) -> io::Result<()> {
+fn lay_out(plan: &Plan, root: &Path, Mount { target, kind }: &Mount) -> io::Result<()> {
     let place = plan.copy_of(target);
     let is_own = target.starts_with(plan::OWN);
     // Elsewhere the suite uses the host's own path.
     let is_reached =
         is_own || target.starts_with(&plan.home) || matches!(kind, MountKind::Layer(_));
     let is_copied = plan.mounts.watched_around(target).is_some();
-    if !is_reached || is_copied || !is_private(guarded_root, &place) {
+    if !is_reached || is_copied || !is_private(root, &place) {
         return Ok(());
     }
     fs::create_dir_all(path::parent(&place))?;
@@ -116,18 +110,18 @@ fn lay(plan: &Plan, guarded_root: &RootFolder, Mount { target, kind }: &Mount) -
 }
 
 /// What the suite may write to, as it could in namespaces.
-fn writable(plan: &Plan, guarded_root: &RootFolder, temporary: &TemporaryFolder) -> Vec<PathBuf> {
+fn writable(plan: &Plan, root_folder: &RootFolder, temporary: &Path) -> Vec<PathBuf> {
     // `cuInit` names its threads in /proc.
     let mut paths = Vec::from(["/proc", "/dev/ptmx", "/dev/pts"].map(PathBuf::from));
-    paths.extend([guarded_root.root.clone(), temporary.path().to_owned()]);
+    paths.extend([root_folder.root.clone(), temporary.to_owned()]);
     paths.extend(plan.mounts.iter().filter_map(|mount| match &mount.kind {
         MountKind::Output(source) | MountKind::Device(source) => Some(source.clone()),
         _ => None,
     }));
     // A rule covers all below its folder, and none can take that back.
-    let layers = plan.mounts.iter().filter(|mount| matches!(mount.kind, MountKind::Layer(_)));
+    let layers = plan.mounts.iter().filter(|mount| mount.is_layer());
     let protected: Vec<_> =
-        layers.map(|mount| &mount.target).chain(&guarded_root.protected).collect();
+        layers.map(|mount| &mount.target).chain(&root_folder.protected).collect();
     let shared = SHARED.iter().map(|folder| path::resolve(Path::new(folder)).real);
     paths.extend(shared.filter(|folder| !protected.iter().any(|path| path.starts_with(folder))));
     paths

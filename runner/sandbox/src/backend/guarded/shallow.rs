@@ -1,12 +1,15 @@
 //! A cheap stand-in for copy-on-write, for caches too large to copy.
 //!
 //! Folders and small files are copied, and large files are linked. A tool can then take its locks,
-//! add entries and delete them, and none of that reaches the host.
+//! add entries and delete them, and none of that reaches the host. [`files::Walk`] cannot serve,
+//! because whether a folder is entered depends on what has been laid out so far.
 
+use std::collections::VecDeque;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::relocate::is_python_environment;
 use files::{copy, path, tree};
 use model::plan::{Layer, Plan};
 
@@ -16,18 +19,17 @@ const ENTRIES: usize = 2000;
 
 pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     // A Python environment is used by its own path, which its scripts hold.
-    let is_environment = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| source.join(mark).exists());
     let place = plan.copy_of(source);
-    if is_environment && !files::present(&place) {
+    if is_python_environment(source) && !files::present(&place) {
         return symlink(source, place);
     }
-    let walk = ShallowCopy { plan, source, layer };
-    for top in walk.entry(source, true)? {
-        let mut pending = std::collections::VecDeque::from([top]);
-        let mut made = 0;
+    let shallow = ShallowCopy { plan, source, layer };
+    for top in shallow.entry(source, true)? {
+        let mut pending = VecDeque::from([top]);
+        let mut done = 0;
         while let Some(next) = pending.pop_front() {
-            made += 1;
-            pending.extend(walk.entry(&next, made + pending.len() < ENTRIES)?);
+            done += 1;
+            pending.extend(shallow.entry(&next, done + pending.len() < ENTRIES)?);
         }
     }
     Ok(())
@@ -41,13 +43,12 @@ struct ShallowCopy<'a> {
 
 impl ShallowCopy<'_> {
     /// Lays out the host's entry `host`, and returns what is in it if that is still to do.
-    fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<std::path::PathBuf>> {
+    fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<PathBuf>> {
         let place = self.plan.copy_of(host);
-        let is_wanted =
-            !self.layer.hides(host) && self.plan.mounts.watched_around(host) != Some(host);
-        let Some(metadata) = fs::symlink_metadata(host).ok().filter(|_| is_wanted) else {
+        if self.layer.hides(host) || self.plan.mounts.watched_around(host) == Some(host) {
             return Ok(Vec::new());
-        };
+        }
+        let Ok(metadata) = fs::symlink_metadata(host) else { return Ok(Vec::new()) };
         let holds_hidden = || self.layer.hidden.iter().any(|hidden| hidden.starts_with(host));
         if metadata.is_dir()
             && !place.is_symlink()

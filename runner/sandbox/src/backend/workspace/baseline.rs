@@ -11,10 +11,11 @@ use model::plan::Layer;
 
 /// Where the entry that the suite finds at `host` comes from, if there is any.
 pub fn origin(layer: &Layer, host: &Path) -> Option<PathBuf> {
-    let mut twins = layer.supplied.iter().map(|tree| path::under(tree, host));
-    twins
-        .find(|twin| files::present(twin))
-        .or_else(|| (!layer.hides(host) && files::present(host)).then(|| host.to_owned()))
+    let mut supplied = layer.supplied.iter().map(|tree| path::under(tree, host));
+    match supplied.find(|entry| files::present(entry)) {
+        None if !layer.hides(host) && files::present(host) => Some(host.to_owned()),
+        found => found,
+    }
 }
 
 /// What the suite finds in the folder `host`, by name: where each entry comes from, and its metadata.
@@ -26,9 +27,9 @@ pub fn entries(layer: &Layer, host: &Path) -> io::Result<BTreeMap<OsString, (Pat
             all.retain(|(child, _)| !layer.hidden.contains(child));
         }
     }
-    for twin in layer.supplied.iter().rev().map(|tree| path::under(tree, host)) {
-        if files::is_real_dir(&twin) {
-            all.extend(tree::entries(&twin)?);
+    for supplied in layer.supplied.iter().rev().map(|tree| path::under(tree, host)) {
+        if files::is_real_dir(&supplied) {
+            all.extend(tree::entries(&supplied)?);
         }
     }
     let mut named = BTreeMap::new();

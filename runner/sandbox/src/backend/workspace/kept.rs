@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::copy::{Copied, Stats};
+use super::WritableLayer;
+use super::copy::{Copied, CopyStamps};
 use common::digest;
 use files::attributes::HiddenAttributes;
 use files::cache::{Cache, INDEX, TREE};
@@ -17,22 +18,24 @@ pub struct KeptCopies {
     /// What a folder has here before anyone changes it, such as a security label.
     pub new_folder: HiddenAttributes,
     used: BTreeSet<PathBuf>,
-    room: u64,
+    size: u64,
 }
 
 impl KeptCopies {
     /// Moves the copies from `cache` to the new `folder`, or starts with none.
     pub fn take(cache: Option<&Cache>, folder: PathBuf) -> io::Result<Self> {
-        let index = cache
-            .filter(|cache| cache.take(&folder))
-            .and_then(|_| cache::read_sealed(&folder.join(INDEX)));
-        let earlier = index.and_then(|index| decode(&index)).unwrap_or_default();
+        let mut earlier = Copied::new();
+        if cache.is_some_and(|cache| cache.take(&folder))
+            && let Some(index) = cache::read_sealed(&folder.join(INDEX))
+        {
+            earlier = decode(&index).unwrap_or_default();
+        }
         if !files::is_real_dir(&folder.join(TREE)) {
             tree::remove(&folder)?;
             fs::create_dir_all(folder.join(TREE))?;
         }
         let new_folder = HiddenAttributes::of(&folder.join(TREE))?;
-        Ok(Self { folder, earlier, new_folder, used: BTreeSet::new(), room: 0 })
+        Ok(Self { folder, earlier, new_folder, used: BTreeSet::new(), size: 0 })
     }
 
     /// Where the copy of the host's `source` belongs.
@@ -41,29 +44,28 @@ impl KeptCopies {
         self.folder.join(TREE).join(&name.as_str()[..32])
     }
 
-    pub fn count(&mut self, source: &Path, room: u64) {
+    /// Notes that this run has a copy of `source`, which takes `size` bytes.
+    pub fn count(&mut self, source: &Path, size: u64) {
         self.used.insert(self.place_of(source));
-        self.room += room;
+        self.size += size;
     }
 
-    /// Moves them back. `copied` is what they were like when this run started.
-    pub fn put<'a>(
-        self,
-        cache: &Cache,
-        copied: impl Iterator<Item = &'a Copied> + Clone,
-    ) -> io::Result<()> {
-        let all = tree::children(&self.folder.join(TREE))?;
-        all.iter()
-            .filter(|copy| !self.used.contains(*copy))
-            .try_for_each(|copy| tree::remove(copy))?;
-        // A folder that is noted wrongly only has its attributes set again.
-        let is_new = |(host, stats): (&PathBuf, &Stats)| {
-            self.earlier.get(host) != Some(stats) && stats.origin.is_some() && !host.is_dir()
-        };
-        if copied.clone().flatten().any(is_new) {
-            cache::write_sealed(&self.folder.join(INDEX), encode(copied.flatten()));
+    /// Moves the copies that `layers` used back to `cache`.
+    pub fn put(self, cache: &Cache, layers: &[WritableLayer]) -> io::Result<()> {
+        for copy in tree::children(&self.folder.join(TREE))? {
+            if !self.used.contains(&copy) {
+                tree::remove(&copy)?;
+            }
         }
-        cache.put(&self.folder, self.room).map(drop)
+        let copied = || layers.iter().filter_map(|layer| layer.copied.as_ref()).flatten();
+        // A folder that is noted wrongly only has its attributes set again.
+        let is_new = |(host, stamps): (&PathBuf, &CopyStamps)| {
+            self.earlier.get(host) != Some(stamps) && stamps.origin.is_some() && !host.is_dir()
+        };
+        if copied().any(is_new) {
+            cache::write_sealed(&self.folder.join(INDEX), encode(copied()));
+        }
+        cache.put(&self.folder, self.size).map(drop)
     }
 }
 
@@ -72,9 +74,9 @@ fn index_start() -> Vec<u8> {
     [stamp::RULES, &cache::boot_id()].concat()
 }
 
-fn encode<'a>(entries: impl Iterator<Item = (&'a PathBuf, &'a Stats)>) -> Vec<u8> {
+fn encode<'a>(entries: impl Iterator<Item = (&'a PathBuf, &'a CopyStamps)>) -> Vec<u8> {
     let mut bytes = index_start();
-    for (host, Stats { origin, copy }) in entries {
+    for (host, CopyStamps { origin, copy }) in entries {
         if let Some(origin) = origin {
             bytes.extend([origin.bytes(), copy.bytes()].as_flattened());
             bytes.extend(host.as_os_str().as_encoded_bytes());
@@ -89,11 +91,8 @@ fn decode(index: &[u8]) -> Option<Copied> {
     while let Some((origin, after)) = rest.split_first_chunk() {
         let (copy, after) = after.split_first_chunk()?;
         let end = memchr::memchr(0, after)?;
-        let stats = Stats {
-            origin: Some(FileStamp::from_bytes(origin)),
-            copy: FileStamp::from_bytes(copy),
-        };
-        copied.insert(path::from_bytes(&after[..end]), stats);
+        let (origin, copy) = (FileStamp::from_bytes(origin), FileStamp::from_bytes(copy));
+        copied.insert(path::from_bytes(&after[..end]), CopyStamps { origin: Some(origin), copy });
         rest = &after[end + 1..];
     }
     Some(copied)

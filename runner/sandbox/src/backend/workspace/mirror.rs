@@ -5,18 +5,27 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use super::WRITTEN;
 use crate::backend::channel::Overlay;
-use common::Result;
+use crate::descriptor_path;
+use common::{Result, parallel};
 use files::{FileStamp, Found, OrCannot, Walk, copy, path, tree};
 
 /// The extension of the name under which a file is copied.
 const PARTIAL: &str = "partial";
 const PAUSE: Duration = Duration::from_secs(1);
+
+/// An overlay whose upper layer is in memory.
+pub struct MemoryOverlay {
+    pub overlay: Overlay,
+    pub tmpfs: OwnedFd,
+}
 
 pub struct Mirror {
     from: PathBuf,
@@ -42,13 +51,14 @@ impl Mirror {
             // In memory, a write through a mapping does not show in a file's times.
             let is_current = self.copied.get(&below) == Some(&now)
                 && (!is_last || tree::same_entry(&file, &copy).unwrap_or(false));
-            if !is_current {
-                match self.copy(&file, &metadata, &copy, is_last) {
-                    Ok(()) => drop(self.copied.insert(below.clone(), now)),
-                    Err(error) => result = Err(error),
-                }
+            present.insert(below.clone());
+            if is_current {
+                continue;
+            } else if let Err(error) = self.copy(&file, &metadata, &copy, is_last) {
+                result = Err(error);
+            } else {
+                self.copied.insert(below, now);
             }
-            present.insert(below);
         }
         // After a failure, a file that the suite has renamed may be on the disk only by its old
         // name.
@@ -78,15 +88,15 @@ impl Mirror {
     }
 }
 
-/// The last update. If the state's disk has no room, the files go to a new folder in the shared
+/// The last update. If the state's disk is full, the files go to a new folder in the shared
 /// folder that the suite meant to write to. That is better than losing them with the sandbox.
 fn finish_or_rescue(mut mirror: Mirror, overlay: &Overlay) -> Result<()> {
     let source = &*overlay.source;
-    let (from, to) = (mirror.from.clone(), mirror.to.clone());
+    let to = mirror.to.clone();
     let Err(error) = mirror.update(true).cannot_in("keep what the suite wrote", Some(&to)) else {
         return Ok(());
     };
-    // This makes room for the record. The files that did arrive are held as usual.
+    // This frees space for the record. The files that did arrive are held as usual.
     let _ = tree::remove(&to.with_extension(PARTIAL));
     if !overlay.is_shared {
         return Err(error);
@@ -94,7 +104,7 @@ fn finish_or_rescue(mut mirror: Mirror, overlay: &Overlay) -> Result<()> {
     let rescue = || {
         let folder = tempfile::Builder::new().prefix("sealrun-rescued-").tempdir_in(source)?.keep();
         let files = folder.join("files");
-        Mirror::new(from, files.clone()).update(true).map(|()| files)
+        Mirror::new(mirror.from, files.clone()).update(true).map(|()| files)
     };
     let outcome = match rescue() {
         Ok(folder) => format!("what it wrote in {} is in {}", source.display(), folder.display()),
@@ -104,31 +114,36 @@ fn finish_or_rescue(mut mirror: Mirror, overlay: &Overlay) -> Result<()> {
     Err(error.reworded(message))
 }
 
-/// Keeps the mirrors up to date while `work` runs. Each comes with its overlay.
-/// Also returns whether their last update worked.
-pub fn during<T>(mut mirrors: Vec<(Mirror, Overlay)>, work: impl FnOnce() -> T) -> (T, Result<()>) {
-    if mirrors.is_empty() {
+/// Mirrors these overlays while `work` runs. Also returns whether their last update worked.
+pub fn during<T>(overlays: &[MemoryOverlay], work: impl FnOnce() -> T) -> (T, Result<()>) {
+    if overlays.is_empty() {
         return (work(), Ok(()));
     }
+    let mirror_of = |MemoryOverlay { overlay, tmpfs }: &MemoryOverlay| {
+        Mirror::new(descriptor_path(tmpfs).join(WRITTEN), overlay.folder.join(WRITTEN))
+    };
+    let mut mirrors = Vec::from_iter(overlays.iter().map(mirror_of));
     let (stop, stopped) = mpsc::channel::<()>();
-    let keep_up = |mirrors: &mut Vec<(Mirror, Overlay)>, stopped: mpsc::Receiver<()>| {
+    let keep_up = move || {
         let mut pause = PAUSE;
         while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let begun = Instant::now();
-            for (mirror, _) in mirrors.iter_mut() {
+            for mirror in &mut mirrors {
                 // The suite may change a file at any moment. The next update tries again.
                 let _ = mirror.update(false);
             }
             // A large file that keeps changing must not keep the disk busy all the time.
             pause = PAUSE.max(begun.elapsed() * 2);
         }
+        mirrors
     };
-    let result = std::thread::scope(|scope| {
-        scope.spawn(|| keep_up(&mut mirrors, stopped));
+    let (mirrors, result) = parallel::both(keep_up, || {
         let _stop_at_the_end = stop;
         work()
     });
-    let finished: Vec<_> =
-        mirrors.into_iter().map(|(it, overlay)| finish_or_rescue(it, &overlay)).collect();
-    (result, finished.into_iter().collect())
+    let mut outcome = Ok(());
+    for (mirror, in_memory) in mirrors.into_iter().zip(overlays) {
+        outcome = outcome.and(finish_or_rescue(mirror, &in_memory.overlay));
+    }
+    (result, outcome)
 }

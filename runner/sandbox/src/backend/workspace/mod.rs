@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 
 use self::copy::{Adapt, Copied, Copier};
 use self::kept::KeptCopies;
+use self::overlay::Features;
 pub use self::writes::Write;
 use super::channel::{Overlay, RawPath, Step};
-use super::privileges;
 use common::{Error, Result};
 use files::cache::Cache;
 use files::disk::FileSystem;
@@ -27,7 +27,7 @@ use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 use model::{ChangeKind, Workspace};
 
 /// In a layer's own folder: the overlay's upper layer.
-pub const WRITTEN: &str = "written";
+const WRITTEN: &str = "written";
 
 /// A shared folder up to this size is copied where an overlay's writes would have to stay in
 /// memory.
@@ -42,48 +42,53 @@ pub struct Touched {
 }
 
 /// The layers of one sandbox.
+#[derive(Default)]
 pub struct Layers {
     scratch: PathBuf,
     asked: Option<Workspace>,
-    privileged: bool,
+    features: Features,
     mount_points: Vec<PathBuf>,
     injected_files: BTreeSet<PathBuf>,
     cached: Option<PathBuf>,
     cache_for_copies: Option<Cache>,
     /// None until something has to be copied.
     copies: Option<KeptCopies>,
-    made: Vec<Made>,
-    notices: Vec<String>,
+    all: Vec<WritableLayer>,
+    pub(super) notices: Vec<String>,
 }
 
 /// A layer that takes the suite's writes.
-struct Made {
+#[derive(Default)]
+struct WritableLayer {
     /// The host's file or folder.
     source: PathBuf,
-    layer: Layer,
+    planned: Layer,
     /// Mount points inside it, which are layers of their own.
     covered: BTreeSet<PathBuf>,
     /// The overlay's upper folder, or the copy.
     written: PathBuf,
     /// For a copy, what it was like at the start.
     copied: Option<Copied>,
-    /// What [`Layers::examine`] found still to be so, by its paths on the host.
+    /// The host's paths at which [`Layers::examine`] found the copy still as it was at the start.
     untouched: HashSet<PathBuf>,
 }
 
-impl Made {
-    fn reported_as(&self) -> &Path {
-        self.layer.reported_as.as_deref().unwrap_or(Path::new(""))
+impl WritableLayer {
+    fn is_copy(&self) -> bool {
+        self.copied.is_some()
     }
-}
 
-/// Real root keeps an overlay's bookkeeping in `trusted.*` attributes; others use `user.*`.
-fn has_trusted_attributes(privileged: bool) -> bool {
-    privileged && privileges::in_initial_namespace()
-}
+    fn reported_as(&self) -> &Path {
+        self.planned.reported_as.as_deref().unwrap_or(Path::new(""))
+    }
 
-fn attribute_namespace(privileged: bool) -> &'static str {
-    if has_trusted_attributes(privileged) { "trusted" } else { "user" }
+    fn relative<'a>(&self, host: &'a Path) -> &'a Path {
+        host.strip_prefix(&self.source).unwrap_or(host)
+    }
+
+    fn on_host(&self, written: &Path) -> PathBuf {
+        path::join(&self.source, written.strip_prefix(&self.written).unwrap_or(written))
+    }
 }
 
 impl Layers {
@@ -96,45 +101,37 @@ impl Layers {
         Ok(Self {
             scratch: scratch.to_owned(),
             asked,
-            privileged,
+            features: Features::all(privileged),
             mount_points: files::mounts::points().cannot("read the mount table")?,
             injected_files: plan.injected_files.iter().map(|file| file.path.clone()).collect(),
             cached: plan.cached.clone(),
-            cache_for_copies: plan.copies.clone().map(files::cache::Cache),
-            copies: None,
-            made: Vec::new(),
-            notices: Vec::new(),
+            cache_for_copies: plan.copies.clone().map(Cache),
+            ..Self::default()
         })
     }
 
-    pub(super) fn notices(&self) -> &[String] {
-        &self.notices
-    }
-
     /// The layers whose changes are reported.
-    fn watched(&self) -> impl Iterator<Item = &Made> {
-        self.made.iter().filter(|made| made.layer.reported_as.is_some())
+    fn watched(&self) -> impl Iterator<Item = &WritableLayer> {
+        self.all.iter().filter(|layer| layer.planned.reported_as.is_some())
     }
 
     /// The layers whose writes are kept: those of the checkout, and perhaps those outside it.
     pub(super) fn written(&self, with_outside: bool) -> WrittenFolders {
         let mut written = WrittenFolders::default();
-        for made in &self.made {
-            let name = match (&made.layer.reported_as, &made.layer.kept_as) {
+        for layer in &self.all {
+            let name = match (&layer.planned.reported_as, &layer.planned.kept_as) {
                 (Some(name), _) => name,
                 (None, Some(name)) if with_outside => name,
                 (None, _) => continue,
             };
-            let own = self.injected_files.iter().chain(&made.covered);
-            let own = own.filter_map(|host| host.strip_prefix(&made.source).ok());
-            written.own.extend(own.map(|below| made.written.join(below)));
-            for (host, stats) in made.copied.iter().flatten() {
-                let below = host.strip_prefix(&made.source).unwrap_or(host);
-                written.copied.insert(stats.copy.key(&path::join(name, below), ""));
+            let own = self.injected_files.iter().chain(&layer.covered);
+            let own = own.filter_map(|host| host.strip_prefix(&layer.source).ok());
+            written.own.extend(own.map(|below| layer.written.join(below)));
+            for (host, stamps) in layer.copied.iter().flatten() {
+                written.copied.insert(stamps.copy.key(&path::join(name, layer.relative(host)), ""));
             }
-            let kind =
-                if made.copied.is_some() { WrittenKind::Copy } else { WrittenKind::OnlyWrites };
-            let (folder, name) = (made.written.clone(), name.clone());
+            let kind = if layer.is_copy() { WrittenKind::Copy } else { WrittenKind::OnlyWrites };
+            let (folder, name) = (layer.written.clone(), name.clone());
             written.folders.push(WrittenFolder { folder, name, kind });
         }
         written
@@ -148,7 +145,7 @@ impl Layers {
         }
         let holds_overlays =
             matches!(FileSystem::at(&self.scratch), FileSystem::Local | FileSystem::Memory)
-                && !overlay::lacks_attributes(&self.scratch, self.privileged);
+                && !self.features.lacks_attributes(&self.scratch);
         if holds_overlays {
             return false;
         }
@@ -159,77 +156,58 @@ impl Layers {
 
     /// `Copy` if any folder of the checkout had to be copied.
     pub fn workspace(&self) -> Workspace {
-        let copied = self.watched().any(|made| made.copied.is_some() && made.source.is_dir());
+        let copied = self.watched().any(|layer| layer.is_copy() && layer.source.is_dir());
         if copied { Workspace::Copy } else { Workspace::Overlay }
     }
 
-    fn with_cached(&self, source: &Path, layer: &Layer) -> Layer {
-        let has_any = |tree: &PathBuf| layer.from.is_none() && path::under(tree, source).is_dir();
-        let mut layer = layer.clone();
-        layer.supplied.extend(self.cached.clone().filter(has_any));
-        layer
+    /// A layer that shows the cached files too. The caller says where its writes go.
+    fn new_layer(
+        &self,
+        source: &Path,
+        planned: &Layer,
+        covered: BTreeSet<PathBuf>,
+    ) -> WritableLayer {
+        let mut planned = planned.clone();
+        if let Some(cached) = &self.cached
+            && planned.from.is_none()
+            && path::under(cached, source).is_dir()
+        {
+            planned.supplied.push(cached.clone());
+        }
+        WritableLayer { source: source.to_owned(), planned, covered, ..WritableLayer::default() }
     }
 
     /// Prepares `source`, and each mount inside it, and returns their steps.
     pub(super) fn add(&mut self, source: &Path, layer: &Layer) -> Result<Vec<(RawPath, Step)>> {
         let inner = self.mounts_inside(source);
-        let hidden = || path::at_or_below(&layer.hidden, source).map(RawPath::from);
         let is_watched = layer.reported_as.is_some();
-        let use_overlay = source.is_dir()
+        let mut use_overlay = source.is_dir()
             && !(is_watched && self.asked == Some(Workspace::Copy))
             && !self.is_better_copied(source, layer);
-        let obstacle = if use_overlay {
-            overlay::obstacle(source, &inner, self.privileged, is_watched)
-        } else {
-            None
-        };
-        match &obstacle {
-            Some(cause) if !is_watched => {
+        if use_overlay
+            && let Some(cause) = overlay::obstacle(source, &inner, self.features, is_watched)
+        {
+            if !is_watched {
                 self.notices.push(format!("{} was read-only: {cause}", source.display()));
-                let bind = Step::Bind { source: source.into(), writable: false, devices: false };
-                return Ok([(source.into(), bind)]
-                    .into_iter()
-                    .chain(hidden().map(|path| (path, Step::Mask)))
-                    .collect());
+                let mut steps = vec![(source.into(), Step::bind(source, false, false))];
+                let hidden = path::at_or_below(&layer.hidden, source);
+                steps.extend(hidden.map(|path| (path.into(), Step::Mask)));
+                return Ok(steps);
             }
-            Some(cause) if self.asked.is_some() => {
+            if self.asked.is_some() {
                 return Err(Error::host(format!("cannot use an overlay: {cause}"))
                     .cure("use `--workspace copy`"));
             }
-            Some(cause) => {
-                self.notices.push(format!("the run used a copy of {}: {cause}", source.display()))
-            }
-            None => {}
+            self.notices.push(format!("the run used a copy of {}: {cause}", source.display()));
+            use_overlay = false;
         }
 
         let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
-        let step = if use_overlay && obstacle.is_none() {
-            let folder = self.scratch.join(format!("layer-{}", self.made.len()));
-            fs::create_dir(&folder).cannot_at("create", &folder)?;
-            let layer = self.with_cached(source, layer);
-            let supplied = layer.supplied.iter().map(RawPath::from).collect();
-            let (keeps_writes, is_shared) = (layer.kept_as.is_some(), layer.is_shared);
-            self.made.push(Made {
-                source: source.to_owned(),
-                layer,
-                covered: covered.clone(),
-                written: folder.join(WRITTEN),
-                copied: None,
-                untouched: HashSet::new(),
-            });
-            let (source, folder) = (source.into(), folder.into());
-            Step::Overlay(Overlay {
-                source,
-                folder,
-                hidden: hidden().collect(),
-                supplied,
-                is_watched,
-                keeps_writes,
-                is_shared,
-            })
+        let step = if use_overlay {
+            Step::Overlay(self.add_overlay(source, layer, covered.clone())?)
         } else {
-            let copy = self.copy(source, layer, covered.clone(), None, &|_, _| Ok(false))?;
-            Step::Bind { source: copy.into(), writable: true, devices: false }
+            let copy = self.add_copy(source, layer, covered.clone(), None, &|_, _| Ok(false))?;
+            Step::bind(&copy, true, false)
         };
         let mut steps = vec![(source.into(), step)];
         for point in covered {
@@ -245,27 +223,39 @@ impl Layers {
         Ok(steps)
     }
 
-    /// Copies the watched layer `source`, and all that is mounted inside it, to `written`.
+    fn add_overlay(
+        &mut self,
+        source: &Path,
+        planned: &Layer,
+        covered: BTreeSet<PathBuf>,
+    ) -> Result<Overlay> {
+        let folder = self.scratch.join(format!("layer-{}", self.all.len()));
+        fs::create_dir(&folder).cannot_at("create", &folder)?;
+        let layer = self.new_layer(source, planned, covered);
+        let overlay = Overlay {
+            source: source.into(),
+            folder: (&folder).into(),
+            hidden: path::at_or_below(&planned.hidden, source).map(RawPath::from).collect(),
+            supplied: layer.planned.supplied.iter().map(RawPath::from).collect(),
+            is_watched: planned.reported_as.is_some(),
+            keeps_writes: planned.kept_as.is_some(),
+            is_shared: planned.is_shared,
+        };
+        self.all.push(WritableLayer { written: folder.join(WRITTEN), ..layer });
+        Ok(overlay)
+    }
+
+    /// Copies `source`, apart from the `covered` mount points, and returns where the copy is. That
+    /// is `place` if one is given.
     pub(super) fn add_copy(
         &mut self,
         source: &Path,
-        layer: &Layer,
-        written: PathBuf,
-        adapt: Adapt,
-    ) -> Result<()> {
-        self.copy(source, layer, BTreeSet::new(), Some(written), adapt).map(drop)
-    }
-
-    /// Returns where the copy is, which is at `place` if it must be.
-    fn copy(
-        &mut self,
-        source: &Path,
-        layer: &Layer,
+        planned: &Layer,
         covered: BTreeSet<PathBuf>,
         place: Option<PathBuf>,
         adapt: Adapt,
     ) -> Result<PathBuf> {
-        let layer = self.with_cached(source, layer);
+        let mut layer = self.new_layer(source, planned, covered);
         let copies = match &mut self.copies {
             Some(copies) => copies,
             None => self.copies.insert(
@@ -273,37 +263,26 @@ impl Layers {
                     .cannot_at("write in", &self.scratch)?,
             ),
         };
-        let usual = copies.place_of(source);
-        // Without the earlier copy, a new one is made.
-        let written = place.inspect(|place| drop(fs::rename(&usual, place))).unwrap_or(usual);
-        let (earlier, new_folder) = (&copies.earlier, &copies.new_folder);
-        let copier = Copier { layer: &layer, covered: &covered, adapt, earlier, new_folder };
-        let (copied, room) = copier.copy(source, &written)?;
-        copies.count(source, room);
-        self.made.push(Made {
-            source: source.to_owned(),
-            layer,
-            covered,
-            written: written.clone(),
-            copied: Some(copied),
-            untouched: HashSet::new(),
-        });
+        let mut written = copies.place_of(source);
+        if let Some(place) = place {
+            // If the earlier copy is missing or cannot be moved, a new one is layer.
+            let _ = fs::rename(written, &place);
+            written = place;
+        }
+        layer.written = written.clone();
+        let (copied, size) = Copier::new(&layer, copies, adapt).copy()?;
+        copies.count(source, size);
+        self.all.push(WritableLayer { copied: Some(copied), ..layer });
         Ok(written)
-    }
-
-    pub(super) fn note(&mut self, notice: String) {
-        self.notices.push(notice);
     }
 
     /// The outermost mount points below `source`.
     fn mounts_inside(&self, source: &Path) -> Vec<PathBuf> {
         let mut outermost: Vec<PathBuf> = Vec::new();
-        for point in
-            self.mount_points.iter().filter(|point| point.starts_with(source) && *point != source)
-        {
-            if !outermost.last().is_some_and(|outer| point.starts_with(outer))
-                && files::present(point)
-            {
+        for point in &self.mount_points {
+            let is_below = point.starts_with(source) && point != source;
+            let is_nested = outermost.last().is_some_and(|outer| point.starts_with(outer));
+            if is_below && !is_nested && files::present(point) {
                 outermost.push(point.clone());
             }
         }

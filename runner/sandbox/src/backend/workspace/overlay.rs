@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -13,6 +12,8 @@ use rustix::mount::UnmountFlags;
 use rustix::process::{getegid, geteuid};
 use sys_mount::{Mount, MountFlags};
 
+use crate::backend::privileges;
+use crate::descriptor_path;
 use files::{Found, Walk, copy, path, tree};
 use model::plan::Layer;
 
@@ -20,24 +21,21 @@ use model::plan::Layer;
 pub fn obstacle(
     source: &Path,
     inner: &[PathBuf],
-    privileged: bool,
+    features: Features,
     check_owners: bool,
 ) -> Option<String> {
     // In a user namespace the kernel will not reveal what a mount covers.
-    if let Some(point) = inner.first().filter(|_| !super::has_trusted_attributes(privileged)) {
+    if features != Features::Trusted && !inner.is_empty() {
+        let point = inner[0].display();
         return Some(format!(
-            "{} is a mount point, and only root can lay an overlay under one",
-            point.display()
+            "{point} is a mount point, and only root can lay an overlay under one"
         ));
     }
-    let foreign =
-        if check_owners && !geteuid().is_root() { writable_but_unmapped(source) } else { None };
-    foreign.map(|path| {
-        format!(
-            "{} has another owner or group, so only root could change it in an overlay",
-            path.display()
-        )
-    })
+    if !check_owners || geteuid().is_root() {
+        return None;
+    }
+    let file = writable_but_unmapped(source)?.display().to_string();
+    Some(format!("{file} has another owner or group, so only root could change it in an overlay"))
 }
 
 /// A user namespace maps one user and one group, and copying up any other file gives EOVERFLOW.
@@ -52,19 +50,16 @@ fn writable_but_unmapped(source: &Path) -> Option<PathBuf> {
     Some(Walk::new(source).at_most(2000).list().ok()?.into_iter().find(is_unmapped)?.path)
 }
 
-/// Whether `folder` is on a file system without the extended attributes of an upper layer, such as
-/// tmpfs before Linux 6.6 for an ordinary user. The kernel mounts such an overlay all the same, and
-/// then fails with EIO when a folder is removed.
-pub fn lacks_attributes(folder: &Path, privileged: bool) -> bool {
-    let name = format!("{}.overlay.opaque", super::attribute_namespace(privileged));
-    rustix::fs::getxattr(folder, name, &mut [0; 1][..]) == Err(Errno::OPNOTSUPP)
+pub fn is_whiteout(metadata: &fs::Metadata) -> bool {
+    metadata.file_type().is_char_device() && metadata.rdev() == 0
 }
 
 /// Which of overlayfs's optional features a mount asks for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Features {
     /// Only real root may have lower folders renamed and hard links kept together.
     Trusted,
+    #[default]
     Unprivileged,
     /// For an overlay whose changes are not reported, on a kernel that refuses the others.
     None,
@@ -72,7 +67,36 @@ pub enum Features {
 
 impl Features {
     pub fn all(privileged: bool) -> Self {
-        if super::has_trusted_attributes(privileged) { Self::Trusted } else { Self::Unprivileged }
+        if privileged && privileges::in_initial_namespace() {
+            Self::Trusted
+        } else {
+            Self::Unprivileged
+        }
+    }
+
+    /// Real root keeps an overlay's bookkeeping in `trusted.*` attributes; others use `user.*`.
+    fn attribute_name(self, name: &str) -> String {
+        format!("{}.overlay.{name}", if self == Self::Trusted { "trusted" } else { "user" })
+    }
+
+    /// One of overlayfs's own attributes of a folder in an upper layer.
+    pub fn attribute(self, folder: &Path, name: &str) -> Option<Vec<u8>> {
+        let mut value = [0; 4096];
+        let length = rustix::fs::lgetxattr(folder, self.attribute_name(name), &mut value[..]);
+        Some(value[..length.ok()?].to_vec())
+    }
+
+    /// Whether this folder of an upper layer hides the one below it.
+    pub fn is_opaque(self, folder: &Path) -> bool {
+        self.attribute(folder, "opaque").is_some_and(|value| value == b"y")
+    }
+
+    /// Whether `folder` is on a file system without the extended attributes of an upper layer, such
+    /// as tmpfs before Linux 6.6 for an ordinary user. The kernel mounts such an overlay all the
+    /// same, and then fails with EIO when a folder is removed.
+    pub fn lacks_attributes(self, folder: &Path) -> bool {
+        let name = self.attribute_name("opaque");
+        rustix::fs::getxattr(folder, name, &mut [0; 1][..]) == Err(Errno::OPNOTSUPP)
     }
 
     /// Unmounting an overlay syncs the whole upper file system, which `volatile` skips. With
@@ -103,19 +127,22 @@ pub fn mount(
         // and there has been none.
         tree::remove(&work.join("work/incompat"))?;
     } else {
-        [&upper, &work].iter().try_for_each(fs::create_dir)?;
+        fs::create_dir(&upper)?;
+        fs::create_dir(&work)?;
         copy::attributes(&fs::metadata(source)?, &upper)?;
         white_out(source, layer, &middle)?;
     }
 
-    // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
+    let mut folders = vec![&*upper, &work];
+    folders.extend(supplied.iter().map(PathBuf::as_path).filter(|folder| folder.is_dir()));
     // There is no middle layer where nothing is hidden. An error must not pass for that.
-    let middle = middle.try_exists()?.then_some(middle);
-    let between = supplied.iter().filter(|folder| folder.is_dir()).cloned().chain(middle);
-    let folders = [upper, work].into_iter().chain(between).chain([source.to_owned()]);
-    let open = folders.map(File::open).collect::<io::Result<Vec<_>>>()?;
-    let names: Vec<_> =
-        open.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())).collect();
+    if middle.try_exists()? {
+        folders.push(&middle);
+    }
+    folders.push(source);
+    // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
+    let open = folders.into_iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
+    let names = Vec::from_iter(open.iter().map(descriptor_path).map(path::text));
     let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work}{}", features.options());
     let flags = MountFlags::NOSUID | MountFlags::NODEV;

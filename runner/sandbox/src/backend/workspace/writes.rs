@@ -5,11 +5,11 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Made, baseline};
-use files::{Found, Walk, path};
+use super::overlay::{self, Features};
+use super::{Layers, WritableLayer, baseline};
+use files::{Found, Walk};
 
 pub struct Write {
     pub host: PathBuf,
@@ -19,33 +19,41 @@ pub struct Write {
     pub is_watched: bool,
 }
 
+impl Layers {
+    /// All that the run wrote, in any layer, apart from sealrun's own files.
+    pub fn writes(&self) -> io::Result<Vec<Write>> {
+        let mut found = Vec::new();
+        for layer in &self.all {
+            list(layer, self.features, &mut found)?;
+        }
+        found.retain(|write| !self.injected_files.contains(&write.host));
+        Ok(found)
+    }
+}
+
 /// Adds the writes to `found`, with each folder before what is in it.
-pub fn list(made: &Made, namespace: &str, found: &mut Vec<Write>) -> io::Result<()> {
-    let is_watched = made.layer.reported_as.is_some();
+fn list(layer: &WritableLayer, features: Features, found: &mut Vec<Write>) -> io::Result<()> {
+    let is_watched = layer.planned.reported_as.is_some();
     let mut note = |host: &Path, entry| found.push(Write { host: host.into(), entry, is_watched });
-    let on_host = |written: &Path| {
-        path::join(&made.source, written.strip_prefix(&made.written).unwrap_or(written))
-    };
     let is_skipped = |written: &Path| {
-        let host = on_host(written);
-        made.untouched.contains(&host) || made.covered.contains(&host) || host.ends_with(".git")
+        let host = layer.on_host(written);
+        layer.untouched.contains(&host) || layer.covered.contains(&host) || host.ends_with(".git")
     };
-    if !files::present(&made.written) || is_skipped(&made.written) {
+    if !files::present(&layer.written) || is_skipped(&layer.written) {
         return Ok(());
     }
-    for Found { path: written, metadata: now, .. } in
-        Walk::new(&made.written).skipping(is_skipped).list_whole()?
-    {
-        let host = on_host(&written);
-        let is_whiteout = now.file_type().is_char_device() && now.rdev() == 0;
-        if is_whiteout || now.is_dir() && made.copied.is_none() && is_opaque(&written, namespace) {
+    let entries = Walk::new(&layer.written).skipping(is_skipped).list_whole()?;
+    for Found { path: written, metadata: now, .. } in entries {
+        let host = layer.on_host(&written);
+        let is_whiteout = overlay::is_whiteout(&now);
+        if is_whiteout || now.is_dir() && !layer.is_copy() && features.is_opaque(&written) {
             note(&host, None);
         }
         if now.is_dir()
-            && let Some(copied) = &made.copied
+            && let Some(copied) = &layer.copied
             && copied.contains_key(&host)
         {
-            for name in baseline::entries(&made.layer, &host)?.into_keys() {
+            for name in baseline::entries(&layer.planned, &host)?.into_keys() {
                 if !files::present(&written.join(&name)) && copied.contains_key(&host.join(&name)) {
                     note(&host.join(name), None);
                 }
@@ -56,11 +64,4 @@ pub fn list(made: &Made, namespace: &str, found: &mut Vec<Write>) -> io::Result<
         }
     }
     Ok(())
-}
-
-/// Whether this folder of an overlay's upper layer hides the one below it.
-fn is_opaque(folder: &Path, namespace: &str) -> bool {
-    let mut value = [0];
-    rustix::fs::lgetxattr(folder, format!("{namespace}.overlay.opaque"), &mut value[..])
-        .is_ok_and(|_| value == *b"y")
 }
