@@ -14,6 +14,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::workspace::overlay::Features;
 use common::{Error, Result};
 use files::OrCannot;
 use model::plan::Instruction;
@@ -102,6 +103,7 @@ pub struct Overlay {
     pub folder: RawPath,
     pub hidden: Vec<RawPath>,
     pub supplied: Vec<RawPath>,
+    pub features: Features,
     /// Whether the supervisor reads the upper layer afterwards.
     pub is_watched: bool,
     /// Whether it needs the upper layer of an overlay that is not watched, to keep what is in it.
@@ -126,6 +128,10 @@ pub struct Degraded {
     pub notices: Vec<String>,
     /// What is not protected, for each optional step that the host refused.
     pub unprotected: Vec<String>,
+    /// Whether the suite sees the host's own hostname.
+    pub keeps_hostname: bool,
+    /// At `guarded`, the version of the Landlock that is in force, if any is.
+    pub landlock: Option<u32>,
 }
 
 impl Degraded {
@@ -166,11 +172,7 @@ pub enum FromSandbox {
     /// Comes with the tmpfs that stands in for this overlay's folder.
     InMemory(Overlay),
     /// Comes with the root folder.
-    Ready {
-        degraded: Degraded,
-        /// The version of the Landlock that is in force.
-        landlock: Option<u32>,
-    },
+    Ready(Degraded),
     /// The status with which that other sealrun ended.
     Returned(String),
     OverlayRefused(String),

@@ -8,34 +8,22 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid};
 
 use super::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
-use super::{intermediate, landlock, launcher, privileges, reaper, rootfs};
+use super::{SetupResult, intermediate, landlock, launcher, privileges, reaper, rootfs};
 use common::{Error, Result};
 use files::{OrCannot, own_process};
 use model::Level;
 
-pub fn run(
-    channel: &Channel,
-    setup: &Setup,
-    has_own_hostname: bool,
-    mut degraded: Degraded,
-) -> Result<()> {
+pub fn run(channel: &Channel, setup: &Setup, mut degraded: Degraded) -> SetupResult<()> {
     if setup.level == Level::Guarded {
-        let landlock = landlock::forbid_writes_outside(&setup.writable)?;
-        return wait_for_messages(channel, setup, degraded, landlock);
+        degraded.landlock = landlock::forbid_writes_outside(&setup.writable)?;
+    } else {
+        rootfs::build(channel, setup, &mut degraded)?;
     }
-    match rootfs::build(channel, setup, has_own_hostname, &mut degraded) {
-        Ok(()) => wait_for_messages(channel, setup, degraded, None),
-        Err(failure) => failure.report(channel),
-    }
+    Ok(wait_for_messages(channel, setup, degraded)?)
 }
 
 /// Gives up its privileges in the finished root, and then takes orders.
-pub fn wait_for_messages(
-    channel: &Channel,
-    setup: &Setup,
-    mut degraded: Degraded,
-    landlock: Option<u32>,
-) -> Result<()> {
+pub fn wait_for_messages(channel: &Channel, setup: &Setup, mut degraded: Degraded) -> Result<()> {
     if !setup.network {
         degraded.optional(
             super::loopback::raise().cannot("bring the loopback interface up"),
@@ -54,7 +42,7 @@ pub fn wait_for_messages(
     privileges::drop_all()?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .cannot("open the new root")?;
-    channel.send_with(&FromSandbox::Ready { degraded, landlock }, &[root.as_fd()])?;
+    channel.send_with(&FromSandbox::Ready(degraded), &[root.as_fd()])?;
     loop {
         match channel.receive()? {
             (ToSandbox::Filter(program), _) => match privileges::install_filter(&program) {

@@ -9,7 +9,7 @@ use nix::unistd::ForkResult;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::channel::{Channel, Degraded, FromSandbox, ToSandbox};
-use super::{init, namespaces, reaper, youki};
+use super::{SetupResult, init, namespaces, reaper, youki};
 use common::{Error, Result, status};
 use files::{OrCannot, path, tree};
 use model::Level;
@@ -44,18 +44,17 @@ fn close_inherited() {
     }
 }
 
-fn run(channel: &Channel) -> Result<()> {
+fn run(channel: &Channel) -> SetupResult<()> {
     // The terminal's signals go to the supervisor alone, which forwards each of them once.
     start_session()?;
     let (ToSandbox::Setup(setup), _) = channel.receive()? else {
-        return Err(Error::host("the sandbox was not told what to set up"));
+        return Err(Error::host("the sandbox was not told what to set up").into());
     };
     // A scheduler signals every process of a job. Ours must stay to end the others.
     SigSet::all().thread_block().cannot("block signals")?;
     let mut degraded = Degraded::default();
-    let mut has_own_hostname = false;
     if setup.level != Level::Guarded {
-        has_own_hostname = namespaces::create(&setup, &mut degraded)?;
+        namespaces::create(&setup, &mut degraded)?;
         channel.send(&FromSandbox::Unshared)?;
         channel.receive::<ToSandbox>()?;
     }
@@ -69,15 +68,12 @@ fn run(channel: &Channel) -> Result<()> {
     // Init is refused whatever this process is refused, and reports it.
     tie_to_parent(&mut Degraded::default())?;
     let init = match &setup.youki {
-        Some(group) => match youki::start(channel, &setup, group) {
-            Ok(init) => init,
-            Err(failure) => return failure.report(channel),
-        },
+        Some(group) => youki::start(channel, &setup, group)?,
         None => match fork()? {
             Some(init) => init,
             None => {
                 tie_to_parent(&mut degraded)?;
-                return init::run(channel, &setup, has_own_hostname, degraded);
+                return init::run(channel, &setup, degraded);
             }
         },
     };
@@ -87,7 +83,7 @@ fn run(channel: &Channel) -> Result<()> {
     if !has_namespace {
         reaper::end_all(init)?;
     }
-    forked
+    Ok(forked?)
 }
 
 pub fn start_session() -> Result<()> {

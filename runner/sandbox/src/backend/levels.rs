@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use super::channel::{Setup, Step};
-use super::{Intermediate, Started, privileges};
+use super::{Intermediate, SetupError, Started, privileges};
 use crate::network;
 use crate::threads::lock;
 use common::{Error, Result};
@@ -55,17 +55,17 @@ impl AvailableIsolation {
     }
 
     /// Whether this is `full`, with every step of the set-up, by the way that is tried first.
-    pub fn is_best_possible(&self) -> bool {
+    pub(crate) fn is_best_possible(&self) -> bool {
         self.level == Level::Full && self.privileged == privileges::can_mount() && self.gaps == 0
     }
 
     /// `full`, untried. The first real sandbox fails if the host refuses any part of it.
-    pub fn assume_best_possible() -> Self {
+    pub(crate) fn assume_best_possible() -> Self {
         Self { is_assumed: true, ..Self::new(Level::Full, privileges::can_mount(), 0) }
     }
 
     /// `scratch` is a folder for the probes.
-    pub fn find(scratch: &Path, network: bool) -> Result<Self> {
+    pub(crate) fn find(scratch: &Path, network: bool) -> Result<Self> {
         let root_folder = scratch.join("probe");
         fs::create_dir_all(&root_folder).cannot_at("create", &root_folder)?;
         let mut obstacle = None;
@@ -145,12 +145,11 @@ fn best_way_to(level: Level, root_folder: &Path, network: bool) -> Result<Availa
             ],
             ..Setup::default()
         };
-        let started = Started::new(setup, None).map_err(|error| {
-    let error = error.into_error();
-    tracing::debug!(%level, privileged, cause = ?error.message, "the host refuses this level");
-    error
-})?;
-        let gaps = &started.degraded.unprotected;
+        let started = Started::new(setup, None).map_err(SetupError::into_error);
+        if let Err(Error { message: cause, .. }) = &started {
+            tracing::debug!(%level, privileged, ?cause, "the host refuses this level");
+        }
+        let gaps = &started?.degraded.unprotected;
         tracing::debug!(%level, privileged, ?gaps, "the host allows this level");
         Ok(AvailableIsolation::new(level, privileged, gaps.len()))
     };

@@ -75,7 +75,6 @@ struct Started {
     listeners: Vec<TcpListener>,
     in_memory: Vec<MemoryOverlay>,
     degraded: Degraded,
-    landlock: Option<u32>,
     intermediate: Intermediate,
 }
 
@@ -117,14 +116,6 @@ enum SetupError {
 type SetupResult<T> = std::result::Result<T, SetupError>;
 
 impl SetupError {
-    /// Tells the supervisor, in the way that lets it try a copy.
-    fn report(self, channel: &Channel) -> Result<()> {
-        match self {
-            Self::Overlay(cause) => channel.send(&FromSandbox::OverlayRefused(cause)),
-            Self::Other(error) => Err(error),
-        }
-    }
-
     fn into_error(self) -> Error {
         match self {
             Self::Overlay(cause) => Error::host(cause).cure("use `--workspace copy`"),
@@ -136,6 +127,15 @@ impl SetupError {
 impl From<Error> for SetupError {
     fn from(error: Error) -> Self {
         Self::Other(error)
+    }
+}
+
+impl From<SetupError> for FromSandbox {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::Overlay(cause) => Self::OverlayRefused(cause),
+            SetupError::Other(error) => error.into(),
+        }
     }
 }
 
@@ -166,19 +166,15 @@ impl Started {
                     in_memory.extend(fds.pop().map(|tmpfs| MemoryOverlay { overlay, tmpfs }))
                 }
                 (FromSandbox::Forked(pid), _) => init = Some(pid),
-                (FromSandbox::Ready { degraded, landlock }, mut fds) => {
-                    ready = fds.pop().map(|root| (root, degraded, landlock))
-                }
+                (FromSandbox::Ready(degraded), mut fds) => ready = fds.pop().zip(Some(degraded)),
                 (FromSandbox::OverlayRefused(cause), _) => return Err(SetupError::Overlay(cause)),
                 (other, _) => return Err(other.into_error().into()),
             }
             // The intermediate process and init report independently, in either order.
             if let Some(init) = init
-                && let Some((root, degraded, landlock)) = ready.take()
+                && let Some((root, degraded)) = ready.take()
             {
-                let started =
-                    Self { root, init, listeners, in_memory, degraded, landlock, intermediate };
-                return Ok(started);
+                return Ok(Self { root, init, listeners, in_memory, degraded, intermediate });
             }
         }
     }
@@ -263,7 +259,7 @@ impl Sandbox {
     }
 
     /// The sandbox's root folder. It stays whole after the suite has ended.
-    pub fn root(&self) -> BorrowedFd<'_> {
+    pub(crate) fn root(&self) -> BorrowedFd<'_> {
         self.started.root.as_fd()
     }
 
@@ -295,8 +291,9 @@ impl Sandbox {
         available: &AvailableIsolation,
         prepared: &Prepared,
     ) -> Isolation {
-        let mut unprotected = levels::unprotected(available.level, self.started.landlock);
-        unprotected.extend_from_slice(&self.started.degraded.unprotected);
+        let degraded = &self.started.degraded;
+        let mut unprotected = levels::unprotected(available.level, degraded.landlock);
+        unprotected.extend_from_slice(&degraded.unprotected);
         Isolation {
             level: Some(available.level),
             engine: Some(plan.engine),
@@ -305,7 +302,7 @@ impl Sandbox {
             network: Some(plan.network),
             openings: plan.openings.clone(),
             reason: available.obstacle.as_ref().map(|obstacle| obstacle.message.clone()),
-            landlock: self.started.landlock,
+            landlock: degraded.landlock,
             unprotected,
         }
     }
@@ -316,7 +313,7 @@ impl Sandbox {
     }
 
     /// Puts the suite under a seccomp program that notifies, and returns the listener.
-    pub fn install_filter(&self, program: Vec<model::plan::Instruction>) -> Result<OwnedFd> {
+    pub(crate) fn install_filter(&self, program: Vec<model::plan::Instruction>) -> Result<OwnedFd> {
         self.channel().send(&ToSandbox::Filter(program))?;
         let (report, mut fds) = self.channel().receive::<FromSandbox>()?;
         fds.pop().ok_or_else(|| report.into_error())

@@ -48,16 +48,14 @@ impl Namespace {
 
 /// Moves this process, which must have only one thread, into new namespaces. They are created one
 /// at a time, so that a refusal names the namespace, and an optional one can be left out.
-///
-/// Returns whether the sandbox has its own hostname.
-pub fn create(setup: &Setup, degraded: &mut Degraded) -> Result<bool> {
+pub fn create(setup: &Setup, degraded: &mut Degraded) -> Result<()> {
     if !setup.privileged {
         USER.create()?;
     }
     MOUNT.create()?;
     if setup.youki.is_some() {
         // libcontainer creates the other namespaces, and sets the hostname.
-        return Ok(true);
+        return Ok(());
     }
     if !setup.network {
         create_network().map_err(|error| {
@@ -74,11 +72,10 @@ pub fn create(setup: &Setup, degraded: &mut Degraded) -> Result<bool> {
     }
     degraded.optional(IPC.create(), "the host's System V IPC and message queues can be reached");
     // Without a UTS namespace, `sethostname` would rename the host itself.
-    let named = UTS.create().and_then(|()| {
-        rustix::system::sethostname(HOSTNAME.as_bytes())
-            .map_err(|cause| Error::host(format!("cannot set the hostname: {cause}")))
-    });
-    Ok(degraded.optional(named, "the suite sees the host's own hostname"))
+    let name = || rustix::system::sethostname(HOSTNAME.as_bytes()).cannot("set the hostname");
+    let named = UTS.create().and_then(|()| name());
+    degraded.keeps_hostname = !degraded.optional(named, "the suite sees the host's own hostname");
+    Ok(())
 }
 
 /// Root without `CAP_NET_ADMIN`, as under Docker's `--cap-add SYS_ADMIN`, could not bring up the

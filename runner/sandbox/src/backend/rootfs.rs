@@ -19,13 +19,7 @@ use common::{Error, Result};
 use files::{OrCannot, path};
 use model::plan::Layer;
 
-/// `has_own_hostname` is false where the suite keeps the host's.
-pub fn build(
-    channel: &Channel,
-    setup: &Setup,
-    has_own_hostname: bool,
-    degraded: &mut Degraded,
-) -> SetupResult<()> {
+pub fn build(channel: &Channel, setup: &Setup, degraded: &mut Degraded) -> SetupResult<()> {
     enter_empty_root(&setup.root_folder)
         .cannot("mount in the new namespace")
         .map_err(|error| error.cure(refusals::of_namespaces()))?;
@@ -38,9 +32,7 @@ pub fn build(
             Step::Bind { source, writable, devices } => {
                 bind(&path::under(host, source), target, *writable, *devices)?
             }
-            Step::Overlay(layers) => {
-                overlay(channel, layers, host, target, setup.privileged, degraded)?
-            }
+            Step::Overlay(layers) => overlay(channel, layers, host, target, degraded)?,
             Step::File(content) => write(target, content)?,
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
             // A mask in /proc hides only a description of the host, and none of the user's files.
@@ -54,7 +46,7 @@ pub fn build(
             Step::Terminals => terminals(target, degraded)?,
         }
     }
-    if !has_own_hostname && !setup.network {
+    if degraded.keeps_hostname && !setup.network {
         resolve_hostname_to_loopback()?;
     }
     rustix::mount::unmount(HOST, UnmountFlags::DETACH).cannot("detach the host")?;
@@ -67,14 +59,7 @@ pub fn stage(channel: &Channel, setup: &Setup, degraded: &mut Degraded) -> Setup
     keep_private().cannot("mount in the new namespace")?;
     for (_, step) in &setup.steps {
         if let Step::Overlay(layers) = step {
-            overlay(
-                channel,
-                layers,
-                Path::new("/"),
-                &oci::staged(layers),
-                setup.privileged,
-                degraded,
-            )?;
+            overlay(channel, layers, Path::new("/"), &oci::staged(layers), degraded)?;
         }
     }
     Ok(())
@@ -195,7 +180,6 @@ fn overlay(
     overlay: &Overlay,
     host: &Path,
     target: &Path,
-    privileged: bool,
     degraded: &mut Degraded,
 ) -> SetupResult<()> {
     make_mount_point(target, true)?;
@@ -209,7 +193,7 @@ fn overlay(
     let attempt = |layer: &Layer, features| {
         overlay::mount(&source, layer, &supplied, &folder, target, features)
     };
-    let features = Features::all(privileged);
+    let features = overlay.features;
     if overlay.is_watched && features.lacks_attributes(&folder) {
         return Err(SetupError::Overlay(format!(
             "an overlay of {} needs extended attributes, which the file system of sealrun's state \

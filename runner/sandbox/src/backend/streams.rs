@@ -83,13 +83,9 @@ impl Streams {
         destination: Option<BorrowedFd<'static>>,
     ) -> io::Result<()> {
         let log = Arc::clone(&self.log);
+        let stream = File::from(reader);
         self.relays.push(PollingThread::start(move |ended| {
-            let source = OutputSource {
-                stream: reader.into(),
-                ended,
-                deadline: None,
-                reads_left: LAST_READS,
-            };
+            let source = OutputSource { stream, ended, deadline: None, reads_left: LAST_READS };
             relay(source, destination, &log)
         })?);
         Ok(())

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use super::Prepared;
 use super::workspace::mirror::Mirror;
 use files::{FileStamp, Found, Walk, path};
-use model::plan::{self, MountKind, Plan, RootFolder};
+use model::plan::{self, MountKind, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 
 /// Where the suite's `TMPDIR` is moved after the run.
-fn place_of_temporary(root_folder: &RootFolder) -> PathBuf {
-    root_folder.root.with_file_name("tmp")
+fn place_of_temporary(root: &Path) -> PathBuf {
+    root.with_file_name("tmp")
 }
 
 impl Prepared {
@@ -20,7 +20,7 @@ impl Prepared {
         let mut written = self.layers.written(with_outside);
         match &plan.root_folder {
             _ if !with_outside => {}
-            Some(root_folder) => add_root_folder(plan, root_folder, &mut written)?,
+            Some(root_folder) => add_root_folder(plan, &root_folder.root, &mut written)?,
             None => self.add_private_folders(plan, &mut written)?,
         }
         Ok(written)
@@ -42,17 +42,13 @@ impl Prepared {
         let (Some(temporary), Some(root_folder)) = (&self.temporary, &plan.root_folder) else {
             return Ok(());
         };
-        let place = place_of_temporary(root_folder);
+        let place = place_of_temporary(&root_folder.root);
         std::fs::rename(temporary.path(), &place)
             .or_else(|_| Mirror::new(temporary.path().to_owned(), place).update(true))
     }
 }
 
-fn add_root_folder(
-    plan: &Plan,
-    root_folder: &RootFolder,
-    written: &mut WrittenFolders,
-) -> io::Result<()> {
+fn add_root_folder(plan: &Plan, root: &Path, written: &mut WrittenFolders) -> io::Result<()> {
     // The checkout is a folder of its own, and a tool's cache is not kept.
     for mount in plan.mounts.iter() {
         if matches!(&mount.kind, MountKind::Layer(layer) if layer.kept_as.is_none()) {
@@ -60,15 +56,14 @@ fn add_root_folder(
         }
     }
     written.own.insert(plan.copy_of(Path::new(plan::OWN)));
-    let files =
-        Walk::new(&root_folder.root).skipping(|place| written.own.contains(place)).list_files()?;
+    let files = Walk::new(root).skipping(|place| written.own.contains(place)).list_files()?;
     for Found { path: file, metadata, .. } in files {
-        let name = Path::new("/").join(file.strip_prefix(&root_folder.root).unwrap_or(&file));
+        let name = Path::new("/").join(file.strip_prefix(root).unwrap_or(&file));
         written.copied.insert(FileStamp::of(&metadata).key(&name, ""));
     }
-    let (folder, name) = (root_folder.root.clone(), "/".into());
+    let (folder, name) = (root.to_owned(), "/".into());
     written.folders.push(WrittenFolder { folder, name, kind: WrittenKind::Copy });
-    let (folder, name) = (place_of_temporary(root_folder), path::resolve(Path::new("/tmp")).real);
+    let (folder, name) = (place_of_temporary(root), path::resolve(Path::new("/tmp")).real);
     written.folders.push(WrittenFolder { folder, name, kind: WrittenKind::Temporary });
     Ok(())
 }

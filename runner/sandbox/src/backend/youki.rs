@@ -33,7 +33,7 @@ impl Init {
         // libcontainer hides its processes, and sealrun must attach to this one.
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable).cannot("reveal init")?;
         rootfs::complete(setup)?;
-        init::wait_for_messages(channel, setup, degraded.clone(), None)
+        init::wait_for_messages(channel, setup, degraded.clone())
     }
 }
 

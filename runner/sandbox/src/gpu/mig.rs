@@ -22,12 +22,12 @@ pub fn instances(gpu: &Device, whole: &GpuDevice) -> NvmlResult<Option<Vec<GpuDe
             Err(NvmlError::NotFound | NvmlError::NoPermission) => continue,
             other => other?,
         };
-        let (gpu_instance, compute_instance) = ids(&instance)?;
+        let mig = place_in(whole, &instance)?;
         instances.push(GpuDevice {
             name: instance.name().unwrap_or_else(|_| format!("{} MIG", whole.name)),
             uuid: instance.uuid()?,
             memory: instance.memory_info().ok().map(|memory| memory.total),
-            mig: Some(Mig { parent: whole.uuid.clone(), gpu_instance, compute_instance }),
+            mig: Some(mig),
             ..whole.clone()
         });
     }
@@ -36,7 +36,7 @@ pub fn instances(gpu: &Device, whole: &GpuDevice) -> NvmlResult<Option<Vec<GpuDe
 
 /// nvml-wrapper has no methods for these two calls.
 #[allow(unsafe_code)]
-fn ids(instance: &Device) -> NvmlResult<(u32, u32)> {
+fn place_in(whole: &GpuDevice, instance: &Device) -> NvmlResult<Mig> {
     let library = instance.nvml().lib();
     let of_gpu = nvml_sym(library.nvmlDeviceGetGpuInstanceId.as_ref())?;
     let of_compute = nvml_sym(library.nvmlDeviceGetComputeInstanceId.as_ref())?;
@@ -47,7 +47,7 @@ fn ids(instance: &Device) -> NvmlResult<(u32, u32)> {
         nvml_try(of_gpu(instance.handle(), &raw mut gpu))?;
         nvml_try(of_compute(instance.handle(), &raw mut compute))?;
     }
-    Ok((gpu, compute))
+    Ok(Mig { parent: whole.uuid.clone(), gpu_instance: gpu, compute_instance: compute })
 }
 
 /// The name, under `/dev`, of the node that the driver's table gives for `capability`.

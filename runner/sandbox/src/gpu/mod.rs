@@ -45,7 +45,7 @@ const DISTRIBUTIONS: [&str; 3] =
     ["/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu"];
 
 /// How a message about a missing GPU starts.
-pub const NEEDED: &str = "this profile needs a real NVIDIA GPU: ";
+pub(crate) const NEEDED: &str = "this profile needs a real NVIDIA GPU: ";
 const GRANT_ACCESS: &str = "join the group that owns /dev/nvidia*, often `video`; under a \
                             scheduler or in a container, ask for a GPU";
 const MATCH_VERSIONS: &str = "reboot, so that the kernel module matches the libraries";
@@ -272,7 +272,7 @@ fn require_model(model: &str, devices: &[GpuDevice]) -> Result<()> {
 
 impl Passthrough {
     /// Fails unless the devices that CUDA `found` in the sandbox are the chosen ones.
-    pub fn confirm(&self, found: &probe_process::CudaDevices) -> Result<()> {
+    pub(crate) fn confirm(&self, found: &probe_process::CudaDevices) -> Result<()> {
         let is_named = self.variables.contains_key(OsStr::new(VISIBLE));
         select::confirm(&self.facts.devices, is_named, found)
     }

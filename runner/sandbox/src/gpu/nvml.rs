@@ -144,13 +144,14 @@ pub fn loaded_library(stem: &str) -> Option<PathBuf> {
 }
 
 pub fn explain(cause: &NvmlError) -> Error {
-    match cause {
-        _ if is_absent(cause) => unavailable("the NVIDIA driver's libnvidia-ml.so.1 was not found")
-            .cure(
-                "install the driver or add its folder to LD_LIBRARY_PATH; on Colab, choose a GPU \
+    if is_absent(cause) {
+        return unavailable("the NVIDIA driver's libnvidia-ml.so.1 was not found").cure(
+            "install the driver or add its folder to LD_LIBRARY_PATH; on Colab, choose a GPU \
              under Runtime > Change runtime type; without a GPU, use `--profile stub-gpu` or \
              `--profile cpu`",
-            ),
+        );
+    }
+    match cause {
         NvmlError::DriverNotLoaded => {
             let in_container = container::how_to_allow(&[container::GPUS]);
             unavailable("NVML finds no running driver")

@@ -16,7 +16,7 @@ use common::{Error, Result};
 use files::own_process;
 
 /// The arguments that probe the libcuda which the suite will load.
-pub fn arguments(nodes: &[PathBuf]) -> Vec<OsString> {
+pub(crate) fn arguments(nodes: &[PathBuf]) -> Vec<OsString> {
     [ARGUMENT.into(), SONAME.into()].into_iter().chain(nodes.iter().map(OsString::from)).collect()
 }
 
@@ -25,12 +25,12 @@ fn outside(argument: &OsStr) -> Result<String> {
 }
 
 /// The real path of the libcuda that the caller's own programs load, if they can load one.
-pub fn libcuda_outside() -> Option<PathBuf> {
+pub(crate) fn libcuda_outside() -> Option<PathBuf> {
     parse::<Option<OsString>>(outside(LOCATE.as_ref())).ok()?.map(PathBuf::from)
 }
 
 /// Calls `cuInit` of this libcuda outside the sandbox, and returns whether it found a device.
-pub fn works_outside(library: &Path) -> bool {
+pub(crate) fn works_outside(library: &Path) -> bool {
     judge_init(outside(library.as_os_str())).is_ok()
 }
 
@@ -46,7 +46,7 @@ fn parse<T: DeserializeOwned>(printed: Result<String>) -> Result<T> {
 }
 
 /// Judges the probe's first line. Returns the devices that CUDA has.
-pub fn judge_init(printed: Result<String>) -> Result<CudaDevices> {
+pub(crate) fn judge_init(printed: Result<String>) -> Result<CudaDevices> {
     let Initialised { cuda, closed } = parse(printed)?;
     let status = match cuda {
         Ok((0, devices)) if !devices.is_empty() => return Ok(devices),
@@ -62,7 +62,7 @@ pub fn judge_init(printed: Result<String>) -> Result<CudaDevices> {
 }
 
 /// Judges the probe's second line, which says whether it made a context.
-pub fn judge_context(printed: Result<String>) -> Result<()> {
+pub(crate) fn judge_context(printed: Result<String>) -> Result<()> {
     let status: c_int = parse(printed)?;
     let (cause, cure) = match status {
         0 => return Ok(()),

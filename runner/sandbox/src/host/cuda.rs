@@ -41,11 +41,10 @@ pub fn try_cuda(
 fn mapped_so_far(observer: &mut Observer) -> Result<DeviceMappings> {
     let seen = observer.devices_so_far()?;
     if seen.has_gaps {
-        let message =
-            format!("`{}` capture missed some of what CUDA's probe did", observer.capture);
-        return Err(
-            Error::host(message).cure("run it again, or choose another source with `--capture`")
-        );
+        let capture = observer.capture;
+        let error =
+            Error::host(format!("`{capture}` capture missed some of what CUDA's probe did"));
+        return Err(error.cure("run it again, or choose another source with `--capture`"));
     }
     Ok(seen.mappings)
 }

@@ -37,10 +37,8 @@ pub fn from_top(name: &Path) -> PathBuf {
 }
 
 pub enum Member {
-    File {
-        offset: u64,
-        size: u64,
-    },
+    /// Where its content lies in the tar file.
+    File { offset: u64, size: u64 },
     /// `docker save` links a layer that it has written before.
     Link(PathBuf),
 }

@@ -22,9 +22,9 @@ impl Identity {
     }
 }
 
-/// The files of the system at `root`, with what the sandbox needs. A directory service is out of
-/// reach in there, and a container's uid often has no entry at all, which crashes
-/// `getpass.getuser`.
+/// Those files of the system at `root` that the sandbox needs changed, with their new content. A
+/// directory service is out of reach in there, and a container's uid often has no entry at all,
+/// which crashes `getpass.getuser`.
 pub fn files(root: &Path, identity: &Identity) -> Vec<(&'static Path, String)> {
     let Identity { name, home, uid, gid } = identity;
     let has_id = |line: &str, id: &u32| line.split(':').nth(2) == Some(&id.to_string());
@@ -50,22 +50,18 @@ pub fn files(root: &Path, identity: &Identity) -> Vec<(&'static Path, String)> {
         let localhost = if has_localhost { "" } else { "127.0.0.1 localhost\n" };
         format!("{host}\n{localhost}127.0.1.1 {HOSTNAME}\n")
     };
-    let edits = [
-        edited(root, "/etc/passwd", passwd),
-        edited(root, "/etc/group", group),
-        edited(root, "/etc/hosts", hosts),
-    ];
-    edits.into_iter().flatten().collect()
-}
-
-/// None where the host's file will do as it is.
-fn edited(
-    root: &Path,
-    file: &'static str,
-    edit: impl Fn(&str) -> String,
-) -> Option<(&'static Path, String)> {
-    let real = path::under(root, &path::resolve_under(root, Path::new(file)).real);
-    let host = String::from_utf8_lossy(&fs::read(real).ok()?).into_owned();
-    let content = edit(&host);
-    if content == host { None } else { Some((Path::new(file), content)) }
+    let mut files = Vec::new();
+    let mut edit = |file: &'static str, change: &dyn Fn(&str) -> String| {
+        let real = path::under(root, &path::resolve_under(root, Path::new(file)).real);
+        let Ok(bytes) = fs::read(real) else { return };
+        let before = String::from_utf8_lossy(&bytes);
+        let after = change(&before);
+        if after != before {
+            files.push((Path::new(file), after));
+        }
+    };
+    edit("/etc/passwd", &passwd);
+    edit("/etc/group", &group);
+    edit("/etc/hosts", &hosts);
+    files
 }

@@ -76,11 +76,8 @@ impl Images<'_> {
             return Err(Error::refused(message).cure(cure));
         };
         // It may have been removed while we waited for the lock.
-        Ok(if folder.exists() {
-            Some(Image { root: folder.join("root"), info, lock })
-        } else {
-            None
-        })
+        let root = folder.join("root");
+        if folder.exists() { Ok(Some(Image { root, info, lock })) } else { Ok(None) }
     }
 
     pub(super) fn follow(&self, pointer: &Path) -> Result<Option<Image>> {

@@ -116,11 +116,11 @@ impl View {
             view.place(file, MountKind::File(content));
         }
         // These are often links into /run.
-        let linked: &[_] =
-            if network { &["/etc/localtime", RESOLVER] } else { &["/etc/localtime"] };
-        view.share(
-            linked.iter().map(|file| SharedPath { path: file.into(), access: Access::ReadOnly }),
-        );
+        let read_only = |file: &str| SharedPath { path: file.into(), access: Access::ReadOnly };
+        view.share([read_only("/etc/localtime")]);
+        if network {
+            view.share([read_only(RESOLVER)]);
+        }
         view
     }
 
@@ -205,12 +205,8 @@ impl View {
         let is_not_system = |folder: &&Path| {
             !SYSTEM.iter().chain(&STRUCTURAL).any(|system| Path::new(system).starts_with(folder))
         };
-        let shown = checkout
-            .ancestors()
-            .skip(1)
-            .filter(is_not_system)
-            .filter(|folder| self.mounts.show(folder));
-        if let Some(outermost) = shown.last() {
+        let parents = checkout.ancestors().skip(1).filter(is_not_system);
+        if let Some(outermost) = parents.filter(|folder| self.mounts.show(folder)).last() {
             self.mounts.push(Mount::new(outermost, MountKind::Mask));
         }
     }

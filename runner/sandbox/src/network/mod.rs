@@ -15,14 +15,14 @@ use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
-pub use self::upstream::check_upstream;
+pub(crate) use self::upstream::check_upstream;
 use crate::threads::{PollingThread, lock};
 use model::ContactOutcome::{self, Reached, Unreachable};
 use model::network::{Contact, Openings};
 use model::plan::Variables;
 
 /// What messages call `network = { ports, hosts }`.
-pub const LIST: &str = "a list of ports and hosts in `network`";
+pub(crate) const LIST: &str = "a list of ports and hosts in `network`";
 const MOST_CONTACTS: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(30);
 

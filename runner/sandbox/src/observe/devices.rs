@@ -16,7 +16,6 @@ pub struct DevicesSeen {
     pub has_gaps: bool,
 }
 
-#[derive(Default)]
 pub struct WatchedDevices {
     /// The real path of each node as the suite's processes have it, by its name in the record.
     nodes: BTreeMap<PathBuf, PathBuf>,

@@ -22,6 +22,7 @@ const AT_ONCE: u64 = 16 << 20;
 
 pub struct MappedFiles {
     root: Mutex<Option<OwnedFd>>,
+    /// Where overlays may be mounted.
     layers: Vec<PathBuf>,
     opened: SystemTime,
     state: Mutex<HashingState>,

@@ -12,11 +12,9 @@ use std::time::SystemTime;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::devices::WatchedDevices;
-use super::mapped_files::MappedFiles;
 use super::maps::Mapping;
 use super::ring::{PerfRecord, Ring, RingKind, records};
-use super::{Disturbance, MappingSource};
+use super::{Disturbance, MappingSource, Recorder};
 use crate::container;
 use crate::threads::PollingThread;
 use common::{Error, Result};
@@ -29,8 +27,7 @@ const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 pub struct Perf {
     pid: i32,
-    mapped_files: Arc<MappedFiles>,
-    devices: Arc<WatchedDevices>,
+    recorder: Arc<Recorder>,
     /// The rings for code, until the suite begins and `code` reads them.
     waiting: Vec<Ring>,
     code: Option<PollingThread<ReadRings>>,
@@ -40,20 +37,9 @@ pub struct Perf {
 }
 
 impl Perf {
-    pub fn open(
-        pid: i32,
-        mapped_files: Arc<MappedFiles>,
-        devices: Arc<WatchedDevices>,
-    ) -> Result<Self> {
-        let mut perf = Self {
-            pid,
-            mapped_files,
-            devices,
-            waiting: Vec::new(),
-            code: None,
-            data: None,
-            is_used: false,
-        };
+    pub fn open(pid: i32, recorder: Arc<Recorder>) -> Result<Self> {
+        let mut perf =
+            Self { pid, recorder, waiting: Vec::new(), code: None, data: None, is_used: false };
         perf.open_rings()?;
         Ok(perf)
     }
@@ -63,16 +49,16 @@ impl Perf {
         let with_cure = |error: Error| error.cure(cure());
         let open = |kind| Ring::open_all(pid, kind).cannot("open a perf event").map_err(with_cure);
         self.waiting = open(RingKind::Code)?;
-        if !self.devices.is_empty() {
+        if !self.recorder.devices.is_empty() {
             self.read_data(open(RingKind::Data)?)?;
         }
         Ok(())
     }
 
     fn read_data(&mut self, rings: Vec<Ring>) -> Result<()> {
-        let devices = Arc::clone(&self.devices);
+        let recorder = Arc::clone(&self.recorder);
         self.data = Some(start_reading(rings, move |_, mapping, _| {
-            devices.record_mapping(&mapping);
+            recorder.devices.record_mapping(&mapping);
             true
         })?);
         Ok(())
@@ -82,7 +68,7 @@ impl Perf {
     fn stop_reading_data(&mut self) -> Option<Vec<Ring>> {
         let ReadRings { rings, lost } = stop_reading(self.data.take()?);
         if lost > 0 {
-            self.devices.note_gap();
+            self.recorder.devices.note_gap();
         }
         Some(rings)
     }
@@ -117,19 +103,19 @@ impl MappingSource for Perf {
             self.waiting.clear();
             self.open_rings()?;
         }
-        let mapped_files = Arc::clone(&self.mapped_files);
+        let recorder = Arc::clone(&self.recorder);
         let mut known = HashSet::new();
         let record = move |pid, mapping: Mapping, when| {
-            mapped_files.record_mapping(&PathBuf::from(format!("/proc/{pid}")), &mapping, when);
+            recorder.files.record_mapping(&PathBuf::from(format!("/proc/{pid}")), &mapping, when);
             mapping.is_anonymous() || !known.insert(mapping.path)
         };
         self.code = Some(start_reading(std::mem::take(&mut self.waiting), record)?);
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>) -> Disturbance {
+    fn finish(&mut self) -> Disturbance {
         self.stop_reading_data();
-        let lost = self.code.map_or(0, |reader| stop_reading(reader).lost);
+        let lost = self.code.take().map_or(0, |reader| stop_reading(reader).lost);
         Disturbance { lost, ..Disturbance::default() }
     }
 }

@@ -7,59 +7,49 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::devices::WatchedDevices;
-use super::mapped_files::MappedFiles;
-use super::{Disturbance, MappingSource, Target, maps};
+use super::{Disturbance, MappingSource, Recorder, maps};
 use crate::processes;
 use common::Result;
 use files::{path, tree};
 
 pub struct Sampler {
-    mapped_files: Arc<MappedFiles>,
-    devices: Arc<WatchedDevices>,
-    interval: Duration,
-    /// The process that the suite descends from, where the process table is the host's.
-    ancestor: Option<i32>,
+    recorder: Arc<Recorder>,
+    /// False where it only helps seccomp. It then samples seldom, and ignores devices: it could see
+    /// in the suite a kind of mapping that the filter did not see in the probe, which would then
+    /// pass for a context.
+    is_only_source: bool,
     /// What [`MappingSource::catch_up`] found the last time.
     before_suite: HashSet<maps::Mapping>,
     running: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
 impl Sampler {
-    pub fn every(
-        interval: Duration,
-        target: &Target,
-        mapped_files: Arc<MappedFiles>,
-        devices: Arc<WatchedDevices>,
-    ) -> Self {
-        let ancestor = if target.has_own_proc { None } else { Some(target.pid) };
-        let before_suite = HashSet::new();
-        Self { mapped_files, devices, interval, ancestor, before_suite, running: None }
+    pub fn new(recorder: Arc<Recorder>, is_only_source: bool) -> Self {
+        Self { recorder, is_only_source, before_suite: HashSet::new(), running: None }
     }
 }
 
 impl MappingSource for Sampler {
     fn catch_up(&mut self) -> Result<()> {
         const INIT: i32 = 1;
-        let processes = suite(&self.mapped_files.processes(), self.ancestor, INIT);
-        self.before_suite = sweep(&processes, &self.before_suite, |_, mapping| {
-            self.devices.record_mapping(mapping)
-        });
+        let record = |_: &Path, mapping: &_| self.recorder.devices.record_mapping(mapping);
+        self.before_suite = sweep(&suite(&self.recorder, INIT), &self.before_suite, record);
         Ok(())
     }
 
     fn suite_started(&mut self, launcher: i32) {
         let (stop, stopped) = mpsc::channel();
-        let (mapped_files, devices) = (Arc::clone(&self.mapped_files), Arc::clone(&self.devices));
-        let (interval, ancestor) = (self.interval, self.ancestor);
+        let (recorder, is_only_source) = (Arc::clone(&self.recorder), self.is_only_source);
+        let interval = Duration::from_millis(if is_only_source { 5 } else { 200 });
         let thread = std::thread::spawn(move || {
             let mut seen = HashSet::new();
             loop {
                 let begun = Instant::now();
-                let processes = suite(&mapped_files.processes(), ancestor, launcher);
-                seen = sweep(&processes, &seen, |process, mapping| {
-                    devices.record_mapping(mapping);
-                    mapped_files.record_mapping(process, mapping, SystemTime::now());
+                seen = sweep(&suite(&recorder, launcher), &seen, |process, mapping| {
+                    if is_only_source {
+                        recorder.devices.record_mapping(mapping);
+                    }
+                    recorder.files.record_mapping(process, mapping, SystemTime::now());
                 });
                 // With many large processes, sampling takes at most a tenth of one CPU.
                 let pause = interval.max(begun.elapsed() * 9);
@@ -71,8 +61,8 @@ impl MappingSource for Sampler {
         self.running = Some((stop, thread));
     }
 
-    fn finish(self: Box<Self>) -> Disturbance {
-        if let Some((stop, thread)) = self.running {
+    fn finish(&mut self) -> Disturbance {
+        if let Some((stop, thread)) = self.running.take() {
             drop(stop);
             let _ = thread.join();
         }
@@ -80,9 +70,10 @@ impl MappingSource for Sampler {
     }
 }
 
-/// The folders of the suite's processes in `table`. `launcher` and those before it are sealrun's.
-fn suite(table: &Path, ancestor: Option<i32>, launcher: i32) -> Vec<PathBuf> {
-    let Some(ancestor) = ancestor else {
+/// The folders of the suite's processes in `/proc`. `launcher` and those before it are sealrun's.
+fn suite(recorder: &Recorder, launcher: i32) -> Vec<PathBuf> {
+    let table = &recorder.files.processes();
+    let Some(ancestor) = recorder.ancestor else {
         let mut all = tree::children_if_any(table);
         all.retain(|process| path::name(process).parse::<i32>().is_ok_and(|pid| pid > launcher));
         return all;

@@ -11,13 +11,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 use std::{fs, io};
 
-use super::devices::WatchedDevices;
 use super::mapped_files::{MappedFiles, open_link};
 use super::sample::Sampler;
-use super::{Disturbance, MappingSource, Target, maps};
+use super::{Disturbance, MappingSource, Recorder, maps};
+use crate::backend::Sandbox;
 use common::{Error, Result};
 use files::FileStamp;
 use model::plan::Instruction;
@@ -78,23 +78,16 @@ pub struct Seccomp {
 }
 
 impl Seccomp {
-    pub fn open(
-        target: &Target,
-        mapped_files: Arc<MappedFiles>,
-        devices: Arc<WatchedDevices>,
-    ) -> Result<Self> {
+    pub fn open(sandbox: &Sandbox, recorder: Arc<Recorder>) -> Result<Self> {
         if MMAP.is_empty() {
             return Err(Error::host("it is not built for this architecture"));
         }
-        let listener = (target.install_filter)(program(!devices.is_empty()))?;
+        let listener = sandbox.install_filter(program(!recorder.devices.is_empty()))?;
         let state = Arc::new(ListenerState::default());
-        // The sampler is given no devices. It could see in the suite a kind of mapping that the
-        // filter did not see in the probe, which would then pass for a context.
-        let interval = Duration::from_millis(200);
-        let sampler = Sampler::every(interval, target, Arc::clone(&mapped_files), Arc::default());
+        let sampler = Sampler::new(Arc::clone(&recorder), false);
         let for_thread = Arc::clone(&state);
         // Older kernels never wake a receiver whose filter has gone, so nobody joins this thread.
-        std::thread::spawn(move || listen(&listener, &mapped_files, &devices, &for_thread));
+        std::thread::spawn(move || listen(&listener, &recorder, &for_thread));
         Ok(Self { state, sampler })
     }
 }
@@ -109,20 +102,16 @@ impl MappingSource for Seccomp {
         self.sampler.suite_started(launcher);
     }
 
-    fn finish(self: Box<Self>) -> Disturbance {
-        Box::new(self.sampler).finish();
+    fn finish(&mut self) -> Disturbance {
+        self.sampler.finish();
         self.state.finished.store(true, Ordering::SeqCst);
         let interrupted = self.state.interrupted.load(Ordering::SeqCst);
         Disturbance { interrupted, denied: self.state.denied.load(Ordering::SeqCst), lost: 0 }
     }
 }
 
-fn listen(
-    listener: &OwnedFd,
-    mapped_files: &MappedFiles,
-    devices: &WatchedDevices,
-    state: &ListenerState,
-) {
+fn listen(listener: &OwnedFd, recorder: &Recorder, state: &ListenerState) {
+    let Recorder { files, devices, .. } = recorder;
     let mut programs = HashSet::new();
     while !state.finished.load(Ordering::SeqCst) {
         // Blocking here, without polling first, yields one ENOENT for each call that a signal
@@ -153,8 +142,8 @@ fn listen(
         if has(protection, libc::PROT_EXEC.cast_unsigned())
             && state.has_begun.load(Ordering::SeqCst)
         {
-            record_program(&process, mapped_files, &mut programs);
-            record_library(&link, mapped_files, state);
+            record_program(&process, files, &mut programs);
+            record_library(&link, files, state);
         }
         // A caller that is gone was killed. One that is still there had its call interrupted.
         if resume(listener, call.id).is_err() && fs::read_link(process.join("exe")).is_ok() {
@@ -164,10 +153,10 @@ fn listen(
 }
 
 /// `link` is the descriptor that is about to be mapped, in `/proc`.
-fn record_library(link: &Path, mapped_files: &MappedFiles, state: &ListenerState) {
+fn record_library(link: &Path, files: &MappedFiles, state: &ListenerState) {
     match (fs::read_link(link), open_link(link)) {
-        (Ok(name), Some(file)) => mapped_files.record(&name, file),
-        (Ok(name), None) if link.is_file() => mapped_files.record_unread(&name),
+        (Ok(name), Some(file)) => files.record(&name, file),
+        (Ok(name), None) if link.is_file() => files.record_unread(&name),
         // A process that has turned `PR_SET_DUMPABLE` off hides its descriptors.
         (Err(cause), _) if cause.kind() == io::ErrorKind::PermissionDenied => {
             state.denied.fetch_add(1, Ordering::SeqCst);
@@ -176,18 +165,15 @@ fn record_library(link: &Path, mapped_files: &MappedFiles, state: &ListenerState
     }
 }
 
-/// The kernel maps a program and its loader itself, so they are read from `maps`, once for each program.
-fn record_program(
-    process: &Path,
-    mapped_files: &MappedFiles,
-    known: &mut HashSet<(PathBuf, FileStamp)>,
-) {
+/// The kernel maps a program and its loader itself, so they are read from `maps`, once for each
+/// program.
+fn record_program(process: &Path, files: &MappedFiles, known: &mut HashSet<(PathBuf, FileStamp)>) {
     let exe = process.join("exe");
     if let (Ok(name), Ok(metadata)) = (fs::read_link(&exe), fs::metadata(&exe))
         && known.insert((name, FileStamp::of(&metadata)))
     {
         for mapping in maps::read(process) {
-            mapped_files.record_mapping(process, &mapping, SystemTime::now());
+            files.record_mapping(process, &mapping, SystemTime::now());
         }
     }
 }

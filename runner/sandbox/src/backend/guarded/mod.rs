@@ -6,7 +6,6 @@
 mod relocate;
 mod shallow;
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -42,7 +41,7 @@ pub fn prepare(
         let place = plan.copy_of(target);
         fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
         let adapt = |host: &Path, copy: &Path| relocate::adapt(plan, host, copy);
-        layers.add_copy(target, layer, BTreeSet::new(), Some(place), &adapt)?;
+        layers.add_copy(layers.new_layer(target, layer), Some(place), &adapt)?;
     }
     for mount in others {
         lay_out(plan, root, mount).cannot_at("copy", &mount.target)?;
@@ -80,12 +79,12 @@ fn is_private(root: &Path, place: &Path) -> bool {
     !path::upward(path::parent(place), root).any(Path::is_symlink)
 }
 
-fn lay_out(plan: &Plan, root: &Path, Mount { target, kind }: &Mount) -> io::Result<()> {
+fn lay_out(plan: &Plan, root: &Path, mount: &Mount) -> io::Result<()> {
+    let Mount { target, kind } = mount;
     let place = plan.copy_of(target);
     let is_own = target.starts_with(plan::OWN);
     // Elsewhere the suite uses the host's own path.
-    let is_reached =
-        is_own || target.starts_with(&plan.home) || matches!(kind, MountKind::Layer(_));
+    let is_reached = is_own || target.starts_with(&plan.home) || mount.is_layer();
     let is_copied = plan.mounts.watched_around(target).is_some();
     if !is_reached || is_copied || !is_private(root, &place) {
         return Ok(());

@@ -23,53 +23,49 @@ pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     if is_python_environment(source) && !files::present(&place) {
         return symlink(source, place);
     }
-    let shallow = ShallowCopy { plan, source, layer };
-    for top in shallow.entry(source, true)? {
+    let lay_out = |host: &Path, may_descend| lay_out(plan, source, layer, host, may_descend);
+    for top in lay_out(source, true)? {
         let mut pending = VecDeque::from([top]);
         let mut done = 0;
         while let Some(next) = pending.pop_front() {
             done += 1;
-            pending.extend(shallow.entry(&next, done + pending.len() < ENTRIES)?);
+            pending.extend(lay_out(&next, done + pending.len() < ENTRIES)?);
         }
     }
     Ok(())
 }
 
-struct ShallowCopy<'a> {
-    plan: &'a Plan,
-    source: &'a Path,
-    layer: &'a Layer,
-}
-
-impl ShallowCopy<'_> {
-    /// Lays out the host's entry `host`, and returns what is in it if that is still to do.
-    fn entry(&self, host: &Path, may_descend: bool) -> io::Result<Vec<PathBuf>> {
-        let place = self.plan.copy_of(host);
-        if self.layer.hides(host) || self.plan.mounts.watched_around(host) == Some(host) {
-            return Ok(Vec::new());
-        }
-        let Ok(metadata) = fs::symlink_metadata(host) else { return Ok(Vec::new()) };
-        let holds_hidden = || self.layer.hidden.iter().any(|hidden| hidden.starts_with(host));
-        if metadata.is_dir()
-            && !place.is_symlink()
-            && (may_descend || place.is_dir() || holds_hidden())
-        {
-            fs::create_dir_all(&place)?;
-            return Ok(tree::children_if_any(host));
-        }
-        if files::present(&place) {
-            return Ok(Vec::new());
-        }
-        if metadata.is_symlink() {
-            let target = path::locate(&path::parent(host).join(fs::read_link(host)?));
-            let is_inner = target.starts_with(self.source);
-            symlink(if is_inner { self.plan.copy_of(&target) } else { target }, &place)?;
-        } else if !(metadata.is_file() && metadata.len() <= SMALL)
-            || copy::entry(host, &metadata, &place).is_err()
-        {
-            tree::remove(&place)?;
-            symlink(host, &place)?;
-        }
-        Ok(Vec::new())
+/// Lays out the entry `host` of the layer, and returns what is in it if that is still to do.
+fn lay_out(
+    plan: &Plan,
+    source: &Path,
+    layer: &Layer,
+    host: &Path,
+    may_descend: bool,
+) -> io::Result<Vec<PathBuf>> {
+    let place = plan.copy_of(host);
+    if layer.hides(host) || plan.mounts.watched_around(host) == Some(host) {
+        return Ok(Vec::new());
     }
+    let Ok(metadata) = fs::symlink_metadata(host) else { return Ok(Vec::new()) };
+    let holds_hidden = || layer.hidden.iter().any(|hidden| hidden.starts_with(host));
+    if metadata.is_dir() && !place.is_symlink() && (may_descend || place.is_dir() || holds_hidden())
+    {
+        fs::create_dir_all(&place)?;
+        return Ok(tree::children_if_any(host));
+    }
+    if files::present(&place) {
+        return Ok(Vec::new());
+    }
+    if metadata.is_symlink() {
+        let target = path::locate(&path::parent(host).join(fs::read_link(host)?));
+        let is_inner = target.starts_with(source);
+        symlink(if is_inner { plan.copy_of(&target) } else { target }, &place)?;
+    } else if !(metadata.is_file() && metadata.len() <= SMALL)
+        || copy::entry(host, &metadata, &place).is_err()
+    {
+        tree::remove(&place)?;
+        symlink(host, &place)?;
+    }
+    Ok(Vec::new())
 }

@@ -98,10 +98,10 @@ fn move_out(layer: &WritableLayer, touched: &[Touched], kept: &Path) -> io::Resu
         let below = file.path.strip_prefix(layer.reported_as()).unwrap_or(&file.path);
         let (from, to) = (path::join(&layer.written, below), path::join(kept, &file.path));
         if files::is_real_dir(&from) {
-            fs::create_dir_all(to)
+            fs::create_dir_all(to)?;
         } else {
-            move_if_present(&from, &to)
-        }?;
+            move_if_present(&from, &to)?;
+        }
     }
     Ok(())
 }

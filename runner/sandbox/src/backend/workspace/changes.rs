@@ -25,7 +25,10 @@ pub enum Leave {
 }
 
 pub fn list(layers: &Layers, layer: &WritableLayer, leave: Leave) -> Result<Vec<Touched>> {
-    let finder = ChangeFinder { layers, layer, leave, pending: Vec::new(), touched: Vec::new() };
+    let (written, host) = (layer.written.clone(), layer.source.clone());
+    let top = WrittenEntry { written, lower: Some(host.clone()), host, may_have_existed: true };
+    let pending = vec![CompareTask::Entry(top)];
+    let finder = ChangeFinder { layers, layer, leave, pending, touched: Vec::new() };
     finder.run().cannot_at("list the run's changes to", &layer.source)
 }
 
@@ -41,11 +44,13 @@ struct ChangeFinder<'a> {
 enum CompareTask {
     Entry(WrittenEntry),
     /// All that is in this folder has been compared.
-    EndOfFolder {
-        folder: WrittenEntry,
-        mode: u32,
-        mode_before: Option<u32>,
-    },
+    EndOfFolder(ComparedFolder),
+}
+
+struct ComparedFolder {
+    entry: WrittenEntry,
+    mode: u32,
+    mode_before: Option<u32>,
 }
 
 struct WrittenEntry {
@@ -59,15 +64,10 @@ struct WrittenEntry {
 
 impl ChangeFinder<'_> {
     fn run(mut self) -> io::Result<Vec<Touched>> {
-        let (written, host) = (self.layer.written.clone(), self.layer.source.clone());
-        let lower = if self.layer.is_copy() { None } else { Some(host.clone()) };
-        self.compare(WrittenEntry { written, host, may_have_existed: true, lower })?;
         while let Some(task) = self.pending.pop() {
             match task {
                 CompareTask::Entry(entry) => self.compare(entry)?,
-                CompareTask::EndOfFolder { folder, mode, mode_before } => {
-                    self.end_folder(&folder, mode, mode_before)?
-                }
+                CompareTask::EndOfFolder(folder) => self.end_folder(folder)?,
             }
         }
         Ok(self.touched)
@@ -156,7 +156,8 @@ impl ChangeFinder<'_> {
         }
         let host = host.clone();
         let mode_before = before.map(|before| before.mode());
-        self.pending.push(CompareTask::EndOfFolder { folder, mode: now.mode(), mode_before });
+        let compared = ComparedFolder { entry: folder, mode: now.mode(), mode_before };
+        self.pending.push(CompareTask::EndOfFolder(compared));
         for child in children.into_iter().rev() {
             self.pending.push(CompareTask::Entry(WrittenEntry {
                 host: same_name_in(&host, &child),
@@ -168,22 +169,17 @@ impl ChangeFinder<'_> {
         Ok(())
     }
 
-    fn end_folder(
-        &mut self,
-        folder: &WrittenEntry,
-        mode: u32,
-        before: Option<u32>,
-    ) -> io::Result<()> {
-        let WrittenEntry { written, host, .. } = folder;
+    fn end_folder(&mut self, folder: ComparedFolder) -> io::Result<()> {
+        let WrittenEntry { written, host, .. } = &folder.entry;
         let is_empty = fs::read_dir(written)?.next().is_none();
         let holds_injected = self.layers.injected_files.iter().any(|file| file.starts_with(host));
-        match before {
-            Some(before) if before != mode => self.note(host, ChangeKind::Modified),
+        match folder.mode_before {
+            Some(before) if before != folder.mode => self.note(host, ChangeKind::Modified),
             None if is_empty && !holds_injected => self.note(host, ChangeKind::Added),
             _ if is_empty => self.discard(written)?,
             _ => {}
         }
-        if self.leave == Leave::AsItIs { files::set_mode(written, mode) } else { Ok(()) }
+        if self.leave == Leave::AsItIs { files::set_mode(written, folder.mode) } else { Ok(()) }
     }
 
     /// The host's folder whose entries were merged into `written`: none for a copy or an opaque

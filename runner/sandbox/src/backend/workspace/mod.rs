@@ -59,7 +59,7 @@ pub struct Layers {
 
 /// A layer that takes the suite's writes.
 #[derive(Default)]
-struct WritableLayer {
+pub(super) struct WritableLayer {
     /// The host's file or folder.
     source: PathBuf,
     planned: Layer,
@@ -140,13 +140,11 @@ impl Layers {
     /// Whether a copy keeps the writes to this shared folder safer than an overlay would. Where the
     /// scratch space cannot hold an upper layer, a kill loses what is still only in memory.
     fn is_better_copied(&self, source: &Path, layer: &Layer) -> bool {
-        if !layer.is_shared {
-            return false;
-        }
-        let holds_overlays =
+        let holds_overlays = || {
             matches!(FileSystem::at(&self.scratch), FileSystem::Local | FileSystem::Memory)
-                && !self.features.lacks_attributes(&self.scratch);
-        if holds_overlays {
+                && !self.features.lacks_attributes(&self.scratch)
+        };
+        if !layer.is_shared || holds_overlays() {
             return false;
         }
         let entries = Walk::new(source).at_most(SMALL_SHARE_ENTRIES).list().unwrap_or_default();
@@ -160,13 +158,8 @@ impl Layers {
         if copied { Workspace::Copy } else { Workspace::Overlay }
     }
 
-    /// A layer that shows the cached files too. The caller says where its writes go.
-    fn new_layer(
-        &self,
-        source: &Path,
-        planned: &Layer,
-        covered: BTreeSet<PathBuf>,
-    ) -> WritableLayer {
+    /// A layer that shows the cached files too. It is not in use until it has been added.
+    pub(super) fn new_layer(&self, source: &Path, planned: &Layer) -> WritableLayer {
         let mut planned = planned.clone();
         if let Some(cached) = &self.cached
             && planned.from.is_none()
@@ -174,7 +167,7 @@ impl Layers {
         {
             planned.supplied.push(cached.clone());
         }
-        WritableLayer { source: source.to_owned(), planned, covered, ..WritableLayer::default() }
+        WritableLayer { source: source.to_owned(), planned, ..WritableLayer::default() }
     }
 
     /// Prepares `source`, and each mount inside it, and returns their steps.
@@ -203,11 +196,11 @@ impl Layers {
         }
 
         let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
+        let writable = WritableLayer { covered: covered.clone(), ..self.new_layer(source, layer) };
         let step = if use_overlay {
-            Step::Overlay(self.add_overlay(source, layer, covered.clone())?)
+            Step::Overlay(self.add_overlay(writable)?)
         } else {
-            let copy = self.add_copy(source, layer, covered.clone(), None, &|_, _| Ok(false))?;
-            Step::bind(&copy, true, false)
+            Step::bind(&self.add_copy(writable, None, &|_, _| Ok(false))?, true, false)
         };
         let mut steps = vec![(source.into(), step)];
         for point in covered {
@@ -223,20 +216,16 @@ impl Layers {
         Ok(steps)
     }
 
-    fn add_overlay(
-        &mut self,
-        source: &Path,
-        planned: &Layer,
-        covered: BTreeSet<PathBuf>,
-    ) -> Result<Overlay> {
+    fn add_overlay(&mut self, layer: WritableLayer) -> Result<Overlay> {
         let folder = self.scratch.join(format!("layer-{}", self.all.len()));
         fs::create_dir(&folder).cannot_at("create", &folder)?;
-        let layer = self.new_layer(source, planned, covered);
+        let WritableLayer { source, planned, .. } = &layer;
         let overlay = Overlay {
             source: source.into(),
             folder: (&folder).into(),
             hidden: path::at_or_below(&planned.hidden, source).map(RawPath::from).collect(),
-            supplied: layer.planned.supplied.iter().map(RawPath::from).collect(),
+            supplied: planned.supplied.iter().map(RawPath::from).collect(),
+            features: self.features,
             is_watched: planned.reported_as.is_some(),
             keeps_writes: planned.kept_as.is_some(),
             is_shared: planned.is_shared,
@@ -245,17 +234,13 @@ impl Layers {
         Ok(overlay)
     }
 
-    /// Copies `source`, apart from the `covered` mount points, and returns where the copy is. That
-    /// is `place` if one is given.
+    /// Makes the layer a copy, and returns where that is. It is at `place` if one is given.
     pub(super) fn add_copy(
         &mut self,
-        source: &Path,
-        planned: &Layer,
-        covered: BTreeSet<PathBuf>,
+        mut layer: WritableLayer,
         place: Option<PathBuf>,
         adapt: Adapt,
     ) -> Result<PathBuf> {
-        let mut layer = self.new_layer(source, planned, covered);
         let copies = match &mut self.copies {
             Some(copies) => copies,
             None => self.copies.insert(
@@ -263,15 +248,15 @@ impl Layers {
                     .cannot_at("write in", &self.scratch)?,
             ),
         };
-        let mut written = copies.place_of(source);
+        let mut written = copies.place_of(&layer.source);
         if let Some(place) = place {
-            // If the earlier copy is missing or cannot be moved, a new one is layer.
+            // If the earlier copy is missing or cannot be moved, a new one is made.
             let _ = fs::rename(written, &place);
             written = place;
         }
         layer.written = written.clone();
         let (copied, size) = Copier::new(&layer, copies, adapt).copy()?;
-        copies.count(source, size);
+        copies.count(&layer.source, size);
         self.all.push(WritableLayer { copied: Some(copied), ..layer });
         Ok(written)
     }

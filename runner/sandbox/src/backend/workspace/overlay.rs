@@ -10,6 +10,7 @@ use rustix::fs::{Access, CWD, FileType, Mode, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 use rustix::process::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
 use sys_mount::{Mount, MountFlags};
 
 use crate::backend::privileges;
@@ -55,7 +56,7 @@ pub fn is_whiteout(metadata: &fs::Metadata) -> bool {
 }
 
 /// Which of overlayfs's optional features a mount asks for.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Features {
     /// Only real root may have lower folders renamed and hard links kept together.
     Trusted,
