@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{Capture, Code, Gpu, Isolation};
 use common::{Error, status};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Diagnosis {
     pub schema: u32,
     pub profile: String,
@@ -78,18 +78,7 @@ pub struct Limitation {
 
 impl Diagnosis {
     pub fn new(profile: &str) -> Self {
-        Self {
-            schema: 1,
-            profile: profile.to_owned(),
-            ready: true,
-            isolation: Isolation::default(),
-            capture: None,
-            gpu: Gpu::default(),
-            golden: Vec::new(),
-            secrets: Vec::new(),
-            limitations: Vec::new(),
-            status: status::DONE,
-        }
+        Self { schema: 1, profile: profile.to_owned(), ready: true, ..Self::default() }
     }
 
     /// `stops_with` is the status that a run would give for it, if it stops one.

@@ -34,9 +34,13 @@ impl TestId {
 
     /// Whether this is `other`, or stands for the file or class that `other` is in.
     pub fn contains_test(&self, other: &Self) -> bool {
-        other
-            .strip_prefix(self.as_str())
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+        let rest = other.strip_prefix(self.as_str());
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+    }
+
+    /// What the ids of the tests in this file or class start with.
+    pub fn as_prefix(&self) -> String {
+        format!("{self}::")
     }
 
     /// Redaction is all that changes an id once it has been read.

@@ -59,10 +59,6 @@ impl Mount {
         Self { target: target.into(), kind }
     }
 
-    pub fn is_layer(&self) -> bool {
-        matches!(self.kind, MountKind::Layer(_))
-    }
-
     /// Whether its changes are reported, as those of the checkout and of what artifacts' links lead to.
     pub fn is_watched(&self) -> bool {
         matches!(&self.kind, MountKind::Layer(layer) if layer.reported_as.is_some())
@@ -122,7 +118,7 @@ impl Mounts {
     }
 
     pub fn is_layered(&self, path: &Path) -> bool {
-        self.covering(path).is_some_and(Mount::is_layer)
+        matches!(self.covering(path), Some(Mount { kind: MountKind::Layer(_), .. }))
     }
 
     /// The innermost layer around `path` whose changes are reported.
@@ -143,6 +139,8 @@ impl Mounts {
 
 impl Extend<Mount> for Mounts {
     fn extend<T: IntoIterator<Item = Mount>>(&mut self, mounts: T) {
-        mounts.into_iter().for_each(|mount| self.push(mount));
+        for mount in mounts {
+            self.push(mount);
+        }
     }
 }

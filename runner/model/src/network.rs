@@ -35,16 +35,13 @@ impl TryFrom<toml::Value> for Network {
         if let toml::Value::Boolean(is_on) = value {
             return Ok(Self::Whole(is_on));
         }
-        let Openings { ports, hosts } = value
-            .try_into()
-            .map_err(|error: toml::de::Error| format!("{FORMS}: {}", error.message()))?;
+        let Openings { ports, hosts } =
+            value.try_into().map_err(|error| format!("{FORMS}: {}", error.message()))?;
         if ports.len() > MOST_PORTS {
             return Err(format!("`network` can name at most {MOST_PORTS} ports"));
         }
-        Ok(Self::Only(Openings {
-            ports,
-            hosts: hosts.iter().map(|host| host_pattern(host)).collect::<Result<_, _>>()?,
-        }))
+        let hosts = hosts.iter().map(|host| host_pattern(host)).collect::<Result<_, _>>()?;
+        Ok(Self::Only(Openings { ports, hosts }))
     }
 }
 
@@ -52,10 +49,10 @@ const MOST_PORTS: usize = 256;
 
 /// An entry of `hosts` as its name and its port. An IPv6 address is in brackets.
 fn split(entry: &str) -> (&str, Option<&str>) {
-    entry
-        .rsplit_once(':')
-        .filter(|(_, port)| !port.ends_with(']'))
-        .map_or((entry, None), |(name, port)| (name, Some(port)))
+    match entry.rsplit_once(':') {
+        Some((name, port)) if !port.ends_with(']') => (name, Some(port)),
+        _ => (entry, None),
+    }
 }
 
 /// A host's name in the form in which names are compared.
@@ -65,10 +62,8 @@ pub fn plain_host(name: &str) -> String {
 
 pub fn host_pattern(text: &str) -> Result<String, String> {
     let (name, port) = split(text.trim());
-    let is_address = name
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'))
-        .is_some_and(|inner| inner.parse::<std::net::Ipv6Addr>().is_ok());
+    let in_brackets = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    let is_address = in_brackets.is_some_and(|text| text.parse::<std::net::Ipv6Addr>().is_ok());
     let is_name = !name.is_empty()
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"*.-_".contains(&byte));
     match port.map(str::parse::<NonZero<u16>>).transpose() {
@@ -94,11 +89,8 @@ impl Openings {
     /// The names in the entries that allow this `host` and `port`.
     pub fn allowing(&self, host: &str, port: u16) -> Vec<&str> {
         let wanted = format!("{host}:{port}");
-        self.hosts
-            .iter()
-            .filter(|entry| covers(entry, &wanted))
-            .map(|entry| split(entry).0)
-            .collect()
+        let entries = self.hosts.iter().filter(|entry| covers(entry, &wanted));
+        entries.map(|entry| split(entry).0).collect()
     }
 
     pub fn names(&self, host: &str) -> bool {
@@ -113,18 +105,20 @@ impl Openings {
     /// The port of sealrun's proxy in the sandbox. It lies below the ports that the kernel hands out.
     pub fn proxy_port(&self) -> Option<u16> {
         let is_free = |port: &u16| self.ports.iter().all(|named| named.get() != *port);
-        (31_280..).find(is_free).filter(|_| !self.hosts.is_empty())
+        if self.hosts.is_empty() { None } else { (31_280..).find(is_free) }
     }
 }
 
 /// As it is written in `sealrun.toml`.
 impl std::fmt::Display for Openings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let ports =
-            (!self.ports.is_empty()).then(|| format!("ports = {:?}", Vec::from_iter(&self.ports)));
-        let hosts =
-            (!self.hosts.is_empty()).then(|| format!("hosts = {:?}", Vec::from_iter(&self.hosts)));
-        write!(f, "{{ {} }}", Vec::from_iter(ports.into_iter().chain(hosts)).join(", "))
+        let (ports, hosts) = (Vec::from_iter(&self.ports), Vec::from_iter(&self.hosts));
+        match (ports.is_empty(), hosts.is_empty()) {
+            (true, true) => write!(f, "{{  }}"),
+            (false, true) => write!(f, "{{ ports = {ports:?} }}"),
+            (true, false) => write!(f, "{{ hosts = {hosts:?} }}"),
+            (false, false) => write!(f, "{{ ports = {ports:?}, hosts = {hosts:?} }}"),
+        }
     }
 }
 

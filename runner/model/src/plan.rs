@@ -80,8 +80,7 @@ impl Plan {
 
     /// Where the root folder has the host's `path`. Without one, that is `path` itself.
     pub fn copy_of(&self, path: &Path) -> PathBuf {
-        let under = |guarded: &RootFolder| path::under(&guarded.root, path);
-        self.root_folder.as_ref().map_or_else(|| path.to_owned(), under)
+        self.root_folder.as_ref().map_or(path.to_owned(), |folder| path::under(&folder.root, path))
     }
 }
 

@@ -66,8 +66,8 @@ impl Plugin {
             let name = name.to_lowercase().replace(['_', '.'], "-");
             name.strip_prefix(prefix).unwrap_or(&name).to_owned()
         };
-        let names = self.distribution.iter().map(|owner| &owner.name).chain([&self.name]);
-        names.into_iter().any(|name| plain(name) == plain(entry))
+        let mut names = self.distribution.iter().map(|owner| &owner.name).chain([&self.name]);
+        names.any(|name| plain(name) == plain(entry))
     }
 }
 

@@ -119,10 +119,9 @@ impl Coverage {
 
     pub fn branch_percent(&self) -> f64 {
         if self.branches == 0 {
-            100.0
-        } else {
-            100.0 * self.covered_branches as f64 / self.branches as f64
+            return 100.0;
         }
+        100.0 * self.covered_branches as f64 / self.branches as f64
     }
 }
 
@@ -132,6 +131,16 @@ impl Run {
         let mut seen = BTreeSet::new();
         let again = self.tests.iter().filter(|test| !seen.insert((&test.id, test.session)));
         Vec::from_iter(again.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
+    }
+
+    pub fn passed_tests(&self) -> impl Iterator<Item = &Test> {
+        self.tests.iter().filter(|test| test.outcome == Outcome::Passed)
+    }
+
+    /// Each value of the property `name`, with the test that reported it.
+    pub fn values_of(&self, name: &str) -> impl Iterator<Item = (Option<&TestId>, &String)> {
+        let named = self.all_properties().filter(move |(_, key, _)| *key == name);
+        named.map(|(test, _, value)| (test, value))
     }
 
     /// Each value of each property, with the test that reported it.

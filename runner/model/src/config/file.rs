@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
+use super::stub::StubDevices;
 use super::values::{
-    CommandWords, Cpus, Lock, Name, Patterns, Reports, Size, Tests, Timeout, Word,
+    CommandWords, Cpus, Lock, Name, Patterns, ReportPaths, Size, Tests, Timeout, Word,
 };
 use crate::Level;
 use crate::expect::{Floor, Property};
@@ -21,7 +22,7 @@ pub struct Keys {
     /// What to run when the command line names nothing.
     command: Option<CommandWords>,
     /// Where a runner other than pytest writes its reports: a file, a folder or a glob, or a list.
-    junit: Option<Reports>,
+    junit: Option<ReportPaths>,
     /// The limit for each run, such as "30m".
     timeout: Option<Timeout>,
     /// Whether the suite shares the host's network, or else the ports and hosts that it may reach.
@@ -119,7 +120,7 @@ struct LimitKeys {
 #[serde(default, deny_unknown_fields)]
 struct StubKeys {
     /// The GPUs that the stub driver claims to have.
-    devices: Option<super::stub::Devices>,
+    devices: Option<StubDevices>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -167,50 +168,48 @@ pub fn parse(text: &str) -> Result<Keys, String> {
 
 impl Keys {
     /// Whether these keys themselves say which tests to expect.
-    pub fn has_test_list(&self) -> bool {
+    pub(super) fn has_test_list(&self) -> bool {
         self.expect.tests.is_some()
     }
 
     /// A value or list replaces the earlier one; `env.set` and `expect.properties` add to it.
-    pub fn apply(&self, settings: &mut Settings) {
-        fn replace<T>(slot: &mut T, value: Option<T>) {
+    pub(super) fn apply(&self, settings: &mut Settings) {
+        fn replace<T>(slot: &mut T, value: Option<impl Into<T>>) {
             if let Some(value) = value {
-                *slot = value;
+                *slot = value.into();
             }
         }
-        let names = |list: &Vec<Name>| list.iter().map(|name| name.0.clone()).collect();
-        let words = |list: &Vec<Word>| list.iter().map(|word| word.0.clone()).collect();
-        replace(
-            &mut settings.command,
-            self.command.as_ref().map(|command| Some(command.0.clone())),
-        );
-        replace(&mut settings.junit, self.junit.as_ref().map(Reports::paths));
-        replace(&mut settings.timeout, self.timeout.as_ref().map(|timeout| Some(timeout.0)));
-        self.network.iter().for_each(|network| settings.set_network(network.clone()));
-        replace(&mut settings.remote, self.golden.remote.as_ref().map(|word| Some(word.0.clone())));
-        replace(&mut settings.env_pass, self.env.pass.as_ref().map(names));
-        replace(&mut settings.env_drop, self.env.drop.as_ref().map(names));
-        replace(&mut settings.keep, self.checkout.keep.as_ref().map(|keep| keep.0.clone()));
-        replace(&mut settings.discard, self.checkout.discard.as_ref().map(|list| list.0.clone()));
-        replace(&mut settings.share, self.host.share.as_ref().map(words));
-        replace(&mut settings.allow_startup, self.python.allow_startup.clone());
+        let names = |list: &Vec<Name>| Vec::from_iter(list.iter().map(|name| name.0.clone()));
+        let words = |list: &Vec<Word>| Vec::from_iter(list.iter().map(|word| word.0.clone()));
+        let Self { env, checkout, python, limits, .. } = self;
+        replace(&mut settings.command, self.command.as_ref().map(|words| words.0.clone()));
+        replace(&mut settings.junit, self.junit.as_ref().map(ReportPaths::paths));
+        replace(&mut settings.timeout, self.timeout.as_ref().map(|timeout| timeout.0));
+        if let Some(network) = &self.network {
+            settings.set_network(network.clone());
+        }
         replace(&mut settings.isolation, self.isolation);
-        replace(&mut settings.secrets, self.env.secrets.as_ref().map(names));
-        replace(&mut settings.cuda_wheels, self.python.cuda_wheels);
-        replace(&mut settings.all_gpu_nodes, self.gpu.all_nodes);
-        replace(
-            &mut settings.stub_devices,
-            self.stub.devices.as_ref().map(|devices| devices.0.clone()),
-        );
-        replace(&mut settings.image, self.image.as_ref().map(|image| Some(image.0.clone())));
-        let (limits, keys) = (&mut settings.limits, &self.limits);
-        replace(&mut limits.memory, keys.memory.map(|size| Some(size.0)));
-        replace(&mut limits.processes, keys.processes.map(|number| Some(number.get())));
-        replace(&mut limits.cpus, keys.cpus.map(|cpus| Some(cpus.0)));
+        replace(&mut settings.image, self.image.as_ref().map(|image| image.0.clone()));
         replace(&mut settings.allow_ci, self.allow_ci);
-        replace(&mut settings.allow_modified, self.python.allow_modified.clone());
-        replace(&mut settings.plugins, self.python.plugins.clone().map(Some));
-        replace(&mut settings.lock, self.python.lock.clone());
+        replace(&mut settings.env_pass, env.pass.as_ref().map(names));
+        replace(&mut settings.env_drop, env.drop.as_ref().map(names));
+        replace(&mut settings.secrets, env.secrets.as_ref().map(names));
+        settings.env_set.extend(env.set.iter().map(|(name, text)| (name.0.clone(), text.clone())));
+        replace(&mut settings.keep, checkout.keep.as_ref().map(|list| list.0.clone()));
+        replace(&mut settings.discard, checkout.discard.as_ref().map(|list| list.0.clone()));
+        replace(&mut settings.remote, self.golden.remote.as_ref().map(|word| word.0.clone()));
+        replace(&mut settings.all_gpu_nodes, self.gpu.all_nodes);
+        replace(&mut settings.share, self.host.share.as_ref().map(words));
+        replace(&mut settings.allow_startup, python.allow_startup.clone());
+        replace(&mut settings.allow_modified, python.allow_modified.clone());
+        replace(&mut settings.cuda_wheels, python.cuda_wheels);
+        replace(&mut settings.plugins, python.plugins.clone());
+        replace(&mut settings.lock, python.lock.clone());
+        replace(&mut settings.limits.memory, limits.memory.map(|size| size.0));
+        replace(&mut settings.limits.processes, limits.processes.map(NonZero::get));
+        replace(&mut settings.limits.cpus, limits.cpus.map(|cpus| cpus.0));
+        replace(&mut settings.stub_devices, self.stub.devices.as_ref().map(|list| list.0.clone()));
+
         let (expect, keys) = (&mut settings.expect, &self.expect);
         match keys.tests.clone() {
             Some(Tests::File(path)) => (settings.tests_file, expect.tests) = (Some(path), None),
@@ -220,13 +219,10 @@ impl Keys {
         replace(&mut expect.skips, keys.skips.clone());
         replace(&mut expect.retries, keys.retries.clone());
         replace(&mut expect.reads, keys.reads.clone());
-        replace(&mut expect.hollow, keys.hollow.clone().map(Some));
+        replace(&mut expect.hollow, keys.hollow.clone());
         expect.properties.extend(keys.properties.clone());
         replace(&mut expect.libraries, keys.libraries.clone());
         replace(&mut expect.forbid_libraries, keys.forbid_libraries.clone());
-        replace(&mut expect.coverage, keys.coverage.clone().map(Some));
-        settings
-            .env_set
-            .extend(self.env.set.iter().map(|(name, value)| (name.0.clone(), value.clone())));
+        replace(&mut expect.coverage, keys.coverage.clone());
     }
 }

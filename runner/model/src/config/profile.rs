@@ -45,15 +45,16 @@ pub fn resolve(file: &Keys, name: &str) -> Result<Settings> {
     for name in lineage(file, name)?.iter().rev() {
         if let Some(profile) = built_in(name) {
             settings.gpu = profile.gpu.unwrap_or(settings.gpu);
-            settings.is_live |= profile.live;
             if profile.live {
+                settings.is_live = true;
                 settings.set_network(Network::Whole(true));
             }
         }
         if let Some(keys) = file.profile.get(name) {
             keys.apply(&mut settings);
-            settings.tests_from =
-                keys.has_test_list().then(|| name.clone()).or(settings.tests_from);
+            if keys.has_test_list() {
+                settings.tests_from = Some(name.clone());
+            }
         }
     }
     let listing = file.profile.iter().filter(|(_, keys)| keys.has_test_list());
@@ -67,25 +68,18 @@ fn lineage(file: &Keys, name: &str) -> Result<Vec<String>> {
     let mut next = Some(name.to_owned());
     while let Some(name) = next {
         if names.contains(&name) {
-            return Err(Error::usage(format!(
-                "profile `{name}` extends itself: {} -> {name}",
-                names.join(" -> ")
-            ))
-            .cure("remove one `extends` from sealrun.toml"));
+            let message =
+                format!("profile `{name}` extends itself: {} -> {name}", names.join(" -> "));
+            return Err(Error::usage(message).cure("remove one `extends` from sealrun.toml"));
         }
         let (own, built_in) = (file.profile.get(&name), built_in(&name));
         if own.is_none() && built_in.is_none() {
-            let known: BTreeSet<_> = BUILT_IN
-                .iter()
-                .map(|(name, _)| *name)
-                .chain(file.profile.keys().map(String::as_str))
-                .collect();
+            let mut known = BTreeSet::from(BUILT_IN.map(|(name, _)| name));
+            known.extend(file.profile.keys().map(String::as_str));
             return Err(Error::usage(format!("there is no profile `{name}`"))
                 .cure(format!("choose one of: {}", Vec::from_iter(known).join(", "))));
         }
-        next = own
-            .and_then(|keys| keys.extends.clone())
-            .or(built_in.and_then(|profile| profile.extends));
+        next = own.and_then(|keys| keys.extends.clone()).or(built_in.and_then(|it| it.extends));
         names.push(name);
     }
     Ok(names)

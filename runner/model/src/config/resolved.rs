@@ -76,31 +76,28 @@ impl Settings {
 impl Terms {
     /// Each value that is not at its default, by its key. The list of tests is left out.
     pub fn by_key(&self) -> BTreeMap<String, Value> {
+        let mut all = self.resolved.as_object().cloned().unwrap_or_default();
         let mut expect = pruned(json!(self.expect));
         // A property that must be false, and an empty list of plugins, are not defaults.
         expect["properties"] = json!(self.expect.properties);
+        all.insert("expect".into(), expect);
         let mut keys = BTreeMap::new();
-        let top = self.resolved.as_object().into_iter().flatten();
-        for (name, value) in
-            top.map(|(name, value)| (name.as_str(), value)).chain([("expect", &expect)])
-        {
-            match value.as_object().filter(|_| name != "network") {
-                Some(table) => keys.extend(
-                    table.iter().map(|(key, value)| (format!("{name}.{key}"), value.clone())),
-                ),
-                None => drop(keys.insert(name.to_owned(), value.clone())),
+        for (name, value) in all {
+            match value {
+                Value::Object(table) if name != "network" => {
+                    keys.extend(table.into_iter().map(|(key, it)| (format!("{name}.{key}"), it)));
+                }
+                value => keys.extend([(name, value)]),
             }
         }
-        keys.extend(self.plugins.as_ref().map(|plugins| ("python.plugins".into(), json!(plugins))));
-        keys.extend(
-            self.expect.hollow.as_ref().map(|excused| ("expect.hollow".into(), json!(excused))),
-        );
+        keys.insert("python.plugins".into(), json!(self.plugins));
+        keys.insert("expect.hollow".into(), json!(self.expect.hollow));
         if keys.remove("python.ignores_lock").is_some() {
             keys.insert("python.lock".into(), false.into());
         }
-        keys.retain(|key, value| {
-            !["expect.tests", "expect.pinned_skips"].contains(&key.as_str()) && *value != json!({})
-        });
+        keys.remove("expect.tests");
+        keys.remove("expect.pinned_skips");
+        keys.retain(|_, value| !value.is_null() && *value != json!({}));
         keys
     }
 }

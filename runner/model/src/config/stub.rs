@@ -56,9 +56,9 @@ impl TryFrom<String> for Slice {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<StubDevice>")]
-pub struct Devices(pub Vec<StubDevice>);
+pub struct StubDevices(pub Vec<StubDevice>);
 
-impl TryFrom<Vec<StubDevice>> for Devices {
+impl TryFrom<Vec<StubDevice>> for StubDevices {
     type Error = String;
 
     fn try_from(devices: Vec<StubDevice>) -> Result<Self, String> {
@@ -66,27 +66,21 @@ impl TryFrom<Vec<StubDevice>> for Devices {
             return Err(format!("the stub has 1 to {MOST_GPUS} GPUs; `--profile cpu` has none"));
         }
         let mut minors = BTreeSet::new();
-        for (index, StubDevice { name, compute_capability, minor, mig, .. }) in (0..).zip(&devices)
-        {
+        for (index, device) in (0..).zip(&devices) {
+            let StubDevice { name, compute_capability: version, minor, mig, .. } = device;
             let is_plain = name.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
             if !is_plain || name.trim().is_empty() || name.len() > 64 {
                 return Err(format!("{name:?} is not a GPU's name of up to 64 ASCII characters"));
             }
             let is_number = |text: &str| text.parse::<u8>().is_ok();
-            if !compute_capability
-                .split_once('.')
-                .is_some_and(|(a, b)| is_number(a) && is_number(b))
-            {
-                return Err(format!(
-                    r#"{compute_capability:?} is not a compute capability such as "8.0""#
-                ));
+            if !version.split_once('.').is_some_and(|(a, b)| is_number(a) && is_number(b)) {
+                return Err(format!(r#"{version:?} is not a compute capability such as "8.0""#));
             }
             // 254 and 255 are nvidia-modeset and nvidiactl.
             let minor = minor.unwrap_or(index);
             if minor > 253 || !minors.insert(minor) {
-                return Err(format!(
-                    "each GPU needs its own minor from 0 to 253, and {minor} is not"
-                ));
+                let rule = "each GPU needs its own minor from 0 to 253";
+                return Err(format!("{rule}, and {minor} is not"));
             }
             if mig.len() > MOST_INSTANCES {
                 return Err(format!("a GPU has at most {MOST_INSTANCES} MIG instances"));

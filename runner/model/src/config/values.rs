@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -19,9 +20,7 @@ impl TryFrom<toml::Value> for CommandWords {
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         match value.try_into::<Vec<String>>() {
-            Ok(words) if words.first().is_some_and(|program| !program.is_empty()) => {
-                Ok(Self(words))
-            }
+            Ok(words) if words.first().is_some_and(|first| !first.is_empty()) => Ok(Self(words)),
             _ => Err(r#"a command is a list of words, such as ["make", "test"]"#),
         }
     }
@@ -73,10 +72,9 @@ impl TryFrom<String> for Word {
 
     fn try_from(path: String) -> Result<Self, Self::Error> {
         if path.is_empty() || path.contains('\0') {
-            Err("this is not a path")
-        } else {
-            Ok(Self(path))
+            return Err("this is not a path");
         }
+        Ok(Self(path))
     }
 }
 
@@ -108,9 +106,9 @@ impl TryFrom<toml::Value> for Tests {
         if let toml::Value::String(path) = value {
             return Ok(Self::File(Word::try_from(path)?.0));
         }
-        let ids: Vec<TestId> = value
-            .try_into()
-            .map_err(|_| "`tests` is a list of ids, or the path of a pinned list")?;
+        let Ok(ids) = value.try_into::<Vec<TestId>>() else {
+            return Err("`tests` is a list of ids, or the path of a pinned list".into());
+        };
         match duplicates(&ids).first() {
             Some(id) => Err(format!("{id} is listed twice")),
             None => Ok(Self::Listed(ids)),
@@ -128,10 +126,10 @@ impl TryFrom<toml::Value> for Size {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let size = value.as_str().and_then(|text| text.parse::<bytesize::ByteSize>().ok());
-        let bytes =
-            size.map(|size| size.as_u64()).filter(|bytes| (16 << 20..1 << 60).contains(bytes));
-        bytes.map(Self).ok_or(r#"memory is a size of 16 MiB or more with its unit, such as "8GiB""#)
+        match value.as_str().unwrap_or("").parse() {
+            Ok(ByteSize(bytes)) if (16 << 20..1 << 60).contains(&bytes) => Ok(Self(bytes)),
+            _ => Err(r#"memory is a size of 16 MiB or more with its unit, such as "8GiB""#),
+        }
     }
 }
 
@@ -149,22 +147,22 @@ impl TryFrom<f64> for Cpus {
     type Error = &'static str;
 
     fn try_from(cpus: f64) -> Result<Self, Self::Error> {
-        (0.01..=10_000.0)
-            .contains(&cpus)
-            .then_some(Self(cpus))
-            .ok_or("`cpus` is from 0.01 to 10000")
+        if !(0.01..=10_000.0).contains(&cpus) {
+            return Err("`cpus` is from 0.01 to 10000");
+        }
+        Ok(Self(cpus))
     }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged, try_from = "toml::Value")]
 #[schemars(!try_from)]
-pub enum Reports {
+pub enum ReportPaths {
     One(Word),
     Several(Vec<Word>),
 }
 
-impl Reports {
+impl ReportPaths {
     pub fn paths(&self) -> Vec<String> {
         match self {
             Self::One(path) => vec![path.0.clone()],
@@ -173,15 +171,13 @@ impl Reports {
     }
 }
 
-impl TryFrom<toml::Value> for Reports {
+impl TryFrom<toml::Value> for ReportPaths {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         match value {
             toml::Value::String(path) => path.try_into().map(Self::One),
-            other => {
-                other.try_into().map(Self::Several).map_err(|_| "`junit` is a path, or a list")
-            }
+            list => list.try_into().map(Self::Several).or(Err("`junit` is a path, or a list")),
         }
     }
 }

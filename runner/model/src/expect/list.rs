@@ -75,7 +75,9 @@ pub fn parse(text: &str) -> Result<List, String> {
         if let Some(first) = lines.insert(id.clone(), number) {
             return Err(format!("line {number} repeats line {first}: {id}"));
         }
-        list.skips.extend((written != line).then(|| id.clone()));
+        if written != line {
+            list.skips.insert(id.clone());
+        }
         list.tests.insert(id);
     }
     Ok(list)

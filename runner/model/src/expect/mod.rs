@@ -3,11 +3,14 @@
 
 pub mod list;
 mod property;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::property::Property;
 use super::TestId;
@@ -48,18 +51,16 @@ pub struct Floor {
     pub min_branches: Option<f64>,
 }
 
-fn some_percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<Option<f64>, D::Error> {
+fn some_percent<'de, D: Deserializer<'de>>(number: D) -> Result<Option<f64>, D::Error> {
     percent(number).map(Some)
 }
 
-fn percent<'de, D: serde::Deserializer<'de>>(number: D) -> Result<f64, D::Error> {
-    // 0.9 is far more likely to mean 90%, and would let almost anything pass.
-    let percent = f64::deserialize(number)
-        .ok()
-        .filter(|percent| *percent == 0.0 || (1.0..=100.0).contains(percent));
-    percent.ok_or_else(|| {
-        serde::de::Error::custom("`min` and `min_branches` are in percent, from 1 to 100")
-    })
+fn percent<'de, D: Deserializer<'de>>(number: D) -> Result<f64, D::Error> {
+    match f64::deserialize(number) {
+        // 0.9 is far more likely to mean 90%, and would let almost anything pass.
+        Ok(percent) if percent == 0.0 || (1.0..=100.0).contains(&percent) => Ok(percent),
+        _ => Err(D::Error::custom("`min` and `min_branches` are in percent, from 1 to 100")),
+    }
 }
 
 impl Expect {
@@ -69,11 +70,11 @@ impl Expect {
     }
 
     pub fn allows_skip(&self, id: &TestId) -> bool {
-        // A module that skips as a whole has its path for an id, and `path::*` is meant to cover
-        // it.
+        // A module that skips as a whole has its path for an id, and a pattern for all of its tests
+        // is meant to cover it.
         self.pinned_skips.contains(id)
             || any_wildcard(&self.skips, id)
-            || !id.contains("::") && any_wildcard(&self.skips, &format!("{id}::"))
+            || id.file().is_none() && any_wildcard(&self.skips, &id.as_prefix())
     }
 }
 

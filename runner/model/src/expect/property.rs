@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -33,8 +34,10 @@ pub struct Rule {
     pub regex: Option<String>,
 }
 
-fn whole(expression: &str) -> Result<regex::Regex, regex::Error> {
-    regex::Regex::new(expression).and_then(|_| regex::Regex::new(&format!("^(?:{expression})$")))
+fn anchored(expression: &str) -> Result<Regex, regex::Error> {
+    // It must be valid by itself, or one such as `a)|(b` would escape the anchors.
+    Regex::new(expression)?;
+    Regex::new(&format!("^(?:{expression})$"))
 }
 
 impl TryFrom<serde_json::Value> for Property {
@@ -57,7 +60,9 @@ impl TryFrom<serde_json::Value> for Property {
         if rule.min.zip(rule.max).is_some_and(|(min, max)| min > max) {
             return Err("`min` is above `max`, so no value could pass".into());
         }
-        rule.regex.as_deref().map(whole).transpose().map_err(|error| error.to_string())?;
+        if let Some(regex) = &rule.regex {
+            anchored(regex).map_err(|error| error.to_string())?;
+        }
         Ok(Self::Rule(rule))
     }
 }
@@ -95,9 +100,7 @@ impl Property {
                 min.is_none_or(|min| finite.is_some_and(|number| number >= min))
                     && max.is_none_or(|max| finite.is_some_and(|number| number <= max))
                     && pattern.as_ref().is_none_or(|pattern| wildcard(pattern, value))
-                    && regex.as_ref().is_none_or(|pattern| {
-                        whole(pattern).is_ok_and(|whole| whole.is_match(value))
-                    })
+                    && regex.iter().all(|regex| anchored(regex).is_ok_and(|it| it.is_match(value)))
             }
         }
     }
