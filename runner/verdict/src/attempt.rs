@@ -5,6 +5,15 @@ use common::{REDACTED, count};
 use model::facts::AttemptFacts;
 use model::{Code, Gpu};
 
+/// Nothing that the sandbox withholds from a suite can cause these problems.
+const NEED_NO_HINT: [Code; 5] = [
+    Code::Interrupted,
+    Code::CaptureDisturbed,
+    Code::ModifiedPackage,
+    Code::HollowTest,
+    Code::Unsupported,
+];
+
 pub fn judge_series(rules: &Rules, gpu: &Gpu, attempts: &[AttemptFacts], verdict: &mut Verdict) {
     // Each problem is reported once, with the numbers of the runs that had it.
     let mut found: Vec<(Problem, Vec<String>)> = Vec::new();
@@ -18,11 +27,13 @@ pub fn judge_series(rules: &Rules, gpu: &Gpu, attempts: &[AttemptFacts], verdict
         }
     }
     let runs: Vec<_> = attempts.iter().filter_map(|attempt| attempt.run.as_ref()).collect();
-    verdict.problems.extend(found.into_iter().map(|(problem, numbers)| match &numbers[..] {
-        all if all.len() == runs.len() => problem,
-        [only] => problem.within(&format!("run {only}")),
-        several => problem.within(&format!("runs {}", several.join(", "))),
-    }));
+    for (problem, numbers) in found {
+        verdict.problems.push(match &numbers[..] {
+            all if all.len() == runs.len() => problem,
+            [only] => problem.within(&format!("run {only}")),
+            several => problem.within(&format!("runs {}", several.join(", "))),
+        });
+    }
     verdict.problems.extend(series::judge(rules.series, runs));
 }
 
@@ -63,30 +74,27 @@ fn judge_one(
     let mut of_run = run.as_ref().map_or(Vec::new(), |run| run::judge(rules, gpu, run));
     // A list that was pinned from a redacted run can be held only against a redacted one.
     let names_real_ids = rules.unredacted.is_some_and(|terms| !terms.expect.mentions(REDACTED));
-    if let Some(run) = unredacted.as_ref().filter(|_| names_real_ids) {
+    if names_real_ids && let Some(run) = unredacted {
         let mut hidden = run::judge(&Rules { terms: rules.unredacted, ..*rules }, gpu, run);
         hidden.retain(|problem| of_run.iter().all(|known| known.code != problem.code));
         of_run.extend(hidden);
     }
-    let is_the_suites = |problem: &Problem| {
-        !matches!(
-            problem.code,
-            Code::Interrupted
-                | Code::CaptureDisturbed
-                | Code::ModifiedPackage
-                | Code::HollowTest
-                | Code::Unsupported
-        )
-    };
-    verdict.worth_a_hint.extend(of_run.iter().any(is_the_suites).then_some(index));
+    if of_run.iter().any(|problem| !NEED_NO_HINT.contains(&problem.code)) {
+        verdict.worth_a_hint.push(index);
+    }
 
     let mut problems: Vec<_> = golden_repairs.iter().map(golden::repair).chain(of_run).collect();
     problems.extend(unknown.iter().map(Problem::from_unknown));
     preflight::judge_locks(lock_mismatches, &mut problems, &mut verdict.notices);
-    problems.extend(original_used(originals_used));
-    if rules.policy.refuses_stray_startup_code {
-        problems.extend(preflight::stray_startup_code(stray_startup_files));
+    if !originals_used.is_empty() {
+        let number = count(originals_used.len(), "file");
+        let message =
+            format!("the suite loaded {number} from the checkout itself, and not from its copy");
+        let cure = "have the tests find the code from their own place, or install it editable in \
+                    a virtual environment";
+        problems.push(Problem::new(Code::OriginalUsed, message).paths(originals_used).cure(cure));
     }
+    problems.extend(preflight::stray_startup_code(rules, stray_startup_files));
     problems.extend(golden_damage.iter().map(golden::damage));
     problems
 }
@@ -95,16 +103,4 @@ fn judge_one(
 pub fn judge_patched(attempt: &AttemptFacts) -> impl Iterator<Item = Problem> {
     let repairs = attempt.golden_repairs.iter().map(golden::repair);
     repairs.chain(attempt.not_kept.iter().map(Problem::from_unknown))
-}
-
-fn original_used(files: &[String]) -> Option<Problem> {
-    let number = count(files.len(), "file");
-    let message =
-        format!("the suite loaded {number} from the checkout itself, and not from its copy");
-    (!files.is_empty()).then(|| {
-        Problem::new(Code::OriginalUsed, message).paths(files).cure(
-            "have the tests find the code from their own place, or install it editable in a \
-             virtual environment",
-        )
-    })
 }

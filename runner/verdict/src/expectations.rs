@@ -9,20 +9,24 @@ use common::digest::short;
 use common::pattern::{any_wildcard, wildcard};
 use common::{REDACTED, count, path, shell_word};
 use model::expect::{Expect, Floor, Property, split_hash};
-use model::{
-    Capture, Code, Coverage, Library, Outcome, Plugin, Read, Run, RunnerWording, Terms, Test,
-    TestId,
-};
+use model::{Capture, Code, Coverage, Read, Run, RunnerWording, Terms, Test, TestId};
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
-    let mut problems = Vec::from_iter(skips(&terms.expect, run));
-    problems.extend(retries(&terms.expect, run));
-    problems.extend(never_ran(runner, run));
+    let mut problems = doubtful_tests(&terms.expect, runner, run);
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
     problems.extend(modified_packages(run));
-    problems.extend(unhashed_packages(run));
+    let unhashed = &run.loaded.unhashed;
+    if !unhashed.is_empty() {
+        let message = format!(
+            "{} in a site folder could not be hashed as it was loaded, and may have been patched",
+            count(unhashed.len(), "library")
+        );
+        let cure =
+            "use `--capture seccomp`, which reads each library before the suite can replace it";
+        problems.push(Problem::new(Code::CaptureDisturbed, message).paths(unhashed).cure(cure));
+    }
     problems
 }
 
@@ -30,99 +34,94 @@ pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Proble
 pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let expect = &terms.expect;
     let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
-    problems
-        .extend(expect.properties.keys().filter_map(|name| missing_property(name, runner, run)));
+    for name in expect.properties.keys() {
+        if run.values_of(name).next().is_none() {
+            let message = format!("no test reported the property `{name}`");
+            problems.push(Problem::new(Code::Property, message).cure(runner.property_cure));
+        }
+    }
     problems.extend(expect.libraries.iter().filter_map(|pattern| library(pattern, run)));
     problems.extend(expect.reads.iter().filter_map(|entry| read(entry, run)));
-    problems.extend(expect.coverage.as_ref().and_then(|floor| coverage(floor, run)));
-    problems.extend(expect.coverage.as_ref().and_then(|floor| branch_coverage(floor, runner, run)));
-    problems.extend(terms.plugins.iter().flatten().filter_map(|entry| plugin(entry, runner, run)));
+    if let Some(floor) = &expect.coverage {
+        problems.extend(coverage(floor, runner, run));
+    }
+    for entry in terms.plugins.iter().flatten() {
+        if !run.loaded.plugins.iter().any(|plugin| plugin.answers_to(entry, runner.plugin_prefix)) {
+            let message = format!("{} did not load the plugin `{entry}`", runner.name);
+            let cure = "install it, or take it out of `python.plugins`";
+            problems.push(Problem::new(Code::Plugin, message).cure(cure));
+        }
+    }
     problems
 }
 
-fn skips(expect: &Expect, run: &Run) -> Option<Problem> {
+/// The problems of tests that did not fail, and did not simply pass either.
+fn doubtful_tests(expect: &Expect, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
+    let mut problems = Vec::new();
     let skipped = run.tests.iter().filter(|test| test.outcome.is_skip()).map(|test| &test.id);
-    let unexpected: Vec<_> = skipped.filter(|id| !expect.allows_skip(id)).cloned().collect();
-    (!unexpected.is_empty()).then(|| {
-        let message = format!("{} skipped or xfailed", count(unexpected.len(), "test"));
-        Problem::new(Code::UnexpectedSkip, message)
-            .tests(unexpected)
-            .cure("make them run, or allow them with `expect.skips` in sealrun.toml")
-    })
-}
-
-fn passed(run: &Run, is_chosen: impl Fn(&Test) -> bool) -> Vec<TestId> {
-    let passed = run.tests.iter().filter(|test| !test.outcome.is_failure() && is_chosen(test));
-    Vec::from_iter(passed.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
-}
-
-fn retries(expect: &Expect, run: &Run) -> Option<Problem> {
-    let tests = passed(run, |test| test.attempts > 1 && !any_wildcard(&expect.retries, &test.id));
-    (!tests.is_empty()).then(|| {
-        let message = format!("{} failed, and passed on a retry", count(tests.len(), "test"));
+    let skipped: Vec<_> = skipped.filter(|id| !expect.allows_skip(id)).cloned().collect();
+    if !skipped.is_empty() {
+        let message = format!("{} skipped or xfailed", count(skipped.len(), "test"));
+        let cure = "make them run, or allow them with `expect.skips` in sealrun.toml";
+        problems.push(Problem::new(Code::UnexpectedSkip, message).tests(skipped).cure(cure));
+    }
+    let retried = run.tests.iter().filter(|test| test.attempts > 1 && !test.outcome.is_failure());
+    let retried = sorted_ids(retried.filter(|test| !any_wildcard(&expect.retries, &test.id)));
+    if let Some(first) = retried.first() {
+        let message = format!("{} failed, and passed on a retry", count(retried.len(), "test"));
         let cure = format!(
             "make them pass at the first try, or allow it with `expect.retries` in sealrun.toml; \
              `sealrun bisect {}` looks for the cause",
-            shell_word(&tests[0])
+            shell_word(first)
         );
-        Problem::new(Code::Flaky, message).tests(tests).cure(cure)
-    })
+        problems.push(Problem::new(Code::Flaky, message).tests(retried).cure(cure));
+    }
+    let never_ran = sorted_ids(run.passed_tests().filter(|test| test.never_ran));
+    if !never_ran.is_empty() {
+        let message = format!("the body of {} never ran", count(never_ran.len(), "passed test"));
+        let problem = Problem::new(Code::HollowTest, message).tests(never_ran);
+        problems.push(problem.cure(runner.never_ran_cure));
+    }
+    problems
 }
 
-fn never_ran(runner: &RunnerWording, run: &Run) -> Option<Problem> {
-    let tests = passed(run, |test| test.never_ran && test.outcome == Outcome::Passed);
-    (!tests.is_empty()).then(|| {
-        let message = format!("the body of {} never ran", count(tests.len(), "passed test"));
-        Problem::new(Code::HollowTest, message).tests(tests).cure(runner.never_ran_cure)
-    })
+/// Each id comes only once.
+fn sorted_ids<'a>(tests: impl Iterator<Item = &'a Test>) -> Vec<TestId> {
+    Vec::from_iter(tests.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
 }
 
 fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
     const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
-    let ids = || run.tests.iter().map(|test| &test.id);
-    let (expected, ran): (BTreeSet<_>, BTreeSet<_>) = (expected.iter().collect(), ids().collect());
-    let only = |a: &BTreeSet<&TestId>, b| a.difference(b).map(|id| (*id).clone()).collect();
-    let faults: [(Vec<TestId>, _, _); 3] = [
-        (only(&expected, &ran), "in `expect.tests` did not run", PIN),
-        (only(&ran, &expected), "ran that `expect.tests` does not list", PIN),
+    let expected: BTreeSet<_> = expected.iter().collect();
+    let ran: BTreeSet<_> = run.tests.iter().map(|test| &test.id).collect();
+    let missing = expected.difference(&ran).copied().cloned().collect();
+    let unlisted = ran.difference(&expected).copied().cloned().collect();
+    let mut problems = Vec::new();
+    for (tests, what, cure) in [
+        (missing, "in `expect.tests` did not run", PIN),
+        (unlisted, "ran that `expect.tests` does not list", PIN),
         (run.duplicates(), "ran more than once", "give each test its own name, and run it once"),
-    ];
-    let problem = |(tests, what, cure): (Vec<TestId>, &str, &str)| {
-        let message = format!("{} {what}", count(tests.len(), "test"));
-        Problem::new(Code::TestSet, message).tests(tests).cure(cure)
-    };
-    faults.into_iter().filter(|(tests, ..)| !tests.is_empty()).map(problem).collect()
+    ] {
+        if !tests.is_empty() {
+            let message = format!("{} {what}", count(tests.len(), "test"));
+            problems.push(Problem::new(Code::TestSet, message).tests(tests).cure(cure));
+        }
+    }
+    problems
 }
 
-fn missing_property(name: &str, runner: &RunnerWording, run: &Run) -> Option<Problem> {
-    run.all_properties().all(|(_, key, _)| key != name).then(|| {
-        Problem::new(Code::Property, format!("no test reported the property `{name}`"))
-            .cure(runner.property_cure)
-    })
-}
-
-pub fn wrong_properties(terms: &Terms, run: &Run) -> Vec<Problem> {
-    terms
-        .expect
-        .properties
-        .iter()
-        .filter_map(|(name, expected)| wrong_property(name, expected, run))
-        .collect()
-}
-
-pub(super) fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
+pub fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {
     // Where redaction took something out, the real values were compared before it.
     let were_right = run.redacted_properties.get(name).copied();
     let is_redacted =
         |value: &str| value.contains(REDACTED) || expected.to_string().contains(REDACTED);
-    let is_wrong = |(_, key, value): &(_, &String, &String)| match were_right {
-        _ if *key != name => false,
+    let is_wrong = |value: &str| match were_right {
         Some(were_right) if is_redacted(value) => !were_right,
         _ => !expected.accepts(value),
     };
-    let wrong: Vec<_> = run.all_properties().filter(is_wrong).collect();
-    let (.., value) = wrong.first()?;
-    let mut tests: Vec<_> = wrong.iter().filter_map(|(test, ..)| test.cloned()).collect();
+    let wrong: Vec<_> = run.values_of(name).filter(|(_, value)| is_wrong(value)).collect();
+    let (_, value) = wrong.first()?;
+    let mut tests: Vec<_> = wrong.iter().filter_map(|(test, _)| test.cloned()).collect();
     tests.dedup();
     let hidden = if is_redacted(value) { "; they differ in what was redacted" } else { "" };
     let message = format!("the property `{name}` is {value:?}, and must be {expected}{hidden}");
@@ -130,11 +129,13 @@ pub(super) fn wrong_property(name: &str, expected: &Property, run: &Run) -> Opti
 }
 
 /// A pattern with a slash is for the whole path, and any other for the file's name.
-fn loaded<'a>(pattern: &'a str, run: &'a Run) -> impl Iterator<Item = &'a Library> {
-    run.libraries.iter().filter(move |library| {
-        let name = path::name(Path::new(&library.path));
-        wildcard(pattern, if pattern.contains('/') { &library.path } else { name })
-    })
+fn names_file(pattern: &str, path: &str) -> bool {
+    wildcard(pattern, if pattern.contains('/') { path } else { path::name(Path::new(path)) })
+}
+
+/// The paths of the libraries that match `pattern`.
+fn loaded<'a>(pattern: &str, run: &'a Run) -> impl Iterator<Item = &'a String> {
+    run.libraries.iter().map(|library| &library.path).filter(move |path| names_file(pattern, path))
 }
 
 fn library(pattern: &str, run: &Run) -> Option<Problem> {
@@ -142,120 +143,98 @@ fn library(pattern: &str, run: &Run) -> Option<Problem> {
         return None;
     }
     // Wheels rename their libraries, and a link's name is not the file's.
-    let stem =
-        pattern.rsplit('/').next().and_then(|name| name.split(['.', '*']).next()).unwrap_or("");
-    let wider = format!("{stem}*");
-    let cure = match loaded(&wider, run).next().filter(|_| stem.len() > 3) {
-        Some(near) => format!("it loaded {}; patterns match such real names", near.path),
-        None if run.capture == Capture::Sample => SAMPLED.into(),
-        None => "`libraries` in record.json lists what it loaded".into(),
+    let name = pattern.rsplit('/').next().unwrap_or("");
+    let stem = name.split(['.', '*']).next().unwrap_or("");
+    let cure = match loaded(&format!("{stem}*"), run).next() {
+        Some(near) if stem.len() > 3 => format!("it loaded {near}; patterns match such real names"),
+        _ if run.capture == Capture::Sample => SAMPLED.into(),
+        _ => "`libraries` in record.json lists what it loaded".into(),
     };
     Some(Problem::new(Code::Library, format!("the suite never loaded `{pattern}`")).cure(cure))
 }
 
 fn forbidden_libraries(patterns: &[String], run: &Run) -> Option<Problem> {
-    let found: BTreeSet<_> = patterns
-        .iter()
-        .flat_map(|pattern| loaded(pattern, run))
-        .map(|library| &library.path)
-        .collect();
+    let found: BTreeSet<_> = patterns.iter().flat_map(|pattern| loaded(pattern, run)).collect();
     if !found.is_empty() {
         let message = format!("the suite loaded {}", count(found.len(), "forbidden library"));
-        return Some(Problem::new(Code::Library, message).paths(found));
+        Some(Problem::new(Code::Library, message).paths(found))
+    } else if !patterns.is_empty() && run.capture == Capture::Sample {
+        let message = "`sample` capture cannot show that a library was never loaded";
+        let cure = "use `--capture perf` or `seccomp`; `sealrun doctor` says how to get them";
+        Some(Problem::new(Code::Library, message).cure(cure))
+    } else {
+        None
     }
-    (!patterns.is_empty() && run.capture == Capture::Sample).then(|| {
-        Problem::new(Code::Library, "`sample` capture cannot show that a library was never loaded")
-            .cure("use `--capture perf` or `seccomp`; `sealrun doctor` says how to get them")
-    })
 }
 
 fn read(entry: &str, run: &Run) -> Option<Problem> {
     let (pattern, hash) = split_hash(entry);
     // The home folder is another on every machine.
     let pattern = pattern.strip_prefix("~/").map_or(pattern.to_owned(), |rest| format!("*/{rest}"));
-    let is_named = |read: &&Read| {
-        let name =
-            if pattern.contains('/') { &read.path } else { path::name(Path::new(&read.path)) };
-        wildcard(&pattern, name)
-    };
-    let named: Vec<_> = run.reads.iter().filter(is_named).collect();
+    let named: Vec<_> = run.reads.iter().filter(|read| names_file(&pattern, &read.path)).collect();
     if named.iter().any(|read| read.sha256.as_ref().is_some_and(|found| found.starts_with(&hash))) {
         return None;
     }
-    let problem = match (named.first(), &run.reads_error) {
-        (Some(Read { sha256: Some(found), .. }), _) => {
-            let message = format!(
-                "the suite read `{pattern}` with the hash {}, and not {hash}",
-                short(found)
-            );
-            Problem::new(Code::Unread, message)
-                .cure("put the right file back; if the new one is meant, run `sealrun pin --reads`")
-        }
-        (Some(_), _) => Problem::new(
-            Code::Unread,
-            format!("the suite changed `{pattern}`, so what it read is not known"),
-        )
-        .cure("have the tests work on a copy"),
-        (None, Some(cause)) => Problem::new(
-            Code::CaptureDisturbed,
-            format!("cannot tell whether the suite opened `{pattern}`: {cause}"),
+    let (message, cure) = match (named.first(), &run.reads_error) {
+        (Some(Read { sha256: Some(found), .. }), _) => (
+            format!("the suite read `{pattern}` with the hash {}, and not {hash}", short(found)),
+            "put the right file back; if the new one is meant, run `sealrun pin --reads`",
         ),
-        (None, None) => Problem::new(Code::Unread, format!("the suite never opened `{pattern}`"))
-            .cure(
-                "`reads` in record.json lists what it opened of golden artifacts and `host.share`",
-            ),
-    };
-    Some(problem.paths(named.iter().map(|read| &read.path)))
-}
-
-fn coverage(floor: &Floor, run: &Run) -> Option<Problem> {
-    let message = match &run.coverage {
-        Some(Coverage { error: Some(cause), .. }) => cause.clone(),
-        Some(found) if found.percent() >= floor.min => return None,
-        Some(found @ Coverage { covered, lines, .. }) => {
-            // Rounded down, so that 89.999 does not read as 90.
-            let percent = (found.percent() * 100.0).floor() / 100.0;
-            format!("coverage is {percent}% ({covered} of {lines} lines), below {}%", floor.min)
+        (Some(_), _) => (
+            format!("the suite changed `{pattern}`, so what it read is not known"),
+            "have the tests work on a copy",
+        ),
+        (None, Some(cause)) => {
+            let message = format!("cannot tell whether the suite opened `{pattern}`: {cause}");
+            return Some(Problem::new(Code::CaptureDisturbed, message));
         }
-        None => "the run has no coverage figures".into(),
+        (None, None) => (
+            format!("the suite never opened `{pattern}`"),
+            "`reads` in record.json lists what it opened of golden artifacts and `host.share`",
+        ),
     };
-    Some(Problem::new(Code::Coverage, message))
+    Some(Problem::new(Code::Unread, message).paths(named.iter().map(|read| &read.path)).cure(cure))
 }
 
-fn branch_coverage(floor: &Floor, runner: &RunnerWording, run: &Run) -> Option<Problem> {
-    let found = run.coverage.as_ref().filter(|found| found.error.is_none())?;
-    let (least, Coverage { covered_branches, branches, .. }) = (floor.min_branches?, found);
-    if !found.measures_branches {
-        let problem =
-            Problem::new(Code::Coverage, "the coverage report has no figures for branches");
-        return Some(problem.cure(runner.branch_coverage_cure));
+fn coverage(floor: &Floor, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
+    let problem = |message: &str| Problem::new(Code::Coverage, message);
+    let found = match &run.coverage {
+        None => return vec![problem("the run has no coverage figures")],
+        Some(Coverage { error: Some(cause), .. }) => return vec![problem(cause)],
+        Some(found) => found,
+    };
+    let too_low = |what: &str, percent: f64, share: String, least: f64| {
+        // The figure is rounded down, so that 89.999 does not read as 90.
+        let percent = (percent * 100.0).floor() / 100.0;
+        problem(&format!("{what} is {percent}% ({share}), below {least}%"))
+    };
+    let mut problems = Vec::new();
+    if found.percent() < floor.min {
+        let share = format!("{} of {} lines", found.covered, found.lines);
+        problems.push(too_low("coverage", found.percent(), share, floor.min));
     }
-    let percent = (found.branch_percent() * 100.0).floor() / 100.0;
-    (found.branch_percent() < least).then(|| {
-        Problem::new(Code::Coverage, format!("branch coverage is {percent}% ({covered_branches} of {branches} branches), below {least}%"))
-    })
-}
-
-fn plugin(entry: &str, runner: &RunnerWording, run: &Run) -> Option<Problem> {
-    (!run.loaded.plugins.iter().any(|plugin| plugin.answers_to(entry, runner.plugin_prefix))).then(
-        || {
-            Problem::new(Code::Plugin, format!("{} did not load the plugin `{entry}`", runner.name))
-                .cure("install it, or take it out of `python.plugins`")
-        },
-    )
+    let Some(least) = floor.min_branches else { return problems };
+    if !found.measures_branches {
+        let message = "the coverage report has no figures for branches";
+        problems.push(problem(message).cure(runner.branch_coverage_cure));
+    } else if found.branch_percent() < least {
+        let share = format!("{} of {} branches", found.covered_branches, found.branches);
+        problems.push(too_low("branch coverage", found.branch_percent(), share, least));
+    }
+    problems
 }
 
 fn other_plugins(listed: &[String], runner: &RunnerWording, run: &Run) -> Option<Problem> {
-    let is_other = |plugin: &&Plugin| {
-        plugin.distribution.is_some()
-            && !listed.iter().any(|entry| plugin.answers_to(entry, runner.plugin_prefix))
-    };
-    let others: Vec<_> =
-        run.loaded.plugins.iter().filter(is_other).map(|plugin| &*plugin.name).collect();
-    (!others.is_empty()).then(|| {
-        let message = format!("`python.plugins` does not list {}, which loaded", others.join(", "));
-        Problem::new(Code::Plugin, message).cure("list it, or uninstall it")
-    })
+    let installed = run.loaded.plugins.iter().filter(|plugin| plugin.distribution.is_some());
+    let others: Vec<_> = installed
+        .filter(|plugin| !listed.iter().any(|entry| plugin.answers_to(entry, runner.plugin_prefix)))
+        .map(|plugin| plugin.name.as_str())
+        .collect();
+    if others.is_empty() {
+        return None;
+    }
+    let message = format!("`python.plugins` does not list {}, which loaded", others.join(", "));
+    Some(Problem::new(Code::Plugin, message).cure("list it, or uninstall it"))
 }
 
 fn modified_packages(run: &Run) -> Option<Problem> {
@@ -269,22 +248,6 @@ fn modified_packages(run: &Run) -> Option<Problem> {
     );
     let entry = serde_json::Value::from(format!("{}@{}", first.name, short(&first.sha256)));
     let cure = format!("reinstall it; `python.allow_modified = [{entry}]` accepts this very patch");
-    Some(
-        Problem::new(Code::ModifiedPackage, message)
-            .paths(modified.iter().map(|file| &file.path))
-            .cure(cure),
-    )
-}
-
-fn unhashed_packages(run: &Run) -> Option<Problem> {
-    let files = &run.loaded.unhashed;
-    (!files.is_empty()).then(|| {
-        let message = format!(
-            "{} in a site folder could not be hashed as it was loaded, and may have been patched",
-            count(files.len(), "library")
-        );
-        Problem::new(Code::CaptureDisturbed, message).paths(files).cure(
-            "use `--capture seccomp`, which reads each library before the suite can replace it",
-        )
-    })
+    let paths = modified.iter().map(|file| &file.path);
+    Some(Problem::new(Code::ModifiedPackage, message).paths(paths).cure(cure))
 }

@@ -17,12 +17,8 @@ const REQUIRE_DEVICE: &str = "have a test report the device that it computed on 
 const CHOOSE_GPU: &str = "check that the tests compute on the GPU under this profile, which \
                           `profile.gpu.env.set` in sealrun.toml can tell them to do";
 
-/// How it is known that each of `runs` used a real GPU.
-pub fn use_in_all(terms: Option<&Terms>, gpu: &Gpu, runs: &[Run]) -> GpuUse {
-    runs.iter().map(|run| use_in(terms, gpu, run)).min().unwrap_or(GpuUse::None)
-}
-
-pub fn use_in(terms: Option<&Terms>, gpu: &Gpu, run: &Run) -> GpuUse {
+/// How it is known that `run` used a real GPU.
+pub(super) fn use_in(terms: Option<&Terms>, gpu: &Gpu, run: &Run) -> GpuUse {
     match run.cuda_context {
         _ if gpu.mode != GpuMode::Real => GpuUse::None,
         Some(CudaContext::Seen) => GpuUse::Context,
@@ -37,9 +33,8 @@ fn reports_gpu(terms: Option<&Terms>, gpu: &Gpu, run: &Run) -> bool {
     let Some(expected) = terms.and_then(|terms| terms.expect.properties.get(DEVICE)) else {
         return false;
     };
-    let mut values = run.all_properties().filter(|(_, name, _)| *name == DEVICE);
     expectations::wrong_property(DEVICE, expected, run).is_none()
-        && values.any(|(.., value)| names_gpu(value, gpu))
+        && run.values_of(DEVICE).any(|(_, value)| names_gpu(value, gpu))
         && loaded_cuda(gpu, run)
 }
 
@@ -52,7 +47,7 @@ fn names_gpu(value: &str, gpu: &Gpu) -> bool {
 }
 
 /// CUDA toolkits ship copies of libcuda that belong to no running driver.
-pub fn loaded_cuda(gpu: &Gpu, run: &Run) -> bool {
+pub(super) fn loaded_cuda(gpu: &Gpu, run: &Run) -> bool {
     let drivers = gpu.libcuda.as_ref().and_then(|libcuda| libcuda.sha256.as_ref());
     drivers.is_some() && run.libraries.iter().any(|library| library.sha256.as_ref() == drivers)
 }
@@ -73,16 +68,14 @@ pub(super) fn unused(rules: &Rules, gpu: &Gpu, run: &Run) -> Option<Problem> {
     if gpu.mode != GpuMode::Real {
         return None;
     }
-    let problem = |message: &str, cure: &str| Some(Problem::new(Code::Gpu, message).cure(cure));
     let look_again = match run.capture {
         Capture::Sample => format!("{CHOOSE_GPU}; if they do, {SAMPLED}"),
         Capture::Perf | Capture::Seccomp => CHOOSE_GPU.to_owned(),
     };
+    let problem = |message: &str, cure: &str| Some(Problem::new(Code::Gpu, message).cure(cure));
     if !loaded_cuda(gpu, run) {
-        return problem(
-            "the suite never loaded the driver's libcuda, so it used no GPU",
-            &look_again,
-        );
+        let message = "the suite never loaded the driver's libcuda, so it used no GPU";
+        return problem(message, &look_again);
     }
     if rules.predates_gpu_use || use_in(rules.terms, gpu, run) != GpuUse::None {
         return None;
@@ -108,12 +101,37 @@ pub(super) fn unused(rules: &Rules, gpu: &Gpu, run: &Run) -> Option<Problem> {
     }
 }
 
-/// Why no suite could be complete on this host under `expect`, if none could.
-pub fn foreseen(probe: &GpuProbe, expect: &Expect) -> Option<Error> {
-    let allows_only_cpu = |property: &Property| matches!(property, Property::Text(text) if text.to_lowercase().contains("cpu"));
-    if probe.rules_out_observing() && expect.properties.get(DEVICE).is_none_or(allows_only_cpu) {
-        let message = format!("{NO_SIGN}, and the profile requires no GPU as the `{DEVICE}`");
-        return Some(Error::refused(message).cure(REQUIRE_DEVICE));
+/// Why no suite could be complete with `gpu` on this host under `expect`, if none could.
+pub fn obstacle(gpu: &Gpu, probe: &GpuProbe, expect: &Expect) -> Option<Error> {
+    let device = expect.properties.get(DEVICE);
+    if !probe.rules_out_observing() || device.is_some_and(|device| may_name_gpu(device, gpu)) {
+        return None;
     }
-    None
+    let message = format!("{NO_SIGN}, and the profile requires no GPU as the `{DEVICE}`");
+    Some(Error::refused(message).cure(REQUIRE_DEVICE))
+}
+
+/// Whether `required` may accept a value of which [`names_gpu`] is true. A regular expression that is
+/// more than a choice of plain texts is taken to do so.
+fn may_name_gpu(required: &Property, gpu: &Gpu) -> bool {
+    let fits = |choice: &str| regex::escape(choice) != choice || names_gpu(choice, gpu);
+    match required {
+        Property::Flag(_) | Property::Number(_) => false,
+        Property::Text(text) => names_gpu(text, gpu),
+        Property::Rule(rule) => {
+            // Only a number can be within a bound.
+            rule.min.or(rule.max).is_none()
+                && rule.pattern.iter().all(|pattern| names_gpu(&pattern.replace('*', "cuda"), gpu))
+                && rule.regex.iter().all(|regex| regex.split('|').any(fits))
+        }
+    }
+}
+
+/// [`obstacle`] for a caller that does not give the GPUs, so that any text may be one's name.
+pub fn foreseen(probe: &GpuProbe, expect: &Expect) -> Option<Error> {
+    match expect.properties.get(DEVICE) {
+        Some(Property::Text(text)) if !text.to_lowercase().contains("cpu") => None,
+        Some(Property::Rule(rule)) if rule.min.or(rule.max).is_none() => None,
+        _ => obstacle(&Gpu::default(), probe, expect),
+    }
 }

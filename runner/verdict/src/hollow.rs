@@ -6,7 +6,7 @@ use super::{Problem, Rules};
 use crate::judgement::Judgement;
 use common::count;
 use common::pattern::any_wildcard;
-use model::{Code, Hollow, HollowKind, Outcome, Run, Strength, Test, TestId};
+use model::{AuditFinding, Code, Hollow, HollowKind, Run, Strength, TestId};
 
 const EXCUSE: &str = "`sealrun pin --hollow` lists them in `expect.hollow`";
 
@@ -39,44 +39,40 @@ impl Rules<'_> {
             || self.policy.requires_expectations && self.excused_as_hollow().is_some()
     }
 
-    pub(super) fn excuses(&self, test: &TestId) -> bool {
+    fn excuses(&self, test: &TestId) -> bool {
         self.excused_as_hollow().is_some_and(|patterns| any_wildcard(patterns, test.function()))
     }
 }
 
-fn passed(run: &Run) -> impl Iterator<Item = &Test> {
-    run.tests.iter().filter(|test| test.outcome == Outcome::Passed)
+/// The cases of a test are judged together: one may rightly have nothing to check, and none may
+/// swallow a failure. Otherwise the mildest finding counts.
+fn of_cases<'a>(cases: &[Option<&'a AuditFinding>]) -> Option<&'a AuditFinding> {
+    let findings = || cases.iter().flatten().copied();
+    let swallowed = findings().find(|finding| finding.kind == HollowKind::SwallowedFailure);
+    if swallowed.is_some() || cases.contains(&None) {
+        return swallowed;
+    }
+    findings().max_by_key(|finding| finding.kind)
 }
 
-/// The cases of a test are judged together: one may rightly have nothing to check, and none may
-/// swallow a failure.
 fn in_run(rules: &Rules, run: &Run) -> Vec<Hollow> {
     let mut functions: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for test in passed(run) {
-        let audit = test.audit.iter().map(|audit| audit.finding.as_ref());
-        functions.entry(test.id.function()).or_default().extend(audit);
+    for test in run.passed_tests() {
+        if let Some(audit) = &test.audit {
+            functions.entry(test.id.function()).or_default().push(audit.finding.as_ref());
+        }
     }
-    let judge = |(function, cases): (&str, Vec<Option<&model::AuditFinding>>)| {
-        let swallowed =
-            cases.iter().flatten().find(|case| case.kind == HollowKind::SwallowedFailure);
-        let mildest = || {
-            Option::<Vec<_>>::from_iter(cases.iter().copied())?
-                .into_iter()
-                .max_by_key(|case| case.kind)
-        };
-        let found = swallowed.copied().or_else(mildest)?;
-        let (test, (strength, message)) = (TestId::new(function), describe(found.kind));
-        Some(Hollow {
-            excused: rules.excuses(&test),
-            test,
-            kind: found.kind,
-            strength,
-            location: found.place.to_string(),
-            message: message.into(),
-            place: found.place.clone(),
-        })
-    };
-    functions.into_iter().filter_map(judge).collect()
+    let mut found = Vec::new();
+    for (function, cases) in functions {
+        let Some(AuditFinding { kind, place }) = of_cases(&cases).cloned() else { continue };
+        let test = TestId::new(function);
+        let (strength, message) = describe(kind);
+        let excused = rules.excuses(&test);
+        let location = place.to_string();
+        let message = message.into();
+        found.push(Hollow { test, kind, strength, location, message, excused, place });
+    }
+    found
 }
 
 /// The findings of all `runs`, the strong ones first.
@@ -85,54 +81,50 @@ pub fn find<'a>(rules: &Rules, runs: impl IntoIterator<Item = &'a Run>) -> Vec<H
         return Vec::new();
     }
     let mut found: Vec<_> = runs.into_iter().flat_map(|run| in_run(rules, run)).collect();
-    found.sort_by(|a, b| {
-        (a.strength, &a.place.file, a.place.line).cmp(&(b.strength, &b.place.file, b.place.line))
-    });
+    found.sort_by_cached_key(|it| (it.strength, it.place.file.clone(), it.place.line));
     let mut seen = HashSet::new();
     found.retain(|finding| seen.insert(finding.test.clone()));
     found
 }
 
-pub(super) fn problems(rules: &Rules, run: &Run, judgement: &Judgement) -> Vec<Problem> {
-    if passed(run).all(|test| test.audit.is_none()) {
-        let has_passes = passed(run).next().is_some();
+pub fn problems(rules: &Rules, run: &Run, judgement: &Judgement) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    // The cases of one test may lie in several shards, so those are judged when they are merged.
+    if !rules.audits() || rules.is_shard {
+        return problems;
+    }
+    if run.passed_tests().all(|test| test.audit.is_none()) {
+        let has_passes = run.passed_tests().next().is_some();
         let has_no_report = run.tests.is_empty() && judgement.stop.is_none();
         if judgement.has_ended_by_itself() && (has_passes || has_no_report) {
-            return vec![unsupported(rules, "the audit")];
+            problems.push(unsupported(rules, "the audit"));
         }
-        return Vec::new();
+        return problems;
     }
     let found = in_run(rules, run);
-    let open = |is_meant: fn(&Hollow) -> bool| {
-        let open = found.iter().filter(|finding| !finding.excused && is_meant(finding));
-        open.map(|finding| finding.test.clone()).collect::<Vec<_>>()
-    };
-    let hollow = open(|finding| finding.strength == Strength::Strong);
-    let mut unseen = open(|finding| finding.kind == HollowKind::Unobserved);
-    let unheard = passed(run).filter(|test| test.audit.is_none() && !rules.excuses(&test.id));
-    unseen.extend(unheard.map(|test| test.id.clone()));
-    let problems = [
-        Problem::new(
-            Code::HollowTest,
-            format!("{} passed without checking anything", count(hollow.len(), "test")),
-        )
-        .tests(hollow)
-        .cure(format!("make each of them able to fail; if they are right as they are, {EXCUSE}")),
-        Problem::new(
-            Code::CaptureDisturbed,
-            format!("the audit could not watch {}", count(unseen.len(), "test")),
-        )
-        .tests(unseen)
-        .cure(format!("read them yourself; {EXCUSE}")),
-    ];
-    problems.into_iter().filter(|problem| !problem.tests.is_empty()).collect()
+    let open = || found.iter().filter(|finding| !finding.excused);
+    let strong = open().filter(|finding| finding.strength == Strength::Strong);
+    let hollow: Vec<_> = strong.map(|finding| finding.test.clone()).collect();
+    if !hollow.is_empty() {
+        let message = format!("{} passed without checking anything", count(hollow.len(), "test"));
+        let cure =
+            format!("make each of them able to fail; if they are right as they are, {EXCUSE}");
+        problems.push(Problem::new(Code::HollowTest, message).tests(hollow).cure(cure));
+    }
+    let unobserved = open().filter(|it| it.kind == HollowKind::Unobserved).map(|it| &it.test);
+    let unaudited = run.passed_tests().filter(|it| it.audit.is_none() && !rules.excuses(&it.id));
+    let unseen: Vec<_> = unobserved.chain(unaudited.map(|test| &test.id)).cloned().collect();
+    if !unseen.is_empty() {
+        let message = format!("the audit could not watch {}", count(unseen.len(), "test"));
+        let cure = format!("read them yourself; {EXCUSE}");
+        problems.push(Problem::new(Code::CaptureDisturbed, message).tests(unseen).cure(cure));
+    }
+    problems
 }
 
-pub(super) fn unsupported(rules: &Rules, what: &str) -> Problem {
-    let runner = rules.runner;
-    Problem::new(
-        Code::Unsupported,
-        format!("{what} is not supported for this suite: it needs {}", runner.needed_to_watch),
-    )
-    .cure("for another runner, `sealrun prove --patch` shows whether its tests can fail")
+pub fn unsupported(rules: &Rules, what: &str) -> Problem {
+    let needed = rules.runner.needed_to_watch;
+    let message = format!("{what} is not supported for this suite: it needs {needed}");
+    Problem::new(Code::Unsupported, message)
+        .cure("for another runner, `sealrun prove --patch` shows whether its tests can fail")
 }

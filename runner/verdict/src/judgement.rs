@@ -43,8 +43,8 @@ pub enum Fault {
     Failed,
     /// It failed because some code could not be loaded, as with a syntax error.
     DidNotLoad,
-    Crashed,
-    Hung,
+    /// It was running when the suite died or was stopped.
+    Unfinished,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,9 +75,9 @@ pub fn judge(run: &Run) -> Judgement<'_> {
         let fault = if is_load_error { Fault::DidNotLoad } else { Fault::Failed };
         culprits.push(Culprit { id: &test.id, fault });
     }
-    let has_ended_by_itself = matches!(stop, None | Some(Stop::Status(_)));
-    // After a stop, or a failure under `-x`, the rest of the report is missing for a known reason.
-    let gap = if !has_ended_by_itself || !culprits.is_empty() {
+    // A stop explains why the rest of the report is missing, and so does a failure, at which a runner
+    // may have been told to end.
+    let gap = if !matches!(stop, None | Some(Stop::Status(_))) || !culprits.is_empty() {
         None
     } else if !run.unfinished.is_empty() {
         Some(Gap::Unfinished)
@@ -91,8 +91,7 @@ pub fn judge(run: &Run) -> Judgement<'_> {
     if culprits.is_empty()
         && let Some(id) = run.unfinished.first()
     {
-        culprits
-            .push(Culprit { id, fault: if run.timed_out { Fault::Hung } else { Fault::Crashed } });
+        culprits.push(Culprit { id, fault: Fault::Unfinished });
     }
     Judgement { run, stop, culprits, gap }
 }
@@ -120,6 +119,10 @@ impl<'a> Judgement<'a> {
         }
     }
 
+    pub fn has_timed_out(&self) -> bool {
+        self.stop == Some(Stop::Timeout)
+    }
+
     pub fn was_interrupted(&self) -> bool {
         self.run.interrupted_by.is_some()
     }
@@ -136,8 +139,107 @@ impl<'a> Judgement<'a> {
 
     /// The tests that the report lists as failed.
     pub fn failed_tests(&self) -> impl Iterator<Item = &'a TestId> {
-        let failed =
-            self.culprits.iter().filter(|it| matches!(it.fault, Fault::Failed | Fault::DidNotLoad));
-        failed.map(|culprit| culprit.id)
+        self.culprits.iter().filter(|it| it.fault != Fault::Unfinished).map(|it| it.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Ruling::{Failed, Passed, ProvesNothing};
+    use super::*;
+    use crate::tests::runs::{random_run, run};
+    use common::random_input::for_each_seed;
+
+    #[test]
+    fn a_suite_passes_fails_or_proves_nothing() {
+        for (words, ruling, culprits, gap) in [
+            ("passed=a", Passed, "", None),
+            ("passed=a skipped=b", Passed, "", None),
+            ("xfailed=a", Passed, "", None),
+            ("passed=a failed=b error=c status=1", Failed, "b c", None),
+            ("failed=a", Failed, "a", None),
+            ("unloadable=f status=2", Failed, "f", None),
+            ("failed=a unfinished=b status=1", Failed, "a", None),
+            ("passed=a unfinished=b unfinished=c status=139", Failed, "b", Some(Gap::Unfinished)),
+            ("unfinished=a no-report", Failed, "a", Some(Gap::Unfinished)),
+            ("unfinished=a timeout", Failed, "a", None),
+            ("passed=a timeout", ProvesNothing, "", None),
+            ("passed=a status=1", ProvesNothing, "", None),
+            ("passed=a no-report", ProvesNothing, "", Some(Gap::NoReport("it is empty"))),
+            ("", ProvesNothing, "", Some(Gap::NoTests)),
+            ("skipped=a", ProvesNothing, "", Some(Gap::NoTests)),
+            ("passed=a signal=2", ProvesNothing, "", None),
+            ("failed=a signal=2", ProvesNothing, "a", None),
+            ("not-started no-report status=127", ProvesNothing, "", None),
+        ] {
+            let run = run(words);
+            let judgement = judge(&run);
+            let ids: Vec<_> = judgement.culprits.iter().map(|it| it.id.as_str()).collect();
+            let found = (judgement.ruling(), ids.join(" "), judgement.gap);
+            assert_eq!(found, (ruling, culprits.to_owned(), gap), "{words}");
+        }
+    }
+
+    #[test]
+    fn of_several_causes_the_stop_is_the_one_that_led_to_the_others() {
+        for (words, stop) in [
+            ("timeout signal=2 not-started status=137", Stop::Timeout),
+            ("signal=2 not-started status=137", Stop::Interrupted(2)),
+            ("not-started status=127", Stop::NotStarted("not found")),
+            ("status=127", Stop::Status(127)),
+        ] {
+            assert_eq!(judge(&run(words)).stop, Some(stop));
+        }
+    }
+
+    #[test]
+    fn one_test_is_ruled_on_whatever_the_others_did() {
+        for (words, ruling) in [
+            ("passed=f::a failed=f::b status=1", Passed),
+            ("passed=f::a unfinished=f::b timeout", Passed),
+            ("failed=f::a passed=f::a", Passed),
+            ("passed=f::a failed=f::a", Failed),
+            ("unloadable=f", Failed),
+            ("unfinished=f::a status=139", Failed),
+            ("unfinished=f::a timeout", Failed),
+            ("unfinished=f::a signal=2", ProvesNothing),
+            ("unfinished=f::b unfinished=f::a", ProvesNothing),
+            ("skipped=f::a", ProvesNothing),
+            ("xfailed=f::a", ProvesNothing),
+            ("failed=f::ab unloadable=g", ProvesNothing),
+        ] {
+            assert_eq!(judge(&run(words)).ruling_on(&TestId::new("f::a")), ruling, "{words}");
+        }
+    }
+
+    #[test]
+    fn every_test_has_run_only_if_there_were_some_and_nothing_cut_them_short() {
+        for (words, expected) in [
+            ("passed=a failed=b status=1", true),
+            ("", false),
+            ("failed=a unfinished=b status=1", false),
+            ("passed=a timeout", false),
+            ("passed=a signal=2", false),
+        ] {
+            assert_eq!(judge(&run(words)).has_run_every_test(), expected, "{words}");
+        }
+    }
+
+    #[test]
+    fn a_run_passes_exactly_if_nothing_is_wrong_with_it_and_fails_only_for_a_test() {
+        for_each_seed(|random| {
+            let run = random_run(random);
+            let is_flawless = !run.timed_out
+                && run.exit_code == 0
+                && run.interrupted_by.is_none()
+                && run.start_error.is_none()
+                && run.report_error.is_none()
+                && run.unfinished.is_empty()
+                && run.tests.iter().all(|test| !test.outcome.is_failure())
+                && run.tests.iter().any(|test| test.outcome != Outcome::Skipped);
+            let judgement = judge(&run);
+            assert_eq!(judgement.ruling() == Passed, is_flawless, "{run:?}");
+            assert!(judgement.ruling() != Failed || !judgement.culprits.is_empty(), "{run:?}");
+        });
     }
 }

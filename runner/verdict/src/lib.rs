@@ -1,14 +1,14 @@
 //! Decides what `complete` means: a pure function from rules and facts to problems.
 //!
-//! No other module can make a [`Problem`]. Each struct of facts is taken apart here with no `..`,
-//! so a new fact does not compile until this module has said what follows from it.
+//! No other crate can make a [`Problem`]. Each struct of facts is taken apart here with no `..`,
+//! so a new fact does not compile until this crate has said what follows from it.
 
 mod attempt;
 pub mod base;
 mod expectations;
 mod golden;
 pub mod gpu;
-pub mod hollow;
+mod hollow;
 pub mod judgement;
 pub mod mutant;
 mod preflight;
@@ -19,8 +19,8 @@ pub mod recorded;
 pub mod redact;
 mod run;
 mod searches;
-pub mod series;
-pub mod shards;
+mod series;
+mod shards;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -29,7 +29,7 @@ pub use self::preflight::diagnose;
 pub use self::problem::Problem;
 pub use self::status::exit_status;
 use common::{Kind, count};
-use model::comparison::{BaseTests, Finding};
+use model::comparison::{BaseTests, Comparison, Finding};
 use model::facts::{AttemptFacts, Attempts, CheckoutChanges, Facts, Failure, Preflight, Stage};
 use model::policy::{Policy, Success};
 use model::{Code, Gpu, Hollow, Limits, RunnerWording, Series, Terms};
@@ -85,35 +85,37 @@ pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Fa
     if let Some(comparison) = comparison {
         let findings = base::find(comparison, attempts.runs().next());
         verdict.problems.extend(base::problem(&findings.all));
-        (verdict.weakened, verdict.notices) = (findings.all, findings.notices);
+        verdict.weakened = findings.all;
+        verdict.notices = findings.notices;
     }
     preflight::judge(rules, preflight, &mut verdict);
     attempt::judge_series(rules, &preflight.gpu, series, &mut verdict);
-    verdict.problems.extend(patched.iter().flat_map(attempt::judge_patched));
-    let has_others = !verdict.problems.is_empty();
-    verdict.problems.extend(proof::problems(proofs, has_others));
-    verdict
-        .problems
-        .extend(mutants.iter().flat_map(|mutants| searches::mutants(rules.runner, mutants)));
-    verdict.problems.extend(bisection.as_ref().and_then(searches::bisection));
-    if unsupported.is_some() {
-        // Another runner's report would not have helped.
-        verdict.problems.retain(|problem| problem.code != Code::NoReport);
+
+    let problems = &mut verdict.problems;
+    problems.extend(patched.iter().flat_map(attempt::judge_patched));
+    proof::add_problems(proofs, problems);
+    if let Some(mutants) = mutants {
+        problems.extend(searches::mutants(rules.runner, mutants));
     }
-    verdict.problems.extend(unsupported.map(|what| hollow::unsupported(rules, what)));
-    verdict.problems.extend(interrupted_by.map(searches::interruption));
+    problems.extend(bisection.as_ref().and_then(searches::bisection));
+    if let Some(what) = unsupported {
+        // Another runner's report would not have helped.
+        problems.retain(|problem| problem.code != Code::NoReport);
+        problems.push(hollow::unsupported(rules, what));
+    }
+    problems.extend(interrupted_by.map(searches::interruption));
     verdict.notices.extend_from_slice(notices);
     verdict.hollow = hollow::find(rules, attempts.runs());
     if let Some(changes) = checkout_changes {
         judge_checkout_changes(rules, changes, &mut verdict);
     }
+    verdict.problems.extend(failure.iter().map(judge_failure));
     // Whatever kept the base's tests from running is a problem already. This is in case it is not.
-    let was_skipped =
-        comparison.as_ref().is_some_and(|change| matches!(change.tests, BaseTests::NotRun));
-    if was_skipped && failure.is_none() && verdict.problems.is_empty() {
+    if matches!(comparison, Some(Comparison { tests: BaseTests::NotRun, .. }))
+        && verdict.problems.is_empty()
+    {
         verdict.problems.push(Problem::new(Code::CollectionError, "the base's tests did not run"));
     }
-    verdict.problems.extend(failure.iter().map(judge_failure));
     verdict.is_complete = is_complete(rules, &verdict.problems, attempts.runs().count());
     verdict
 }
@@ -133,7 +135,7 @@ pub fn is_good_baseline(rules: &Rules, gpu: &Gpu, series: &[AttemptFacts]) -> bo
     verdict.problems.iter().all(|problem| problem.code == Code::GoldenDamaged)
 }
 
-pub fn is_complete(rules: &Rules, problems: &[Problem], runs: usize) -> bool {
+fn is_complete(rules: &Rules, problems: &[Problem], runs: usize) -> bool {
     rules.policy.success == Success::Complete && problems.is_empty() && runs > 0
 }
 
@@ -142,10 +144,8 @@ fn judge_failure(Failure { stage, error }: &Failure) -> Problem {
         (Stage::FindingImage, Kind::Usage | Kind::Refused) => Code::Image,
         (Stage::SupplyingGolden, Kind::Refused) => Code::GoldenMismatch,
         (Stage::FindingGpu, _) => Code::Gpu,
-        (
-            Stage::FindingImage | Stage::SupplyingGolden | Stage::StartingSandbox | Stage::Other,
-            _,
-        ) => Code::CollectionError,
+        (Stage::FindingImage | Stage::SupplyingGolden, _) => Code::CollectionError,
+        (Stage::StartingSandbox | Stage::Other, _) => Code::CollectionError,
     };
     Problem::from_error(code, error)
 }

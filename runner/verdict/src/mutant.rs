@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::judgement::{self, Ruling, Stop};
-use model::{Outcome, Run, TestId};
+use crate::judgement::{self, Ruling};
+use model::{Run, TestId};
 
 /// One run of some tests with a mutant.
 pub struct MutantRun<'a> {
@@ -27,31 +27,32 @@ pub enum Notice {
 
 pub fn judge(&MutantRun { run, tests, has_runner_started, runs_at_load }: &MutantRun) -> Notice {
     let judgement = judgement::judge(run);
-    let by = if judgement.stop == Some(Stop::Timeout) { Notice::Hung } else { Notice::Caught };
-    let position_where =
-        |is_it: &dyn Fn(&TestId) -> bool| tests.iter().position(|test| is_it(test));
-    // A case may have another id in each process.
-    let test_of = |id: &TestId| {
-        position_where(&|test| test == id)
-            .or_else(|| position_where(&|test| test.function() == id.function()))
-    };
+    let noticed_by = if judgement.has_timed_out() { Notice::Hung } else { Notice::Caught };
     // A command can also refuse a mutant for its text, as by checking the sources' hashes. So a suite
     // that breaks off before its tests has noticed only a mutant whose code runs by then.
-    let at_load = |position| {
-        if has_runner_started && runs_at_load { by(position) } else { Notice::ProvesNothing }
-    };
-    match (judgement.ruling(), judgement.culprits.first()) {
-        (Ruling::Failed, Some(culprit)) => match test_of(culprit.id) {
-            Some(position) => by(position),
-            None => at_load(position_where(&|test| culprit.id.contains_test(test)).unwrap_or(0)),
-        },
-        _ if judgement.was_interrupted() => Notice::ProvesNothing,
-        _ if run.tests.is_empty() && judgement.stop.is_some() => at_load(0),
-        _ if run.tests.is_empty() => Notice::ProvesNothing,
+    let may_notice_at_load = has_runner_started && runs_at_load;
+    if judgement.ruling() == Ruling::Failed {
+        let culprit = judgement.culprits[0].id;
+        let exact = tests.iter().position(|test| *test == culprit);
+        // A case may have another id in each process.
+        let similar = tests.iter().position(|test| test.function() == culprit.function());
+        let inside = tests.iter().position(|test| culprit.contains_test(test));
+        match exact.or(similar) {
+            Some(position) => noticed_by(position),
+            None if may_notice_at_load => noticed_by(inside.unwrap_or(0)),
+            None => Notice::ProvesNothing,
+        }
+    } else if judgement.was_interrupted() {
+        Notice::ProvesNothing
+    } else if run.tests.is_empty() {
+        let has_broken_off = judgement.stop.is_some();
+        if has_broken_off && may_notice_at_load { noticed_by(0) } else { Notice::ProvesNothing }
+    } else if judgement.has_timed_out() {
         // The tests ended, and their process did not.
-        _ if judgement.stop == Some(Stop::Timeout) => by(0),
+        Notice::Hung(0)
+    } else {
         // The status does not count: a few tests alone may well miss a coverage floor.
-        _ => Notice::Unnoticed,
+        Notice::Unnoticed
     }
 }
 
@@ -62,10 +63,85 @@ pub fn unreliable(run: &Run, tests: &[&TestId]) -> Vec<usize> {
     let culprits = judgement.culprits.iter().map(|culprit| culprit.id);
     let to_blame: BTreeSet<_> = culprits.chain(run.unfinished.first()).collect();
     let waiting: BTreeSet<_> = run.unfinished.iter().collect();
-    let passed = run.tests.iter().filter(|test| test.outcome == Outcome::Passed);
-    let passed: BTreeSet<_> = passed.map(|test| test.id.function()).collect();
+    let passed: BTreeSet<_> = run.passed_tests().map(|test| test.id.function()).collect();
     let is_unreliable = |id: &TestId| {
         to_blame.contains(id) || !passed.contains(id.function()) && !waiting.contains(id)
     };
     (0..tests.len()).filter(|position| is_unreliable(tests[*position])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Notice::{Caught, Hung, ProvesNothing, Unnoticed};
+    use super::*;
+    use crate::tests::runs::{random_ending, random_run, run};
+    use common::random_input::{choice, for_each_seed};
+
+    fn chosen() -> [TestId; 3] {
+        ["f::a", "f::b[1]", "g::c"].map(TestId::new)
+    }
+
+    fn notice(run: &Run, has_runner_started: bool, runs_at_load: bool) -> Notice {
+        judge(&MutantRun { run, tests: &chosen().each_ref(), has_runner_started, runs_at_load })
+    }
+
+    #[test]
+    fn a_mutant_is_caught_by_the_test_that_failed_crashed_or_hung() {
+        // The last column is for a mutant whose code runs at load.
+        for (words, usual, at_load) in [
+            ("passed=f::a passed=f::b[1] passed=g::c", Unnoticed, Unnoticed),
+            ("passed=f::a passed=f::b[1] passed=g::c status=1", Unnoticed, Unnoticed),
+            ("passed=f::a failed=f::b[1] unfinished=g::c status=1", Caught(1), Caught(1)),
+            ("passed=f::a failed=f::b[0x7f] status=1", Caught(1), Caught(1)),
+            ("passed=f::a unfinished=f::b[1] unfinished=g::c status=139", Caught(1), Caught(1)),
+            ("passed=f::a unfinished=f::b[1] timeout", Hung(1), Hung(1)),
+            ("passed=f::a passed=f::b[1] passed=g::c timeout", Hung(0), Hung(0)),
+            ("failed=f::a signal=2", ProvesNothing, ProvesNothing),
+            ("unloadable=g status=2", ProvesNothing, Caught(2)),
+            ("no-report status=4", ProvesNothing, Caught(0)),
+            ("no-report timeout", ProvesNothing, Hung(0)),
+            ("no-report", ProvesNothing, ProvesNothing),
+        ] {
+            let found = [false, true].map(|runs_at_load| notice(&run(words), true, runs_at_load));
+            assert_eq!(found, [usual, at_load], "{words}");
+        }
+    }
+
+    #[test]
+    fn without_a_test_it_is_caught_only_if_the_runner_started_and_its_code_runs_at_load() {
+        for_each_seed(|random| {
+            let file = choice(random, &["", "unloadable=f", "error=g", "error=other"]);
+            let run = run(&format!("{file} {}", random_ending(random)));
+            for (has_started, runs_at_load) in [(false, false), (false, true), (true, false)] {
+                assert_eq!(notice(&run, has_started, runs_at_load), ProvesNothing, "{run:?}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_run_that_passed_catches_nothing_and_a_catch_names_a_chosen_test() {
+        for_each_seed(|random| {
+            let run = random_run(random);
+            let has_passed = judgement::judge(&run).ruling() == Ruling::Passed;
+            match notice(&run, random.bool(), random.bool()) {
+                Caught(position) | Hung(position) => assert!(!has_passed && position < 3),
+                ProvesNothing => assert!(!has_passed),
+                Unnoticed => assert!(run.tests.iter().all(|test| !test.outcome.is_failure())),
+            }
+        });
+    }
+
+    #[test]
+    fn a_test_is_unreliable_if_it_did_not_pass_unless_it_only_waited() {
+        for (words, expected) in [
+            ("passed=f::a passed=f::b[2] passed=g::c", &[][..]),
+            ("passed=f::a failed=f::b[1] skipped=g::c", &[1, 2]),
+            ("passed=f::a passed=f::b[2] failed=f::b[1] passed=g::c", &[1]),
+            ("passed=f::a unfinished=f::b[1] unfinished=g::c timeout", &[1]),
+            ("failed=f::a unfinished=f::b[1] unfinished=g::c", &[0, 1]),
+            ("no-report status=1", &[0, 1, 2]),
+        ] {
+            assert_eq!(unreliable(&run(words), &chosen().each_ref()), expected, "{words}");
+        }
+    }
 }

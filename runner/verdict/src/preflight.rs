@@ -2,9 +2,9 @@
 
 use super::{Problem, Rules, Verdict, golden};
 use common::{Error, count, status};
+use model::Code;
 use model::diagnosis::{Diagnosis, Limitation, Subject};
 use model::facts::{Git, LockMismatch, Preflight};
-use model::{CheckoutState, Code};
 
 const OR_RUN: &str = "or use `sealrun run` to test work in progress";
 
@@ -32,29 +32,32 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         injected: _,
         notices: _,
     } = facts;
-    let (policy, Verdict { problems, notices, .. }) = (rules.policy, verdict);
+    let Verdict { problems, notices, .. } = verdict;
+    let policy = rules.policy;
 
     let names = overrides.join(", ");
-    match overrides.len() {
-        0 => {}
-        number if policy.refuses_overrides => problems.push(override_variables(number, &names)),
-        _ => notices.push(format!(
-            "dropped {names}, which could change the run; `--env NAME` passes one in"
-        )),
+    if !overrides.is_empty() && policy.refuses_overrides {
+        let number = count(overrides.len(), "variable");
+        let message = format!("{number} could change this run: {names}");
+        let cure = "unset it or list it in `env.drop`; what the suite needs belongs in `env.set` \
+                    in the committed sealrun.toml";
+        problems.push(Problem::new(Code::Override, message).cure(cure));
+    } else if !overrides.is_empty() {
+        let cure = "`--env NAME` passes one in";
+        notices.push(format!("dropped {names}, which could change the run; {cure}"));
     }
-    match (git, policy.refuses_uncommitted_changes) {
-        (Some(Git::NoRepository), true) => problems.push(
-            Problem::new(
-                Code::Untracked,
-                "this is not a git checkout, so there is no commit to verify",
-            )
-            .cure(format!("run `git init` and commit, {OR_RUN}")),
-        ),
-        (Some(Git::Unknown(unknown)), true) => problems.push(Problem::from_unknown(unknown)),
-        (Some(Git::Unknown(unknown)), false) => {
-            notices.push(format!("the commit and edits are not recorded: {}", unknown.reason))
+    let needs_commit = policy.refuses_uncommitted_changes;
+    match git {
+        Some(Git::NoRepository) if needs_commit => {
+            let message = "this is not a git checkout, so there is no commit to verify";
+            let cure = format!("run `git init` and commit, {OR_RUN}");
+            problems.push(Problem::new(Code::Untracked, message).cure(cure));
         }
-        (Some(Git::NoRepository), false) | (Some(Git::Audited) | None, _) => {}
+        Some(Git::Unknown(why)) if needs_commit => problems.push(Problem::from_unknown(why)),
+        Some(Git::Unknown(why)) => {
+            notices.push(format!("the commit and edits are not recorded: {}", why.reason));
+        }
+        Some(Git::NoRepository | Git::Audited) | None => {}
     }
     for problem in golden_mismatches.iter().map(golden::mismatch) {
         if policy.refuses_golden_mismatch {
@@ -63,32 +66,49 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
             notices.push(format!("{}; {}", problem.message, problem.cure.unwrap_or_default()));
         }
     }
-    if matches!(git, Some(Git::Audited)) && policy.refuses_uncommitted_changes {
-        problems.extend(untracked(commit.is_some(), checkout, untracked_environment.as_deref()));
-        problems.extend(dirty(checkout));
-        problems.extend(linked_content(unverified_links));
+    if needs_commit && matches!(git, Some(Git::Audited)) {
+        if !checkout.untracked.is_empty() {
+            problems.push(untracked(&checkout.untracked, untracked_environment.as_deref()));
+        } else if commit.is_none() {
+            let problem = Problem::new(Code::Untracked, "there is no commit to verify yet");
+            problems.push(problem.cure(format!("commit, {OR_RUN}")));
+        }
+        judge_content(&checkout.edited, unverified_links, problems);
     }
 
     notices.extend(missing_shares.iter().map(|entry| missing_share(entry).message));
-    if rules.is_live && !rules.allows_ci {
-        problems.extend(ci_variable.map(live_in_ci));
+    if let Some(variable) = ci_variable
+        && rules.is_live
+        && !rules.allows_ci
+    {
+        let message = format!(
+            "this profile uses real services and secrets, and {variable} says that this is CI"
+        );
+        let cure = "if that is meant, pass `--allow-ci`, or set `allow_ci = true` in the profile";
+        problems.push(Problem::new(Code::LiveInCi, message).cure(cure));
     }
-    for name in missing_secrets {
-        let error = missing_secret(name);
+    for error in missing_secrets.iter().map(|name| missing_secret(name)) {
         if rules.is_live {
             problems.push(Problem::from_error(Code::MissingSecret, &error));
         } else {
             notices.push(error.message);
         }
     }
-    if policy.refuses_stray_startup_code {
-        problems.extend(stray_startup_code(stray_startup_files));
-        problems.extend(visible_outside_code(outside_code));
+    problems.extend(stray_startup_code(rules, stray_startup_files));
+    if policy.refuses_stray_startup_code && !outside_code.is_empty() {
+        let message =
+            "Python imports code from outside this checkout, which this sandbox cannot hide";
+        let cure = "uninstall it, or name its folder in `host.share` in sealrun.toml";
+        problems.push(Problem::new(Code::StrayStartupCode, message).paths(outside_code).cure(cure));
     }
     judge_locks(lock_mismatches, problems, notices);
     problems.extend(unknown.iter().map(Problem::from_unknown));
-    if policy.refuses_uncommitted_changes {
-        problems.extend(inherited(inherited_files));
+    if needs_commit && !inherited_files.is_empty() {
+        let number = count(inherited_files.len(), "file");
+        let message = format!("{number} above the checkout's copy could change this run");
+        let cure = "point SEALRUN_HOME at a folder that has none above it, keeping the store with \
+                    SEALRUN_STORE";
+        problems.push(Problem::new(Code::Untracked, message).paths(inherited_files).cure(cure));
     }
 }
 
@@ -127,56 +147,37 @@ fn missing_secret(name: &str) -> Error {
     Error::refused(format!("the secret {name} is not set")).cure(format!("export {name}"))
 }
 
-fn override_variables(number: usize, names: &str) -> Problem {
-    let message = format!("{} could change this run: {names}", count(number, "variable"));
-    Problem::new(Code::Override, message).cure(
-        "unset it or list it in `env.drop`; what the suite needs belongs in `env.set` in the \
-         committed sealrun.toml",
-    )
-}
-
-fn untracked(
-    has_commit: bool,
-    checkout: &CheckoutState,
-    environment: Option<&str>,
-) -> Option<Problem> {
-    let files = &checkout.untracked;
-    if files.is_empty() {
-        let problem = Problem::new(Code::Untracked, "there is no commit to verify yet");
-        return (!has_commit).then(|| problem.cure(format!("commit, {OR_RUN}")));
-    }
-    let them = if files.len() == 1 { "it" } else { "them" };
+/// `environment` is a virtual environment that some of the `files` are in.
+fn untracked(files: &[String], environment: Option<&str>) -> Problem {
     let cure = match environment {
-        Some(environment) => format!(
-            "add the environment {environment} to .gitignore, and commit or remove the rest, {OR_RUN}"
-        ),
-        None => format!("commit or remove {them}, {OR_RUN}"),
+        Some(folder) => {
+            format!("add the environment {folder} to .gitignore, and commit or remove the rest")
+        }
+        None if files.len() == 1 => "commit or remove it".into(),
+        None => "commit or remove them".into(),
     };
     let message = format!("{} could change this run", count(files.len(), "untracked file"));
-    Some(Problem::new(Code::Untracked, message).paths(files).cure(cure))
+    Problem::new(Code::Untracked, message).paths(files).cure(format!("{cure}, {OR_RUN}"))
 }
 
-fn dirty(CheckoutState { edited, .. }: &CheckoutState) -> Option<Problem> {
-    let message =
-        format!("the work tree differs from the commit in {}", count(edited.len(), "file"));
-    (!edited.is_empty()).then(|| {
-        Problem::new(Code::Dirty, message).paths(edited).cure(format!(
+/// Judges the committed files whose content is not, or may not be, what was committed.
+fn judge_content(edited: &[String], links: &[String], problems: &mut Vec<Problem>) {
+    if !edited.is_empty() {
+        let number = count(edited.len(), "file");
+        let message = format!("the work tree differs from the commit in {number}");
+        problems.push(Problem::new(Code::Dirty, message).paths(edited).cure(format!(
             "commit or undo the edits, {OR_RUN}; where `git status` shows none, look for \
              assume-unchanged, a sparse checkout or a clean filter"
-        ))
-    })
-}
-
-fn linked_content(links: &[String]) -> Option<Problem> {
-    let number = count(links.len(), "committed link");
-    let message =
-        format!("{number} into git's folder may lead to other content than was committed");
-    (!links.is_empty()).then(|| {
-        Problem::new(Code::Dirty, message).paths(links).cure(
-            "commit the content, or give it a key with a hash by `git annex migrate`; naming the \
-             link in `checkout.keep` accepts it, and records its hash",
-        )
-    })
+        )));
+    }
+    if !links.is_empty() {
+        let number = count(links.len(), "committed link");
+        let message =
+            format!("{number} into git's folder may lead to other content than was committed");
+        let cure = "commit the content, or give it a key with a hash by `git annex migrate`; \
+                    naming the link in `checkout.keep` accepts it, and records its hash";
+        problems.push(Problem::new(Code::Dirty, message).paths(links).cure(cure));
+    }
 }
 
 pub fn judge_locks(found: &[LockMismatch], problems: &mut Vec<Problem>, notices: &mut Vec<String>) {
@@ -197,41 +198,13 @@ pub fn judge_locks(found: &[LockMismatch], problems: &mut Vec<Problem>, notices:
     }
 }
 
-/// `variable` is the one which says that this is CI.
-fn live_in_ci(variable: &str) -> Problem {
-    let message =
-        format!("this profile uses real services and secrets, and {variable} says that this is CI");
-    Problem::new(Code::LiveInCi, message)
-        .cure("if that is meant, pass `--allow-ci`, or set `allow_ci = true` in the profile")
-}
-
-pub fn stray_startup_code(files: &[String]) -> Option<Problem> {
+pub fn stray_startup_code(rules: &Rules, files: &[String]) -> Option<Problem> {
+    if !rules.policy.refuses_stray_startup_code || files.is_empty() {
+        return None;
+    }
     let number = count(files.len(), "file");
     let message = format!("Python starts with {number} that no installed package put there");
-    (!files.is_empty()).then(|| {
-        Problem::new(Code::StrayStartupCode, message).paths(files).cure(
-            "remove it or reinstall its package, or name it in `python.allow_startup` in \
-             sealrun.toml",
-        )
-    })
-}
-
-fn visible_outside_code(folders: &[String]) -> Option<Problem> {
-    let message = "Python imports code from outside this checkout, which this sandbox cannot hide";
-    (!folders.is_empty()).then(|| {
-        Problem::new(Code::StrayStartupCode, message)
-            .paths(folders)
-            .cure("uninstall it, or name its folder in `host.share` in sealrun.toml")
-    })
-}
-
-fn inherited(files: &[String]) -> Option<Problem> {
-    let number = count(files.len(), "file");
-    let message = format!("{number} above the checkout's copy could change this run");
-    (!files.is_empty()).then(|| {
-        Problem::new(Code::Untracked, message).paths(files).cure(
-            "point SEALRUN_HOME at a folder that has none above it, keeping the store with \
-             SEALRUN_STORE",
-        )
-    })
+    let cure =
+        "remove it or reinstall its package, or name it in `python.allow_startup` in sealrun.toml";
+    Some(Problem::new(Code::StrayStartupCode, message).paths(files).cure(cure))
 }

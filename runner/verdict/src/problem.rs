@@ -1,5 +1,7 @@
 //! A reason why a run is not complete.
 
+use std::ffi::OsStr;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -7,8 +9,9 @@ use common::Error;
 use model::facts::Unknown;
 use model::{Code, TestId};
 
-// Anyone may read a problem, or load one from a record. Only this module's parent can make one: the
-// constructors are private to it, and so is one field.
+// Anyone may read a problem, or load one from a record. Only this crate can make one, because the
+// constructors are private to it and the struct is not exhaustive.
+#[non_exhaustive]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub code: Code,
@@ -16,26 +19,14 @@ pub struct Problem {
     pub paths: Vec<String>,
     pub tests: Vec<TestId>,
     pub cure: Option<String>,
-    #[serde(skip)]
-    made_by_the_verdict: (),
 }
 
 impl Problem {
     pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self {
-            code,
-            message: message.into(),
-            paths: Vec::new(),
-            tests: Vec::new(),
-            cure: None,
-            made_by_the_verdict: (),
-        }
+        Self { code, message: message.into(), paths: Vec::new(), tests: Vec::new(), cure: None }
     }
 
-    pub(super) fn paths<P: AsRef<std::ffi::OsStr>>(
-        mut self,
-        paths: impl IntoIterator<Item = P>,
-    ) -> Self {
+    pub(super) fn paths(mut self, paths: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.paths = paths.into_iter().map(common::path::text).collect();
         self
     }

@@ -3,27 +3,26 @@
 use std::collections::BTreeSet;
 
 use super::Problem;
-use crate::judgement::{self, Fault, Gap, Ruling, Stop};
-use model::{Code, Outcome, PatchOutcome, Proof, Run};
+use crate::judgement::{self, Fault, Gap, Ruling};
+use model::{Code, PatchOutcome, Proof, Run};
 
 /// Fills in the outcome of `proof`.
 pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
     let judgement = judgement::judge(run);
-    let passed = baseline.tests.iter().filter(|test| test.outcome == Outcome::Passed);
-    let passed: BTreeSet<_> = passed.map(|test| &test.id).collect();
-    let caught =
-        judgement.culprits.iter().filter(|it| it.fault == Fault::Failed && passed.contains(it.id));
-    let caught: BTreeSet<_> = caught.map(|culprit| culprit.id.clone()).collect();
+    let passed: BTreeSet<_> = baseline.passed_tests().map(|test| &test.id).collect();
+    let failed = judgement.culprits.iter().filter(|it| it.fault == Fault::Failed);
+    let caught: BTreeSet<_> = failed.map(|it| it.id).filter(|id| passed.contains(id)).collect();
     let running = run.unfinished.first().map_or(String::new(), |id| format!(", in {id}"));
     let (outcome, message) = if judgement.was_interrupted() {
         (PatchOutcome::NotRun, "the run was interrupted".into())
-    } else if judgement.stop == Some(Stop::Timeout) {
+    } else if judgement.has_timed_out() {
         (PatchOutcome::Hang, format!("the suite was stopped after {:.0} s{running}", run.seconds))
     } else if judgement.ruling() == Ruling::Passed {
         proof.outcome = PatchOutcome::Survived;
         return;
     } else if !caught.is_empty() {
-        (proof.outcome, proof.caught_by) = (PatchOutcome::Caught, Vec::from_iter(caught));
+        proof.outcome = PatchOutcome::Caught;
+        proof.caught_by = caught.into_iter().cloned().collect();
         return;
     } else if let Some(test) = run.tests.iter().find(|test| test.outcome.is_failure()) {
         let cause =
@@ -32,33 +31,99 @@ pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
     } else if judgement.stop.is_none() && judgement.gap == Some(Gap::NoTests) {
         (PatchOutcome::Broken, "no test ran".into())
     } else {
-        let status = run.exit_code;
-        (
-            PatchOutcome::Broken,
-            format!("no test failed, and the suite broke off with status {status}{running}"),
-        )
+        let ending = format!("the suite broke off with status {}{running}", run.exit_code);
+        (PatchOutcome::Broken, format!("no test failed, and {ending}"))
     };
-    (proof.outcome, proof.message) = (outcome, Some(message));
+    proof.outcome = outcome;
+    proof.message = Some(message);
 }
 
-/// A patch that was never tried is no further problem where there are others that explain it.
-pub(super) fn problems(proofs: &[Proof], has_others: bool) -> impl Iterator<Item = Problem> {
-    let is_judged = move |proof: &&Proof| !(has_others && proof.outcome == PatchOutcome::NotRun);
-    proofs.iter().filter(is_judged).filter_map(problem)
+pub(super) fn add_problems(proofs: &[Proof], problems: &mut Vec<Problem>) {
+    // A patch that was never tried is no further problem where there are others that explain it.
+    let is_explained = !problems.is_empty();
+    for Proof { name, outcome, message, .. } in proofs {
+        let why = message.as_ref().map_or(String::new(), |message| format!(": {message}"));
+        problems.push(match outcome {
+            PatchOutcome::Caught => continue,
+            PatchOutcome::NotRun if is_explained => continue,
+            PatchOutcome::Survived => {
+                Problem::new(Code::Survived, format!("no test failed with {name}{why}"))
+                    .cure("add a test that fails with it")
+            }
+            PatchOutcome::NotApplied => {
+                Problem::new(Code::Patch, format!("cannot apply {name}{why}"))
+                    .cure("a patch is as `git diff` writes it, for the work tree as it is now")
+            }
+            PatchOutcome::Hang | PatchOutcome::Broken | PatchOutcome::NotRun => {
+                Problem::new(Code::NotProven, format!("{name} proves nothing{why}"))
+            }
+        });
+    }
 }
 
-fn problem(Proof { name, outcome, message, .. }: &Proof) -> Option<Problem> {
-    let why = message.as_ref().map_or(String::new(), |message| format!(": {message}"));
-    Some(match outcome {
-        PatchOutcome::Caught => return None,
-        PatchOutcome::Survived => {
-            Problem::new(Code::Survived, format!("no test failed with {name}{why}"))
-                .cure("add a test that fails with it")
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::runs::{random_run, run};
+    use PatchOutcome::{Broken, Caught, Hang, NotRun, Survived};
+    use common::random_input::for_each_seed;
+
+    fn untried() -> Proof {
+        let (name, folder) = ("p.diff".into(), "patch-1".into());
+        Proof { name, files: vec![], outcome: NotRun, caught_by: vec![], message: None, folder }
+    }
+
+    fn proof(patched: &Run) -> Proof {
+        let mut proof = untried();
+        judge(&run("passed=f::a passed=f::b skipped=f::c"), patched, &mut proof);
+        proof
+    }
+
+    #[test]
+    fn only_a_test_that_passed_without_the_patch_and_fails_with_it_catches_it() {
+        // The last column has the tests that caught the patch, or else the end of the message.
+        for (words, outcome, detail) in [
+            ("passed=f::a passed=f::b", Survived, ""),
+            ("failed=f::b error=f::a status=1", Caught, "f::a f::b"),
+            ("failed=f::a unloadable=f::b failed=f::c", Caught, "f::a"),
+            ("unloadable=f status=2", Broken, "collection or import: f: no such module"),
+            ("error=f status=2", Broken, "f: it failed"),
+            ("passed=f::a unloadable=f::b status=1", Broken, "f::b: no such module"),
+            ("passed=f::a failed=f::c status=1", Broken, "f::c: it failed"),
+            ("unfinished=f::a unfinished=f::b status=1", Broken, "with status 1, in f::a"),
+            ("passed=f::a passed=f::b status=3", Broken, "broke off with status 3"),
+            ("skipped=f::a skipped=f::b", Broken, "no test ran"),
+            ("failed=f::a unfinished=f::b timeout", Hang, "stopped after 0 s, in f::b"),
+            ("failed=f::a timeout signal=2", NotRun, "the run was interrupted"),
+        ] {
+            let proof = proof(&run(words));
+            assert_eq!(proof.outcome, outcome, "{words}");
+            if let Some(message) = proof.message {
+                assert!(message.ends_with(detail) && proof.caught_by.is_empty(), "{message}");
+            } else {
+                assert_eq!(proof.caught_by.join(" "), detail);
+            }
         }
-        PatchOutcome::NotApplied => Problem::new(Code::Patch, format!("cannot apply {name}{why}"))
-            .cure("a patch is as `git diff` writes it, for the work tree as it is now"),
-        PatchOutcome::Hang | PatchOutcome::Broken | PatchOutcome::NotRun => {
-            Problem::new(Code::NotProven, format!("{name} proves nothing{why}"))
-        }
-    })
+    }
+
+    #[test]
+    fn a_patch_is_caught_by_a_failed_test_or_else_has_a_problem() {
+        for_each_seed(|random| {
+            let patched = random_run(random);
+            let (proof, ruling) = (proof(&patched), judgement::judge(&patched).ruling());
+            assert_eq!(proof.outcome == Survived, ruling == Ruling::Passed);
+            assert_eq!(proof.outcome == Caught, !proof.caught_by.is_empty());
+            assert!(proof.outcome != Caught || ruling == Ruling::Failed, "{patched:?}");
+            let mut problems = Vec::new();
+            add_problems(std::slice::from_ref(&proof), &mut problems);
+            assert_eq!(problems.is_empty(), proof.outcome == Caught);
+        });
+    }
+
+    #[test]
+    fn a_patch_that_was_not_tried_adds_no_problem_to_one_that_explains_it() {
+        let mut problems = vec![Problem::new(Code::TestsFailed, "1 test failed")];
+        add_problems(&[untried()], &mut problems);
+        assert_eq!(problems.len(), 1);
+    }
 }

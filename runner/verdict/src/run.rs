@@ -19,8 +19,10 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
         report_error: _,
         unfinished: _,
         tests,
+        // `limit_reached` judges these two.
         killed_for_memory,
-        forks_denied,
+        forks_denied: _,
+        // `capture` judges these.
         capture_lost,
         capture_interrupted,
         capture_denied,
@@ -45,17 +47,12 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
         contacts: _,
     } = run;
     let judgement = judgement::judge(run);
-    let limit = limit_reached(rules.limits, *killed_for_memory, *forks_denied, &judgement);
+    let limit = limit_reached(rules.limits, run, &judgement);
     let mut problems = Vec::from_iter(limit.or_else(|| ending(run, &judgement)));
     if !rules.policy.requires_passing_tests && !tests.is_empty() {
         problems.retain(|problem| problem.code != Code::TestsFailed);
     }
-    // The cases of one test may lie in several shards, so those are judged when they are merged.
-    let audit = if rules.audits() && !rules.is_shard {
-        hollow::problems(rules, run, &judgement)
-    } else {
-        Vec::new()
-    };
+    let audit = hollow::problems(rules, run, &judgement);
     let is_gap_explained = *killed_for_memory > 0 || tests.is_empty() && !audit.is_empty();
     let report = match judgement.gap {
         Some(gap) if rules.policy.requires_report && !is_gap_explained => {
@@ -68,28 +65,30 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
         return problems;
     }
     // What the whole suite must show is judged when its shards are merged.
-    let is_all = !rules.is_shard;
+    let is_whole_suite = !rules.is_shard;
     let mut forbidden =
         rules.terms.map_or(Vec::new(), |terms| expectations::forbidden(terms, rules.runner, run));
     // The audit finds a body that never ran too, and knows which tests are excused.
     forbidden.retain(|problem| problem.code != Code::HollowTest || !rules.audits());
     forbidden.extend(audit);
     // Where unexpected skips are why nothing ran, they are the problem to mend.
-    let skipped = forbidden.iter().any(|problem| problem.code == Code::UnexpectedSkip);
-    let went_well = problems.is_empty();
-    problems.extend(report.filter(|problem| problem.code != Code::NoTests || is_all && !skipped));
-    let is_whole = problems.is_empty();
+    let has_skips = forbidden.iter().any(|problem| problem.code == Code::UnexpectedSkip);
+    let has_ended_well = problems.is_empty();
+    problems.extend(report.filter(|it| it.code != Code::NoTests || is_whole_suite && !has_skips));
+    let has_whole_report = problems.is_empty();
     problems.extend(forbidden);
-    if is_all && let Some(terms) = rules.terms {
-        problems.extend(expectations::wrong_properties(terms, run));
-        if is_whole {
+    if is_whole_suite && let Some(terms) = rules.terms {
+        for (name, expected) in &terms.expect.properties {
+            problems.extend(expectations::wrong_property(name, expected, run));
+        }
+        if has_whole_report {
             problems.extend(expectations::required(terms, rules.runner, run));
         }
     }
     problems.extend(capture(*capture_lost, *capture_interrupted, *capture_denied));
     if let Some(problem) = gpu::stub(gpu, run) {
         problems.push(problem);
-    } else if went_well && is_all {
+    } else if has_ended_well && is_whole_suite {
         problems.extend(gpu::unused(rules, gpu, run));
     }
     problems
@@ -97,32 +96,28 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
 
 /// A policy that does not judge the list of libraries still mentions its gaps.
 pub fn notice(rules: &Rules, run: &Run) -> Option<String> {
-    let (lost, interrupted) =
-        (run.capture_lost.saturating_add(run.capture_denied), run.capture_interrupted);
-    if rules.policy.requires_expectations || (lost, interrupted) == (0, 0) {
+    let lost = run.capture_lost.saturating_add(run.capture_denied);
+    let interrupted = run.capture_interrupted;
+    if rules.policy.requires_expectations || lost == 0 && interrupted == 0 {
         return None;
     }
     Some(format!("library capture lost {lost} events and interrupted {interrupted} loads"))
 }
 
-fn limit_reached(
-    limits: Limits,
-    killed: u64,
-    forks_denied: u64,
-    judgement: &Judgement,
-) -> Option<Problem> {
-    if killed > 0 {
+fn limit_reached(limits: Limits, run: &Run, judgement: &Judgement) -> Option<Problem> {
+    if run.killed_for_memory > 0 {
         let limit = match limits.memory {
             Some(bytes) => format!("its limit of {} MiB", bytes >> 20),
             None => "the memory that the host allows".into(),
         };
-        let processes = count(usize::try_from(killed).unwrap_or(usize::MAX), "process");
+        let processes =
+            count(usize::try_from(run.killed_for_memory).unwrap_or(usize::MAX), "process");
         let message = format!("the suite reached {limit}, and the kernel killed {processes}");
         // The test that was running has no outcome, or crashed its worker.
         let running = judgement.culprits.iter().map(|culprit| culprit.id.clone()).collect();
         let cure = "have it use less, or raise `limits.memory` in sealrun.toml";
         Some(Problem::new(Code::OutOfMemory, message).tests(running).cure(cure))
-    } else if forks_denied > 0
+    } else if run.forks_denied > 0
         && let Some(most) = limits.processes
     {
         let message = format!("the suite tried to have over {most} processes and threads");
@@ -139,8 +134,8 @@ fn ending(run: &Run, judgement: &Judgement) -> Option<Problem> {
     let failed: Vec<_> = judgement.failed_tests().cloned().collect();
     let problem = match judgement.stop {
         Some(Stop::Timeout) => {
-            let message =
-                format!("the suite was stopped at its timeout, after {:.0} s", run.seconds);
+            let seconds = run.seconds;
+            let message = format!("the suite was stopped at its timeout, after {seconds:.0} s");
             Problem::new(Code::Timeout, message)
                 .cure("raise `timeout` in sealrun.toml, or `--timeout`")
         }
@@ -162,11 +157,9 @@ fn ending(run: &Run, judgement: &Judgement) -> Option<Problem> {
 fn report(rules: &Rules, run: &Run, gap: Gap) -> Problem {
     match gap {
         Gap::Unfinished => {
-            let cause =
-                run.report_error.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
-            let message =
-                format!("no outcome for {}{cause}", count(run.unfinished.len(), "selected test"));
-            Problem::new(Code::NoReport, message)
+            let cause = run.report_error.as_ref().map_or(String::new(), |it| format!(": {it}"));
+            let number = count(run.unfinished.len(), "selected test");
+            Problem::new(Code::NoReport, format!("no outcome for {number}{cause}"))
                 .tests(run.unfinished.clone())
                 .cure(rules.runner.unfinished_cure)
         }

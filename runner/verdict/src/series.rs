@@ -1,10 +1,11 @@
 //! Judges several runs of one suite against each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use statrs::distribution::{Beta, ContinuousCDF};
 
 use super::Problem;
+use crate::judgement;
 use common::{count, shell_word};
 use model::{Code, Outcome, PassRate, Run, Series, TestId};
 
@@ -23,64 +24,54 @@ fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a TestId, Vec<Option<Outcome>>> 
 
 /// A run that the user cut short says nothing about the tests.
 fn comparable<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<&'a Run> {
-    runs.into_iter().filter(|run| run.interrupted_by.is_none()).collect()
+    runs.into_iter().filter(|run| !judgement::judge(run).was_interrupted()).collect()
 }
 
-pub(super) fn judge<'a>(
-    series: Series,
-    runs: impl IntoIterator<Item = &'a Run>,
-) -> Option<Problem> {
+pub fn judge<'a>(series: Series, runs: impl IntoIterator<Item = &'a Run>) -> Option<Problem> {
     if series == Series::Once {
         return None;
     }
     let runs = comparable(runs);
-    let is_mixed = |row: &Vec<Option<Outcome>>| row.iter().any(|outcome| *outcome != row[0]);
-    let mixed: Vec<_> = outcomes(&runs)
-        .into_iter()
-        .filter(|(_, row)| is_mixed(row))
-        .map(|(id, _)| id.to_owned())
-        .collect();
-    let statuses: BTreeSet<_> = runs.iter().map(|run| run.exit_code).collect();
+    let mut mixed = outcomes(&runs);
+    mixed.retain(|_, row| row.iter().any(|outcome| *outcome != row[0]));
+    let mixed: Vec<_> = mixed.into_keys().cloned().collect();
     let subject = match mixed.len() {
-        0 if statuses.len() < 2 => return None,
+        0 if runs.iter().all(|run| run.exit_code == runs[0].exit_code) => return None,
         0 => "the command".to_owned(),
         number => count(number, "test"),
     };
-    let problem = match series {
-        Series::Once => return None,
-        Series::Twice => Problem::new(
-            Code::NotIdempotent,
-            format!("{subject} ended differently on what the first run left behind"),
-        )
-        .paths(runs[0].changes.iter().map(|change| &change.path))
-        .cure(if runs[0].changes.is_empty() {
+    let mut problem = if series == Series::Twice {
+        let changes = &runs[0].changes;
+        let message = format!("{subject} ended differently on what the first run left behind");
+        let cure = if changes.is_empty() {
             "the first run changed no file of the checkout; look at caches, the home folder and \
              /tmp"
         } else {
             "the first run changed the files above; have the tests put them back, or work on copies"
-        }),
-        Series::Repeat => Problem::new(
-            Code::Flaky,
-            format!("{subject} did not end the same way in {} fresh sandboxes", runs.len()),
-        ),
+        };
+        let paths = changes.iter().map(|change| &change.path);
+        Problem::new(Code::NotIdempotent, message).paths(paths).cure(cure)
+    } else {
+        let message =
+            format!("{subject} did not end the same way in {} fresh sandboxes", runs.len());
+        Problem::new(Code::Flaky, message)
     };
-    let advice =
-        mixed.first().map(|id| format!("`sealrun bisect {}` looks for the cause", shell_word(id)));
-    let cure = Vec::from_iter(problem.cure.iter().cloned().chain(advice)).join("; ");
-    Some(if cure.is_empty() { problem } else { problem.cure(cure) }.tests(mixed))
+    if let Some(first) = mixed.first() {
+        let earlier = problem.cure.map_or(String::new(), |cure| cure + "; ");
+        let id = shell_word(first);
+        problem.cure = Some(format!("{earlier}`sealrun bisect {id}` looks for the cause"));
+    }
+    Some(problem.tests(mixed))
 }
 
 pub fn pass_rates(runs: &[Run]) -> Vec<PassRate> {
-    let rate = |(id, row): (&TestId, Vec<Option<Outcome>>)| {
+    let mut rates = Vec::new();
+    for (id, row) in outcomes(&comparable(runs)) {
         let passes = row.iter().filter(|outcome| **outcome == Some(Outcome::Passed)).count();
-        PassRate {
-            id: id.to_owned(),
-            passes,
-            runs: row.len(),
-            interval: clopper_pearson(passes, row.len()),
-        }
-    };
-    outcomes(&comparable(runs)).into_iter().map(rate).collect()
+        let interval = clopper_pearson(passes, row.len());
+        rates.push(PassRate { id: id.clone(), passes, runs: row.len(), interval });
+    }
+    rates
 }
 
 /// The exact two-sided 95% interval for a chance that came up `passes` times in `runs`.

@@ -1,7 +1,12 @@
 //! Finds the ways in which a change lets more through than its base did.
 
 mod rules;
+mod successors;
 mod test_changes;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
 
 use super::Problem;
 use common::{count, digest};
@@ -29,8 +34,9 @@ impl Findings {
         self.settle(accepted);
     }
 
+    /// Drops repeated findings, and marks those that have been accepted.
     fn settle(&mut self, accepted: &[String]) {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         self.all.retain(|finding| seen.insert(finding.id.clone()));
         for finding in &mut self.all {
             finding.accepted = accepted.iter().any(|id| id.eq_ignore_ascii_case(&finding.id));
@@ -45,14 +51,14 @@ pub fn find(comparison: &Comparison, run: Option<&Run>) -> Findings {
     let judged = match (tests, run) {
         (BaseTests::Ran { on_new_code, on_old_code }, Some(run)) => {
             let runs = test_changes::ComparedRuns {
-                own: run,
+                of_change: run,
                 on_new_code,
                 on_old_code: on_old_code.as_deref(),
                 has_another_model: has_another_model(comparison),
             };
             Some(test_changes::find(&runs, &mut findings))
         }
-        (BaseTests::Unchanged, _) => Some(Default::default()),
+        (BaseTests::Unchanged, _) => Some(BTreeSet::new()),
         (BaseTests::NotRun | BaseTests::Ran { .. }, _) => None,
     };
     let of_tests = std::mem::take(&mut findings.all);
@@ -88,7 +94,5 @@ pub fn problem(findings: &[Finding]) -> Option<Problem> {
 
 fn has_another_model(Comparison { old, new, .. }: &Comparison) -> bool {
     let BaseRules::Read(old) = old else { return false };
-    old.artifacts
-        .iter()
-        .any(|before| new.artifacts.iter().all(|after| after.version != before.version))
+    old.artifacts.iter().any(|old| new.artifacts.iter().all(|new| new.version != old.version))
 }

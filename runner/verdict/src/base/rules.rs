@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Findings;
 use common::digest::short;
 use common::pattern::{PathPatterns, wildcard};
-use model::comparison::RuleSet;
+use model::comparison::{ArtifactRules, RuleSet};
+use model::config::parse_timeout;
 use model::expect::{Property, split_hash};
 use model::network::Openings;
 use model::{Level, TestId};
@@ -46,10 +47,7 @@ use Loosens::{
 const KEYS: [(&str, Loosens); 31] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
-    (
-        "timeout",
-        Unless(|old, new| at_most(old, new, |time| humantime::parse_duration(time.as_str()?).ok())),
-    ),
+    ("timeout", Unless(|old, new| at_most(old, new, |time| parse_timeout(time.as_str()?).ok()))),
     ("network", Unless(is_narrower_network)),
     ("isolation", Unless(|old, new| at_most(old, new, parsed::<Level>))),
     ("image", ByAnyChange),
@@ -138,19 +136,19 @@ fn shown(value: &Value) -> String {
     }
 }
 
+/// The entries of `list` for which `covers` is false with every entry of `by` as its first argument.
+fn uncovered<'a>(list: &'a Value, by: &Value, covers: impl Fn(&str, &str) -> bool) -> Vec<&'a str> {
+    let (mut list, by) = (entries(list), entries(by));
+    list.retain(|entry| !by.iter().any(|other| covers(other, entry)));
+    list
+}
+
 impl Loosens {
     fn compare(self, kind: &str, subject: &str, old: &Value, new: &Value, findings: &mut Findings) {
-        let uncovered = |list: &Value, by: &Value, covers: &dyn Fn(&str, &str) -> bool| {
-            let by = entries(by);
-            let is_covered = |entry: &&str| by.iter().any(|other| covers(other, entry));
-            Vec::from_iter(
-                entries(list).into_iter().filter(|entry| !is_covered(entry)).map(String::from),
-            )
-        };
         let (verb, changed) = match self {
             _ if old == new => return,
             OnceSet | ByExcusing if old.is_null() => return,
-            ByExcusing if !new.is_null() => ("gained", uncovered(new, old, &wildcard)),
+            ByExcusing if !new.is_null() => ("gained", uncovered(new, old, wildcard)),
             WhenTrue if *new != true => return,
             Unless(is_as_strict) if is_as_strict(old, new) => return,
             ByAnyChange | ByExcusing | OnceSet | WhenTrue | Unless(_) => {
@@ -160,26 +158,21 @@ impl Loosens {
             ByEntry(each) => {
                 let tables = [old, new].into_iter().filter_map(Value::as_object);
                 for name in tables.flat_map(|table| table.keys()).collect::<BTreeSet<_>>() {
-                    each.compare(
-                        kind,
-                        &format!("{subject}.{name}"),
-                        &old[name],
-                        &new[name],
-                        findings,
-                    );
+                    let subject = format!("{subject}.{name}");
+                    each.compare(kind, &subject, &old[name], &new[name], findings);
                 }
                 return;
             }
-            ByAdding(covers) => ("gained", uncovered(new, old, &covers)),
-            ByNarrowing(covers) => ("lost", uncovered(old, new, &covers)),
-            ByWidening(covers) => ("lost", uncovered(old, new, &|new, old| covers(old, new))),
+            ByAdding(covers) => ("gained", uncovered(new, old, covers)),
+            ByNarrowing(covers) => ("lost", uncovered(old, new, covers)),
+            ByWidening(covers) => ("lost", uncovered(old, new, |new, old| covers(old, new))),
         };
         for entry in changed {
             let (before, after) = (shown(old), shown(new));
             let message =
                 format!("{subject} {verb} {entry:?}: it was {before}, and is now {after}");
             // What takes the place of a lost entry is a part of what a reviewer accepts.
-            let value = if verb == "lost" { format!("{entry}\0{new}") } else { entry };
+            let value = if verb == "lost" { format!("{entry}\0{new}") } else { entry.to_owned() };
             findings.add(kind, subject, &value, message);
         }
     }
@@ -224,43 +217,30 @@ pub fn find_unlisted(
     judged: &BTreeSet<TestId>,
     findings: &mut Findings,
 ) {
-    let lists = old.tests.iter().zip(&new.tests);
-    for id in lists.flat_map(|(old, new)| old.difference(new)).filter(|id| !judged.contains(*id)) {
-        findings.add(
-            "test-gone",
-            id,
-            "",
-            format!("{id} was in the list of tests, and is now gone"),
-        );
+    let (Some(old), Some(new)) = (&old.tests, &new.tests) else { return };
+    for id in old.difference(new).filter(|id| !judged.contains(*id)) {
+        let message = format!("{id} was in the list of tests, and is now gone");
+        findings.add("test-gone", id, "", message);
     }
 }
 
 fn compare_artifacts(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
-    for before in &old.artifacts {
-        let mut all = new.artifacts.iter();
-        let same = all.clone().find(|after| after.path == before.path);
-        let name = &before.name;
-        let Some(after) = same.or_else(|| all.find(|after| after.name == *name)) else {
-            let message = format!(
-                "{} was the golden artifact `{name}`, and now has no manifest",
-                before.path
-            );
+    for ArtifactRules { name, path, mutable, version } in &old.artifacts {
+        let at_path = new.artifacts.iter().find(|after| after.path == *path);
+        let Some(after) = at_path.or(new.artifacts.iter().find(|after| after.name == *name)) else {
+            let message =
+                format!("{path} was the golden artifact `{name}`, and now has no manifest");
             findings.add("golden", name, "", message);
             continue;
         };
-        let [old, new] = [before, after].map(|artifact| Value::from(artifact.mutable.clone()));
-        ByAdding(covers_path).compare(
-            "golden.mutable",
-            &format!("`mutable` of {name}"),
-            &old,
-            &new,
-            findings,
-        );
-        if before.version != after.version {
-            let (old, new) = (short(&before.version), short(&after.version));
-            findings
-                .notices
-                .push(format!("the golden artifact `{name}` was version {old}, and is now {new}"));
+        let subject = format!("`mutable` of {name}");
+        let (old, new) = (json!(mutable), json!(after.mutable));
+        ByAdding(covers_path).compare("golden.mutable", &subject, &old, &new, findings);
+        if *version != after.version {
+            let (old, new) = (short(version), short(&after.version));
+            let notice =
+                format!("the golden artifact `{name}` was version {old}, and is now {new}");
+            findings.notices.push(notice);
         }
     }
     for after in &new.artifacts {
@@ -284,7 +264,7 @@ mod tests {
             let reference = property["$ref"].as_str().filter(|name| name.ends_with("Keys"));
             match reference.and_then(|name| schema.pointer(&name[1..])?["properties"].as_object()) {
                 Some(table) => keys.extend(table.keys().map(|key| format!("{name}.{key}"))),
-                None => drop(keys.insert(name.clone())),
+                None => keys.extend([name.clone()]),
             }
         }
         // The first two only lead to other keys, and the list has a comparison of its own. What comes

@@ -74,14 +74,16 @@ impl Record {
         record.checkout.root = heading.checkout_root;
         for attempt in series {
             if let Some(isolation) = attempt.isolation {
-                (record.isolation, record.variables) = (isolation, attempt.variables);
+                record.isolation = isolation;
+                record.variables = attempt.variables;
             }
             record.gpu.cuda_devices = record.gpu.cuda_devices.or(attempt.cuda_devices);
             record.gpu.probe = record.gpu.probe.or(attempt.gpu_probe);
             record.environment = record.environment.or(attempt.environment);
             for (name, version) in attempt.golden_rewrites {
-                let named = record.golden.iter_mut().filter(|artifact| artifact.name == name);
-                named.for_each(|artifact| artifact.rewritten = Some(version.clone()));
+                for artifact in record.golden.iter_mut().filter(|it| it.name == name) {
+                    artifact.rewritten = Some(version.clone());
+                }
             }
             record.notices.extend(attempt.notices);
             record.runs.extend(attempt.run);

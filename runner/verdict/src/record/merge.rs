@@ -14,21 +14,24 @@ pub fn merge(
 ) -> Record {
     shards.sort_by_key(|(part, record)| (record.runs.is_empty(), part.shard.index));
     let mut all = shards[0].1.clone();
-    shards.iter().skip(1).for_each(|(_, shard)| add(&mut all, shard));
+    for (_, shard) in &shards[1..] {
+        add(&mut all, shard);
+    }
     take_best_gpu_use(&mut all, &shards);
     for (number, run) in (1..).zip(&mut all.runs) {
-        run.coverage = run.coverage.as_ref().map(|_| coverage(number));
+        if let Some(figures) = &mut run.coverage {
+            *figures = coverage(number);
+        }
     }
-    (all.shard, all.merged) = (None, shards.iter().map(|(part, _)| part.clone()).collect());
+    all.shard = None;
+    all.merged = shards.iter().map(|(part, _)| part.clone()).collect();
     let ids: String = all.merged.iter().map(|part| part.id.as_str()).collect();
     all.id = RunId::new(format!("merged-{}", digest::short(&digest::sha256_bytes(ids.as_bytes()))));
     if all.series == Series::Repeat {
         all.pass_rates = crate::series::pass_rates(&all.runs);
     }
-    let parts: Vec<_> =
-        shards.iter().map(|(part, record)| (part.shard, record.recorded(runner))).collect();
     let whole = all.recorded(runner);
-    let problems = crate::shards::judge(&whole, &parts, unusable);
+    let problems = crate::shards::judge(&whole, &shards, unusable);
     let complete = crate::is_complete(&whole.rules, &problems, all.runs.len());
     let hollow = crate::hollow::find(&whole.rules, &all.runs);
     Record { problems, complete, hollow, ..all }
@@ -110,5 +113,7 @@ fn add(all: &mut Record, shard: &Record) {
     }
     join(&mut all.notices, &shard.notices);
     join(&mut all.hints, &shard.hints);
-    all.runs.iter_mut().zip(&shard.runs).for_each(|(all, run)| add_run(all, run));
+    for (all, run) in all.runs.iter_mut().zip(&shard.runs) {
+        add_run(all, run);
+    }
 }

@@ -105,22 +105,7 @@ impl Record {
             allows_ci: true,
             runner,
         };
-        Recorded {
-            rules,
-            mode: self.mode,
-            commit: self.commit.as_deref(),
-            profile: &self.profile,
-            command: &self.command,
-            cwd: &self.cwd,
-            image: self.image.as_ref(),
-            gpu: &self.gpu,
-            checkout: &self.checkout,
-            golden: &self.golden,
-            runs: &self.runs,
-            merged: &self.merged,
-            weakened: &self.weakened,
-            problems: &self.problems,
-        }
+        Recorded { rules, record: self }
     }
 
     pub fn started_at(&self) -> Option<std::time::SystemTime> {
@@ -129,7 +114,8 @@ impl Record {
 
     /// What the runs show of the use of a real GPU, also in a record from before `gpu.use`.
     pub fn gpu_use(&self) -> GpuUse {
-        crate::gpu::use_in_all(self.terms.as_ref(), &self.gpu, &self.runs)
+        let usage = |run| crate::gpu::use_in(self.terms.as_ref(), &self.gpu, run);
+        self.runs.iter().map(usage).min().unwrap_or(GpuUse::None)
     }
 
     /// Whether the stub GPU had a part in this, by the profile or in any other way.

@@ -11,11 +11,13 @@ use crate::record::Record;
 use crate::redact::{Redactor, Scope, is_secret_name};
 use common::REDACTED;
 use model::expect::{Expect, Property};
-use model::{Place, Run, Terms, TestId};
+use model::{Place, Run, TestAudit, TestId};
 
 impl Redactor {
     fn each<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>, scope: Scope) {
-        texts.into_iter().for_each(|text| self.text(text, scope));
+        for text in texts {
+            self.text(text, scope);
+        }
     }
 
     /// Ids that differ only in what is taken out are numbered, so that they still differ.
@@ -31,12 +33,14 @@ impl Redactor {
         for (clean, originals) in changed {
             for (number, places) in (1..).zip(originals.into_values()) {
                 let id = if number == 1 { clean.clone() } else { format!("{clean} ({number})") };
-                places.into_iter().for_each(|place| place.clone_from(&id));
+                for place in places {
+                    place.clone_from(&id);
+                }
             }
         }
     }
 
-    /// Of `--token abc`, the second word goes too.
+    /// Redacts the words of a command. The word after an option such as `--token` is a secret too.
     pub fn words<'a>(&self, words: impl IntoIterator<Item = &'a mut String>) {
         let mut is_value = false;
         for word in words {
@@ -64,7 +68,9 @@ impl Redactor {
                     Value::String(word) => Some(word),
                     _ => None,
                 }));
-                list.iter_mut().filter(|item| !item.is_string()).for_each(|item| self.json(item));
+                for item in list.iter_mut().filter(|item| !item.is_string()) {
+                    self.json(item);
+                }
             }
             Value::Object(table) => {
                 for (name, value) in table {
@@ -78,7 +84,7 @@ impl Redactor {
         }
     }
 
-    /// For data in which every text is someone else's.
+    /// Redacts every text in `data`, which must hold none of sealrun's own words.
     fn all<T: Serialize + DeserializeOwned>(&self, data: &mut T) {
         let mut value = serde_json::to_value(&*data).expect("plain data serialises");
         self.json(&mut value);
@@ -90,25 +96,14 @@ impl Redactor {
         let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
         self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
         expect.pinned_skips = BTreeSet::from_iter(pinned);
-        let Expect {
-            skips,
-            retries,
-            reads,
-            libraries,
-            forbid_libraries,
-            coverage,
-            properties,
-            hollow,
-            ..
-        } = expect;
-        self.each(
-            skips.iter_mut().chain(retries).chain(reads).chain(libraries).chain(forbid_libraries),
-            Scope::Patterns,
-        );
-        self.each(coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
-        self.each(hollow.iter_mut().flatten(), Scope::Patterns);
-        self.table(properties);
-        for property in properties.values_mut() {
+        let Expect { skips, retries, reads, libraries, forbid_libraries, .. } = expect;
+        for patterns in [skips, retries, reads, libraries, forbid_libraries] {
+            self.each(patterns, Scope::Patterns);
+        }
+        self.each(expect.coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
+        self.each(expect.hollow.iter_mut().flatten(), Scope::Patterns);
+        self.table(&mut expect.properties);
+        for property in expect.properties.values_mut() {
             match property {
                 Property::Text(text) => self.text(text, Scope::Pieces),
                 Property::Rule(rule) => self.each(&mut rule.pattern, Scope::Values),
@@ -124,13 +119,15 @@ impl Redactor {
         self.compare_properties(run, expect);
         let ids = run.tests.iter().map(|test| test.id.as_str());
         let mut names = ids.chain(run.libraries.iter().map(|library| library.path.as_str()));
-        let changes_a_name = names.any(|name| self.changes(name, Scope::Patterns));
-        let unredacted =
-            changes_a_name.then(|| Run { redacted_properties: BTreeMap::new(), ..run.clone() });
+        let mut unredacted = None;
+        if names.any(|name| self.changes(name, Scope::Patterns)) {
+            unredacted = Some(Run { redacted_properties: BTreeMap::new(), ..run.clone() });
+        }
         self.ids(run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished));
         for test in &mut run.tests {
-            let finding = test.audit.iter_mut().flat_map(|audit| &mut audit.finding);
-            finding.for_each(|finding| self.place(&mut finding.place));
+            if let Some(TestAudit { finding: Some(finding) }) = &mut test.audit {
+                self.place(&mut finding.place);
+            }
             self.table(&mut test.properties);
             let earlier =
                 test.earlier_properties.iter_mut().flat_map(|(name, value)| [name, value]);
@@ -164,8 +161,7 @@ impl Redactor {
         for (name, expected) in &expect.properties {
             let mut public_name = name.clone();
             self.text(&mut public_name, Scope::Patterns);
-            let values = run.all_properties().filter(|(_, key, _)| *key == name);
-            let values: Vec<_> = values.map(|(.., value)| value).collect();
+            let values: Vec<_> = run.values_of(name).map(|(_, value)| value).collect();
             if redacted.properties[&public_name].to_string() != expected.to_string()
                 || values.iter().any(|value| self.changes(value, Scope::Pieces))
             {
@@ -175,15 +171,13 @@ impl Redactor {
         }
     }
 
-    fn terms(&self, terms: &mut Terms) {
-        self.json(&mut terms.resolved);
-        self.each(&mut terms.departures, Scope::Patterns);
-    }
-
     /// All but the runs and the expectations, which were redacted to be judged.
     pub(super) fn record(&self, record: &mut Record) {
         self.words(&mut record.command);
-        record.terms.iter_mut().for_each(|terms| self.terms(terms));
+        if let Some(terms) = &mut record.terms {
+            self.json(&mut terms.resolved);
+            self.each(&mut terms.departures, Scope::Patterns);
+        }
         self.each(record.image.iter_mut().map(|image| &mut image.name), Scope::Patterns);
         for proof in &mut record.proofs {
             self.each(proof.files.iter_mut().chain([&mut proof.name]), Scope::Patterns);
@@ -200,8 +194,7 @@ impl Redactor {
             self.ids(found.culprits.iter_mut().chain([&mut found.test]));
             self.each(&mut found.paths, Scope::Patterns);
         }
-        let hosts = std::mem::take(&mut record.isolation.openings.hosts);
-        let mut hosts = Vec::from_iter(hosts);
+        let mut hosts = Vec::from_iter(std::mem::take(&mut record.isolation.openings.hosts));
         self.each(&mut hosts, Scope::Pieces);
         record.isolation.openings.hosts = BTreeSet::from_iter(hosts);
         self.all(&mut record.environment);

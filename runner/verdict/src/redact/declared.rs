@@ -10,8 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use regex::bytes::{Regex, RegexBuilder};
 
-/// This many bytes of a secret in a row are a piece of it. pytest shows 12 at each end of a long
-/// value, quote included.
+/// This many bytes of a secret in a row are a piece of it. A runner that shortens a long value may
+/// show as few as 12 at each end, quote included.
 const PIECE: usize = 10;
 
 pub struct DeclaredSecrets {
@@ -37,26 +37,21 @@ impl DeclaredSecrets {
         // Indentation and rules of dashes give nothing away, and are all over any log.
         let pieces = pieces
             .filter(|piece| piece.iter().filter(|byte| byte.is_ascii_alphanumeric()).count() > 4);
+        let encoded = AhoCorasick::new(secrets.iter().flat_map(|secret| in_base64(secret)));
+        let pieces = AhoCorasick::builder().ascii_case_insensitive(true).build(pieces);
         Ok(Self {
             spellings: secrets.iter().map(compile).collect::<Option<_>>().ok_or_else(failed)?,
-            encoded: AhoCorasick::new(secrets.iter().flat_map(|secret| in_base64(secret)))
-                .map_err(|_| failed())?,
-            pieces: AhoCorasick::builder()
-                .ascii_case_insensitive(true)
-                .build(pieces)
-                .map_err(|_| failed())?,
+            encoded: encoded.map_err(|_| failed())?,
+            pieces: pieces.map_err(|_| failed())?,
             spans_lines: secrets.iter().any(|secret| secret.contains(&b'\n')),
             longest: secrets.iter().map(|secret| 16 * secret.len()).max().unwrap_or(0),
         })
     }
 
     pub fn find(&self, bytes: &[u8], pieces: bool, spans: &mut Vec<Range<usize>>) {
-        spans.extend(
-            self.spellings
-                .iter()
-                .flat_map(|spelling| spelling.find_iter(bytes))
-                .map(|found| found.range()),
-        );
+        for spelling in &self.spellings {
+            spans.extend(spelling.find_iter(bytes).map(|found| found.range()));
+        }
         spans.extend(self.encoded.find_overlapping_iter(bytes).map(|found| found.range()));
         if pieces {
             spans.extend(self.pieces.find_overlapping_iter(bytes).map(|found| found.range()));
@@ -107,7 +102,9 @@ fn escapes(letter: char) -> Vec<String> {
         ' ' => r"\+|%(?:25)*2[bB]",
         _ => "",
     };
-    forms.extend((!named.is_empty()).then(|| named.to_owned()));
+    if !named.is_empty() {
+        forms.push(named.to_owned());
+    }
     forms.push(format!(r"\\*{}", each(&|byte| format!(r"\x{byte:02x}"))));
     forms
 }

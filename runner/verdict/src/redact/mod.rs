@@ -3,6 +3,8 @@
 mod declared;
 mod patterns;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -33,9 +35,8 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(secrets: &[&[u8]]) -> Result<Self, String> {
-        Ok(Self {
-            declared: (!secrets.is_empty()).then(|| DeclaredSecrets::new(secrets)).transpose()?,
-        })
+        let declared = if secrets.is_empty() { None } else { Some(DeclaredSecrets::new(secrets)?) };
+        Ok(Self { declared })
     }
 
     pub fn has_secrets(&self) -> bool {

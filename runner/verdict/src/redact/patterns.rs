@@ -54,16 +54,16 @@ pub fn find(bytes: &[u8], spans: &mut Vec<Range<usize>>) {
     static URL: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("://"));
     spans.extend(URL.find_iter(bytes).filter_map(|at| user_info(bytes, at + 3)));
     let mut values: [Stretch; 3] = Default::default();
-    spans.extend(
-        memchr2_iter(b'=', b':', bytes).filter_map(|at| assignment(bytes, at, &mut values)),
-    );
+    for at in memchr2_iter(b'=', b':', bytes) {
+        spans.extend(assignment(bytes, at, &mut values));
+    }
     let mut body = Stretch::default();
     spans.extend(KEY.find_iter(bytes).filter_map(|at| private_key(bytes, at, &mut body)));
     let mut bodies: [Stretch; TOKENS.len()] = Default::default();
-    spans.extend(STARTS.find_iter(bytes).filter_map(|found| {
+    for found in STARTS.find_iter(bytes) {
         let kind = found.pattern().as_usize();
-        token(bytes, found.start(), TOKENS[kind], &mut bodies[kind])
-    }));
+        spans.extend(token(bytes, found.start(), kind, &mut bodies[kind]));
+    }
 }
 
 /// The bytes from `start` on for which `belongs` holds.
@@ -86,6 +86,11 @@ impl Stretch {
     }
 }
 
+/// None if `length` is 0, since an empty value is no secret.
+fn span(start: usize, length: usize) -> Option<Range<usize>> {
+    if length == 0 { None } else { Some(start..start + length) }
+}
+
 fn is_in_word(byte: u8) -> bool {
     byte > b' ' && !b"\"<>".contains(&byte)
 }
@@ -98,21 +103,17 @@ fn user_info(bytes: &[u8], start: usize) -> Option<Range<usize>> {
     let authority = run(url, 0, |byte| byte != b'/');
     let has_password = authority.contains(&b':') && !authority.starts_with(b"[");
     let end = memchr::memrchr(b'@', if has_password { url } else { authority })?;
-    (end > 0 && &url[..end] != b"git").then(|| start..start + end)
+    if &url[..end] == b"git" { None } else { span(start, end) }
 }
 
 /// Whether a variable, option or key of this name is likely to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
-    let mut parts = lower
-        .rsplit(['_', '-', '.'])
-        .filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let mut parts = lower.rsplit(['_', '-', '.']).filter(|part| !is_number(part));
     let (last, before) = (parts.next().unwrap_or(""), parts.next());
-    let is_strong = |part: &str| {
-        ["secret", "password", "passwd", "passphrase", "apikey"]
-            .iter()
-            .any(|word| part.ends_with(word))
-    };
+    let strong_words = ["secret", "password", "passwd", "passphrase", "apikey"];
+    let is_strong = |part: &str| strong_words.iter().any(|word| part.ends_with(word));
     let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase());
     match last {
         "file" | "path" | "dir" | "name" | "length" => false,
@@ -131,11 +132,8 @@ pub fn is_secret_name(name: &str) -> bool {
 const QUOTES: [&[u8]; 7] = [b"\"", b"'", b"\\\"", b"\\'", b"&quot;", b"&apos;", b"&#34;"];
 
 /// The value in `NAME=value`, `name = "value"`, `"name": "value"` or `Authorization: value`.
-fn assignment(
-    bytes: &[u8],
-    at: usize,
-    [line, words, word]: &mut [Stretch; 3],
-) -> Option<Range<usize>> {
+fn assignment(bytes: &[u8], at: usize, values: &mut [Stretch; 3]) -> Option<Range<usize>> {
+    let [line, words, word] = values;
     let before = &bytes[..at];
     let before = before.strip_suffix(b" ").unwrap_or(before);
     let unquoted = QUOTES.iter().rev().find_map(|quote| before.strip_suffix(*quote));
@@ -149,17 +147,13 @@ fn assignment(
     }
     let gap = usize::from(bytes.get(at + 1) == Some(&b' '));
     let start = at + 1 + gap;
-    let is_in_line = |byte| byte >= b' ';
     if let Some(quote) = QUOTES.iter().find(|quote| bytes[start..].starts_with(quote)) {
         let start = start + quote.len();
+        let rest = line.run(bytes, start, |byte| byte >= b' ' && byte != b'<');
         // A quote that does not close is the end of the text around an empty value.
-        let length =
-            memmem::find(line.run(bytes, start, |byte| is_in_line(byte) && byte != b'<'), quote);
-        let is_markup =
-            |length: &usize| bytes[start..start + length].ends_with(b"=") && bytes[start] == b' ';
-        return length
-            .filter(|length| *length > 0 && !is_markup(length))
-            .map(|length| start..start + length);
+        let value = &rest[..memmem::find(rest, quote)?];
+        let is_markup = value.starts_with(b" ") && value.ends_with(b"=");
+        return if is_markup { None } else { span(start, value.len()) };
     }
     let value = match bytes[at] {
         b':' if name.eq_ignore_ascii_case("authorization") => {
@@ -174,7 +168,7 @@ fn assignment(
     };
     // What closes the text around the value stays.
     let closing = value.iter().rev().take_while(|byte| b"])}',".contains(byte)).count();
-    (value.len() > closing).then(|| start..start + value.len() - closing)
+    span(start, value.len() - closing)
 }
 
 fn private_key(bytes: &[u8], at: usize, body: &mut Stretch) -> Option<Range<usize>> {
@@ -184,16 +178,12 @@ fn private_key(bytes: &[u8], at: usize, body: &mut Stretch) -> Option<Range<usiz
     let body = body.run(bytes, start, |byte| !b"\"<>".contains(&byte));
     let unended =
         || run(body, 0, |byte| byte.is_ascii_alphanumeric() || b"+/=\\\r\n".contains(&byte)).len();
-    let length = memmem::find(body, b"-----END").unwrap_or_else(unended);
-    (length > 0).then(|| start..start + length)
+    span(start, memmem::find(body, b"-----END").unwrap_or_else(unended))
 }
 
-fn token(
-    bytes: &[u8],
-    at: usize,
-    (start, least): (&str, usize),
-    body: &mut Stretch,
-) -> Option<Range<usize>> {
+/// `kind` is an index into [`TOKENS`].
+fn token(bytes: &[u8], at: usize, kind: usize, body: &mut Stretch) -> Option<Range<usize>> {
+    let (start, least) = TOKENS[kind];
     let is_escape = at >= 2 && bytes[at - 2] == b'\\';
     if at > 0 && bytes[at - 1].is_ascii_alphanumeric() && !is_escape {
         return None;
@@ -206,9 +196,11 @@ fn token(
     };
     let from = at + start.len();
     let body = body.run(bytes, from, |byte| byte.is_ascii_alphanumeric() || more.contains(&byte));
-    let is_whole = start != "eyJ" || body.contains(&b'.');
-    (body.len() >= least && is_whole)
-        .then(|| if start == "Bearer " { from } else { at }..from + body.len())
+    if body.len() < least || start == "eyJ" && !body.contains(&b'.') {
+        return None;
+    }
+    let first = if start == "Bearer " { from } else { at };
+    Some(first..from + body.len())
 }
 
 #[cfg(test)]

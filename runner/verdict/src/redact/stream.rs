@@ -11,7 +11,8 @@ const BATCH: usize = 256 << 10;
 pub struct Stream<W> {
     redactor: Arc<Redactor>,
     scope: Scope,
-    /// What waits, after some of what has gone: a name there gives its value away.
+    /// The last `released` bytes that were passed on, and then those that wait. The former are kept
+    /// because a name in them can show that a value which waits is a secret.
     window: Vec<u8>,
     released: usize,
     destination: W,
@@ -24,22 +25,19 @@ impl<W: Write> Stream<W> {
 
     /// Whatever starts this far from the end may be unfinished.
     fn margin(&self) -> usize {
-        self.redactor
-            .declared
-            .as_ref()
-            .map_or(0, |declared| declared.longest)
-            .max(2 * patterns::SPAN)
+        let longest = self.redactor.declared.as_ref().map_or(0, |declared| declared.longest);
+        longest.max(2 * patterns::SPAN)
     }
 
     fn release(&mut self, margin: usize) -> io::Result<()> {
-        let (from, to) = (self.released, self.window.len() - margin);
+        let (mut from, to) = (self.released, self.window.len() - margin);
         let mut spans = self.redactor.spans(&self.window, self.scope);
         spans.retain(|span| span.start < to && span.end > from);
-        // One that began in the last batch has had its mark.
-        let carried = spans.first().filter(|span| span.start < from).map(|span| span.end.min(to));
-        let from = carried.unwrap_or(from);
-        let spans = spans.iter().skip(carried.iter().len());
-        let spans: Vec<_> = spans.map(|span| span.start - from..span.end.min(to) - from).collect();
+        // A secret that began in the last batch was replaced there, so its rest is only left out.
+        if spans.first().is_some_and(|span| span.start < from) {
+            from = spans.remove(0).end.min(to);
+        }
+        let spans = Vec::from_iter(spans.iter().map(|it| it.start - from..it.end.min(to) - from));
         self.destination.write_all(&replaced(&self.window[from..to], &spans))?;
         self.released = to.min(self.margin());
         self.window.drain(..to - self.released);

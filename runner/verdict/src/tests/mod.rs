@@ -1,10 +1,16 @@
 //! The verdict's rules as a table: one fact that differs from a complete run, and what follows.
 
+mod doctor;
+mod records;
+pub mod runs;
+
 use std::collections::BTreeSet;
 
 use serde_json::json;
 
 use super::*;
+use crate::judgement::Ruling;
+use common::random_input::for_each_seed;
 use common::{Error, Sha256};
 use model::comparison::{BaseRules, Comparison, RuleSet};
 use model::expect::{Floor, Property};
@@ -39,13 +45,7 @@ struct Case {
 }
 
 fn passing_attempt() -> AttemptFacts {
-    let run = json!({
-        "exit_code": 0, "seconds": 1, "timed_out": false, "survivors": [], "capture": "perf",
-        "capture_lost": 0, "capture_interrupted": 0, "unfinished": [], "changes": [],
-        "cache_changes": 0, "libraries": [],
-        "tests": [{ "id": "a", "outcome": "passed", "seconds": 1 }],
-    });
-    AttemptFacts { run: serde_json::from_value(run).expect("a run"), ..AttemptFacts::default() }
+    AttemptFacts { run: Some(runs::run("passed=a")), ..AttemptFacts::default() }
 }
 
 impl Case {
@@ -179,8 +179,8 @@ impl Case {
         self.facts.attempts.failure = Some(stage.failed(error));
     }
 
-    fn verdict(&self) -> Verdict {
-        let rules = Rules {
+    fn rules(&self) -> Rules<'_> {
+        Rules {
             policy: Policy::of(self.mode),
             terms: Some(&self.terms),
             unredacted: Some(&self.terms),
@@ -191,7 +191,11 @@ impl Case {
             is_live: self.is_live,
             allows_ci: self.allows_ci,
             runner: RUNNER,
-        };
+        }
+    }
+
+    fn verdict(&self) -> Verdict {
+        let rules = self.rules();
         let mut verdict = judge(&rules, &self.facts);
         verdict.problems.extend(shards::coverage(&self.parts));
         verdict.is_complete &= is_complete(&rules, &verdict.problems, 1);
@@ -302,6 +306,12 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::GoldenMismatch, |case| case.fail_at(Stage::SupplyingGolden, Error::refused("no"))),
     (Code::GoldenDamaged, |case| case.attempt().golden_damage.push(damage())),
     (Code::NotIdempotent, |case| case.add_differing_run(Series::Twice)),
+    (Code::NotIdempotent, |case| {
+        case.terms.expect.skips.push("*".into());
+        case.add_test("b", Outcome::Passed);
+        case.add_differing_run(Series::Twice);
+        case.run().tests[1].outcome = Outcome::Skipped;
+    }),
     (Code::Flaky, |case| case.add_differing_run(Series::Repeat)),
     (Code::Gpu, |case| case.preflight().gpu.mode = GpuMode::Real),
     (Code::Gpu, |case| case.use_gpu(CudaContext::NotSeen)),
@@ -333,6 +343,7 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::Survived, |case| case.add_mutant("survived")),
     (Code::Unreached, |case| case.add_mutant("unreached")),
     (Code::NotProven, |case| case.add_mutant("not-run")),
+    (Code::NotProven, |case| case.add_mutant("broken")),
     (Code::Interrupted, |case| case.facts.attempts.interrupted_by = Some(2)),
     (Code::NoAnswer, |case| {
         let found = json!({
@@ -412,4 +423,63 @@ fn only_verify_is_ever_complete_and_only_if_something_ran() {
     assert!(!verdict_after(|case| case.mode = Mode::Run).is_complete);
     assert!(!verdict_after(|case| case.add_proof(PatchOutcome::Caught)).is_complete);
     assert!(!verdict_after(|case| case.facts.attempts.series.clear()).is_complete);
+}
+
+#[test]
+fn under_verify_a_run_that_is_not_ruled_passed_always_has_a_problem() {
+    for_each_seed(|random| {
+        let mut case = Case::complete();
+        *case.run() = runs::random_run(random);
+        if random.bool() {
+            case.terms.expect.skips.push("*".into());
+        }
+        if random.bool() {
+            case.terms.expect.hollow = Some(vec!["*".into()]);
+        }
+        let verdict = case.verdict();
+        if judgement::judge(case.run()).ruling() != Ruling::Passed {
+            assert!(!verdict.problems.is_empty() && !verdict.is_complete, "{:?}", case.run());
+        }
+    });
+}
+
+#[test]
+fn a_wrong_property_is_named_with_its_test_though_a_later_value_replaced_it() {
+    let problems = verdict_after(|case| {
+        case.set_property("0.7");
+        case.set_property("0.9");
+    })
+    .problems;
+    let [Problem { message, tests, .. }] = &problems[..] else { panic!("{problems:?}") };
+    assert_eq!(message, "the property `accuracy` is \"0.7\", and must be at least 0.8");
+    assert_eq!(tests, &[TestId::new("a")]);
+}
+
+#[test]
+fn a_property_that_no_test_reported_is_named() {
+    let problems = verdict_after(|case| {
+        case.set_property("0.9");
+        case.terms.expect.properties.insert("a".into(), Property::Flag(true));
+    })
+    .problems;
+    let messages: Vec<_> = problems.iter().map(|problem| &problem.message).collect();
+    assert_eq!(messages, ["no test reported the property `a`"]);
+}
+
+#[test]
+fn run_exits_as_its_command_did_unless_it_was_cut_short() {
+    for (series, expected) in [
+        (&["passed=a"][..], 0),
+        (&["status=7"], 7),
+        (&["status=7", "passed=a"], 7),
+        (&["not-started status=127"], 127),
+        (&["timeout status=137"], 124),
+        (&["signal=2"], 130),
+        (&["signal=2 status=137"], 130),
+        (&["signal=2 status=5"], 5),
+        (&["status=7", "signal=15"], 143),
+    ] {
+        let runs: Vec<_> = series.iter().map(|words| runs::run(words)).collect();
+        assert_eq!(exit_status(Success::CommandSucceeded, &runs, &[]), expected, "{series:?}");
+    }
 }

@@ -1,0 +1,109 @@
+//! Stored records: how they are judged again, and how those of shards are merged.
+
+use std::time::SystemTime;
+
+use super::*;
+use crate::record::{Heading, Record, merge};
+use crate::redact::Redactor;
+
+/// The record of one of two shards, which ran the test `test-INDEX`.
+fn shard(index: u32) -> Record {
+    let mut case = Case::complete();
+    *case.run() = runs::run(&format!("passed=test-{index}"));
+    let verdict = case.verdict();
+    let heading = Heading {
+        id: RunId::new(index.to_string()),
+        started: SystemTime::UNIX_EPOCH,
+        mode: Mode::Verify,
+        profile: "cpu".into(),
+        command: vec!["test".into()],
+        cwd: ".".into(),
+        checkout_root: "/project".into(),
+        terms: case.terms,
+        series: Series::Once,
+        shard: Some(Shard { index, total: 2 }),
+    };
+    Record::assemble(heading, case.facts, verdict, Vec::new(), &Redactor::default())
+}
+
+fn merged(shards: &[&Record]) -> Record {
+    let part = |record: &Record| Part {
+        shard: record.shard.expect("a shard"),
+        id: record.id.clone(),
+        folder: String::new(),
+        complete: record.complete,
+        gpu: Gpu::default(),
+    };
+    let parts = shards.iter().map(|record| (part(record), *record)).collect();
+    merge(parts, |_| Coverage::default(), &[], RUNNER)
+}
+
+fn assert_refused(record: &Record, words: &str) {
+    let is_it = |problem: &Problem| problem.code == Code::Shard && problem.message.contains(words);
+    assert!(
+        !record.complete && record.problems.iter().any(is_it),
+        "{words}: {:?}",
+        record.problems
+    );
+    assert_eq!(exit_status(Success::Complete, &record.runs, &record.problems), 3);
+}
+
+fn golden() -> model::Golden {
+    let golden = json!({ "name": "a", "path": "a", "digest": "0", "supplied": false });
+    serde_json::from_value(golden).expect("an artifact")
+}
+
+type Edit = fn(&mut Record);
+
+#[test]
+fn shards_merge_in_any_order_if_each_is_there_once() {
+    let (first, second) = (shard(1), shard(2));
+    let all = merged(&[&second, &first]);
+    let tests: Vec<_> = all.runs[0].tests.iter().map(|test| test.id.as_str()).collect();
+    assert_eq!((all.complete, tests), (true, vec!["test-1", "test-2"]));
+    assert_eq!(all.id, merged(&[&first, &second]).id);
+    assert_refused(&merged(&[&first]), "shard 2 of 2 is missing");
+    assert_refused(&merged(&[&first, &second, &second]), "shard 2 of 2 is given more than once");
+}
+
+#[test]
+fn a_shard_of_another_run_does_not_merge() {
+    #[rustfmt::skip]
+    let rows: [(&str, Edit); 9] = [
+        ("in the commit", |it| it.commit = Some("0".into())),
+        ("in the profile", |it| it.terms.as_mut().expect("terms").digest = Sha256::new("0")),
+        ("in the golden artifacts", |it| it.golden.push(golden())),
+        ("in the command", |it| it.command = vec!["true".into()]),
+        ("in the kind of run", |it| it.series = Series::Twice),
+        ("in the tests that it collected", |it| it.runs[0].divided.push("0".into())),
+        ("not complete", |it| it.complete = false),
+        ("of another total", |it| it.shard = Some(Shard { index: 2, total: 3 })),
+        ("ran in more than one shard", |it| it.runs[0].tests[0].id = TestId::new("test-1")),
+    ];
+    for (words, edit) in rows {
+        let mut second = shard(2);
+        edit(&mut second);
+        assert_refused(&merged(&[&shard(1), &second]), words);
+    }
+}
+
+#[test]
+fn a_record_that_calls_itself_complete_is_judged_by_its_facts() {
+    let contradiction = |record: &Record| recorded::contradiction(&record.recorded(RUNNER));
+    let honest = merged(&[&shard(1), &shard(2)]);
+    assert_eq!(contradiction(&honest), None);
+    let rows: [(&str, Edit); 7] = [
+        ("1 test failed (tests-failed)", |it| it.runs[0].tests[0].outcome = Outcome::Failed),
+        ("there is no commit (untracked)", |it| it.commit = None),
+        ("the work tree was not the commit (dirty)", |it| it.checkout.edited.push("a".into())),
+        ("the GPU is not the one that the profile needs (gpu)", |it| it.gpu.mode = GpuMode::Stub),
+        ("shard 2 of 2 is missing (shard)", |it| it.merged.truncate(1)),
+        ("nothing ran (no-tests)", |it| it.runs.clear()),
+        ("it was not made by `verify`", |it| it.mode = Mode::Run),
+    ];
+    for (expected, edit) in rows {
+        let mut record = honest.clone();
+        edit(&mut record);
+        assert_eq!(contradiction(&record).as_deref(), Some(expected));
+    }
+}
