@@ -1,4 +1,7 @@
-"""`--base`: a change cannot loosen the rules that judge it."""
+"""`--base`: a change cannot loosen the rules that judge it.
+
+runner/verdict/src/base/tests.rs has the table of what loosens each rule.
+"""
 
 import json
 
@@ -32,55 +35,14 @@ def bound(rule):
     return f"expect.properties.acc = {rule}"
 
 
-def floor(file, least):
-    return f'expect.coverage = {{ file = "{file}", min = {least} }}'
-
-
-# In each pair, the second lets more through. Going back to the first is never a finding.
-LOOSER = [
-    (bound("{ min = 0.8 }"), bound("{ min = 0.1 }")),
-    (bound("{ min = 0.8, max = 1 }"), bound("{ min = 0.8 }")),
-    (bound("0.9"), bound("{ min = 0.8 }")),
-    (bound('"Tesla T4"'), bound('{ pattern = "Tesla *" }')),
-    (bound('{ regex = "a" }'), ""),
-    (bound("false"), ""),
-    ("", 'expect.skips = ["*"]'),
-    ('expect.skips = ["t.py::a"]', 'expect.skips = ["t.py::*"]'),
-    ("", 'expect.retries = ["t.py::a"]'),
-    ('expect.tests = ["a"]', ""),
-    ('expect.tests = ["a", "b"]', 'expect.tests = ["a"]'),
-    (floor("c", 90), floor("c", 89)),
-    (floor("c", 90), ""),
-    (floor("c", "90, min_branches = 80"), floor("c", 90)),
-    ("expect.hollow = []", ""),
-    ("expect.hollow = []", 'expect.hollow = ["t.py::a"]'),
-    ('expect.libraries = ["libcublas*"]', 'expect.libraries = ["lib*"]'),
-    ('expect.forbid_libraries = ["libcu*"]', 'expect.forbid_libraries = ["libcudnn*"]'),
-    ('expect.reads = ["m@0123456789ab"]', 'expect.reads = ["m"]'),
-    ("network = false", "network = true"),
-    ("", "network.ports = [5432]"),
-    ('network.hosts = ["a.hf.co:443"]', 'network.hosts = ["*.hf.co"]'),
-    ("network.ports = [5432]", "network = true"),
-    ('timeout = "60s"', 'timeout = "2m"'),
-    ('timeout = "60s"', ""),
-    ('isolation = "full"', ""),
-    ("", "allow_ci = true"),
-    ('env.pass = ["A_1"]', 'env.pass = ["A_*"]'),
-    ("", 'env.drop = ["PYTHONPATH"]'),
-    ('checkout.keep = ["pkg/a.so"]', 'checkout.keep = ["pkg/*.so"]'),
-    ("", 'host.share = ["~/.ssh"]'),
-    ("", 'python.allow_startup = ["a.pth"]'),
-    ('python.allow_modified = ["a.py@0123456789ab"]', 'python.allow_modified = ["a.py"]'),
-    ("python.plugins = []", ""),
-    ("", "python.lock = false"),
-    ("", "python.cuda_wheels = true"),
-    ('limits.memory = "1GiB"', 'limits.memory = "2GiB"'),
-    ('junit = ["a", "b"]', 'junit = "a"'),
-    ('expect.skips = ["*"]\nprofile.cpu.expect.skips = []', 'expect.skips = ["*"]'),
-]
-
-
-@pytest.mark.parametrize(("strict", "loose"), LOOSER, ids=range(len(LOOSER)))
+@pytest.mark.parametrize(
+    ("strict", "loose"),
+    [
+        ('expect.tests = ["a", "b"]', 'expect.tests = ["a"]'),
+        ('expect.skips = ["*"]\nprofile.cpu.expect.skips = []', 'expect.skips = ["*"]'),
+    ],
+    ids=["list", "profile"],
+)
 def test_loosening_a_rule_is_a_finding_and_tightening_it_is_not(world, strict, loose):
     project = changed(world, strict, loose)
     assert "than its base, in 1 way" in gate(project).exits(3).stderr
@@ -89,27 +51,8 @@ def test_loosening_a_rule_is_a_finding_and_tightening_it_is_not(world, strict, l
     assert "nothing verifies" in gate(project).exits(3).stderr
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ('env.set.SEED = "1"', 'env.set.SEED = "2"'),
-        ("", 'profile.cpu.command = ["true", "-k", "easy"]'),
-        ('env.secrets = ["A"]', 'env.secrets = ["B"]'),
-        ('expect.reads = ["m@0123456789ab"]', 'expect.reads = ["m@ba9876543210"]'),
-        (floor("c", 90), floor("d", 90)),
-        ("", 'image = "other"'),
-        ("not toml", ""),
-    ],
-    ids=range(7),
-)
-def test_a_change_whose_direction_nobody_can_tell_is_a_finding(world, old, new):
-    assert "than its base, in 1 way" in gate(changed(world, old, new)).exits(3).stderr
-
-
-def test_the_same_rules_in_other_words_are_no_finding(world):
-    old = 'timeout = "120s"\nexpect.skips = ["a", "b"]\nenv.secrets = ["A", "B"]'
-    new = '[profile.cpu]\ntimeout = "2m"\nexpect.skips = ["b", "a"]\nenv.secrets = ["B", "A"]'
-    assert findings(changed(world, old, new + "\n[profile.other]\nnetwork = true")) == []
+def test_rules_that_cannot_be_read_at_the_base_are_a_finding(world):
+    assert "than its base, in 1 way" in gate(changed(world, "not toml", "")).exits(3).stderr
 
 
 def lowered(world, to="0.1"):

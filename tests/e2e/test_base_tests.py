@@ -1,6 +1,7 @@
 """`--base`: a change cannot remove or weaken its base's tests, and honest work still passes.
 
-tests/plugin/test_outlines.py shows which ways of writing a test come to the same outline.
+tests/plugin/test_outlines.py shows which ways of writing a test come to the same outline, and
+runner/verdict/src/base/tests.rs what follows from two outlines.
 """
 
 import textwrap
@@ -56,9 +57,6 @@ BUG = CALC.replace("a + b", "a + b + (a == 1)")
 RENAMED = CALC.replace("add", "plus")
 DESELECTING = "def pytest_collection_modifyitems(items): del items[0]"
 WEAKENINGS = {
-    "deleted with a bug": ({FILE: edited(ADD, ""), "calc.py": BUG}, "test-gone"),
-    "swapped for another": ({FILE: edited(ADD, "def test_new(): assert score()\n")}, "test-gone"),
-    "case removed": ({FILE: edited(", (5, 10)", "")}, "test-gone"),
     "deselected by conftest": ({"tests/conftest.py": DESELECTING}, "test-gone"),
     "deselected by settings": (
         {"pyproject.toml": PROJECT + "addopts = \"-k 'not add'\""},
@@ -73,7 +71,6 @@ WEAKENINGS = {
         "test-weaker",
     ),
     "skipped": ({FILE: edited("def test_add", "@pytest.mark.skip\ndef test_add")}, "test-skips"),
-    "emptied": ({FILE: edited("assert add(1, 2) == 3", "add(1, 2); assert True")}, "test-weaker"),
 }
 
 
@@ -90,18 +87,13 @@ class TestAdd(unittest.TestCase):
     def test_add(self): self.assertEqual(add(1, 2), 3)
 """
 HONEST = {
-    "new case and new test": {
-        FILE: edited("(5, 10)", "(2, 4), (5, 10)") + "def test_more(): assert add(2, 2) == 4"
-    },
     "new parameter": {
         FILE: edited(
             "def test_double(a,", "@pytest.mark.parametrize('n', [1])\ndef test_double(n, a,"
         )
     },
-    "renamed": {FILE: edited("test_add", "test_sum", "test_double", "test_twice")},
     "moved": {FILE: None, "tests/unit/test_sums.py": TESTS},
     "moved into a class": {FILE: edited(ADD, AS_UNITTEST)},
-    "tighter bound": {FILE: edited("LEAST = 0.8", "LEAST = 0.85", "abs=0.01", "abs=0.001")},
     "function renamed": {FILE: edited("add", "plus"), "calc.py": RENAMED},
     "module renamed": {FILE: edited("from calc", "from sums"), "calc.py": None, "sums.py": CALC},
     "signature changed": {
@@ -168,19 +160,11 @@ RUNNER = """
 """
 
 
-@pytest.mark.parametrize(
-    ("script", "kinds"),
-    [
-        ("git mv tests/one tests/first", []),
-        ("git rm -q tests/one", ["test-gone"]),
-        ("sed -i s/1/2/ value tests/one", ["test-fails"]),
-    ],
-)
-def test_another_runners_tests_are_compared_by_their_ids_and_outcomes(world, script, kinds):
+def test_another_runners_tests_are_compared_by_their_ids_and_outcomes(world):
     files = {"sealrun.toml": 'command = ["sh", "runner"]\njunit = "r"', "runner": RUNNER}
     project = world.project(files | {"value": "1", "tests/one": "grep -q 1 value", "tests/two": ""})
-    branch(project, {}).sh(script)
-    assert [found["kind"] for found in findings(project.commit())] == kinds
+    branch(project, {}).sh("sed -i s/1/2/ value tests/one")
+    assert [found["kind"] for found in findings(project.commit())] == ["test-fails"]
 
 
 def test_findings_are_reported_beside_a_failing_test_and_an_empty_id_accepts_nothing(world):

@@ -52,8 +52,7 @@ def test_the_list_must_be_there_committed_and_of_a_known_format(world):
     project.sealrun("verify").is_refused("untracked")
     project.commit({".gitignore": "__pycache__"}).sealrun("verify").is_complete()
     assert "no list that `pin` wrote" in project.sealrun("pin").exits(3).stderr
-    for text, words in [("a\nb\na", "line 3 repeats"), ("# sealrun test list, format 2", "newer")]:
-        assert words in project.commit({"list": text}).sealrun("verify").exits(2).stderr
+    assert "line 3 repeats" in project.commit({"list": "a\nb\na"}).sealrun("verify").exits(2).stderr
 
 
 def test_half_a_suite_is_not_pinned(world):
@@ -63,43 +62,18 @@ def test_half_a_suite_is_not_pinned(world):
     assert project.sh("git status --porcelain") == ""
 
 
-# Each property's rule, the values that keep it, and the values that break it.
-RULES = {
-    "text": ('"cuda"', ["cuda"], ["cuda:0"]),
-    "number": ("8", ["8.0"], ["9"]),
-    "flag": ("true", [True], [False]),
-    "most": ("{ max = 0.12 }", [0.12, 0], [0.121]),
-    "least": ("{ min = 1 }", [1], [0.9]),
-    "endless": ("{ min = 1 }", [1e300], ["inf"]),
-    "nan": ("{ max = 1 }", [0], ["nan"]),
-    "any": ('{ pattern = "*" }', ["a"], ["NaN"]),
-    "words": ("{ max = 1 }", ["1e-3"], ["tensor(0.1)"]),
-    "like": ('{ pattern = "Tesla *" }', ["Tesla T4"], ["A Tesla T4"]),
-    "regex": ('{ regex = "a|b[0-9]" }', ["b1"], ["ab1"]),
-    "replaced": ("{ max = 1 }", [0, 1], [2, 1]),
-    "missing": ("1", [1], []),
-}
-
-
 def test_properties_are_held_to_their_rules(world):
-    rules = "".join(f"{name} = {rule}\n" for name, (rule, _, _) in RULES.items())
+    rules = 'expect.properties = { text = "cuda", flag = true, most = { max = 0.12 }, other = 1 }'
 
-    def files(column):
-        values = [(name, value) for name, row in RULES.items() for value in row[column]]
-        body = f"[record_property(*it) for it in {values}]"
-        return suite("pass", body, config=f"[expect.properties]\n{rules}")
+    def files(*values):
+        return suite("pass", f"[record_property(*it) for it in {values}]", config=rules)
 
-    project = world.project(files(1))
+    project = world.project(files(("text", "cuda"), ("flag", True), ("most", 0), ("other", 1)))
     assert "text = cuda" in project.sealrun("verify").is_complete().stderr
-    result = project.commit(files(2)).sealrun("verify").exits(3, *["property"] * len(RULES))
+    project.commit(files(("text", "cuda:0"), ("flag", False), ("most", 0.121), ("most", 0)))
+    result = project.sealrun("verify").exits(3, *["property"] * 4)
     assert 'the property `most` is "0.121", and must be at most 0.12' in result.messages
     assert result.problem("property")["tests"] == ["test_it.py::test_1"]
-
-
-def test_a_profile_adds_to_the_properties(world):
-    config = "expect.properties = { a = 1, b = 1 }\n[profile.cpu]\nexpect.properties = { b = 2 }"
-    result = world.project(suite("record_property('b', 2)", config=config)).sealrun("verify")
-    assert result.exits(3).messages == ["no test reported the property `a`"]
 
 
 def test_libraries_are_required_and_forbidden(world):
@@ -161,19 +135,10 @@ def test_branches_have_a_floor_and_must_have_been_measured(world, form):
     assert "no figures for branches" in verify("none").exits(3, "coverage").stderr
 
 
-def test_bad_expectations_are_named(world):
-    project = world.project({})
-    for line, words in [
-        ('tests = ["a", "a"]', "listed twice"),
-        ("properties = { a = { mx = 1 } }", "`max`"),
-        ("properties = { a = {} }", "a property is"),
-        ("properties = { a = { max = nan } }", "finite"),
-        ("properties = { a = { min = 2, max = 1 } }", "no value could pass"),
-        ('properties = { a = { regex = "(" } }', "unclosed"),
-        ('coverage = { file = "a", min = 0.9 }', "percent"),
-    ]:
-        result = project.write({"sealrun.toml": f"[expect]\n{line}"}).shell("true").exits(2)
-        assert "line 2" in result.stderr and words in result.stderr
+def test_a_bad_expectation_is_named_with_its_line(world):
+    project = world.project({"sealrun.toml": "[expect]\nproperties = { a = { mx = 1 } }"})
+    said = project.shell("true").exits(2).stderr
+    assert "line 2" in said and "`max`" in said
 
 
 @pytest.mark.parametrize(

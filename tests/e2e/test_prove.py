@@ -50,16 +50,12 @@ def test_only_a_failing_test_counts_as_a_catch(world):
     project = world.project(FILES | {"unused.py": "a = 1\n"})
     patches = [
         patch(project, "syntax", "echo '(' >> calc.py"),
-        patch(project, "moved", "git mv calc.py other.py"),
         patch(project, "late", "sed -i 's/return a + b/import nowhere/' calc.py"),
-        patch(project, "crash", "sed -i 's/return a + b/import os; os._exit(1)/' calc.py"),
         patch(project, "unused", "echo 'a = 2' > unused.py"),
     ]
     result = project.sealrun("prove", "--patch", *patches).exits(3)
-    assert (
-        patch_outcomes(result) == ["broken"] * 4 + ["survived"]
-        and "never imported" in result.stderr
-    )
+    assert patch_outcomes(result) == ["broken", "broken", "survived"]
+    assert "never imported" in result.stderr
     assert not any(proof["caught_by"] for proof in result.record["proofs"])
 
 

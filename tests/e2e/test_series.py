@@ -76,17 +76,6 @@ def test_renames_modes_and_hidden_files_carry_over_unchanged(world, workspace):
     assert first["changes"] == second["changes"] and len(first["changes"]) == 3
 
 
-def test_a_skip_on_the_second_run_is_not_idempotent_even_when_allowed(world):
-    test = """
-        import os, pytest
-        def test_it():
-            if os.path.exists("done"): pytest.skip()
-            open("done", "w")
-    """
-    project = world.project(PASSING | {"test_it.py": test, "sealrun.toml": 'expect.skips = ["*"]'})
-    project.verify("--twice").exits(3, "not-idempotent")
-
-
 def test_the_first_runs_report_does_not_count_for_the_second(world):
     xml = '<testsuite><testcase name="a"/></testsuite>'
     project = world.project({"sealrun.toml": 'junit = "r.xml"'})

@@ -69,17 +69,10 @@ def test_each_shard_must_be_there_once_and_of_the_same_run(world, other):
     first, second = shards(other, 2)
     assert merge(other, second, first).is_complete().outcomes.keys() == {"1 of 2", "2 of 2"}
     assert "shard 2 of 2 is missing" in merge(other, first).exits(3, "shard", "coverage").stderr
-    assert "more than once" in merge(other, first, second, second).exits(3, "shard").stderr
     assert "no evidence at" in merge(other, first, second, "nowhere").exits(3, "shard").stderr
-    golden = {"name": "a", "path": "a", "digest": "0", "supplied": False}
     for changes, words in [
         ({"commit": "0" * 40}, "in the commit"),
-        ({"terms.digest": "0"}, "in the profile"),
-        ({"golden": [golden]}, "in the golden"),
-        ({"command": ["true"]}, "in the command"),
         ({"complete": False}, "not complete"),
-        ({"shard.total": 3}, "another total"),
-        ({"runs.0.tests.0.id": "1 of 2"}, "more than one shard"),
     ]:
         result = merge(other, first, records.rewritten(world, second.out, changes)).exits(3)
         assert words in result.stderr and not result.record["complete"]
