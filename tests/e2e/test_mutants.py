@@ -150,7 +150,7 @@ def test_a_red_baseline_gets_no_mutants(world):
 HASH_CHECK = "import hashlib; assert hashlib.md5(open('calc.py', 'rb').read()).hexdigest() == {!r}"
 
 
-@pytest.mark.parametrize("place", ["the command", "conftest.py", "test_calc.py"])
+@pytest.mark.parametrize("place", ["the command", "conftest.py", "a hook", "test_calc.py"])
 def test_a_mutant_with_which_no_test_ran_proves_nothing(world, place):
     code = "def add(a, b):\n    return a + b\n"
     check = HASH_CHECK.format(hashlib.md5(code.encode()).hexdigest())
@@ -159,6 +159,8 @@ def test_a_mutant_with_which_no_test_ran_proves_nothing(world, place):
     command = ["python", "-m", "pytest"]
     if place == "the command":
         command = ["sh", "-c", 'python -c "$0" && python -m pytest', check]
+    elif place == "a hook":
+        project.write({"conftest.py": f"def pytest_runtestloop(session): {check}"})
     else:
         project.write({place: f"{check}\n{tests if place == 'test_calc.py' else ''}"})
     result = auto(project, "--", *command).exits(3, "not-proven")

@@ -180,3 +180,11 @@ def test_a_test_that_runs_at_the_same_time_is_named_only_with_doubt(world, remov
 def test_damage_while_a_module_is_imported_names_the_module(world):
     project = with_model(world).commit({"test_a.py": "import os; os.remove('model/weights.bin')"})
     assert project.verify().exits(3).problem("golden-damaged")["tests"] == ["test_a.py"]
+
+
+def test_the_second_run_starts_where_a_link_in_the_private_home_leads_to_a_tool(world):
+    world.write(world.folder / "tools/bin/tool", "#!/bin/sh\necho it ran", 0o755)
+    (world.home / "tools").symlink_to(world.folder / "tools")
+    world.env["PATH"] += f":{world.home}/tools/bin"
+    result = world.project({}).sealrun("run", "--twice", "--", "tool").exits(0)
+    assert result.stdout == "it ran\n" * 2

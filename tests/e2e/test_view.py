@@ -241,3 +241,11 @@ def test_a_checkout_in_a_supplementary_group_can_be_written(world):
     assert result.changes == {"data/a": "modified", "data/new": "added"}
     assert "has another owner or group" in result.stderr
     project.verify().is_complete()
+
+
+def test_a_shared_folder_at_the_top_of_the_file_system_can_be_written(world):
+    project = world.project({"sealrun.toml": 'host.share = ["/mnt"]'})
+    data = world.write(world.folder / "data/old", "old").parent
+    world.with_own_mounts(f'mount --bind {data} /mnt; exec "$@"')
+    assert project.shell("echo new > /mnt/new; cat /mnt/*").exits(0).stdout == "new\nold"
+    assert not (data / "new").exists()

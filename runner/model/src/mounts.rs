@@ -59,6 +59,10 @@ impl Mount {
         Self { target: target.into(), kind }
     }
 
+    pub fn is_layer(&self) -> bool {
+        matches!(self.kind, MountKind::Layer(_))
+    }
+
     /// Whether its changes are reported, as those of the checkout and of what artifacts' links lead to.
     pub fn is_watched(&self) -> bool {
         matches!(&self.kind, MountKind::Layer(layer) if layer.reported_as.is_some())

@@ -126,12 +126,3 @@ fn may_name_gpu(required: &Property, gpu: &Gpu) -> bool {
         }
     }
 }
-
-/// [`obstacle`] for a caller that does not give the GPUs, so that any text may be one's name.
-pub fn foreseen(probe: &GpuProbe, expect: &Expect) -> Option<Error> {
-    match expect.properties.get(DEVICE) {
-        Some(Property::Text(text)) if !text.to_lowercase().contains("cpu") => None,
-        Some(Property::Rule(rule)) if rule.min.or(rule.max).is_none() => None,
-        _ => obstacle(&Gpu::default(), probe, expect),
-    }
-}

@@ -63,9 +63,10 @@ pub(super) fn add_problems(proofs: &[Proof], problems: &mut Vec<Problem>) {
 
 #[cfg(test)]
 mod tests {
+    use PatchOutcome::{Broken, Caught, Hang, NotRun, Survived};
+
     use super::*;
     use crate::tests::runs::{random_run, run};
-    use PatchOutcome::{Broken, Caught, Hang, NotRun, Survived};
     use common::random_input::for_each_seed;
 
     fn untried() -> Proof {

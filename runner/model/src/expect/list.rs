@@ -27,7 +27,7 @@ pub struct Origin {
 }
 
 /// Whether `text` is a list that `write` made.
-pub fn is_ours(text: &str) -> bool {
+pub fn is_generated(text: &str) -> bool {
     common::text::without_bom(text).starts_with(HEADING)
 }
 

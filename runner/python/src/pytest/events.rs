@@ -69,6 +69,8 @@ enum PluginEvent {
     Files(FileChanges),
     /// xdist has started a worker, which must have a stream of its own.
     Worker,
+    /// Where tests are chosen, one of them has begun.
+    Began,
     Stopped,
     Finish {
         status: i64,
@@ -94,6 +96,7 @@ struct Sessions {
     processes: usize,
     inventories: usize,
     skipped_subtests: usize,
+    has_test_begun: bool,
     outlines: HashMap<TestId, Arc<Outline>>,
     audits: HashMap<TestId, TestAudit>,
 }
@@ -134,6 +137,10 @@ pub fn read(folder: &Path) -> Option<Results> {
     }
     tell_projects_apart(&mut sessions.reports);
     results.report = TestReport::join(sessions.reports.into_iter().map(|(_, report)| report));
+    // A session that died before its first test did not crash in that test.
+    if !sessions.has_test_begun && folder.join(STARTED).exists() {
+        results.report.unfinished.clear();
+    }
     let is_explained = results.report.error.is_some() || !results.unknown.is_empty();
     if sessions.inventories < sessions.processes && !is_explained {
         results.unknown.push(Unknown::because("a pytest process did not say what it loaded"));
@@ -254,6 +261,7 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
                 .notices
                 .push(format!("{file} has no mutants, because it cannot be parsed: {cause}"));
         }
+        PluginEvent::Began => sessions.has_test_begun = true,
         PluginEvent::Mutated => results.extra_results.has_all_mutations = true,
         PluginEvent::Files(files) => results.extra_results.files = files,
         PluginEvent::ArtifactChanged(change) => results.artifact_changes.push(change),

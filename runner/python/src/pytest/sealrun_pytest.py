@@ -214,7 +214,7 @@ def _apply_options(config: "pytest.Config", emit: "Callable[..., None]", mutator
     if _options.get("stop_at_failure"):
         config.option.maxfail, config.option.tbstyle = 1, "no"
     if _options.get("only") is not None:
-        register(_import_optional("sealrun_choice").Selector(config, _options["only"]))
+        register(_import_optional("sealrun_choice").Selector(config, _options["only"], emit))
     if _options.get("watch_files"):
         register(_import_optional("sealrun_choice").FileWatcher(_options, emit))
     if _options.get("outlines") and sys.hexversion >= 0x030900F0:

@@ -69,7 +69,7 @@ pub fn stage(channel: &Channel, setup: &Setup, degraded: &mut Degraded) -> Setup
 pub fn complete(setup: &Setup) -> Result<()> {
     for (target, step) in &setup.steps {
         match step {
-            Step::Symlink(text) if !files::present(target) => link(target, text)?,
+            Step::Symlink(text) => link(target, text)?,
             // In a user namespace the runtime binds the host's own nodes, writable.
             Step::Bind { writable: false, devices: true, .. } => bind(target, target, false, true)?,
             _ => {}
@@ -87,7 +87,11 @@ fn write(target: &Path, content: &str) -> Result<()> {
         .cannot_at("write", target)
 }
 
+/// What is at `target` already stays, as when an earlier run has left the link in the private home.
 fn link(target: &Path, text: &Path) -> Result<()> {
+    if files::present(target) {
+        return Ok(());
+    }
     fs::create_dir_all(path::parent(target))
         .and_then(|()| std::os::unix::fs::symlink(text, target))
         .cannot_at("link", target)

@@ -86,8 +86,8 @@ pub fn prepare(
         steps.push(((&mount.target).into(), step));
     }
     // A layer adds a step for each mount point inside it, and those may lie deeper than later
-    // mounts.
-    steps.sort_by_key(|(target, _)| target.components().count());
+    // mounts. `/proc` comes first of its depth, because an overlay names its folders through it.
+    steps.sort_by_key(|(target, step)| (target.components().count(), !matches!(step, Step::Proc)));
     let injected =
         plan.injected_files.iter().map(|file| ((&file.path).into(), file.content.clone()));
     let ports = plan.openings.ports.iter().map(|port| port.get());

@@ -77,7 +77,8 @@ pub fn examine(
         match try_cuda(&sandbox, &mut observer, &gpu, true) {
             Ok(trial) => {
                 if settings.gpu.mode == GpuMode::Real
-                    && let Some(error) = verdict::gpu::foreseen(&trial.probe, &settings.expect)
+                    && let Some(error) =
+                        verdict::gpu::obstacle(&gpu.facts, &trial.probe, &settings.expect)
                 {
                     diagnosis.lacks(Subject::Gpu, &error, Some(status::REFUSED));
                 }

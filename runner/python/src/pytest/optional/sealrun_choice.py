@@ -14,8 +14,10 @@ IGNORED_FOLDERS = {"__pycache__", ".pytest_cache", ".git", "site-packages", "nod
 
 
 class Selector:
-    def __init__(self, config: "pytest.Config", ids: "list[str]") -> None:
-        self.ids, root = ids, str(config.rootpath)
+    def __init__(
+        self, config: "pytest.Config", ids: "list[str]", emit: "Callable[..., None]"
+    ) -> None:
+        self.ids, self.emit, root = ids, emit, str(config.rootpath)
         self.files = {os.path.join(root, test.partition("::")[0]) for test in ids}
         # The id of a test outside pytest's root folder does not say where its file is.
         self.knows_files = all(map(os.path.isfile, self.files))
@@ -29,6 +31,9 @@ class Selector:
 
         def pytest_ignore_collect(self, collection_path: object) -> "bool | None":
             return self.ignores(collection_path)
+
+    def pytest_runtest_logstart(self) -> None:
+        self.emit(event="began")
 
     # This wrapper is the outermost, so that no other plugin changes the order afterwards.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -7,8 +7,8 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::overlay::{self, Features};
-use super::{Layers, WritableLayer, baseline};
+use super::overlay::Features;
+use super::{Layers, WritableLayer, baseline, overlay};
 use files::{Found, Walk};
 
 pub struct Write {
