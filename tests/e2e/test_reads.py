@@ -139,6 +139,7 @@ def test_lost_events_are_never_taken_for_a_file_that_was_not_read(world):
     )
     read_until(process.stdout, b"ready")
     process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
     process.stdin.write(b"\n")
     process.stdin.flush()
     wait_for(lambda: list(world.state.glob("runs/*/*/scratch/*/out/done")), "the suite's last line")
