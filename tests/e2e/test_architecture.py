@@ -10,7 +10,7 @@ STAGES = ["request", "preflight", "planning", "caches", "attempt", "conclusion"]
 
 
 def sources():
-    """Each file's crate and module, such as `verdict/run`, and its code without comments or tests."""
+    """Each file's crate and module, as in `verdict/run`, and its code without comments or tests."""
     for file in sorted(SOURCE.glob("*/src/**/*.rs")):
         crate, _, *module = file.relative_to(SOURCE).with_suffix("").parts
         if "tests" not in module:

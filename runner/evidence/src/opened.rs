@@ -157,7 +157,7 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// The checksums of `folder`, or else each way in which it differs from them.
-fn check(folder: &Path) -> io::Result<std::result::Result<Sums, Vec<String>>> {
+fn check(folder: &Path) -> io::Result<Result<Sums, Vec<String>>> {
     let list = folder.join(CHECKSUMS);
     if !list.is_file() {
         return Ok(Err(vec![format!("missing  {CHECKSUMS}")]));

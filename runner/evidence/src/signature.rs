@@ -133,12 +133,12 @@ fn parse_signer(line: &str) -> Option<Signer> {
 }
 
 impl Signers {
-    pub fn parse(text: &str) -> std::result::Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let lines = (1..).zip(text.lines().map(str::trim));
         let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let parse =
             |(number, line)| parse_signer(line).ok_or(format!("line {number} names no signer"));
-        lines.map(parse).collect::<std::result::Result<_, _>>().map(Self)
+        lines.map(parse).collect::<Result<_, _>>().map(Self)
     }
 
     /// The name of the signer who has signed `archive`.

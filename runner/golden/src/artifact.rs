@@ -35,7 +35,7 @@ impl Artifact {
         manifest: Manifest,
         location: PathBuf,
         manifest_file: PathBuf,
-    ) -> std::result::Result<Self, String> {
+    ) -> Result<Self, String> {
         let mutable = PathPatterns::new(&manifest.mutable)?;
         let tracked_by_git = BTreeSet::new();
         Ok(Self { name: name.into(), manifest, location, manifest_file, mutable, tracked_by_git })

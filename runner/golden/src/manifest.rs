@@ -97,7 +97,7 @@ impl Project<'_> {
 
     /// Where the artifact at the relative `path` really is. It may itself be a link to anywhere,
     /// but the folder that holds it must be in the checkout, because `restore` writes there.
-    pub fn locate(&self, relative: &str) -> std::result::Result<PathBuf, String> {
+    pub fn locate(&self, relative: &str) -> Result<PathBuf, String> {
         let location = path::locate(&self.folder.join(relative));
         let is_in_work_tree = location.strip_prefix(self.checkout).is_ok_and(|inside| {
             !inside.as_os_str().is_empty() && inside.iter().all(|part| part != ".git")

@@ -122,7 +122,7 @@ impl Mounts {
     }
 
     pub fn is_layered(&self, path: &Path) -> bool {
-        matches!(self.covering(path), Some(Mount { kind: MountKind::Layer(_), .. }))
+        self.covering(path).is_some_and(Mount::is_layer)
     }
 
     /// The innermost layer around `path` whose changes are reported.

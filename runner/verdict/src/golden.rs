@@ -13,7 +13,7 @@ pub fn mismatch(mismatch: &GoldenMismatch) -> Problem {
     let add = format!("`sealrun golden add {}`", shell_word(typed_path));
     let (message, cure) = match kind {
         MismatchKind::Nowhere => (
-            format!("the golden artifact `{name}` is neither at {path} nor in the store"),
+            format!("the golden artifact `{name}` is neither at {path} nor intact in the store"),
             HOW_TO_GET.to_owned(),
         ),
         MismatchKind::MutableFilesNotStored => {

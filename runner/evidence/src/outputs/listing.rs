@@ -147,7 +147,7 @@ impl Runs {
 }
 
 /// Like [`locks::try_lock_run`], but a run that has ended is only shared, since others may read it.
-fn lock_unless_running(run: &Path) -> std::result::Result<File, TryLockError> {
+fn lock_unless_running(run: &Path) -> Result<File, TryLockError> {
     let shared = locks::share_run(run).or(Err(TryLockError::WouldBlock))?;
     if has_ended(run) {
         return Ok(shared);

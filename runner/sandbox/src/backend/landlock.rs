@@ -12,7 +12,7 @@ use common::{Error, Result};
 pub fn forbid_writes_outside(writable: &[RawPath]) -> Result<Option<u32>> {
     // Later versions add `ioctl` on devices, which is how a GPU is used.
     let writing = AccessFs::from_write(ABI::V3);
-    let restrict = || -> std::result::Result<_, RulesetError> {
+    let restrict = || -> Result<_, RulesetError> {
         let rules = path_beneath_rules(writable.iter().map(|path| &**path), writing);
         Ruleset::default().handle_access(writing)?.create()?.add_rules(rules)?.restrict_self()
     };

@@ -113,7 +113,7 @@ enum SetupError {
     Other(Error),
 }
 
-type SetupResult<T> = std::result::Result<T, SetupError>;
+type SetupResult<T> = Result<T, SetupError>;
 
 impl SetupError {
     fn into_error(self) -> Error {

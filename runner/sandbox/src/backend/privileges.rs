@@ -65,7 +65,7 @@ pub fn map_ids(pid: u32) -> Result<()> {
 
 /// Leaves this process and all that it starts without privileges, but for root's access to files.
 pub fn drop_all() -> Result<()> {
-    let drop = || -> std::result::Result<(), caps::errors::CapsError> {
+    let drop = || -> Result<(), caps::errors::CapsError> {
         let permitted = caps::read(None, CapSet::Permitted)?;
         let mut kept = CapsHashSet::new();
         if geteuid().is_root() {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::suite_flags::{AutoArguments, BaseArguments, RunFlags, SuiteFlags};
+use super::suite_flags::{BaseArguments, RunFlags, SuiteFlags};
+use crate::commands::discard::DiscardFlags;
 use crate::commands::golden::transfer::VersionFlags;
+use crate::commands::prove::auto::AutoFlags;
 
 /// Runs a test suite so that it cannot damage anything, and so that green means what it says.
 #[derive(Parser)]
@@ -49,7 +51,7 @@ pub enum Command {
         #[arg(long, value_name = "GLOB", requires = "generated")]
         tests: Vec<String>,
         #[command(flatten)]
-        auto: AutoArguments,
+        auto: AutoFlags,
         #[command(flatten)]
         suite: SuiteFlags,
     },
@@ -96,35 +98,7 @@ pub enum Command {
         paths: Vec<PathBuf>,
     },
     /// Remove files that runs wrote, and that you do not want to take
-    #[command(group(
-        clap::ArgGroup::new("selection")
-            .args(["paths", "older_than", "superseded", "all"])
-            .multiple(true)
-            .required(true)
-    ))]
-    Discard {
-        /// Only what is older than this, such as 30d
-        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
-        older_than: Option<Duration>,
-        /// Only files that a later run wrote again at the same path
-        #[arg(long)]
-        superseded: bool,
-        /// Everything that this checkout's runs wrote
-        #[arg(long, conflicts_with_all = ["paths", "older_than", "superseded"])]
-        all: bool,
-        /// Only what this run wrote
-        #[arg(long, value_name = "ID")]
-        run: Option<String>,
-        /// Only say what would go
-        #[arg(long, short = 'n')]
-        dry_run: bool,
-        /// Also from a run on another host that has no record. Make sure that it is over
-        #[arg(long)]
-        force: bool,
-        /// Files or folders, in every version that is kept
-        #[arg(value_name = "PATH")]
-        paths: Vec<PathBuf>,
-    },
+    Discard(DiscardFlags),
     /// Keep trained artifacts safe
     #[command(subcommand)]
     Golden(GoldenCommand),

@@ -15,8 +15,8 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
 use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, plan,
-    prove, run, schema, show, take,
+    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, prove,
+    run, schema, show, take,
 };
 use common::{Error, Result, status};
 use files::{cleanup, trash};
@@ -52,10 +52,12 @@ fn call(command: Command) -> Result<u8> {
     match command {
         Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain, None),
         Command::Verify { base, flags } => run_suite(Mode::Verify, flags, Vec::new(), base.flags()),
-        Command::Prove { patches, revisions, tests, auto, suite } => match auto.flags(&tests) {
-            Some(flags) => prove::auto::run(suite.into(), &flags),
-            None => prove::run(suite.into(), &Patches { files: patches, revisions, tests }),
-        },
+        Command::Prove { tests, auto, suite, .. } if auto.auto => {
+            prove::auto::run(suite.into(), &auto, &tests)
+        }
+        Command::Prove { patches, revisions, tests, suite, .. } => {
+            prove::run(suite.into(), &Patches { files: patches, revisions, tests })
+        }
         Command::Audit { flags } if flags.shard.is_some() => Err(Error::usage(
             "`audit` judges the cases of a test together, so it needs the whole suite",
         )
@@ -64,7 +66,7 @@ fn call(command: Command) -> Result<u8> {
         Command::Bisect { test, suite } => bisect::run(suite.into(), &test),
         Command::Plan { verify, oci, run } => {
             let mode = if verify { Mode::Verify } else { Mode::Run };
-            plan::run(run::request(mode, run.suite.into(), run.shard)?, oci)
+            session::preview(run::request(mode, run.suite.into(), run.shard)?, oci)
         }
         Command::Merge { out, sources } => merge::run(&out, &sources),
         Command::Take { list: true, run, json, paths, .. } => {
@@ -73,13 +75,7 @@ fn call(command: Command) -> Result<u8> {
         Command::Take { run, force, all, paths, .. } => {
             take::run(run.as_deref(), force, if all { None } else { Some(&paths) })
         }
-        Command::Discard { paths, run, older_than, superseded, dry_run, force, .. } => {
-            discard::run(
-                &discard::DiscardSelection { paths, run, older_than, superseded },
-                dry_run,
-                force,
-            )
-        }
+        Command::Discard(flags) => discard::run(&flags),
         Command::Cache(CacheCommand::Status) => cache::status(),
         Command::Cache(CacheCommand::Clear) => cache::clear(),
         Command::Doctor { profile, json } => doctor::run(&profile, json),

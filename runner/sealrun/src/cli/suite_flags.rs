@@ -9,7 +9,6 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 
 use crate::commands::base::BaseFlags;
-use crate::commands::prove::auto::AutoFlags;
 use crate::commands::run::Repetition;
 use model::network::{Network, Openings, host_pattern};
 use model::{Capture, Engine, Level, Workspace, config};
@@ -145,37 +144,6 @@ impl BaseArguments {
     pub fn flags(self) -> Option<BaseFlags> {
         let accepted = self.accept.iter().map(|id| id.trim().to_owned()).collect();
         self.base.map(|revision| BaseFlags { revision, accepted })
-    }
-}
-
-/// The flags of `prove --auto`.
-#[derive(clap::Args)]
-pub struct AutoArguments {
-    /// Make small changes to the Python code, and list those that no test notices
-    #[arg(long, conflicts_with_all = ["patches", "revisions"])]
-    auto: bool,
-    /// Change only the lines that differ from the merge base of this commit and HEAD
-    #[arg(long, value_name = "REV", requires = "auto")]
-    since: Option<String>,
-    /// Start no more mutants after about this long, such as 10m
-    #[arg(long, value_name = "TIME", requires = "auto", value_parser = config::parse_timeout)]
-    budget: Option<Duration>,
-    /// How many mutants to try at a time [default: one for each core]
-    #[arg(long, short, value_name = "N", requires = "auto")]
-    jobs: Option<std::num::NonZero<usize>>,
-    /// The files to change [default: the project's code, apart from its tests]
-    #[arg(long, value_name = "GLOB", requires = "auto")]
-    mutate: Vec<String>,
-}
-
-impl AutoArguments {
-    pub fn flags(self, tests: &[String]) -> Option<AutoFlags> {
-        let Self { auto, since, budget, jobs, mutate } = self;
-        if auto {
-            Some(AutoFlags { since, budget, jobs, mutate, tests: tests.to_vec() })
-        } else {
-            None
-        }
     }
 }
 

@@ -11,29 +11,52 @@ use files::{OrCannot, path};
 use model::RunId;
 use project::{Context, describe_total};
 
-/// A file goes if it meets every condition that is given.
-pub struct DiscardSelection {
-    pub paths: Vec<PathBuf>,
-    pub run: Option<String>,
-    pub older_than: Option<Duration>,
-    /// Only files that a later `run` wrote again.
-    pub superseded: bool,
+// A file goes if it meets every condition that is given.
+#[derive(clap::Args)]
+#[command(group(
+        clap::ArgGroup::new("selection")
+            .args(["paths", "older_than", "superseded", "all"])
+            .multiple(true)
+            .required(true)
+    ))]
+pub struct DiscardFlags {
+    /// Only what is older than this, such as 30d
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    older_than: Option<Duration>,
+    /// Only files that a later run wrote again at the same path
+    #[arg(long)]
+    superseded: bool,
+    /// Everything that this checkout's runs wrote
+    #[arg(long, conflicts_with_all = ["paths", "older_than", "superseded"])]
+    all: bool,
+    /// Only what this run wrote
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Only say what would go
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Also from a run on another host that has no record. Make sure that it is over
+    #[arg(long)]
+    force: bool,
+    /// Files or folders, in every version that is kept
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
 }
 
-/// `force` says that the runs of other hosts which have no record are over.
-pub fn run(selection: &DiscardSelection, dry_run: bool, force: bool) -> Result<u8> {
+pub fn run(flags: &DiscardFlags) -> Result<u8> {
+    let DiscardFlags { dry_run, force, .. } = *flags;
     let context = Context::here()?;
     context.recover_runs();
     if force && !dry_run {
         let all = context.outputs()?;
-        for (id, _) in perhaps_running(&select(&all, selection)?) {
+        for (id, _) in perhaps_running(&select(&all, flags)?) {
             context.recover_as_ended(&id);
         }
     }
     let all = context.outputs()?;
-    let mut rows = select(&all, selection)?;
-    if rows.is_empty() && !selection.paths.is_empty() {
-        let paths: Vec<_> = selection.paths.iter().map(path::text).collect();
+    let mut rows = select(&all, flags)?;
+    if rows.is_empty() && !flags.paths.is_empty() {
+        let paths: Vec<_> = flags.paths.iter().map(path::text).collect();
         return Err(Error::refused(format!("there is nothing to discard at {}", paths.join(", ")))
             .cure("`sealrun take --list` shows what is held"));
     }
@@ -65,8 +88,8 @@ pub fn run(selection: &DiscardSelection, dry_run: bool, force: bool) -> Result<u
     Ok(status::DONE)
 }
 
-fn select<'a>(all: &'a AllOutputs, selection: &DiscardSelection) -> Result<Vec<Row<'a>>> {
-    let DiscardSelection { paths, run, older_than, superseded } = selection;
+fn select<'a>(all: &'a AllOutputs, flags: &DiscardFlags) -> Result<Vec<Row<'a>>> {
+    let DiscardFlags { paths, run, older_than, superseded, .. } = flags;
     let kinds: &[_] = if *superseded { &[Keeping::Held] } else { &Keeping::ALL };
     let mut rows = listing::rows(all, run.as_deref(), kinds, paths)?;
     if let Some(limit) = older_than {

@@ -14,7 +14,6 @@ pub mod init;
 pub mod merge;
 mod named_evidence;
 pub mod pin;
-pub mod plan;
 pub mod prove;
 pub mod run;
 pub mod schema;

@@ -12,7 +12,8 @@ use sandbox::Sandbox;
 use verdict::record::Record;
 
 /// Returns the exit status.
-pub fn preview(invocation: &Invocation, as_oci: bool) -> Result<u8> {
+pub fn preview(request: Request, as_oci: bool) -> Result<u8> {
+    let invocation = &Invocation::dry(request)?;
     let shown = show(invocation, as_oci);
     // Nothing ran, so there is no run to keep. What cannot be removed now is pruned later.
     let _ = tree::remove(invocation.folder.path());

@@ -50,7 +50,7 @@ impl Invocation {
     }
 
     /// For showing the plan. It needs no command, and leaves `--out` alone.
-    pub fn dry(request: Request) -> Result<Self> {
+    pub(crate) fn dry(request: Request) -> Result<Self> {
         Self::open(request, false)
     }
 

@@ -16,7 +16,7 @@ pub enum ShardChoice {
     Auto(Option<u32>),
 }
 
-pub fn parse(text: &str) -> std::result::Result<ShardChoice, &'static str> {
+pub fn parse(text: &str) -> Result<ShardChoice, &'static str> {
     let number = |text: &str| text.parse().ok().filter(|number| (1..=MOST_SHARDS).contains(number));
     let choice = match text.split_once('/') {
         None if text == "auto" => Some(ShardChoice::Auto(None)),

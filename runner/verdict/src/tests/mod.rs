@@ -1,6 +1,9 @@
 //! The verdict's rules as a table: one fact that differs from a complete run, and what follows.
 
 mod doctor;
+mod judgement;
+mod mutant;
+mod proof;
 mod records;
 pub mod runs;
 
@@ -437,7 +440,7 @@ fn under_verify_a_run_that_is_not_ruled_passed_always_has_a_problem() {
             case.terms.expect.hollow = Some(vec!["*".into()]);
         }
         let verdict = case.verdict();
-        if judgement::judge(case.run()).ruling() != Ruling::Passed {
+        if crate::judgement::judge(case.run()).ruling() != Ruling::Passed {
             assert!(!verdict.problems.is_empty() && !verdict.is_complete, "{:?}", case.run());
         }
     });

@@ -11,24 +11,34 @@ use super::{candidates, sources};
 use crate::commands::run::{Repetition, run_series};
 use common::{Error, Result};
 use model::facts::Attempts;
-use model::{Mode, Mutant, MutantOutcome};
+use model::{Mode, Mutant, MutantOutcome, config};
 use session::{Invocation, Options, Request, Session};
 use tools::runners::{ExtraResults, RunnerOptions};
 
+/// The flags of `prove --auto`.
+#[derive(clap::Args)]
 pub struct AutoFlags {
+    /// Make small changes to the Python code, and list those that no test notices
+    #[arg(long, conflicts_with_all = ["patches", "revisions"])]
+    pub auto: bool,
+    /// Change only the lines that differ from the merge base of this commit and HEAD
+    #[arg(long, value_name = "REV", requires = "auto")]
     pub since: Option<String>,
+    /// Start no more mutants after about this long, such as 10m
+    #[arg(long, value_name = "TIME", requires = "auto", value_parser = config::parse_timeout)]
     pub budget: Option<Duration>,
+    /// How many mutants to try at a time [default: one for each core]
+    #[arg(long, short, value_name = "N", requires = "auto")]
     pub jobs: Option<NonZero<usize>>,
-    /// Patterns for the files to mutate.
+    /// The files to change [default: the project's code, apart from its tests]
+    #[arg(long, value_name = "GLOB", requires = "auto")]
     pub mutate: Vec<String>,
-    /// Patterns for the files that are tests.
-    pub tests: Vec<String>,
 }
 
-pub fn run(options: Options, flags: &AutoFlags) -> Result<u8> {
+pub fn run(options: Options, flags: &AutoFlags, tests: &[String]) -> Result<u8> {
     let deadline = flags.budget.and_then(|budget| Instant::now().checked_add(budget));
     let invocation = Invocation::new(Request::new(Mode::Prove, options))?;
-    let sources = sources::find(&invocation.context, flags)?;
+    let sources = sources::find(&invocation.context, flags, tests)?;
     session::carry_out(&invocation, |session| {
         report::say("sealrun: the baseline");
         let runner_options =

@@ -50,7 +50,7 @@ pub fn mutable_patterns() -> PathPatterns {
     patterns(&TOOLS.runner_names(|names| names.mutable_files), "--mutate").unwrap_or_default()
 }
 
-pub fn find(context: &Context, flags: &AutoFlags) -> Result<SourceFiles> {
+pub fn find(context: &Context, flags: &AutoFlags, tests: &[String]) -> Result<SourceFiles> {
     let Checkout { root, repository, .. } = &context.checkout;
     let all = match repository {
         Some(repository) => repository.work_tree_files()?,
@@ -62,7 +62,7 @@ pub fn find(context: &Context, flags: &AutoFlags) -> Result<SourceFiles> {
         }
     };
     let mutable = mutable_patterns();
-    let tests = test_patterns(&flags.tests)?;
+    let tests = test_patterns(tests)?;
     let named = patterns(&flags.mutate, "--mutate")?;
     let ancillary = patterns(&ANCILLARY, "--mutate")?;
     let is_wanted = |name: &&PathBuf| {
