@@ -24,7 +24,7 @@ def test_only_the_chosen_tests_are_kept(tmp_path, collected, chosen, expected):
             self.nodeid = nodeid
 
     items = [Item(test) for test in collected.split()]
-    selector = Selector(SimpleNamespace(rootpath=tmp_path), chosen.split())
+    selector = Selector(SimpleNamespace(rootpath=tmp_path), chosen.split(), emit=None)
     list(selector.pytest_collection_modifyitems(items))
     assert [item.nodeid for item in items] == expected.split()
 
@@ -37,7 +37,7 @@ def test_other_files_are_ignored_only_if_the_chosen_ones_are_known(tmp_path, cho
     (tmp_path / "folder").mkdir()
     for name in ["a.py", "b.py", "__init__.py"]:
         (tmp_path / name).touch()
-    selector = Selector(SimpleNamespace(rootpath=tmp_path), [chosen])
+    selector = Selector(SimpleNamespace(rootpath=tmp_path), [chosen], emit=None)
     assert [path.name for path in tmp_path.iterdir() if selector.ignores(path)] == ignored
 
 
@@ -55,6 +55,7 @@ def test_the_order_outlasts_other_plugins_and_the_first_failure_ends_the_run(tmp
     only = ["test_a.py::test_2", "test_b.py::test_1", "test_a.py::test_fails", "test_a.py::test_1"]
     run = Run(tmp_path, files, options={"only": only, "stop_at_failure": True}).exits(1)
     assert (run.one("selected")["ids"], run.called()) == (only, only[:3])
+    assert len(run.all("began")) == 3
 
 
 def test_keep_going_overrides_exitfirst_and_in_order_turns_xdist_off(tmp_path):
