@@ -183,7 +183,7 @@ pub enum Command {
         /// Also run the suite once, and pin its tests with the skips that it has today
         #[arg(long)]
         pin: bool,
-        /// Also `git add` the files that this writes
+        /// Also `git add` the files that this writes, and any golden manifests
         #[arg(long)]
         stage: bool,
         /// The test command, as from the project's folder [default: the usual one for such a project]
