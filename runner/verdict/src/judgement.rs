@@ -75,11 +75,22 @@ pub fn judge(run: &Run) -> Judgement<'_> {
         let fault = if is_load_error { Fault::DidNotLoad } else { Fault::Failed };
         culprits.push(Culprit { id: &test.id, fault });
     }
+    let mut judgement = Judgement { run, stop, culprits, gap: None };
     // A stop explains why the rest of the report is missing, and so does a failure, at which a runner
     // may have been told to end.
-    let gap = if !matches!(stop, None | Some(Stop::Status(_))) || !culprits.is_empty() {
-        None
-    } else if !run.unfinished.is_empty() {
+    if judgement.culprits.is_empty() {
+        if judgement.has_ended_by_itself() {
+            judgement.gap = gap(run);
+        }
+        if let Some(id) = run.unfinished.first() {
+            judgement.culprits.push(Culprit { id, fault: Fault::Unfinished });
+        }
+    }
+    judgement
+}
+
+fn gap(run: &Run) -> Option<Gap<'_>> {
+    if !run.unfinished.is_empty() {
         Some(Gap::Unfinished)
     } else if let Some(cause) = &run.report_error {
         Some(Gap::NoReport(cause))
@@ -87,13 +98,7 @@ pub fn judge(run: &Run) -> Judgement<'_> {
         Some(Gap::NoTests)
     } else {
         None
-    };
-    if culprits.is_empty()
-        && let Some(id) = run.unfinished.first()
-    {
-        culprits.push(Culprit { id, fault: Fault::Unfinished });
     }
-    Judgement { run, stop, culprits, gap }
 }
 
 impl<'a> Judgement<'a> {

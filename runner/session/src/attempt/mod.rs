@@ -97,9 +97,9 @@ pub struct Attempt {
 impl Attempt {
     /// False after an error or an interruption, and where its results could not be kept.
     pub fn allows_another(&self) -> bool {
-        let has_ended_by_itself =
+        let has_run_uninterrupted =
             self.facts.run.as_ref().is_some_and(|run| run.interrupted_by.is_none());
-        has_ended_by_itself && self.facts.not_kept.is_empty() && self.failure.is_none()
+        has_run_uninterrupted && self.facts.not_kept.is_empty() && self.failure.is_none()
     }
 }
 

@@ -80,8 +80,9 @@ pub fn find(runs: &ComparedRuns, findings: &mut Findings) -> BTreeSet<TestId> {
     let again = by_id(runs.on_new_code);
     let at_base = runs.on_old_code.map(by_id).unwrap_or_default();
     let is_whole = |run: &Run| judgement::judge(run).has_run_every_test();
-    if !is_whole(runs.on_new_code) && !runs.on_old_code.is_some_and(is_whole)
-        || judgement::judge(runs.on_new_code).has_timed_out()
+    let on_new_code = judgement::judge(runs.on_new_code);
+    if !on_new_code.has_run_every_test() && !runs.on_old_code.is_some_and(is_whole)
+        || on_new_code.has_timed_out()
     {
         let message =
             "the base's tests do not run to their end, so it is not known what became of them";
