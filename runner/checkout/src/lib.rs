@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use common::Result;
 use files::{OrCannot, path, tree};
 
-pub use audit::{Audit, Thoroughness};
+pub use audit::{Audit, Committed, Thoroughness};
 pub use git::Repository;
 pub use user_settings::content_settings;
 pub use variant::Variant;

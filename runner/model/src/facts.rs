@@ -3,6 +3,7 @@
 //! Paths are text, as the record has them: relative to the checkout's root where they lie in it.
 
 use super::comparison::Comparison;
+use super::locks::LockMismatch;
 use super::{
     Bisection, CheckoutState, Environment, Golden, Gpu, GpuProbe, ImageReference, Isolation,
     Mutant, Proof, Run, TestId,
@@ -107,18 +108,6 @@ pub enum MismatchKind {
     },
     /// It is DVC's, and differs from the hash in this file.
     DiffersFromDvc { declared_in: String },
-}
-
-/// Installed packages whose versions a lock file does not have.
-pub struct LockMismatch {
-    pub lock: String,
-    pub environment: String,
-    /// Each as `NAME: 1.0 is installed, and 2.0 is locked`.
-    pub packages: Vec<String>,
-    /// The command that makes the environment agree.
-    pub sync: String,
-    /// False for an environment that may differ on purpose.
-    pub is_binding: bool,
 }
 
 /// The runs of the suite.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::comparison::Outline;
 use super::network::Contact;
+use super::origins::Origins;
 use super::{Capture, ChangeKind, CudaContext, DeviceMappings, Loaded, Outcome, TestAudit, TestId};
 use common::Sha256;
 
@@ -72,6 +73,9 @@ pub struct Run {
     pub coverage: Option<Coverage>,
     #[serde(default)]
     pub loaded: Loaded,
+    /// Present under `verify`, unless the release that made the record did not look.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Origins>,
     /// In a shard, a digest of all the tests that each pytest session divided up.
     #[serde(default)]
     pub divided: Vec<String>,

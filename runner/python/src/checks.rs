@@ -8,14 +8,16 @@ use crate::installations::Pythons;
 use crate::layout::Installation;
 use crate::locks::Locks;
 use crate::packages::{Package, packages};
+use crate::pytest;
 use crate::startup::StartupCode;
-use crate::{integrity, patched, pytest};
 use common::Error;
 use files::path;
 use model::facts::{AttemptFacts, Preflight, Unknown};
-use model::plan::{Abilities, MountKind, Plan};
+use model::plan::{Abilities, Plan};
 use model::{Capture, Loaded, Run, SandboxPath};
-use tools::language::{Checks, ProjectView, SandboxView, Used};
+use tools::checks::Checks;
+use tools::language::{ProjectView, SandboxView};
+use tools::runners::Results;
 use tools::toolchains::gpu_settings::describe_folder;
 
 impl Checks for Pythons {
@@ -45,11 +47,6 @@ impl Checks for Pythons {
         {
             facts.lock_mismatches = self.locks.foreseen_mismatches(project, python);
         }
-        if project.policy.requires_unmodified_packages {
-            let sites: BTreeSet<_> =
-                self.on_host.iter().flat_map(Installation::all_sites).collect();
-            self.patched_files = sites.into_iter().flat_map(|site| patched::find(site)).collect();
-        }
         if project.policy.refuses_stray_startup_code {
             self.check_startup(project, abilities, facts)
         } else {
@@ -57,20 +54,17 @@ impl Checks for Pythons {
         }
     }
 
-    fn patched_files(&self) -> &[PathBuf] {
-        &self.patched_files
-    }
-
     fn check_after(
         &self,
         project: &ProjectView,
-        used: &Used,
+        sandbox: &SandboxView,
+        results: &Results,
         run: &mut Run,
         facts: &mut AttemptFacts,
     ) {
-        let plan = used.sandbox.plan;
-        run.loaded = loaded(project, used, &mut facts.unknown);
-        let of_runner = self.of_runner(plan, &used.results.executables);
+        let plan = sandbox.plan;
+        run.loaded = loaded(project, plan, results);
+        let of_runner = self.of_runner(plan, &results.executables);
         // An image's start-up files are a part of what its digest pins.
         if project.policy.refuses_stray_startup_code && self.image_root.is_none() {
             facts.stray_startup_files = self.unforeseen_startup_files(project, plan, &of_runner);
@@ -85,7 +79,7 @@ impl Checks for Pythons {
             described.extend(self.likeliest());
         }
         for installation in described {
-            let python = self.describe(installation, used.sandbox, &mut facts.unknown);
+            let python = self.describe(installation, sandbox, &mut facts.unknown);
             facts.lock_mismatches.extend(self.locks.mismatches(
                 project,
                 installation,
@@ -218,46 +212,18 @@ fn may_have_run(run: &Run) -> bool {
     run.capture == Capture::Sample || run.libraries.iter().any(|library| is_python(&library.path))
 }
 
-/// Whether `file` lies in a site folder. An environment that a test made in a private folder, such as
-/// `/tmp`, is the test's own business.
-fn is_installed(plan: &Plan, file: &SandboxPath) -> bool {
-    let on_host = plan.to_host(file);
-    // Where nothing can be hidden, the private home is a copy, and the real one can be reached too.
-    let is_in_real_home =
-        !plan.abilities.can_hide && on_host == file.as_inside() && on_host.starts_with(&plan.home);
-    let covering = plan.mounts.covering(&on_host);
-    let is_private = covering.is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)));
-    integrity::site_around(file.as_inside()).is_some() && (!is_private || is_in_real_home)
-}
-
-fn loaded(project: &ProjectView, used: &Used, unknown: &mut Vec<Unknown>) -> Loaded {
-    let Used { sandbox, results, mapped, opened } = used;
-    let name =
-        |inside: &SandboxPath| path::name_from(project.checkout, &sandbox.plan.to_host(inside));
+fn loaded(project: &ProjectView, plan: &Plan, results: &Results) -> Loaded {
+    let on_host = |inside: &str| plan.to_host(&SandboxPath::new(inside));
     let mut loaded = Loaded {
         interpreters: results.interpreters.iter().cloned().collect(),
         plugins: results.plugins.iter().cloned().collect(),
         ..Loaded::default()
     };
-    if project.policy.requires_unmodified_packages {
-        let imported = results.imported.iter().chain(opened).map(|file| (file.clone(), None));
-        let files = imported.chain(mapped.iter().cloned()).collect();
-        if let Err(error) =
-            integrity::check(&sandbox.root, files, &project.settings.allow_modified, &mut loaded)
-        {
-            unknown.push(cannot_record("whether the packages are as installed", &error));
-        }
-        let unread = mapped
-            .iter()
-            .filter(|(file, sha256)| sha256.is_none() && is_installed(sandbox.plan, file));
-        loaded.unhashed = unread.map(|(file, _)| name(file)).collect();
-    }
-    let plugins = loaded.plugins.iter_mut().map(|plugin| &mut plugin.name);
-    for text in plugins.chain(loaded.modified.iter_mut().map(|file| &mut file.path)) {
-        *text = name(&SandboxPath::new(&*text));
+    for plugin in &mut loaded.plugins {
+        plugin.name = path::name_from(project.checkout, &on_host(&plugin.name));
     }
     for python in &mut loaded.interpreters {
-        python.executable = path::text(sandbox.plan.to_host(&SandboxPath::new(&python.executable)));
+        python.executable = path::text(on_host(&python.executable));
     }
     loaded
 }

@@ -26,7 +26,6 @@ pub struct Pythons {
     pub image_root: Option<PathBuf>,
     pub home: PathBuf,
     pub locks: Locks,
-    pub patched_files: Vec<PathBuf>,
     /// The notices for a suite that turns out to use Python.
     pub notices: Vec<String>,
 }

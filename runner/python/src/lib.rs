@@ -13,6 +13,7 @@ mod layout;
 mod lock_file;
 mod locks;
 mod managers;
+mod origins;
 mod owners;
 mod packages;
 mod patched;

@@ -8,7 +8,8 @@ use crate::packages::packages;
 use files::path;
 use model::Distribution;
 use model::config::Lock;
-use model::facts::{LockMismatch, Unknown};
+use model::facts::Unknown;
+use model::locks::LockMismatch;
 use tools::language::ProjectView;
 
 #[derive(Default)]

@@ -5,15 +5,15 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::checks::Checks;
+use crate::packages::Packages;
 use crate::runners::{Results, RunnerOptions, Suggestion};
 use crate::toolchains::Surroundings;
-use common::Sha256;
 use files::path;
 use model::config::Settings;
-use model::facts::{AttemptFacts, Preflight};
-use model::plan::{Abilities, InjectedFile, Mount, Plan, SharedPath, Variables};
+use model::plan::{InjectedFile, Mount, Plan, SharedPath, Variables};
 use model::policy::Policy;
-use model::{Run, RunnerWording, SandboxPath, Shard, TestFailure};
+use model::{RunnerWording, SandboxPath, Shard, TestFailure};
 
 pub trait Language: Sync {
     /// Finds the installations that the command is likely to use, by the `PATH` in `env`. What the
@@ -69,7 +69,7 @@ pub trait Language: Sync {
 }
 
 /// The installations of a language that one suite may use.
-pub trait Installations: Checks + Bytecode + Send + Sync {
+pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
     /// Takes in the environment at `prefix`, which a wrapper may choose over the usual one. Returns
     /// what the sandbox must show of it.
     fn add_environment(&mut self, around: &Surroundings, prefix: &Path) -> BTreeSet<SharedPath>;
@@ -102,37 +102,6 @@ pub trait Installations: Checks + Bytecode + Send + Sync {
 
     /// Call this once the sandbox is set up, and before the suite starts.
     fn before_run(&self, sandbox: &SandboxView);
-}
-
-/// Holds the installations against their packages' hashes and the project's lock files.
-pub trait Checks {
-    /// Adds to `facts` what can be told before the run. Returns what the sandbox is to hide.
-    fn check_before(
-        &mut self,
-        project: &ProjectView,
-        abilities: Abilities,
-        facts: &mut Preflight,
-    ) -> Vec<PathBuf>;
-
-    /// Reads the lock files that count, and returns their paths. Call this before the check.
-    fn read_locks(
-        &mut self,
-        project: &ProjectView,
-        is_committed: &dyn Fn(&Path) -> bool,
-        facts: &mut Preflight,
-    ) -> Vec<PathBuf>;
-
-    /// The installed modules that the check found not to be as their packages list them.
-    fn patched_files(&self) -> &[PathBuf];
-
-    /// Adds to `run` and `facts` what the suite loaded, and how that differs from what was installed.
-    fn check_after(
-        &self,
-        project: &ProjectView,
-        used: &Used,
-        run: &mut Run,
-        facts: &mut AttemptFacts,
-    );
 }
 
 /// The files into which the language compiles its sources as it runs.
@@ -239,14 +208,4 @@ impl SandboxView<'_> {
             &path::resolve_under(&self.root, self.inside(path).as_inside()).real,
         )
     }
-}
-
-/// What a run was seen to use.
-pub struct Used<'a> {
-    pub sandbox: &'a SandboxView<'a>,
-    pub results: &'a Results,
-    /// Each file that a process mapped, with its SHA-256 if it could be read.
-    pub mapped: Vec<(SandboxPath, Option<Sha256>)>,
-    /// The patched files that a process may have opened.
-    pub opened: Vec<SandboxPath>,
 }

@@ -5,9 +5,11 @@
 //! packages are checked, and its runner reports to sealrun directly.
 
 mod caches;
+pub mod checks;
 pub mod hub;
 pub mod language;
 pub mod model_caches;
+pub mod packages;
 pub mod runners;
 pub mod toolchains;
 

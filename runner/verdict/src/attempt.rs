@@ -1,6 +1,6 @@
 //! Judges attempts: each one's run, and the facts beside it that the record does not keep.
 
-use super::{Problem, Rules, Verdict, golden, preflight, run, series};
+use super::{Problem, Rules, Verdict, golden, locks, preflight, run, series};
 use common::{REDACTED, count};
 use model::facts::AttemptFacts;
 use model::{Code, Gpu};
@@ -85,7 +85,7 @@ fn judge_one(
 
     let mut problems: Vec<_> = golden_repairs.iter().map(golden::repair).chain(of_run).collect();
     problems.extend(unknown.iter().map(Problem::from_unknown));
-    preflight::judge_locks(lock_mismatches, &mut problems, &mut verdict.notices);
+    locks::judge(lock_mismatches, &mut problems, &mut verdict.notices);
     if !originals_used.is_empty() {
         let number = count(originals_used.len(), "file");
         let message =

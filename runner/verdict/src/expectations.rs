@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Problem;
 use super::run::SAMPLED;
+use super::{Problem, origins};
 use common::digest::short;
 use common::pattern::{any_wildcard, wildcard};
 use common::{REDACTED, count, path, shell_word};
@@ -16,17 +16,7 @@ pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Proble
     let mut problems = doubtful_tests(&terms.expect, runner, run);
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
-    problems.extend(modified_packages(run));
-    let unhashed = &run.loaded.unhashed;
-    if !unhashed.is_empty() {
-        let message = format!(
-            "{} in a site folder could not be hashed as it was loaded, and may have been patched",
-            count(unhashed.len(), "library")
-        );
-        let cure =
-            "use `--capture seccomp`, which reads each library before the suite can replace it";
-        problems.push(Problem::new(Code::CaptureDisturbed, message).paths(unhashed).cure(cure));
-    }
+    problems.extend(origins::problems(run));
     problems
 }
 
@@ -235,19 +225,4 @@ fn other_plugins(listed: &[String], runner: &RunnerWording, run: &Run) -> Option
     }
     let message = format!("`python.plugins` does not list {}, which loaded", others.join(", "));
     Some(Problem::new(Code::Plugin, message).cure("list it, or uninstall it"))
-}
-
-fn modified_packages(run: &Run) -> Option<Problem> {
-    let modified: Vec<_> = run.loaded.modified.iter().filter(|file| !file.allowed).collect();
-    let first = modified.first()?;
-    let owners: BTreeSet<_> = modified.iter().map(|file| file.distribution.as_str()).collect();
-    let message = format!(
-        "the suite loaded {} that changed since the install of {}",
-        count(modified.len(), "file"),
-        Vec::from_iter(owners).join(", ")
-    );
-    let entry = serde_json::Value::from(format!("{}@{}", first.name, short(&first.sha256)));
-    let cure = format!("reinstall it; `python.allow_modified = [{entry}]` accepts this very patch");
-    let paths = modified.iter().map(|file| &file.path);
-    Some(Problem::new(Code::ModifiedPackage, message).paths(paths).cure(cure))
 }

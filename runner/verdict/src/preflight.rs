@@ -1,10 +1,10 @@
 //! Judges what was found before the first sandbox. Any problem here refuses the run.
 
-use super::{Problem, Rules, Verdict, golden};
+use super::{Problem, Rules, Verdict, golden, locks};
 use common::{Error, count, status};
 use model::Code;
 use model::diagnosis::{Diagnosis, Limitation, Subject};
-use model::facts::{Git, LockMismatch, Preflight};
+use model::facts::{Git, Preflight};
 
 const OR_RUN: &str = "or use `sealrun run` to test work in progress";
 
@@ -101,7 +101,7 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         let cure = "uninstall it, or name its folder in `host.share` in sealrun.toml";
         problems.push(Problem::new(Code::StrayStartupCode, message).paths(outside_code).cure(cure));
     }
-    judge_locks(lock_mismatches, problems, notices);
+    locks::judge(lock_mismatches, problems, notices);
     problems.extend(unknown.iter().map(Problem::from_unknown));
     if needs_commit && !inherited_files.is_empty() {
         let number = count(inherited_files.len(), "file");
@@ -177,24 +177,6 @@ fn judge_content(edited: &[String], links: &[String], problems: &mut Vec<Problem
         let cure = "commit the content, or give it a key with a hash by `git annex migrate`; \
                     naming the link in `checkout.keep` accepts it, and records its hash";
         problems.push(Problem::new(Code::Dirty, message).paths(links).cure(cure));
-    }
-}
-
-pub fn judge_locks(found: &[LockMismatch], problems: &mut Vec<Problem>, notices: &mut Vec<String>) {
-    for LockMismatch { lock, environment, packages, sync, is_binding } in found {
-        let number = count(packages.len(), "package");
-        let message = format!("{environment} differs from {lock} in {number}");
-        if *is_binding {
-            problems.push(Problem::new(Code::LockMismatch, message).paths(packages).cure(format!(
-                "run `{sync}`; `python.lock` in sealrun.toml names another file, or is false for none"
-            )));
-        } else {
-            notices.push(format!(
-                "{message}, such as {}; it is not the project's .venv, so that counts only if \
-                 `python.lock` names the file",
-                packages.first().map_or("", String::as_str)
-            ));
-        }
     }
 }
 

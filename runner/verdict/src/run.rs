@@ -34,7 +34,9 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
         properties: _,
         redacted_properties: _,
         coverage: _,
+        // `origins` judges these two.
         loaded: _,
+        origins: _,
         // `gpu` judges this, and `shards` the next.
         cuda_context: _,
         divided: _,

@@ -33,6 +33,7 @@ pub struct Keys {
     image: Option<Word>,
     /// Whether a `live` profile may run under CI.
     allow_ci: Option<bool>,
+    setup: SetupKeys,
     env: EnvKeys,
     checkout: CheckoutKeys,
     golden: GoldenKeys,
@@ -45,6 +46,15 @@ pub struct Keys {
     /// The profile that this one builds on.
     pub extends: Option<String>,
     pub profile: BTreeMap<String, Keys>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct SetupKeys {
+    /// What builds the project in the sandbox, before the suite.
+    command: Option<CommandWords>,
+    /// The network that this command gets. It takes the same values as `network`.
+    network: Option<Network>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -191,6 +201,8 @@ impl Keys {
         replace(&mut settings.isolation, self.isolation);
         replace(&mut settings.image, self.image.as_ref().map(|image| image.0.clone()));
         replace(&mut settings.allow_ci, self.allow_ci);
+        replace(&mut settings.setup_command, self.setup.command.as_ref().map(|it| it.0.clone()));
+        replace(&mut settings.setup_network, self.setup.network.clone());
         replace(&mut settings.env_pass, env.pass.as_ref().map(names));
         replace(&mut settings.env_drop, env.drop.as_ref().map(names));
         replace(&mut settings.secrets, env.secrets.as_ref().map(names));

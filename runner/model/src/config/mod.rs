@@ -34,6 +34,8 @@ pub struct Settings {
     pub isolation: Level,
     pub image: Option<String>,
     pub limits: Limits,
+    pub setup_command: Option<Vec<String>>,
+    pub setup_network: Option<Network>,
     pub env_pass: Vec<String>,
     pub env_set: BTreeMap<String, String>,
     pub env_drop: Vec<String>,

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Lock, Settings};
 use crate::Terms;
+use crate::network::Network;
 use common::digest;
 
 /// Leaves out what is at its default, so that a key of a later release changes no digest.
@@ -41,6 +42,14 @@ impl Settings {
                 "set": self.env_set,
                 "drop": self.env_drop,
                 "secrets": self.secrets,
+            },
+            "setup": {
+                "command": self.setup_command,
+                "network": match &self.setup_network {
+                    Some(Network::Whole(is_on)) => json!(is_on),
+                    Some(Network::Only(openings)) => json!(openings),
+                    None => Value::Null,
+                },
             },
             "checkout": { "keep": self.keep },
             "host": { "share": self.share },

@@ -23,7 +23,8 @@ use report::hints;
 use sandbox::network::Relay;
 use sandbox::observe::{Observed, Observer};
 use sandbox::{Ending, Sandbox};
-use tools::language::{SandboxView, Used};
+use tools::language::SandboxView;
+use tools::packages::Used;
 use tools::runners::{ArtifactChange, ExtraResults, FileChanges, TestReport};
 use verdict::redact::{Scope, Stream};
 
@@ -161,7 +162,16 @@ impl Execution<'_> {
         let mapped = mapped.into_iter().map(|file| (file.path, file.sha256)).collect();
         let used = Used { sandbox: &view, results: &results, mapped, opened };
         facts.originals_used = provenance::originals_used(inputs, &used);
-        suite.installations.check_after(&inputs.project_view(), &used, &mut run, facts);
+        let project = inputs.project_view();
+        suite.installations.check_after(&project, &view, &results, &mut run, facts);
+        if invocation.policy.requires_unmodified_packages {
+            suite.installations.check_packages(
+                &project,
+                &used,
+                &mut run.loaded,
+                &mut facts.unknown,
+            );
+        }
         facts.unredacted = invocation.redactor.run(&mut run, &invocation.settings.expect);
         for test in run.tests.iter_mut().filter(|test| test.outcome.is_failure()) {
             test.failure = test.message.as_deref().map(|message| TOOLS.language.failure(message));

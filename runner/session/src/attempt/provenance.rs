@@ -13,7 +13,8 @@ use model::plan::{Plan, Variables};
 use model::{Environment, GpuMode, Library, SandboxPath};
 use sandbox::observe::MappedFile;
 use sandbox::{Sandbox, gpu};
-use tools::language::{SandboxView, Used};
+use tools::language::SandboxView;
+use tools::packages::Used;
 use tools::toolchains::gpu_settings::describe_folder;
 use verdict::redact::{self, Scope};
 
@@ -33,7 +34,8 @@ pub fn variables(invocation: &Invocation, env: &Variables) -> BTreeMap<String, S
 pub fn watch_patched_files(inputs: &Inputs, view: &SandboxView) -> OpenWatcher {
     let installations = &inputs.suite.installations;
     let mut places = Vec::new();
-    for source in installations.patched_files() {
+    let is_checked = inputs.invocation.policy.requires_unmodified_packages;
+    for source in &if is_checked { installations.patched_files() } else { Vec::new() } {
         let forms = installations.compiled_from(source).into_iter().chain([source.clone()]);
         places.extend(forms.map(|file| (source.clone(), view.resolve(&file))));
     }
@@ -49,7 +51,7 @@ pub fn opened_patched_files(
     let Events { mut paths, unwatched, lost } = watcher.finish();
     paths.extend(unwatched.into_iter().map(|(file, _)| file));
     if lost.is_some() {
-        paths.extend(inputs.suite.installations.patched_files().iter().cloned());
+        paths.extend(inputs.suite.installations.patched_files());
     }
     paths.iter().map(|file| view.inside(file)).collect()
 }

@@ -50,7 +50,7 @@ impl<'a> Sources<'a> {
             }
             hash
         };
-        let others = suite.shared.iter().chain(installations.patched_files()).map(PathBuf::as_path);
+        let others = suite.shared.iter().map(PathBuf::as_path);
         Self {
             plan,
             installations,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::preflight::artifacts::Artifacts;
 use crate::preflight::suite::Suite;
 use crate::request::Invocation;
-use checkout::{Audit, Selection, Thoroughness, Visibility, Watch};
+use checkout::{Audit, Committed, Selection, Thoroughness, Visibility, Watch};
 use common::pattern::PathPatterns;
 use common::{Error, Result, parallel};
 use files::disk::FileSystem;
@@ -19,6 +19,7 @@ use project::{Context, TOOLS};
 pub struct WorkTree {
     /// The ignored files that the suite does not see.
     pub hidden: BTreeSet<PathBuf>,
+    pub committed: Committed,
     pub watch: Watch,
     commit: Option<String>,
 }
@@ -102,7 +103,7 @@ impl WorkTree {
         let undeclared = artifacts.undeclared(*policy).into_iter();
         hidden.extend(undeclared.filter(|path| !audit.committed.contains(path)));
         facts.checkout.hidden = context.names(&hidden);
-        Ok(Self { hidden, watch: audit.watch, commit: audit.commit })
+        Ok(Self { hidden, committed: audit.committed, watch: audit.watch, commit: audit.commit })
     }
 
     pub fn require_visible_cwd(&self, Invocation { cwd, context, .. }: &Invocation) -> Result<()> {

@@ -44,7 +44,7 @@ use Loosens::{
 };
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 31] = [
+const KEYS: [(&str, Loosens); 33] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     ("timeout", Unless(|old, new| at_most(old, new, |time| parse_timeout(time.as_str()?).ok()))),
@@ -52,6 +52,9 @@ const KEYS: [(&str, Loosens); 31] = [
     ("isolation", Unless(|old, new| at_most(old, new, parsed::<Level>))),
     ("image", ByAnyChange),
     ("allow_ci", WhenTrue),
+    // A build can write anything that the tests then find.
+    ("setup.command", ByAnyChange),
+    ("setup.network", Unless(is_narrower_network)),
     ("env.pass", ByAdding(wildcard)),
     ("env.set", ByEntry(&ByAnyChange)),
     ("env.drop", ByAdding(wildcard)),

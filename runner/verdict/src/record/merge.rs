@@ -95,6 +95,9 @@ fn add_run(all: &mut Run, run: &Run) {
     join(&mut all.loaded.distributions, &run.loaded.distributions);
     join(&mut all.loaded.modified, &run.loaded.modified);
     join(&mut all.loaded.unhashed, &run.loaded.unhashed);
+    if let Some(origins) = &run.origins {
+        all.origins.get_or_insert_default().add(origins);
+    }
     all.loaded.checked = all.loaded.checked.max(run.loaded.checked);
 }
 

@@ -17,7 +17,8 @@ use common::random_input::for_each_seed;
 use common::{Error, Sha256};
 use model::comparison::{BaseRules, Comparison, RuleSet};
 use model::expect::{Floor, Property};
-use model::facts::{Git, GoldenDamage, GoldenMismatch, LockMismatch, MismatchKind, Unknown};
+use model::facts::{Git, GoldenDamage, GoldenMismatch, MismatchKind, Unknown};
+use model::locks::LockMismatch;
 use model::{
     Coverage, CudaContext, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof,
     Read, Run, RunId, Shard, Test, TestId, config,
