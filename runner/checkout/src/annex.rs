@@ -9,6 +9,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha224, Sha384, Sha512};
 
+use super::pointer;
 use common::digest;
 use files::hashes;
 
@@ -30,9 +31,7 @@ pub fn matches(key: &str, file: &Path) -> Option<io::Result<bool>> {
     Some(found.map(|found| name.split('.').next() == Some(&found)))
 }
 
-/// Whether `file` is the unlocked content for which the commit has this `pointer`.
-pub fn is_content(file: &Path, pointer: &[u8]) -> bool {
-    let pointer = String::from_utf8_lossy(pointer);
-    let key = pointer.lines().next().and_then(|line| line.strip_prefix("/annex/objects/"));
-    key.and_then(|key| matches(key, file)?.ok()).unwrap_or(false)
+/// Whether `file` is the unlocked content for which the commit has this `blob`.
+pub fn is_content(file: &Path, blob: &[u8]) -> bool {
+    pointer::annex_key(blob).and_then(|key| matches(key, file)?.ok()).unwrap_or(false)
 }

@@ -41,6 +41,9 @@ pub struct Audit {
     pub untracked: BTreeSet<PathBuf>,
     /// The topmost entries that the commit lacks, whether untracked or ignored.
     pub extra: BTreeSet<PathBuf>,
+    /// The committed pointers that stand in place of their content. A comparison that trusts the
+    /// index may miss some.
+    pub pointers: BTreeSet<PathBuf>,
     /// Submodules that are not checked out.
     pub absent_submodules: Vec<PathBuf>,
     /// The state that all this was read from.
@@ -65,7 +68,7 @@ impl Committed {
     }
 
     /// The committed files whose paths in their repository are wanted.
-    pub fn named(&self, is_wanted: fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
+    pub fn named(&self, is_wanted: impl Fn(&Path) -> bool + Copy) -> impl Iterator<Item = PathBuf> {
         self.0.iter().flat_map(move |(root, tree)| {
             tree.names().filter(move |name| is_wanted(name)).map(|name| root.join(name))
         })
@@ -239,6 +242,10 @@ impl Auditor {
             match comparison? {
                 FileComparison::SameWhileUntouched => self.clean.keep(committed.key),
                 FileComparison::SameForNow => {}
+                // It is not remembered as clean, so that the next audit finds it too.
+                FileComparison::Pointer => {
+                    self.audit.pointers.insert(repository.root.join(committed.file));
+                }
                 FileComparison::OtherBytes => suspects.push(committed.file.to_owned()),
                 FileComparison::Edited => edited.push(committed.file.to_owned()),
             }

@@ -4,11 +4,15 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use files::cache;
 use files::state::Locations;
+use files::{FileStamp, cache};
 
 /// A digest of a path, its `stat` result and its blob's id.
 pub type CleanKey = [u8; 16];
+
+pub fn key(file: &Path, file_stamp: &FileStamp, blob_id: &str) -> CleanKey {
+    file_stamp.key(file, &[blob_id, " and no pointer"].concat())
+}
 
 #[derive(Default)]
 pub struct CleanFiles {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use super::git::EntryKind;
+use super::pointer;
 use super::walk::CommittedFile;
 use common::digest;
 use files::stamp;
@@ -15,6 +16,8 @@ pub enum FileComparison {
     /// The file is the same, and will be for as long as it keeps its stamp.
     SameWhileUntouched,
     SameForNow,
+    /// The file is the same, and is a pointer of Git LFS or git-annex.
+    Pointer,
     /// A regular file with other bytes, which a conversion may yet explain.
     OtherBytes,
     Edited,
@@ -26,8 +29,12 @@ pub fn compare(path: &Path, committed: &CommittedFile) -> io::Result<FileCompari
         EntryKind::File { .. } if stat.file_type.is_file() => {
             let file = File::open(path)?;
             let is_trusted = stamp::will_show_writes(&file, &stat.stamp);
-            if blob_id(&file, stat.stamp.size(), &entry.id)? != entry.id {
+            let mut start = Vec::with_capacity(pointer::LARGEST);
+            (&file).take(pointer::LARGEST as u64).read_to_end(&mut start)?;
+            if blob_id(start.chain(&file), stat.stamp.size(), &entry.id)? != entry.id {
                 FileComparison::OtherBytes
+            } else if start.len() < pointer::LARGEST && pointer::is_pointer(&start) {
+                FileComparison::Pointer
             } else if is_trusted && stamp::is_unchanged(&file, &stat.stamp) {
                 FileComparison::SameWhileUntouched
             } else {
@@ -44,7 +51,7 @@ pub fn compare(path: &Path, committed: &CommittedFile) -> io::Result<FileCompari
 }
 
 /// The id that git gives this content, with the hash function that made `like`.
-fn blob_id(content: impl Read, size: u64, like: &str) -> io::Result<String> {
+pub fn blob_id(content: impl Read, size: u64, like: &str) -> io::Result<String> {
     let header = format!("blob {size}\0");
     let hashed = if digest::is_sha256(like) {
         digest::stream::<sha2::Sha256>(header.as_bytes(), content, io::sink())

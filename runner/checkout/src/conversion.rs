@@ -9,12 +9,10 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::git::{Repository, Tree};
-use super::{annex, git};
+use super::{annex, git, pointer};
 use common::{Result, digest};
 use files::{OrCannot, path};
 
-/// The LFS specification's limit on the size of a pointer.
-const POINTER_LIMIT: usize = 1024;
 const ATTRIBUTES: &str = ".gitattributes";
 
 /// Those of `suspects`, files whose bytes differ from the commit's, that no conversion explains.
@@ -28,7 +26,7 @@ pub fn edited(
     }
     let id = |path: &Path| tree.get(path).map_or("", |entry| entry.id.as_str());
     let ids: Vec<_> = suspects.iter().map(|path| id(path)).collect();
-    let blobs = repository.small_blobs(&ids, POINTER_LIMIT)?;
+    let blobs = repository.small_blobs(&ids, pointer::LARGEST)?;
     suspects.retain(|path| {
         let file = repository.root.join(path);
         let is_content = |blob| is_lfs_content(&file, blob) || annex::is_content(&file, blob);
@@ -43,11 +41,9 @@ pub fn edited(
     Ok(suspects)
 }
 
-fn is_lfs_content(file: &Path, pointer: &[u8]) -> bool {
-    let pointer = String::from_utf8_lossy(pointer);
-    let oid = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"));
-    pointer.starts_with("version https://git-lfs.github.com/spec/")
-        && oid.is_some_and(|oid| files::hashes::of(file).is_ok_and(|hash| *hash == *oid))
+fn is_lfs_content(file: &Path, blob: &[u8]) -> bool {
+    pointer::lfs_hash(blob)
+        .is_some_and(|oid| files::hashes::of(file).is_ok_and(|hash| *hash == *oid))
 }
 
 /// The blob id that each of `paths` would get, one a line.

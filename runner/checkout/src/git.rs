@@ -145,6 +145,10 @@ impl Repository {
         output(&mut self.git(arguments), &[])
     }
 
+    pub(crate) fn ask_about(&self, arguments: &[&str], file: &Path) -> Result<Vec<u8>> {
+        output(self.git(arguments).arg("--").arg(file), &[])
+    }
+
     /// Puts `files` in the index as the user's own `git add` would, with their filters and git's
     /// check of the owner.
     pub fn stage(&self, files: &[PathBuf]) -> Result<()> {

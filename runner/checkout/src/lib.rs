@@ -6,6 +6,8 @@ mod clean;
 mod content;
 mod conversion;
 mod git;
+mod pointer;
+pub mod questions;
 mod user_settings;
 mod variant;
 mod visibility;
@@ -19,6 +21,7 @@ use common::Result;
 use files::{OrCannot, path, tree};
 
 pub use audit::{Audit, Committed, Thoroughness};
+pub use content::blob_id;
 pub use git::Repository;
 pub use user_settings::content_settings;
 pub use variant::Variant;

@@ -81,7 +81,7 @@ pub fn walk<'a>(root: &Path, tree: &'a Tree, watch: &mut Watch) -> Result<Walked
         for listed in &mut listing.entries {
             match (contents.get(&*listed.name), listed.stat) {
                 (Some(Some((file, entry))), Some(stat)) => {
-                    let key = stat.stamp.key(file, &entry.id);
+                    let key = clean::key(file, &stat.stamp, &entry.id);
                     found.push(CommittedFile { file, entry, stat, key });
                     // A submodule's folder is watched by its own listing.
                     if entry.kind == EntryKind::Submodule {

@@ -138,6 +138,15 @@ spelled!(
     /// `Refused` is by sealrun's proxy. An `Unreachable` place is allowed, and did not answer.
     ContactOutcome { Reached, Refused, Unreachable }
 );
+spelled!(
+    /// Where a file that the suite used came from. `system` also stands for toolchains and their
+    /// caches, an environment's scaffolding, and the files of git and of sealrun.
+    Origin { Commit, Golden, Package, System, ContentAddressed, Setup, Kept, Shared, Run, Unknown }
+);
+spelled!(
+    /// How a file fails what its origin holds it to.
+    Flaw { Pointer, HashInName, Bytecode, StaleCopy, StaleProduct, Snapshot, Unaccounted }
+);
 spelled!(ChangeKind { Added, Modified, Deleted });
 spelled!(
     /// Ordered from best to worst, so that a test's outcome is the worst of its phases.

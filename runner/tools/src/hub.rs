@@ -61,3 +61,15 @@ fn links_to_blobs(folder: &Path, opened: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf
     }
     by_blob
 }
+
+pub fn holds_blobs(folder: &Path) -> bool {
+    folder.ends_with("blobs") && repository_around(folder) == folder.parent()
+}
+
+/// The hash that a blob has for its name: a SHA-256, or git's id for a file that is not in LFS.
+pub fn hash_in_name(file: &Path) -> Option<&str> {
+    let name = path::name(file);
+    let is_hash =
+        [40, 64].contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_hash && holds_blobs(path::parent(file)) { Some(name) } else { None }
+}

@@ -10,7 +10,10 @@ pub mod hub;
 pub mod language;
 pub mod model_caches;
 pub mod packages;
+pub mod products;
 pub mod runners;
+pub mod snapshots;
+pub mod strays;
 pub mod toolchains;
 
 use std::path::Path;

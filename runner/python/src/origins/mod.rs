@@ -1,63 +1,224 @@
-//! Says where the files in Python's installations came from.
+//! Says where the files in Python's installations came from, and holds each against its package.
+
+mod claims;
+mod compiled;
+mod conda;
+mod copies;
+mod sites;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
+use self::claims::{Claim, Claims};
+use self::copies::Copies;
+use self::sites::Site;
 use crate::installations::Pythons;
-use crate::layout::Installation;
-use crate::{integrity, patched};
+use common::pattern::wildcard;
+use common::{Result, Sha256, digest, parallel};
 use files::path;
-use model::facts::Unknown;
-use model::plan::{MountKind, Plan};
-use model::{Loaded, SandboxPath};
+use model::{Flaw, Loaded, Modified, Origin};
 use tools::language::ProjectView;
-use tools::packages::{Packages, Used};
+use tools::packages::{Commit, InstalledFolder, Packages, Traced, UsedFile};
 
 impl Packages for Pythons {
-    fn patched_files(&self) -> Vec<PathBuf> {
-        let sites: BTreeSet<_> = self.on_host.iter().flat_map(Installation::all_sites).collect();
-        sites.into_iter().flat_map(|site| patched::find(site)).collect()
+    fn installed_folders(&self) -> Vec<InstalledFolder> {
+        let mut folders = Vec::new();
+        for python in &self.on_host {
+            if python.is_environment {
+                // conda's base environment holds the others, and the cache of packages.
+                let apart = ["envs", "pkgs"].map(|name| python.prefix.join(name)).into();
+                folders.push(InstalledFolder { top: python.prefix.clone(), apart });
+            }
+            let sites = if python.is_environment { &[][..] } else { &python.sites };
+            for site in sites
+                .iter()
+                .chain(&python.base_sites)
+                .filter(|site| !sites::is_of_distribution(site))
+            {
+                folders.push(InstalledFolder { top: site.clone(), apart: Vec::new() });
+            }
+        }
+        folders
     }
 
-    fn check_packages(
+    fn trace(
         &self,
         project: &ProjectView,
-        used: &Used,
+        commit: &dyn Commit,
+        files: &[&UsedFile],
         loaded: &mut Loaded,
-        unknown: &mut Vec<Unknown>,
-    ) {
-        let Used { sandbox, results, mapped, opened } = used;
-        let name =
-            |inside: &SandboxPath| path::name_from(project.checkout, &sandbox.plan.to_host(inside));
-        let imported = results.imported.iter().chain(opened).map(|file| (file.clone(), None));
-        let files = imported.chain(mapped.iter().cloned()).collect();
-        if let Err(error) =
-            integrity::check(&sandbox.root, files, &project.settings.allow_modified, loaded)
+    ) -> Result<Vec<Option<Traced>>> {
+        let mut traced = vec![None; files.len()];
+        let copies = Copies::new(project, commit);
+        let mut doubtful_bytecode = Vec::new();
+        let mut distributions = BTreeSet::new();
+        for (site, members) in sites::group(&self.on_host, files) {
+            let own = Vec::from_iter(members.iter().map(|at| files[*at]));
+            let claims = Claims::on(&site, &own)?;
+            let examiner = Examiner {
+                project,
+                site: &site,
+                claims: &claims,
+                copies: &copies,
+                is_pinned: self.image_root.is_some(),
+            };
+            let findings = parallel::map(&own, 256, |file| examiner.examine(file));
+            for (at, finding) in members.into_iter().zip(findings) {
+                let (file, FileFinding { answer, modified, was_hashed }) = (files[at], finding?);
+                let owners = Vec::from_iter(claims.of(file).iter().map(|claim| &claim.owner));
+                distributions.extend(
+                    owners.iter().filter(|it| it.is_python).map(|it| it.distribution.clone()),
+                );
+                loaded.checked += usize::from(was_hashed);
+                loaded.modified.extend(modified);
+                if compiled::is_from_after_install(file, &claims) {
+                    doubtful_bytecode.push(at);
+                }
+                traced[at] = answer;
+            }
+        }
+        loaded.distributions = Vec::from_iter(distributions);
+        let bytecode = Vec::from_iter(doubtful_bytecode.iter().map(|at| files[*at]));
+        for (at, agrees) in
+            doubtful_bytecode.iter().zip(compiled::agree_with_sources(self, &bytecode)?)
         {
-            let cure = Some("make it readable, or reinstall its package".into());
-            unknown.push(Unknown {
-                reason: format!("cannot record whether the packages are as installed: {error}"),
-                cure,
-            });
+            if !agrees {
+                traced[*at] = Some(Traced::flawed(Origin::Package, Flaw::Bytecode, None));
+            }
         }
-        let unread = mapped
-            .iter()
-            .filter(|(file, sha256)| sha256.is_none() && is_installed(sandbox.plan, file));
-        loaded.unhashed = unread.map(|(file, _)| name(file)).collect();
-        for file in &mut loaded.modified {
-            file.path = name(&SandboxPath::new(&file.path));
-        }
+        Ok(traced)
     }
 }
 
-/// Whether `file` lies in a site folder. An environment that a test made in a private folder, such as
-/// `/tmp`, is the test's own business.
-fn is_installed(plan: &Plan, file: &SandboxPath) -> bool {
-    let on_host = plan.to_host(file);
-    // Where nothing can be hidden, the private home is a copy, and the real one can be reached too.
-    let is_in_real_home =
-        !plan.abilities.can_hide && on_host == file.as_inside() && on_host.starts_with(&plan.home);
-    let covering = plan.mounts.covering(&on_host);
-    let is_private = covering.is_some_and(|mount| matches!(mount.kind, MountKind::Private(_)));
-    integrity::site_around(file.as_inside()).is_some() && (!is_private || is_in_real_home)
+/// Examines the files of one site.
+struct Examiner<'a> {
+    project: &'a ProjectView<'a>,
+    site: &'a Site,
+    claims: &'a Claims,
+    copies: &'a Copies<'a>,
+    /// Whether an image's digest stands for the site's files.
+    is_pinned: bool,
+}
+
+#[derive(Default)]
+struct FileFinding {
+    answer: Option<Traced>,
+    modified: Option<Modified>,
+    was_hashed: bool,
+}
+
+impl FileFinding {
+    fn from(origin: Origin) -> Self {
+        Self { answer: Some(Traced::to(origin)), ..Self::default() }
+    }
+}
+
+impl Examiner<'_> {
+    fn examine(&self, file: &UsedFile) -> Result<FileFinding> {
+        let claims = self.claims.of(file);
+        if path::parent(&file.host).ends_with("__pycache__") {
+            let is_of_package =
+                compiled::source_of(file).is_some_and(|it| self.claims.installed_at(&it).is_some());
+            return Ok(FileFinding::from(if is_of_package {
+                Origin::Package
+            } else {
+                Origin::System
+            }));
+        }
+        // Tools rewrite the scripts of an environment when it moves.
+        if self.site.is_script(&file.host) && !file.is_mapped {
+            return Ok(FileFinding::from(Origin::System));
+        }
+        if claims.is_empty() {
+            return self.examine_unlisted(file);
+        }
+        let mut finding = FileFinding::from(Origin::Package);
+        if claims.iter().all(|claim| claim.sha256.is_some())
+            && let Some(sha256) = file.hash()?
+        {
+            finding.was_hashed = true;
+            // Two packages may claim one file, as OpenCV's do. Either hash is then as installed.
+            if claims.iter().all(|claim| claim.sha256.as_ref() != Some(&sha256)) {
+                finding.modified =
+                    Some(self.modified(file, &claims[0].owner.distribution.name, sha256));
+                return Ok(finding);
+            }
+        }
+        self.compare_with_commit(file, &claims[0], finding)
+    }
+
+    fn compare_with_commit(
+        &self,
+        file: &UsedFile,
+        claim: &Claim,
+        finding: FileFinding,
+    ) -> Result<FileFinding> {
+        let Some(source) = self.copies.outdated_by(file, self.site, &claim.owner)? else {
+            return Ok(finding);
+        };
+        let stale = Traced::flawed(Origin::Package, Flaw::StaleCopy, Some(source));
+        self.unless_allowed(file, &claim.owner.distribution.name, stale)
+    }
+
+    fn examine_unlisted(&self, file: &UsedFile) -> Result<FileFinding> {
+        // A file that no package lists, in the place of a module that one does.
+        if let Some(owner) = self.claims.displaced_by(&file.host)
+            && let Some(sha256) = file.hash()?
+        {
+            let modified = Some(self.modified(file, &owner.distribution.name, sha256));
+            return Ok(FileFinding {
+                modified,
+                was_hashed: true,
+                ..FileFinding::from(Origin::Package)
+            });
+        }
+        if self.site.is_scaffolding(&file.host) || sites::is_of_distribution(&file.host) {
+            return Ok(FileFinding::from(Origin::System));
+        }
+        let is_in_image = self.is_pinned && !file.host.starts_with(self.project.checkout);
+        if is_in_image || self.site.is_plain_folder {
+            return Ok(FileFinding::default());
+        }
+        self.unless_allowed(
+            file,
+            "no package",
+            Traced::flawed(Origin::Unknown, Flaw::Unaccounted, None),
+        )
+    }
+
+    /// The file has the `flawed` answer, unless `python.allow_modified` names it.
+    fn unless_allowed(
+        &self,
+        file: &UsedFile,
+        distribution: &str,
+        mut flawed: Traced,
+    ) -> Result<FileFinding> {
+        if let Some(sha256) = file.hash()? {
+            let modified = self.modified(file, distribution, sha256);
+            if modified.allowed {
+                return Ok(FileFinding {
+                    modified: Some(modified),
+                    ..FileFinding::from(Origin::Package)
+                });
+            }
+            flawed.entry = Some(format!("{}@{}", modified.name, digest::short(&modified.sha256)));
+        }
+        Ok(FileFinding { answer: Some(flawed), ..FileFinding::default() })
+    }
+
+    fn modified(&self, file: &UsedFile, distribution: &str, sha256: Sha256) -> Modified {
+        let name = self.site.name_of(&file.host);
+        let allows = |entry: &String| match entry.rsplit_once('@') {
+            Some((pattern, hash)) => {
+                wildcard(pattern, &name) && hash.len() >= 12 && sha256.starts_with(hash)
+            }
+            None => wildcard(entry, &name),
+        };
+        Modified {
+            path: path::name_from(self.project.checkout, &file.host),
+            distribution: distribution.to_owned(),
+            allowed: self.project.settings.allow_modified.iter().any(allows),
+            name,
+            sha256,
+        }
+    }
 }

@@ -11,7 +11,8 @@ use self::text::{MOST, and_more, folded, list, output, prose, table};
 use super::wording::{HeadedList, Headline, ON_STUB, Tone};
 use super::{findings, plain, problems, provenance, wording};
 use common::count;
-use model::{Code, Environment, Outcome, Run};
+use model::origins::Origins;
+use model::{Code, Environment, Origin, Outcome, Run};
 use verdict::record::Record;
 
 /// `logs` are the ends of the runs' output.
@@ -55,6 +56,9 @@ pub fn page(record: &Record, logs: &[String]) -> String {
                 @for (number, run) in runs() { h2 { "Tests" (of(number)) } (tests(run)) }
                 @for (number, run) in runs() { h2 { "Changes" (of(number)) } (changes(run)) }
                 @for (number, run) in runs() { h2 { "Libraries" (of(number)) } (libraries(run)) }
+                @for (number, run) in runs() { @if let Some(found) = &run.origins {
+                    h2 { "Origins of the files used" (of(number)) } (origins(found))
+                } }
                 h2 { "Provenance" }
                 (table(provenance::table(record)))
                 @if let Some(environment) = &record.environment { (setup(environment)) }
@@ -131,6 +135,25 @@ fn changes(run: &Run) -> Markup {
         0 => html! { p { "None." } },
         number => folded(&count(number, "file"), number <= 20, rows),
     }
+}
+
+fn origins(found: &Origins) -> Markup {
+    let row = |(origin, number): (&Origin, &usize)| {
+        let label = match origin {
+            Origin::Commit => "the commit",
+            Origin::Golden => "golden artifacts",
+            Origin::Package => "installed packages",
+            Origin::System => "the system and toolchains",
+            Origin::ContentAddressed => "content-addressed caches",
+            Origin::Setup => "setup.command",
+            Origin::Kept => "checkout.keep",
+            Origin::Shared => "host.share",
+            Origin::Run => "written by this run",
+            Origin::Unknown => "unknown",
+        };
+        (label, count(*number, "file"))
+    };
+    table(found.counts.iter().map(row))
 }
 
 fn libraries(run: &Run) -> Markup {

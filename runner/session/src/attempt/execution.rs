@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::reads::Reads;
+use super::origins::Sightings;
+use super::reads::{FilesRead, Reads};
 use super::reports::Reports;
-use super::{provenance, reads};
+use super::{origins, provenance, reads};
 use crate::planning::{RESULTS, SUITE_FILES};
 use crate::preflight::Inputs;
 use crate::request::Invocation;
@@ -24,7 +25,6 @@ use sandbox::network::Relay;
 use sandbox::observe::{Observed, Observer};
 use sandbox::{Ending, Sandbox};
 use tools::language::SandboxView;
-use tools::packages::Used;
 use tools::runners::{ArtifactChange, ExtraResults, FileChanges, TestReport};
 use verdict::redact::{Scope, Stream};
 
@@ -103,15 +103,15 @@ impl Execution<'_> {
         let view = SandboxView { plan, root: sandbox.root_path() };
         suite.installations.before_run(&view);
         let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
-        let patched = provenance::watch_patched_files(inputs, &view);
+        let opens = origins::Opens::watch(inputs, &view);
         let reads = Reads::watch(inputs, plan, &sandbox);
         let capture = observer.capture;
         let relay = self.relay(&sandbox)?;
         tracing::debug!(%capture, "starting the suite");
         let ending =
             sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
-        let opened = provenance::opened_patched_files(inputs, &view, patched);
-        let (reads, reads_error) = reads.finish();
+        let opens = opens.map(origins::Opens::finish);
+        let FilesRead { reads, error: reads_error, opened: read } = reads.finish();
         let Observed { files: mapped, devices, disturbance } = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
@@ -159,18 +159,14 @@ impl Execution<'_> {
         if self.is_first {
             facts.environment = Some(provenance::environment(invocation, &view));
         }
-        let mapped = mapped.into_iter().map(|file| (file.path, file.sha256)).collect();
-        let used = Used { sandbox: &view, results: &results, mapped, opened };
-        facts.originals_used = provenance::originals_used(inputs, &used);
-        let project = inputs.project_view();
-        suite.installations.check_after(&project, &view, &results, &mut run, facts);
-        if invocation.policy.requires_unmodified_packages {
-            suite.installations.check_packages(
-                &project,
-                &used,
-                &mut run.loaded,
-                &mut facts.unknown,
-            );
+        let loaded = results.imported.iter().chain(mapped.iter().map(|file| &file.path));
+        let originals = provenance::originals_used(inputs, plan, loaded);
+        facts.originals_used = invocation.context.names(&originals);
+        suite.installations.check_after(&inputs.project_view(), &view, &results, &mut run, facts);
+        if let Some(opens) = opens {
+            let seen =
+                Sightings { opens, read, imported: &results.imported, mapped: &mapped, originals };
+            origins::trace(inputs, &view, seen, &mut run, &mut facts.unknown);
         }
         facts.unredacted = invocation.redactor.run(&mut run, &invocation.settings.expect);
         for test in run.tests.iter_mut().filter(|test| test.outcome.is_failure()) {

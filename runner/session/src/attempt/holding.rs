@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::Writes;
+use super::{Writes, origins};
 use crate::attempt::Session;
 use common::Result;
 use evidence::{Fate, HoldingRules, Keeping, KeptFile, Sorting};
@@ -139,5 +139,8 @@ impl Session<'_> {
         run.changes =
             touched.iter().filter(|file| !caches.contains(&file.path)).map(change).collect();
         run.cache_changes = touched.len() - run.changes.len();
+        if let Some(found) = &mut run.origins {
+            origins::add_snapshots(&self.inputs, touched, found);
+        }
     }
 }

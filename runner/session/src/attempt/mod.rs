@@ -3,6 +3,7 @@
 mod cuda;
 mod execution;
 mod holding;
+mod origins;
 mod patching;
 pub mod provenance;
 mod reads;

@@ -7,14 +7,12 @@ use crate::preflight::Inputs;
 use crate::request::Invocation;
 use common::pattern::any_wildcard;
 use files::path;
-use files::watcher::{Events, OpenWatcher};
 use model::facts::Unknown;
 use model::plan::{Plan, Variables};
 use model::{Environment, GpuMode, Library, SandboxPath};
 use sandbox::observe::MappedFile;
 use sandbox::{Sandbox, gpu};
 use tools::language::SandboxView;
-use tools::packages::Used;
 use tools::toolchains::gpu_settings::describe_folder;
 use verdict::redact::{self, Scope};
 
@@ -28,32 +26,6 @@ pub fn variables(invocation: &Invocation, env: &Variables) -> BTreeMap<String, S
         (name, if is_secret { common::REDACTED.to_owned() } else { value })
     };
     env.iter().map(redacted).collect()
-}
-
-/// Call this before the run. A runner can only tell what its own processes still had at the end.
-pub fn watch_patched_files(inputs: &Inputs, view: &SandboxView) -> OpenWatcher {
-    let installations = &inputs.suite.installations;
-    let mut places = Vec::new();
-    let is_checked = inputs.invocation.policy.requires_unmodified_packages;
-    for source in &if is_checked { installations.patched_files() } else { Vec::new() } {
-        let forms = installations.compiled_from(source).into_iter().chain([source.clone()]);
-        places.extend(forms.map(|file| (source.clone(), view.resolve(&file))));
-    }
-    OpenWatcher::start(places)
-}
-
-/// A file that could not be watched may have been opened, and so is among them.
-pub fn opened_patched_files(
-    inputs: &Inputs,
-    view: &SandboxView,
-    watcher: OpenWatcher,
-) -> Vec<SandboxPath> {
-    let Events { mut paths, unwatched, lost } = watcher.finish();
-    paths.extend(unwatched.into_iter().map(|(file, _)| file));
-    if lost.is_some() {
-        paths.extend(inputs.suite.installations.patched_files());
-    }
-    paths.iter().map(|file| view.inside(file)).collect()
 }
 
 /// The language adds its installations afterwards.
@@ -101,10 +73,14 @@ pub fn libraries(
     Vec::from_iter(libraries)
 }
 
-/// The files that were loaded from the checkout itself, and not from its copy.
-pub fn originals_used(inputs: &Inputs, used: &Used) -> Vec<String> {
-    if used.sandbox.plan.abilities.can_hide {
-        return Vec::new();
+/// Those of the `loaded` files that came from the checkout itself, and not from its copy.
+pub fn originals_used<'a>(
+    inputs: &Inputs,
+    plan: &Plan,
+    loaded: impl Iterator<Item = &'a SandboxPath>,
+) -> BTreeSet<PathBuf> {
+    if plan.abilities.can_hide {
+        return BTreeSet::new();
     }
     let root = inputs.invocation.root();
     let environments = inputs.suite.installations.environments();
@@ -114,7 +90,5 @@ pub fn originals_used(inputs: &Inputs, used: &Used) -> Vec<String> {
             && !environments.iter().any(|prefix| *prefix != root && file.starts_with(prefix))
     };
     // Where nothing can be hidden, the suite's paths are the host's own.
-    let loaded = used.results.imported.iter().chain(used.mapped.iter().map(|(file, _)| file));
-    let real = loaded.map(|file| path::resolve(file.as_inside()).real);
-    inputs.invocation.context.names(&real.filter(is_of_project).collect::<BTreeSet<_>>())
+    loaded.map(|file| path::resolve(file.as_inside()).real).filter(is_of_project).collect()
 }

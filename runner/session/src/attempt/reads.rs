@@ -29,6 +29,14 @@ pub struct Reads<'a> {
     error: Option<String>,
 }
 
+pub struct FilesRead {
+    pub reads: Vec<Read>,
+    /// Why `reads` may lack some.
+    pub error: Option<String>,
+    /// The real paths of the same files.
+    pub opened: BTreeSet<PathBuf>,
+}
+
 /// Adds `top` and the folders in it. Returns false if there are too many.
 fn add_folders(top: &Path, found: &mut BTreeSet<PathBuf>) -> bool {
     let walk = Walk::new(top).only_folders().at_most(MOST_FOLDERS + 1);
@@ -62,8 +70,8 @@ impl<'a> Reads<'a> {
         Self { inputs, plan, sandbox, golden, watch, error }
     }
 
-    /// Returns the reads, and why they may not be all. Call this as soon as the suite has ended.
-    pub fn finish(self) -> (Vec<Read>, Option<String>) {
+    /// Call this as soon as the suite has ended.
+    pub fn finish(self) -> FilesRead {
         let Self { inputs, plan, sandbox, golden, watch, error } = self;
         let (opened, context) = (watch.finish(), &inputs.invocation.context);
         let is_shared = |file: &&PathBuf| {
@@ -90,10 +98,9 @@ impl<'a> Reads<'a> {
             Read { path: context.name(name), sha256, repository, revision }
         };
         let reads: BTreeSet<_> = all.iter().zip(hashes).map(read).collect();
-        (
-            Vec::from_iter(reads),
-            error.or(opened.unwatched.last().map(|(_, reason)| reason.clone())).or(opened.lost),
-        )
+        let used: BTreeSet<_> = all.iter().map(|(_, file, _)| (*file).clone()).collect();
+        let gap = opened.unwatched.last().map(|(_, reason)| reason.clone()).or(opened.lost);
+        FilesRead { reads: Vec::from_iter(reads), error: error.or(gap), opened: used }
     }
 }
 

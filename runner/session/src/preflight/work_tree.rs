@@ -20,6 +20,13 @@ pub struct WorkTree {
     /// The ignored files that the suite does not see.
     pub hidden: BTreeSet<PathBuf>,
     pub committed: Committed,
+    /// The committed pointers that stand in place of their content.
+    pub pointers: BTreeSet<PathBuf>,
+    /// The patterns of `checkout.keep`, and the ignored files that they show.
+    pub keep: PathPatterns,
+    pub kept: BTreeSet<PathBuf>,
+    /// The folders of installed dependencies that are shown though they are ignored.
+    pub dependencies: BTreeSet<PathBuf>,
     pub watch: Watch,
     commit: Option<String>,
 }
@@ -92,18 +99,53 @@ impl WorkTree {
         facts.checkout.edited = context.names(&audit.edited);
         facts.checkout.untracked = context.names(&audit.untracked);
 
-        let mut hidden = BTreeSet::new();
+        let mut tree = Self::default();
         if !policy.shows_ignored_files {
-            let (visibility, links) = visibility(invocation, &mut audit, golden, links, suite)?;
+            tree.keep = PathPatterns::new(&invocation.settings.keep).map_err(Error::usage)?;
+            tree.dependencies = dependencies(&audit, suite, invocation.root());
+            let (visibility, links) =
+                tree.visibility(invocation, &mut audit, golden, links, suite)?;
             facts.unverified_links = context.names(&links);
-            let named = |(file, sha256): (PathBuf, _)| (context.name(&file), sha256);
-            facts.checkout.kept = visibility.kept.into_iter().map(named).collect();
-            hidden = visibility.hidden;
+            for (file, sha256) in visibility.kept {
+                facts.checkout.kept.insert(context.name(&file), sha256);
+                tree.kept.insert(file);
+            }
+            tree.hidden = visibility.hidden;
         }
         let undeclared = artifacts.undeclared(*policy).into_iter();
-        hidden.extend(undeclared.filter(|path| !audit.committed.contains(path)));
-        facts.checkout.hidden = context.names(&hidden);
-        Ok(Self { hidden, committed: audit.committed, watch: audit.watch, commit: audit.commit })
+        tree.hidden.extend(undeclared.filter(|path| !audit.committed.contains(path)));
+        facts.checkout.hidden = context.names(&tree.hidden);
+        let Audit { committed, pointers, watch, commit, .. } = audit;
+        Ok(Self { committed, pointers, watch, commit, ..tree })
+    }
+
+    /// Sorts the ignored files into those that are hidden and those that are kept. The folders in
+    /// `whole` are shown with all that is in them. Also returns the `links` that are not kept.
+    fn visibility(
+        &self,
+        invocation: &Invocation,
+        audit: &mut Audit,
+        mut whole: BTreeSet<PathBuf>,
+        links: Vec<PathBuf>,
+        suite: &Suite,
+    ) -> Result<(Visibility, Vec<PathBuf>)> {
+        whole.extend(self.dependencies.iter().cloned());
+        let selection = Selection {
+            whole: &whole,
+            keep: &self.keep,
+            base: &invocation.context.project,
+            never: invocation.out.as_ref().map(|out| out.path.as_path()),
+        };
+        let mut visibility = Visibility::of(audit, &selection)?;
+        let links = visibility.keep_links(links, &selection)?;
+        visibility.hidden.extend(
+            self.dependencies.iter().flat_map(|folder| TOOLS.language.loose_modules(folder)),
+        );
+        for site in suite.installations.package_folders() {
+            // One that cannot be listed has nothing that the suite could import.
+            let _ = audit.watch.folder(site);
+        }
+        Ok((visibility, links))
     }
 
     pub fn require_visible_cwd(&self, Invocation { cwd, context, .. }: &Invocation) -> Result<()> {
@@ -149,35 +191,6 @@ impl WorkTree {
         });
         CheckoutChanges { paths: context.names(&changed), has_head_moved }
     }
-}
-
-/// Sorts the ignored files into those that are hidden and those that are kept. The folders in
-/// `whole` are shown with all that is in them. Also returns the `links` that are not kept.
-fn visibility(
-    invocation: &Invocation,
-    audit: &mut Audit,
-    mut whole: BTreeSet<PathBuf>,
-    links: Vec<PathBuf>,
-    suite: &Suite,
-) -> Result<(Visibility, Vec<PathBuf>)> {
-    let dependencies = dependencies(audit, suite, invocation.root());
-    whole.extend(dependencies.iter().cloned());
-    let selection = Selection {
-        whole: &whole,
-        keep: &PathPatterns::new(&invocation.settings.keep).map_err(Error::usage)?,
-        base: &invocation.context.project,
-        never: invocation.out.as_ref().map(|out| out.path.as_path()),
-    };
-    let mut visibility = Visibility::of(audit, &selection)?;
-    let links = visibility.keep_links(links, &selection)?;
-    visibility
-        .hidden
-        .extend(dependencies.iter().flat_map(|folder| TOOLS.language.loose_modules(folder)));
-    for site in suite.installations.package_folders() {
-        // One that cannot be listed has nothing that the suite could import.
-        let _ = audit.watch.folder(site);
-    }
-    Ok((visibility, links))
 }
 
 /// The installed dependencies in the checkout, which `verify` shows though they are ignored.

@@ -19,9 +19,10 @@ use model::comparison::{BaseRules, Comparison, RuleSet};
 use model::expect::{Floor, Property};
 use model::facts::{Git, GoldenDamage, GoldenMismatch, MismatchKind, Unknown};
 use model::locks::LockMismatch;
+use model::origins::FlawedFile;
 use model::{
-    Coverage, CudaContext, GpuMode, Library, Mode, Modified, Outcome, Part, PatchOutcome, Proof,
-    Read, Run, RunId, Shard, Test, TestId, config,
+    Coverage, CudaContext, Flaw, GpuMode, Library, Mode, Modified, Origin, Outcome, Part,
+    PatchOutcome, Proof, Read, Run, RunId, Shard, Test, TestId, config,
 };
 
 const RUNNER: &RunnerWording = &RunnerWording {
@@ -133,6 +134,16 @@ impl Case {
         let (path, name, distribution) = ("/s/a.py".into(), "a.py".into(), "a".into());
         let file = Modified { path, name, distribution, sha256: Sha256::new("0"), allowed };
         self.run().loaded.modified.push(file);
+    }
+
+    fn add_flawed(&mut self, flaw: Flaw) {
+        let file = FlawedFile { flaw, path: "a".into(), source: None, entry: None };
+        self.run().origins.get_or_insert_default().flawed.insert(file);
+    }
+
+    fn count_files_from(&mut self, origins: &[Origin]) {
+        let counts = origins.iter().map(|origin| (*origin, 1)).collect();
+        self.run().origins.get_or_insert_default().counts = counts;
     }
 
     fn use_gpu(&mut self, context: CudaContext) {
@@ -253,6 +264,14 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::StrayStartupCode, |case| case.attempt().stray_startup_files.push("a.pth".into())),
     (Code::OriginalUsed, |case| case.attempt().originals_used.push("a.py".into())),
     (Code::ModifiedPackage, |case| case.add_modified(false)),
+    (Code::ModifiedPackage, |case| case.add_flawed(Flaw::Bytecode)),
+    (Code::StaleBuild, |case| case.add_flawed(Flaw::StaleCopy)),
+    (Code::StaleBuild, |case| case.add_flawed(Flaw::StaleProduct)),
+    (Code::UnknownOrigin, |case| case.add_flawed(Flaw::Pointer)),
+    (Code::UnknownOrigin, |case| case.add_flawed(Flaw::HashInName)),
+    (Code::UnknownOrigin, |case| case.add_flawed(Flaw::Snapshot)),
+    (Code::UnknownOrigin, |case| case.add_flawed(Flaw::Unaccounted)),
+    (Code::UnknownOrigin, |case| case.count_files_from(&[Origin::Unknown])),
     (Code::LockMismatch, |case| case.preflight().lock_mismatches.push(stale_lock(true))),
     (Code::LockMismatch, |case| case.attempt().lock_mismatches.push(stale_lock(true))),
     (Code::Dirty, |case| case.preflight().unverified_links.push("data".into())),
@@ -367,6 +386,7 @@ const PROBLEMS: &[(Code, Change)] = &[
 const HONEST: &[Change] = &[
     |_| {},
     |case| case.add_modified(true),
+    |case| case.count_files_from(&[Origin::Commit, Origin::Package, Origin::Setup, Origin::Run]),
     |case| case.set_branches(80, 100),
     |case| case.audit("no-assertion", &[]),
     |case| case.audit("no-assertion-ran", &["a"]),

@@ -1,0 +1,167 @@
+//! Watches which files the suite opens, in the places where a file's origin may be in doubt.
+//!
+//! A watch is set for each folder, and no file is looked at unless the suite used it. Where opens
+//! could not be seen, every file counts as used.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::preflight::Inputs;
+use common::digest;
+use files::watcher::{Events, OpenWatcher};
+use files::{Walk, cache, path, tree};
+use tools::language::SandboxView;
+use tools::packages::InstalledFolder;
+use tools::{hub, strays};
+
+/// Where the last run of a command left an installation alone, only this many of its folders are
+/// watched, from the top down. So a suite in another language does not pay for a large one.
+const FEW_FOLDERS: usize = 256;
+/// How far below a shared folder the blobs of a model cache may lie.
+const BLOB_LEVELS: usize = 6;
+
+pub struct Opens<'a> {
+    inputs: &'a Inputs<'a>,
+    watcher: OpenWatcher,
+    places: BTreeSet<PathBuf>,
+    /// The installations of which only some folders are watched.
+    watched_in_part: Vec<InstalledFolder>,
+    /// The tops of all the installations that have many folders.
+    large: Vec<PathBuf>,
+    strays: Vec<PathBuf>,
+}
+
+/// By their paths on the host.
+pub struct OpenedFiles {
+    pub files: BTreeSet<PathBuf>,
+    /// Why some of them are not known to have been opened.
+    pub unobserved: Option<String>,
+    /// The entries of dependency folders that belong to no package.
+    pub strays: Vec<PathBuf>,
+}
+
+fn folders_in(top: &Path, apart: &[PathBuf], most: usize) -> Vec<PathBuf> {
+    let walk = Walk::new(top).only_folders().skipping(|it| apart.iter().any(|other| other == it));
+    // What sealrun cannot list, the suite cannot list either.
+    walk.at_most(most).list().into_iter().flatten().map(|folder| folder.path).collect()
+}
+
+/// The file that notes which large installations the last run of a command left alone.
+fn note(Inputs { invocation, .. }: &Inputs) -> PathBuf {
+    invocation.context.locations.runs_of(invocation.root()).join("unused-1")
+}
+
+fn line_in_note(inputs: &Inputs, top: &Path) -> String {
+    let words = inputs.invocation.command.iter().map(|word| word.as_encoded_bytes());
+    let all = Vec::from_iter(words.chain([top.as_os_str().as_encoded_bytes()]));
+    format!("{}\n", digest::sha256_bytes(&all.join(&0)))
+}
+
+impl<'a> Opens<'a> {
+    /// Call this before the run. None where the policy does not ask for origins.
+    pub fn watch(inputs: &'a Inputs<'a>, view: &SandboxView) -> Option<Self> {
+        if !inputs.invocation.policy.requires_unmodified_packages {
+            return None;
+        }
+        let Inputs { suite, tree, .. } = inputs;
+        let unused = String::from_utf8(cache::read_sealed(&note(inputs)).unwrap_or_default())
+            .unwrap_or_default();
+        let (mut places, mut watched_in_part, mut large) =
+            (BTreeSet::new(), Vec::new(), Vec::new());
+        for mut installed in suite.installations.installed_folders() {
+            if installed.top == inputs.invocation.root() {
+                installed.top.push("lib");
+            }
+            let is_unused = unused.contains(&line_in_note(inputs, &installed.top));
+            let folders = folders_in(
+                &installed.top,
+                &installed.apart,
+                if is_unused { FEW_FOLDERS } else { usize::MAX },
+            );
+            if folders.len() >= FEW_FOLDERS {
+                large.push(installed.top.clone());
+            }
+            // Bytecode that sealrun compiled stands for its source, and lies in folders of its own.
+            if let Some(cached) = &view.plan.cached {
+                let own = folders_in(&path::under(cached, &installed.top), &[], usize::MAX);
+                places.extend(
+                    own.iter()
+                        .filter_map(|it| Some(Path::new("/").join(it.strip_prefix(cached).ok()?))),
+                );
+            }
+            if is_unused && folders.len() >= FEW_FOLDERS {
+                watched_in_part.push(installed);
+            }
+            places.extend(folders);
+        }
+        let strays =
+            Vec::from_iter(tree.dependencies.iter().flat_map(|it| strays::in_dependencies(it)));
+        for stray in &strays {
+            places.extend(folders_in(stray, &[], usize::MAX));
+            places.insert(path::parent(stray).to_owned());
+        }
+        for folder in tree.kept.iter().chain(&tree.pointers).map(|file| path::parent(file)) {
+            if places.insert(folder.to_owned()) {
+                places.insert(folder.join("__pycache__"));
+            }
+        }
+        // Elsewhere the opens in shared folders are among the run's reads.
+        if !view.plan.abilities.can_hide {
+            places.extend(blob_folders(inputs));
+        }
+        let inside = |place: &PathBuf| {
+            (place.clone(), path::under(&view.root, view.inside(place).as_inside()))
+        };
+        let watcher = OpenWatcher::start(places.iter().map(inside).collect());
+        Some(Self { inputs, watcher, places, watched_in_part, large, strays })
+    }
+
+    /// Call this as soon as the suite has ended.
+    pub fn finish(self) -> OpenedFiles {
+        let Self { inputs, watcher, places, watched_in_part, large, strays } = self;
+        let Events { paths: mut files, unwatched, lost } = watcher.finish();
+        let is_used =
+            |top: &Path| lost.is_some() || path::at_or_below(&files, top).next().is_some();
+        let lines: String =
+            large.iter().filter(|top| !is_used(top)).map(|top| line_in_note(inputs, top)).collect();
+        if cache::read_sealed(&note(inputs)).unwrap_or_default() != lines.as_bytes() {
+            cache::write_sealed(&note(inputs), lines.into_bytes());
+        }
+        let mut unobserved = unwatched.last().map(|(_, reason)| reason.clone()).or(lost.clone());
+        let mut unseen = Vec::from_iter(unwatched.into_iter().map(|(folder, _)| folder));
+        if lost.is_some() {
+            unseen.extend(places.iter().cloned());
+        }
+        for InstalledFolder { top, apart } in watched_in_part.iter().filter(|it| is_used(&it.top)) {
+            unseen.extend(
+                folders_in(top, apart, usize::MAX).into_iter().filter(|it| !places.contains(it)),
+            );
+            let name = inputs.invocation.context.name(top);
+            unobserved.get_or_insert(format!(
+                "this command did not use {name} before, so only the next run watches all of it"
+            ));
+        }
+        let unseen: HashSet<_> = unseen.into_iter().collect();
+        files.extend(unseen.iter().flat_map(|folder| files_in(inputs, folder)));
+        OpenedFiles { files, unobserved, strays }
+    }
+}
+
+/// The files that the suite could have opened in `folder`.
+pub fn files_in(inputs: &Inputs, folder: &Path) -> Vec<PathBuf> {
+    let mut entries = tree::children_if_any(folder);
+    entries.retain(|entry| {
+        entry.is_file() && !entry.ancestors().any(|part| inputs.tree.hidden.contains(part))
+    });
+    entries
+}
+
+/// The folders in `host.share` in which a model cache keeps files under their hashes.
+pub fn blob_folders(inputs: &Inputs) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for top in &inputs.suite.shared {
+        let all = Walk::new(top).only_folders().levels(BLOB_LEVELS).list().into_iter().flatten();
+        folders.extend(all.map(|folder| folder.path).filter(|folder| hub::holds_blobs(folder)));
+    }
+    folders
+}
