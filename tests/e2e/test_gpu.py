@@ -6,6 +6,7 @@ import hosts
 import pytest
 from drivers import MULTIARCH, USES_CUDA, VERSION, Driver, gpu, uuid
 from harness import PASSING
+from test_provenance import install
 
 FOUR = (
     gpu("GPU-aa1", 2, "A100", capability="8.0"),
@@ -202,8 +203,9 @@ def test_a_library_that_a_wheel_holds_gets_a_hint_and_a_setting(world):
                 raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
     """
     project = world.project({"test_it.py": test, ".gitignore": ".venv\n__pycache__"})
-    folder = world.venv(project / ".venv") / "nvidia/cublas/lib"
-    world.write(folder / "libcublas.so.12", Driver(world).library("libcuda"))
+    site, name = world.venv(project / ".venv"), "nvidia/cublas/lib/libcublas.so.12"
+    install(world, site, "nvidia-cublas-cu12", {name: Driver(world).library("libcuda")})
+    folder = (site / name).parent
     env = {"PATH": world.tools.system_path}
     hints = project.verify(env=env).exits(1).hints
     assert f"libcublas.so.12 is in a wheel, at {folder}" in hints

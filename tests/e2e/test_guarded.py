@@ -156,7 +156,9 @@ def test_an_editable_install_leads_to_the_copy(world, place, kind):
     line = f"{project.root}/src" if kind == "path" else "import __editable___pkg_finder"
     world.write(site / "__editable__.pkg.pth", line)
     world.write(site / "__editable___pkg_finder.py", FINDER.format(root=project.root))
-    world.write(site / "pkg-1.dist-info/RECORD", "__editable__.pkg.pth,,\n")
+    world.write(
+        site / "pkg-1.dist-info/RECORD", "__editable__.pkg.pth,,\n__editable___pkg_finder.py,,\n"
+    )
     url = {"url": project.root.as_uri(), "dir_info": {"editable": True}}
     world.write(site / "pkg-1.dist-info/direct_url.json", json.dumps(url))
     hosts.imitate(world, "guarded")

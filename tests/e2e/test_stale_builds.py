@@ -121,6 +121,17 @@ def test_a_release_from_an_index_does_not_stand_for_the_commit(world):
     assert paths(project.sealrun("verify"), "stale-build") == ["scorer.py"]
 
 
+def test_an_egg_does_not_stand_for_the_commit(world):
+    body = "sys.path.append(os.environ['EGG']); import scorer"
+    project, site = with_venv(world, suite(body) | {"src/scorer.py": ""})
+    egg = world.write(site / "scorer-1.egg/scorer.py", "").parent
+    project.sealrun("verify", "--env", f"EGG={egg}").is_complete()
+    result = project.commit({"src/scorer.py": "new = True"}).sealrun(
+        "verify", "--env", f"EGG={egg}"
+    )
+    assert paths(result, "stale-build") == ["scorer-1.egg/scorer.py"]
+
+
 def test_an_installed_copy_may_not_keep_a_removed_module_or_an_old_extension(world):
     body = "import scorer.gone, scorer.built; ctypes.CDLL(scorer.__path__[0] + '/_fast.so')"
     files = {"scorer/__init__.py": "", "scorer/gone.py": "", "scorer/_fast.c": ""}

@@ -5,6 +5,7 @@ import hashlib
 
 import pytest
 from harness import PASSING, snapshot
+from test_provenance import install
 
 
 @pytest.mark.parametrize("activated", [True, False])
@@ -109,8 +110,7 @@ def test_an_environment_whose_bytecode_is_not_cached_gets_the_command_to_compile
     project = world.project({"test_it.py": test, ".gitignore": ".venv"})
     site = world.venv(world.folder / place)
     world.env["PATH"] = f"{world.folder / place}/bin:{world.tools.system_path}"
-    for number in range(200):
-        world.write(site / f"big/m{number}.py", "")
+    install(world, site, "big", {f"big/m{number}.py": "" for number in range(200)})
     (notice,) = project.verify().is_complete().record["notices"]
     assert "compiles 200 installed modules again" in notice
     world.sh(notice.split("`")[1])

@@ -107,8 +107,8 @@ fn problem(flaw: Flaw, files: &[&FlawedFile]) -> Problem {
         ),
         Flaw::StaleCopy => (
             Code::StaleBuild,
-            format!("the suite used an installed copy of the project, in which {} no longer agree{} with \
-                     the commit, as with {source}", number("file"), if files.len() == 1 { "s" } else { "" }),
+            format!("the suite used {} of an installed copy of the project, and {source} has changed \
+                     since that was installed", number("file")),
             format!("remove any `build` folder and install the project again without the installer's \
                      cache, or install it as editable, or have `setup.command` install it{or_allow}"),
         ),

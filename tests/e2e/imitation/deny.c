@@ -24,6 +24,7 @@ static const struct Call {
     {"ipc", SYS_unshare, EPERM, 0, BPF_JSET, CLONE_NEWIPC},
     {"mount", SYS_mount, EACCES, ALWAYS},
     {"perf", SYS_perf_event_open, EPERM, ALWAYS},
+    {"inotify", SYS_inotify_init1, EMFILE, ALWAYS},
     {"seccomp", SYS_seccomp, EINVAL, ALWAYS},
     {"landlock", 444, ENOSYS, ALWAYS},
     {"pivot_root", SYS_pivot_root, EPERM, ALWAYS},

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::sites::{Site, is_of_distribution};
+use serde_json::Value;
+
+use super::sites::{SiteFolder, is_of_distribution};
 use super::{compiled, conda};
 use crate::packages::{Package, packages};
 use common::{Result, Sha256, parallel};
@@ -25,6 +27,7 @@ pub struct Owner {
     pub installed: Option<SystemTime>,
     /// The folder that it was built from, if it was built from one.
     pub built_from: Option<PathBuf>,
+    pub is_editable: bool,
     /// The compiled modules that it lists.
     pub extensions: Vec<PathBuf>,
 }
@@ -63,7 +66,7 @@ fn module(name: &str) -> Option<&str> {
 }
 
 impl Claims {
-    pub fn on(site: &Site, files: &[&UsedFile]) -> Result<Self> {
+    pub fn on(site: &SiteFolder, files: &[&UsedFile]) -> Result<Self> {
         let sources = Vec::from_iter(files.iter().filter_map(|file| compiled::source_of(file)));
         let paths = Vec::from_iter(
             files.iter().map(|file| &file.host).chain(&sources).map(PathBuf::as_path),
@@ -103,7 +106,7 @@ impl Claims {
         Ok(all)
     }
 
-    fn of_package(package: &Package, site: &Site, wanted: &WantedNames) -> Result<Self> {
+    fn of_package(package: &Package, site: &SiteFolder, wanted: &WantedNames) -> Result<Self> {
         let is_exact = match package.read("INSTALLER")?.trim_ascii() {
             b"" => !is_of_distribution(&site.folder),
             name => !REWRITERS.iter().any(|tool| name == tool.as_bytes()),
@@ -130,11 +133,14 @@ impl Claims {
         if listed.is_empty() && displaced.is_empty() {
             return Ok(claims);
         }
+        let source: Value =
+            serde_json::from_slice(&package.read("direct_url.json")?).unwrap_or_default();
         let owner = Arc::new(Owner {
             distribution: package.distribution(),
             is_python: true,
             installed: fs::metadata(package.record_file()).and_then(|it| it.modified()).ok(),
-            built_from: built_from(&package.read("direct_url.json")?),
+            built_from: built_from(&source),
+            is_editable: source["dir_info"]["editable"] == true,
             extensions,
         });
         for (file, sha256) in listed {
@@ -174,8 +180,8 @@ fn without_record<'a>(package: &Package, wanted: &WantedNames<'a>) -> Result<Vec
     Ok(wanted.files.iter().filter(|(name, _)| is_own(name)).map(|(_, file)| *file).collect())
 }
 
-fn built_from(direct_url: &[u8]) -> Option<PathBuf> {
-    let json: serde_json::Value = serde_json::from_slice(direct_url).ok()?;
+/// `json` is the content of a `direct_url.json`.
+fn built_from(json: &Value) -> Option<PathBuf> {
     let location = json.get("dir_info").and(json["url"].as_str())?.strip_prefix("file://")?;
     let folder = path::from_bytes(&Vec::from_iter(percent_encoding::percent_decode_str(location)));
     Some(path::resolve(&folder).real)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::claims::{Claim, Owner};
-use super::sites::Site;
+use super::sites::SiteFolder;
 use common::{Error, Result, Sha256, parallel};
 use files::{OrCannot, path, tree};
 use model::Distribution;
@@ -58,7 +58,7 @@ impl CondaPath<'_> {
 }
 
 /// The claims of conda's packages on the `wanted` files. There are none outside a conda environment.
-pub fn claims(site: &Site, wanted: &[&Path]) -> Result<Vec<(PathBuf, Claim)>> {
+pub fn claims(site: &SiteFolder, wanted: &[&Path]) -> Result<Vec<(PathBuf, Claim)>> {
     let (Some(prefix), Some(place)) = (site.prefix(), site.place.ancestors().nth(3)) else {
         return Ok(Vec::new());
     };
@@ -81,6 +81,7 @@ pub fn claims(site: &Site, wanted: &[&Path]) -> Result<Vec<(PathBuf, Claim)>> {
             is_python: false,
             installed: fs::metadata(file).and_then(|it| it.modified()).ok(),
             built_from: None,
+            is_editable: false,
             extensions: Vec::new(),
         });
         let claim = |listed: &CondaPath| {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+
+use regex::bytes::Regex;
 
 use super::claims::Owner;
-use super::sites::Site;
 use common::Result;
 use files::{hashes, path};
 use tools::language::ProjectView;
@@ -32,10 +33,13 @@ fn plain(name: &str) -> String {
     name.to_lowercase().replace(['_', '.'], "-")
 }
 
-/// The name in a line such as `name = "scorer",`, which all three project files have.
-fn name_in(line: &str) -> Option<String> {
-    let value = line.trim().strip_prefix("name")?.trim_start().strip_prefix('=')?;
-    Some(plain(value.split(['#', ',']).next()?.trim().trim_matches(['"', '\''])))
+/// The name that a project gives itself in the text of one of its project files.
+fn name_in(text: &str) -> Option<String> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let start = r"(?:\[project\]|\[tool\.poetry\]|\[metadata\]|setup\()";
+        Regex::new(&format!(r#"(?s-u){start}.*?\bname\s*=\s*["']?([\w.-]+)"#)).expect("valid")
+    });
+    Some(plain(str::from_utf8(&NAME.captures(text.as_bytes())?[1]).ok()?))
 }
 
 impl<'a> Copies<'a> {
@@ -49,7 +53,7 @@ impl<'a> Copies<'a> {
             checkout: project.checkout,
             commit,
             projects: folders.map(PathBuf::from).collect(),
-            names: texts.filter_map(|text| text.lines().find_map(name_in)).collect(),
+            names: texts.filter_map(|text| name_in(&text)).collect(),
             by_name: OnceLock::new(),
             roots: Mutex::default(),
         }
@@ -94,49 +98,59 @@ impl<'a> Copies<'a> {
         files.filter(is_source).cloned().collect()
     }
 
-    /// The source in the commit, or gone from it, with which the installed `file` does not agree.
+    /// The source with which the installed `file` does not agree. `name` is its import path.
     pub fn outdated_by(
         &self,
         file: &UsedFile,
-        site: &Site,
-        owner: &Owner,
+        name: &Path,
+        owner: Option<&Owner>,
     ) -> Result<Option<PathBuf>> {
-        let Ok(name) = file.host.strip_prefix(&site.folder) else { return Ok(None) };
-        let is_own = self.is_own(owner);
+        if is_rewritten_by_build(name) {
+            return Ok(None);
+        }
+        let own = owner.filter(|owner| self.is_own(owner));
         let places = self.usual_places(name);
         let mut sources =
             Vec::from_iter(places.iter().filter(|file| self.commit.has(file)).cloned());
-        if sources.is_empty() && is_own && !site.is_scaffolding(&file.host) {
+        if sources.is_empty() && own.is_some_and(|owner| !owner.is_editable) {
             sources = self.anywhere(name);
         }
-        if let Some(first) = sources.first() {
-            let Some(installed) = file.hash()? else { return Ok(None) };
-            let is_same = |source: &PathBuf| hashes::of(source).is_ok_and(|hash| hash == installed);
-            return Ok(if sources.iter().any(is_same) || is_rewritten_by_build(name) {
-                None
-            } else {
-                Some(first.clone())
-            });
+        match (sources.first(), own) {
+            (Some(first), _) => {
+                let Some(installed) = file.hash()? else { return Ok(None) };
+                let is_same =
+                    |source: &PathBuf| hashes::of(source).is_ok_and(|hash| hash == installed);
+                Ok(if sources.iter().any(is_same) { None } else { Some(first.clone()) })
+            }
+            (None, Some(owner)) => {
+                let folder = owner.built_from.as_deref().filter(|it| it.starts_with(self.checkout));
+                let in_place =
+                    places.first().cloned().unwrap_or(folder.unwrap_or(self.checkout).join(name));
+                self.outdated_without_source(file, in_place, owner)
+            }
+            (None, None) => Ok(None),
         }
-        if !is_own || site.is_scaffolding(&file.host) || is_rewritten_by_build(name) {
-            return Ok(None);
-        }
-        let folder = owner
-            .built_from
-            .as_deref()
-            .filter(|it| it.starts_with(self.checkout))
-            .unwrap_or(self.checkout);
-        let in_place = places.first().cloned().unwrap_or_else(|| folder.join(name));
+    }
+
+    /// Such a file is a product of the build, or else its source has been removed since. `in_place`
+    /// is where it would lie in the checkout.
+    fn outdated_without_source(
+        &self,
+        file: &UsedFile,
+        in_place: PathBuf,
+        owner: &Owner,
+    ) -> Result<Option<PathBuf>> {
         let others = Vec::from_iter(owner.extensions.iter().map(PathBuf::as_path));
         let product = Product { name: &in_place, place: &file.place };
         if let Some(source) = product.newer_source(self.checkout, self.commit, &others) {
             return Ok(Some(source));
         }
-        // A module that the build writes was often committed once, and says that it is generated.
-        let is_removed_module = name.extension().is_some_and(|ending| ending == "py")
+        // A module that the build now writes was often committed once, and says that it is generated.
+        let was_removed = !owner.is_editable
+            && in_place.extension().is_some_and(|ending| ending == "py")
             && !products::says_it_is_generated(&file.place)
             && self.commit.once_had(&in_place)?;
-        Ok(if is_removed_module { Some(in_place) } else { None })
+        Ok(if was_removed { Some(in_place) } else { None })
     }
 }
 

@@ -8,9 +8,9 @@ mod sites;
 
 use std::collections::BTreeSet;
 
-use self::claims::{Claim, Claims};
+use self::claims::{Claim, Claims, Owner};
 use self::copies::Copies;
-use self::sites::Site;
+use self::sites::SiteFolder;
 use crate::installations::Pythons;
 use common::pattern::wildcard;
 use common::{Result, Sha256, digest, parallel};
@@ -18,6 +18,9 @@ use files::path;
 use model::{Flaw, Loaded, Modified, Origin};
 use tools::language::ProjectView;
 use tools::packages::{Commit, InstalledFolder, Packages, Traced, UsedFile};
+
+/// What the record has for the distribution of a file that none lists.
+const NO_PACKAGE: &str = "no package";
 
 impl Packages for Pythons {
     fn installed_folders(&self) -> Vec<InstalledFolder> {
@@ -64,10 +67,15 @@ impl Packages for Pythons {
             let findings = parallel::map(&own, 256, |file| examiner.examine(file));
             for (at, finding) in members.into_iter().zip(findings) {
                 let (file, FileFinding { answer, modified, was_hashed }) = (files[at], finding?);
-                let owners = Vec::from_iter(claims.of(file).iter().map(|claim| &claim.owner));
-                distributions.extend(
-                    owners.iter().filter(|it| it.is_python).map(|it| it.distribution.clone()),
-                );
+                // Whoever looks for plugins reads the metadata of every package.
+                for Claim { owner, .. } in claims.of(file) {
+                    if owner.is_python
+                        && !site.is_metadata(&file.host)
+                        && !distributions.contains(&owner.distribution)
+                    {
+                        distributions.insert(owner.distribution.clone());
+                    }
+                }
                 loaded.checked += usize::from(was_hashed);
                 loaded.modified.extend(modified);
                 if compiled::is_from_after_install(file, &claims) {
@@ -92,7 +100,7 @@ impl Packages for Pythons {
 /// Examines the files of one site.
 struct Examiner<'a> {
     project: &'a ProjectView<'a>,
-    site: &'a Site,
+    site: &'a SiteFolder,
     claims: &'a Claims,
     copies: &'a Copies<'a>,
     /// Whether an image's digest stands for the site's files.
@@ -128,6 +136,10 @@ impl Examiner<'_> {
         if self.site.is_script(&file.host) && !file.is_mapped {
             return Ok(FileFinding::from(Origin::System));
         }
+        // An installer that runs in the sandbox rewrites its own notes on a package.
+        if self.site.is_metadata(&file.host) && !file.is_as_on_host() {
+            return Ok(FileFinding::from(Origin::Run));
+        }
         if claims.is_empty() {
             return self.examine_unlisted(file);
         }
@@ -143,20 +155,20 @@ impl Examiner<'_> {
                 return Ok(finding);
             }
         }
-        self.compare_with_commit(file, &claims[0], finding)
+        self.compare_with_commit(file, Some(&claims[0].owner), finding)
     }
 
+    /// Gives `finding`, unless the file is an outdated copy of the project's.
     fn compare_with_commit(
         &self,
         file: &UsedFile,
-        claim: &Claim,
+        owner: Option<&Owner>,
         finding: FileFinding,
     ) -> Result<FileFinding> {
-        let Some(source) = self.copies.outdated_by(file, self.site, &claim.owner)? else {
-            return Ok(finding);
-        };
+        let Some(name) = self.site.import_path(&file.host) else { return Ok(finding) };
+        let Some(source) = self.copies.outdated_by(file, name, owner)? else { return Ok(finding) };
         let stale = Traced::flawed(Origin::Package, Flaw::StaleCopy, Some(source));
-        self.unless_allowed(file, &claim.owner.distribution.name, stale)
+        self.unless_allowed(file, owner.map_or(NO_PACKAGE, |it| &it.distribution.name), stale)
     }
 
     fn examine_unlisted(&self, file: &UsedFile) -> Result<FileFinding> {
@@ -171,8 +183,15 @@ impl Examiner<'_> {
                 ..FileFinding::from(Origin::Package)
             });
         }
-        if self.site.is_scaffolding(&file.host) || sites::is_of_distribution(&file.host) {
+        if self.site.is_scaffolding(&file.host) {
             return Ok(FileFinding::from(Origin::System));
+        }
+        // An egg is a package in a folder of its own, with no list of its files.
+        if self.site.egg_around(&file.host).is_some() {
+            return self.compare_with_commit(file, None, FileFinding::from(Origin::Package));
+        }
+        if sites::is_of_distribution(&file.host) {
+            return self.compare_with_commit(file, None, FileFinding::from(Origin::System));
         }
         let is_in_image = self.is_pinned && !file.host.starts_with(self.project.checkout);
         if is_in_image || self.site.is_plain_folder {
@@ -180,7 +199,7 @@ impl Examiner<'_> {
         }
         self.unless_allowed(
             file,
-            "no package",
+            NO_PACKAGE,
             Traced::flawed(Origin::Unknown, Flaw::Unaccounted, None),
         )
     }

@@ -8,7 +8,7 @@ use files::{path, tree};
 use tools::packages::UsedFile;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Site {
+pub struct SiteFolder {
     /// Its path on the host.
     pub folder: PathBuf,
     /// Where this process can read it as the suite left it.
@@ -36,7 +36,7 @@ fn is_metadata(entry: &Path) -> bool {
 
 /// Each site, with the places in `files` of those that belong to it. A file elsewhere in an
 /// environment belongs to the environment's site.
-pub fn group(pythons: &[Installation], files: &[&UsedFile]) -> BTreeMap<Site, Vec<usize>> {
+pub fn group(pythons: &[Installation], files: &[&UsedFile]) -> BTreeMap<SiteFolder, Vec<usize>> {
     let plain_folders = plain_folders(files);
     let mut groups: BTreeMap<&Path, Vec<usize>> = BTreeMap::new();
     for (at, UsedFile { host, .. }) in files.iter().enumerate() {
@@ -53,7 +53,7 @@ pub fn group(pythons: &[Installation], files: &[&UsedFile]) -> BTreeMap<Site, Ve
     let site = |(folder, members): (&Path, Vec<usize>)| {
         let is_plain_folder = plain_folders.get(folder) == Some(&true);
         (
-            Site {
+            SiteFolder {
                 folder: folder.to_owned(),
                 place: files[members[0]].place_near(folder),
                 is_plain_folder,
@@ -88,7 +88,7 @@ fn plain_folders<'a>(files: &[&'a UsedFile]) -> HashMap<&'a Path, bool> {
     folders
 }
 
-impl Site {
+impl SiteFolder {
     /// The environment or the installation. A site folder lies three levels below it.
     pub fn prefix(&self) -> Option<&Path> {
         if self.is_plain_folder { None } else { self.folder.ancestors().nth(3) }
@@ -102,6 +102,22 @@ impl Site {
             self.prefix().unwrap_or(&self.folder)
         };
         path::name_from(base, file)
+    }
+
+    pub fn egg_around<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        file.ancestors()
+            .find(|it| it.parent() == Some(&self.folder) && path::name(it).ends_with(".egg"))
+    }
+
+    /// The path by which Python finds `file`. None for what is no part of a package.
+    pub fn import_path<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        let name = file.strip_prefix(self.egg_around(file).unwrap_or(&self.folder)).ok()?;
+        if self.is_scaffolding(file) || name.as_os_str().is_empty() { None } else { Some(name) }
+    }
+
+    pub fn is_metadata(&self, file: &Path) -> bool {
+        file.strip_prefix(&self.folder)
+            .is_ok_and(|name| name.iter().take(1).any(|top| is_metadata(top.as_ref())))
     }
 
     pub fn is_script(&self, file: &Path) -> bool {
@@ -123,7 +139,7 @@ impl Site {
         let is_startup = [".pth", ".start", ".egg-link"].iter().any(|ending| top.ends_with(ending))
             || ["sitecustomize", "usercustomize", "_virtualenv"]
                 .contains(&top.trim_end_matches(".py"));
-        is_startup || is_metadata(Path::new(top)) || top.ends_with(".egg") || top == "README.txt"
+        is_startup || self.is_metadata(file) || top == "README.txt"
     }
 }
 

@@ -153,7 +153,10 @@ fn origins(found: &Origins) -> Markup {
         };
         (label, count(*number, "file"))
     };
-    table(found.counts.iter().map(row))
+    html! {
+        (table(found.counts.iter().map(row)))
+        p.quiet { "Files of the commit and of the system count only if they were imported or mapped." }
+    }
 }
 
 fn libraries(run: &Run) -> Markup {
