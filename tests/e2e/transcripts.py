@@ -20,6 +20,7 @@ VARYING = [
     (r"about \w[\w ]* left", "about [TIME] left"),
     (r"\b\d+ librar(y|ies)\b", "[N] libraries"),
     (r"libraries \((perf|seccomp|sample, which may miss some)\)", "libraries ([CAPTURE])"),
+    (r"(toolchains</th><td><code>)\d+ files?", r"\1[N] files"),
     (r"seen by (perf|seccomp|sample)", "seen by [CAPTURE]"),
     (r"(/runs/project-)[0-9a-f]+", r"\1[HASH]"),
     (re.escape(f"{os.uname().release} {os.uname().machine}"), "[KERNEL]"),
