@@ -15,6 +15,7 @@ pub struct RuleSet {
     pub keys: BTreeMap<String, serde_json::Value>,
     pub tests: Option<BTreeSet<TestId>>,
     pub pinned_skips: BTreeSet<TestId>,
+    pub pinned_sessions: BTreeMap<TestId, u32>,
     pub artifacts: Vec<ArtifactRules>,
 }
 

@@ -1,4 +1,4 @@
-//! What `audit`, `prove --auto` and `bisect` find out about the tests themselves.
+//! What the runner, `audit`, `prove --auto` and `bisect` find out about the tests themselves.
 
 use std::fmt;
 
@@ -28,6 +28,28 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
+}
+
+/// A failure or a lost test, of which the runner at most warns.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct RunnerWarning {
+    pub kind: WarningKind,
+    /// It may also be a class or a file.
+    pub test: TestId,
+    pub message: String,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum WarningKind {
+    ReturnedFalse,
+    /// A thread that the test made has failed, or an assertion in a finalizer has.
+    Thread,
+    NotCollected,
+    /// A later definition has taken the test's name.
+    Shadowed,
 }
 
 /// What was seen of one test, or of one case of it, as it ran.

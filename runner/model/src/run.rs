@@ -9,13 +9,19 @@ use serde::{Deserialize, Serialize};
 use super::comparison::Outline;
 use super::network::Contact;
 use super::origins::Origins;
-use super::{Capture, ChangeKind, CudaContext, DeviceMappings, Loaded, Outcome, TestAudit, TestId};
+use super::{
+    Capture, ChangeKind, CudaContext, DeviceMappings, Loaded, Outcome, RunnerWarning, TestAudit,
+    TestId,
+};
 use common::Sha256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// The command's status, or 128+N when signal N ended it.
     pub exit_code: u8,
+    /// The first status with which a session of the runner failed. The command may have lost it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_status: Option<u8>,
     pub seconds: f64,
     pub timed_out: bool,
     /// The signal that told sealrun to stop the run.
@@ -43,6 +49,9 @@ pub struct Run {
     pub tests: Vec<Test>,
     /// The tests that were selected and have no outcome.
     pub unfinished: Vec<TestId>,
+    /// The failures and the lost tests that the runner let pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<RunnerWarning>,
     pub changes: Vec<Change>,
     /// How many changes to caches `changes` leaves out.
     pub cache_changes: usize,
@@ -135,6 +144,15 @@ impl Run {
         let mut seen = BTreeSet::new();
         let again = self.tests.iter().filter(|test| !seen.insert((&test.id, test.session)));
         Vec::from_iter(again.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
+    }
+
+    /// In how many sessions or reports each test ran.
+    pub fn sessions(&self) -> BTreeMap<&TestId, u32> {
+        let mut sessions = BTreeMap::new();
+        for test in &self.tests {
+            *sessions.entry(&test.id).or_default() += 1;
+        }
+        sessions
     }
 
     pub fn passed_tests(&self) -> impl Iterator<Item = &Test> {

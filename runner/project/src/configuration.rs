@@ -45,6 +45,7 @@ pub fn read_tests(
     }
     let list = list::parse(&read_text(&path)?).map_err(|cause| Error::in_file(&path, cause))?;
     settings.expect.tests = Some(Vec::from_iter(list.tests));
+    settings.expect.pinned_sessions = list.sessions;
     // A test that skipped for want of a GPU or a service must not be excused where there is one.
     // If the profile that pinned the list is gone, it is taken to have had neither.
     let has_more = list.origin.is_some_and(|origin| {

@@ -9,7 +9,7 @@ pub mod holding;
 pub use self::cleanup::{describe_total, drop_caches_of_runs, held_elsewhere};
 pub use self::context::Context;
 
-use tools::runners::{Gotestsum, Jest, Maven, Nextest, NpmScript, Vitest};
+use tools::runners::{Gotestsum, Jest, Maven, Nextest, NodeTest, NpmScript, Vitest};
 use tools::toolchains::{Node, OtherTools, Rust};
 
 /// Every tool that sealrun knows. No other crate depends on `python`, so the rest of sealrun reaches
@@ -17,5 +17,14 @@ use tools::toolchains::{Node, OtherTools, Rust};
 pub static TOOLS: tools::Tools = tools::Tools {
     language: &python::PythonSupport,
     ecosystems: &[&python::PythonSupport, &Rust, &Node, &OtherTools],
-    runners: &[&python::Pytest, &Nextest, &Vitest, &Jest, &NpmScript, &Gotestsum, &Maven],
+    runners: &[
+        &python::Pytest,
+        &Nextest,
+        &Vitest,
+        &Jest,
+        &NodeTest,
+        &NpmScript,
+        &Gotestsum,
+        &Maven,
+    ],
 };

@@ -57,6 +57,20 @@ fn the_configuration_outranks_the_sites_settings() {
 }
 
 #[test]
+fn ci_is_passed_unless_it_is_dropped_and_a_services_own_variables_are_not() {
+    let caller = [("CI", "true"), ("GITHUB_ACTIONS", "true")];
+    for (dropped, image, expected) in [
+        ("OTHER", None, Some("true")),
+        ("OTHER", Some(Variables::new()), Some("true")),
+        ("CI", None, None),
+    ] {
+        let settings = Settings { env_drop: vec![dropped.into()], ..Settings::default() };
+        let built = build(&caller, &settings, image);
+        assert_eq!(caller.map(|(name, _)| value(&built, name)), [expected, None]);
+    }
+}
+
+#[test]
 fn an_override_is_passed_only_where_it_is_named() {
     for (pass, is_passed) in [("OTHER", false), ("LD_*", false), ("LD_PRELOAD", true)] {
         let settings = Settings { env_pass: vec![pass.into()], ..Settings::default() };

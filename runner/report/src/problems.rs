@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::findings;
 use super::wording::{HeadedList, pass_rate};
 use common::count;
-use model::{Code, MutantOutcome, Outcome, Run, TestId};
+use model::{Code, MutantOutcome, Outcome, Run, RunnerWarning, TestId, WarningKind};
 use verdict::Problem;
 use verdict::record::Record;
 
@@ -86,6 +86,14 @@ fn details(code: Code, record: &Record) -> HashMap<&TestId, String> {
             let words =
                 by_run.iter().map(|run| run.get(id).map_or("not run".into(), Outcome::to_string));
             details.insert(id, Vec::from_iter(words).join(", then "));
+        }
+    } else if matches!(code, Code::TestsFailed | Code::TestSet) {
+        let warnings = record.runs.iter().flat_map(|run| &run.warnings);
+        let is_lost = |kind| matches!(kind, WarningKind::NotCollected | WarningKind::Shadowed);
+        for RunnerWarning { kind, test, message } in warnings {
+            if *kind != WarningKind::ReturnedFalse && is_lost(*kind) == (code == Code::TestSet) {
+                details.insert(test, message.clone());
+            }
         }
     } else if code == Code::Flaky {
         details.extend(record.pass_rates.iter().map(|rate| (&rate.id, pass_rate(rate))));

@@ -93,7 +93,8 @@ pub fn headline(record: &Record) -> Headline {
 }
 
 fn series_tally(runs: &[Run]) -> String {
-    let passed = runs.iter().filter(|run| run.exit_code == 0).count();
+    let passed =
+        runs.iter().filter(|run| run.exit_code == 0 && run.session_status.is_none()).count();
     match &Vec::from_iter(runs.iter().map(tally))[..] {
         [only] => only.clone(),
         [first, rest @ ..] if rest.iter().all(|other| other == first) => {

@@ -1,6 +1,6 @@
 //! Holds a run against `[expect]` and `python.plugins`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::run::SAMPLED;
@@ -9,11 +9,17 @@ use common::digest::short;
 use common::pattern::{any_wildcard, wildcard};
 use common::{REDACTED, count, path, shell_word};
 use model::expect::{Expect, Floor, Property, split_hash};
-use model::{Capture, Code, Coverage, Read, Run, RunnerWording, Terms, Test, TestId};
+use model::{
+    Capture, Code, Coverage, Read, Run, RunnerWarning, RunnerWording, Terms, Test, TestId,
+    WarningKind,
+};
+
+const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let mut problems = doubtful_tests(&terms.expect, runner, run);
+    problems.extend(warnings(&terms.expect, run));
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
     problems.extend(origins::problems(run));
@@ -24,6 +30,7 @@ pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Proble
 pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let expect = &terms.expect;
     let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
+    problems.extend(missing_sessions(expect, run));
     for name in expect.properties.keys() {
         if run.values_of(name).next().is_none() {
             let message = format!("no test reported the property `{name}`");
@@ -75,13 +82,68 @@ fn doubtful_tests(expect: &Expect, runner: &RunnerWording, run: &Run) -> Vec<Pro
     problems
 }
 
+/// The problems that the runner let pass, or only warned of.
+fn warnings(expect: &Expect, run: &Run) -> Vec<Problem> {
+    let mut by_kind: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for RunnerWarning { kind, test, message: _ } in &run.warnings {
+        if *kind != WarningKind::Thread || !any_wildcard(&expect.thread_failures, test) {
+            by_kind.entry(*kind).or_default().insert(test.clone());
+        }
+    }
+    let mut problems = Vec::new();
+    for (kind, tests) in by_kind {
+        let number = count(tests.len(), "test");
+        let (code, message, cure) = match kind {
+            WarningKind::ReturnedFalse => (
+                Code::TestsFailed,
+                format!("{number} returned False, and counted as passed"),
+                "mend what failed, and use `assert` in place of `return`",
+            ),
+            WarningKind::Thread => (
+                Code::TestsFailed,
+                format!("{number} had a failure in a thread or a finalizer"),
+                "mend it, or allow a known one with `expect.thread_failures` in sealrun.toml",
+            ),
+            WarningKind::NotCollected => (
+                Code::TestSet,
+                format!("{number} could not be collected, and never ran"),
+                "take that cause away, or rename what is not a test",
+            ),
+            WarningKind::Shadowed => (
+                Code::TestSet,
+                format!("a second definition hides {number}, which never ran"),
+                "give each test its own name, or remove the one that is not wanted",
+            ),
+        };
+        problems.push(Problem::new(code, message).tests(Vec::from_iter(tests)).cure(cure));
+    }
+    problems
+}
+
+/// A test that did not run at all is left to `test_set`.
+fn missing_sessions(expect: &Expect, run: &Run) -> Option<Problem> {
+    if expect.pinned_sessions.is_empty() {
+        return None;
+    }
+    let ran = run.sessions();
+    let counts = expect.pinned_sessions.iter();
+    let counts = counts.filter_map(|(id, pinned)| Some((id, pinned, ran.get(id)?)));
+    let short: Vec<_> = counts.filter(|(_, pinned, found)| found < pinned).collect();
+    let (_, pinned, found) = short.first()?;
+    let message = format!(
+        "{} ran in fewer sessions than `expect.tests` has, the first in {found} of {pinned}",
+        count(short.len(), "test")
+    );
+    let tests = short.iter().map(|(id, ..)| (*id).clone()).collect();
+    Some(Problem::new(Code::TestSet, message).tests(tests).cure(PIN))
+}
+
 /// Each id comes only once.
 fn sorted_ids<'a>(tests: impl Iterator<Item = &'a Test>) -> Vec<TestId> {
     Vec::from_iter(tests.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
 }
 
 fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
-    const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
     let expected: BTreeSet<_> = expected.iter().collect();
     let ran: BTreeSet<_> = run.tests.iter().map(|test| &test.id).collect();
     let missing = expected.difference(&ran).copied().cloned().collect();

@@ -23,13 +23,15 @@ pub struct Judgement<'a> {
     pub gap: Option<Gap<'a>>,
 }
 
-/// How the command ended, if not with status 0.
+/// How the suite ended, if not with status 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop<'a> {
     Timeout,
     Interrupted(i32),
     NotStarted(&'a str),
     Status(u8),
+    /// The command exited with 0, though a session of the runner had failed with this status.
+    LostStatus(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +69,7 @@ pub fn judge(run: &Run) -> Judgement<'_> {
     } else if run.exit_code != 0 {
         Some(Stop::Status(run.exit_code))
     } else {
-        None
+        run.session_status.map(Stop::LostStatus)
     };
     let mut culprits = Vec::new();
     for test in run.tests.iter().filter(|test| test.outcome.is_failure()) {
@@ -134,7 +136,7 @@ impl<'a> Judgement<'a> {
 
     /// Whether the command started, and nothing from outside stopped it.
     pub fn has_ended_by_itself(&self) -> bool {
-        matches!(self.stop, None | Some(Stop::Status(_)))
+        matches!(self.stop, None | Some(Stop::Status(_) | Stop::LostStatus(_)))
     }
 
     /// Whether there were tests, and every one of them has an outcome.

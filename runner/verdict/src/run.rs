@@ -13,6 +13,7 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
     let Run {
         // `judgement` reads how the suite ended from these.
         exit_code: _,
+        session_status: _,
         timed_out: _,
         interrupted_by: _,
         start_error: _,
@@ -27,6 +28,7 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
         capture_interrupted,
         capture_denied,
         // `expectations` holds these against `[expect]` and `[python]`.
+        warnings: _,
         capture: _,
         libraries: _,
         reads: _,
@@ -50,7 +52,7 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
     } = run;
     let judgement = judgement::judge(run);
     let limit = limit_reached(rules.limits, run, &judgement);
-    let mut problems = Vec::from_iter(limit.or_else(|| ending(run, &judgement)));
+    let mut problems = Vec::from_iter(limit.or_else(|| ending(rules, run, &judgement)));
     if !rules.policy.requires_passing_tests && !tests.is_empty() {
         problems.retain(|problem| problem.code != Code::TestsFailed);
     }
@@ -132,7 +134,7 @@ fn limit_reached(limits: Limits, run: &Run, judgement: &Judgement) -> Option<Pro
 }
 
 /// At most one problem: a suite that was stopped did not also fail.
-fn ending(run: &Run, judgement: &Judgement) -> Option<Problem> {
+fn ending(rules: &Rules, run: &Run, judgement: &Judgement) -> Option<Problem> {
     let failed: Vec<_> = judgement.failed_tests().cloned().collect();
     let problem = match judgement.stop {
         Some(Stop::Timeout) => {
@@ -150,6 +152,12 @@ fn ending(run: &Run, judgement: &Judgement) -> Option<Problem> {
         }
         Some(Stop::Status(status)) => {
             Problem::new(Code::TestsFailed, format!("the command exited with status {status}"))
+        }
+        Some(Stop::LostStatus(status)) => {
+            let runner = rules.runner.name;
+            let message = format!("{runner} exited with status {status}, and the command with 0");
+            Problem::new(Code::TestsFailed, message)
+                .cure(format!("{runner}'s output says why it failed; mend that"))
         }
         None => return None,
     };

@@ -35,8 +35,9 @@ pub fn judge<'a>(series: Series, runs: impl IntoIterator<Item = &'a Run>) -> Opt
     let mut mixed = outcomes(&runs);
     mixed.retain(|_, row| row.iter().any(|outcome| *outcome != row[0]));
     let mixed: Vec<_> = mixed.into_keys().cloned().collect();
+    let statuses = |run: &Run| (run.exit_code, run.session_status.is_some());
     let subject = match mixed.len() {
-        0 if runs.iter().all(|run| run.exit_code == runs[0].exit_code) => return None,
+        0 if runs.iter().all(|run| statuses(run) == statuses(runs[0])) => return None,
         0 => "the command".to_owned(),
         number => count(number, "test"),
     };

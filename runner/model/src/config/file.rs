@@ -142,6 +142,8 @@ struct ExpectKeys {
     skips: Option<Vec<String>>,
     /// The tests that may pass on a retry.
     retries: Option<Vec<String>>,
+    /// The tests whose threads or finalizers are known to fail.
+    thread_failures: Option<Vec<String>>,
     /// What the tests must report.
     properties: BTreeMap<String, Property>,
     /// Libraries that the suite must load.
@@ -230,6 +232,7 @@ impl Keys {
         }
         replace(&mut expect.skips, keys.skips.clone());
         replace(&mut expect.retries, keys.retries.clone());
+        replace(&mut expect.thread_failures, keys.thread_failures.clone());
         replace(&mut expect.reads, keys.reads.clone());
         replace(&mut expect.hollow, keys.hollow.clone());
         expect.properties.extend(keys.properties.clone());

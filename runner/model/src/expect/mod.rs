@@ -25,8 +25,14 @@ pub struct Expect {
     pub skips: Vec<String>,
     /// The tests that the pinned list lets skip. These are ids, in which `*` is plain text.
     pub pinned_skips: BTreeSet<TestId>,
+    /// The least number of sessions in which a test must run, where the pinned list has several.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pinned_sessions: BTreeMap<TestId, u32>,
     /// Patterns for the tests that may pass on a retry.
     pub retries: Vec<String>,
+    /// Patterns for the tests whose threads may fail.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub thread_failures: Vec<String>,
     pub properties: BTreeMap<String, Property>,
     pub libraries: Vec<String>,
     pub forbid_libraries: Vec<String>,

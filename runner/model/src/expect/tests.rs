@@ -62,8 +62,11 @@ fn a_bad_expectation_is_named_with_its_line() {
 
 #[test]
 fn a_list_with_a_repeated_test_or_of_a_later_format_is_refused() {
-    for (text, words) in [("a\nb\na", "line 3 repeats"), ("# sealrun test list, format 2", "newer")]
-    {
+    for (text, words) in [
+        ("a\nb\na", "line 3 repeats"),
+        ("# sealrun test list, format 3", "newer"),
+        ("# sealrun test list, format 2\n0x a", "line 2 cannot ask for 0"),
+    ] {
         assert!(list::parse(text).is_err_and(|error| error.contains(words)), "{text}");
     }
 }

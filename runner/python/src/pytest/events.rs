@@ -15,7 +15,7 @@ use common::count;
 use files::{path, tree};
 use model::comparison::Outline;
 use model::facts::Unknown;
-use model::{Interpreter, Outcome, Plugin, SandboxPath, Test, TestAudit, TestId};
+use model::{Interpreter, Outcome, Plugin, RunnerWarning, SandboxPath, Test, TestAudit, TestId};
 use tools::runners::{ArtifactChange, FileChanges, Mutation, Reach, Results, TestReport};
 
 /// The endings of the streams' names. A session is a pytest that the command started, and a worker
@@ -24,6 +24,9 @@ const SESSION: &str = ".session.jsonl";
 const WORKER: &str = ".worker.jsonl";
 /// Where tests are chosen, the plugin makes this file before pytest loads any `conftest.py`.
 const STARTED: &str = "started";
+/// The ending of a file that stays if a pytest fails before its session.
+const LAUNCHED: &str = ".launched";
+const NO_SESSION: &str = "pytest did not get as far as its session";
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -76,6 +79,18 @@ enum PluginEvent {
         status: i64,
         junit: Option<SandboxPath>,
     },
+    /// A status other than 0, which the session got after `Finish` or kept.
+    Status {
+        status: i64,
+    },
+    /// One that belongs to no phase of a test.
+    Warning {
+        warning: RunnerWarning,
+    },
+    /// The search for tests that were not collected has failed.
+    Unexamined {
+        cause: String,
+    },
     Loaded {
         files: Vec<SandboxPath>,
         plugins: Vec<Plugin>,
@@ -97,6 +112,7 @@ struct Sessions {
     inventories: usize,
     skipped_subtests: usize,
     has_test_begun: bool,
+    warnings: Vec<RunnerWarning>,
     outlines: HashMap<TestId, Arc<Outline>>,
     audits: HashMap<TestId, TestAudit>,
 }
@@ -106,6 +122,9 @@ pub fn read(folder: &Path) -> Option<Results> {
     let (mut results, mut sessions) = (Results::default(), Sessions::default());
     let files = tree::children_if_any(folder).into_iter();
     for file in files.filter(|file| !file.is_symlink() && file.is_file()) {
+        if path::name(&file).ends_with(LAUNCHED) {
+            sessions.reports.push((None, TestReport::missing(NO_SESSION)));
+        }
         let is_session = path::name(&file).ends_with(SESSION);
         if !is_session && !path::name(&file).ends_with(WORKER) {
             continue;
@@ -127,9 +146,7 @@ pub fn read(folder: &Path) -> Option<Results> {
         if !folder.join(STARTED).exists() {
             return None;
         }
-        sessions
-            .reports
-            .push((None, TestReport::missing("pytest did not get as far as its session")));
+        sessions.reports.push((None, TestReport::missing(NO_SESSION)));
     }
     for test in sessions.reports.iter_mut().flat_map(|(_, report)| &mut report.tests) {
         test.outline = sessions.outlines.get(&test.id).cloned();
@@ -137,6 +154,7 @@ pub fn read(folder: &Path) -> Option<Results> {
     }
     tell_projects_apart(&mut sessions.reports);
     results.report = TestReport::join(sessions.reports.into_iter().map(|(_, report)| report));
+    results.report.warnings.extend(sessions.warnings);
     // A session that died before its first test did not crash in that test.
     if !sessions.has_test_begun && folder.join(STARTED).exists() {
         results.report.unfinished.clear();
@@ -208,13 +226,10 @@ fn read_session(stream: impl BufRead, sessions: &mut Sessions, results: &mut Res
             }
             Some(PluginEvent::Finish { status, junit }) => {
                 results.own_junit.extend(junit);
-                // 5 means "no tests". A wrapper may swallow any other status, such as that of a
-                // coverage floor.
-                ending = match status {
-                    0 | 5 => None,
-                    _ => Some(format!("pytest ended with status {status}")),
-                };
+                session.note_status(status);
+                ending = None;
             }
+            Some(PluginEvent::Status { status }) => session.note_status(status),
             Some(other) => take_in(other, sessions, results),
             None => {
                 flaw = Some("pytest's report is cut short or garbled".to_owned());
@@ -260,6 +275,12 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
             results
                 .notices
                 .push(format!("{file} has no mutants, because it cannot be parsed: {cause}"));
+        }
+        PluginEvent::Warning { warning } => sessions.warnings.push(warning),
+        PluginEvent::Unexamined { cause } => {
+            let reason = format!("cannot tell whether pytest collected every test: {cause}");
+            let cure = "a file is parsed only if it repeats a test's name, so give each its own";
+            results.unknown.push(Unknown { reason, cure: Some(cure.into()) });
         }
         PluginEvent::Began => sessions.has_test_begun = true,
         PluginEvent::Mutated => results.extra_results.has_all_mutations = true,

@@ -69,6 +69,7 @@ pub fn install(suite: &RunnerSetup, sites: &[PathBuf]) -> Additions {
     let main = include_str!("sealrun_pytest.py").replacen("ROOT = \"\"", &root, 1);
     let mut package =
         modules!("": "sealrun_golden", "sealrun_loaded", "sealrun_shard", "sealrun_tries");
+    package.extend(modules!("": "sealrun_definitions", "sealrun_lost", "sealrun_unheeded"));
     package.extend([
         ("sealrun_pytest.py", &*main),
         ("sealrun_pytest-1.dist-info/METADATA", METADATA),

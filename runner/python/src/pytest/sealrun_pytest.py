@@ -14,23 +14,28 @@ import os
 import posix
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 from warnings import WarningMessage
 
 import pytest
 from sealrun_golden import ArtifactWatcher
 from sealrun_loaded import LoadReporter
+from sealrun_lost import LostTestFinder
 from sealrun_shard import ShardSelector
 from sealrun_tries import ReportAnnotator
+from sealrun_unheeded import FailureWatcher
 
 # sealrun fills in ROOT where the sandbox is only a folder, and has no root of its own.
 ROOT = ""
+PACKAGE = ROOT + "/run/sealrun/python"
 EVENTS = ROOT + "/run/sealrun/pytest"
 GOLDEN = ROOT + "/run/sealrun/golden.json"
 SHARD = ROOT + "/run/sealrun/shard.json"
 OPTIONS = EVENTS + "/options.json"
+REPORTER = "sealrun-reporter"
 MESSAGE_LIMIT = 500
+NO_TESTS_COLLECTED = 5
 CAN_TRACE = sys.hexversion >= 0x030800F0
 
 
@@ -61,21 +66,23 @@ def _read_json(file: str) -> "Any":
 _options = _read_json(OPTIONS) or {}
 # The mutator is made before the session starts, and is kept here until then.
 _mutators: "list[Any]" = []
+# For each pytest that has not begun its session yet, the file that says so.
+_launches: "dict[object, str]" = {}
 
 
-def _import_optional(module: str) -> "Any":
-    """Imports a part of the plugin that sealrun has put beside its options."""
-    sys.path.insert(0, EVENTS)
+def _import_optional(module: str, folder: str = EVENTS) -> "Any":
+    """Imports a part of the plugin that few runs need. sealrun puts most beside its options."""
+    sys.path.insert(0, folder)
     try:
         return __import__(module)
     finally:
-        sys.path.remove(EVENTS)
+        sys.path.remove(folder)
 
 
 def _restore_environment() -> None:
     """Takes out what sealrun added to load this plugin, so that tests see their own values."""
     for name, separator, ours in (
-        ("PYTHONPATH", ":", ROOT + "/run/sealrun/python"),
+        ("PYTHONPATH", ":", PACKAGE),
         ("PYTEST_PLUGINS", ",", __name__),
     ):
         parts = os.environ.get(name, "").split(separator)
@@ -136,13 +143,13 @@ class EventWriter:
 class SessionReporter(EventWriter):
     """Listens to one pytest session."""
 
-    def __init__(self, config: "pytest.Config", process: str, shard: int) -> None:
+    def __init__(self, session: "pytest.Session", process: str, shard: int) -> None:
         super().__init__(process, "session")
-        self.config, self.shard = config, shard
+        self.session, self.config, self.shard = session, session.config, shard
         # If a test starts another pytest, this file tells that one not to report.
         self.marker = os.path.join(EVENTS, process + ".active")
         self.close(self.open(self.marker, self.flags, 0o600))
-        root = getattr(config, "rootpath", None)
+        root = getattr(self.config, "rootpath", None)
         self.emit(event="start", python=sys.executable, root=str(root) if root else None)
 
     def pytest_collection_finish(self, session: "pytest.Session") -> None:
@@ -188,6 +195,7 @@ class SessionReporter(EventWriter):
             properties=[(str(name), str(value)) for name, value in report.user_properties],
             failures=getattr(report, "sealrun_failures", 0),
             never_ran=hasattr(report, "sealrun_never_ran"),
+            warnings=getattr(report, "sealrun_warnings", ()),
             subtest=type(report).__name__.lower() == "subtestreport",
         )
 
@@ -202,7 +210,13 @@ class SessionReporter(EventWriter):
             junit = os.path.join(folder, os.path.expanduser(os.path.expandvars(junit)))
         self.emit(event="finish", status=int(exitstatus), junit=junit)
 
+    def note_status(self, status: int) -> None:
+        """Any plugin may fail the session after `finish`, and a script may then lose the status."""
+        if status:
+            self.emit(event="status", status=int(status))
+
     def pytest_unconfigure(self) -> None:
+        self.note_status(self.session.exitstatus)
         if self.getpid() == self.pid:
             os.unlink(self.marker)
 
@@ -237,8 +251,9 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
     is_worker = hasattr(config, "workerinput")
     shard = _read_json(SHARD)
     if not any(sessions_above) and not is_worker:
-        reporter = SessionReporter(config, ancestry[0], shard[0] if shard else 1)
-        config.pluginmanager.register(reporter)
+        reporter = SessionReporter(session, ancestry[0], shard[0] if shard else 1)
+        config.pluginmanager.register(reporter, REPORTER)
+        _end_launch(config)
         emit = reporter.emit
     elif is_worker and sessions_above[:2] == [False, True]:
         emit = EventWriter(ancestry[0], "worker").emit
@@ -246,6 +261,11 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         return
     config.pluginmanager.register(LoadReporter(config, emit))
     config.pluginmanager.register(ReportAnnotator())
+    # An attempt that only runs chosen tests is judged by their outcomes alone.
+    if _options.get("only") is None:
+        config.pluginmanager.register(FailureWatcher(session, emit))
+        finder = LostTestFinder(emit, lambda module: _import_optional(module, PACKAGE))
+        config.pluginmanager.register(finder)
     _apply_options(config, emit, mutator)
     if shard:
         config.pluginmanager.register(ShardSelector(shard[0], shard[1], emit))
@@ -255,16 +275,47 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         config.pluginmanager.register(ArtifactWatcher(paths, emit, parallel=is_worker))
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_cmdline_main(config: "pytest.Config") -> "Iterator[None]":
+def _begin_launch(config: "pytest.Config") -> None:
+    """A broken conftest.py or an unknown option ends pytest before it has a session to report."""
+    ancestry = list(_ancestry())
+    if ancestry and os.access(EVENTS, os.W_OK) and not any(map(_has_session, ancestry)):
+        _launches[config] = os.path.join(EVENTS, "%s-%d.launched" % (ancestry[0], id(config)))
+        open(_launches[config], "w").close()
+
+
+def _end_launch(config: "pytest.Config") -> None:
+    if config in _launches:
+        os.unlink(_launches.pop(config))
+
+
+def _exit_status(outcome: "Any") -> int:
+    """What the process will exit with, if pytest's main function has ended in this way."""
+    if not outcome.excinfo:
+        status = outcome.get_result()
+    elif isinstance(outcome.excinfo[1], SystemExit):
+        status = outcome.excinfo[1].code
+    else:
+        return 4 if isinstance(outcome.excinfo[1], pytest.UsageError) else 1
+    return status if isinstance(status, int) else int(status is not None)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: "pytest.Config") -> "Generator[None, Any, None]":
     has_xdist = hasattr(config.option, "numprocesses")
     if _options.get("in_order") and has_xdist and not any(map(_has_session, _ancestry())):
         config.option.numprocesses, config.option.dist, config.option.tx = 0, "no", []
-    yield
+    status = _exit_status((yield))
+    reporter: Any = config.pluginmanager.get_plugin(REPORTER)
+    if reporter:
+        reporter.note_status(status)
+    elif status in (0, NO_TESTS_COLLECTED):
+        # An option such as `--help` needs no session.
+        _end_launch(config)
 
 
-def pytest_load_initial_conftests() -> None:
+def pytest_load_initial_conftests(early_config: "pytest.Config") -> None:
     _restore_environment()
+    _begin_launch(early_config)
     if _options.get("only") is not None and os.access(EVENTS, os.W_OK):
         # A mutant may break a conftest.py, and sealrun must tell that from no pytest at all.
         open(EVENTS + "/started", "w").close()

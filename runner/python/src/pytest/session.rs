@@ -1,11 +1,15 @@
 //! Works out each test's outcome from the phases that one pytest session reported.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
 
-use model::{Outcome, Test, TestId};
+use model::{Outcome, RunnerWarning, Test, TestId};
 use tools::runners::TestReport;
+
+/// pytest's exit statuses.
+const NO_TESTS_COLLECTED: i64 = 5;
+const BROKEN_OFF: [u8; 3] = [2, 3, 4];
 
 /// The setup, call or teardown of one test.
 #[derive(Deserialize)]
@@ -22,6 +26,8 @@ pub struct Phase {
     failures: u32,
     #[serde(default)]
     never_ran: bool,
+    #[serde(default)]
+    warnings: Vec<RunnerWarning>,
     /// Whether this is only one of the test's subtests.
     #[serde(default)]
     subtest: bool,
@@ -32,6 +38,7 @@ struct RunningTest {
     test: Test,
     /// Its body ran, or there is a reason why not. `--setup-only` gives neither.
     decided: bool,
+    warnings: Vec<RunnerWarning>,
 }
 
 #[derive(Default)]
@@ -44,6 +51,8 @@ pub struct PytestSession {
     /// The tests whose coroutine Python has reported as never awaited.
     pub never_awaited: HashSet<TestId>,
     pub skipped_subtests: usize,
+    warnings: Vec<RunnerWarning>,
+    failed_status: Option<u8>,
 }
 
 impl PytestSession {
@@ -52,6 +61,13 @@ impl PytestSession {
         // Every xdist worker reports the same modules.
         if self.tests.iter().all(|test| test.id != module.id) {
             self.tests.push(module);
+        }
+    }
+
+    /// A script may tolerate a session that has no tests. The run as a whole must still have some.
+    pub fn note_status(&mut self, status: i64) {
+        if status != 0 && status != NO_TESTS_COLLECTED {
+            self.failed_status.get_or_insert(u8::try_from(status).unwrap_or(u8::MAX));
         }
     }
 
@@ -68,15 +84,19 @@ impl PytestSession {
             }
             _ => Outcome::Failed,
         };
+        let begun = || RunningTest {
+            test: Test::new(phase.id.clone(), Outcome::Passed),
+            decided: false,
+            warnings: Vec::new(),
+        };
+        let RunningTest { test, decided, warnings } =
+            self.running.entry(phase.id.clone()).or_insert_with(begun);
+        warnings.extend(phase.warnings);
         // The test around it goes on, and has an outcome of its own.
         if phase.subtest && outcome.is_skip() {
             self.skipped_subtests += 1;
             return;
         }
-        let begun =
-            || RunningTest { test: Test::new(phase.id.clone(), Outcome::Passed), decided: false };
-        let RunningTest { test, decided } =
-            self.running.entry(phase.id.clone()).or_insert_with(begun);
         *decided |= phase.when.as_deref() == Some("call") || outcome != Outcome::Passed;
         test.seconds += phase.seconds;
         test.never_ran |= phase.never_ran;
@@ -94,7 +114,12 @@ impl PytestSession {
         if phase.when.as_deref() == Some("teardown") {
             let unreported = if test.outcome == Outcome::Passed { phase.failures } else { 0 };
             test.attempts += self.retries.get(&phase.id).copied().unwrap_or(0).max(unreported);
-            if let Some(RunningTest { test, decided: true }) = self.running.remove(&phase.id) {
+            let ended = self.running.remove(&phase.id);
+            if let Some(RunningTest { test, decided: true, warnings }) = ended {
+                // A test that failed, or was expected to, has said all there is to say.
+                if matches!(test.outcome, Outcome::Passed | Outcome::Skipped) {
+                    self.warnings.extend(warnings);
+                }
                 self.tests.push(test);
             }
         }
@@ -118,6 +143,14 @@ impl PytestSession {
             }
             _ => true,
         });
-        TestReport { tests: self.tests, unfinished: self.selected, error, ..TestReport::default() }
+        let broken_off = self.failed_status.filter(|status| BROKEN_OFF.contains(status));
+        TestReport {
+            tests: self.tests,
+            unfinished: self.selected,
+            error: error.or(broken_off.map(|status| format!("pytest ended with status {status}"))),
+            session_status: self.failed_status,
+            warnings: BTreeSet::from_iter(self.warnings),
+            ..TestReport::default()
+        }
     }
 }

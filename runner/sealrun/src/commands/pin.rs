@@ -151,6 +151,9 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
     for id in old.tests.difference(&new.tests) {
         report::say(&format!("  no longer there: {id}"));
     }
+    for (id, before, now) in list::fewer_sessions(&old.sessions, &new.sessions, &new.tests) {
+        report::say(&format!("  now runs in {now} of its {before} sessions: {id}"));
+    }
     for id in new.skips.difference(&old.skips) {
         report::say(&format!("  may now skip: {id}"));
     }
@@ -175,7 +178,8 @@ fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
         other => other.starts_with("--env"),
     };
     let departure = record.terms.iter().flat_map(|terms| &terms.departures).find(may_select);
-    match (old.tests.difference(&new.tests).count(), departure) {
+    let in_fewer_sessions = list::fewer_sessions(&old.sessions, &new.sessions, &new.tests).len();
+    match (old.tests.difference(&new.tests).count() + in_fewer_sessions, departure) {
         (lost @ 1.., Some(departure)) => Err(Error::refused(format!(
             "run {} was made with {departure}, and lacks {lost} of the {} in the list",
             record.id,
@@ -210,7 +214,8 @@ fn tests_of(record: &Record) -> Result<List> {
         return refuse(format!("it is only shard {shard}"));
     }
     // A module that cannot be imported hides its tests.
-    let is_broken = run.tests.iter().any(|test| test.outcome.is_failure()) || run.exit_code != 0;
+    let has_failed = run.exit_code != 0 || run.session_status.is_some();
+    let is_broken = has_failed || run.tests.iter().any(|test| test.outcome.is_failure());
     if is_broken || run.report_error.is_some() || !run.unfinished.is_empty() {
         return refuse("it failed, or its report is not whole".into());
     }
@@ -221,5 +226,7 @@ fn tests_of(record: &Record) -> Result<List> {
         run.tests.iter().filter(|test| wanted(test.outcome)).map(|test| test.id.clone()).collect()
     };
     let origin = Origin { profile: record.profile.clone(), command: record.command.clone() };
-    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip), origin: Some(origin) })
+    let repeated = run.sessions().into_iter().filter(|(_, sessions)| *sessions > 1);
+    let sessions = repeated.map(|(id, sessions)| (id.clone(), sessions)).collect();
+    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip), sessions, origin: Some(origin) })
 }

@@ -227,6 +227,8 @@ fn run_of(ending: &Ending, report: TestReport) -> Run {
         tests: report.tests,
         unfinished: report.unfinished,
         properties: report.properties,
+        session_status: report.session_status,
+        warnings: Vec::from_iter(report.warnings),
         ..Run::default()
     }
 }

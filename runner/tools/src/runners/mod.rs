@@ -10,6 +10,7 @@ mod jest;
 pub mod junit;
 mod maven;
 mod nextest;
+mod node_test;
 mod npm;
 pub mod shard;
 mod vitest;
@@ -24,10 +25,11 @@ pub use self::gotestsum::Gotestsum;
 pub use self::jest::Jest;
 pub use self::maven::Maven;
 pub use self::nextest::Nextest;
+pub use self::node_test::NodeTest;
 pub use self::npm::NpmScript;
 pub use self::vitest::Vitest;
 use model::facts::Unknown;
-use model::{Interpreter, Plugin, SandboxPath, Test, TestId};
+use model::{Interpreter, Plugin, RunnerWarning, SandboxPath, Test, TestId};
 
 pub trait Runner: Sync {
     fn conventions(&self) -> Conventions {
@@ -36,6 +38,11 @@ pub trait Runner: Sync {
 
     /// What `init` should configure, if the project in this folder looks like this runner's.
     fn suggest(&self, _project: &Path) -> Option<Suggestion> {
+        None
+    }
+
+    /// What makes `command` write a report, if it starts this runner and would write none.
+    fn report_setup(&self, _project: &Path, _command: &str) -> Option<ReportSetup> {
         None
     }
 
@@ -69,6 +76,14 @@ pub struct Suggestion {
     /// None for a runner that reports to sealrun directly.
     pub junit: Option<&'static str>,
     pub remark: Option<&'static str>,
+}
+
+/// A variable that has a runner write its report to `junit`.
+#[derive(Clone, Copy)]
+pub struct ReportSetup {
+    pub variable: &'static str,
+    pub value: &'static str,
+    pub junit: &'static str,
 }
 
 /// What one attempt needs of a runner that reports to sealrun directly, beyond the usual.
@@ -123,6 +138,9 @@ pub struct TestReport {
     pub error: Option<String>,
     /// The properties of the suite as a whole.
     pub properties: Vec<(String, String)>,
+    /// The first status with which a session of the runner failed.
+    pub session_status: Option<u8>,
+    pub warnings: BTreeSet<RunnerWarning>,
 }
 
 impl TestReport {
@@ -150,6 +168,8 @@ impl TestReport {
             }
             all.unfinished.extend(report.unfinished);
             all.properties.extend(report.properties);
+            all.warnings.extend(report.warnings);
+            all.session_status = all.session_status.or(report.session_status);
             all.error = all.error.or(report.error);
         }
         all

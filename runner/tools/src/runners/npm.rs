@@ -42,6 +42,15 @@ impl Runner for NpmScript {
     }
 }
 
+/// None also for the script that `npm init` writes, which only fails.
+pub fn test_script(project: &Path) -> Option<String> {
+    let manifest = files::head(&project.join("package.json"), 1 << 20);
+    let manifest: Value =
+        serde_json::from_str(without_bom(&String::from_utf8_lossy(&manifest))).ok()?;
+    let script = manifest.pointer("/scripts/test")?.as_str()?;
+    if script.contains("no test specified") { None } else { Some(script.to_owned()) }
+}
+
 pub fn depends_on(project: &Path, package: &str) -> bool {
     let manifest = files::head(&project.join("package.json"), 1 << 20);
     String::from_utf8_lossy(&manifest).contains(&format!("\"{package}\""))

@@ -120,6 +120,9 @@ pub fn build(
         ("LANG", whole_locale.clone().or(inherited("LANG"))),
         ("TZ", inherited("TZ")),
         ("TERM", inherited("TERM")),
+        // Many suites and runners are strict only under CI. A service's own variables stay out,
+        // because tools take them as a promise of that service's files and servers.
+        ("CI", inherited("CI")),
     ];
     let mut env: Variables =
         basics.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();

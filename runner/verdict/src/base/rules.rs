@@ -1,15 +1,17 @@
 //! Compares two commits' rules by what they let through, and not by their text.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::Findings;
+use common::count;
 use common::digest::short;
 use common::pattern::{PathPatterns, wildcard};
 use model::comparison::{ArtifactRules, RuleSet};
 use model::config::parse_timeout;
+use model::expect::list::fewer_sessions;
 use model::expect::{Property, split_hash};
 use model::network::Openings;
 use model::{Level, TestId};
@@ -44,7 +46,7 @@ use Loosens::{
 };
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 33] = [
+const KEYS: [(&str, Loosens); 34] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     ("timeout", Unless(|old, new| at_most(old, new, |time| parse_timeout(time.as_str()?).ok()))),
@@ -76,6 +78,7 @@ const KEYS: [(&str, Loosens); 33] = [
     ("stub.devices", ByAnyChange),
     ("expect.skips", ByAdding(wildcard)),
     ("expect.retries", ByAdding(wildcard)),
+    ("expect.thread_failures", ByAdding(wildcard)),
     ("expect.hollow", ByExcusing),
     ("expect.properties", ByEntry(&Unless(is_tighter_property))),
     ("expect.libraries", ByWidening(wildcard)),
@@ -194,6 +197,7 @@ pub fn find(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
         loosens.compare(key, key, &value(old), &value(new), findings);
     }
     compare_lists(old, new, findings);
+    compare_sessions(old, new, findings);
     compare_artifacts(old, new, findings);
 }
 
@@ -210,6 +214,21 @@ fn compare_lists(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
     };
     for id in new.pinned_skips.difference(&old.pinned_skips).filter(had_to_run) {
         findings.add("expect.tests", id, "may-skip", format!("{id} had to pass, and may now skip"));
+    }
+}
+
+/// The tests that have lost the same sessions make one finding.
+fn compare_sessions(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
+    let Some(listed) = &new.tests else { return };
+    let mut by_counts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (id, before, now) in fewer_sessions(&old.pinned_sessions, &new.pinned_sessions, listed) {
+        by_counts.entry((before, now)).or_default().push(id.as_str());
+    }
+    for ((before, now), ids) in by_counts {
+        let (number, first) = (count(ids.len(), "test"), ids[0]);
+        let message =
+            format!("{number}, such as {first}, had to run in {before} sessions, and now in {now}");
+        findings.add("expect.tests", &ids.join("\0"), &format!("{now}x"), message);
     }
 }
 

@@ -20,6 +20,7 @@ const LOOSER: &[(&str, &str)] = &[
     ("", "expect.skips = ['*']"),
     ("expect.skips = ['t.py::a']", "expect.skips = ['t.py::*']"),
     ("", "expect.retries = ['t.py::a']"),
+    ("", "expect.thread_failures = ['t.py::a']"),
     ("expect.tests = ['a']", ""),
     ("expect.tests = ['a', 'b']", "expect.tests = ['a']"),
     ("expect.coverage = { file = 'c', min = 90 }", "expect.coverage = { file = 'c', min = 89 }"),

@@ -66,6 +66,7 @@ fn join<T: Clone + Ord>(all: &mut Vec<T>, more: &[T]) {
 
 fn add_run(all: &mut Run, run: &Run) {
     all.exit_code = if all.exit_code == 0 { run.exit_code } else { all.exit_code };
+    all.session_status = all.session_status.or(run.session_status);
     all.seconds += run.seconds;
     all.timed_out |= run.timed_out;
     all.interrupted_by = all.interrupted_by.or(run.interrupted_by);
@@ -84,6 +85,7 @@ fn add_run(all: &mut Run, run: &Run) {
     all.tests.extend_from_slice(&run.tests);
     all.unfinished.extend_from_slice(&run.unfinished);
     all.survivors.extend_from_slice(&run.survivors);
+    join(&mut all.warnings, &run.warnings);
     join(&mut all.changes, &run.changes);
     all.reads_error = all.reads_error.take().or_else(|| run.reads_error.clone());
     all.contacts.extend_from_slice(&run.contacts);

@@ -94,10 +94,14 @@ impl Redactor {
 
     pub fn expectations(&self, expect: &mut Expect) {
         let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
-        self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned));
+        let mut sessions = Vec::from_iter(std::mem::take(&mut expect.pinned_sessions));
+        let repeated = sessions.iter_mut().map(|(id, _)| id);
+        self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned).chain(repeated));
+        expect.pinned_sessions = BTreeMap::from_iter(sessions);
         expect.pinned_skips = BTreeSet::from_iter(pinned);
-        let Expect { skips, retries, reads, libraries, forbid_libraries, .. } = expect;
-        for patterns in [skips, retries, reads, libraries, forbid_libraries] {
+        let Expect { skips, retries, thread_failures, reads, libraries, forbid_libraries, .. } =
+            expect;
+        for patterns in [skips, retries, thread_failures, reads, libraries, forbid_libraries] {
             self.each(patterns, Scope::Patterns);
         }
         self.each(expect.coverage.iter_mut().map(|floor| &mut floor.file), Scope::Patterns);
@@ -123,7 +127,9 @@ impl Redactor {
         if names.any(|name| self.changes(name, Scope::Patterns)) {
             unredacted = Some(Run { redacted_properties: BTreeMap::new(), ..run.clone() });
         }
-        self.ids(run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished));
+        let ids = run.tests.iter_mut().map(|test| &mut test.id).chain(&mut run.unfinished);
+        self.ids(ids.chain(run.warnings.iter_mut().map(|warning| &mut warning.test)));
+        self.each(run.warnings.iter_mut().map(|warning| &mut warning.message), Scope::Pieces);
         for test in &mut run.tests {
             if let Some(TestAudit { finding: Some(finding) }) = &mut test.audit {
                 self.place(&mut finding.place);

@@ -21,6 +21,8 @@ fn a_suite_passes_fails_or_proves_nothing() {
         ("unfinished=a timeout", Failed, "a", None),
         ("passed=a timeout", ProvesNothing, "", None),
         ("passed=a status=1", ProvesNothing, "", None),
+        ("passed=a session=1", ProvesNothing, "", None),
+        ("failed=a session=1", Failed, "a", None),
         ("passed=a no-report", ProvesNothing, "", Some(Gap::NoReport("it is empty"))),
         ("", ProvesNothing, "", Some(Gap::NoTests)),
         ("skipped=a", ProvesNothing, "", Some(Gap::NoTests)),
@@ -42,7 +44,8 @@ fn of_several_causes_the_stop_is_the_one_that_led_to_the_others() {
         ("timeout signal=2 not-started status=137", Stop::Timeout),
         ("signal=2 not-started status=137", Stop::Interrupted(2)),
         ("not-started status=127", Stop::NotStarted("not found")),
-        ("status=127", Stop::Status(127)),
+        ("status=127 session=1", Stop::Status(127)),
+        ("session=1", Stop::LostStatus(1)),
     ] {
         assert_eq!(judge(&run(words)).stop, Some(stop));
     }

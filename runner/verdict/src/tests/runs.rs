@@ -12,6 +12,7 @@ pub fn run(words: &str) -> Run {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
         match key {
             "status" => run.exit_code = value.parse().expect("a status"),
+            "session" => run.session_status = Some(value.parse().expect("a status")),
             "signal" => run.interrupted_by = Some(value.parse().expect("a signal")),
             "timeout" => run.timed_out = true,
             "not-started" => run.start_error = Some("not found".into()),

@@ -48,6 +48,7 @@ fn read(
         keys,
         tests: settings.expect.tests.map(BTreeSet::from_iter),
         pinned_skips: settings.expect.pinned_skips,
+        pinned_sessions: settings.expect.pinned_sessions,
         artifacts: artifacts.collect(),
     })
 }

@@ -1,9 +1,11 @@
 //! Reads which lines and branches ran from a Cobertura or LCOV report.
 
+mod cobertura;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io::BufRead;
 
-use super::xml::{self, Element, Parsed, XmlItem};
+use super::xml::Parsed;
 use model::Coverage;
 
 /// Whether each line of each file ran. A line that several reports or records list counts once.
@@ -29,7 +31,7 @@ impl Lines {
         // LCOV is ASCII, so a report that starts as UTF-16 does is XML too.
         let is_xml = matches!(head[bom..].trim_ascii_start(), [b'<' | 0xfe | 0xff, ..]);
         report.consume(bom);
-        if is_xml { self.cobertura(report) } else { self.lcov(report) }
+        if is_xml { cobertura::read(report, self) } else { self.lcov(report) }
     }
 
     fn note_line(&mut self, file: &str, number: &str, hits: &str) -> Parsed {
@@ -46,68 +48,6 @@ impl Lines {
         *known = (known.0.max(taken), known.1.max(all));
         self.measures_branches = true;
         Ok(())
-    }
-
-    fn cobertura_line(&mut self, file: Option<&str>, line: &Element) -> Parsed {
-        let (Some(file), Some(number), Some(hits)) = (file, line.get("number")?, line.get("hits")?)
-        else {
-            return Err("a <line> lacks its file or its hits".into());
-        };
-        self.note_line(file, &number, &hits)?;
-        // The branches are written as `50% (1/2)`.
-        let Some(text) = line.get("condition-coverage")? else { return Ok(()) };
-        let counts = text.split(['(', ')']).nth(1).and_then(|part| part.split_once('/'));
-        let (taken, all) = counts.ok_or("a `condition-coverage` lacks its counts")?;
-        self.note_branches(file, &number, taken.trim().parse()?, all.trim().parse()?)
-    }
-
-    fn cobertura(&mut self, report: impl BufRead) -> Parsed {
-        let mut claimed = None;
-        let (mut listed, mut sources) = (0, 0);
-        let mut package = String::new();
-        let mut file = None;
-        let mut classes = HashMap::new();
-        xml::read(report, |item| {
-            let XmlItem::Open(element) = item else { return Ok(()) };
-            match element.tag() {
-                "coverage" => {
-                    claimed = Some(element.count("lines-valid")?);
-                    // For code with no branch, coverage.py writes a rate of 1 if it looked, and else 0.
-                    self.measures_branches |= element.count("branches-valid")? == 0
-                        && element.get("branch-rate")?.is_some_and(|rate| rate == "1");
-                }
-                "source" => sources += 1,
-                "package" => package = element.get("name")?.unwrap_or_default(),
-                "class" => {
-                    file = element.get("filename")?;
-                    // A file's name is relative to one of the sources, and the report does not say
-                    // to which. A class that comes again is then of another file.
-                    if sources > 1
-                        && let Some(file) = &mut file
-                    {
-                        let class = (package.clone(), file.clone(), element.get("name")?);
-                        let times = classes.entry(class).or_insert(0);
-                        *times += 1;
-                        *file = format!("{package}\0{file}\0{times}");
-                    }
-                }
-                "line" => {
-                    listed += 1;
-                    self.cobertura_line(file.as_deref(), element)?;
-                }
-                _ => {}
-            }
-            Ok(())
-        })?;
-        match claimed {
-            None => Err("it has no <coverage>".into()),
-            Some(claimed) if claimed > listed => Err(format!(
-                "it counts {claimed} lines and lists {listed}, as when two files get one name; \
-                 measure from the folder above both"
-            )
-            .into()),
-            Some(_) => Ok(()),
-        }
     }
 
     fn lcov(&mut self, text: impl BufRead) -> Parsed {

@@ -78,6 +78,32 @@ fn a_line_that_is_listed_again_counts_once_unless_it_may_be_of_another_source() 
 }
 
 #[test]
+fn a_methods_line_counts_only_where_the_classs_own_lines_are_not_the_whole() {
+    let listed = |lines: &[(u8, u8)]| -> String {
+        lines.iter().map(|(line, hits)| format!("<line number='{line}' hits='{hits}'/>")).collect()
+    };
+    for (of_method, own, claimed, expected) in [
+        (&[(2, 1), (3, 0)][..], &[(2, 1), (3, 0)][..], 2, Some((1, 2))),
+        // Istanbul lists a function's first line, which may have a statement that never ran.
+        (&[(1, 5)], &[(2, 1), (3, 0)], 2, Some((1, 2))),
+        (&[(1, 5)], &[(2, 1), (3, 0)], 0, Some((1, 2))),
+        (&[(3, 5)], &[(2, 1), (3, 0)], 2, Some((1, 2))),
+        // grcov has left the methods' lines out of the class's.
+        (&[(2, 0), (3, 0)], &[(1, 1)], 3, Some((1, 3))),
+        (&[(2, 1), (3, 0)], &[], 0, Some((1, 2))),
+        // Lines that come twice do not make up for those that are missing.
+        (&[(2, 1), (3, 1)], &[(2, 1), (3, 1)], 4, None),
+    ] {
+        let (of_method, own) = (listed(of_method), listed(own));
+        let report = format!(
+            "<coverage lines-valid='{claimed}'><class filename='a'><methods><method><lines>\
+             {of_method}</lines></method></methods><lines>{own}</lines></class></coverage>"
+        );
+        assert_eq!(figures(report.as_bytes()), expected, "{report}");
+    }
+}
+
+#[test]
 fn a_report_that_was_merged_or_cut_says_why_it_is_refused() {
     for (report, words) in [
         (cobertura(&[1], 2, "") + &cobertura(&[0], 2, ""), "a second document"),
