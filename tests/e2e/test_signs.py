@@ -145,3 +145,11 @@ def test_a_methods_lines_do_not_raise_the_coverage(world):
     project = world.project(suite("pass", config=config) | {n: report.format(n) for n in "01"})
     assert "(1 of 2 lines)" in script(project, "pytest; cp 0 cov").exits(3, "coverage").stderr
     script(project, "pytest; cp 1 cov").is_complete()
+
+
+def test_init_asks_nodes_own_runner_for_a_report(world):
+    project = world.project({"package.json": '{"scripts": {"test": "node --test"}}'})
+    project.sealrun("init").exits(0)
+    written = (project / "sealrun.toml").read_text()
+    assert '"--test-reporter=junit", "--test-reporter-destination=junit.xml"]' in written
+    assert 'junit = "junit.xml"' in written

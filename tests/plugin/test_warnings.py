@@ -88,6 +88,9 @@ def test_fine_finalizer():
     class Careless:
         def __del__(self): crash()
     Careless()
+def test_fine_librarys_finalizer():
+    code = "class It:\\n def __del__(self): assert 0\\nIt()"
+    exec(compile(code, "site-packages/a.py", "exec"), {})
 def test_fine_own_hook(monkeypatch):
     if sys.version_info >= (3, 8):
         seen = []
@@ -136,6 +139,17 @@ def test_a_returned_false_and_a_failed_thread_are_seen_and_every_test_still_pass
     found = warnings_of(run)
     assert (names(found, "returned-false"), names(found, "thread")) == (returned, threads)
     assert {"AssertionError: wrong", "OSError: closed"} <= {it["message"] for it in found}
+
+
+@pytest.mark.since_python(3, 8)
+def test_where_threads_cannot_be_watched_pytests_warning_counts(tmp_path):
+    conftest = """
+        import threading
+        private = threading.__dict__.pop("_make_invoke_excepthook")
+        def pytest_collection(): threading._make_invoke_excepthook = private
+    """
+    run = Run(tmp_path, {"test_it.py": FAILURES, "conftest.py": conftest}, "-k", "test_crash")
+    assert names(warnings_of(run.exits(0)), "thread") == {"test_crash"}
 
 
 # Each line that ends with a comment defines what is lost, and the comment has its id.
@@ -320,12 +334,23 @@ def test_a_status_that_comes_after_the_last_test_is_reported(tmp_path, conftest,
     assert run.status == reported[-1] == status
 
 
+AGAIN = """
+import os, subprocess, sys
+if "AGAIN" not in os.environ:
+    os.environ.update(AGAIN="1", PYTHONPATH=":".join(sys.path), PYTEST_PLUGINS="sealrun_pytest")
+    command = [sys.executable, "-m", "pytest"]
+    %s
+"""
+
+
 @pytest.mark.parametrize(
     ("conftest", "flag", "has_failed"),
     [
         ("import missing", "-q", True),
         ("def pytest_configure(): raise OSError", "-q", True),
         ("", "--unknown", True),
+        (AGAIN % "os.execv(sys.executable, command)", "-q", False),
+        (AGAIN % "sys.exit(subprocess.call(command))", "-q", False),
         ("", "--help", False),
         ("", "--version", False),
         ("", "-q", False),

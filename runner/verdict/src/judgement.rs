@@ -23,15 +23,13 @@ pub struct Judgement<'a> {
     pub gap: Option<Gap<'a>>,
 }
 
-/// How the suite ended, if not with status 0.
+/// How the command ended, if not with status 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop<'a> {
     Timeout,
     Interrupted(i32),
     NotStarted(&'a str),
     Status(u8),
-    /// The command exited with 0, though a session of the runner had failed with this status.
-    LostStatus(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +67,7 @@ pub fn judge(run: &Run) -> Judgement<'_> {
     } else if run.exit_code != 0 {
         Some(Stop::Status(run.exit_code))
     } else {
-        run.session_status.map(Stop::LostStatus)
+        None
     };
     let mut culprits = Vec::new();
     for test in run.tests.iter().filter(|test| test.outcome.is_failure()) {
@@ -109,7 +107,7 @@ impl<'a> Judgement<'a> {
         match self.stop {
             Some(Stop::Interrupted(_) | Stop::NotStarted(_)) => Ruling::ProvesNothing,
             _ if !self.culprits.is_empty() => Ruling::Failed,
-            None if self.gap.is_none() => Ruling::Passed,
+            None if self.gap.is_none() && self.run.session_status.is_none() => Ruling::Passed,
             _ => Ruling::ProvesNothing,
         }
     }
@@ -136,7 +134,7 @@ impl<'a> Judgement<'a> {
 
     /// Whether the command started, and nothing from outside stopped it.
     pub fn has_ended_by_itself(&self) -> bool {
-        matches!(self.stop, None | Some(Stop::Status(_) | Stop::LostStatus(_)))
+        matches!(self.stop, None | Some(Stop::Status(_)))
     }
 
     /// Whether there were tests, and every one of them has an outcome.

@@ -153,13 +153,12 @@ fn ending(rules: &Rules, run: &Run, judgement: &Judgement) -> Option<Problem> {
         Some(Stop::Status(status)) => {
             Problem::new(Code::TestsFailed, format!("the command exited with status {status}"))
         }
-        Some(Stop::LostStatus(status)) => {
-            let runner = rules.runner.name;
+        None => {
+            let (runner, status) = (rules.runner.name, run.session_status?);
             let message = format!("{runner} exited with status {status}, and the command with 0");
             Problem::new(Code::TestsFailed, message)
                 .cure(format!("{runner}'s output says why it failed; mend that"))
         }
-        None => return None,
     };
     Some(problem.tests(failed))
 }

@@ -9,6 +9,7 @@ Python 3.6.
 This module has no assertions and is compiled in every run, so it says PYTEST_DONT_REWRITE.
 """
 
+import contextlib
 import json
 import os
 import posix
@@ -253,7 +254,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
     if not any(sessions_above) and not is_worker:
         reporter = SessionReporter(session, ancestry[0], shard[0] if shard else 1)
         config.pluginmanager.register(reporter, REPORTER)
-        _end_launch(config)
+        _end_launch(config, ancestry[1:])
         emit = reporter.emit
     elif is_worker and sessions_above[:2] == [False, True]:
         emit = EventWriter(ancestry[0], "worker").emit
@@ -275,17 +276,24 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         config.pluginmanager.register(ArtifactWatcher(paths, emit, parallel=is_worker))
 
 
+def _launch_file(process: str, earlier_failures: int = 0) -> str:
+    """The name stays the same if a conftest.py starts pytest again with `exec`."""
+    return os.path.join(EVENTS, "%s-%d.launched" % (process, earlier_failures))
+
+
 def _begin_launch(config: "pytest.Config") -> None:
     """A broken conftest.py or an unknown option ends pytest before it has a session to report."""
     ancestry = list(_ancestry())
     if ancestry and os.access(EVENTS, os.W_OK) and not any(map(_has_session, ancestry)):
-        _launches[config] = os.path.join(EVENTS, "%s-%d.launched" % (ancestry[0], id(config)))
+        _launches[config] = _launch_file(ancestry[0], len(_launches))
         open(_launches[config], "w").close()
 
 
-def _end_launch(config: "pytest.Config") -> None:
-    if config in _launches:
-        os.unlink(_launches.pop(config))
+def _end_launch(config: "pytest.Config", parents: "Sequence[str]" = ()) -> None:
+    """A pytest among the `parents` has handed its work over to this one."""
+    for file in [_launches.pop(config, ""), *map(_launch_file, parents)]:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(file)
 
 
 def _exit_status(outcome: "Any") -> int:

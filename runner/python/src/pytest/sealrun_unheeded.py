@@ -17,6 +17,7 @@ from typing import Any
 import pytest
 
 MESSAGE_LIMIT = 200
+STANDARD_LIBRARY = threading.__file__.rpartition("/")[0] + "/"
 THREAD_WARNING = "PytestUnhandledThreadExceptionWarning"
 
 LOAD_CONST, RETURN_VALUE = opcode.opmap["LOAD_CONST"], opcode.opmap["RETURN_VALUE"]
@@ -29,9 +30,6 @@ COMMON_CONSTANTS = {
     for function in (lambda: None, lambda: False, lambda: True)
 }
 COMPUTED = object()
-
-# Python has no public way to learn of a thread's failure without taking the place of pytest's hook.
-_threading: Any = threading
 
 
 def _returned_values(code: "types.CodeType") -> "Iterator[object]":
@@ -99,6 +97,12 @@ def _is_failed_check(error: object) -> bool:
     return isinstance(error, (AssertionError, pytest.fail.Exception))
 
 
+def _is_own(trace: "types.TracebackType | None") -> bool:
+    """Whether this starts in the project's code, and not in a library."""
+    file = trace.tb_frame.f_code.co_filename if trace else STANDARD_LIBRARY
+    return not file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
+
+
 def _describe(error: object) -> str:
     try:
         text = str(error).strip().partition("\n")[0]
@@ -122,10 +126,13 @@ class FailureWatcher:
         # What goes onto that test's next report, and so is forgotten with a try that failed.
         self.pending: list[dict[str, str]] = []
         self.hook_before_tests: object = None
+        # The public hook would not say which test made the thread, and pytest keeps replacing it.
         is_old = sys.hexversion < 0x030800F0
         self.patched = "_format_exc" if is_old else "_make_invoke_excepthook"
-        self.original = getattr(threading, self.patched)
-        setattr(threading, self.patched, self.format_failure if is_old else self.make_thread_hook)
+        self.original: Any = getattr(threading, self.patched, None)
+        if self.original:
+            replacement = self.format_failure if is_old else self.make_thread_hook
+            setattr(threading, self.patched, replacement)
 
     def note(self, kind: str, node: "Any", message: str) -> None:
         warning = {"kind": kind, "test": node.nodeid or "(session)", "message": message}
@@ -152,13 +159,19 @@ class FailureWatcher:
         def note_and_invoke(thread: object) -> None:
             try:
                 # A test that has put in a hook of its own deals with the failure itself.
-                hook = _threading.excepthook
+                hook = threading.excepthook
                 if hook is self.hook_before_tests or _module_of(hook) in ("_pytest", "_thread"):
                     self.note_thread(node)
             finally:
                 invoke(thread)
 
         return note_and_invoke
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_warning_recorded(self, warning_message: "Any") -> None:
+        # In a Python whose threads work in another way, pytest's warning is all that there is.
+        if not self.original and warning_message.category.__name__ == THREAD_WARNING:
+            self.note("thread", self.node, _describe(warning_message.message))
 
     def watch_finalizers(self) -> None:
         """Before version 8.4, pytest puts in a new hook for each phase. It also takes ours out."""
@@ -167,8 +180,8 @@ class FailureWatcher:
             return
 
         def note_and_invoke(unraisable: "Any") -> None:
-            # Other errors in finalizers are common, and most come from libraries.
-            if _is_failed_check(unraisable.exc_value):
+            # Other errors in finalizers are common, and come whenever garbage is collected.
+            if _is_failed_check(unraisable.exc_value) and _is_own(unraisable.exc_traceback):
                 self.note("thread", self.node, _describe(unraisable.exc_value))
             hook(unraisable)
 
@@ -229,4 +242,5 @@ class FailureWatcher:
 
     def pytest_unconfigure(self) -> None:
         self.has_ended, self.is_in_test = True, False
-        setattr(threading, self.patched, self.original)
+        if self.original:
+            setattr(threading, self.patched, self.original)

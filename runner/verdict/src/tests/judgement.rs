@@ -44,8 +44,7 @@ fn of_several_causes_the_stop_is_the_one_that_led_to_the_others() {
         ("timeout signal=2 not-started status=137", Stop::Timeout),
         ("signal=2 not-started status=137", Stop::Interrupted(2)),
         ("not-started status=127", Stop::NotStarted("not found")),
-        ("status=127 session=1", Stop::Status(127)),
-        ("session=1", Stop::LostStatus(1)),
+        ("status=127", Stop::Status(127)),
     ] {
         assert_eq!(judge(&run(words)).stop, Some(stop));
     }
