@@ -1,6 +1,8 @@
 //! Holds a run against `[expect]` and `python.plugins`.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod warnings;
+
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::run::SAMPLED;
@@ -9,17 +11,14 @@ use common::digest::short;
 use common::pattern::{any_wildcard, wildcard};
 use common::{REDACTED, count, path, shell_word};
 use model::expect::{Expect, Floor, Property, split_hash};
-use model::{
-    Capture, Code, Coverage, Read, Run, RunnerWarning, RunnerWording, Terms, Test, TestId,
-    WarningKind,
-};
+use model::{Capture, Code, Coverage, Read, Run, RunnerWording, Terms, Test, TestId};
 
 const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let mut problems = doubtful_tests(&terms.expect, runner, run);
-    problems.extend(warnings(&terms.expect, run));
+    problems.extend(warnings::problems(&terms.expect, run));
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
     problems.extend(origins::problems(run));
@@ -78,44 +77,6 @@ fn doubtful_tests(expect: &Expect, runner: &RunnerWording, run: &Run) -> Vec<Pro
         let message = format!("the body of {} never ran", count(never_ran.len(), "passed test"));
         let problem = Problem::new(Code::HollowTest, message).tests(never_ran);
         problems.push(problem.cure(runner.never_ran_cure));
-    }
-    problems
-}
-
-/// The problems that the runner let pass, or only warned of.
-fn warnings(expect: &Expect, run: &Run) -> Vec<Problem> {
-    let mut by_kind: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for RunnerWarning { kind, test, message: _ } in &run.warnings {
-        if *kind != WarningKind::Thread || !any_wildcard(&expect.thread_failures, test) {
-            by_kind.entry(*kind).or_default().insert(test.clone());
-        }
-    }
-    let mut problems = Vec::new();
-    for (kind, tests) in by_kind {
-        let number = count(tests.len(), "test");
-        let (code, message, cure) = match kind {
-            WarningKind::ReturnedFalse => (
-                Code::TestsFailed,
-                format!("{number} returned False, and counted as passed"),
-                "mend what failed, and use `assert` in place of `return`",
-            ),
-            WarningKind::Thread => (
-                Code::TestsFailed,
-                format!("{number} had a failure in a thread or a finalizer"),
-                "mend it, or allow a known one with `expect.thread_failures` in sealrun.toml",
-            ),
-            WarningKind::NotCollected => (
-                Code::TestSet,
-                format!("{number} could not be collected, and never ran"),
-                "take that cause away, or rename what is not a test",
-            ),
-            WarningKind::Shadowed => (
-                Code::TestSet,
-                format!("a second definition hides {number}, which never ran"),
-                "give each test its own name, or remove the one that is not wanted",
-            ),
-        };
-        problems.push(Problem::new(code, message).tests(Vec::from_iter(tests)).cure(cure));
     }
     problems
 }

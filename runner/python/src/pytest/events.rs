@@ -159,7 +159,8 @@ pub fn read(folder: &Path) -> Option<Results> {
     if !sessions.has_test_begun && folder.join(STARTED).exists() {
         results.report.unfinished.clear();
     }
-    let is_explained = results.report.error.is_some() || !results.unknown.is_empty();
+    let has_failed = results.report.error.is_some() || results.report.session_status.is_some();
+    let is_explained = has_failed || !results.unknown.is_empty();
     if sessions.inventories < sessions.processes && !is_explained {
         results.unknown.push(Unknown::because("a pytest process did not say what it loaded"));
     }
