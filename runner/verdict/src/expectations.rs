@@ -1,5 +1,7 @@
 //! Holds a run against `[expect]` and `python.plugins`.
 
+mod warnings;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -11,9 +13,12 @@ use common::{REDACTED, count, path, shell_word};
 use model::expect::{Expect, Floor, Property, split_hash};
 use model::{Capture, Code, Coverage, Read, Run, RunnerWording, Terms, Test, TestId};
 
+const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
+
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let mut problems = doubtful_tests(&terms.expect, runner, run);
+    problems.extend(warnings::problems(&terms.expect, run));
     problems.extend(forbidden_libraries(&terms.expect.forbid_libraries, run));
     problems.extend(terms.plugins.as_ref().and_then(|listed| other_plugins(listed, runner, run)));
     problems.extend(origins::problems(run));
@@ -24,6 +29,7 @@ pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Proble
 pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let expect = &terms.expect;
     let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
+    problems.extend(missing_sessions(expect, run));
     for name in expect.properties.keys() {
         if run.values_of(name).next().is_none() {
             let message = format!("no test reported the property `{name}`");
@@ -75,13 +81,30 @@ fn doubtful_tests(expect: &Expect, runner: &RunnerWording, run: &Run) -> Vec<Pro
     problems
 }
 
+/// A test that did not run at all is left to `test_set`.
+fn missing_sessions(expect: &Expect, run: &Run) -> Option<Problem> {
+    if expect.pinned_sessions.is_empty() {
+        return None;
+    }
+    let ran = run.sessions();
+    let counts = expect.pinned_sessions.iter();
+    let counts = counts.filter_map(|(id, pinned)| Some((id, pinned, ran.get(id)?)));
+    let short: Vec<_> = counts.filter(|(_, pinned, found)| found < pinned).collect();
+    let (_, pinned, found) = short.first()?;
+    let message = format!(
+        "{} ran in fewer sessions than `expect.tests` has, the first in {found} of {pinned}",
+        count(short.len(), "test")
+    );
+    let tests = short.iter().map(|(id, ..)| (*id).clone()).collect();
+    Some(Problem::new(Code::TestSet, message).tests(tests).cure(PIN))
+}
+
 /// Each id comes only once.
 fn sorted_ids<'a>(tests: impl Iterator<Item = &'a Test>) -> Vec<TestId> {
     Vec::from_iter(tests.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
 }
 
 fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
-    const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
     let expected: BTreeSet<_> = expected.iter().collect();
     let ran: BTreeSet<_> = run.tests.iter().map(|test| &test.id).collect();
     let missing = expected.difference(&ran).copied().cloned().collect();

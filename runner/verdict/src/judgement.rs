@@ -107,7 +107,7 @@ impl<'a> Judgement<'a> {
         match self.stop {
             Some(Stop::Interrupted(_) | Stop::NotStarted(_)) => Ruling::ProvesNothing,
             _ if !self.culprits.is_empty() => Ruling::Failed,
-            None if self.gap.is_none() => Ruling::Passed,
+            None if self.gap.is_none() && self.run.session_status.is_none() => Ruling::Passed,
             _ => Ruling::ProvesNothing,
         }
     }

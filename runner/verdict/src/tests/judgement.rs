@@ -21,6 +21,8 @@ fn a_suite_passes_fails_or_proves_nothing() {
         ("unfinished=a timeout", Failed, "a", None),
         ("passed=a timeout", ProvesNothing, "", None),
         ("passed=a status=1", ProvesNothing, "", None),
+        ("passed=a session=1", ProvesNothing, "", None),
+        ("failed=a session=1", Failed, "a", None),
         ("passed=a no-report", ProvesNothing, "", Some(Gap::NoReport("it is empty"))),
         ("", ProvesNothing, "", Some(Gap::NoTests)),
         ("skipped=a", ProvesNothing, "", Some(Gap::NoTests)),
