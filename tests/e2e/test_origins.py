@@ -162,7 +162,7 @@ def test_a_conda_package_is_held_against_condas_own_hashes(world):
 
 
 def test_a_large_environment_that_a_command_left_alone_is_still_checked_once_it_is_used(world):
-    report = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > r.xml\n"
+    report = 'echo \'<testsuite><testcase name="a"/></testsuite>\' > r.xml; eval "$STEP"'
     config = 'command = ["sh", "test.sh"]\njunit = "r.xml"'
     project, site = with_venv(world, {"sealrun.toml": config, "test.sh": report})
     files = {f"pkg/p{number}/q/a.py": "" for number in range(300)}
@@ -170,12 +170,14 @@ def test_a_large_environment_that_a_command_left_alone_is_still_checked_once_it_
     world.write(site / "pkg/p7/q/a.py", "edited = True")
     for _ in range(2):
         assert "package" not in project.sealrun("verify").is_complete().run["origins"]["counts"]
-    project.commit({"test.sh": report + "python -c 'import pkg.p7.q.a'"})
-    result = project.sealrun("verify")
+    result = project.sealrun("verify", "--env", "STEP=python -c 'import pkg.p7.q.a'")
     assert paths(result, "modified-package") == ["pkg/p7/q/a.py"]
     assert result.run["origins"]["unobserved"]
-    project.commit({"test.sh": report + "python -c 'import pkg.p8.q.a'"})
-    assert not project.sealrun("verify").is_complete().run["origins"]["unobserved"]
+    result = project.sealrun("verify", "--env", "STEP=python -c 'import pkg.p8.q.a'")
+    assert not result.is_complete().run["origins"]["unobserved"]
+    project.sealrun("verify").is_complete()
+    project.commit({"test.sh": f"{report}; cat .venv/lib/*/site-packages/pkg/p7/q/a.py"})
+    assert paths(project.sealrun("verify"), "modified-package") == ["pkg/p7/q/a.py"]
 
 
 def test_where_opens_cannot_be_seen_a_suspect_file_counts_as_used(world):

@@ -55,6 +55,17 @@ def test_each_cure_ends_the_refusal_even_where_a_source_is_dated_in_the_future(w
             project.sealrun("verify").is_complete()
 
 
+def test_a_build_tool_that_looks_at_its_products_in_the_run_has_the_last_word(world):
+    files = {"one.c": "", ".gitignore": "build\n__pycache__\n.pytest_cache"}
+    load, config = "ctypes.CDLL('build/libone.so')", 'checkout.keep = ["build"]'
+    project = world.project(suite(load, config=config) | files).write({"build/build.ninja": ""})
+    project.sh("cc -shared one.c -o build/libone.so")
+    make_older(project / "one.c", project / "build/libone.so")
+    project.commit({"two.c": ""}).sealrun("verify").exits(3, "stale-build")
+    project.commit(suite(f"open('build/build.ninja'); {load}", config=config))
+    project.sealrun("verify").is_complete()
+
+
 def test_a_generated_module_is_held_against_its_own_input(world):
     files = {"proto/api.proto": "", "proto/other.proto": ""}
     project = with_products(world, "assert os.system('python -c \"import api_pb2\"') == 0", files)

@@ -1,6 +1,6 @@
 //! Finds which installed packages list the files that a suite used, and with which hashes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use common::{Result, Sha256, parallel};
 use files::{OrCannot, path};
 use model::Distribution;
 use tools::packages::UsedFile;
+use tools::products;
 
 /// These change files as they install them, and leave the `RECORD` as it was.
 const REWRITERS: [&str; 5] = ["conda", "debian", "dpkg", "rpm", "brew"];
@@ -28,8 +29,8 @@ pub struct Owner {
     /// The folder that it was built from, if it was built from one.
     pub built_from: Option<PathBuf>,
     pub is_editable: bool,
-    /// The compiled modules that it lists.
-    pub extensions: Vec<PathBuf>,
+    /// The names of the extension modules that it lists.
+    pub extensions: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -141,7 +142,7 @@ impl Claims {
             installed: fs::metadata(package.record_file()).and_then(|it| it.modified()).ok(),
             built_from: built_from(&source),
             is_editable: source["dir_info"]["editable"] == true,
-            extensions,
+            extensions: products::module_names(extensions.iter().map(PathBuf::as_path)),
         });
         for (file, sha256) in listed {
             claims.by_file.insert(file.to_owned(), vec![Claim { owner: owner.clone(), sha256 }]);

@@ -1,7 +1,7 @@
 //! Reads the hashes that conda noted of the files that it installed.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -82,7 +82,7 @@ pub fn claims(site: &SiteFolder, wanted: &[&Path]) -> Result<Vec<(PathBuf, Claim
             installed: fs::metadata(file).and_then(|it| it.modified()).ok(),
             built_from: None,
             is_editable: false,
-            extensions: Vec::new(),
+            extensions: BTreeSet::new(),
         });
         let claim = |listed: &CondaPath| {
             let file = wanted.get(&*listed.name)?.to_path_buf();

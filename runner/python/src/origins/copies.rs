@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use regex::bytes::Regex;
 
@@ -11,7 +11,7 @@ use common::Result;
 use files::{hashes, path};
 use tools::language::ProjectView;
 use tools::packages::{Commit, UsedFile};
-use tools::products::{self, PROJECT_FILES, Product};
+use tools::products::{self, PROJECT_FILES, Product, SourceIndex};
 
 /// Where a project's packages usually lie, from the project's folder.
 const USUAL_ROOTS: [&str; 4] = ["", "src", "lib", "python"];
@@ -23,8 +23,7 @@ pub struct Copies<'a> {
     projects: BTreeSet<PathBuf>,
     /// The names that those projects give themselves.
     names: BTreeSet<String>,
-    /// The commit's files by the last parts of their paths.
-    by_name: OnceLock<HashMap<String, Vec<PathBuf>>>,
+    sources: SourceIndex<'a>,
     /// For each name at the top of a site folder, the usual roots that have it too.
     roots: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
 }
@@ -54,7 +53,7 @@ impl<'a> Copies<'a> {
             commit,
             projects: folders.map(PathBuf::from).collect(),
             names: texts.filter_map(|text| name_in(&text)).collect(),
-            by_name: OnceLock::new(),
+            sources: SourceIndex::new(project.checkout, commit),
             roots: Mutex::default(),
         }
     }
@@ -83,14 +82,7 @@ impl<'a> Copies<'a> {
 
     /// A project may map any folder to a package, so for its own package every folder is a root.
     fn anywhere(&self, name: &Path) -> Vec<PathBuf> {
-        let by_name = self.by_name.get_or_init(|| {
-            let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-            for file in self.commit.files(&|_| true) {
-                by_name.entry(path::name(&file).to_owned()).or_default().push(file);
-            }
-            by_name
-        });
-        let files = by_name.get(path::name(name)).into_iter().flatten();
+        let files = self.sources.with_name_of(name).iter();
         let is_source = |file: &&PathBuf| {
             let root = file.ancestors().nth(name.iter().count()).unwrap_or(file);
             file.ends_with(name) && !products::is_on_the_side(&root.join("any"), self.checkout)
@@ -140,9 +132,8 @@ impl<'a> Copies<'a> {
         in_place: PathBuf,
         owner: &Owner,
     ) -> Result<Option<PathBuf>> {
-        let others = Vec::from_iter(owner.extensions.iter().map(PathBuf::as_path));
         let product = Product { name: &in_place, place: &file.place };
-        if let Some(source) = product.newer_source(self.checkout, self.commit, &others) {
+        if let Some(source) = self.sources.newer_source(&product, &owner.extensions) {
             return Ok(Some(source));
         }
         // A module that the build now writes was often committed once, and says that it is generated.

@@ -28,7 +28,7 @@ pub struct WorkTree {
     /// The folders of installed dependencies that are shown though they are ignored.
     pub dependencies: BTreeSet<PathBuf>,
     pub watch: Watch,
-    commit: Option<String>,
+    pub commit: Option<String>,
 }
 
 pub fn audit(context: &Context, policy: Policy) -> (Git, Option<Audit>) {

@@ -1,10 +1,10 @@
 //! Finds the sources of a file that a program wrote from other files, such as `api_pb2.py`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::{Product, ending, is_on_the_side, stem};
-use crate::packages::Commit;
 use files::path;
 
 /// The endings of code. Any other file is data, whose age says nothing.
@@ -21,22 +21,31 @@ const PROSE: [&str; 2] = ["md", "rst"];
 const HEADER: u64 = 600;
 const LARGEST_SCRIPT: u64 = 1 << 20;
 
-pub fn sources(product: &Product, root: &Path, commit: &dyn Commit) -> Vec<PathBuf> {
+/// The commit's files, by the names through which a generated file leads to them.
+#[derive(Default)]
+pub struct NameIndex {
+    by_name: HashMap<String, Vec<PathBuf>>,
+    by_stem: HashMap<String, Vec<PathBuf>>,
+    /// The makefiles, and the scripts whose paths suggest that they generate something.
+    scripts: Vec<PathBuf>,
+    /// For the name of a file, the scripts in whose text it stands.
+    mentions: OnceLock<HashMap<String, Vec<PathBuf>>>,
+}
+
+pub fn sources<'a>(product: &Product, index: impl Fn() -> &'a NameIndex) -> Vec<PathBuf> {
     // A version comes from git's history, and not from a file.
-    if !CODE.contains(&&*ending(product.name))
-        || stem(product.name).trim_matches('_').ends_with("version")
-    {
+    let is_version = stem(product.name).trim_matches('_').ends_with("version");
+    if is_version || !CODE.contains(&&*ending(product.name)) {
         return Vec::new();
     }
-    let is_declared = says_it_is_generated(product.place);
-    let mut sources = namesakes(product, commit, is_declared);
-    sources.extend(originals(product, commit));
+    let (index, is_declared) = (index(), says_it_is_generated(product.place));
+    let mut sources = [index.namesakes(product, is_declared), index.originals(product)].concat();
     if is_declared {
-        sources.extend(named_in(&header(product.place), product, commit));
+        sources.extend(index.named_in(&header(product.place), product));
     }
-    // The definition of a message is compiled by itself, and any other generator is the project's own.
+    // protoc reads only the definition, while any other generator may be the project's own.
     if is_declared && !sources.iter().any(|source| ending(source) == "proto") {
-        sources.extend(from_scripts(product, root, commit));
+        sources.extend(index.through_scripts(product));
     }
     sources
 }
@@ -56,91 +65,121 @@ fn text_of(file: &Path, length: u64) -> String {
     String::from_utf8_lossy(&files::head(file, length)).into_owned()
 }
 
-/// Those of `files` that have the most of their path in common with the product.
-fn nearest(product: &Product, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
+fn plain_stem(name: &str) -> String {
+    name.trim_start_matches('_').replace('-', "_")
+}
+
+fn is_makefile(file: &Path) -> bool {
+    path::name(file).to_lowercase().ends_with("makefile") || ending(file) == "mk"
+}
+
+/// The words in `text` that look like the paths of files.
+fn paths_in(text: &str) -> BTreeSet<&Path> {
+    let words = text.split(|letter: char| !letter.is_alphanumeric() && !"._-/".contains(letter));
+    let words =
+        words.map(|word| Path::new(word.trim_end_matches('.').trim_start_matches(['.', '/'])));
+    words.filter(|word| word.extension().is_some()).collect()
+}
+
+/// Those of `files` whose folders have the most in common with the product's, at either end.
+fn nearest<'a>(
+    product: &Product,
+    files: impl Iterator<Item = &'a PathBuf> + Clone,
+) -> Vec<PathBuf> {
     let in_common = |file: &Path| {
         let (own, other) = (path::parent(product.name).iter(), path::parent(file).iter());
         let same = |(a, b): &(_, _)| a == b;
         own.clone().zip(other.clone()).take_while(same).count()
             + own.rev().zip(other.rev()).take_while(same).count()
     };
-    let most = files.iter().map(|file| in_common(file)).max();
-    files.retain(|file| Some(in_common(file)) == most);
-    files
+    let most = files.clone().map(|file| in_common(file)).max();
+    files.filter(|file| Some(in_common(file)) == most).cloned().collect()
 }
 
-/// The inputs with the product's name. Where it says that it is generated, any data may be one.
-fn namesakes(product: &Product, commit: &dyn Commit, is_declared: bool) -> Vec<PathBuf> {
-    let own = stem(product.name);
-    let name = SUFFIXES
-        .iter()
-        .find_map(|suffix| own.strip_suffix(suffix))
-        .unwrap_or(own)
-        .trim_start_matches('_');
-    let is_input = |file: &Path| {
-        let last = file.extension().map(path::text).unwrap_or_default();
-        INPUTS.contains(&&*last)
-            || is_declared && !CODE.contains(&&*last) && !PROSE.contains(&&*last)
-    };
-    let has_name = |file: &Path| {
-        !name.is_empty() && stem(file).trim_start_matches('_').replace('-', "_") == name
-    };
-    nearest(product, commit.files(&|file| has_name(file) && is_input(file)))
-}
-
-/// The committed file of which the product is a copy that differs, as `build/lib/pkg/a.py` may be.
-fn originals(product: &Product, commit: &dyn Commit) -> Vec<PathBuf> {
-    let parts = Vec::from_iter(product.name.iter());
-    let tail = PathBuf::from_iter(&parts[parts.len().saturating_sub(2)..]);
-    let is_built = parts.iter().any(|part| *part == "build" || *part == "dist");
-    let files = commit.files(&|file| is_built && file.ends_with(&tail));
-    let is_same =
-        |file: &PathBuf| text_of(file, LARGEST_SCRIPT) == text_of(product.place, LARGEST_SCRIPT);
-    if files.iter().any(is_same) { Vec::new() } else { files }
-}
-
-/// The committed files whose names stand in `text`.
-fn named_in(text: &str, product: &Product, commit: &dyn Commit) -> Vec<PathBuf> {
-    let words = text.split(|letter: char| !letter.is_alphanumeric() && !"._-/".contains(letter));
-    let words =
-        words.map(|word| Path::new(word.trim_end_matches('.').trim_start_matches(['.', '/'])));
-    let names: BTreeSet<_> = words.filter(|word| word.extension().is_some()).collect();
-    let last_parts: BTreeSet<_> = names.iter().map(|name| path::name(name)).collect();
-    let files = commit.files(&|file| last_parts.contains(path::name(file)));
-    let mut found = Vec::new();
-    for name in names {
-        found.extend(nearest(
-            product,
-            files.iter().filter(|file| file.ends_with(name)).cloned().collect(),
-        ));
-    }
-    found.retain(|file| !PROSE.contains(&&*ending(file)));
-    found
-}
-
-/// The scripts and make rules that name the product, with the files that they name in turn.
-fn from_scripts(product: &Product, root: &Path, commit: &dyn Commit) -> Vec<PathBuf> {
-    let is_makefile =
-        |file: &Path| path::name(file).to_lowercase().ends_with("makefile") || ending(file) == "mk";
-    let is_script = |file: &Path| {
-        let name = path::text(file).to_lowercase();
-        ["py", "sh", "js"].contains(&&*ending(file))
-            && ["gen", "build", "make", "script", "tool"].iter().any(|word| name.contains(word))
-    };
-    let mut sources = Vec::new();
-    for file in commit.files(&|file| is_makefile(file) || is_script(file)) {
-        let text = text_of(&file, LARGEST_SCRIPT);
-        let mut lines =
-            text.lines().filter(|line| line.contains(path::name(product.name))).peekable();
-        if lines.peek().is_none() || is_on_the_side(&file, root) {
-            continue;
+impl NameIndex {
+    pub fn new(root: &Path, files: Vec<PathBuf>) -> Self {
+        let mut index = Self::default();
+        for file in files {
+            let name = path::name_from(root, &file).to_lowercase();
+            let is_script = ["py", "sh", "js"].contains(&&*ending(&file))
+                && ["gen", "build", "make", "script", "tool"]
+                    .iter()
+                    .any(|word| name.contains(word));
+            if (is_script || is_makefile(&file)) && !is_on_the_side(&file, root) {
+                index.scripts.push(file.clone());
+            }
+            index.by_stem.entry(plain_stem(stem(&file))).or_default().push(file.clone());
+            index.by_name.entry(path::name(&file).to_owned()).or_default().push(file);
         }
-        if is_makefile(&file) {
-            sources.extend(lines.flat_map(|line| named_in(line, product, commit)));
-        } else {
-            sources.extend(named_in(&text, product, commit));
-            sources.push(file);
-        }
+        index
     }
-    sources
+
+    pub fn with_name(&self, name: &str) -> &[PathBuf] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The inputs with the product's name. Where it says that it is generated, any data may be one.
+    fn namesakes(&self, product: &Product, is_declared: bool) -> Vec<PathBuf> {
+        let own = stem(product.name);
+        let name =
+            plain_stem(SUFFIXES.iter().find_map(|suffix| own.strip_suffix(suffix)).unwrap_or(own));
+        let is_input = |file: &&PathBuf| {
+            let last = file.extension().map(path::text).unwrap_or_default();
+            INPUTS.contains(&&*last)
+                || is_declared && !CODE.contains(&&*last) && !PROSE.contains(&&*last)
+        };
+        nearest(product, self.by_stem.get(&name).into_iter().flatten().filter(is_input))
+    }
+
+    /// The committed file of which the product is a copy that differs, as `build/lib/pkg/a.py` may be.
+    fn originals(&self, product: &Product) -> Vec<PathBuf> {
+        let parts = Vec::from_iter(product.name.iter());
+        if !parts.iter().any(|part| *part == "build" || *part == "dist") {
+            return Vec::new();
+        }
+        let tail = PathBuf::from_iter(&parts[parts.len().saturating_sub(2)..]);
+        let files =
+            self.with_name(path::name(product.name)).iter().filter(|file| file.ends_with(&tail));
+        let is_same = |file: &PathBuf| {
+            text_of(file, LARGEST_SCRIPT) == text_of(product.place, LARGEST_SCRIPT)
+        };
+        if files.clone().any(is_same) { Vec::new() } else { files.cloned().collect() }
+    }
+
+    /// The committed files whose names stand in `text`.
+    fn named_in(&self, text: &str, product: &Product) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for name in paths_in(text).into_iter().filter(|name| !PROSE.contains(&&*ending(name))) {
+            found.extend(nearest(
+                product,
+                self.with_name(path::name(name)).iter().filter(|file| file.ends_with(name)),
+            ));
+        }
+        found
+    }
+
+    /// The scripts that name the product, with the files that they or its make rules name in turn.
+    fn through_scripts(&self, product: &Product) -> Vec<PathBuf> {
+        let mentions = self.mentions.get_or_init(|| {
+            let mut mentions: HashMap<_, Vec<_>> = HashMap::new();
+            for script in &self.scripts {
+                for name in paths_in(&text_of(script, LARGEST_SCRIPT)) {
+                    mentions.entry(path::name(name).to_owned()).or_default().push(script.clone());
+                }
+            }
+            mentions
+        });
+        let (own, mut sources) = (path::name(product.name), Vec::new());
+        for script in mentions.get(own).into_iter().flatten() {
+            let text = text_of(script, LARGEST_SCRIPT);
+            if is_makefile(script) {
+                let rules = text.lines().filter(|line| line.contains(own));
+                sources.extend(rules.flat_map(|line| self.named_in(line, product)));
+            } else {
+                sources.extend(self.named_in(&text, product));
+                sources.push(script.clone());
+            }
+        }
+        sources
+    }
 }

@@ -6,8 +6,9 @@ mod generated;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 pub use self::generated::says_it_is_generated;
@@ -23,16 +24,25 @@ struct Family {
     headers: &'static [&'static str],
 }
 
-const NATIVE: Family = Family {
-    products: &["so", "a", "o", "node", "wasm", "ptx", "cubin", "fatbin"],
-    units: &[
-        "c", "cc", "cpp", "cxx", "c++", "cu", "hip", "pyx", "rs", "go", "zig", "f", "for", "f77",
-        "f90", "f95", "f03", "pyf", "s", "asm", "i",
-    ],
-    headers: &["h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tpp", "pxd", "pxi"],
-};
-const JVM: Family =
-    Family { products: &["jar", "class"], units: &["java", "kt", "scala"], headers: &[] };
+impl Family {
+    fn has_unit(&self, file: &Path) -> bool {
+        self.units.contains(&&*ending(file))
+    }
+}
+
+/// The place in `FAMILIES` of the languages that compile to machine code.
+const NATIVE: usize = 0;
+const FAMILIES: [Family; 2] = [
+    Family {
+        products: &["so", "a", "o", "node", "wasm", "ptx", "cubin", "fatbin"],
+        units: &[
+            "c", "cc", "cpp", "cxx", "c++", "cu", "hip", "pyx", "rs", "go", "zig", "f", "for",
+            "f77", "f90", "f95", "f03", "pyf", "s", "asm", "i",
+        ],
+        headers: &["h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tpp", "pxd", "pxi"],
+    },
+    Family { products: &["jar", "class"], units: &["java", "kt", "scala"], headers: &[] },
+];
 
 /// Sources in these go only into the products beside them.
 const SIDE_FOLDERS: [&str; 9] =
@@ -61,9 +71,9 @@ fn ending(file: &Path) -> String {
 }
 
 /// An mtime in the future would keep a source newer than every build, so the ctime caps it.
-fn written_at(metadata: &Metadata) -> SystemTime {
-    let changed = FileStamp::of(metadata).changed();
-    metadata.modified().map_or(changed, |modified| modified.min(changed))
+fn written_at(file: &Path) -> Option<SystemTime> {
+    let metadata = fs::metadata(file).ok()?;
+    Some(metadata.modified().ok()?.min(FileStamp::of(&metadata).changed()))
 }
 
 pub fn is_on_the_side(file: &Path, root: &Path) -> bool {
@@ -75,89 +85,128 @@ fn side_folder<'a>(file: &'a Path, root: &Path) -> Option<&'a Path> {
     folders.find(|folder| SIDE_FOLDERS.contains(&path::name(folder)))
 }
 
+/// The names of the extension modules among `products`. A module's own source goes into no other.
+pub fn module_names<'a>(products: impl IntoIterator<Item = &'a Path>) -> BTreeSet<String> {
+    let modules =
+        products.into_iter().filter(|it| it.extension().is_some_and(|ending| ending == "so"));
+    modules.map(stem).filter(|name| !name.starts_with("lib")).map(String::from).collect()
+}
+
+/// If a build tool keeps its notes in `file`: the folder of whose products that tool knows exactly
+/// when they are out of date. A run that opens the file has had the tool look at them.
+pub fn folder_checked_through(file: &Path) -> Option<&Path> {
+    const NOTES: [&str; 4] = [".cargo-lock", "build.ninja", "CMakeFiles", "maven-status"];
+    file.ancestors().find(|part| NOTES.contains(&path::name(part)))?.parent()
+}
+
 impl Product<'_> {
-    fn family(&self) -> Option<&'static Family> {
-        if JVM.products.contains(&&*ending(self.name)) {
-            return Some(&JVM);
-        }
-        let is_native = NATIVE.products.contains(&&*ending(self.name))
-            || files::head(self.place, 4) == b"\x7fELF";
-        if is_native { Some(&NATIVE) } else { None }
+    fn family(&self) -> Option<usize> {
+        let own = ending(self.name);
+        let by_name = FAMILIES.iter().position(|family| family.products.contains(&&*own));
+        by_name
+            .or_else(|| if files::head(self.place, 4) == b"\x7fELF" { Some(NATIVE) } else { None })
     }
 
-    /// Whether `source` has this product's name, as `fast.c` has that of `libfast.so`.
+    /// Whether `source` has this product's name, as `fast.c` has that of `_fast.so` and `libfast.so`.
     fn is_named_after(&self, source: &Path) -> bool {
-        same_name(stem(self.name), stem(source))
+        let (own, other) = (stem(self.name), stem(source));
+        own.trim_start_matches('_') == other.trim_start_matches('_')
+            || own.strip_prefix("lib") == Some(other)
     }
+}
 
-    /// The sources of its family, apart from those that evidently belong to something else.
-    fn compiled_from(
-        &self,
-        family: &Family,
-        root: &Path,
-        commit: &dyn Commit,
-        others: &[&Path],
-    ) -> Vec<PathBuf> {
-        let is_unit = |file: &Path| family.units.contains(&&*ending(file));
-        let mut sources =
-            commit.files(&|file| is_unit(file) || family.headers.contains(&&*ending(file)));
-        // Cython and mypyc compile plain modules too.
-        let module = self.name.with_file_name(format!("{}.py", stem(self.name)));
-        if path::name(self.name).contains(".cpython-") && commit.has(&module) {
-            sources.push(module);
+/// The commit's sources, of which each list is made only once it is needed.
+pub struct SourceIndex<'a> {
+    root: &'a Path,
+    commit: &'a dyn Commit,
+    /// For each family, the newest first.
+    compiled: [OnceLock<Vec<(SystemTime, PathBuf)>>; 2],
+    projects: OnceLock<BTreeSet<PathBuf>>,
+    by_name: OnceLock<generated::NameIndex>,
+}
+
+impl<'a> SourceIndex<'a> {
+    pub fn new(root: &'a Path, commit: &'a dyn Commit) -> Self {
+        Self {
+            root,
+            commit,
+            compiled: Default::default(),
+            projects: OnceLock::new(),
+            by_name: OnceLock::new(),
         }
-        let projects = commit.files(&|file| PROJECT_FILES.contains(&path::name(file)));
-        let projects: BTreeSet<_> = projects.iter().map(|file| path::parent(file)).collect();
-        // An extension module's own source goes into no other product.
-        let modules =
-            others.iter().filter(|other| ending(other) == "so" && !stem(other).starts_with("lib"));
-        let other_names: BTreeSet<_> = modules.map(|other| stem(other)).collect();
-        let is_in_a_project = self.name.ancestors().any(|folder| projects.contains(folder));
-        sources.retain(|source| {
-            let is_apart = |folder: &Path| !self.name.starts_with(folder);
-            let project = source.ancestors().find(|folder| projects.contains(folder));
-            let belongs_elsewhere = side_folder(source, root).is_some_and(is_apart)
-                || is_in_a_project && project.is_some_and(is_apart)
-                || is_unit(source) && other_names.contains(stem(source));
-            self.is_named_after(source) || !belongs_elsewhere
-        });
-        sources
     }
 
-    /// The newest of the commit's sources that is newer than this. `others` are the products that
-    /// were built with it. None also for a file that is no build product.
-    pub fn newer_source(
-        &self,
-        root: &Path,
-        commit: &dyn Commit,
-        others: &[&Path],
-    ) -> Option<PathBuf> {
-        let sources = match self.family() {
-            Some(family) => self.compiled_from(family, root, commit, others),
-            None => generated::sources(self, root, commit),
+    /// The committed files that have the same name as `file`, in any folder.
+    pub fn with_name_of(&self, file: &Path) -> &[PathBuf] {
+        self.by_name().with_name(path::name(file))
+    }
+
+    fn by_name(&self) -> &generated::NameIndex {
+        self.by_name
+            .get_or_init(|| generated::NameIndex::new(self.root, self.commit.files(&|_| true)))
+    }
+
+    /// A source that is newer than `product`. None also for a file that is no build product.
+    /// `modules` are the [`module_names`] of the products that were built with it.
+    pub fn newer_source(&self, product: &Product, modules: &BTreeSet<String>) -> Option<PathBuf> {
+        let built = written_at(product.place)?;
+        let Some(family) = product.family() else {
+            let sources = generated::sources(product, || self.by_name());
+            return sources.into_iter().find(|source| written_at(source) > Some(built));
         };
-        self.newest_of(sources)
+        // Cython and mypyc compile plain modules too.
+        let module = product.name.with_file_name(format!("{}.py", stem(product.name)));
+        if path::name(product.name).contains(".cpython-")
+            && self.commit.has(&module)
+            && written_at(&module) > Some(built)
+        {
+            return Some(module);
+        }
+        let is_object = ending(product.name) == "o";
+        let is_of_another = |source: &Path| {
+            FAMILIES[family].has_unit(source) && (is_object || modules.contains(stem(source)))
+        };
+        let can_have_gone_in = |source: &&PathBuf| {
+            product.is_named_after(source)
+                || !is_of_another(source) && !self.lies_apart(source, product)
+        };
+        self.newer_in(family, built).find(can_have_gone_in).cloned()
     }
 
     /// The same for a file outside the checkout. Most of those have nothing to do with the commit, so
     /// only a source with the product's own name counts.
-    pub fn newer_namesake(&self, commit: &dyn Commit) -> Option<PathBuf> {
-        let family = self.family()?;
+    pub fn newer_namesake(&self, product: &Product) -> Option<PathBuf> {
+        let (family, built) = (product.family()?, written_at(product.place)?);
         let is_source =
-            |file: &Path| self.is_named_after(file) && family.units.contains(&&*ending(file));
-        self.newest_of(commit.files(&is_source))
+            |file: &&PathBuf| product.is_named_after(file) && FAMILIES[family].has_unit(file);
+        self.newer_in(family, built).find(is_source).cloned()
     }
 
-    fn newest_of(&self, sources: Vec<PathBuf>) -> Option<PathBuf> {
-        let built = written_at(&fs::metadata(self.place).ok()?);
-        let dated = sources
-            .into_iter()
-            .filter_map(|source| Some((written_at(&fs::metadata(&source).ok()?), source)));
-        dated.filter(|(time, _)| *time > built).max().map(|(_, source)| source)
+    fn newer_in(&self, family: usize, built: SystemTime) -> impl Iterator<Item = &PathBuf> {
+        let all = self.compiled[family].get_or_init(|| {
+            let family = &FAMILIES[family];
+            let files = self
+                .commit
+                .files(&|file| family.has_unit(file) || family.headers.contains(&&*ending(file)));
+            let mut dated = Vec::from_iter(
+                files.into_iter().filter_map(|file| Some((written_at(&file)?, file))),
+            );
+            dated.sort_by(|a, b| b.cmp(a));
+            dated
+        });
+        all.iter().take_while(move |(time, _)| *time > built).map(|(_, file)| file)
     }
-}
 
-fn same_name(product: &str, source: &str) -> bool {
-    let plain = |name: &'_ str| name.trim_start_matches('_').to_owned();
-    plain(product) == plain(source) || product.strip_prefix("lib") == Some(source)
+    /// Whether `source` belongs to the tests, the examples or another project, and `product` does not.
+    fn lies_apart(&self, source: &Path, product: &Product) -> bool {
+        let projects = self.projects.get_or_init(|| {
+            let files = self.commit.files(&|file| PROJECT_FILES.contains(&path::name(file)));
+            files.iter().map(|file| path::parent(file).to_owned()).collect()
+        });
+        let project_of = |file: &Path| file.ancestors().find_map(|folder| projects.get(folder));
+        let is_apart = |folder: &Path| !product.name.starts_with(folder);
+        side_folder(source, self.root).is_some_and(is_apart)
+            || project_of(product.name).is_some()
+                && project_of(source).is_some_and(|it| is_apart(it))
+    }
 }

@@ -68,6 +68,7 @@ fn a_product_is_stale_after_an_edit_to_just_the_sources_that_can_have_gone_into_
             "pkg/_fast.c pkg/model.py src/helper.cpp include/common.h",
         ),
         ("tests/helper", "\x7fELF", "pkg/_fast.c src/helper.cpp include/common.h tests/fixture.c"),
+        ("objects/helper.o", "", "src/helper.cpp include/common.h"),
         ("pkg/api_pb2.py", "", "proto/api.proto"),
         ("pkg/api_pb2_grpc.py", generated, "proto/api.proto"),
         ("pkg/config.py", "", "pkg/config.py.in"),
@@ -95,7 +96,8 @@ fn a_product_is_stale_after_an_edit_to_just_the_sources_that_can_have_gone_into_
         let mut found = Vec::new();
         for (source, text) in COMMITTED {
             write(&root.join(source), text, 100);
-            let newer = product.newer_source(root, &commit, &[&file, &root.join("pkg/_other.so")]);
+            let modules = module_names([&file, Path::new("pkg/_other.so")]);
+            let newer = SourceIndex::new(root, &commit).newer_source(&product, &modules);
             found.extend(newer.map(|source| path::name_from(root, &source)));
             write(&root.join(source), text, 300);
         }

@@ -6,11 +6,12 @@ mod opens;
 mod snapshots;
 mod used;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use model::plan::Mount;
+use tools::products::{self, SourceIndex};
 
 pub use self::opens::Opens;
 pub use self::snapshots::add_snapshots;
@@ -55,13 +56,15 @@ pub fn trace(
     unknown: &mut Vec<Unknown>,
 ) {
     let files = used::list(inputs, view, &seen, run.reads_error.is_none());
+    let commit = &CommitFiles(&inputs.tree.committed);
     let classifier = Classifier {
         inputs,
         plan: view.plan,
         seen: &seen,
-        commit: CommitFiles(&inputs.tree.committed),
+        commit,
         golden: inputs.artifacts.files().into_keys().collect(),
-        kept: inputs.tree.kept.iter().map(PathBuf::as_path).collect(),
+        sources: SourceIndex::new(inputs.invocation.root(), commit),
+        kept_modules: products::module_names(inputs.tree.kept.iter().map(PathBuf::as_path)),
     };
     match classifier.all(&files, &mut run.loaded) {
         Ok(origins) => run.origins = Some(origins),
@@ -87,9 +90,11 @@ struct Classifier<'a> {
     inputs: &'a Inputs<'a>,
     plan: &'a Plan,
     seen: &'a Sightings<'a>,
-    commit: CommitFiles<'a>,
+    commit: &'a CommitFiles<'a>,
     golden: HashSet<PathBuf>,
-    kept: Vec<&'a Path>,
+    sources: SourceIndex<'a>,
+    /// The names of the extension modules that `checkout.keep` shows.
+    kept_modules: BTreeSet<String>,
 }
 
 impl Classifier<'_> {
@@ -107,7 +112,7 @@ impl Classifier<'_> {
         }
         let installed = inputs.suite.installations.trace(
             &inputs.project_view(),
-            &self.commit,
+            self.commit,
             &others,
             loaded,
         )?;
@@ -189,11 +194,20 @@ impl Classifier<'_> {
             let flaw = if has_hash(file, hash)? { None } else { Some(Flaw::HashInName) };
             Traced { flaw, ..Traced::to(Origin::ContentAddressed) }
         } else if tree.kept.contains(host) {
-            built(Origin::Kept, product.newer_source(root, &self.commit, &self.kept))
+            let is_checked =
+                host.ancestors().any(|folder| self.seen.opens.checked_folders.contains(folder));
+            built(
+                Origin::Kept,
+                if is_checked {
+                    None
+                } else {
+                    self.sources.newer_source(&product, &self.kept_modules)
+                },
+            )
         } else if is_shared {
             built(
                 Origin::Shared,
-                if file.is_mapped { product.newer_namesake(&self.commit) } else { None },
+                if file.is_mapped { self.sources.newer_namesake(&product) } else { None },
             )
         } else if unlisted.is_none()
             && let Some(origin) = self.by_place(host)
@@ -222,7 +236,7 @@ impl Classifier<'_> {
         let is_dependency = file
             .ancestors()
             .any(|folder| tree.dependencies.contains(folder) && TOOLS.holds_dependencies(folder));
-        let is_stray = self.seen.opens.strays.iter().any(|stray| file.starts_with(stray));
+        let is_stray = file.ancestors().any(|part| self.seen.opens.strays.contains(part));
         if is_dependency && !is_stray { Some(Origin::Package) } else { None }
     }
 

@@ -12,10 +12,10 @@ use files::watcher::{Events, OpenWatcher};
 use files::{Walk, cache, path, tree};
 use tools::language::SandboxView;
 use tools::packages::InstalledFolder;
-use tools::{hub, strays};
+use tools::{hub, products, strays};
 
-/// Where the last run of a command left an installation alone, only this many of its folders are
-/// watched, from the top down. So a suite in another language does not pay for a large one.
+/// Where the last run of the same commit and command left an installation alone, only this many of
+/// its folders are watched, from the top down. An interpreter opens a file in those as it starts.
 const FEW_FOLDERS: usize = 256;
 /// How far below a shared folder the blobs of a model cache may lie.
 const BLOB_LEVELS: usize = 6;
@@ -28,7 +28,7 @@ pub struct Opens<'a> {
     watched_in_part: Vec<InstalledFolder>,
     /// The tops of all the installations that have many folders.
     large: Vec<PathBuf>,
-    strays: Vec<PathBuf>,
+    strays: BTreeSet<PathBuf>,
 }
 
 /// By their paths on the host.
@@ -37,7 +37,9 @@ pub struct OpenedFiles {
     /// Why some of them are not known to have been opened.
     pub unobserved: Option<String>,
     /// The entries of dependency folders that belong to no package.
-    pub strays: Vec<PathBuf>,
+    pub strays: BTreeSet<PathBuf>,
+    /// The folders whose products a build tool was seen to look at.
+    pub checked_folders: HashSet<PathBuf>,
 }
 
 fn folders_in(top: &Path, apart: &[PathBuf], most: usize) -> Vec<PathBuf> {
@@ -52,8 +54,9 @@ fn note(Inputs { invocation, .. }: &Inputs) -> PathBuf {
 }
 
 fn line_in_note(inputs: &Inputs, top: &Path) -> String {
+    let commit = inputs.tree.commit.as_deref().unwrap_or_default();
     let words = inputs.invocation.command.iter().map(|word| word.as_encoded_bytes());
-    let all = Vec::from_iter(words.chain([top.as_os_str().as_encoded_bytes()]));
+    let all = Vec::from_iter(words.chain([commit.as_bytes(), top.as_os_str().as_encoded_bytes()]));
     format!("{}\n", digest::sha256_bytes(&all.join(&0)))
 }
 
@@ -94,8 +97,9 @@ impl<'a> Opens<'a> {
             }
             places.extend(folders);
         }
-        let strays =
-            Vec::from_iter(tree.dependencies.iter().flat_map(|it| strays::in_dependencies(it)));
+        let strays = BTreeSet::from_iter(
+            tree.dependencies.iter().flat_map(|it| strays::in_dependencies(it)),
+        );
         for stray in &strays {
             places.extend(folders_in(stray, &[], usize::MAX));
             places.insert(path::parent(stray).to_owned());
@@ -141,9 +145,11 @@ impl<'a> Opens<'a> {
                 "this command did not use {name} before, so only the next run watches all of it"
             ));
         }
+        let checked_folders = files.iter().filter_map(|it| products::folder_checked_through(it));
+        let checked_folders = checked_folders.map(PathBuf::from).collect();
         let unseen: HashSet<_> = unseen.into_iter().collect();
         files.extend(unseen.iter().flat_map(|folder| files_in(inputs, folder)));
-        OpenedFiles { files, unobserved, strays }
+        OpenedFiles { files, unobserved, strays, checked_folders }
     }
 }
 
