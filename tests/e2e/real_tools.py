@@ -3,7 +3,9 @@
 Setting up needs the package indexes and Hugging Face. The sealed runs have no network.
 """
 
+import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -52,6 +54,114 @@ def test_a_uv_project_with_a_cached_model_verifies_offline_and_without_a_rebuild
     project.sealrun("run", "--", "uv", "sync", "--check").exits(0)
     project.sh("uv pip install --quiet 'iniconfig==2.0.0'", online)
     project.sealrun("verify").is_refused("lock-mismatch")
+
+
+def library(name):
+    return {
+        "pyproject.toml": f"""
+            [project]
+            name = "{name}"
+            version = "1.0"
+            description = ""
+            [build-system]
+            requires = ["flit_core"]
+            build-backend = "flit_core.buildapi"
+        """,
+        f"{name}.py": "",
+    }
+
+
+LOCKED_PROJECT = """
+    [project]
+    name = "app"
+    version = "1"
+    requires-python = ">=3.11"
+    dependencies = ["pytest", "six==1.16.0", "lib @ {url}", "near @ {folder}"]
+    [tool.poetry]
+    package-mode = false
+    [tool.pdm]
+    distribution = false
+"""
+# What locks and installs the project, and the file that `python.lock` must name.
+INSTALLERS = {
+    "uv": ("uv sync", None),
+    "poetry": ("poetry install", None),
+    "pdm": ("pdm install", None),
+    "pipenv": ("pipenv install pytest six==1.16.0 \"$URL#egg=lib\" ../near", None),
+    "pylock": ("uv pip compile pyproject.toml -o pylock.toml; uv pip sync pylock.toml", None),
+    "pip": ("uv pip compile pyproject.toml -o r.txt; pip install -r r.txt", "r.txt"),
+}
+
+
+def cure_of(result):
+    return re.search("run `(.*?)`", result.problem("lock-mismatch")["cure"])[1]
+
+
+@pytest.mark.parametrize("tool", INSTALLERS)
+def test_each_installers_lock_is_held_and_its_cure_works(world, online, tool):
+    script, named = INSTALLERS[tool]
+    lib, near = (world.project(library(name), name) for name in ("lib", "near"))
+    url = f"git+file://localhost{lib.root}"
+    files = suite("import app", config=f'python.lock = "{named}"' if named else "") | {
+        "pyproject.toml": LOCKED_PROJECT.format(url=url, folder=near.root.as_uri()),
+        "app.py": "import lib, near, six",
+        ".gitignore": ".venv\n.pdm-python\n__pycache__",
+    }
+    project = world.project(files)
+    path = f"{project.root}/.venv/bin:{online['PATH']}:{TOOLS}/envs/installers/bin"
+    online |= {"PATH": path, "URL": url, "PIPENV_VENV_IN_PROJECT": 1, "PDM_CHECK_UPDATE": "false"}
+    if tool != "pipenv":
+        project.sh("uv venv -q --seed --python /usr/bin/python3", online)
+    project.sh(script, online)
+    world.env["PATH"] = world.tools.system_path
+    project.commit().sealrun("verify").is_complete()
+
+    lib.commit({"lib.py": "# later"})
+    other = world.project(library("six"), "six")
+    other.sh("sed -i s/1.0/1.16.0/ pyproject.toml")
+    for package in [url, other.root]:
+        project.sh(f"uv pip install -q --reinstall {package}", online)
+        project.sh(cure_of(project.sealrun("verify").is_refused("lock-mismatch")), online)
+        project.sealrun("verify").is_complete()
+
+    project.sh("uv pip install -q mdurl", online)
+    result = project.commit({"app.py": "import mdurl"}).sealrun("verify").exits(3)
+    assert result.problem("lock-mismatch")["paths"] == ["mdurl: app.py imports it"]
+
+
+@pytest.mark.parametrize("format", [1, 3])
+def test_npms_lock_is_held_and_its_cure_works(world, online, format):
+    lib = world.project({"package.json": '{"name": "lib", "version": "1.0.0"}'}, "lib")
+    url = f"git+file://{lib.root}"
+    reporter = "--test-reporter=junit --test-reporter-destination=r.xml"
+    manifest = {
+        "name": "app",
+        "workspaces": ["packages/*"],
+        "scripts": {"test": f"node --test {reporter}"},
+        "dependencies": {"debug": "4.3.1", "ms": "2.1.3", "old": "npm:ms@1.0.0", "lib": url},
+        "devDependencies": {"@types/ms": "0.7.31"},
+        "optionalDependencies": {"fsevents": "2"},
+    }
+    member = {"name": "member", "version": "1.0.0", "dependencies": {"ms": "2.0.0"}}
+    files = {
+        "package.json": json.dumps(manifest),
+        "packages/member/package.json": json.dumps(member),
+        ".npmrc": "allow-git=all\naudit=false",
+        ".gitignore": "node_modules",
+        "a.test.js": NODE,
+        "sealrun.toml": 'command = ["npm", "test"]\njunit = "r.xml"',
+    }
+    project = world.project(files)
+    project.sh(f"npm install --lockfile-version {format}", online)
+    project.commit().sealrun("verify").is_complete()
+    for part in ["--omit=dev", "--workspace member"]:
+        project.sh(f"npm ci {part}", online)
+        project.sealrun("verify").is_complete()
+    later = lib.commit({"index.js": ""}).sh("git rev-parse HEAD").strip()
+    for package in ["ms@2.1.1", "is-number", f"lib@{url}#{later}"]:
+        project.sh(f"npm install --no-save {package}", online)
+        project.sh(cure_of(project.sealrun("verify").is_refused("lock-mismatch")), online)
+        project.sealrun("verify").is_complete()
 
 
 def test_a_conda_environment_keeps_what_its_activation_sets(world, online):

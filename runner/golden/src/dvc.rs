@@ -31,14 +31,39 @@ pub fn is_declaration(name: &Path) -> bool {
     name.ends_with(b".dvc") || name.ends_with(b"/dvc.lock") || name == LOCK.as_bytes()
 }
 
+fn not_understood(file: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::refused(format!("cannot read DVC's {}: {cause}", file.display()))
+        .cure("mend it, or name it in a `.dvcignore` if DVC is not to read it either")
+}
+
 fn load(file: &Path) -> Result<Yaml> {
-    let bytes = fs::read(file).cannot_at("read", file)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let documents = YamlLoader::load_from_str(without_bom(&text)).map_err(|cause| {
-        Error::refused(format!("cannot read DVC's {}: {cause}", file.display()))
-            .cure("mend it; `dvc status` reads it too")
-    })?;
+    let documents = YamlLoader::load_from_str(&files::read_text(file)?);
+    let documents = documents.map_err(|cause| not_understood(file, cause))?;
     Ok(documents.into_iter().next().unwrap_or(Yaml::Null))
+}
+
+/// The stages of a `dvc.lock`, each with the folder that `pipeline` gives it.
+fn stages<'a>(
+    lock: &'a Yaml,
+    pipeline: &'a Yaml,
+) -> Result<Vec<(&'a Yaml, Option<&'a str>)>, String> {
+    if let Yaml::String(schema) | Yaml::Real(schema) = &lock["schema"]
+        && !schema.starts_with("2.")
+    {
+        return Err(format!(
+            "its schema is {schema}, and this release of sealrun knows those up to 2"
+        ));
+    }
+    // DVC 1 had the stages at the top, and no schema.
+    let stages = if lock["stages"].is_badvalue() { lock } else { &lock["stages"] };
+    let stages = stages.as_hash().filter(|stages| stages.values().all(Yaml::is_hash));
+    let stages = stages.ok_or("it has no table of stages")?.iter().map(|(name, stage)| {
+        // The lock file leaves a stage's folder to `dvc.yaml`. `NAME@ITEM` is one stage of a loop.
+        let name = name.as_str().and_then(|name| name.split('@').next()).unwrap_or("");
+        let defined = &pipeline["stages"][name];
+        (stage, defined["wdir"].as_str().or(defined["do"]["wdir"].as_str()))
+    });
+    Ok(stages.collect())
 }
 
 /// The outputs in `file` that lie in the `checkout`, and have an MD5.
@@ -48,17 +73,32 @@ pub fn outputs(file: &Path, checkout: &Path) -> Result<Vec<DvcOutput>> {
     let pipeline = folder.join("dvc.yaml");
     let pipeline =
         if file.ends_with(LOCK) && pipeline.is_file() { load(&pipeline)? } else { Yaml::Null };
-    let stages = document["stages"].as_hash().into_iter().flatten().map(|(name, stage)| {
-        // The lock file leaves a stage's folder to `dvc.yaml`. `NAME@ITEM` is one stage of a loop.
-        let name = name.as_str().and_then(|name| name.split('@').next()).unwrap_or("");
-        let defined = &pipeline["stages"][name];
-        (stage, defined["wdir"].as_str().or(defined["do"]["wdir"].as_str()))
-    });
+    let stages = if file.ends_with(LOCK) {
+        stages(&document, &pipeline).map_err(|cause| not_understood(file, cause))?
+    } else if document["outs"].is_badvalue() && document["cmd"].is_badvalue() {
+        return Err(not_understood(file, "it has no `outs`"));
+    } else {
+        vec![(&document, document["wdir"].as_str())]
+    };
     let mut found = Vec::new();
-    for (stage, work_folder) in stages.chain([(&document, document["wdir"].as_str())]) {
-        for out in stage["outs"].as_vec().into_iter().flatten() {
-            let Some(written) = out["path"].as_str() else { continue };
-            let (Yaml::String(md5) | Yaml::Real(md5)) = &out["md5"] else { continue };
+    for (stage, work_folder) in stages {
+        let outs = match &stage["outs"] {
+            Yaml::Array(outs) => &outs[..],
+            Yaml::BadValue => &[],
+            _ => return Err(not_understood(file, "its `outs` are not a list")),
+        };
+        for out in outs {
+            let written = match &out["path"] {
+                Yaml::String(written) => written,
+                _ => return Err(not_understood(file, "one of its `outs` has no path")),
+            };
+            let md5 = match (&out["md5"], out["hash"].as_str()) {
+                (Yaml::String(md5) | Yaml::Real(md5), None | Some("md5")) => md5,
+                // It has not been made yet, or a cloud's own versions stand for it.
+                (Yaml::BadValue | Yaml::Null, None | Some("md5")) => continue,
+                _ if written.contains("://") => continue,
+                _ => return Err(not_understood(file, format!("the hash of {written} is no MD5"))),
+            };
             let location = path::locate(&folder.join(work_folder.unwrap_or(".")).join(written));
             if location.starts_with(checkout) && location != checkout && !written.contains("://") {
                 let (md5, is_legacy) = (md5.to_lowercase(), out["hash"].is_badvalue());
@@ -67,6 +107,33 @@ pub fn outputs(file: &Path, checkout: &Path) -> Result<Vec<DvcOutput>> {
         }
     }
     Ok(found)
+}
+
+/// Returns a test of whether the `.dvcignore` in `folder` names a path from there.
+fn ignore_rules(folder: &Path) -> impl Fn(&Path) -> bool + use<> {
+    let text = fs::read_to_string(folder.join(".dvcignore")).unwrap_or_default();
+    let mut rules = Vec::new();
+    for line in without_bom(&text).lines().map(str::trim) {
+        if !line.is_empty()
+            && !line.starts_with('#')
+            && let Ok(pattern) = PathPatterns::new(&[line.trim_start_matches('!').into()])
+        {
+            rules.push((pattern, line.starts_with('!')));
+        }
+    }
+    // The last line that matches a path decides, and one with `!` takes it back in.
+    move |path| {
+        rules
+            .iter()
+            .rfind(|(pattern, _)| pattern.matches(path))
+            .is_some_and(|(_, is_negated)| !is_negated)
+    }
+}
+
+/// Whether a `.dvcignore` above `file` names it.
+pub fn is_ignored(file: &Path, checkout: &Path) -> bool {
+    path::upward(path::parent(file), checkout)
+        .any(|folder| ignore_rules(folder)(file.strip_prefix(folder).unwrap_or(file)))
 }
 
 /// As DVC 2 read a file: a megabyte at a time, each of which may or may not look like text.
@@ -115,22 +182,9 @@ impl DvcOutput {
     /// Takes what a `.dvcignore` above it names out of `scan`, as DVC does.
     fn leave_out_ignored(&self, scan: &mut Scan, checkout: &Path) {
         for folder in path::upward(path::parent(&self.location), checkout) {
-            let text = fs::read_to_string(folder.join(".dvcignore")).unwrap_or_default();
-            let mut rules = Vec::new();
-            for line in without_bom(&text).lines().map(str::trim) {
-                if !line.is_empty()
-                    && !line.starts_with('#')
-                    && let Ok(pattern) = PathPatterns::new(&[line.trim_start_matches('!').into()])
-                {
-                    rules.push((pattern, line.starts_with('!')));
-                }
-            }
+            let is_ignored = ignore_rules(folder);
             let below = self.location.strip_prefix(folder).unwrap_or(&self.location);
-            scan.listing.0.retain(|name, _| {
-                // The last line that matches a path decides, and one with `!` takes it back in.
-                let last = rules.iter().rfind(|(pattern, _)| pattern.matches(&below.join(name)));
-                name == ROOT || last.is_none_or(|(_, is_negated)| *is_negated)
-            });
+            scan.listing.0.retain(|name, _| name == ROOT || !is_ignored(&below.join(name)));
         }
     }
 

@@ -8,7 +8,6 @@ use crate::installations::Pythons;
 use crate::layout::Installation;
 use crate::locks::Locks;
 use crate::packages::{Package, packages};
-use crate::pytest;
 use crate::startup::StartupCode;
 use common::Error;
 use files::path;
@@ -40,13 +39,7 @@ impl Checks for Pythons {
         abilities: Abilities,
         facts: &mut Preflight,
     ) -> Vec<PathBuf> {
-        // A wrapper such as `uv run` or tox may install packages or choose another environment first.
-        let program = project.command.first().map_or("", |program| path::name(program.as_ref()));
-        if let Some(python) = self.on_host.first()
-            && (program.starts_with("python") || program == pytest::WORDING.name)
-        {
-            facts.lock_mismatches = self.locks.foreseen_mismatches(project, python);
-        }
+        self.check_locks_before(project, facts);
         if project.policy.refuses_stray_startup_code {
             self.check_startup(project, abilities, facts)
         } else {
@@ -74,19 +67,14 @@ impl Checks for Pythons {
             facts.notices.extend(self.notices.iter().cloned());
         }
         let Some(environment) = &mut facts.environment else { return };
-        let mut described = Vec::from_iter(&of_runner);
+        let mut described = self.all_as_run(sandbox, &results.executables);
         if described.is_empty() && may_have_run {
-            described.extend(self.likeliest());
+            described.extend(self.likeliest_as_run(sandbox));
         }
-        for installation in described {
-            let python = self.describe(installation, sandbox, &mut facts.unknown);
-            facts.lock_mismatches.extend(self.locks.mismatches(
-                project,
-                installation,
-                &python.distributions,
-            ));
-            environment.pythons.push(python);
+        for installation in &described {
+            environment.pythons.push(self.describe(installation, sandbox, &mut facts.unknown));
         }
+        self.check_locks_after(project, sandbox, &described, results, run, facts);
     }
 }
 

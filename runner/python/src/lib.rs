@@ -2,6 +2,7 @@
 //! pytest reports. Nothing here starts an interpreter to find something out.
 
 mod activation;
+mod as_run;
 mod bytecode;
 mod checks;
 mod discovery;
@@ -10,7 +11,6 @@ mod installations;
 mod integrity;
 mod language;
 mod layout;
-mod lock_file;
 mod locks;
 mod managers;
 mod origins;

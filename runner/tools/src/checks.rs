@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::language::{ProjectView, SandboxView};
 use crate::runners::Results;
 use model::Run;
-use model::facts::{AttemptFacts, Preflight};
+use model::facts::{AttemptFacts, Preflight, Unknown};
+use model::locks::LockMismatch;
 use model::plan::Abilities;
 
 /// Holds the installations against the project's lock files, and looks for stray start-up code.
@@ -35,4 +36,20 @@ pub trait Checks {
         run: &mut Run,
         facts: &mut AttemptFacts,
     );
+}
+
+/// The files of the commit, by their absolute paths.
+pub trait CommittedFiles {
+    fn contains(&self, file: &Path) -> bool;
+
+    /// Those whose paths in their repository are wanted.
+    fn named(&self, is_wanted: fn(&Path) -> bool) -> Vec<PathBuf>;
+}
+
+/// What came of holding an ecosystem's packages against its lock files.
+#[derive(Default)]
+pub struct LockFindings {
+    pub mismatches: Vec<LockMismatch>,
+    pub unknown: Vec<Unknown>,
+    pub notices: Vec<String>,
 }

@@ -9,6 +9,7 @@ pub mod checks;
 pub mod hub;
 pub mod language;
 pub mod model_caches;
+mod node_modules;
 pub mod packages;
 pub mod runners;
 pub mod toolchains;
@@ -27,6 +28,9 @@ pub struct Tools {
     /// In the order in which `init` tries them.
     pub runners: &'static [&'static dyn Runner],
 }
+
+/// The folders that hold tests, in any language.
+pub const TEST_FOLDERS: [&str; 4] = ["tests", "test", "testing", "spec"];
 
 type Names = &'static [&'static str];
 
@@ -59,7 +63,7 @@ impl Tools {
 
     /// The patterns for all that belongs to the tests, and not to the code.
     pub fn test_files(&self) -> Vec<String> {
-        let folders = ["tests", "test", "testing", "spec"].into_iter();
+        let folders = TEST_FOLDERS.into_iter();
         folders.chain(self.runner_names(|names| names.test_files)).map(String::from).collect()
     }
 }

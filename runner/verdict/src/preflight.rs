@@ -131,6 +131,9 @@ pub fn diagnose(rules: &Rules, facts: &Preflight, diagnosis: &mut Diagnosis) {
     for entry in &facts.missing_shares {
         diagnosis.lacks(Subject::Checkout, &missing_share(entry), Some(status::REFUSED));
     }
+    for warning in locks::warnings(&facts.lock_mismatches) {
+        diagnosis.lacks(Subject::Environment, &warning, None);
+    }
     if !rules.is_live {
         for name in &facts.missing_secrets {
             diagnosis.lacks(Subject::Secrets, &missing_secret(name), None);

@@ -164,6 +164,7 @@ impl Execution<'_> {
         facts.originals_used = provenance::originals_used(inputs, &used);
         let project = inputs.project_view();
         suite.installations.check_after(&project, &view, &results, &mut run, facts);
+        crate::preflight::locks::check_after(inputs, &view, &run, facts);
         if invocation.policy.requires_unmodified_packages {
             suite.installations.check_packages(
                 &project,

@@ -1,6 +1,7 @@
 //! Settles all that must be known before the first sandbox starts.
 
 pub mod artifacts;
+pub mod locks;
 pub mod suite;
 pub mod work_tree;
 
@@ -57,6 +58,7 @@ pub fn inspect(
     artifacts.watch(&mut tree.watch);
     let project = invocation.project_view(&suite.shared);
     suite.concealed.extend(suite.installations.check_before(&project, abilities, facts));
+    locks::check_before(&project, &tree.committed, facts);
     facts.notices.extend(unlisted_tests(invocation));
     facts.ci_variable = variables::ci_variable(caller);
     facts.missing_secrets = variables::missing_secrets(settings, &suite.env);

@@ -25,7 +25,10 @@ pub use self::others::OtherTools;
 pub use self::rust::Rust;
 pub use self::search::Search;
 use crate::Tools;
+use crate::checks::{CommittedFiles, LockFindings};
+use crate::language::{ProjectView, SandboxView};
 use common::pattern::wildcard;
+use model::Run;
 use model::plan::{Access, SharedPath, Variables};
 
 /// A language's tools: what the sandbox must show of them, and what must not reach them.
@@ -59,6 +62,26 @@ pub trait Ecosystem: Sync {
     /// Whether this folder of a checkout holds installed dependencies, which are never hidden.
     fn holds_dependencies(&self, _folder: &Path) -> bool {
         false
+    }
+
+    /// Holds those dependencies against the lock files, where the suite is sure to get the host's.
+    fn check_locks_before(
+        &self,
+        _project: &ProjectView,
+        _commit: &dyn CommittedFiles,
+    ) -> LockFindings {
+        LockFindings::default()
+    }
+
+    /// The same for the dependencies as the run left them.
+    fn check_locks_after(
+        &self,
+        _project: &ProjectView,
+        _commit: &dyn CommittedFiles,
+        _sandbox: &SandboxView,
+        _run: &Run,
+    ) -> LockFindings {
+        LockFindings::default()
     }
 }
 

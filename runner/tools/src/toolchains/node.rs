@@ -3,6 +3,10 @@
 use std::path::Path;
 
 use super::{Ecosystem, Folder, Layout, Search, folder};
+use crate::checks::{CommittedFiles, LockFindings};
+use crate::language::{ProjectView, SandboxView};
+use crate::node_modules;
+use model::Run;
 use model::plan::Access;
 
 pub struct Node;
@@ -41,5 +45,23 @@ impl Ecosystem for Node {
 
     fn holds_dependencies(&self, folder: &Path) -> bool {
         folder.ends_with("node_modules")
+    }
+
+    fn check_locks_before(
+        &self,
+        project: &ProjectView,
+        commit: &dyn CommittedFiles,
+    ) -> LockFindings {
+        node_modules::check_before(project, commit)
+    }
+
+    fn check_locks_after(
+        &self,
+        project: &ProjectView,
+        commit: &dyn CommittedFiles,
+        sandbox: &SandboxView,
+        run: &Run,
+    ) -> LockFindings {
+        node_modules::check_after(project, commit, sandbox, run)
     }
 }

@@ -3,6 +3,7 @@
 use super::*;
 use common::status;
 use model::diagnosis::{Diagnosis, Subject};
+use model::locks::LockStage;
 use model::{GpuDevice, GpuProbe};
 
 fn diagnosis(case: &Case) -> Diagnosis {
@@ -34,12 +35,16 @@ fn doctor_is_ready_exactly_where_verify_would_start_and_names_the_same_problems(
 fn each_limitation_has_its_subject_and_says_whether_it_blocks() {
     use Subject::{Checkout, Environment, Golden, Secrets};
     #[rustfmt::skip]
-    let rows: [(Subject, bool, Change); 9] = [
+    let rows: [(Subject, bool, Change); 10] = [
         (Checkout, true, |case| case.preflight().checkout.edited.push("a".into())),
         (Checkout, true, |case| case.preflight().missing_shares.push("/data".into())),
         (Golden, true, |case| case.preflight().golden_mismatches.push(mismatch())),
         (Environment, true, |case| case.preflight().overrides.push("LD_PRELOAD".into())),
         (Environment, true, |case| case.preflight().lock_mismatches.push(stale_lock(true))),
+        (Environment, false, |case| {
+            let mismatch = LockMismatch { stage: LockStage::BeforeWrapper, ..stale_lock(true) };
+            case.preflight().lock_mismatches.push(mismatch);
+        }),
         (Environment, true, |case| case.preflight().stray_startup_files.push("a.pth".into())),
         (Secrets, true, |case| (case.is_live, case.preflight().ci_variable) = (true, Some("CI"))),
         (Secrets, true, |case| {

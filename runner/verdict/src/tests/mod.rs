@@ -222,7 +222,8 @@ fn mismatch() -> GoldenMismatch {
 
 fn stale_lock(is_binding: bool) -> LockMismatch {
     let [lock, environment, sync] = ["uv.lock", ".venv", "uv sync"].map(String::from);
-    LockMismatch { lock, environment, packages: vec!["a".into()], sync, is_binding }
+    let (fault, stage) = (model::locks::LockFault::PythonPackages, model::locks::LockStage::AsRun);
+    LockMismatch { lock, environment, packages: vec!["a".into()], fault, stage, sync, is_binding }
 }
 
 fn damage() -> GoldenDamage {

@@ -9,6 +9,7 @@ use checkout::Audit;
 use common::{Result, count};
 use golden::{Remote, RemoteAccess, Store, dvc};
 use model::facts::Preflight;
+use model::policy::Policy;
 use project::Context;
 
 impl Artifacts {
@@ -23,7 +24,7 @@ impl Artifacts {
             all.push(Tracked::new(artifact, *policy, audit, &store, settings.remote.is_some())?);
         }
         if let Some(audit) = audit {
-            add_dvc_data(context, audit, &mut all, facts);
+            add_dvc_data(context, *policy, audit, &mut all, facts);
         }
         Ok(Self { store, all, supplied: None })
     }
@@ -80,7 +81,13 @@ impl Tracked {
     }
 }
 
-fn add_dvc_data(context: &Context, audit: &Audit, all: &mut Vec<Tracked>, facts: &mut Preflight) {
+fn add_dvc_data(
+    context: &Context,
+    policy: Policy,
+    audit: &Audit,
+    all: &mut Vec<Tracked>,
+    facts: &mut Preflight,
+) {
     let root = &context.checkout.root;
     let own = Vec::from_iter(all.iter().map(|tracked| tracked.artifact.location.clone()));
     let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
@@ -105,8 +112,15 @@ fn add_dvc_data(context: &Context, audit: &Audit, all: &mut Vec<Tracked>, facts:
         Result::Ok(())
     };
     for file in audit.committed.named(dvc::is_declaration).filter(|file| file.is_file()) {
+        let outputs = match dvc::outputs(&file, root) {
+            Err(_) if dvc::is_ignored(&file, root) => continue,
+            Err(error) if policy.refuses_golden_mismatch => {
+                facts.unknown.push(error.into());
+                continue;
+            }
+            outputs => outputs,
+        };
         // Data that cannot be checked stays hidden under `verify`, like any other ignored file.
-        let outputs = dvc::outputs(&file, root);
         if let Err(error) = outputs.and_then(|all| all.into_iter().try_for_each(&mut add)) {
             facts
                 .notices

@@ -1,0 +1,246 @@
+//! Finds the installed packages that the project's code needs, of those that no lock file has.
+//!
+//! Only modules that the run loaded count, on both sides of an import.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::installed::{EnvironmentPlace, Installed};
+use super::statements::{ImportNeed, ModuleImports};
+use crate::integrity::site_around;
+use crate::pytest;
+use common::{Result, parallel};
+use files::{OrCannot, path};
+
+/// What one run loaded, by the host's paths.
+pub struct LoadedModules {
+    pub files: Vec<PathBuf>,
+    /// The files in which tests were collected, from pytest's root folder.
+    pub test_files: HashSet<PathBuf>,
+}
+
+struct ProjectModule {
+    /// From the checkout, or from the site folder for an installed copy.
+    file: PathBuf,
+    /// The same with dots, as `src.pkg.io`. Its true name is some ending of that.
+    name: String,
+    found: ModuleImports,
+}
+
+/// `a.b` for `a/b.py`, `a/b.abi3.so` and `a/b/__init__.py`.
+fn dotted(file: &Path) -> String {
+    let stem = path::name(file).split('.').next().unwrap_or_default();
+    let module =
+        if stem == "__init__" { path::parent(file).into() } else { file.with_file_name(stem) };
+    path::text(module).replace('/', ".")
+}
+
+/// `name` and the packages around it, from the inside.
+fn with_packages(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| Some(name.rsplit_once('.')?.0))
+}
+
+fn top_level(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
+
+impl LoadedModules {
+    /// A line for each of the `unlocked` packages that the project's code cannot do without. `own`
+    /// are the installed copies of the project.
+    pub fn unlocked_imports(
+        &self,
+        locked: &[&Installed],
+        unlocked: &[&Installed],
+        own: &[&Installed],
+        place: &EnvironmentPlace,
+    ) -> Result<Vec<String>> {
+        if unlocked.is_empty() {
+            return Ok(Vec::new());
+        }
+        let in_sites: HashMap<&Path, &Path> = self
+            .files
+            .iter()
+            .filter_map(|file| Some((file.strip_prefix(site_around(file)?).ok()?, &**file)))
+            .collect();
+        let mut suspects = HashMap::new();
+        for installed in unlocked {
+            for file in loaded_of(installed, &in_sites)? {
+                suspects.insert(dotted(file), &installed.distribution);
+            }
+        }
+        if suspects.is_empty() {
+            return Ok(Vec::new());
+        }
+        let modules = self.project_modules(own, &in_sites, place)?;
+        let loaded: HashSet<_> = in_sites.keys().map(|file| dotted(file)).collect();
+        let mut needed = BTreeMap::new();
+        for (module, name) in required_imports(&modules) {
+            // Several packages may share a namespace, so the innermost module decides.
+            if let Some(name) = with_packages(name).find(|name| loaded.contains(*name))
+                && suspects.contains_key(name)
+            {
+                needed.entry(name.to_owned()).or_insert(&module.file);
+            }
+        }
+        // Two distributions may have one module, as OpenCV's do.
+        for installed in locked.iter().chain(own) {
+            if needed.is_empty() {
+                break;
+            }
+            for file in loaded_of(installed, &in_sites)? {
+                needed.remove(&dotted(file));
+            }
+        }
+        let by_package: BTreeMap<_, _> =
+            needed.iter().map(|(name, file)| (&suspects[name].name, file.display())).collect();
+        Ok(by_package.iter().map(|(name, file)| format!("{name}: {file} imports it")).collect())
+    }
+
+    fn is_of_tests(&self, file: &Path) -> bool {
+        let name = path::name(file);
+        let has_test_word = |part: &str| {
+            part.split(['_', '-', '.'])
+                .any(|word| tools::TEST_FOLDERS.contains(&&*word.to_lowercase()))
+        };
+        let mut endings = file.ancestors().filter_map(|above| file.strip_prefix(above).ok());
+        pytest::is_test_file(name)
+            || name.ends_with("_test.py")
+            || path::parent(file).iter().any(|folder| has_test_word(&path::text(folder)))
+            || endings.any(|ending| self.test_files.contains(ending))
+    }
+
+    /// The loaded modules of the checkout, and of its installed copies, apart from the tests'.
+    fn project_modules(
+        &self,
+        own: &[&Installed],
+        in_sites: &HashMap<&Path, &Path>,
+        place: &EnvironmentPlace,
+    ) -> Result<Vec<ProjectModule>> {
+        let mut files = BTreeMap::new();
+        for file in &self.files {
+            if place.is_of_project(file) && site_around(file).is_none() {
+                files.insert(file.strip_prefix(place.checkout).unwrap_or(file), &**file);
+            }
+        }
+        for installed in own {
+            files.extend(loaded_of(installed, in_sites)?.into_iter().map(|it| (it, in_sites[it])));
+        }
+        files.retain(|name, _| path::name(name).ends_with(".py") && !self.is_of_tests(name));
+        let files =
+            Vec::from_iter(files.iter().map(|(name, file)| (*name, (place.readable)(file))));
+        let read = parallel::map(&files, 32, |(file, readable)| match fs::read(readable) {
+            // A test may write a module, import it and remove it again.
+            Err(error) if files::tree::is_absence(&error) => Ok(ModuleImports::default()),
+            source => Ok(ModuleImports::of(&source.cannot_at("read", file)?)),
+        });
+        let mut modules = Vec::new();
+        for ((file, _), found) in files.into_iter().zip(read) {
+            let found: Result<ModuleImports> = found;
+            let module = ProjectModule { file: file.to_owned(), name: dotted(file), found: found? };
+            // Fixtures and helpers may have any name.
+            let is_runner = |name| ["pytest", "_pytest"].contains(&top_level(name));
+            if !module.found.imports.iter().any(|import| is_runner(&import.name)) {
+                modules.push(module);
+            }
+        }
+        Ok(modules)
+    }
+}
+
+/// Those of the files `in_sites` that `installed` put there.
+fn loaded_of<'a>(
+    installed: &Installed,
+    in_sites: &HashMap<&'a Path, &Path>,
+) -> Result<Vec<&'a Path>> {
+    let (mut found, mut has_record) = (Vec::new(), false);
+    installed.package.each_recorded(|name, _, _| {
+        has_record = true;
+        found.extend(in_sites.get_key_value(Path::new(name)).map(|(file, _)| *file));
+    })?;
+    if !has_record {
+        let names = installed.package.read("top_level.txt")?;
+        let names = String::from_utf8_lossy(&names);
+        let is_its = |file: &&Path| names.lines().any(|name| name == top_level(&dotted(file)));
+        found.extend(in_sites.keys().copied().filter(is_its));
+    }
+    Ok(found)
+}
+
+/// The absolute imports that the project makes with no way to do without them.
+fn required_imports(modules: &[ProjectModule]) -> Vec<(&ProjectModule, &str)> {
+    let optional_modules = optional_modules(modules);
+    // `if not HAS_TORCH: return` may come before an import in a function.
+    let mut asked_for = HashSet::new();
+    for ModuleImports { imports, probed } in modules.iter().map(|module| &module.found) {
+        let optional = imports.iter().filter(|import| import.need == ImportNeed::Optional);
+        asked_for.extend(optional.map(|import| &import.name).chain(probed).map(|it| top_level(it)));
+    }
+    let mut required = Vec::new();
+    for (_, module) in modules.iter().enumerate().filter(|(at, _)| !optional_modules.contains(at)) {
+        for import in &module.found.imports {
+            let is_required = match import.need {
+                ImportNeed::Always => true,
+                ImportNeed::InFunction => !asked_for.contains(top_level(&import.name)),
+                ImportNeed::Optional | ImportNeed::Never => false,
+            };
+            if is_required && !import.name.starts_with('.') {
+                required.push((module, &*import.name));
+            }
+        }
+    }
+    required
+}
+
+/// The positions of the modules that the project reaches only through an optional import, as a
+/// backend is.
+fn optional_modules(modules: &[ProjectModule]) -> BTreeSet<usize> {
+    let mut by_ending: HashMap<&str, Vec<usize>> = HashMap::new();
+    for (at, ProjectModule { name, .. }) in modules.iter().enumerate() {
+        for ending in std::iter::successors(Some(&**name), |name| Some(name.split_once('.')?.1)) {
+            by_ending.entry(ending).or_default().push(at);
+        }
+    }
+    let imported_by = |at: usize, needs: &[ImportNeed]| {
+        let module: &ProjectModule = &modules[at];
+        let mut found = Vec::new();
+        for import in module.found.imports.iter().filter(|import| needs.contains(&import.need)) {
+            let rest = import.name.trim_start_matches('.');
+            let name = match import.name.len() - rest.len() {
+                0 => rest.to_owned(),
+                dots => {
+                    dotted(
+                        &module
+                            .file
+                            .ancestors()
+                            .nth(dots)
+                            .unwrap_or(Path::new(""))
+                            .join("__init__.py"),
+                    ) + "."
+                        + rest
+                }
+            };
+            let name = name.trim_start_matches('.');
+            found.extend(with_packages(name).filter_map(|name| by_ending.get(name)).flatten());
+        }
+        // The packages around a module are loaded before it is.
+        found.retain(|other: &usize| {
+            !with_packages(&module.name).any(|it| it == modules[*other].name)
+        });
+        found
+    };
+    let reached_from = |mut next: Vec<usize>| {
+        let mut reached = BTreeSet::new();
+        while let Some(at) = next.pop() {
+            if reached.insert(at) {
+                next.extend(imported_by(at, &[ImportNeed::Always, ImportNeed::InFunction]));
+            }
+        }
+        reached
+    };
+    let all = 0..modules.len();
+    let optional =
+        reached_from(all.clone().flat_map(|at| imported_by(at, &[ImportNeed::Optional])).collect());
+    let required = reached_from(all.filter(|at| !optional.contains(at)).collect());
+    &optional - &required
+}
