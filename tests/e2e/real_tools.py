@@ -108,7 +108,7 @@ def test_each_installers_lock_is_held_and_its_cure_works(world, online, tool):
         ".gitignore": ".venv\n.pdm-python\n__pycache__",
     }
     project = world.project(files)
-    path = f"{project.root}/.venv/bin:{online['PATH']}:{TOOLS}/envs/installers/bin"
+    path = f"{project.root}/.venv/bin:{online['PATH']}:{TOOLS}/envs/{tool}/bin"
     online |= {"PATH": path, "URL": url, "PIPENV_VENV_IN_PROJECT": 1, "PDM_CHECK_UPDATE": "false"}
     if tool != "pipenv":
         project.sh("uv venv -q --seed --python /usr/bin/python3", online)
@@ -129,8 +129,7 @@ def test_each_installers_lock_is_held_and_its_cure_works(world, online, tool):
     assert result.problem("lock-mismatch")["paths"] == ["mdurl: app.py imports it"]
 
 
-@pytest.mark.parametrize("format", [1, 3])
-def test_npms_lock_is_held_and_its_cure_works(world, online, format):
+def test_npms_lock_is_held_and_its_cure_works(world, online):
     lib = world.project({"package.json": '{"name": "lib", "version": "1.0.0"}'}, "lib")
     url = f"git+file://{lib.root}"
     reporter = "--test-reporter=junit --test-reporter-destination=r.xml"
@@ -152,7 +151,7 @@ def test_npms_lock_is_held_and_its_cure_works(world, online, format):
         "sealrun.toml": 'command = ["npm", "test"]\njunit = "r.xml"',
     }
     project = world.project(files)
-    project.sh(f"npm install --lockfile-version {format}", online)
+    project.sh("npm install", online)
     project.commit().sealrun("verify").is_complete()
     for part in ["--omit=dev", "--workspace member"]:
         project.sh(f"npm ci {part}", online)

@@ -152,23 +152,23 @@ impl LockFile {
     }
 
     /// The command that makes an environment agree with this. An installer may be content with the
-    /// right version from the wrong source, so it is told to `reinstall` then.
-    pub fn sync_command(&self, as_typed: &str, reinstall: bool) -> String {
+    /// right version from the wrong source, so it is told to `reinstall` those packages.
+    pub fn sync_command(&self, as_typed: &str, reinstall: &[String]) -> String {
         let file = shell_word(as_typed);
-        match (self.tool, reinstall) {
-            (LockTool::Uv, false) => "uv sync".into(),
-            (LockTool::Uv, true) => "uv sync --reinstall".into(),
-            (LockTool::Poetry, _) => "poetry sync".into(),
-            (LockTool::Pdm, false) => "pdm sync".into(),
-            (LockTool::Pdm, true) => "pdm sync --reinstall".into(),
-            (LockTool::Pylock, false) => format!("uv pip sync {file}"),
-            (LockTool::Pylock, true) => format!("uv pip sync --reinstall {file}"),
-            (LockTool::Pipenv, false) => "pipenv sync --dev".into(),
-            (LockTool::Pipenv, true) => {
-                "pipenv sync --dev --extra-pip-args=--force-reinstall".into()
-            }
-            (LockTool::Pip, false) => format!("pip install -r {file}"),
-            (LockTool::Pip, true) => format!("pip install --force-reinstall -r {file}"),
+        let names = Vec::from_iter(reinstall.iter().map(|name| shell_word(name)));
+        let for_uv: String =
+            names.iter().map(|name| format!(" --reinstall-package {name}")).collect();
+        let uninstall = format!("pip uninstall -y {}", names.join(" "));
+        match self.tool {
+            LockTool::Uv => format!("uv sync{for_uv}"),
+            LockTool::Pylock => format!("uv pip sync {file}{for_uv}"),
+            LockTool::Poetry => "poetry sync".into(),
+            LockTool::Pdm if names.is_empty() => "pdm sync".into(),
+            LockTool::Pdm => "pdm sync --reinstall".into(),
+            LockTool::Pipenv if names.is_empty() => "pipenv sync --dev".into(),
+            LockTool::Pipenv => format!("pipenv run {uninstall} && pipenv sync --dev"),
+            LockTool::Pip if names.is_empty() => format!("pip install -r {file}"),
+            LockTool::Pip => format!("{uninstall} && pip install -r {file}"),
         }
     }
 }

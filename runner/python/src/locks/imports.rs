@@ -2,13 +2,13 @@
 //!
 //! Only modules that the run loaded count, on both sides of an import.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::installed::{EnvironmentPlace, Installed};
+use super::needs::{ProjectModule, dotted, required_imports, top_level, with_packages};
 use super::statements::{ImportNeed, ModuleImports};
-use crate::integrity::site_around;
 use crate::pytest;
 use common::{Result, parallel};
 use files::{OrCannot, path};
@@ -20,29 +20,10 @@ pub struct LoadedModules {
     pub test_files: HashSet<PathBuf>,
 }
 
-struct ProjectModule {
-    /// From the checkout, or from the site folder for an installed copy.
-    file: PathBuf,
-    /// The same with dots, as `src.pkg.io`. Its true name is some ending of that.
-    name: String,
-    found: ModuleImports,
-}
-
-/// `a.b` for `a/b.py`, `a/b.abi3.so` and `a/b/__init__.py`.
-fn dotted(file: &Path) -> String {
-    let stem = path::name(file).split('.').next().unwrap_or_default();
-    let module =
-        if stem == "__init__" { path::parent(file).into() } else { file.with_file_name(stem) };
-    path::text(module).replace('/', ".")
-}
-
-/// `name` and the packages around it, from the inside.
-fn with_packages(name: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(name), |name| Some(name.rsplit_once('.')?.0))
-}
-
-fn top_level(name: &str) -> &str {
-    name.split('.').next().unwrap_or_default()
+/// The path of `file` from its site folder, if it lies in one.
+fn in_site(file: &Path) -> Option<&Path> {
+    let is_site = |folder: &&Path| ["site-packages", "dist-packages"].contains(&path::name(folder));
+    file.strip_prefix(file.ancestors().find(is_site)?).ok()
 }
 
 impl LoadedModules {
@@ -58,11 +39,8 @@ impl LoadedModules {
         if unlocked.is_empty() {
             return Ok(Vec::new());
         }
-        let in_sites: HashMap<&Path, &Path> = self
-            .files
-            .iter()
-            .filter_map(|file| Some((file.strip_prefix(site_around(file)?).ok()?, &**file)))
-            .collect();
+        let in_sites: HashMap<&Path, &Path> =
+            self.files.iter().filter_map(|file| Some((in_site(file)?, &**file))).collect();
         let mut suspects = HashMap::new();
         for installed in unlocked {
             for file in loaded_of(installed, &in_sites)? {
@@ -119,7 +97,7 @@ impl LoadedModules {
     ) -> Result<Vec<ProjectModule>> {
         let mut files = BTreeMap::new();
         for file in &self.files {
-            if place.is_of_project(file) && site_around(file).is_none() {
+            if place.is_of_project(file) && in_site(file).is_none() {
                 files.insert(file.strip_prefix(place.checkout).unwrap_or(file), &**file);
             }
         }
@@ -140,7 +118,8 @@ impl LoadedModules {
             let module = ProjectModule { file: file.to_owned(), name: dotted(file), found: found? };
             // Fixtures and helpers may have any name.
             let is_runner = |name| ["pytest", "_pytest"].contains(&top_level(name));
-            if !module.found.imports.iter().any(|import| is_runner(&import.name)) {
+            let mut at_top = module.found.imports.iter().filter(|it| it.need == ImportNeed::Always);
+            if !at_top.any(|import| is_runner(&import.name)) {
                 modules.push(module);
             }
         }
@@ -165,82 +144,4 @@ fn loaded_of<'a>(
         found.extend(in_sites.keys().copied().filter(is_its));
     }
     Ok(found)
-}
-
-/// The absolute imports that the project makes with no way to do without them.
-fn required_imports(modules: &[ProjectModule]) -> Vec<(&ProjectModule, &str)> {
-    let optional_modules = optional_modules(modules);
-    // `if not HAS_TORCH: return` may come before an import in a function.
-    let mut asked_for = HashSet::new();
-    for ModuleImports { imports, probed } in modules.iter().map(|module| &module.found) {
-        let optional = imports.iter().filter(|import| import.need == ImportNeed::Optional);
-        asked_for.extend(optional.map(|import| &import.name).chain(probed).map(|it| top_level(it)));
-    }
-    let mut required = Vec::new();
-    for (_, module) in modules.iter().enumerate().filter(|(at, _)| !optional_modules.contains(at)) {
-        for import in &module.found.imports {
-            let is_required = match import.need {
-                ImportNeed::Always => true,
-                ImportNeed::InFunction => !asked_for.contains(top_level(&import.name)),
-                ImportNeed::Optional | ImportNeed::Never => false,
-            };
-            if is_required && !import.name.starts_with('.') {
-                required.push((module, &*import.name));
-            }
-        }
-    }
-    required
-}
-
-/// The positions of the modules that the project reaches only through an optional import, as a
-/// backend is.
-fn optional_modules(modules: &[ProjectModule]) -> BTreeSet<usize> {
-    let mut by_ending: HashMap<&str, Vec<usize>> = HashMap::new();
-    for (at, ProjectModule { name, .. }) in modules.iter().enumerate() {
-        for ending in std::iter::successors(Some(&**name), |name| Some(name.split_once('.')?.1)) {
-            by_ending.entry(ending).or_default().push(at);
-        }
-    }
-    let imported_by = |at: usize, needs: &[ImportNeed]| {
-        let module: &ProjectModule = &modules[at];
-        let mut found = Vec::new();
-        for import in module.found.imports.iter().filter(|import| needs.contains(&import.need)) {
-            let rest = import.name.trim_start_matches('.');
-            let name = match import.name.len() - rest.len() {
-                0 => rest.to_owned(),
-                dots => {
-                    dotted(
-                        &module
-                            .file
-                            .ancestors()
-                            .nth(dots)
-                            .unwrap_or(Path::new(""))
-                            .join("__init__.py"),
-                    ) + "."
-                        + rest
-                }
-            };
-            let name = name.trim_start_matches('.');
-            found.extend(with_packages(name).filter_map(|name| by_ending.get(name)).flatten());
-        }
-        // The packages around a module are loaded before it is.
-        found.retain(|other: &usize| {
-            !with_packages(&module.name).any(|it| it == modules[*other].name)
-        });
-        found
-    };
-    let reached_from = |mut next: Vec<usize>| {
-        let mut reached = BTreeSet::new();
-        while let Some(at) = next.pop() {
-            if reached.insert(at) {
-                next.extend(imported_by(at, &[ImportNeed::Always, ImportNeed::InFunction]));
-            }
-        }
-        reached
-    };
-    let all = 0..modules.len();
-    let optional =
-        reached_from(all.clone().flat_map(|at| imported_by(at, &[ImportNeed::Optional])).collect());
-    let required = reached_from(all.filter(|at| !optional.contains(at)).collect());
-    &optional - &required
 }

@@ -1,18 +1,23 @@
 //! Tells whether an environment marker (PEP 508) can hold for an installation.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use pep440_rs::Version;
-use pep508_rs::{MarkerTree, MarkerTreeKind, MarkerValueString};
+use pep508_rs::{MarkerTree, MarkerTreeKind, MarkerValueString, MarkerValueVersion};
 use regex::Regex;
 
 /// What markers can ask of one interpreter on this host. What is not known may have any value.
+#[derive(Default)]
 pub struct MarkerValues {
     /// The versions that the interpreter may have. Any, if there is none.
     pythons: Vec<Version>,
     /// As `sys.implementation.name` and as `platform.python_implementation()` give it.
     implementation: Option<(&'static str, &'static str)>,
     machine: String,
+    /// A lock file has the same few markers many times over.
+    answers: RefCell<HashMap<String, bool>>,
 }
 
 impl MarkerValues {
@@ -21,7 +26,7 @@ impl MarkerValues {
         /// A folder's name does not have the micro version. None has ever come near this one.
         const LAST_MICRO: u64 = 50;
         let machine = rustix::system::uname().machine().to_string_lossy().into_owned();
-        let mut values = Self { pythons: Vec::new(), implementation: None, machine };
+        let mut values = Self { machine, ..Self::default() };
         for name in names {
             if name.starts_with("pypy") {
                 values.implementation = Some(("pypy", "PyPy"));
@@ -42,8 +47,21 @@ impl MarkerValues {
         values
     }
 
+    pub fn may_satisfy_any(&self, markers: &[String]) -> Result<bool, String> {
+        let mut answers = self.answers.borrow_mut();
+        for marker in markers {
+            if !answers.contains_key(marker) {
+                answers.insert(marker.clone(), self.may_satisfy(marker)?);
+            }
+            if answers[marker] {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Nothing records which extras and groups were installed, so any choice of them counts.
-    pub fn may_satisfy(&self, marker: &str) -> Result<bool, String> {
+    fn may_satisfy(&self, marker: &str) -> Result<bool, String> {
         // The parser is older than the two sets that PEP 751 added, and it recurses.
         const DEEPEST: usize = 100;
         static IN_SET: LazyLock<Regex> = LazyLock::new(|| {
@@ -75,8 +93,7 @@ impl MarkerValues {
             MarkerTreeKind::True | MarkerTreeKind::Extra(_) => true,
             MarkerTreeKind::False => false,
             MarkerTreeKind::Version(node) => {
-                let is_pypys_own = *node.key()
-                    == pep508_rs::MarkerValueVersion::ImplementationVersion
+                let is_pypys_own = *node.key() == MarkerValueVersion::ImplementationVersion
                     && self.implementation.is_none_or(|(name, _)| name != "cpython");
                 let is_unknown = self.pythons.is_empty() || is_pypys_own;
                 node.edges().any(|(range, rest)| {
@@ -114,12 +131,4 @@ impl MarkerValues {
             Key::PlatformRelease | Key::PlatformVersion | Key::PlatformVersionDeprecated => None,
         }
     }
-}
-
-/// A marker that holds where any of `markers` does. None stands for one that always holds.
-pub fn any_of<'a>(markers: impl IntoIterator<Item = Option<&'a str>>) -> Option<String> {
-    let mut markers: Vec<_> = markers.into_iter().collect::<Option<_>>()?;
-    markers.sort_unstable();
-    markers.dedup();
-    if markers.is_empty() { None } else { Some(format!("({})", markers.join(") or ("))) }
 }

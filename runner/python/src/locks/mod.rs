@@ -5,6 +5,7 @@ mod file;
 mod imports;
 mod installed;
 mod markers;
+mod needs;
 mod pins;
 mod pipfile;
 mod requirements;
@@ -134,7 +135,7 @@ impl Locks {
         let mut locks = Vec::from_iter(&self.files);
         locks
             .retain(|lock| !is_left_over(&lock.path, has_uv_lock, &(place.readable)(place.prefix)));
-        let mismatch = |lock: &LockFile, fault, packages, reinstall| LockMismatch {
+        let mismatch = |lock: &LockFile, fault, packages, reinstall: &[String]| LockMismatch {
             sync: lock.sync_command(&path::typed_from(project.typed_in, &lock.path), reinstall),
             lock: path::name_from(project.checkout, &lock.path),
             environment: path::name_from(project.checkout, place.prefix),
@@ -145,15 +146,17 @@ impl Locks {
         };
         let mut found = Vec::new();
         for lock in &locks {
-            let (mut lines, mut reinstall) = (Vec::new(), false);
+            let (mut lines, mut reinstall) = (Vec::new(), Vec::new());
             for package in &installed {
                 if let Some(difference) = lock.difference(package, &markers, &place)? {
                     lines.push(difference.line);
-                    reinstall |= difference.has_locked_version;
+                    if difference.has_locked_version {
+                        reinstall.push(package.distribution.name.clone());
+                    }
                 }
             }
             if !lines.is_empty() {
-                found.push(mismatch(lock, LockFault::PythonPackages, lines, reinstall));
+                found.push(mismatch(lock, LockFault::PythonPackages, lines, &reinstall));
             }
         }
 
@@ -179,7 +182,7 @@ impl Locks {
         }
         let lines = loaded.unlocked_imports(&locked, &unlocked, &own, &place)?;
         if !lines.is_empty() {
-            found.push(mismatch(first, LockFault::Imports, lines, false));
+            found.push(mismatch(first, LockFault::Imports, lines, &[]));
         }
         Ok(found)
     }

@@ -34,8 +34,8 @@ pub struct Pin {
     pub source: PackageSource,
     /// The SHA-256 of each of its archives. None for a requirement that any archive meets.
     pub hashes: Option<Vec<String>>,
-    /// It applies where all of these hold.
-    pub markers: Vec<String>,
+    /// It applies where each of these lists is empty, or has a marker that holds.
+    pub markers: Vec<Vec<String>>,
 }
 
 /// A package's name as PEP 503 compares it.
@@ -122,8 +122,8 @@ impl Pin {
     }
 
     pub fn applies(&self, here: &MarkerValues) -> Result<bool, String> {
-        for marker in &self.markers {
-            if !here.may_satisfy(marker)? {
+        for markers in &self.markers {
+            if !markers.is_empty() && !here.may_satisfy_any(markers)? {
                 return Ok(false);
             }
         }

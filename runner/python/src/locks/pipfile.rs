@@ -52,7 +52,7 @@ pub fn read(text: &str, lock: &mut LockFile) -> Result<(), String> {
             let mut pin = Pin {
                 versions: entry.version.trim_start_matches('*').to_owned(),
                 hashes: Some(hashes.map(String::from).collect()),
-                markers: Vec::from_iter(entry.markers),
+                markers: vec![Vec::from_iter(entry.markers)],
                 ..Pin::default()
             };
             if let Some(url) = entry.git {

@@ -75,7 +75,7 @@ fn parse(line: &str, base: &Path) -> Option<(String, Pin)> {
     let separator = if requirement.contains("://") { "; " } else { ";" };
     let (requirement, marker) = requirement.split_once(separator).unwrap_or((requirement, ""));
     if !marker.trim().is_empty() {
-        pin.markers.push(marker.trim().to_owned());
+        pin.markers.push(vec![marker.trim().to_owned()]);
     }
     let requirement = requirement.trim();
     let named = NAMED.captures(requirement).filter(|it| !it[1].ends_with(".whl"));

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::file::{LockFile, LockTool, require_known_format};
-use super::markers::any_of;
 use super::pins::{PackageSource, Pin};
 use files::path;
 
@@ -152,6 +151,17 @@ impl TomlPackage {
         }
     }
 
+    /// It applies where any of these holds, or everywhere if there is none.
+    fn own_markers(&self) -> Vec<String> {
+        let markers = match &self.marker {
+            Some(toml::Value::Table(groups)) if groups.len() >= self.groups.len() => {
+                groups.values().collect()
+            }
+            other => Vec::from_iter(other),
+        };
+        markers.into_iter().filter_map(toml::Value::as_str).map(String::from).collect()
+    }
+
     fn hashes(&self) -> Vec<String> {
         let files = self.wheels.iter().chain(&self.sdist).chain(&self.source);
         let hashes = files.filter_map(|file| match &file.hash {
@@ -207,19 +217,14 @@ pub fn read(text: &str, lock: &mut LockFile) -> Result<(), String> {
     }
     for package in &locked.package {
         let source = package.source(path::parent(&lock.path));
-        let own = match &package.marker {
-            Some(toml::Value::Table(groups)) if groups.len() < package.groups.len() => None,
-            Some(toml::Value::Table(groups)) => any_of(groups.values().map(toml::Value::as_str)),
-            other => other.as_ref().and_then(toml::Value::as_str).map(String::from),
-        };
-        let forks = any_of(package.resolution_markers.iter().map(|marker| Some(&**marker)));
-        let mut markers = Vec::from_iter(own.into_iter().chain(forks));
+        let mut markers = vec![package.own_markers(), package.resolution_markers.clone()];
         // A member of the workspace is installed whether or not another one needs it.
         if !matches!(source, PackageSource::Folder(_)) {
             let needs = needs.get(&*package.name).into_iter().flatten();
             let needs =
                 needs.filter(|need| need.version.is_none() || need.version == package.version);
-            markers.extend(any_of(needs.map(|need| need.marker.as_deref())));
+            let of_needs: Option<_> = needs.map(|need| need.marker.clone()).collect();
+            markers.extend(of_needs);
         }
         let versions = package.version.as_ref().map_or_else(String::new, |it| format!("=={it}"));
         lock.add(&package.name, Pin { versions, source, hashes: Some(package.hashes()), markers });
