@@ -82,12 +82,12 @@ LOCKED_PROJECT = """
     [tool.pdm]
     distribution = false
 """
-# What locks and installs the project, and the file that `python.lock` must name.
+# What locks and installs the project, and the file that `python.lock` must name, if any.
 INSTALLERS = {
     "uv": ("uv sync", None),
     "poetry": ("poetry install", None),
     "pdm": ("pdm install", None),
-    "pipenv": ("pipenv install pytest six==1.16.0 \"$URL#egg=lib\" ../near", None),
+    "pipenv": ('pipenv install pytest six==1.16.0 "$URL#egg=lib" ../near', None),
     "pylock": ("uv pip compile pyproject.toml -o pylock.toml; uv pip sync pylock.toml", None),
     "pip": ("uv pip compile pyproject.toml -o r.txt; pip install -r r.txt", "r.txt"),
 }

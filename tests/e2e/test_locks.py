@@ -44,7 +44,9 @@ def test_another_commit_of_the_same_version_is_refused_by_verify_and_doctor(worl
 
 def test_an_editable_clone_is_held_to_its_commit_and_condas_build_folder_is_no_source(world):
     pins = f"-e git+https://example.invalid/lib@{NEW}#egg=lib\nbuilt==1.2"
-    project, site = with_venv(world, suite("pass", config='python.lock = "r.txt"') | {"r.txt": pins})
+    project, site = with_venv(
+        world, suite("pass", config='python.lock = "r.txt"') | {"r.txt": pins}
+    )
     clone = project / ".venv/src/lib"
     world.write(clone / ".git/config", '[remote "origin"]\n\turl = https://example.invalid/lib\n')
     world.write(clone / ".git/HEAD", OLD)

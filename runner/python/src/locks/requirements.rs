@@ -15,7 +15,7 @@ use files::path;
 /// Adds the pins in `text`, which `file` holds, and those of the files that it includes.
 pub fn read(file: &Path, text: &str, lock: &mut LockFile) -> Result<()> {
     let mut line = String::new();
-    for (number, part) in (1..).zip(text.lines().chain([""])) {
+    for (number, part) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).chain([""])) {
         line.push_str(without_comment(part));
         if line.ends_with('\\') {
             line.pop();

@@ -55,7 +55,15 @@ fn with_entries(name: &str, entries: &[&str]) -> String {
 fn a_pin_is_found_however_its_line_is_written() {
     for_each_seed(|random| {
         let parts = [
-            &["", "\u{feff}", "# a==9\n", "-i https://example.invalid\r\n", "  ", "my-pkg\n"][..],
+            &[
+                "",
+                "\u{feff}",
+                "# a==9\n",
+                "# a\r",
+                "-i https://example.invalid\r\n",
+                "  ",
+                "my-pkg\n",
+            ][..],
             &["my-pkg", "My_Pkg", "my.pkg", "my-pkg[a,b]"],
             &["==1.7", " == 1.7.0", "===1.7", "==1.7.*", " (==1.7)", ">=1,==1.7"],
             &["", " ; os_name == 'posix'", " \\\n --hash=sha256:00", "  # via b==2", "\r\n"],
