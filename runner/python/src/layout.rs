@@ -214,3 +214,9 @@ pub fn path_literal(path: &Path) -> String {
     };
     format!("\"{}\"", points.map(letter).collect::<String>())
 }
+
+/// The site folder in which `file` lies, if it lies in one.
+pub fn site_around(file: &Path) -> Option<&Path> {
+    file.ancestors()
+        .find(|above| above.ends_with("site-packages") || above.ends_with("dist-packages"))
+}

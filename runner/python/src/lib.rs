@@ -2,6 +2,7 @@
 //! pytest reports. Nothing here starts an interpreter to find something out.
 
 mod activation;
+mod as_run;
 mod bytecode;
 mod checks;
 mod discovery;
@@ -9,7 +10,6 @@ mod editable;
 mod installations;
 mod language;
 mod layout;
-mod lock_file;
 mod locks;
 mod managers;
 mod origins;

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::language::{ProjectView, SandboxView};
 use crate::runners::Results;
 use model::Run;
-use model::facts::{AttemptFacts, Preflight};
+use model::facts::{AttemptFacts, Preflight, Unknown};
+use model::locks::LockMismatch;
 use model::plan::Abilities;
 
 /// Holds the installations against the project's lock files, and looks for stray start-up code.
@@ -35,4 +36,12 @@ pub trait Checks {
         run: &mut Run,
         facts: &mut AttemptFacts,
     );
+}
+
+/// What came of holding an ecosystem's packages against its lock files.
+#[derive(Default)]
+pub struct LockFindings {
+    pub mismatches: Vec<LockMismatch>,
+    pub unknown: Vec<Unknown>,
+    pub notices: Vec<String>,
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 
+use crate::commit::Commit;
 use crate::language::ProjectView;
 use common::{Result, Sha256};
 use files::{OrCannot, hashes};
@@ -27,17 +28,6 @@ pub struct InstalledFolder {
     pub top: PathBuf,
     /// The folders in it that belong to something else.
     pub apart: Vec<PathBuf>,
-}
-
-/// The commit that is being verified. Paths are absolute.
-pub trait Commit: Sync {
-    fn has(&self, file: &Path) -> bool;
-
-    /// Its files whose paths in their repository are wanted.
-    fn files(&self, is_wanted: &dyn Fn(&Path) -> bool) -> Vec<PathBuf>;
-
-    /// Whether an earlier commit had `file`, which this one lacks.
-    fn once_had(&self, file: &Path) -> Result<bool>;
 }
 
 /// A file that a process of the suite opened, imported or mapped.

@@ -9,8 +9,9 @@ use regex::bytes::Regex;
 use super::claims::Owner;
 use common::Result;
 use files::{hashes, path};
+use tools::commit::Commit;
 use tools::language::ProjectView;
-use tools::packages::{Commit, UsedFile};
+use tools::packages::UsedFile;
 use tools::products::{self, PROJECT_FILES, Product, SourceIndex};
 
 /// Where a project's packages usually lie, from the project's folder.

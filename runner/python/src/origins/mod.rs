@@ -16,8 +16,9 @@ use common::pattern::wildcard;
 use common::{Result, Sha256, digest, parallel};
 use files::path;
 use model::{Flaw, Loaded, Modified, Origin};
+use tools::commit::Commit;
 use tools::language::ProjectView;
-use tools::packages::{Commit, InstalledFolder, Packages, Traced, UsedFile};
+use tools::packages::{InstalledFolder, Packages, Traced, UsedFile};
 
 /// What the record has for the distribution of a file that none lists.
 const NO_PACKAGE: &str = "no package";

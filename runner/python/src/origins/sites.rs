@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use crate::layout::Installation;
+use crate::layout::{self, Installation};
 use files::{path, tree};
 use tools::packages::UsedFile;
 
@@ -25,11 +25,6 @@ pub fn is_of_distribution(file: &Path) -> bool {
         .any(|folder| file.starts_with(folder))
 }
 
-fn named_site_around(file: &Path) -> Option<&Path> {
-    file.ancestors()
-        .find(|above| above.ends_with("site-packages") || above.ends_with("dist-packages"))
-}
-
 fn is_metadata(entry: &Path) -> bool {
     [".dist-info", ".egg-info"].iter().any(|ending| path::name(entry).ends_with(ending))
 }
@@ -46,7 +41,7 @@ pub fn group(pythons: &[Installation], files: &[&UsedFile]) -> BTreeMap<SiteFold
             Some(around.max_by_key(|it| &it.prefix)?.sites.first()?.as_path())
         };
         let plain = || host.ancestors().find(|folder| plain_folders.get(folder) == Some(&true));
-        if let Some(site) = named_site_around(host).or_else(plain).or_else(of_environment) {
+        if let Some(site) = layout::site_around(host).or_else(plain).or_else(of_environment) {
             groups.entry(site).or_default().push(at);
         }
     }
@@ -74,7 +69,7 @@ fn plain_folders<'a>(files: &[&'a UsedFile]) -> HashMap<&'a Path, bool> {
         if !is_module
             || is_in_library
             || is_of_distribution(&file.host)
-            || named_site_around(&file.host).is_some()
+            || layout::site_around(&file.host).is_some()
         {
             continue;
         }

@@ -12,7 +12,7 @@ use super::reads::{FilesRead, Reads};
 use super::reports::Reports;
 use super::{origins, provenance, reads};
 use crate::planning::{RESULTS, SUITE_FILES};
-use crate::preflight::Inputs;
+use crate::preflight::{Inputs, locks};
 use crate::request::Invocation;
 use common::{Error, Result, Sha256, count, digest, shell_word};
 use files::{OrCannot, disk, state};
@@ -163,6 +163,7 @@ impl Execution<'_> {
         let originals = provenance::originals_used(inputs, plan, loaded);
         facts.originals_used = invocation.context.names(&originals);
         suite.installations.check_after(&inputs.project_view(), &view, &results, &mut run, facts);
+        locks::check_after(inputs, &view, &run, facts);
         if let Some(opens) = opens {
             let seen =
                 Sightings { opens, read, imported: &results.imported, mapped: &mapped, originals };

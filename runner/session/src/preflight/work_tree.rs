@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::preflight::artifacts::Artifacts;
 use crate::preflight::suite::Suite;
 use crate::request::Invocation;
-use checkout::{Audit, Committed, Selection, Thoroughness, Visibility, Watch};
+use checkout::{Audit, Committed, Selection, Thoroughness, Visibility, Watch, questions};
 use common::pattern::PathPatterns;
 use common::{Error, Result, parallel};
 use files::disk::FileSystem;
@@ -14,6 +14,7 @@ use files::path;
 use model::facts::{CheckoutChanges, Git, Preflight, Unknown};
 use model::policy::Policy;
 use project::{Context, TOOLS};
+use tools::commit::Commit;
 
 #[derive(Default)]
 pub struct WorkTree {
@@ -208,4 +209,18 @@ fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> 
         }
     }
     found
+}
+
+impl Commit for WorkTree {
+    fn has(&self, file: &Path) -> bool {
+        self.committed.contains(file)
+    }
+
+    fn files(&self, is_wanted: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
+        self.committed.named(is_wanted).collect()
+    }
+
+    fn once_had(&self, file: &Path) -> Result<bool> {
+        questions::was_removed(file)
+    }
 }

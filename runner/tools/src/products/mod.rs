@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 
 pub use self::generated::says_it_is_generated;
-use crate::packages::Commit;
+use crate::commit::Commit;
 use files::{FileStamp, path};
 
 /// Languages in which any source may go into any product.

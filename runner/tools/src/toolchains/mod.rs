@@ -25,7 +25,11 @@ pub use self::others::OtherTools;
 pub use self::rust::Rust;
 pub use self::search::Search;
 use crate::Tools;
+use crate::checks::LockFindings;
+use crate::commit::Commit;
+use crate::language::{ProjectView, SandboxView};
 use common::pattern::wildcard;
+use model::Run;
 use model::plan::{Access, SharedPath, Variables};
 
 /// A language's tools: what the sandbox must show of them, and what must not reach them.
@@ -59,6 +63,22 @@ pub trait Ecosystem: Sync {
     /// Whether this folder of a checkout holds installed dependencies, which are never hidden.
     fn holds_dependencies(&self, _folder: &Path) -> bool {
         false
+    }
+
+    /// Holds those dependencies against the lock files, where the suite is sure to get the host's.
+    fn check_locks_before(&self, _project: &ProjectView, _commit: &dyn Commit) -> LockFindings {
+        LockFindings::default()
+    }
+
+    /// The same for the dependencies as the run left them.
+    fn check_locks_after(
+        &self,
+        _project: &ProjectView,
+        _commit: &dyn Commit,
+        _sandbox: &SandboxView,
+        _run: &Run,
+    ) -> LockFindings {
+        LockFindings::default()
     }
 }
 

@@ -17,7 +17,7 @@ pub use self::opens::Opens;
 pub use self::snapshots::add_snapshots;
 pub use self::used::Sightings;
 use crate::preflight::Inputs;
-use checkout::{Committed, questions};
+use checkout::questions;
 use common::{Result, digest};
 use files::{FileStamp, OrCannot, hashes, path};
 use model::facts::Unknown;
@@ -25,27 +25,12 @@ use model::origins::{FlawedFile, Origins};
 use model::plan::{MountKind, Plan};
 use model::{Flaw, Loaded, Origin, Run};
 use project::TOOLS;
+use tools::commit::Commit;
 use tools::hub;
 use tools::language::SandboxView;
-use tools::packages::{Commit, Traced, UsedFile};
+use tools::packages::{Traced, UsedFile};
 use tools::products::Product;
 use verdict::redact::Scope;
-
-struct CommitFiles<'a>(&'a Committed);
-
-impl Commit for CommitFiles<'_> {
-    fn has(&self, file: &Path) -> bool {
-        self.0.contains(file)
-    }
-
-    fn files(&self, is_wanted: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
-        self.0.named(is_wanted).collect()
-    }
-
-    fn once_had(&self, file: &Path) -> Result<bool> {
-        questions::was_removed(file)
-    }
-}
 
 /// Call this after the run, while the sandbox is still there.
 pub fn trace(
@@ -56,14 +41,12 @@ pub fn trace(
     unknown: &mut Vec<Unknown>,
 ) {
     let files = used::list(inputs, view, &seen, run.reads_error.is_none());
-    let commit = &CommitFiles(&inputs.tree.committed);
     let classifier = Classifier {
         inputs,
         plan: view.plan,
         seen: &seen,
-        commit,
         golden: inputs.artifacts.files().into_keys().collect(),
-        sources: SourceIndex::new(inputs.invocation.root(), commit),
+        sources: SourceIndex::new(inputs.invocation.root(), &inputs.tree),
         kept_modules: products::module_names(inputs.tree.kept.iter().map(PathBuf::as_path)),
     };
     match classifier.all(&files, &mut run.loaded) {
@@ -90,7 +73,6 @@ struct Classifier<'a> {
     inputs: &'a Inputs<'a>,
     plan: &'a Plan,
     seen: &'a Sightings<'a>,
-    commit: &'a CommitFiles<'a>,
     golden: HashSet<PathBuf>,
     sources: SourceIndex<'a>,
     /// The names of the extension modules that `checkout.keep` shows.
@@ -112,7 +94,7 @@ impl Classifier<'_> {
         }
         let installed = inputs.suite.installations.trace(
             &inputs.project_view(),
-            self.commit,
+            &inputs.tree,
             &others,
             loaded,
         )?;
@@ -168,7 +150,7 @@ impl Classifier<'_> {
             Ok(Some(Traced::flawed(Origin::Commit, Flaw::Pointer, None)))
         } else if self.golden.contains(host) {
             Ok(Some(Traced::to(Origin::Golden)))
-        } else if self.commit.has(host) {
+        } else if self.inputs.tree.has(host) {
             Ok(Some(Traced::to(Origin::Commit)))
         } else {
             Ok(None)

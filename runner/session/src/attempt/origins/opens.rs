@@ -11,8 +11,9 @@ use common::digest;
 use files::watcher::{Events, OpenWatcher};
 use files::{Walk, cache, path, tree};
 use tools::language::SandboxView;
+use tools::node_modules::strays;
 use tools::packages::InstalledFolder;
-use tools::{hub, products, strays};
+use tools::{hub, products};
 
 /// Where the last run of the same commit and command left an installation alone, only this many of
 /// its folders are watched, from the top down. An interpreter opens a file in those as it starts.
