@@ -6,7 +6,7 @@ from collections import Counter
 from harness import REPOSITORY
 
 SOURCE = REPOSITORY / "runner"
-STAGES = ["request", "preflight", "planning", "caches", "attempt", "conclusion"]
+STAGES = ["request", "preflight", "planning", "setup", "caches", "attempt", "conclusion"]
 
 
 def sources():

@@ -16,6 +16,8 @@ use verdict::redact::{Redactor, Scope, Stream};
 
 pub const RECORD: &str = "record.json";
 pub const LOG: &str = "output.log";
+/// The output of `setup.command`.
+pub const SETUP_LOG: &str = "setup.log";
 pub const JUNIT: &str = "junit.xml";
 /// The report that `expect.coverage` names, in either format.
 pub const COVERAGE: &str = "coverage.report";

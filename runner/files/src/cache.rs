@@ -66,8 +66,9 @@ impl CacheKind {
     pub const MODEL: Self =
         Self { name: "model", description: "artifacts that the store supplied" };
     pub const COPY: Self = Self { name: "copy", description: "copies of checkouts" };
-    pub const ALL: [Self; 5] =
-        [Self::BYTECODE, Self::WRITTEN, Self::KERNELS, Self::MODEL, Self::COPY];
+    pub const SETUP: Self = Self { name: "setup", description: "what `setup.command` built" };
+    pub const ALL: [Self; 6] =
+        [Self::BYTECODE, Self::WRITTEN, Self::KERNELS, Self::MODEL, Self::COPY, Self::SETUP];
 }
 
 pub struct Listed {

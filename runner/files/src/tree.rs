@@ -55,15 +55,20 @@ pub fn total_disk_size(top: &Path) -> io::Result<u64> {
 /// A digest that changes whenever anything below `folder` is added, removed or written to. Of the
 /// folders, it holds only the names.
 pub fn fingerprint(folder: &Path) -> io::Result<[u8; 32]> {
+    Ok(fingerprint_of(folder, &Walk::new(folder).list_whole()?))
+}
+
+/// The same, of what a walk through `folder` has `found`.
+pub fn fingerprint_of(folder: &Path, found: &[Found]) -> [u8; 32] {
     let mut hash = Sha256::new();
-    for Found { path, metadata, .. } in Walk::new(folder).list_whole()? {
+    for Found { path, metadata, .. } in found {
         hash.update(&path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..]);
         hash.update([0, metadata.is_dir().into()]);
         if !metadata.is_dir() {
-            hash.update(FileStamp::of(&metadata).bytes());
+            hash.update(FileStamp::of(metadata).bytes());
         }
     }
-    Ok(hash.finalize().into())
+    hash.finalize().into()
 }
 
 /// Whether two entries that are not folders have the same type, mode and content.

@@ -4,6 +4,7 @@
 
 use super::comparison::Comparison;
 use super::locks::LockMismatch;
+use super::setup::SetupFacts;
 use super::{
     Bisection, CheckoutState, Environment, Golden, Gpu, GpuProbe, ImageReference, Isolation,
     Mutant, Proof, Run, TestId,
@@ -33,6 +34,8 @@ impl From<Error> for Unknown {
 #[derive(Default)]
 pub struct Facts {
     pub preflight: Preflight,
+    /// None where there is no `setup.command`, or the command ended before it.
+    pub setup: Option<SetupFacts>,
     pub attempts: Attempts,
     /// None where the checkout was not watched to the end.
     pub checkout_changes: Option<CheckoutChanges>,

@@ -25,6 +25,7 @@ mod run;
 mod runner_wording;
 mod sandbox_path;
 mod setting;
+pub mod setup;
 pub mod written;
 
 pub use self::enums::*;

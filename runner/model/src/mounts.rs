@@ -96,14 +96,17 @@ impl Mounts {
         }
     }
 
-    /// Each layer whose changes are not reported, with its path.
-    pub fn outside_layers(&mut self) -> impl Iterator<Item = (&Path, &mut Layer)> {
+    /// Each layer, with its path.
+    pub fn layers(&mut self) -> impl Iterator<Item = (&Path, &mut Layer)> {
         self.0.values_mut().flatten().filter_map(|Mount { target, kind }| match kind {
-            MountKind::Layer(layer) if layer.reported_as.is_none() => {
-                Some((target.as_path(), layer))
-            }
+            MountKind::Layer(layer) => Some((target.as_path(), layer)),
             _ => None,
         })
+    }
+
+    /// Those of them whose changes are not reported.
+    pub fn outside_layers(&mut self) -> impl Iterator<Item = (&Path, &mut Layer)> {
+        self.layers().filter(|(_, layer)| layer.reported_as.is_none())
     }
 
     /// The mounts on `path` and on the folders around it, from the innermost out.

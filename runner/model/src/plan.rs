@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use super::mounts::{Layer, Mount, MountKind, Mounts};
 use super::network::Openings;
+use super::setup::BuiltFiles;
 use crate::{Engine, Limits, SandboxPath};
 use common::path;
 
@@ -24,6 +26,8 @@ pub struct Plan {
     pub cwd: PathBuf,
     pub env: Variables,
     pub mounts: Mounts,
+    /// What `setup.command` made. The mounts show it already.
+    pub built: Option<Arc<BuiltFiles>>,
     /// A tree of cached files that mirrors the host's root. Each layer shows it over the host's
     /// files, and under what it has in `supplied`.
     pub cached: Option<PathBuf>,
@@ -66,6 +70,16 @@ pub struct RootFolder {
 }
 
 impl Plan {
+    /// Whether `setup.command` made the file that the suite starts with at the real path `host`.
+    pub fn was_built(&self, host: &Path) -> bool {
+        self.built.as_ref().is_some_and(|built| built.files.contains(host))
+    }
+
+    /// Where sealrun keeps such a file, or a folder in which `setup.command` wrote.
+    pub fn built_file(&self, host: &Path) -> Option<PathBuf> {
+        self.built.as_ref()?.place_of(host)
+    }
+
     /// Where the suite finds what the mounts put at the host's `path`.
     pub fn to_sandbox(&self, path: &Path) -> SandboxPath {
         SandboxPath::new(self.copy_of(path))

@@ -31,6 +31,12 @@ pub struct Terms {
 impl Terms {
     /// The departure of a run whose command is not the configured one.
     pub const OTHER_COMMAND: &str = "another command";
+
+    /// The words of `setup.command`, if the profile has one.
+    pub fn setup_command(&self) -> Option<Vec<&str>> {
+        let words = self.resolved.pointer("/setup/command")?.as_array()?;
+        Some(words.iter().filter_map(serde_json::Value::as_str).collect())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -31,7 +31,7 @@ impl Pythons {
         let version = tag(compiled)?.split(['-', '.']).nth(1)?;
         let owners = self.on_host.iter().filter(|python| compiled.starts_with(&python.prefix));
         owners.chain(&self.on_host).find_map(|python| {
-            Some((python, python.interpreters().find(|(own, _)| own == version)?.1))
+            Some((python, self.interpreters_of(python).into_iter().find(|(own, _)| own == version)?.1))
         })
     }
 }
@@ -58,7 +58,7 @@ impl Bytecode for Pythons {
     }
 
     fn compiler_inputs(&self, compiler: Compiler, project: &ProjectView) -> Vec<PathBuf> {
-        let interpreters = self.on_host.iter().flat_map(Installation::interpreters);
+        let interpreters = self.on_host.iter().flat_map(|python| self.interpreters_of(python));
         let mut inputs = Vec::from_iter(interpreters.map(|(_, program)| program));
         if compiler == Compiler::TestRunner {
             let sites = self.on_host.iter().flat_map(Installation::all_sites);
@@ -67,7 +67,7 @@ impl Bytecode for Pythons {
                 inputs.extend(pytest::SETTINGS_FILES.iter().map(|name| folder.join(name)));
             }
         }
-        inputs
+        inputs.into_iter().map(|file| self.in_layer(&file).unwrap_or(file)).collect()
     }
 
     fn interpreter_for(&self, compiled: &Path) -> Option<PathBuf> {
@@ -114,6 +114,8 @@ impl Bytecode for Pythons {
                 let compiled = folder.join(FOLDER);
                 folder.starts_with(prefix.join("lib"))
                     && !compiled.exists()
+                    // The command that this notice gives would not reach the set-up's files.
+                    && self.in_layer(folder).is_none()
                     && !cached.is_some_and(|tree| path::under(tree, &compiled).exists())
             };
             let counts = modules_in.iter().filter(|(folder, _)| lacks_bytecode(folder));

@@ -11,6 +11,9 @@ use files::{path, tree};
 use model::plan::{self, Access, SharedPath, Variables};
 use tools::toolchains::{Ecosystem, Folder, Layout, Search, Surroundings, folder};
 
+/// What a project calls its virtual environment.
+pub const USUAL_NAMES: [&str; 4] = [".venv", "venv", "env", ".env"];
+
 const FOLDERS: &[Folder] = &[
     folder("uv", "UV_CACHE_DIR", "cache/uv", Access::CopyOnWrite),
     folder("uv", "UV_PYTHON_INSTALL_DIR", "data/uv/python", Access::CopyOnWrite),
@@ -123,7 +126,7 @@ fn active_venv(search: &Search) -> Option<PathBuf> {
         if all.len() == 1 { all.pop() } else { None }
     };
     let mut usual = path::upward(search.around.cwd, search.around.checkout)
-        .flat_map(|folder| [".venv", "venv", "env", ".env"].map(|name| folder.join(name)));
+        .flat_map(|folder| USUAL_NAMES.map(|name| folder.join(name)));
     usual.find(is_venv).or_else(|| managers::managed_venv(search)).or_else(only_one)
 }
 

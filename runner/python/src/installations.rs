@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::editable::editable_sources;
 use crate::layout::Installation;
@@ -13,17 +14,21 @@ use crate::{layout, pytest, redirect, uv_builds};
 use files::path;
 use model::plan::{Access, InjectedFile, SharedPath, Variables};
 use model::policy::Policy;
+use model::setup::BuiltFiles;
 use model::{Plugin, plan};
 use tools::language::{Additions, Installations, ProjectView, RunnerSetup, SandboxView};
 use tools::toolchains::{Search, Surroundings};
 
 #[derive(Default)]
 pub struct Pythons {
-    /// The one that the command most likely uses comes first. There is none under an image.
+    /// The one that the command most likely uses comes first. Under an image there are only those
+    /// that `setup.command` made.
     pub on_host: Vec<Installation>,
     /// The image's first Python on `PATH`, by its paths on the host.
     pub in_image: Option<Installation>,
     pub image_root: Option<PathBuf>,
+    /// What `setup.command` made.
+    pub built: Option<Arc<BuiltFiles>>,
     pub home: PathBuf,
     pub locks: Locks,
     /// The notices for a suite that turns out to use Python.
@@ -39,9 +44,10 @@ impl Pythons {
         self.on_host.iter().any(|known| known.prefix == python.prefix)
     }
 
-    /// Where the sandbox mounts a path of the host, which may lie in the image.
+    /// Where the sandbox mounts a path of the host, which may lie in the image or in the set-up's layer.
     pub fn mounted_at(&self, path: &Path) -> PathBuf {
-        match self.image_root.as_ref().and_then(|root| path.strip_prefix(root).ok()) {
+        let mut roots = self.image_root.iter().chain(self.built.iter().map(|built| &built.tree));
+        match roots.find_map(|root| path.strip_prefix(root).ok()) {
             Some(below) => Path::new("/").join(below),
             None => path.to_owned(),
         }
@@ -64,7 +70,8 @@ impl Pythons {
     /// The installed plugins that `python.plugins` leaves out. If one cannot be found here, and
     /// loads, the verdict sees it afterwards.
     fn unlisted_plugins(&self, listed: &[String]) -> BTreeSet<String> {
-        let sites = self.all_sites();
+        let mut sites = self.all_sites();
+        sites.extend(self.all_sites().iter().filter_map(|site| self.in_layer(site)));
         let sites = sites.iter().chain(self.in_image.iter().flat_map(Installation::all_sites));
         let is_listed = |plugin: &Plugin| {
             listed.iter().any(|entry| plugin.answers_to(entry, pytest::WORDING.plugin_prefix))
@@ -99,11 +106,23 @@ impl Pythons {
             .any(|(source, _)| source.starts_with(checkout))
     }
 
-    /// uv's notes on the projects that it built.
-    fn build_records(&self) -> impl Iterator<Item = BuildRecord> {
-        let made_by_uv =
-            self.on_host.iter().filter(|python| layout::was_made_by_uv(&python.prefix));
-        made_by_uv.flat_map(|python| &python.sites).flat_map(|site| uv_builds::records(site))
+    /// uv's notes on the projects that it built, on the host or in the set-up.
+    fn build_records(&self) -> Vec<BuildRecord> {
+        let mut records = Vec::new();
+        for python in &self.on_host {
+            if layout::was_made_by_uv(&python.prefix) {
+                records.extend(python.sites.iter().flat_map(|site| uv_builds::records(site)));
+            }
+        }
+        let Some(built) = &self.built else { return records };
+        records.retain(|record| !built.covers(&record.file));
+        for site in self.on_host.iter().flat_map(|python| &python.sites) {
+            for record in self.in_layer(site).iter().flat_map(|site| uv_builds::records(site)) {
+                let file = self.mounted_at(&record.file);
+                records.push(BuildRecord { file, is_from_setup: true, ..record });
+            }
+        }
+        records
     }
 }
 
@@ -127,6 +146,10 @@ impl Installations for Pythons {
         paths
     }
 
+    fn add_built(&mut self, around: &Surroundings, built: Arc<BuiltFiles>, env: &mut Variables) {
+        self.add_built_environments(around, built, env);
+    }
+
     fn environments(&self) -> Vec<&Path> {
         let environments = self.on_host.iter().filter(|python| python.is_environment);
         environments.map(|python| &*python.prefix).collect()
@@ -146,13 +169,12 @@ impl Installations for Pythons {
     }
 
     fn cuda_folders(&self, policy: Policy) -> Vec<PathBuf> {
-        match self.likeliest() {
-            Some(python) if policy.shows_outside_code => {
-                python.cuda_wheels(&python.user_sites(&self.home))
-            }
-            Some(python) => python.cuda_wheels(&[]),
-            None => Vec::new(),
+        let Some(python) = self.likeliest() else { return Vec::new() };
+        let mut more = Vec::from_iter(python.sites.iter().filter_map(|site| self.in_layer(site)));
+        if policy.shows_outside_code {
+            more.extend(python.user_sites(&self.home));
         }
+        python.cuda_wheels(&more)
     }
 
     /// The machine's own interpreter has whatever it has, and a list of that would hold on no other
@@ -185,6 +207,7 @@ impl Installations for Pythons {
             // as the suite's writes. Where the project has another path, uv installs it anew anyway.
             None => additions.files.extend(
                 self.build_records()
+                    .into_iter()
                     .map(|record| InjectedFile { path: record.file, content: record.content }),
             ),
             Some(root) if self.imports_from(project.checkout) => {

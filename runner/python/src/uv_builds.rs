@@ -4,7 +4,7 @@
 //! `pyproject.toml` last changed. It rebuilds the project if either time differs, and that needs the
 //! network. A copy has other times, and so has a folder of an overlay in which anything is hidden or
 //! written. A time in the note that is right on the host is therefore replaced by the sandbox's. One
-//! that is out of date on the host stays so.
+//! that is out of date on the host stays so. What `setup.command` installed is always up to date.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,8 @@ const KEY_FILES: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
 pub struct BuildRecord {
     pub file: PathBuf,
     pub content: String,
-    project: PathBuf,
+    pub project: PathBuf,
+    pub is_from_setup: bool,
 }
 
 /// Those of the packages in `site` that were built from a folder.
@@ -32,7 +33,8 @@ pub fn records(site: &Path) -> Vec<BuildRecord> {
         let folder = Vec::from_iter(percent_encoding::percent_decode_str(folder));
         let file = metadata.join("uv_cache.json");
         let content = fs::read_to_string(&file).ok()?;
-        Some(BuildRecord { file, content, project: files::path::from_bytes(&folder) })
+        let project = files::path::from_bytes(&folder);
+        Some(BuildRecord { file, content, project, is_from_setup: false })
     };
     let is_metadata =
         |entry: &PathBuf| entry.extension().is_some_and(|ending| ending == "dist-info");
@@ -57,7 +59,7 @@ impl BuildRecord {
             )
         };
         if let Some(noted) = note.get_mut("timestamp")
-            && last_change(&Path::to_owned).as_ref() == Some(noted)
+            && (self.is_from_setup || last_change(&Path::to_owned).as_ref() == Some(noted))
         {
             *noted = last_change(inside)?;
         }
@@ -71,7 +73,7 @@ impl BuildRecord {
             note.get_mut("directories").and_then(Value::as_object_mut).into_iter().flatten()
         {
             let folder = self.project.join(name);
-            if created(&folder).as_ref() == Some(noted) {
+            if self.is_from_setup && !noted.is_null() || created(&folder).as_ref() == Some(noted) {
                 // The first write below the folder would give it a new time, so that is done now.
                 let own = inside(&folder);
                 let _ = fs::metadata(&own)

@@ -14,6 +14,8 @@ use model::plan::{MountKind, Plan};
 /// What the suite did not get.
 pub struct Withheld<'a> {
     pub plan: &'a Plan,
+    /// Whether it is `setup.command` that failed, and not the suite.
+    pub is_setup: bool,
     /// The folder that `checkout.keep` is relative to.
     pub project: &'a Path,
     pub home: &'a Path,
@@ -81,6 +83,11 @@ pub fn of_contacts(openings: &Openings, contacts: &[Contact]) -> Vec<String> {
         hints.push(format!("{host}:{port} is allowed, and did not answer"));
     }
     hints
+}
+
+/// The same hint for `setup.command`, which has a key of its own for the network.
+pub fn for_setup(hint: &str) -> String {
+    hint.replace("`network = ", "`setup.network = ").replace("the suite", "the set-up")
 }
 
 pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
@@ -275,6 +282,12 @@ impl Withheld<'_> {
 
     fn keep(&self, hidden: &Path) -> String {
         let relative = path::text(hidden.strip_prefix(self.project).unwrap_or(hidden));
+        if self.is_setup {
+            return format!(
+                "{relative} is ignored by git, so `setup.command` does not see it; commit it, have \
+                 the command make it, or use `sealrun golden add`"
+            );
+        }
         format!(
             "{relative} is ignored by git, so `verify` hides it; `checkout.keep = {}` shows it, \
              or `sealrun golden add` if it is a trained artifact",

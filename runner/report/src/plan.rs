@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use super::{list, size};
 use common::shell_word;
 use files::path::text;
-use model::Level;
 use model::plan::{Mount, MountKind, Plan};
+use model::{Level, Terms};
 use verdict::record::Record;
 
 fn section(title: &str, rows: impl IntoIterator<Item = String>) {
@@ -51,8 +51,10 @@ pub fn plan<'a>(
     } else {
         format!("loopback, and {}", plan.openings)
     };
+    let setup = record.terms.as_ref().and_then(Terms::setup_command);
     let rows = [
         ("command", Some(words.join(" "))),
+        ("set-up", setup.map(|words| Vec::from_iter(words.into_iter().map(shell_word)).join(" "))),
         ("folder", Some(text(&plan.cwd))),
         ("isolation", Some(format!("{level}, by the {} engine", plan.engine))),
         ("image", record.image.as_ref().map(|image| format!("{} ({})", image.name, image.digest))),

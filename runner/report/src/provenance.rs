@@ -34,6 +34,10 @@ pub fn line(record: &Record) -> String {
             parts.push(format!("isolation {level}"));
         }
         parts.extend(network(record).map(|network| format!("network {network}")));
+        parts.extend(record.setup.iter().map(|setup| match setup.reused_from {
+            Some(_) => "set-up reused".to_owned(),
+            None => format!("set up in {:.1} s", setup.seconds),
+        }));
         if !record.golden.is_empty() {
             parts.push(count(record.golden.len(), "golden artifact"));
         }
@@ -53,6 +57,7 @@ pub fn table(record: &Record) -> Vec<(&'static str, String)> {
     let words = Vec::from_iter(record.command.iter().map(|word| shell_word(word)));
     rows.push(("profile", format!("{}{with}{departures}", record.profile)));
     rows.push(("command", words.join(" ")));
+    rows.extend(setup(record).map(|text| ("set-up", text)));
     rows.push(("started", record.started.clone()));
     rows.extend(record.shard.map(|shard| ("shard", shard.to_string())));
     rows.extend(merged.iter().map(|part| ("shard", format!("{}, run {}", part.shard, part.id))));
@@ -92,6 +97,21 @@ pub fn table(record: &Record) -> Vec<(&'static str, String)> {
         rows.push(("coverage", text));
     }
     rows
+}
+
+/// What built the project, and when.
+fn setup(record: &Record) -> Option<String> {
+    let (setup, terms) = record.setup.as_ref().zip(record.terms.as_ref())?;
+    let words = Vec::from_iter(terms.setup_command()?.into_iter().map(shell_word)).join(" ");
+    let network = match &terms.resolved["setup"]["network"] {
+        serde_json::Value::Bool(true) => ", with the network on",
+        serde_json::Value::Object(_) => ", with a part of the network",
+        _ => "",
+    };
+    let reused =
+        setup.reused_from.as_ref().map_or(String::new(), |run| format!(", reused from run {run}"));
+    let made = count(setup.products, "file");
+    Some(format!("{words} ({made} in {:.1} s{network}{reused})", setup.seconds))
 }
 
 /// Each Hugging Face repository that the suite read from, with its revision.

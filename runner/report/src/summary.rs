@@ -22,7 +22,7 @@ pub fn summary(
     evidence: &Path,
     take_from: Option<TakeFrom>,
 ) {
-    let gap = if record.runs.is_empty() { "" } else { "\n" };
+    let gap = if record.runs.is_empty() && record.setup.is_none() { "" } else { "\n" };
     emit(&format!("{gap}{}", full_text(record, more_notices, evidence, take_from)));
 }
 
@@ -154,7 +154,8 @@ fn describe_problems(record: &Record, lines: &mut Vec<String>) {
     let is_refused = record.runs.is_empty();
     for problem in &record.problems {
         let code = problem.code;
-        let label = if is_refused { format!("refused ({code})") } else { code.to_string() };
+        let is_of_refusal = is_refused && record.setup.is_none();
+        let label = if is_of_refusal { format!("refused ({code})") } else { code.to_string() };
         lines.push(labelled(BAD, &label, &problem.message));
         // The user ran the command in order to see these lists.
         let is_result = matches!(code, Code::Weakened | Code::HollowTest | Code::Survived);

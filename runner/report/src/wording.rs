@@ -44,11 +44,15 @@ pub fn verdict(record: &Record) -> String {
 }
 
 pub fn headline(record: &Record) -> Headline {
-    if record.runs.is_empty() {
-        let rest = ", nothing ran".into();
-        return Headline { tone: Tone::Bad, word: "refused", on_stub: false, rest };
-    }
     let has = |code| record.problems.iter().any(|problem| problem.code == code);
+    if record.runs.is_empty() {
+        let (word, rest) = match &record.setup {
+            Some(_) if has(Code::SetupFailed) => ("set-up failed", ", no test ran"),
+            Some(_) if has(Code::Interrupted) => ("interrupted", ", no test ran"),
+            _ => ("refused", ", nothing ran"),
+        };
+        return Headline { tone: Tone::Bad, word, on_stub: false, rest: rest.into() };
+    }
     let is_clean = record.problems.is_empty();
     let has_caught_none =
         record.mutants.as_ref().is_some_and(|all| !all.iter().any(|it| it.outcome.is_caught()));

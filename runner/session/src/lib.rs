@@ -5,6 +5,7 @@
 //! request      reads the configuration, and makes the run's folder
 //! preflight    examines the host, the work tree, the artifacts and the GPU, once
 //! planning     works that into the plan of a sandbox
+//! setup        builds the project with `setup.command`, or finds that build again
 //! caches       finds and keeps what saves a later run work
 //! attempt      runs the suite in a sandbox, as often as a command needs
 //! conclusion   has the facts judged, and writes the evidence and the summary
@@ -18,6 +19,7 @@ mod conclusion;
 mod planning;
 mod preflight;
 mod request;
+mod setup;
 
 pub use self::attempt::{Attempt, AttemptSpec, Session, Writes};
 pub use self::conclusion::{carry_out, diagnose, preview};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::checks::Checks;
 use crate::packages::Packages;
@@ -13,6 +14,7 @@ use files::path;
 use model::config::Settings;
 use model::plan::{InjectedFile, Mount, Plan, SharedPath, Variables};
 use model::policy::Policy;
+use model::setup::BuiltFiles;
 use model::{RunnerWording, SandboxPath, Shard, TestFailure};
 
 pub trait Language: Sync {
@@ -73,6 +75,9 @@ pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
     /// Takes in the environment at `prefix`, which a wrapper may choose over the usual one. Returns
     /// what the sandbox must show of it.
     fn add_environment(&mut self, around: &Surroundings, prefix: &Path) -> BTreeSet<SharedPath>;
+
+    /// Takes in what `setup.command` made. A new environment is put on the `PATH` in `env`.
+    fn add_built(&mut self, around: &Surroundings, built: Arc<BuiltFiles>, env: &mut Variables);
 
     /// The folders of the installations that are the project's own, and not the machine's.
     fn environments(&self) -> Vec<&Path>;

@@ -22,6 +22,7 @@ pub mod redact;
 mod run;
 mod searches;
 mod series;
+pub mod setup;
 mod shards;
 mod status;
 #[cfg(test)]
@@ -70,7 +71,8 @@ pub struct Verdict {
     pub is_complete: bool,
 }
 
-pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Facts) -> Verdict {
+pub fn judge(rules: &Rules, facts: &Facts) -> Verdict {
+    let Facts { preflight, setup, attempts, checkout_changes } = facts;
     let Attempts {
         series,
         patched,
@@ -91,6 +93,9 @@ pub fn judge(rules: &Rules, Facts { preflight, attempts, checkout_changes }: &Fa
         verdict.notices = findings.notices;
     }
     preflight::judge(rules, preflight, &mut verdict);
+    if let Some(setup) = setup {
+        setup::judge(rules, setup, &mut verdict);
+    }
     attempt::judge_series(rules, &preflight.gpu, series, &mut verdict);
 
     let problems = &mut verdict.problems;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Problem;
-use crate::judgement::{self, Fault, Gap, Ruling};
+use crate::judgement::{self, Fault, Gap, Ruling, Stop};
 use model::{Code, PatchOutcome, Proof, Run};
 
 /// Fills in the outcome of `proof`.
@@ -17,6 +17,8 @@ pub fn judge(baseline: &Run, run: &Run, proof: &mut Proof) {
         (PatchOutcome::NotRun, "the run was interrupted".into())
     } else if judgement.has_timed_out() {
         (PatchOutcome::Hang, format!("the suite was stopped after {:.0} s{running}", run.seconds))
+    } else if let Some(Stop::NotStarted(cause)) = judgement.stop {
+        (PatchOutcome::Broken, cause.to_owned())
     } else if judgement.ruling() == Ruling::Passed {
         proof.outcome = PatchOutcome::Survived;
         return;

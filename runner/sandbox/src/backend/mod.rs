@@ -23,6 +23,7 @@ mod namespaces;
 mod oci;
 mod privileges;
 mod procfs;
+mod products;
 mod reaper;
 mod refusals;
 mod rootfs;
@@ -55,6 +56,7 @@ use model::{Engine, Isolation, SandboxPath, Workspace};
 
 pub use intermediate::{ARGUMENT, main as intermediate_main};
 pub use levels::{AvailableIsolation, Needs};
+pub use products::ProductWatch;
 pub use signals::{expect_children, hold_interruptions, interruption};
 pub use steps::Prepared;
 pub use supervise::Ending;

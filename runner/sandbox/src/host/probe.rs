@@ -40,6 +40,7 @@ impl Probe<'_> {
             cwd: checkout.to_owned(),
             env,
             mounts: view.finish(checkout, layer),
+            built: None,
             cached: None,
             copies: None,
             injected_files: Vec::new(),

@@ -132,10 +132,16 @@ impl Session<'_> {
             None => (self.slots.take(&self.inputs), None, Vec::new()),
         };
         slot.plan.cached = self.caches.tree();
-        let patched = patch.map(|variant| patching::patched(&self.inputs, &slot.plan, variant));
-        let patched = patched.transpose().cannot("lay the patch over the checkout")?;
-        let plan = patched.as_ref().unwrap_or(&slot.plan);
         let facts = &mut attempt.facts;
+        let mut patched = None;
+        if let Some(variant) = patch {
+            patched = self.patched_plan(&slot, variant, &evidence, is_brief, facts)?;
+            if patched.is_none() {
+                self.slots.put_back(slot);
+                return Ok(());
+            }
+        }
+        let plan = patched.as_ref().unwrap_or(&slot.plan);
         let Inputs { artifacts, suite, .. } = &self.inputs;
 
         let is_resumed = resumed.is_some();
@@ -165,7 +171,7 @@ impl Session<'_> {
             self.observe(plan, &sandbox, facts)
                 .and_then(|observer| Ok(execution.run(sandbox, observer, facts)?))
         };
-        facts.golden_repairs = artifacts.repair_originals(&self.invocation.context);
+        facts.golden_repairs.extend(artifacts.repair_originals(&self.invocation.context));
         if writes.are_kept() {
             prepared.layers.examine();
         }

@@ -7,13 +7,16 @@ use crate::caches::RunCaches;
 use crate::planning::Slots;
 use crate::preflight::Inputs;
 use crate::request::Invocation;
-use model::facts::{Failure, Preflight};
+use crate::setup::{self, SetupOutcome};
+use model::facts::{Facts, Failure};
 use model::{Gpu, GpuMode, GpuProbe};
 use sandbox::AvailableIsolation;
 
 pub struct Session<'a> {
     pub invocation: &'a Invocation,
     pub(crate) inputs: Inputs<'a>,
+    /// None where there is no `setup.command`, or the plan is only shown.
+    pub(crate) setup: Option<SetupOutcome>,
     pub(crate) slots: Slots,
     pub(super) caches: RunCaches,
     /// What the first attempt's probe showed of a real GPU.
@@ -22,25 +25,42 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Adds what the preflight finds to `facts`, however far it gets. There is no session if the
-    /// verdict refuses the run. `assumed` is an isolation level that need not be tried first.
+    /// Adds what the preflight and the set-up find to `facts`, however far they get. There is no
+    /// session if the verdict refuses the run. `assumed` is an isolation level that need not be tried first.
     pub(crate) fn prepare(
         invocation: &'a Invocation,
         assumed: Option<AvailableIsolation>,
-        facts: &mut Preflight,
+        facts: &mut Facts,
     ) -> Result<Option<Self>, Failure> {
         let _span = tracing::debug_span!("preflight").entered();
-        let Some(inputs) = Inputs::prepare(invocation, assumed, facts)? else { return Ok(None) };
+        let Facts { preflight: facts, setup: setup_facts, .. } = facts;
+        let Some(mut inputs) = Inputs::prepare(invocation, assumed, facts)? else { return Ok(None) };
+        let mut setup = None;
+        if let Some(request) = &invocation.setup
+            && invocation.will_run
+        {
+            let (found, outcome) = setup::provide(&inputs, request, facts)?;
+            if let SetupOutcome::Built(build) = &outcome {
+                inputs.suite.add_built(invocation, build.files.clone());
+                inputs.built = Some(build.files.clone());
+            }
+            (*setup_facts, setup) = (Some(found), Some(outcome));
+        }
         let slots = Slots::default();
         let slot = slots.take(&inputs);
         facts.injected.clone_from(&slot.additions);
         facts.notices.extend(slot.notices.iter().cloned());
-        let caches = RunCaches::open(&inputs, &slot.plan);
+        // Without the build's files, the bytecode that was compiled from them would be dropped.
+        let caches = match setup {
+            Some(SetupOutcome::Failed(_)) => RunCaches::default(),
+            _ => RunCaches::open(&inputs, &slot.plan),
+        };
         slots.put_back(slot);
         tracing::debug!("the session is prepared");
         Ok(Some(Self {
             invocation,
             inputs,
+            setup,
             slots,
             caches,
             gpu_probe: OnceLock::new(),

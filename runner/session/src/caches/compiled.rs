@@ -50,7 +50,8 @@ pub fn wanted(
             && !layer.has(host)
             && let Some(stamp) = sources.stamp_of_new(host)
         {
-            let source = installations.source_of(host).and_then(|source| fs::metadata(source).ok());
+            let source = installations.source_of(host).map(|source| sources.on_disk(source));
+            let source = source.and_then(|source| fs::metadata(source).ok());
             let size = source.map_or(0, |source| source.len());
             work += if compiler == Compiler::Interpreter { size } else { size * REWRITING };
             new.push((host, file, compiler, stamp));
@@ -88,7 +89,7 @@ impl RunCaches {
             tracing::debug!(modules = wanted.len(), ?program, "compiled bytecode");
             let (sources, mut layer) = (Sources::new(inputs, &slot.plan), self.layer());
             let Some(layer) = layer.as_mut() else { return };
-            layer.change(&slot.plan.mounts, |edit| {
+            layer.change(&slot.plan, |edit| {
                 for (number, WantedBytecode { host, stamp, .. }) in wanted.iter().enumerate() {
                     let made = slot.folder.join(SUITE_FILES).join(format!("{number}.pyc"));
                     if sources.stamp(host) == Some(*stamp) {

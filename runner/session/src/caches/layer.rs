@@ -10,7 +10,7 @@ use std::{fs, io};
 use common::parallel;
 use files::cache::{Cache, CacheVersion, INDEX, TREE};
 use files::{Found, Walk, cache, copy, path, trash, tree};
-use model::plan::Mounts;
+use model::plan::Plan;
 
 pub type Fingerprint = [u8; 32];
 
@@ -45,7 +45,7 @@ impl CacheLayer {
         cache: Cache,
         is_checked: bool,
         staging: PathBuf,
-        mounts: &Mounts,
+        plan: &Plan,
         stamp: impl Fn(&Path, &Path) -> Option<Fingerprint> + Sync,
     ) -> Self {
         let opened = cache.open().and_then(|version| {
@@ -59,7 +59,7 @@ impl CacheLayer {
             Self { cache, is_checked, staging, version, items: items.unwrap_or_default() };
         let Some(tree) = layer.tree() else { return layer };
 
-        let lost = layer.match_folders(mounts);
+        let lost = layer.match_folders(plan);
         let is_stale = |(host, item): &(&PathBuf, &Item)| {
             !lost.is_empty() && host.ancestors().any(|folder| lost.contains(folder))
                 || stamp(host, &path::under(&tree, host)) != Some(item.stamp)
@@ -68,7 +68,7 @@ impl CacheLayer {
         let stale =
             Vec::from_iter(parallel::filter(&items, 64, is_stale).map(|(host, _)| (*host).clone()));
         if !stale.is_empty() {
-            layer.change(mounts, |edit| stale.iter().try_for_each(|host| edit.remove(host)));
+            layer.change(plan, |edit| stale.iter().try_for_each(|host| edit.remove(host)));
         }
         layer
     }
@@ -82,7 +82,7 @@ impl CacheLayer {
     }
 
     /// If that fails, the cache starts over.
-    pub fn change(&mut self, mounts: &Mounts, change: impl FnOnce(&mut Edit) -> io::Result<()>) {
+    pub fn change(&mut self, plan: &Plan, change: impl FnOnce(&mut Edit) -> io::Result<()>) {
         let changed = self.move_to_staging().and_then(|tree| {
             change(&mut Edit { tree: tree.clone(), items: &mut self.items })?;
             let fingerprint =
@@ -91,7 +91,7 @@ impl CacheLayer {
             self.cache.put(&self.staging, self.items.values().map(|item| item.size).sum())
         });
         self.version = changed.inspect_err(|error| tracing::debug!(%error, "lost a cache")).ok();
-        if self.version.is_none() || !self.match_folders(mounts).is_empty() {
+        if self.version.is_none() || !self.match_folders(plan).is_empty() {
             self.version = None;
             self.items.clear();
             // If this fails, the folder is removed later with the run's scratch space.
@@ -115,9 +115,9 @@ impl CacheLayer {
 
     /// The suite sees the attributes of the topmost layer that has a folder, so the folders that lead
     /// to items get the host's. Returns those that the suite would otherwise not find at all.
-    fn match_folders(&self, mounts: &Mounts) -> BTreeSet<PathBuf> {
+    fn match_folders(&self, plan: &Plan) -> BTreeSet<PathBuf> {
         let Some(tree) = self.tree() else { return BTreeSet::new() };
-        let mut folders = BTreeSet::new();
+        let (mounts, mut folders) = (&plan.mounts, BTreeSet::new());
         for (host, _) in self.items.iter().filter(|(_, item)| item.size > 0) {
             let above =
                 host.ancestors().skip(1).skip_while(|folder| folder.ends_with("__pycache__"));
@@ -129,9 +129,11 @@ impl CacheLayer {
             }
         }
         let is_matched = |folder: &Path| {
-            let like = fs::symlink_metadata(folder).ok().filter(|found| found.is_dir());
+            let built = plan.built_file(folder);
+            let like = fs::symlink_metadata(built.as_deref().unwrap_or(folder));
+            let like = like.ok().filter(|found| found.is_dir());
             mounts.is_layered(folder)
-                && mounts.show(folder)
+                && (built.is_some() || mounts.show(folder))
                 && like.is_some_and(|like| {
                     copy::attributes_if_other(&like, &path::under(&tree, folder)).is_ok()
                 })

@@ -24,6 +24,7 @@ use model::{Run, Series};
 use project::TOOLS;
 use sandbox::Prepared;
 
+#[derive(Default)]
 pub struct RunCaches(Mutex<Option<CacheLayer>>);
 
 /// The first run of `--twice` must not start on what an earlier run left.
@@ -52,11 +53,11 @@ impl RunCaches {
             // What was built against the stub GPU is not for a real one.
             let cache = inputs.cache(CacheKind::WRITTEN, &inputs.gpu.facts.mode.to_string());
             let stamp = |host: &Path, place: &Path| written::stamp(&sources, host, place);
-            cache.map(|cache| CacheLayer::open(cache, false, staging, &plan.mounts, stamp))
+            cache.map(|cache| CacheLayer::open(cache, false, staging, plan, stamp))
         } else {
             let cache = inputs.cache(CacheKind::BYTECODE, "");
             let stamp = |host: &Path, _: &Path| sources.stamp(host);
-            cache.map(|cache| CacheLayer::open(cache, true, staging, &plan.mounts, stamp))
+            cache.map(|cache| CacheLayer::open(cache, true, staging, plan, stamp))
         }))
     }
 

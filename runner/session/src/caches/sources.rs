@@ -78,10 +78,11 @@ impl<'a> Sources<'a> {
             || self.altered.contains(&*source)
             || !self.watched.is_empty()
                 && source.ancestors().any(|part| self.watched.contains(part))
-            || !self.plan.mounts.show(&source)
+            || !self.plan.mounts.show(&source) && !self.plan.was_built(&source)
         {
             return None;
         }
+        let source = self.on_disk(source);
         let tools = if is_plain { &self.compilers } else { &self.rewriters };
         let metadata = fs::metadata(&source).ok()?;
         let mut stamp = tools.clone().chain_update(FileStamp::of(&metadata).bytes());
@@ -89,6 +90,11 @@ impl<'a> Sources<'a> {
             stamp.update(fs::read(&source).ok()?);
         }
         Some(stamp.finalize().into())
+    }
+
+    /// Where the file is that the suite finds at `host`.
+    pub fn on_disk(&self, host: PathBuf) -> PathBuf {
+        self.plan.built_file(&host).unwrap_or(host)
     }
 
     fn file_system(&self, file: &Path, metadata: &fs::Metadata) -> FileSystem {
@@ -100,6 +106,10 @@ impl<'a> Sources<'a> {
     /// run began.
     pub fn stamp_of_new(&self, compiled: &Path) -> Option<Fingerprint> {
         let (stamp, source) = (self.stamp(compiled)?, self.installations.source_of(compiled)?);
+        // Nobody writes in the layer that the set-up built.
+        if self.plan.was_built(&source) {
+            return Some(stamp);
+        }
         let file = fs::File::open(&source).ok()?;
         let metadata = file.metadata().ok()?;
         let (file_system, file_stamp) =

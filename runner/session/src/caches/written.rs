@@ -22,6 +22,10 @@ pub fn stamp(sources: &Sources, host: &Path, place: &Path) -> Option<Fingerprint
     if sources.installations.source_of(host).is_some() {
         return sources.stamp(host);
     }
+    // A build tool must not find its products of two builds in one folder.
+    if sources.plan.built_file(host).is_some() {
+        return None;
+    }
     let mut hash = Sha256::new();
     if let Ok(own) = fs::symlink_metadata(host) {
         if !own.is_dir() {
@@ -83,7 +87,7 @@ pub fn save(
     if files.is_empty() && folders.is_empty() {
         return;
     }
-    layer.change(&plan.mounts, |edit| {
+    layer.change(plan, |edit| {
         for (file, host, stamp) in files {
             edit.link(file, host).and_then(|()| edit.stamp(host, stamp))?;
         }

@@ -8,6 +8,7 @@ use std::fs;
 
 use crate::attempt::Session;
 use crate::request::Invocation;
+use crate::setup::SetupOutcome;
 use common::{Kind, Result};
 use files::{OrCannot, trash, tree};
 use model::facts::{Attempts, Facts, Stage};
@@ -45,13 +46,15 @@ fn gather_and_judge(
     work: &impl Fn(&Session) -> Attempts,
 ) -> Judged {
     let mut facts = Facts::default();
-    let prepared = Session::prepare(invocation, assumed, &mut facts.preflight);
+    let prepared = Session::prepare(invocation, assumed, &mut facts);
     let session = prepared.unwrap_or_else(|failure| {
         facts.attempts.failure = Some(failure);
         None
     });
     if let Some(session) = &session {
-        facts.attempts = work(session);
+        if !matches!(session.setup, Some(SetupOutcome::Failed(_))) {
+            facts.attempts = work(session);
+        }
         // Where nothing can be hidden, the suite itself may have changed the checkout.
         let is_watched = invocation.policy.refuses_uncommitted_changes
             || !session.inputs.available.abilities().can_hide;
@@ -67,6 +70,7 @@ fn gather_and_judge(
         Some(session.as_ref()?.hints(&facts.attempts.series[index], &evidence))
     };
     let hints = verdict.worth_a_hint.iter().filter_map(hints_for).find(|hints| !hints.is_empty());
+    let hints = hints.or_else(|| session.as_ref()?.setup_hints(&facts.setup.as_ref()?.run));
     Judged { facts, verdict, hints: hints.unwrap_or_default() }
 }
 
@@ -116,7 +120,10 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
         }
     };
     report::summary(&record, &notices, &evidence, Some(&as_typed));
-    Ok(verdict::exit_status(invocation.policy.success, &record.runs, &record.problems))
+    let success = invocation.policy.success;
+    let interrupted =
+        record.setup.as_ref().and_then(|run| verdict::setup::status_of_interruption(success, run));
+    Ok(interrupted.unwrap_or(verdict::exit_status(success, &record.runs, &record.problems)))
 }
 
 fn keep_evidence(Invocation { folder, out, .. }: &Invocation, record: &Record) -> Result<()> {

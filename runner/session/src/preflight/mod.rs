@@ -28,6 +28,8 @@ pub struct Inputs<'a> {
     pub suite: Suite,
     pub tree: WorkTree,
     pub artifacts: Artifacts,
+    /// What `setup.command` made, once it has run.
+    pub built: Option<std::sync::Arc<model::setup::BuiltFiles>>,
 }
 
 /// Looks at the project, and changes nothing. This finds every fact for which the verdict may refuse
@@ -111,7 +113,7 @@ impl<'a> Inputs<'a> {
                 tree.watch.start();
             }
         }
-        Ok(Some(Self { invocation, available, gpu, suite, tree, artifacts }))
+        Ok(Some(Self { invocation, available, gpu, suite, tree, artifacts, built: None }))
     }
 
     pub fn project_view(&self) -> ProjectView<'_> {

@@ -3,23 +3,29 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::request::Invocation;
+use crate::request::{Invocation, SetupRequest};
 use checkout::content_settings;
 use common::pattern::any_wildcard;
 use common::{Error, Result};
 use files::{path, state};
 use model::GpuMode;
+use model::config::Settings;
 use model::plan::{Access, SharedPath, Variables};
+use model::setup::BuiltFiles;
 use project::TOOLS;
 use sandbox::image::{self, Identity, Image};
 use tools::language::Installations;
+use tools::toolchains::variables::SuiteVariables;
 use tools::toolchains::{Surroundings, allocation, gpu_settings, variables};
 use tools::{model_caches, toolchains};
 
 pub struct Suite {
     pub identity: Identity,
     pub env: Variables,
+    /// The variables of `setup.command`, if there is one.
+    pub setup_env: Variables,
     /// The override variables that the policy refuses or drops.
     pub overrides: Vec<String>,
     pub shared_paths: BTreeSet<SharedPath>,
@@ -49,22 +55,41 @@ fn surroundings<'a>(invocation: &'a Invocation, home: &'a Path) -> Surroundings<
     }
 }
 
+fn variables_under(
+    invocation: &Invocation,
+    settings: &Settings,
+    identity: &Identity,
+    image: Option<&Image>,
+) -> SuiteVariables {
+    let of_image = |image: &Image| {
+        image.variables().map(|(name, value)| (name.into(), value.into())).collect()
+    };
+    variables::build(
+        &invocation.caller,
+        settings,
+        &invocation.request.options.env,
+        invocation.policy,
+        &TOOLS,
+        (&identity.name, &identity.home),
+        image.map(of_image),
+    )
+}
+
+/// Adds the variables that point at the toolchains, unless they are set or dropped.
+fn add_found(found: Variables, settings: &Settings, env: &mut Variables) {
+    for (name, value) in found {
+        if !any_wildcard(&settings.env_drop, &path::text(&name)) {
+            env.entry(name).or_insert(value);
+        }
+    }
+}
+
 impl Suite {
     pub fn gather(invocation: &Invocation, image: Option<Image>) -> Result<Self> {
         let Invocation { settings, caller, context, .. } = invocation;
         let identity = Identity::of_caller(image::home(state::home()));
-        let of_image = |image: &Image| {
-            image.variables().map(|(name, value)| (name.into(), value.into())).collect()
-        };
-        let variables::SuiteVariables { mut env, overrides, withheld } = variables::build(
-            caller,
-            settings,
-            &invocation.request.options.env,
-            invocation.policy,
-            &TOOLS,
-            (&identity.name, &identity.home),
-            image.as_ref().map(of_image),
-        );
+        let SuiteVariables { mut env, overrides, withheld } =
+            variables_under(invocation, settings, &identity, image.as_ref());
         let around = surroundings(invocation, &identity.home);
         let mut found = toolchains::Toolchains::default();
         let installations = match &image {
@@ -75,11 +100,7 @@ impl Suite {
             }
         };
         tracing::debug!(paths = found.shared_paths.len(), "found the toolchains");
-        for (name, value) in found.variables {
-            if !any_wildcard(&settings.env_drop, &path::text(&name)) {
-                env.entry(name).or_insert(value);
-            }
-        }
+        add_found(found.variables, settings, &mut env);
 
         let mut notices = found.notices;
         if settings.gpu.mode != GpuMode::None {
@@ -93,6 +114,7 @@ impl Suite {
                 .map_or_else(String::new, |git| content_settings(&git.root, &identity.home)),
             identity,
             env,
+            setup_env: Variables::new(),
             overrides: Vec::from_iter(overrides),
             shared_paths: found.shared_paths,
             installations,
@@ -102,6 +124,9 @@ impl Suite {
             concealed: Vec::new(),
             notices,
         };
+        if let Some(setup) = &invocation.setup {
+            suite.add_setup(invocation, setup);
+        }
         settings.share.iter().try_for_each(|text| suite.share_by_name(invocation, text))?;
         suite.share_what_variables_name(invocation);
         if settings.gpu.mode != GpuMode::None {
@@ -115,6 +140,32 @@ impl Suite {
         }
         suite.concealed.extend(context.locations.all().map(PathBuf::from));
         Ok(suite)
+    }
+
+    /// The suite sees the set-up's toolchains too, because what is built may lead into them.
+    fn add_setup(&mut self, invocation: &Invocation, setup: &SetupRequest) {
+        let SetupRequest { command, settings } = setup;
+        let mut env = variables_under(invocation, settings, &self.identity, self.image.as_ref()).env;
+        if self.image.is_none() {
+            let around = Surroundings {
+                cwd: &invocation.context.project,
+                command,
+                network: settings.is_online(),
+                ..surroundings(invocation, &self.identity.home)
+            };
+            let found = toolchains::discover(&around, &mut env);
+            add_found(found.variables, settings, &mut env);
+            self.shared_paths.extend(found.shared_paths);
+            TOOLS.language.on_host(&around, &env, &mut self.shared_paths);
+        }
+        // Its output goes to no terminal, and another terminal must not mean another build.
+        env.insert("TERM".into(), "dumb".into());
+        self.setup_env = env;
+    }
+
+    pub fn add_built(&mut self, invocation: &Invocation, built: Arc<BuiltFiles>) {
+        let around = surroundings(invocation, &self.identity.home);
+        self.installations.add_built(&around, built, &mut self.env);
     }
 
     /// Takes in one entry of `host.share`.
@@ -134,6 +185,7 @@ impl Suite {
             ));
         }
         for (name, value) in model_caches::variables_for(&real, &invocation.caller) {
+            self.setup_env.entry(name.clone()).or_insert(value.clone());
             self.env.entry(name).or_insert(value);
         }
         self.shared_paths.insert(SharedPath { path: folder, access: Access::CopyOnWrite });
@@ -143,14 +195,18 @@ impl Suite {
 
     /// A variable that was let in would be no use without the paths in it.
     fn share_what_variables_name(&mut self, invocation: &Invocation) {
-        let mut lists = Vec::from_iter(variables::naming_paths(invocation.settings.is_online()));
+        let is_online = invocation.settings.is_online()
+            || invocation.setup.as_ref().is_some_and(|setup| setup.settings.is_online());
+        let mut lists = Vec::from_iter(variables::naming_paths(is_online));
         if self.image.is_none() {
             lists.push("LD_LIBRARY_PATH");
             if invocation.policy.shows_outside_code {
                 lists.push("PYTHONPATH");
             }
         }
-        let value = |name: &str| self.env.get(OsStr::new(name));
+        let value = |name: &str| {
+            self.env.get(OsStr::new(name)).or(self.setup_env.get(OsStr::new(name)))
+        };
         let mut named =
             Vec::from_iter(lists.into_iter().filter_map(value).flat_map(std::env::split_paths));
         if invocation.settings.gpu.mode != GpuMode::None {

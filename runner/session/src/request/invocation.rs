@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::secrets;
-use crate::request::{Options, Request};
+use crate::request::{Options, Request, SetupRequest};
 use common::{Error, Result};
 use evidence::{HoldingRules, OutFolder, RunFolder};
 use files::cache::Caches;
@@ -36,6 +36,7 @@ pub struct Invocation {
     pub caller: Variables,
     pub command: Vec<OsString>,
     pub cwd: PathBuf,
+    pub(crate) setup: Option<SetupRequest>,
     pub folder: RunFolder,
     pub holding: HoldingRules,
     pub caches: Caches,
@@ -117,6 +118,7 @@ impl Invocation {
         let unredacted = terms.clone();
         redactor.expectations(&mut terms.expect);
 
+        let setup = setup_request(&context, options, &settings)?;
         require_artifacts(&context, &request.retrain)?;
         let caches = Caches::at(&context.locations.caches)?;
         if will_run {
@@ -139,6 +141,7 @@ impl Invocation {
             caller,
             command,
             cwd,
+            setup,
             folder,
             holding,
             caches,
@@ -210,6 +213,17 @@ impl Invocation {
         let tests = self.settings.junit.iter().map(|file| self.context.project.join(file));
         tests.map(|file| path::locate(&file)).chain(self.coverage_report())
     }
+}
+
+fn setup_request(
+    context: &Context,
+    options: &Options,
+    of_suite: &Settings,
+) -> Result<Option<SetupRequest>> {
+    let Some(words) = &of_suite.setup_command else { return Ok(None) };
+    let mut settings = configuration::load(context.config.as_deref(), &options.profile)?;
+    settings.set_network(of_suite.setup_network.clone().unwrap_or(Network::Whole(false)));
+    Ok(Some(SetupRequest { command: words.iter().map(OsString::from).collect(), settings }))
 }
 
 fn require_artifacts(context: &Context, names: &[String]) -> Result<()> {

@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use model::config::Settings;
 use model::network::Network;
 use model::{Capture, Engine, Level, Mode, Series, Shard, Workspace};
 use tools::toolchains::variables::EnvFlag;
@@ -28,6 +29,13 @@ impl Request {
     pub fn new(mode: Mode, options: Options) -> Self {
         Self { mode, options, shard: None, series: Series::Once, retrain: Vec::new() }
     }
+}
+
+/// What builds the project before the suite.
+pub struct SetupRequest {
+    pub command: Vec<OsString>,
+    /// The profile's, with `setup.network` in place of the suite's network.
+    pub settings: Settings,
 }
 
 /// The choices that every command which runs the suite offers. None stands for the default.

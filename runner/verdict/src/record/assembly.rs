@@ -27,7 +27,7 @@ pub struct Heading {
 impl Record {
     pub fn assemble(
         heading: Heading,
-        Facts { preflight, attempts, .. }: Facts,
+        Facts { preflight, setup, attempts, .. }: Facts,
         verdict: Verdict,
         hints: Vec<String>,
         redactor: &Redactor,
@@ -53,6 +53,7 @@ impl Record {
             gpu: preflight.gpu,
             checkout: preflight.checkout,
             golden: preflight.golden,
+            setup: setup.map(|facts| facts.run),
             environment: None,
             variables: Vec::new(),
             injected: preflight.injected,

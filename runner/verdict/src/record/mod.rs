@@ -14,6 +14,7 @@ use crate::recorded::Recorded;
 use crate::{Problem, Rules};
 use model::comparison::{Base, Finding};
 use model::policy::Policy;
+use model::setup::SetupRun;
 use model::{
     Bisection, CheckoutState, Environment, Golden, Gpu, GpuMode, GpuUse, Hollow, ImageReference,
     Isolation, Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording, Series, Shard,
@@ -51,6 +52,9 @@ pub struct Record {
     pub gpu: Gpu,
     pub checkout: CheckoutState,
     pub golden: Vec<Golden>,
+    /// What built the project. In a merged record it is the first shard's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<SetupRun>,
     /// What the environment said before the run. Each run has what was really `loaded`.
     #[serde(default)]
     pub environment: Option<Environment>,

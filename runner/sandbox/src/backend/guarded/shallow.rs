@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::relocate::is_python_environment;
-use files::{copy, path, tree};
+use files::{Found, Walk, copy, path, tree};
 use model::plan::{Layer, Plan};
 
 const SMALL: u64 = 64 << 10;
@@ -20,8 +20,14 @@ const ENTRIES: usize = 2000;
 pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
     // A Python environment is used by its own path, which its scripts hold.
     let place = plan.copy_of(source);
-    if is_python_environment(source) && !files::present(&place) {
+    if layer.from.is_none() && is_python_environment(source) && !files::present(&place) {
         return symlink(source, place);
+    }
+    for own in layer.supplied.iter().map(|tree| path::under(tree, source)) {
+        lay_out_own(plan, &own, &place)?;
+    }
+    if let Some(own) = &layer.from {
+        return lay_out_own(plan, own, &place);
     }
     let lay_out = |host: &Path, may_descend| lay_out(plan, source, layer, host, may_descend);
     for top in lay_out(source, true)? {
@@ -30,6 +36,24 @@ pub fn copy(plan: &Plan, source: &Path, layer: &Layer) -> io::Result<()> {
         while let Some(next) = pending.pop_front() {
             done += 1;
             pending.extend(lay_out(&next, done + pending.len() < ENTRIES)?);
+        }
+    }
+    Ok(())
+}
+
+/// Lays out the files that sealrun itself keeps at `own`, wherever `top` has nothing yet.
+fn lay_out_own(plan: &Plan, own: &Path, top: &Path) -> io::Result<()> {
+    let root = plan.copy_of(Path::new("/"));
+    for Found { path: from, metadata, .. } in Walk::new(own).list()? {
+        let place = path::join(top, from.strip_prefix(own).unwrap_or(&from));
+        if files::present(&place) || !super::is_private(&root, &place) {
+            continue;
+        } else if metadata.is_dir() {
+            fs::create_dir(place)?;
+        } else if metadata.is_file() && metadata.len() > SMALL {
+            symlink(from, place)?;
+        } else {
+            copy::entry(&from, &metadata, &place)?;
         }
     }
     Ok(())

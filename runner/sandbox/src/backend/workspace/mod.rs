@@ -22,7 +22,7 @@ use common::{Error, Result};
 use files::cache::Cache;
 use files::disk::FileSystem;
 use files::{OrCannot, Walk, path};
-use model::plan::{Layer, Plan};
+use model::plan::{Layer, Mount, MountKind, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 use model::{ChangeKind, Workspace};
 
@@ -91,6 +91,16 @@ impl WritableLayer {
     }
 }
 
+/// The suite's `file` as its layer knows it, which is by the folder that the layer's files are from.
+fn in_source(plan: &Plan, file: &Path) -> PathBuf {
+    match plan.mounts.covering(file) {
+        Some(Mount { target, kind: MountKind::Layer(Layer { from: Some(from), .. }) }) => {
+            path::join(from, file.strip_prefix(target).unwrap_or(file))
+        }
+        _ => file.to_owned(),
+    }
+}
+
 impl Layers {
     pub(super) fn new(
         plan: &Plan,
@@ -103,7 +113,7 @@ impl Layers {
             asked,
             features: Features::all(privileged),
             mount_points: files::mounts::points().cannot("read the mount table")?,
-            injected_files: plan.injected_files.iter().map(|file| file.path.clone()).collect(),
+            injected_files: plan.injected_files.iter().map(|it| in_source(plan, &it.path)).collect(),
             cached: plan.cached.clone(),
             cache_for_copies: plan.copies.clone().map(Cache),
             ..Self::default()

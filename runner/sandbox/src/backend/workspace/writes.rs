@@ -1,4 +1,4 @@
-//! Lists all that a run wrote in a layer, for the caches.
+//! Lists all that a run wrote in a layer, for the caches and for the layer of a build.
 //!
 //! Unlike the list of changes, this one has the files that were written again with the same content.
 //! Build tools go by the mtimes of such files.
@@ -7,9 +7,13 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::changes::Leave;
+use super::mirror::MemoryOverlay;
 use super::overlay::Features;
-use super::{Layers, WritableLayer, baseline, overlay};
-use files::{Found, Walk};
+use super::{Layers, WRITTEN, WritableLayer, baseline, changes, overlay};
+use crate::descriptor_path;
+use common::Result;
+use files::{Found, OrCannot, Walk};
 
 pub struct Write {
     pub host: PathBuf,
@@ -24,20 +28,66 @@ impl Layers {
     pub fn writes(&self) -> io::Result<Vec<Write>> {
         let mut found = Vec::new();
         for layer in &self.all {
-            list(layer, self.features, &mut found)?;
+            list(layer, self.features, |host| host.ends_with(".git"), &mut found)?;
         }
         found.retain(|write| !self.injected_files.contains(&write.host));
         Ok(found)
     }
+
+    /// Like [`Self::writes`], and whole: laid over what the layers showed at the start, these give
+    /// what they show now. No run can use the layers afterwards.
+    pub(crate) fn products(&self) -> Result<Vec<Write>> {
+        let mut products = Vec::new();
+        for layer in self.all.iter().filter(|layer| files::present(&layer.written)) {
+            // This unlocks the folders, and fills in those that were renamed.
+            changes::list(self, layer, Leave::Unlocked)?;
+            let mut found = Vec::new();
+            list(layer, self.features, |_| false, &mut found).cannot_at("list", &layer.source)?;
+            for write in found.into_iter().filter(|it| !self.injected_files.contains(&it.host)) {
+                let before = baseline::origin(&layer.planned, &write.host);
+                match (&write.entry, before) {
+                    // The kernel makes a new folder opaque too.
+                    (None, None) => continue,
+                    (Some((_, now)), Some(before))
+                        if now.is_dir() != files::is_real_dir(&before) =>
+                    {
+                        products.push(Write { host: write.host.clone(), entry: None, ..write });
+                    }
+                    _ => {}
+                }
+                products.push(write);
+            }
+        }
+        Ok(products)
+    }
+
+    /// Has these layers read from their upper folders in memory.
+    pub(crate) fn read_in_memory(&mut self, overlays: &[MemoryOverlay]) {
+        for MemoryOverlay { overlay, tmpfs } in overlays {
+            let on_disk = overlay.folder.join(WRITTEN);
+            for layer in self.all.iter_mut().filter(|layer| layer.written == on_disk) {
+                layer.written = descriptor_path(tmpfs).join(WRITTEN);
+            }
+        }
+    }
 }
 
 /// Adds the writes to `found`, with each folder before what is in it.
-fn list(layer: &WritableLayer, features: Features, found: &mut Vec<Write>) -> io::Result<()> {
+fn list(
+    layer: &WritableLayer,
+    features: Features,
+    is_unwanted: fn(&Path) -> bool,
+    found: &mut Vec<Write>,
+) -> io::Result<()> {
     let is_watched = layer.planned.reported_as.is_some();
     let mut note = |host: &Path, entry| found.push(Write { host: host.into(), entry, is_watched });
     let is_skipped = |written: &Path| {
         let host = layer.on_host(written);
-        layer.untouched.contains(&host) || layer.covered.contains(&host) || host.ends_with(".git")
+        layer.untouched.contains(&host) || layer.covered.contains(&host) || is_unwanted(&host)
+    };
+    // A folder that was renamed shows nothing of what had its new name before.
+    let is_replaced = |folder: &Path| {
+        features.is_opaque(folder) || features.attribute(folder, "redirect").is_some()
     };
     if !files::present(&layer.written) || is_skipped(&layer.written) {
         return Ok(());
@@ -46,7 +96,7 @@ fn list(layer: &WritableLayer, features: Features, found: &mut Vec<Write>) -> io
     for Found { path: written, metadata: now, .. } in entries {
         let host = layer.on_host(&written);
         let is_whiteout = overlay::is_whiteout(&now);
-        if is_whiteout || now.is_dir() && !layer.is_copy() && features.is_opaque(&written) {
+        if is_whiteout || now.is_dir() && !layer.is_copy() && is_replaced(&written) {
             note(&host, None);
         }
         if now.is_dir()

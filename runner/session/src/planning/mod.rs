@@ -1,20 +1,26 @@
 //! Works what the preflight found into a plan.
 
+mod built;
+
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::preflight::Inputs;
 use crate::preflight::suite::Suite;
-use files::cache::{Cache, CacheKind};
+use crate::request::SetupRequest;
+use files::cache::CacheKind;
 use files::disk::FileSystem;
 use files::{path, state, tree};
+use model::config::Settings;
 use model::plan::{
-    self, Access, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, RootFolder, SharedPath,
+    self, Access, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, RootFolder, SharedPath, Variables,
 };
+use model::setup::BuiltFiles;
 use project::TOOLS;
 use sandbox::image::View;
 use sandbox::network;
@@ -61,7 +67,7 @@ impl Slots {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         idle.unwrap_or_else(|| {
             let number = self.made.fetch_add(1, Ordering::Relaxed) + 1;
-            inputs.plan(inputs.invocation.folder.scratch().join(format!("slot-{number}")))
+            inputs.plan(inputs.slot_folder(number), inputs.built.clone())
         })
     }
 
@@ -71,12 +77,15 @@ impl Slots {
 }
 
 impl Inputs<'_> {
-    fn plan(&self, folder: PathBuf) -> Slot {
-        let Self { invocation, suite, gpu, .. } = self;
+    pub fn slot_folder(&self, number: usize) -> PathBuf {
+        self.invocation.folder.scratch().join(format!("slot-{number}"))
+    }
+
+    /// The suite's plan, on the files that were `built`.
+    pub fn plan(&self, folder: PathBuf, built: Option<Arc<BuiltFiles>>) -> Slot {
+        let Self { invocation, suite, gpu, tree, .. } = self;
         let (root, settings) = (invocation.root(), &invocation.settings);
-        let abilities = self.available.abilities();
-        let root_folder =
-            if abilities.keeps_paths { None } else { Some(self.root_folder(&folder)) };
+        let root_folder = self.root_folder(&folder);
 
         let mut env = suite.env.clone();
         let setup = RunnerSetup {
@@ -94,43 +103,91 @@ impl Inputs<'_> {
         }
         added.mounts.push(Mount::new(plan::OUT, MountKind::Output(folder.join(SUITE_FILES))));
 
-        let mounts = self.mounts(added.mounts);
-        added.files.extend(git_settings(root, suite, &mounts));
+        let mut mounts = self.mounts(added.mounts, settings, &tree.hidden);
+        if let Some(built) = &built {
+            built::show(built, &self.home(), &mut mounts);
+        }
+        self.mark_kept_layers(&mut mounts);
+        let is_built = |file: &Path| built.as_ref().is_some_and(|built| built.covers(file));
+        added.files.extend(git_settings(root, suite, &mounts).filter(|it| !is_built(&it.path)));
         tracing::debug!(
             mounts = mounts.iter().count(),
             variables = env.len(),
             ?folder,
             "made the plan"
         );
+        // Hiding the ignored files and showing them again would mean copying them again.
+        let copies = if invocation.policy.shows_ignored_files { "all" } else { "commit" };
         let plan = Plan {
             command: invocation.command.clone(),
             cwd: invocation.cwd.clone(),
             env,
-            mounts,
-            cached: None,
-            copies: self.cache_for_copies().map(|cache| cache.0),
+            built,
+            copies: self.cache_for_copies(copies),
             injected_files: added.files,
-            network: settings.network || !abilities.has_private_network,
-            openings: settings.openings.clone(),
-            timeout: invocation.request.options.timeout.or(settings.timeout),
-            engine: invocation.engine(),
-            limits: settings.limits,
-            home: path::resolve(&suite.identity.home).real,
-            abilities,
-            root_folder,
+            ..self.plan_without_command(&folder, settings, mounts)
         };
         Slot { folder, plan, additions: added.descriptions, notices: added.notices }
     }
 
+    /// The plan of `setup.command`, in the slot at `folder`. The `hidden` files are absent in it.
+    pub fn setup_plan(
+        &self,
+        SetupRequest { command, settings }: &SetupRequest,
+        folder: &Path,
+        hidden: &BTreeSet<PathBuf>,
+    ) -> Plan {
+        let Self { invocation, suite, gpu, .. } = self;
+        let mut env = suite.setup_env.clone();
+        gpu.add_variables(&mut env);
+        network::add_variables(&mut env, &settings.openings);
+        let mut mounts = self.mounts(Vec::new(), settings, hidden);
+        for (target, layer) in mounts.outside_layers() {
+            layer.kept_as = Some(target.to_owned());
+        }
+        Plan {
+            command: command.clone(),
+            cwd: invocation.context.project.clone(),
+            env,
+            copies: self.cache_for_copies("commit"),
+            injected_files: Vec::from_iter(git_settings(invocation.root(), suite, &mounts)),
+            ..self.plan_without_command(folder, settings, mounts)
+        }
+    }
+
+    fn plan_without_command(&self, folder: &Path, settings: &Settings, mounts: Mounts) -> Plan {
+        let abilities = self.available.abilities();
+        Plan {
+            command: Vec::new(),
+            cwd: PathBuf::new(),
+            env: Variables::new(),
+            mounts,
+            built: None,
+            cached: None,
+            copies: None,
+            injected_files: Vec::new(),
+            network: settings.network || !abilities.has_private_network,
+            openings: settings.openings.clone(),
+            timeout: self.invocation.request.options.timeout.or(settings.timeout),
+            engine: self.invocation.engine(),
+            limits: settings.limits,
+            home: self.home(),
+            abilities,
+            root_folder: self.root_folder(folder),
+        }
+    }
+
+    fn home(&self) -> PathBuf {
+        path::resolve(&self.suite.identity.home).real
+    }
+
     /// None on tmpfs, where `stat` does not show that a suite has written to a copy through a
     /// mapping.
-    fn cache_for_copies(&self) -> Option<Cache> {
+    fn cache_for_copies(&self, variant: &str) -> Option<PathBuf> {
         if self.invocation.caches.file_system() == FileSystem::Memory {
             return None;
         }
-        // Hiding the ignored files and showing them again would mean copying them again.
-        let shows_all = self.invocation.policy.shows_ignored_files;
-        self.cache(CacheKind::COPY, if shows_all { "all" } else { "commit" })
+        Some(self.cache(CacheKind::COPY, variant)?.0)
     }
 
     /// Marks the layers outside the checkout whose writes are kept. That is all but a tool's cache.
@@ -147,28 +204,32 @@ impl Inputs<'_> {
         }
     }
 
-    fn root_folder(&self, slot: &Path) -> RootFolder {
+    /// None where the sandbox keeps the host's paths.
+    pub fn root_folder(&self, slot: &Path) -> Option<RootFolder> {
+        if self.available.abilities().keeps_paths {
+            return None;
+        }
         let mut protected = Vec::from(self.invocation.context.locations.all().map(PathBuf::from));
         protected.extend(state::home().map(|home| path::resolve(&home).real));
         protected.extend(self.invocation.out.as_ref().map(|out| out.path.clone()));
-        RootFolder { root: slot.join("root"), protected }
+        Some(RootFolder { root: slot.join("root"), protected })
     }
 
     /// All the mounts, with sealrun's `own` among them.
-    fn mounts(&self, own: Vec<Mount>) -> Mounts {
-        let Self { invocation, suite, tree, artifacts, .. } = self;
+    fn mounts(&self, own: Vec<Mount>, settings: &Settings, hidden: &BTreeSet<PathBuf>) -> Mounts {
+        let Self { invocation, suite, artifacts, .. } = self;
         let (root, checkout) = (invocation.root(), &invocation.context.checkout);
         let layer = |target: &Path, reported_as| Layer {
             hidden: {
-                let around = target.ancestors().filter_map(|folder| tree.hidden.get(folder));
-                around.chain(path::at_or_below(&tree.hidden, target)).cloned().collect()
+                let around = target.ancestors().filter_map(|folder| hidden.get(folder));
+                around.chain(path::at_or_below(hidden, target)).cloned().collect()
             },
             supplied: Vec::from_iter(artifacts.supplied()),
             reported_as,
             ..Layer::default()
         };
         let image = suite.image.as_ref().map(|image| &*image.root);
-        let mut view = View::new(&suite.identity, invocation.settings.network, image);
+        let mut view = View::new(&suite.identity, settings.network, image);
         view.share(suite.shared_paths.iter().cloned());
         if invocation.policy.shows_outside_code {
             let outside = suite.outside_code(root).into_iter();
@@ -193,9 +254,7 @@ impl Inputs<'_> {
         let inherited = TOOLS.runner_names(|names| names.inherited_files);
         let above = root.ancestors().skip(1);
         view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
-        let mut mounts = view.finish(root, layer(root, Some(PathBuf::new())));
-        self.mark_kept_layers(&mut mounts);
-        mounts
+        view.finish(root, layer(root, Some(PathBuf::new())))
     }
 }
 
