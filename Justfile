@@ -127,6 +127,10 @@ test-histories steps="10000":
 test-tools *args:
     tests/rigs/tools "$@"
 
+# Build real projects with `setup.command`: Cython, maturin, meson-python, protobuf and `uv sync`
+test-setup *args:
+    tests/rigs/setup "$@"
+
 # Try a remote on a real S3 server, a named port on PostgreSQL, and data that DVC tracks
 test-team *args:
     tests/rigs/team "$@"

@@ -140,6 +140,21 @@ def artifact(work):
     row(f"`verify` with a 10 GiB artifact ({memory:.0f} MiB)", ours, "without", theirs, 1.2, 0.05)
 
 
+def setup(work):
+    """The build opens every tracked file, and makes as many. The peer has those on the host."""
+    plain, built = (repository(work / side, 10_000) for side in ["plain", "built"])
+    build = "mkdir .venv; cp -r p0 .venv"
+    with open(built / "sealrun.toml", "a") as config:
+        config.write(f'setup.command = ["sh", "-ec", "{build}"]\n')
+    commit(built, "Add a set-up")
+    call(plain, "sh", "-ec", build)
+    os.sync()
+    for verb, command in [("verify", VERIFY), ("run", [*RUN, "true"])]:
+        ours, theirs = medians(21, Side(command, built), Side(command, plain))
+        work_done = f"`{verb}` with an up-to-date set-up that read and made 10,000 files"
+        row(work_done, ours, "without", theirs, 1, 0.1)
+
+
 def record_line(file, site):
     """As an installer lists the file in its package's `RECORD`."""
     content = file.read_bytes()
@@ -169,7 +184,7 @@ def venv(work):
 
 if __name__ == "__main__":
     compared = [start, corpus, reads, forks, everyday.bytecode, everyday.supplied, audit, add]
-    rows = {it.__name__: it for it in [*compared, holding, mappings, remote, artifact, venv]}
+    rows = {it.__name__: it for it in [*compared, holding, mappings, remote, artifact, venv, setup]}
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)

@@ -1,5 +1,6 @@
 """`sealrun init`, and completions."""
 
+import pytest
 from harness import snapshot
 
 
@@ -67,6 +68,32 @@ def test_what_a_build_put_in_a_package_is_kept_and_what_a_person_did_is_named(wo
     assert "will hide src/pkg/conftest.py, src/pkg/settings.py, which" in said
     project.commit({"test_it.py": "def test_a(): pass"})
     assert project.sealrun("verify").is_complete().record["checkout"]["kept"].keys() == built.keys()
+
+
+@pytest.mark.parametrize(
+    "recipe, serves",
+    [("cp $< $@", True), ("false", False), ("true", False), ("cp $< $@; echo >> $<", False)],
+)
+def test_a_build_that_it_can_name_takes_the_place_of_its_products_if_it_serves(
+    world, recipe, serves
+):
+    files = {"Makefile": f"%_pb2.py: %.proto\n\t{recipe}\n", "a.proto": "value = 1"}
+    files |= {"test_it.py": "import a_pb2, _version\ndef test_a(): assert a_pb2.value == 1"}
+    project = world.project(files | {".gitignore": "*_pb2.py\n_version.py\n__pycache__"})
+    project.write({"a_pb2.py": "value = 1", "_version.py": ""})
+    project.sealrun("init", "--pin", "--stage").exits(0)
+    config = (project / "sealrun.toml").read_text()
+    assert ("\n" if serves else "\n# ") + 'setup.command = ["make", "a_pb2.py"]' in config
+    record = project.commit().sealrun("verify").is_complete().record
+    assert set(record["checkout"]["kept"]) == {"_version.py"} | (set() if serves else {"a_pb2.py"})
+
+
+def test_a_set_up_that_needs_the_network_is_only_proposed(world):
+    world.env["PATH"] = world.tools.system_path
+    project = world.project({"pyproject.toml": "", "uv.lock": ""})
+    assert "because it needs the network" in project.sealrun("init").exits(0).stderr
+    proposal = '# setup.command = ["uv", "sync", "--locked"]\n# setup.network = true\n'
+    assert proposal in (project / "sealrun.toml").read_text()
 
 
 def test_a_skip_that_names_no_file_gets_a_hint_of_what_is_hidden_in_a_package(world):

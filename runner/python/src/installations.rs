@@ -10,13 +10,13 @@ use crate::locks::Locks;
 use crate::packages::packages;
 use crate::pytest::plugin;
 use crate::uv_builds::BuildRecord;
-use crate::{layout, pytest, redirect, uv_builds};
+use crate::{build_systems, layout, pytest, redirect, uv_builds};
 use files::path;
 use model::plan::{Access, InjectedFile, SharedPath, Variables};
 use model::policy::Policy;
 use model::setup::BuiltFiles;
 use model::{Plugin, plan};
-use tools::language::{Additions, Installations, ProjectView, RunnerSetup, SandboxView};
+use tools::language::{Additions, Installations, ProjectView, RunnerSetup, SandboxView, SetupSuggestion};
 use tools::toolchains::{Search, Surroundings};
 
 #[derive(Default)]
@@ -186,6 +186,10 @@ impl Installations for Pythons {
                 .filter_map(|plugin| Some(plugin.distribution?.name))
                 .collect(),
         )
+    }
+
+    fn suggest_setup(&self, project: &Path, products: &[&Path]) -> Option<SetupSuggestion> {
+        build_systems::suggest(self.on_host.first(), project, products)
     }
 
     fn instrument(

@@ -2,6 +2,7 @@
 //! pytest reports. Nothing here starts an interpreter to find something out.
 
 mod activation;
+mod build_systems;
 mod built;
 mod bytecode;
 mod checks;

@@ -97,6 +97,10 @@ pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
     /// The names of the packages with plugins for the runner, if there is an environment.
     fn plugin_packages(&self) -> Option<BTreeSet<String>>;
 
+    /// What `init` proposes as `setup.command` for the project in the folder `project`, whose ignored
+    /// build `products` these are.
+    fn suggest_setup(&self, project: &Path, products: &[&Path]) -> Option<SetupSuggestion>;
+
     /// Adds whatever makes the runner report to sealrun directly.
     fn instrument(
         &self,
@@ -107,6 +111,14 @@ pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
 
     /// Call this once the sandbox is set up, and before the suite starts.
     fn before_run(&self, sandbox: &SandboxView);
+}
+
+pub struct SetupSuggestion {
+    pub command: Vec<String>,
+    /// The products that it makes anew.
+    pub makes: Vec<PathBuf>,
+    /// Whether it must download something first. Nobody is given the network unasked.
+    pub needs_network: bool,
 }
 
 /// The files into which the language compiles its sources as it runs.

@@ -9,6 +9,7 @@ use crate::preflight::Inputs;
 use crate::request::Invocation;
 use crate::setup::{self, SetupOutcome};
 use model::facts::{Facts, Failure};
+use model::setup::{BuiltFiles, SetupRun};
 use model::{Gpu, GpuMode, GpuProbe};
 use sandbox::AvailableIsolation;
 
@@ -66,6 +67,12 @@ impl<'a> Session<'a> {
             gpu_probe: OnceLock::new(),
             attempts_made: AtomicU32::new(0),
         }))
+    }
+
+    /// What `setup.command` did and made, if there is one.
+    pub fn build(&self) -> Option<(&SetupRun, &BuiltFiles)> {
+        let Some(SetupOutcome::Built(build)) = &self.setup else { return None };
+        Some((&build.run, &build.files))
     }
 
     pub fn gpu(&self) -> &Gpu {

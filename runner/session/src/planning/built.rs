@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use files::{path, tree};
-use model::plan::{Layer, Mount, MountKind, Mounts};
+use model::plan::{Abilities, Layer, Mount, MountKind, Mounts};
 use model::setup::BuiltFiles;
 
-pub fn show(built: &BuiltFiles, home: &Path, mounts: &mut Mounts) {
+pub fn show(built: &BuiltFiles, home: &Path, abilities: Abilities, mounts: &mut Mounts) {
     for (target, layer) in mounts.layers() {
         let source = layer.from.clone().unwrap_or_else(|| target.to_owned());
         layer.hidden.extend(path::at_or_below(&built.deleted, &source).cloned());
@@ -15,12 +15,12 @@ pub fn show(built: &BuiltFiles, home: &Path, mounts: &mut Mounts) {
             layer.supplied.splice(..0, built.relocated.iter().chain([&built.tree]).cloned());
         }
     }
-    show_in_home(built, home, mounts);
+    show_in_home(built, home, abilities, mounts);
 }
 
 /// The private home is a plain folder, so each part that was built in it gets a mount of its own.
 /// Only the folders that lead to other mounts are entered, so [`files::Walk`] cannot serve.
-fn show_in_home(built: &BuiltFiles, home: &Path, mounts: &mut Mounts) {
+fn show_in_home(built: &BuiltFiles, home: &Path, abilities: Abilities, mounts: &mut Mounts) {
     let mut pending = vec![home.to_owned()];
     while let Some(folder) = pending.pop() {
         let covering = mounts.covering(&folder);
@@ -34,7 +34,7 @@ fn show_in_home(built: &BuiltFiles, home: &Path, mounts: &mut Mounts) {
                 continue;
             }
             let kind = match fs::read_link(&source) {
-                Ok(text) if built.relocated.is_none() => MountKind::Symlink(text),
+                Ok(text) if abilities.keeps_paths => MountKind::Symlink(text),
                 _ => MountKind::Layer(Layer {
                     from: Some(source),
                     supplied: Vec::from_iter(built.relocated.clone()),

@@ -105,7 +105,7 @@ impl Inputs<'_> {
 
         let mut mounts = self.mounts(added.mounts, settings, &tree.hidden);
         if let Some(built) = &built {
-            built::show(built, &self.home(), &mut mounts);
+            built::show(built, &self.home(), self.available.abilities(), &mut mounts);
         }
         self.mark_kept_layers(&mut mounts);
         let is_built = |file: &Path| built.as_ref().is_some_and(|built| built.covers(file));

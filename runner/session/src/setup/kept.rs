@@ -55,7 +55,7 @@ impl<'a> KeptSetups<'a> {
 
     /// The kept build, with its log copied to the evidence. If that build will not do, the error
     /// says why.
-    pub fn find(&self, key: &SetupKey) -> Result<(SetupRun, Build), Option<String>> {
+    pub fn find(&self, key: &SetupKey) -> Result<Build, Option<String>> {
         let damaged = || Some("the last build is no longer whole".to_owned());
         let version = self.cache.as_ref().and_then(Cache::open).ok_or(None)?;
         let (index, signatures) = version.index().and_then(decode).ok_or_else(damaged)?;
@@ -79,13 +79,12 @@ impl<'a> KeptSetups<'a> {
         }
         self.relocate(&index, &mut files).map_err(|_| damaged())?;
         self.restore_log(&index, &files.tree).map_err(|_| damaged())?;
-        let build = Build {
+        Ok(Build {
             files: Arc::new(files),
             dependencies: signatures.into_iter().map(|(file, _)| file).collect(),
-            seconds: index.run.seconds,
+            run: index.run,
             _version: Some(version),
-        };
-        Ok((index.run, build))
+        })
     }
 
     fn relocate(&self, index: &SetupIndex, files: &mut BuiltFiles) -> io::Result<()> {

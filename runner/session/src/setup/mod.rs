@@ -27,7 +27,7 @@ use files::cache::CacheVersion;
 use files::{OrCannot, path};
 use model::facts::{Failure, Preflight};
 use model::plan::Plan;
-use model::setup::{BuiltFiles, SetupFacts};
+use model::setup::{BuiltFiles, SetupFacts, SetupRun};
 use sandbox::Needs;
 
 /// A build of the project as it is.
@@ -35,7 +35,7 @@ pub struct Build {
     pub files: Arc<BuiltFiles>,
     /// The files and folders that it depends on.
     dependencies: BTreeSet<PathBuf>,
-    seconds: f64,
+    pub run: SetupRun,
     /// It keeps other runs from removing the files.
     _version: Option<CacheVersion>,
 }
@@ -67,8 +67,9 @@ pub fn provide(
     let key = SetupKey::of(inputs, request, preflight);
     let kept = KeptSetups::of(inputs, &slot);
     let reason = match kept.find(&key) {
-        Ok((run, build)) => {
-            return Ok((SetupFacts { run, golden_repairs: Vec::new() }, SetupOutcome::Built(build)));
+        Ok(build) => {
+            let facts = SetupFacts { run: build.run.clone(), golden_repairs: Vec::new() };
+            return Ok((facts, SetupOutcome::Built(build)));
         }
         Err(reason) => reason.map_or(String::new(), |reason| format!(" again, because {reason}")),
     };
@@ -99,8 +100,8 @@ pub fn provide(
     let (files, version) = kept
         .keep(&folder, key, &facts.run, products, signatures)
         .cannot("keep what `setup.command` built")?;
-    let seconds = facts.run.seconds;
-    let build = Build { files: Arc::new(files), dependencies: paths, seconds, _version: version };
+    let run = facts.run.clone();
+    let build = Build { files: Arc::new(files), dependencies: paths, run, _version: version };
     Ok((facts, SetupOutcome::Built(build)))
 }
 
@@ -153,7 +154,7 @@ impl Build {
         }
         let mut plan = patch(&inputs.setup_plan(request, slot, &SetupView::of(inputs)?.hidden))?;
         // Broken code may loop for ever, also where the profile sets no limit.
-        let limit = Duration::try_from_secs_f64(60.0 + 10.0 * self.seconds).ok();
+        let limit = Duration::try_from_secs_f64(60.0 + 10.0 * self.run.seconds).ok();
         plan.timeout = plan.timeout.or(limit);
         let builder = Builder { inputs, plan: &plan, slot, folder, evidence, is_quiet };
         let Ended { facts, products, .. } = builder.run(None)?;

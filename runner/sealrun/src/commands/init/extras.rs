@@ -1,6 +1,6 @@
 //! Sorts what the work tree has beside the commit by what `verify` would make of it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use checkout::Audit;
@@ -28,8 +28,8 @@ const BUILT: [&str; 6] = ["build", "dist", "target", "node_modules", ".tox", ".n
 
 #[derive(Default)]
 pub struct Extras {
-    /// Patterns for the ignored files that the code needs in order to run.
-    pub keep: BTreeSet<String>,
+    /// The ignored files that the code needs in order to run, by their patterns for `checkout.keep`.
+    pub products: BTreeMap<String, Vec<PathBuf>>,
     /// Ignored files that look trained, and are not declared as golden yet.
     pub artifacts: Vec<PathBuf>,
     /// Other ignored files inside the project's packages.
@@ -58,7 +58,7 @@ impl Extras {
             {
                 continue;
             } else if let Some(pattern) = to_keep(&extra, project) {
-                extras.keep.insert(pattern);
+                extras.products.entry(pattern).or_default().push(extra);
             } else if looks_trained(&extra) {
                 extras.artifacts.push(extra);
             } else if TOOLS.language.is_in_package(&extra, project) {

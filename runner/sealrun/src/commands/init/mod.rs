@@ -2,8 +2,10 @@
 
 mod downloads;
 mod extras;
+mod makefile;
 mod survey;
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,7 +18,8 @@ use common::{Error, Result, shell_word, status};
 use files::{OrCannot, path, tree};
 use model::{Mode, config};
 use project::configuration;
-use session::Options;
+use session::{Invocation, Options, Request};
+use tools::runners::RunnerOptions;
 
 /// Each recipe's name, comment and flags.
 const RECIPES: [(&str, &str, &str); 3] = [
@@ -30,7 +33,7 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     if stage && checkout.repository.is_none() {
         return Err(Error::usage("`--stage` needs a git checkout").cure("run `git init` first"));
     }
-    let survey = Survey::of(&checkout)?;
+    let mut survey = Survey::of(&checkout)?;
     let configuration = survey.folder.join(config::FILE_NAME);
     if !command.is_empty()
         && files::present(&configuration)
@@ -39,18 +42,37 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
         let message = format!("{} is there already, without that command", configuration.display());
         return Err(Error::usage(message).cure("set `command` in it, and leave it out here"));
     }
+    let is_new = !files::present(&configuration);
     create(&configuration, &survey.configuration(command))?;
-    let mut to_commit = vec![configuration];
+    let mut to_commit = vec![configuration.clone()];
     to_commit.extend(add_recipes(&survey.folder)?);
     to_commit.extend(survey.manifests.iter().cloned());
     for environment in &survey.extras.environments {
         // uv and Python 3.13 put the same file into the environments that they make.
         create(&environment.join(".gitignore"), "# An environment is not for git.\n*\n")?;
     }
+    let mut run_and_pin = || {
+        if !is_new || survey.active_setup().is_none() {
+            run::run(request()?, run::Repetition::Once, None)?;
+        } else if !run_if_setup_serves(&survey)? {
+            report::say("that `setup.command` will not do, so it is left as a comment");
+            survey.has_setup_failed = true;
+            files::write_atomically(&configuration, survey.configuration(command).as_bytes())
+                .cannot_at("write", &configuration)?;
+            run::run(request()?, run::Repetition::Once, None)?;
+        }
+        pin::write(None, false)
+    };
     let pinned = if pin { run_and_pin().map(Some) } else { Ok(None) };
     to_commit.extend(pinned.iter().flatten().cloned());
     // The advice comes after the suite's output, and matters most if the suite failed.
     advise(&survey.extras, &to_commit, &checkout);
+    if is_new && survey.setup.as_ref().is_some_and(|setup| setup.needs_network) {
+        report::say(
+            "sealrun.toml has a `setup.command` that would build the project in the sandbox; it is \
+             a comment, because it needs the network",
+        );
+    }
     pinned?;
     if stage && let Some(repository) = &checkout.repository {
         repository.stage(&to_commit)?;
@@ -61,11 +83,24 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     Ok(status::DONE)
 }
 
-/// Returns the file that lists the tests.
-fn run_and_pin() -> Result<PathBuf> {
-    let options = Options { profile: "cpu".into(), ..Options::default() };
-    run::run(run::request(Mode::Run, options, None)?, run::Repetition::Once, None)?;
-    pin::write(None, false)
+fn request() -> Result<Request> {
+    run::request(Mode::Run, Options { profile: "cpu".into(), ..Options::default() }, None)
+}
+
+/// Runs the suite on what the proposed set-up builds. Returns false if that command failed, or would
+/// not give `verify` the products that it stands for.
+fn run_if_setup_serves(survey: &Survey) -> Result<bool> {
+    let serves = Cell::new(false);
+    let ending = session::carry_out(&Invocation::new(request()?)?, |session| {
+        if let Some((setup, built)) = session.build() {
+            let is_made = |files: &[PathBuf]| files.iter().any(|file| built.files.contains(file));
+            let makes_all = survey.made_by_setup().all(|(_, files)| is_made(files));
+            serves.set(makes_all && setup.changed.is_empty());
+        }
+        run::run_series(session, run::Repetition::Once, RunnerOptions::default()).0
+    })?;
+    let was_interrupted = ending > status::of_signal(0);
+    Ok(serves.get() || was_interrupted)
 }
 
 fn advise(extras: &Extras, to_commit: &[PathBuf], checkout: &Checkout) {

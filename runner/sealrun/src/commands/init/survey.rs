@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::downloads::{self, Download};
 use super::extras::Extras;
+use super::makefile;
 use checkout::{Audit, Checkout, Thoroughness};
 use common::Result;
 use files::state::Locations;
@@ -13,6 +14,7 @@ use golden::{Project, Store};
 use model::config;
 use model::plan::Variables;
 use project::TOOLS;
+use tools::language::{Installations, SetupSuggestion};
 use tools::runners::Suggestion;
 use tools::toolchains::{self, Surroundings};
 
@@ -24,6 +26,9 @@ pub struct Survey {
     plugins: Option<BTreeSet<String>>,
     downloads: Vec<Download>,
     pub extras: Extras,
+    pub setup: Option<SetupSuggestion>,
+    /// Whether that command was tried, and did not do.
+    pub has_setup_failed: bool,
     /// The manifests of its golden artifacts.
     pub manifests: Vec<PathBuf>,
 }
@@ -45,14 +50,59 @@ impl Survey {
         let golden: Vec<_> = artifacts.iter().map(|artifact| artifact.location.clone()).collect();
         let caller = std::env::vars_os().collect();
         let downloads = state::home().map(|home| downloads::find(&audit, folder, &caller, &home));
+        let installations = installations(checkout, folder, &caller);
+        let plugins = installations.as_ref().and_then(|found| found.plugin_packages());
+        let extras = Extras::of(&audit, folder, &golden);
+        let products = Vec::from_iter(extras.products.values().flatten().map(PathBuf::as_path));
+        let of_language = installations.and_then(|found| found.suggest_setup(folder, &products));
+        let suggestions = of_language.into_iter().chain(makefile::suggest(folder, &products));
         Ok(Self {
+            setup: suggestions.min_by_key(|suggestion| suggestion.needs_network),
+            has_setup_failed: false,
             downloads: downloads.unwrap_or_default(),
             manifests: artifacts.into_iter().map(|artifact| artifact.manifest_file).collect(),
-            plugins: if runner.junit.is_none() { plugins(checkout, folder, &caller) } else { None },
-            extras: Extras::of(&audit, folder, &golden),
+            plugins: if runner.junit.is_none() { plugins } else { None },
+            extras,
             runner,
             folder: folder.to_owned(),
         })
+    }
+
+    /// The set-up that the configuration turns on. Any other is only a comment in it.
+    pub fn active_setup(&self) -> Option<&SetupSuggestion> {
+        self.setup.as_ref().filter(|setup| !setup.needs_network && !self.has_setup_failed)
+    }
+
+    /// The products that this set-up stands for, by their patterns.
+    pub fn made_by_setup(&self) -> impl Iterator<Item = (&String, &Vec<PathBuf>)> {
+        let makes = self.active_setup().map_or(&[][..], |setup| &setup.makes);
+        self.extras.products.iter().filter(|(_, files)| files.iter().all(|it| makes.contains(it)))
+    }
+
+    fn build_settings(&self) -> String {
+        let mut text = String::new();
+        if let Some(setup) = self.active_setup() {
+            text += "\n# This builds the project in the sandbox, whenever a file that it uses has changed.\n";
+            text += &format!("setup.command = {}\n", list(&setup.command));
+        } else if let Some(setup) = &self.setup {
+            text += "\n# To have the project built in the sandbox, from the commit, start with this:\n";
+            text += &format!("# setup.command = {}\n", list(&setup.command));
+            if setup.needs_network {
+                text += "# setup.network = true\n";
+            }
+        }
+        let mut keep = BTreeSet::from_iter(self.extras.products.keys());
+        for (pattern, _) in self.made_by_setup() {
+            keep.remove(pattern);
+        }
+        if !keep.is_empty() {
+            text += "\n# `verify` hides what git ignores, but for these build products.\n";
+            if self.setup.is_none() {
+                text += "# A `setup.command` that makes them would build them from the commit instead.\n";
+            }
+            text += &format!("checkout.keep = {}\n", list(keep));
+        }
+        text
     }
 
     /// A `given` command takes the place of the usual one.
@@ -69,10 +119,7 @@ impl Survey {
                 &format!("\n# The {runner} plugins that are installed now. No other will load.\n");
             text += &format!("python.plugins = {}\n", list(plugins));
         }
-        if !self.extras.keep.is_empty() {
-            text += "\n# `verify` hides what git ignores, but for these build products.\n";
-            text += &format!("checkout.keep = {}\n", list(&self.extras.keep));
-        }
+        text += &self.build_settings();
         if !self.downloads.is_empty() {
             let names = Vec::from_iter(self.downloads.iter().map(|it| it.cache.name)).join(" and ");
             let folders = self.downloads.iter().flat_map(|found| &found.folders);
@@ -94,8 +141,11 @@ fn list(items: impl IntoIterator<Item: Into<toml_edit::Value>>) -> toml_edit::Ar
     items.into_iter().collect()
 }
 
-/// The packages with plugins for the runner, in the project's environment.
-fn plugins(checkout: &Checkout, folder: &Path, caller: &Variables) -> Option<BTreeSet<String>> {
+fn installations(
+    checkout: &Checkout,
+    folder: &Path,
+    caller: &Variables,
+) -> Option<Box<dyn Installations>> {
     let around = Surroundings {
         checkout: &checkout.root,
         cwd: folder,
@@ -108,7 +158,7 @@ fn plugins(checkout: &Checkout, folder: &Path, caller: &Variables) -> Option<BTr
     };
     let mut env = caller.clone();
     let mut shared_paths = toolchains::discover(&around, &mut env).shared_paths;
-    TOOLS.language.on_host(&around, &env, &mut shared_paths).plugin_packages()
+    Some(TOOLS.language.on_host(&around, &env, &mut shared_paths))
 }
 
 #[cfg(test)]
@@ -133,6 +183,8 @@ mod tests {
                 plugins: None,
                 downloads: Vec::new(),
                 extras: Extras::default(),
+                setup: None,
+                has_setup_failed: false,
                 manifests: Vec::new(),
             };
             let written = folder.path().join(config::FILE_NAME);
