@@ -44,7 +44,9 @@ def pyproject(backend, *requires, more=""):
 
 def developed(world, online, files, packages, build):
     """A project as its developer has it: with an environment, and built once by hand."""
-    project = world.project({".gitignore": IGNORED, "NOTES.md": "", "tests/test_it.py": TEST} | files)
+    project = world.project(
+        {".gitignore": IGNORED, "NOTES.md": "", "tests/test_it.py": TEST} | files
+    )
     project.sh("uv venv --quiet --python /usr/bin/python3", online)
     if "pip" in packages.split():
         project.sh("sed -i '/^uv = /d' .venv/pyvenv.cfg")
@@ -62,10 +64,11 @@ def initialised(project, *words):
 
 def follows_its_sources(project, source, right, wrong):
     first = project.sealrun("verify").is_complete()
-    assert first.record["setup"]["reused_from"] is None and first.changes == {}
+    assert first.record["setup"]["reused_from"] is None
     second = project.commit({"NOTES.md": "edited"}).sealrun("verify").is_complete()
     assert second.record["setup"]["reused_from"] == first.record["id"], second.stderr
-    assert second.changes == {}
+    # An editable meson-python project writes a log whenever it is imported.
+    assert [path for path in first.changes | second.changes if "meson-logs" not in path] == []
 
     text = (project / source).read_text()
     assert right in text
@@ -88,7 +91,8 @@ def test_a_cython_extension(world, online, level):
         "pyproject.toml": pyproject("setuptools.build_meta", "setuptools", "Cython"),
         "setup.py": script,
         "fast/__init__.py": "from ._core import add",
-        "fast/_core.pyx": 'cdef extern from "sum.h":\n  int SUM(int, int)\ndef add(a, b): return SUM(a, b)',
+        "fast/_core.pyx": 'cdef extern from "sum.h":\n  int SUM(int, int)\n'
+        "def add(a, b): return SUM(a, b)",
         "fast/sum.h": "#define SUM(a, b) ((a) + (b))\n",
     }
     build = "python setup.py --quiet build_ext --inplace"
@@ -124,12 +128,14 @@ def test_a_maturin_project(world, online):
             module
         }
     """
-    settings = '[tool.maturin]\n        python-source = "python"\n        module-name = "fast._core"'
+    settings = (
+        '[tool.maturin]\n        python-source = "python"\n        module-name = "fast._core"'
+    )
     files = {
         "pyproject.toml": pyproject("maturin", "maturin", more=settings),
         "Cargo.toml": manifest,
         "src/lib.rs": code,
-        "python/fast/__init__.py": "from . import _core\ndef add(a, b): return a + b + _core.OFFSET",
+        "python/fast/__init__.py": "from ._core import OFFSET\nadd = lambda a, b: a + b + OFFSET",
     }
     project = developed(world, online, files, "maturin", "maturin develop --quiet --uv")
     follows_its_sources(initialised(project, "uv", "-e"), "src/lib.rs", "0 * 1", "0 + 1")
@@ -152,7 +158,8 @@ def test_a_meson_python_project(world, online, target):
     """An editable one runs ninja in its ignored `build` folder whenever it is imported."""
     files = {
         "pyproject.toml": pyproject("mesonpy", "meson-python"),
-        "meson.build": "project('fast', 'c')\npy = import('python').find_installation(pure: false)\n"
+        "meson.build": "project('fast', 'c')\n"
+        "py = import('python').find_installation(pure: false)\n"
         "py.extension_module('fast', 'fast.c', install: true)",
         "fast.c": MODULE,
     }
@@ -165,7 +172,8 @@ def test_generated_protobuf_modules(world, online):
     files = {
         "Makefile": "%_pb2.py: %.proto\n\tpython -m grpc_tools.protoc -I. --python_out=. $<\n",
         "fast/__init__.py": "from .sum_pb2 import Sum\ndef add(a, b): return a + b + Sum().offset",
-        "fast/sum.proto": 'syntax = "proto2";\nmessage Sum { optional int32 offset = 1 [default = 0]; }',
+        "fast/sum.proto": 'syntax = "proto2";\n'
+        "message Sum { optional int32 offset = 1 [default = 0]; }",
     }
     project = developed(world, online, files, "grpcio-tools", "make fast/sum_pb2.py")
     follows_its_sources(initialised(project, "make"), "fast/sum.proto", "= 0", "= 7")
@@ -180,7 +188,9 @@ def test_uv_sync_into_a_fresh_environment(world, online, command):
         setup.network = true
         env.pass = {json.dumps(INDEXES)}
     """
-    extension = '[tool.setuptools]\n        ext-modules = [{name = "fast", sources = ["src/fast.c"]}]'
+    extension = (
+        '[tool.setuptools]\n        ext-modules = [{name = "fast", sources = ["src/fast.c"]}]'
+    )
     more = f"{groups}\n        {extension}"
     files = {"pyproject.toml": pyproject("setuptools.build_meta", "setuptools", more=more)}
     files |= {"src/fast.c": MODULE, "tests/test_it.py": TEST, "sealrun.toml": config}

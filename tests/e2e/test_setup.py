@@ -73,6 +73,7 @@ def test_run_builds_the_work_in_progress_and_none_of_that_reaches_verify(world):
     assert project.sealrun("run").exits(0).stdout == "edited\n"
     again = project.write({"README": "edited", "a.local": ""}).sealrun("run", "--repeat", "2")
     assert again.exits(0).stdout == "edited\nedited\n" and is_reused(again)
+    assert is_reused(project.sealrun("run", "--", "true").exits(0))
     assert project.write({"value.in": "more\n"}).sealrun("run").stdout == "more\n"
     project.sh("git checkout --quiet .")
     for _ in range(2):
@@ -197,6 +198,32 @@ def test_an_environment_that_the_set_up_made_is_the_suites(world, level):
     assert "xdist" not in json.dumps(second.run["loaded"]["plugins"])
     [described] = second.record["environment"]["pythons"]
     assert described["prefix"] == str(project / ".venv") and described["distributions"]
+
+
+def test_at_guarded_the_checkout_itself_counts_and_an_outside_environment_is_not_written(world):
+    imitate(world, "guarded")
+    script = f"mkdir out; cat {world.folder}/project/value.in > out/value"
+    project = built(world, script)
+    project.sealrun("verify").is_complete()
+    project.commit({"value.in": "bad"}).sealrun("verify").exits(1, "tests-failed")
+    outside = world.mkdir(world.folder / "outside")
+    project.write({"sealrun.toml": f'setup.command = ["touch", "{outside}/a"]'})
+    assert "an environment in the checkout" in project.shell("true").exits(3, "setup-failed").hints
+    assert not any(outside.iterdir())
+    project.write({"sealrun.toml": 'setup = { command = ["true"], network = { ports = [9] } }'})
+    assert "in `setup.network` needs" in project.shell("true").exits(125).stderr
+
+
+@workspaces
+def test_products_of_any_name_and_mode_are_kept(world, workspace):
+    script = """mkdir -p out/locked out/empty; echo a > "$(printf 'out/locked/\\377\\n')"
+        echo b > out/closed; ln value.in out/twin; mkfifo out/pipe; chmod 0 out/closed out/locked"""
+    test = "chmod u+r out/closed; test -d out/empty; cat out/locked/* out/closed out/twin"
+    project = built(world, script, test)
+    for _ in range(2):
+        result = project.sealrun("verify", "--workspace", workspace).is_complete()
+        assert result.stdout == "a\nb\ngood\n"
+    assert is_reused(result)
 
 
 def test_a_build_on_an_image_is_kept_for_that_image(world):
@@ -364,10 +391,29 @@ def test_a_patch_is_tested_on_a_build_of_the_patched_code(world):
         project.sh(f"sed -i {edit}; git diff > {patches[-1]}; git checkout --quiet .")
     result = project.sealrun("prove", "--patch", *patches).exits(3, "not-proven", "survived")
     caught, broken, survived = result.record["proofs"]
-    assert caught["caught_by"] == ["test_it.py::test_add"] and "`setup.command` exited" in broken["message"]
+    assert (
+        caught["caught_by"] == ["test_it.py::test_add"]
+        and "`setup.command` exited" in broken["message"]
+    )
     assert "SyntaxError" in (result.out / broken["folder"] / "setup.log").read_text()
     assert not (result.out / survived["folder"] / "setup.log").exists()
     assert is_reused(project.sealrun("run").exits(0))
+
+
+def test_a_mutant_is_tested_on_a_build_of_the_mutated_code(world):
+    script = "mkdir out; python -c 'import tool; print(tool.add(2, 3))' > out/value"
+    test = "import tool\ndef test_it(): tool.add(2, 3); assert open('out/value').read() == '5\\n'"
+    config = f'command = ["python", "-m", "pytest"]\nsetup.command = {shell(script)}'
+    project = python_project(world).commit({"sealrun.toml": config, "test_it.py": test})
+    result = project.sealrun("prove", "--auto", "--mutate", "tool.py").exits(0)
+    assert result.record["mutants"] and all(it["caught_by"] for it in result.record["mutants"])
+
+
+def test_a_patch_that_ends_a_product_does_not_get_the_work_trees_own(world):
+    project = built(world).write({"out/value": "good"})
+    project.sh("echo 'all:' > Makefile; git diff > ../a.diff; git checkout --quiet .")
+    result = project.sealrun("prove", "--patch", world.folder / "a.diff")
+    assert "out/value: No such file" in result.stderr
 
 
 def test_the_bases_tests_run_on_a_build_of_their_own_code(world):
@@ -381,6 +427,8 @@ def test_the_bases_tests_run_on_a_build_of_their_own_code(world):
 
 def test_the_bases_tests_do_not_pass_by_breaking_the_build(world):
     project = python_project(world)
-    config = (project / "sealrun.toml").read_text().replace("mkdir", "grep -q new test_it.py; mkdir")
+    config = (
+        (project / "sealrun.toml").read_text().replace("mkdir", "grep -q new test_it.py; mkdir")
+    )
     project.commit({"sealrun.toml": config}).commit({"test_it.py": TESTS + "# new"})
     assert not project.sealrun("verify", "--base", "HEAD~1").exits(3).record["complete"]

@@ -109,7 +109,8 @@ mod tests {
             )
         };
         let meson = system("mesonpy", "Meson_Python >= 0.15");
-        let (rust, cython) = (system("maturin", "maturin"), system("setuptools.build_meta", "cython"));
+        let (rust, cython) =
+            (system("maturin", "maturin"), system("setuptools.build_meta", "cython"));
         let pip = "python -m pip install --no-deps";
         #[rustfmt::skip]
         let rows = [

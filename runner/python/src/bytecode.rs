@@ -31,7 +31,10 @@ impl Pythons {
         let version = tag(compiled)?.split(['-', '.']).nth(1)?;
         let owners = self.on_host.iter().filter(|python| compiled.starts_with(&python.prefix));
         owners.chain(&self.on_host).find_map(|python| {
-            Some((python, self.interpreters_of(python).into_iter().find(|(own, _)| own == version)?.1))
+            Some((
+                python,
+                self.interpreters_of(python).into_iter().find(|(own, _)| own == version)?.1,
+            ))
         })
     }
 }

@@ -16,7 +16,9 @@ use model::plan::{Access, InjectedFile, SharedPath, Variables};
 use model::policy::Policy;
 use model::setup::BuiltFiles;
 use model::{Plugin, plan};
-use tools::language::{Additions, Installations, ProjectView, RunnerSetup, SandboxView, SetupSuggestion};
+use tools::language::{
+    Additions, Installations, ProjectView, RunnerSetup, SandboxView, SetupSuggestion,
+};
 use tools::toolchains::{Search, Surroundings};
 
 #[derive(Default)]

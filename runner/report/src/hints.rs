@@ -66,6 +66,10 @@ const LANDLOCK: &str = "on this host, Landlock lets the suite write only in its 
                         checkout, its own HOME and TMPDIR; have it use relative paths and \
                         `tempfile`";
 
+const LANDLOCK_FOR_SETUP: &str = "on this host, Landlock lets the set-up write only in its copy of \
+                                  the checkout, its own HOME and TMPDIR; have it install into an \
+                                  environment in the checkout, such as `.venv`";
+
 /// What to say of the connections that did not get through.
 pub fn of_contacts(openings: &Openings, contacts: &[Contact]) -> Vec<String> {
     let with = |outcome| contacts.iter().filter(move |it| it.outcome == outcome && it.port != 0);
@@ -87,6 +91,9 @@ pub fn of_contacts(openings: &Openings, contacts: &[Contact]) -> Vec<String> {
 
 /// The same hint for `setup.command`, which has a key of its own for the network.
 pub fn for_setup(hint: &str) -> String {
+    if hint == LANDLOCK {
+        return LANDLOCK_FOR_SETUP.into();
+    }
     hint.replace("`network = ", "`setup.network = ").replace("the suite", "the set-up")
 }
 

@@ -12,6 +12,7 @@ use common::{Error, Result};
 use files::OrCannot;
 use model::config::Settings;
 use model::diagnosis::Subject;
+use model::network::{Network, Openings};
 use model::plan::Abilities;
 use model::{Engine, Level};
 
@@ -93,10 +94,15 @@ impl AvailableIsolation {
         let Needs { settings, least, engine, has_image } = *needs;
         let level = self.level;
         let youki = if settings.limits.are_set() { "`[limits]`" } else { "the youki engine" };
+        let of_setup = match (&settings.setup_command, &settings.setup_network) {
+            (Some(_), Some(Network::Only(openings))) => openings,
+            _ => &Openings::default(),
+        };
         let features = [
             (engine == Engine::Youki, Subject::Limits, youki, Level::Full),
             (has_image, Subject::Image, "an image", Level::SharedProc),
             (!settings.openings.is_empty(), Subject::Isolation, network::LIST, Level::SharedProc),
+            (!of_setup.is_empty(), Subject::Isolation, network::SETUP_LIST, Level::SharedProc),
         ];
         let mut shortfalls = Vec::new();
         for (is_used, subject, what, needed) in features {
@@ -110,7 +116,9 @@ impl AvailableIsolation {
                 shortfalls.push((subject, error.with_cure(obstacle.cure.clone())));
             }
         }
-        if let Err(error) = network::check_upstream(&settings.openings) {
+        if let Err(error) =
+            network::check_upstream(&settings.openings).and(network::check_upstream(of_setup))
+        {
             shortfalls.push((Subject::Isolation, error));
         }
         if let Some(obstacle) = &self.obstacle

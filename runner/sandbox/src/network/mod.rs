@@ -23,6 +23,7 @@ use model::plan::Variables;
 
 /// What messages call `network = { ports, hosts }`.
 pub(crate) const LIST: &str = "a list of ports and hosts in `network`";
+pub(crate) const SETUP_LIST: &str = "a list of ports and hosts in `setup.network`";
 const MOST_CONTACTS: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(30);
 

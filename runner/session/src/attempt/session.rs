@@ -35,7 +35,9 @@ impl<'a> Session<'a> {
     ) -> Result<Option<Self>, Failure> {
         let _span = tracing::debug_span!("preflight").entered();
         let Facts { preflight: facts, setup: setup_facts, .. } = facts;
-        let Some(mut inputs) = Inputs::prepare(invocation, assumed, facts)? else { return Ok(None) };
+        let Some(mut inputs) = Inputs::prepare(invocation, assumed, facts)? else {
+            return Ok(None);
+        };
         let mut setup = None;
         if let Some(request) = &invocation.setup
             && invocation.will_run

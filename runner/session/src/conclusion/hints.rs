@@ -38,10 +38,13 @@ impl Session<'_> {
         };
         let slot = self.slots.take(&self.inputs);
         let is_for_video = |library: &Library| VIDEO.iter().any(|name| library.path.contains(name));
+        // The suite did not miss a file of which the set-up gave it a new one.
+        let mut hidden = self.inputs.tree.hidden.clone();
+        hidden.retain(|file| slot.plan.built_file(file).is_none());
         let failed = FailedCommand {
             plan: &slot.plan,
             is_setup: false,
-            hidden: &self.inputs.tree.hidden,
+            hidden: &hidden,
             isolation,
             uses_gpu_video: run.libraries.iter().any(is_for_video),
             missed_the_network: attempt.missed_the_network,
@@ -71,7 +74,12 @@ impl Session<'_> {
         Some(found.iter().map(|hint| hints::for_setup(hint)).collect())
     }
 
-    fn hints_for(&self, failed: &FailedCommand, output: String, contacts: &[Contact]) -> Vec<String> {
+    fn hints_for(
+        &self,
+        failed: &FailedCommand,
+        output: String,
+        contacts: &[Contact],
+    ) -> Vec<String> {
         let FailedCommand { plan, is_setup, hidden, isolation, uses_gpu_video, missed_the_network } =
             *failed;
         let Inputs { invocation, suite, .. } = &self.inputs;

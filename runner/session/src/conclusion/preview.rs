@@ -22,8 +22,8 @@ pub fn preview(request: Request, as_oci: bool) -> Result<u8> {
 
 fn show(invocation: &Invocation, as_oci: bool) -> Result<u8> {
     let mut facts = Facts::default();
-    let session = Session::prepare(invocation, None, &mut facts)
-        .map_err(|failure| failure.error)?;
+    let session =
+        Session::prepare(invocation, None, &mut facts).map_err(|failure| failure.error)?;
     let verdict = verdict::judge(&invocation.rules(), &facts);
     let record =
         Record::assemble(invocation.heading(), facts, verdict, Vec::new(), &invocation.redactor);

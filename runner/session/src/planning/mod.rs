@@ -18,7 +18,8 @@ use files::disk::FileSystem;
 use files::{path, state, tree};
 use model::config::Settings;
 use model::plan::{
-    self, Access, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, RootFolder, SharedPath, Variables,
+    self, Access, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, RootFolder, SharedPath,
+    Variables,
 };
 use model::setup::BuiltFiles;
 use project::TOOLS;
@@ -138,7 +139,7 @@ impl Inputs<'_> {
         hidden: &BTreeSet<PathBuf>,
     ) -> Plan {
         let Self { invocation, suite, gpu, .. } = self;
-        let mut env = suite.setup_env.clone();
+        let mut env = suite.setup.env.clone();
         gpu.add_variables(&mut env);
         network::add_variables(&mut env, &settings.openings);
         let mut mounts = self.mounts(Vec::new(), settings, hidden);
@@ -197,8 +198,7 @@ impl Inputs<'_> {
         }
         for (target, layer) in mounts.outside_layers() {
             layer.is_shared = self.suite.shared.iter().any(|shared| shared.starts_with(target));
-            let is_cache = self.suite.tool_caches.iter().any(|cache| target.starts_with(cache));
-            if layer.is_shared || !is_cache {
+            if layer.is_shared || !self.suite.is_in_tool_cache(target) {
                 layer.kept_as = Some(target.to_owned());
             }
         }

@@ -24,8 +24,8 @@ use tools::{model_caches, toolchains};
 pub struct Suite {
     pub identity: Identity,
     pub env: Variables,
-    /// The variables of `setup.command`, if there is one.
-    pub setup_env: Variables,
+    /// Empty where there is no `setup.command`.
+    pub setup: SetupTools,
     /// The override variables that the policy refuses or drops.
     pub overrides: Vec<String>,
     pub shared_paths: BTreeSet<SharedPath>,
@@ -40,6 +40,14 @@ pub struct Suite {
     /// What the private home's `.gitconfig` needs of the real one.
     pub git_settings: String,
     pub notices: Vec<String>,
+}
+
+/// What `setup.command` needs of the host, whatever the suite's command is.
+#[derive(Default)]
+pub struct SetupTools {
+    pub env: Variables,
+    pub shared_paths: BTreeSet<SharedPath>,
+    pub package_folders: BTreeSet<PathBuf>,
 }
 
 fn surroundings<'a>(invocation: &'a Invocation, home: &'a Path) -> Surroundings<'a> {
@@ -114,7 +122,7 @@ impl Suite {
                 .map_or_else(String::new, |git| content_settings(&git.root, &identity.home)),
             identity,
             env,
-            setup_env: Variables::new(),
+            setup: SetupTools::default(),
             overrides: Vec::from_iter(overrides),
             shared_paths: found.shared_paths,
             installations,
@@ -145,7 +153,8 @@ impl Suite {
     /// The suite sees the set-up's toolchains too, because what is built may lead into them.
     fn add_setup(&mut self, invocation: &Invocation, setup: &SetupRequest) {
         let SetupRequest { command, settings } = setup;
-        let mut env = variables_under(invocation, settings, &self.identity, self.image.as_ref()).env;
+        let mut env =
+            variables_under(invocation, settings, &self.identity, self.image.as_ref()).env;
         if self.image.is_none() {
             let around = Surroundings {
                 cwd: &invocation.context.project,
@@ -155,12 +164,16 @@ impl Suite {
             };
             let found = toolchains::discover(&around, &mut env);
             add_found(found.variables, settings, &mut env);
-            self.shared_paths.extend(found.shared_paths);
-            TOOLS.language.on_host(&around, &env, &mut self.shared_paths);
+            let mut shared_paths = found.shared_paths;
+            let installations = TOOLS.language.on_host(&around, &env, &mut shared_paths);
+            let packages = installations.package_folders().into_iter().map(PathBuf::from);
+            self.shared_paths.extend(shared_paths.iter().cloned());
+            (self.setup.shared_paths, self.setup.package_folders) =
+                (shared_paths, packages.collect());
         }
         // Its output goes to no terminal, and another terminal must not mean another build.
         env.insert("TERM".into(), "dumb".into());
-        self.setup_env = env;
+        self.setup.env = env;
     }
 
     pub fn add_built(&mut self, invocation: &Invocation, built: Arc<BuiltFiles>) {
@@ -185,7 +198,7 @@ impl Suite {
             ));
         }
         for (name, value) in model_caches::variables_for(&real, &invocation.caller) {
-            self.setup_env.entry(name.clone()).or_insert(value.clone());
+            self.setup.env.entry(name.clone()).or_insert(value.clone());
             self.env.entry(name).or_insert(value);
         }
         self.shared_paths.insert(SharedPath { path: folder, access: Access::CopyOnWrite });
@@ -204,9 +217,8 @@ impl Suite {
                 lists.push("PYTHONPATH");
             }
         }
-        let value = |name: &str| {
-            self.env.get(OsStr::new(name)).or(self.setup_env.get(OsStr::new(name)))
-        };
+        let value =
+            |name: &str| self.env.get(OsStr::new(name)).or(self.setup.env.get(OsStr::new(name)));
         let mut named =
             Vec::from_iter(lists.into_iter().filter_map(value).flat_map(std::env::split_paths));
         if invocation.settings.gpu.mode != GpuMode::None {
@@ -230,6 +242,10 @@ impl Suite {
                 self.concealed.push(real);
             }
         }
+    }
+
+    pub fn is_in_tool_cache(&self, file: &Path) -> bool {
+        self.tool_caches.iter().any(|cache| file.starts_with(cache))
     }
 
     /// Takes in an environment of the checkout, which a wrapper may choose over the usual one.

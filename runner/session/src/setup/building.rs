@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::dependencies::DependencyWatch;
 use super::products::{self, Products};
+use super::usage::{Usage, UsageWatch};
 use crate::preflight::Inputs;
 use common::Result;
 use files::cache::TREE;
@@ -15,7 +15,7 @@ use model::facts::{Failure, Stage};
 use model::plan::Plan;
 use model::setup::{SetupFacts, SetupRun};
 use sandbox::network::Relay;
-use sandbox::{ProductWatch, Sandbox, host};
+use sandbox::{ProductWatch, Sandbox};
 use verdict::redact::{Scope, Stream};
 
 pub struct Builder<'a> {
@@ -36,6 +36,7 @@ pub struct Ended {
     pub products: Option<Products>,
     pub isolation: Isolation,
     pub missed_the_network: bool,
+    pub notices: Vec<String>,
 }
 
 /// Standard input and output belong to the suite, so the command's output is shown on standard error.
@@ -54,19 +55,19 @@ impl<W: Write> Write for ShownLog<W> {
 }
 
 impl Builder<'_> {
-    /// With a `watch`, it also finds out what the command used.
-    pub fn run(&self, watch: Option<&mut DependencyWatch>) -> Result<Ended, Failure> {
+    /// With a `usage`, it also fills that in.
+    pub fn run(&self, usage: Option<&mut Usage>) -> Result<Ended, Failure> {
         let Self { inputs, plan, slot, folder, .. } = *self;
         let Inputs { invocation, available, artifacts, .. } = inputs;
         tree::make_empty(slot).cannot_at("create", slot)?;
         let workspace = invocation.request.options.workspace;
-        // The suite's own sandbox gives the same notices.
+        let mut notices = Vec::new();
         let (mut sandbox, mut prepared) =
-            Sandbox::create(plan, available, slot, workspace, &mut Vec::new())
+            Sandbox::create(plan, available, slot, workspace, &mut notices)
                 .map_err(|error| Stage::StartingSandbox.failed(error))?;
         let isolation = sandbox.isolation(plan, available, &prepared);
         let written = ProductWatch::start(plan, &mut sandbox, &mut prepared)?;
-        let run = self.execute(&sandbox, watch);
+        let run = self.execute(&sandbox, usage);
         let missed_the_network = sandbox.missed_the_network();
         drop(sandbox);
         let golden_repairs = artifacts.repair_originals(&invocation.context);
@@ -86,24 +87,21 @@ impl Builder<'_> {
         prepared.layers.release();
         self.redact(&mut run);
         let facts = SetupFacts { run, golden_repairs };
-        Ok(Ended { facts, products, isolation, missed_the_network })
+        Ok(Ended { facts, products, isolation, missed_the_network, notices })
     }
 
-    fn execute(&self, sandbox: &Sandbox, watch: Option<&mut DependencyWatch>) -> Result<SetupRun> {
+    fn execute(&self, sandbox: &Sandbox, usage: Option<&mut Usage>) -> Result<SetupRun> {
         let Self { inputs, plan, .. } = *self;
         let log = self.log().cannot_at("write in", self.evidence)?;
         let relay =
             Relay::start(sandbox.listeners(), &plan.openings).cannot("open the listed ports")?;
-        let ending = match watch {
+        let ending = match usage {
             None => sandbox.run(plan.timeout, log, true, drop)?,
-            Some(watch) => {
-                let asked = inputs.invocation.request.options.capture;
-                let mut observer = host::observe(plan, sandbox, &inputs.gpu, asked)?;
-                observer.begin()?;
-                let opens = watch.start(sandbox);
-                let started = |launcher| observer.suite_started(launcher);
+            Some(usage) => {
+                let mut watch = UsageWatch::start(inputs, plan, sandbox, usage)?;
+                let started = |launcher| watch.observer.suite_started(launcher);
                 let ending = sandbox.run(plan.timeout, log, true, started)?;
-                watch.finish(opens, observer);
+                watch.finish();
                 ending
             }
         };

@@ -7,9 +7,9 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::dependencies::{self, Signature};
 use super::key::SetupKey;
 use super::products::{self, ListedLayer, Products};
+use super::signature::{self, Signature};
 use super::{Build, relocation};
 use crate::preflight::Inputs;
 use common::{Sha256, digest, parallel};
@@ -63,7 +63,7 @@ impl<'a> KeptSetups<'a> {
             return Err(Some(change));
         }
         let has_changed = |(file, known): &(PathBuf, Signature)| {
-            dependencies::signature(self.inputs, file).ok().is_none_or(|(now, _)| now != *known)
+            signature::of(self.inputs, file).ok().is_none_or(|(now, _)| now != *known)
         };
         let deleted = index.deleted.iter().map(PathBuf::from).collect();
         let (changed, listed) = parallel::both(

@@ -1,5 +1,6 @@
 //! What a build depends on, apart from the content of the files that it used.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -62,16 +63,15 @@ impl SetupKey {
             words.add(word);
         }
         network.add(format!("{} {}", settings.network, settings.openings));
-        for (name, value) in &inputs.suite.setup_env {
+        for (name, value) in &inputs.suite.setup.env {
             variables.add(name);
             variables.add(value);
         }
-        let installations = &inputs.suite.installations;
-        for folder in installations.package_folders() {
+        let in_checkout = inputs.suite.installations.package_folders().into_iter();
+        let in_checkout = in_checkout.filter(|folder| folder.starts_with(inputs.invocation.root()));
+        let own = inputs.suite.setup.package_folders.iter().map(PathBuf::as_path);
+        for folder in BTreeSet::from_iter(own.chain(in_checkout)) {
             packages.add_listing(folder);
-        }
-        for prefix in installations.environments() {
-            packages.add_listing(&prefix.join("conda-meta"));
         }
         let parts = [
             ("the command has changed", words),
@@ -97,9 +97,12 @@ fn toolchain(Inputs { invocation, suite, gpu, .. }: &Inputs) -> KeyPart {
     for device in &gpu.facts.devices {
         part.add(&device.name);
     }
-    let outside = suite.shared_paths.iter().map(|share| &share.path);
-    for shown in outside.filter(|path| !path.starts_with(invocation.root())) {
-        part.add(shown);
+    let shown = suite.setup.shared_paths.iter().map(|share| &share.path).chain(&suite.shared);
+    for place in shown.filter(|place| !place.starts_with(invocation.root())) {
+        part.add(place);
+        if let Ok(of_conda) = fs::metadata(place.join("conda-meta/history")) {
+            part.0.update(FileStamp::of(&of_conda).bytes());
+        }
     }
     if suite.image.is_some() {
         return part;
@@ -107,11 +110,12 @@ fn toolchain(Inputs { invocation, suite, gpu, .. }: &Inputs) -> KeyPart {
     for list in PACKAGE_LISTS.iter().filter_map(|list| fs::metadata(list).ok()) {
         part.0.update(FileStamp::of(&list).bytes());
     }
-    let on_path = suite.setup_env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+    let on_path =
+        suite.setup.env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
     let mut folders = Vec::from_iter(on_path.filter(|folder| folder.is_absolute()));
     // Windows' folders are slow to list from WSL, and the checkout's own files are counted elsewhere.
     folders.retain(|folder| {
-        let is_shown = suite.shared_paths.iter().any(|share| share.path == *folder)
+        let is_shown = suite.setup.shared_paths.iter().any(|share| share.path == *folder)
             || ["/usr", "/bin", "/sbin"].iter().any(|system| folder.starts_with(system));
         is_shown && !folder.starts_with(invocation.root())
     });

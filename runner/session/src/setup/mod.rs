@@ -3,10 +3,12 @@
 
 mod building;
 mod dependencies;
-mod key;
 mod kept;
+mod key;
 mod products;
 mod relocation;
+mod signature;
+mod usage;
 mod view;
 
 use std::collections::BTreeSet;
@@ -15,20 +17,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::building::{Builder, Ended};
-use self::dependencies::Dependencies;
-use self::key::SetupKey;
+use self::dependencies::{Dependencies, FinishedBuild};
 use self::kept::KeptSetups;
+use self::key::SetupKey;
+use self::usage::Usage;
 use self::view::SetupView;
 use crate::preflight::Inputs;
 use crate::request::SetupRequest;
 use checkout::Variant;
 use common::shell_word;
-use files::cache::CacheVersion;
+use files::cache::{CacheVersion, TREE};
 use files::{OrCannot, path};
+use model::Isolation;
 use model::facts::{Failure, Preflight};
 use model::plan::Plan;
 use model::setup::{BuiltFiles, SetupFacts, SetupRun};
-use sandbox::Needs;
 
 /// A build of the project as it is.
 pub struct Build {
@@ -44,7 +47,7 @@ pub struct Build {
 pub struct FailedBuild {
     pub plan: Plan,
     pub hidden: BTreeSet<PathBuf>,
-    pub isolation: model::Isolation,
+    pub isolation: Isolation,
     pub missed_the_network: bool,
 }
 
@@ -57,11 +60,10 @@ pub enum SetupOutcome {
 pub fn provide(
     inputs: &Inputs,
     request: &SetupRequest,
-    preflight: &Preflight,
+    preflight: &mut Preflight,
 ) -> Result<(SetupFacts, SetupOutcome), Failure> {
     let _span = tracing::debug_span!("setup").entered();
     let invocation = inputs.invocation;
-    require_network(inputs, request)?;
     // Where the checkout's copy has a path of its own, the suite must have it at the same one.
     let slot = inputs.slot_folder(1);
     let key = SetupKey::of(inputs, request, preflight);
@@ -89,36 +91,25 @@ pub fn provide(
         evidence: &invocation.folder.evidence(),
         is_quiet: false,
     };
-    let mut watch = dependencies::DependencyWatch::new(inputs, &plan, &view);
-    let Ended { facts, products, isolation, missed_the_network } = builder.run(Some(&mut watch))?;
+    let mut usage = Usage::begin();
+    let Ended { facts, products, isolation, missed_the_network, notices } =
+        builder.run(Some(&mut usage))?;
     let has_failed = verdict::setup::has_failed(&invocation.rules(), &facts);
     let Some(products) = products.filter(|_| !has_failed) else {
+        // Otherwise the suite's own sandbox gives them.
+        preflight.notices.extend(notices);
         let failed = FailedBuild { plan, hidden: view.hidden, isolation, missed_the_network };
         return Ok((facts, SetupOutcome::Failed(Box::new(failed))));
     };
-    let Dependencies { paths, signatures } = watch.conclude(&products, preflight);
+    let finished =
+        FinishedBuild { inputs, plan: &plan, view: &view, usage: &usage, products: &products };
+    let Dependencies { paths, signatures } = finished.dependencies(preflight);
     let (files, version) = kept
         .keep(&folder, key, &facts.run, products, signatures)
         .cannot("keep what `setup.command` built")?;
     let run = facts.run.clone();
     let build = Build { files: Arc::new(files), dependencies: paths, run, _version: version };
     Ok((facts, SetupOutcome::Built(build)))
-}
-
-fn require_network(inputs: &Inputs, request: &SetupRequest) -> common::Result<()> {
-    let needs = Needs {
-        settings: &request.settings,
-        least: inputs.available.level,
-        engine: inputs.invocation.engine(),
-        has_image: false,
-    };
-    match inputs.available.shortfalls(&needs).into_iter().next() {
-        Some((_, error)) => {
-            let message = format!("cannot give `setup.command` its network: {error}");
-            Err(error.reworded(message))
-        }
-        None => Ok(()),
-    }
 }
 
 /// A build of patched code, for one attempt.
@@ -152,14 +143,18 @@ impl Build {
         if !is_quiet {
             report::say("sealrun: setting up again, for this code");
         }
-        let mut plan = patch(&inputs.setup_plan(request, slot, &SetupView::of(inputs)?.hidden))?;
+        let hidden = SetupView::of(inputs)?.hidden;
+        let mut plan = patch(&inputs.setup_plan(request, slot, &hidden))?;
         // Broken code may loop for ever, also where the profile sets no limit.
         let limit = Duration::try_from_secs_f64(60.0 + 10.0 * self.run.seconds).ok();
         plan.timeout = plan.timeout.or(limit);
         let builder = Builder { inputs, plan: &plan, slot, folder, evidence, is_quiet };
         let Ended { facts, products, .. } = builder.run(None)?;
-        let Some(products) = products else { return Ok((facts, None)) };
-        let listed = products::list(&folder.join(files::cache::TREE), products.deleted);
+        let Some(mut products) = products else { return Ok((facts, None)) };
+        // The work tree may have its own products of the unpatched code, among its ignored files.
+        let is_ignored = |file: &&PathBuf| file.ancestors().any(|part| hidden.contains(part));
+        products.deleted.extend(self.files.files.iter().filter(is_ignored).cloned());
+        let listed = products::list(&folder.join(TREE), products.deleted);
         Ok((facts, Some(listed.cannot("list what `setup.command` built")?.files)))
     }
 }

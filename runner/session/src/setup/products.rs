@@ -109,7 +109,8 @@ pub fn note_changes(inputs: &Inputs, touched: &[Touched], tree: &Path, run: &mut
         } else {
             continue;
         };
-        if *kind != ChangeKind::Modified || !differs_only_in_mode(&host, &path::under(tree, &host)) {
+        if *kind != ChangeKind::Modified || !differs_only_in_mode(&host, &path::under(tree, &host))
+        {
             list.push(invocation.context.name(&host));
         }
     }
@@ -122,7 +123,10 @@ fn differs_only_in_mode(host: &Path, built: &Path) -> bool {
     };
     let is_same = || content::is_same(&File::open(host)?, &File::open(built)?);
     before.is_dir() && now.is_dir()
-        || before.is_file() && now.is_file() && before.len() == now.len() && is_same().unwrap_or(false)
+        || before.is_file()
+            && now.is_file()
+            && before.len() == now.len()
+            && is_same().unwrap_or(false)
 }
 
 pub fn list(tree: &Path, deleted: BTreeSet<PathBuf>) -> io::Result<ListedLayer> {

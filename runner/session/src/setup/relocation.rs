@@ -3,6 +3,7 @@
 //! Scripts, links and libraries hold the path at which they were built. The paths of two runs have
 //! the same length, so one can take the other's place in a file of any kind, as conda's do.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -61,7 +62,7 @@ pub fn relocate(
     };
     parallel::map(files, 64, relocate_one).into_iter().collect::<io::Result<()>>()?;
     let folders = files.iter().flat_map(|host| host.ancestors().skip(1));
-    for folder in std::collections::BTreeSet::from_iter(folders) {
+    for folder in BTreeSet::from_iter(folders) {
         let like = fs::symlink_metadata(path::under(tree, folder))?;
         copy::attributes(&like, &path::under(relocated, folder))?;
     }

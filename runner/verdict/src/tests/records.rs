@@ -107,3 +107,32 @@ fn a_record_that_calls_itself_complete_is_judged_by_its_facts() {
         assert_eq!(contradiction(&record).as_deref(), Some(expected));
     }
 }
+
+#[test]
+fn a_record_is_not_complete_without_a_good_run_of_its_set_up() {
+    use model::setup::SetupRun;
+    let good = SetupRun::default;
+    let files = || vec!["a".to_owned()];
+    for (setup, words) in [
+        (Some(good()), None),
+        (None, Some("did not run (setup-failed)")),
+        (
+            Some(SetupRun { exit_code: 2, ..good() }),
+            Some("status 2, so no test ran (setup-failed)"),
+        ),
+        (Some(SetupRun { timed_out: true, ..good() }), Some("after 0 s (setup-failed)")),
+        (Some(SetupRun { interrupted_by: Some(2), ..good() }), Some("signal 2 (interrupted)")),
+        (Some(SetupRun { start_error: Some("no".into()), ..good() }), Some("no (setup-failed)")),
+        (Some(SetupRun { killed_for_memory: 1, ..good() }), Some("memory (setup-failed)")),
+        (Some(SetupRun { changed: files(), ..good() }), Some("the commit (setup-failed)")),
+        (Some(SetupRun { changed_golden: files(), ..good() }), Some("artifact (setup-failed)")),
+    ] {
+        let mut record = Record { setup, ..shard(1) };
+        let terms = record.terms.as_mut().expect("terms");
+        terms.resolved["setup"] = json!({ "command": ["make"] });
+        match (crate::recorded::contradiction(&record.recorded(RUNNER)), words) {
+            (Some(found), Some(words)) => assert!(found.ends_with(words), "{found}"),
+            (found, words) => assert_eq!(found.as_deref(), words),
+        }
+    }
+}

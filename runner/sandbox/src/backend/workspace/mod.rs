@@ -113,7 +113,11 @@ impl Layers {
             asked,
             features: Features::all(privileged),
             mount_points: files::mounts::points().cannot("read the mount table")?,
-            injected_files: plan.injected_files.iter().map(|it| in_source(plan, &it.path)).collect(),
+            injected_files: plan
+                .injected_files
+                .iter()
+                .map(|it| in_source(plan, &it.path))
+                .collect(),
             cached: plan.cached.clone(),
             cache_for_copies: plan.copies.clone().map(Cache),
             ..Self::default()

@@ -85,7 +85,8 @@ impl Survey {
             text += "\n# This builds the project in the sandbox, whenever a file that it uses has changed.\n";
             text += &format!("setup.command = {}\n", list(&setup.command));
         } else if let Some(setup) = &self.setup {
-            text += "\n# To have the project built in the sandbox, from the commit, start with this:\n";
+            text +=
+                "\n# To have the project built in the sandbox, from the commit, start with this:\n";
             text += &format!("# setup.command = {}\n", list(&setup.command));
             if setup.needs_network {
                 text += "# setup.network = true\n";
