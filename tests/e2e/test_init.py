@@ -96,6 +96,12 @@ def test_a_set_up_that_needs_the_network_is_only_proposed(world):
     assert proposal in (project / "sealrun.toml").read_text()
 
 
+def test_an_extension_that_nobody_has_built_is_only_proposed(world):
+    project = world.project({"setup.py": "setup(ext_modules=[])", "test_it.py": "def test_a(): 0"})
+    project.sealrun("init", "--pin").exits(0)
+    assert '\n# setup.command = ["python", "setup.py"' in (project / "sealrun.toml").read_text()
+
+
 def test_a_skip_that_names_no_file_gets_a_hint_of_what_is_hidden_in_a_package(world):
     test = "import os, pytest\ndef test_a(): os.path.exists('pkg/de.mo') or pytest.skip('build it')"
     files = {"pkg/__init__.py": "", "test_it.py": test, ".gitignore": "*.mo\n*.c\n*.txt"}

@@ -8,13 +8,18 @@ use crate::layout::{self, Installation};
 use crate::packages::packages;
 use tools::language::SetupSuggestion;
 
+const BUILD_EXT: &str = "python setup.py build_ext --inplace";
 /// A project names one of these backends only if it has something to compile.
 const COMPILING: [&str; 4] = ["mesonpy", "maturin", "scikit_build_core", "py_build_cmake"];
+
+/// A build finds these on `PATH`, or no longer needs them.
+const OPTIONAL: [&str; 4] = ["wheel", "ninja", "cmake", "patchelf"];
 
 /// What `pyproject.toml` says of the build. The names are normalised.
 struct BuildSystem {
     name: Option<String>,
     backend: String,
+    /// Without those that only some platforms need.
     requires: Vec<String>,
 }
 
@@ -32,7 +37,10 @@ impl BuildSystem {
         let file = text.parse::<toml::Table>().unwrap_or_default();
         let value = |table: &str, key: &str| file.get(table)?.get(key);
         let requires = match value("build-system", "requires").and_then(toml::Value::as_array) {
-            Some(list) => list.iter().filter_map(toml::Value::as_str).map(normalised).collect(),
+            Some(list) => {
+                let all = list.iter().filter_map(toml::Value::as_str);
+                all.filter(|requirement| !requirement.contains(';')).map(normalised).collect()
+            }
             None => vec!["setuptools".into()],
         };
         let backend = value("build-system", "build-backend").and_then(toml::Value::as_str);
@@ -53,7 +61,7 @@ pub fn suggest(
     let extensions = Vec::from_iter(products.iter().filter(is_extension).map(PathBuf::from));
     let suggest = |command: &str, needs_network| {
         let command = command.split(' ').map(String::from).collect();
-        Some(SetupSuggestion { command, makes: extensions.clone(), needs_network })
+        Some(SetupSuggestion { command, makes: extensions.clone(), needs_network, is_guess: false })
     };
     let has_uv_lock = project.join("uv.lock").is_file();
     let environment = python.filter(|python| python.is_environment);
@@ -65,16 +73,21 @@ pub fn suggest(
     let compiles = COMPILING.contains(&&*system.backend)
         || !extensions.is_empty() && (has_script || system.name.is_some());
     if !compiles {
+        // The tests may do without an extension that nobody has built.
+        let script = files::read_text(&project.join("setup.py")).unwrap_or_default();
+        if has_script && script.contains("ext_modules") {
+            return Some(SetupSuggestion { is_guess: true, ..suggest(BUILD_EXT, false)? });
+        }
         return None;
     }
 
     let sites = Vec::from_iter(python.into_iter().flat_map(Installation::all_sites));
     let installed = sites.iter().flat_map(|site| packages(site).unwrap_or_default());
     let installed = BTreeSet::from_iter(installed.map(|it| normalised(&it.distribution().name)));
-    // setuptools makes wheels by itself, and only old projects still ask for that package.
-    let has_tools = system.requires.iter().all(|name| name == "wheel" || installed.contains(name));
+    let is_there = |name: &String| installed.contains(name) || OPTIONAL.contains(&name.as_str());
+    let has_tools = system.requires.iter().all(is_there);
     if has_script && has_tools {
-        return suggest("python setup.py build_ext --inplace", false);
+        return suggest(BUILD_EXT, false);
     }
     let is_from_uv = environment.is_some_and(|python| layout::was_made_by_uv(&python.prefix));
     if let Some(name) = &system.name

@@ -119,6 +119,8 @@ pub struct SetupSuggestion {
     pub makes: Vec<PathBuf>,
     /// Whether it must download something first. Nobody is given the network unasked.
     pub needs_network: bool,
+    /// Whether nothing shows that the tests need what it makes.
+    pub is_guess: bool,
 }
 
 /// The files into which the language compiles its sources as it runs.

@@ -27,7 +27,8 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// Adds what the preflight and the set-up find to `facts`, however far they get. There is no
-    /// session if the verdict refuses the run. `assumed` is an isolation level that need not be tried first.
+    /// session if the verdict refuses the run. `assumed` is an isolation level that need not be tried
+    /// first.
     pub(crate) fn prepare(
         invocation: &'a Invocation,
         assumed: Option<AvailableIsolation>,

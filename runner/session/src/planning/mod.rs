@@ -1,9 +1,9 @@
 //! Works what the preflight found into a plan.
 
 mod built;
+mod mounts;
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,13 +17,8 @@ use files::cache::CacheKind;
 use files::disk::FileSystem;
 use files::{path, state, tree};
 use model::config::Settings;
-use model::plan::{
-    self, Access, InjectedFile, Layer, Mount, MountKind, Mounts, Plan, RootFolder, SharedPath,
-    Variables,
-};
+use model::plan::{self, InjectedFile, Mount, MountKind, Mounts, Plan, RootFolder, Variables};
 use model::setup::BuiltFiles;
-use project::TOOLS;
-use sandbox::image::View;
 use sandbox::network;
 use tools::language::RunnerSetup;
 use tools::runners::shard;
@@ -191,19 +186,6 @@ impl Inputs<'_> {
         Some(self.cache(CacheKind::COPY, variant)?.0)
     }
 
-    /// Marks the layers outside the checkout whose writes are kept. That is all but a tool's cache.
-    fn mark_kept_layers(&self, mounts: &mut Mounts) {
-        if !self.invocation.policy.holds_writes {
-            return;
-        }
-        for (target, layer) in mounts.outside_layers() {
-            layer.is_shared = self.suite.shared.iter().any(|shared| shared.starts_with(target));
-            if layer.is_shared || !self.suite.is_in_tool_cache(target) {
-                layer.kept_as = Some(target.to_owned());
-            }
-        }
-    }
-
     /// None where the sandbox keeps the host's paths.
     pub fn root_folder(&self, slot: &Path) -> Option<RootFolder> {
         if self.available.abilities().keeps_paths {
@@ -213,48 +195,6 @@ impl Inputs<'_> {
         protected.extend(state::home().map(|home| path::resolve(&home).real));
         protected.extend(self.invocation.out.as_ref().map(|out| out.path.clone()));
         Some(RootFolder { root: slot.join("root"), protected })
-    }
-
-    /// All the mounts, with sealrun's `own` among them.
-    fn mounts(&self, own: Vec<Mount>, settings: &Settings, hidden: &BTreeSet<PathBuf>) -> Mounts {
-        let Self { invocation, suite, artifacts, .. } = self;
-        let (root, checkout) = (invocation.root(), &invocation.context.checkout);
-        let layer = |target: &Path, reported_as| Layer {
-            hidden: {
-                let around = target.ancestors().filter_map(|folder| hidden.get(folder));
-                around.chain(path::at_or_below(hidden, target)).cloned().collect()
-            },
-            supplied: Vec::from_iter(artifacts.supplied()),
-            reported_as,
-            ..Layer::default()
-        };
-        let image = suite.image.as_ref().map(|image| &*image.root);
-        let mut view = View::new(&suite.identity, settings.network, image);
-        view.share(suite.shared_paths.iter().cloned());
-        if invocation.policy.shows_outside_code {
-            let outside = suite.outside_code(root).into_iter();
-            view.share(outside.map(|path| SharedPath { path, access: Access::CopyOnWrite }));
-        }
-        view.add(self.gpu.mounts.iter().cloned().chain(own));
-        // Scripts in a venv hold the path by which it was made, links and all.
-        let typed = invocation.caller.get(OsStr::new("PWD")).map(Path::new);
-        if let Some(typed) = typed.filter(|typed| path::resolve(typed).real == checkout.cwd) {
-            view.follow(typed);
-        }
-        for (link, place) in artifacts.links() {
-            let target = view.follow(&link.at);
-            if !target.starts_with(root) {
-                view.layer(&target, layer(&target, checkout.relative(&place).map(PathBuf::from)));
-            }
-        }
-        view.conceal(suite.concealed.iter().cloned());
-        // An old report must not pass for this run's.
-        view.conceal(invocation.reports().filter(|report| report.is_file()));
-        view.conceal(invocation.out.as_ref().map(|out| out.path.clone()));
-        let inherited = TOOLS.runner_names(|names| names.inherited_files);
-        let above = root.ancestors().skip(1);
-        view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
-        view.finish(root, layer(root, Some(PathBuf::new())))
     }
 }
 

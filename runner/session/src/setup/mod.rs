@@ -36,8 +36,8 @@ use model::setup::{BuiltFiles, SetupFacts, SetupRun};
 /// A build of the project as it is.
 pub struct Build {
     pub files: Arc<BuiltFiles>,
-    /// The files and folders that it depends on.
-    dependencies: BTreeSet<PathBuf>,
+    /// The files and folders that it depends on, sorted. Most runs never look one up.
+    dependencies: Vec<PathBuf>,
     pub run: SetupRun,
     /// It keeps other runs from removing the files.
     _version: Option<CacheVersion>,
@@ -52,7 +52,7 @@ pub struct FailedBuild {
 }
 
 pub enum SetupOutcome {
-    Built(Build),
+    Built(Box<Build>),
     Failed(Box<FailedBuild>),
 }
 
@@ -71,7 +71,7 @@ pub fn provide(
     let reason = match kept.find(&key) {
         Ok(build) => {
             let facts = SetupFacts { run: build.run.clone(), golden_repairs: Vec::new() };
-            return Ok((facts, SetupOutcome::Built(build)));
+            return Ok((facts, SetupOutcome::Built(Box::new(build))));
         }
         Err(reason) => reason.map_or(String::new(), |reason| format!(" again, because {reason}")),
     };
@@ -108,8 +108,13 @@ pub fn provide(
         .keep(&folder, key, &facts.run, products, signatures)
         .cannot("keep what `setup.command` built")?;
     let run = facts.run.clone();
-    let build = Build { files: Arc::new(files), dependencies: paths, run, _version: version };
-    Ok((facts, SetupOutcome::Built(build)))
+    let build = Build {
+        files: Arc::new(files),
+        dependencies: Vec::from_iter(paths),
+        run,
+        _version: version,
+    };
+    Ok((facts, SetupOutcome::Built(Box::new(build))))
 }
 
 /// A build of patched code, for one attempt.
@@ -124,10 +129,12 @@ pub struct PatchedBuild<'a> {
 impl Build {
     /// Whether a build of the patched code could come out otherwise.
     pub fn is_affected_by(&self, root: &Path, variant: &Variant) -> bool {
+        let is_dependency =
+            |path: &Path| self.dependencies.binary_search_by(|it| it.as_path().cmp(path)).is_ok();
         variant.changed.iter().any(|name| {
             let host = root.join(name);
             files::present(&host) != files::present(&variant.folder.join(name))
-                || host.ancestors().any(|part| self.dependencies.contains(part))
+                || host.ancestors().any(is_dependency)
         })
     }
 

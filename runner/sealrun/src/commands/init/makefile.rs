@@ -22,7 +22,7 @@ pub fn suggest(project: &Path, products: &[&Path]) -> Option<SetupSuggestion> {
         return None;
     }
     let command = ["make".into()].into_iter().chain(makes.iter().map(|it| name(it))).collect();
-    Some(SetupSuggestion { command, makes, needs_network: false })
+    Some(SetupSuggestion { command, makes, needs_network: false, is_guess: false })
 }
 
 /// The targets of its rules, with `*` for each `%` and each variable.

@@ -57,7 +57,7 @@ impl Survey {
         let of_language = installations.and_then(|found| found.suggest_setup(folder, &products));
         let suggestions = of_language.into_iter().chain(makefile::suggest(folder, &products));
         Ok(Self {
-            setup: suggestions.min_by_key(|suggestion| suggestion.needs_network),
+            setup: suggestions.min_by_key(|it| it.needs_network || it.is_guess),
             has_setup_failed: false,
             downloads: downloads.unwrap_or_default(),
             manifests: artifacts.into_iter().map(|artifact| artifact.manifest_file).collect(),
@@ -70,7 +70,9 @@ impl Survey {
 
     /// The set-up that the configuration turns on. Any other is only a comment in it.
     pub fn active_setup(&self) -> Option<&SetupSuggestion> {
-        self.setup.as_ref().filter(|setup| !setup.needs_network && !self.has_setup_failed)
+        self.setup
+            .as_ref()
+            .filter(|setup| !setup.needs_network && !setup.is_guess && !self.has_setup_failed)
     }
 
     /// The products that this set-up stands for, by their patterns.

@@ -1,11 +1,13 @@
 //! What the command needs of the host: variables, toolchains and shared folders.
 
+mod setup_tools;
+
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use crate::request::{Invocation, SetupRequest};
+use self::setup_tools::SetupTools;
+use crate::request::Invocation;
 use checkout::content_settings;
 use common::pattern::any_wildcard;
 use common::{Error, Result};
@@ -13,7 +15,6 @@ use files::{path, state};
 use model::GpuMode;
 use model::config::Settings;
 use model::plan::{Access, SharedPath, Variables};
-use model::setup::BuiltFiles;
 use project::TOOLS;
 use sandbox::image::{self, Identity, Image};
 use tools::language::Installations;
@@ -40,14 +41,6 @@ pub struct Suite {
     /// What the private home's `.gitconfig` needs of the real one.
     pub git_settings: String,
     pub notices: Vec<String>,
-}
-
-/// What `setup.command` needs of the host, whatever the suite's command is.
-#[derive(Default)]
-pub struct SetupTools {
-    pub env: Variables,
-    pub shared_paths: BTreeSet<SharedPath>,
-    pub package_folders: BTreeSet<PathBuf>,
 }
 
 fn surroundings<'a>(invocation: &'a Invocation, home: &'a Path) -> Surroundings<'a> {
@@ -148,37 +141,6 @@ impl Suite {
         }
         suite.concealed.extend(context.locations.all().map(PathBuf::from));
         Ok(suite)
-    }
-
-    /// The suite sees the set-up's toolchains too, because what is built may lead into them.
-    fn add_setup(&mut self, invocation: &Invocation, setup: &SetupRequest) {
-        let SetupRequest { command, settings } = setup;
-        let mut env =
-            variables_under(invocation, settings, &self.identity, self.image.as_ref()).env;
-        if self.image.is_none() {
-            let around = Surroundings {
-                cwd: &invocation.context.project,
-                command,
-                network: settings.is_online(),
-                ..surroundings(invocation, &self.identity.home)
-            };
-            let found = toolchains::discover(&around, &mut env);
-            add_found(found.variables, settings, &mut env);
-            let mut shared_paths = found.shared_paths;
-            let installations = TOOLS.language.on_host(&around, &env, &mut shared_paths);
-            let packages = installations.package_folders().into_iter().map(PathBuf::from);
-            self.shared_paths.extend(shared_paths.iter().cloned());
-            (self.setup.shared_paths, self.setup.package_folders) =
-                (shared_paths, packages.collect());
-        }
-        // Its output goes to no terminal, and another terminal must not mean another build.
-        env.insert("TERM".into(), "dumb".into());
-        self.setup.env = env;
-    }
-
-    pub fn add_built(&mut self, invocation: &Invocation, built: Arc<BuiltFiles>) {
-        let around = surroundings(invocation, &self.identity.home);
-        self.installations.add_built(&around, built, &mut self.env);
     }
 
     /// Takes in one entry of `host.share`.
