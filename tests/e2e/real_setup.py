@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 
 import pytest
+from harness import snapshot
 from hosts import imitate
 
 pytestmark = pytest.mark.needs_root("root")
@@ -166,6 +167,26 @@ def test_a_meson_python_project(world, online, target):
     build = f"python -m pip install --quiet --no-build-isolation {target}"
     project = developed(world, online, files, "pip meson-python ninja", build)
     follows_its_sources(initialised(project, "pip", *target.split()), "fast.c", "a + b", "a - b")
+
+
+def test_an_install_into_an_environment_outside_the_checkout(world, online):
+    config = """
+        command = ["pytest"]
+        setup.command = ["python", "-m", "pip", "install", "--no-build-isolation", "."]
+    """
+    files = {"pyproject.toml": pyproject("setuptools.build_meta", "setuptools")}
+    files |= {"src/fast/__init__.py": "def add(a, b): return a + b\n", "tests/test_it.py": TEST}
+    project = world.project(files | {"sealrun.toml": config, ".gitignore": IGNORED, "NOTES.md": ""})
+    outside = world.folder / "outside"
+    project.sh(
+        f"""uv venv --quiet --python /usr/bin/python3 {outside}; . {outside}/bin/activate
+        uv pip install --quiet pytest pip setuptools; pip install --quiet --no-build-isolation .""",
+        online,
+    )
+    world.env["PATH"] = f"{outside}/bin:{world.env['PATH']}"
+    before = snapshot(outside)
+    follows_its_sources(project, "src/fast/__init__.py", "+", "-")
+    assert snapshot(outside) == before
 
 
 def test_generated_protobuf_modules(world, online):

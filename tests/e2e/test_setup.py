@@ -195,6 +195,9 @@ def test_an_environment_that_the_set_up_made_is_the_suites(world, level):
     first, second = (project.sealrun("verify").is_complete() for _ in range(2))
     assert is_reused(second) and second.changes == {} and not (project / ".venv").exists()
     assert "compiled: True" in first.stdout and "compiled: False" in second.stdout
+    if level == "full":
+        project.sealrun("run").exits(0)
+        assert "compiled: False" in project.sealrun("run").exits(0).stdout
     assert "xdist" not in json.dumps(second.run["loaded"]["plugins"])
     [described] = second.record["environment"]["pythons"]
     assert described["prefix"] == str(project / ".venv") and described["distributions"]
