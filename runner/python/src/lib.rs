@@ -3,6 +3,8 @@
 
 mod activation;
 mod as_run;
+mod build_systems;
+mod built;
 mod bytecode;
 mod checks;
 mod discovery;

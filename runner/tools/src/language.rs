@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::checks::Checks;
 use crate::packages::Packages;
@@ -13,6 +14,7 @@ use files::path;
 use model::config::Settings;
 use model::plan::{InjectedFile, Mount, Plan, SharedPath, Variables};
 use model::policy::Policy;
+use model::setup::BuiltFiles;
 use model::{RunnerWording, SandboxPath, Shard, TestFailure};
 
 pub trait Language: Sync {
@@ -74,6 +76,9 @@ pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
     /// what the sandbox must show of it.
     fn add_environment(&mut self, around: &Surroundings, prefix: &Path) -> BTreeSet<SharedPath>;
 
+    /// Takes in what `setup.command` made. A new environment is put on the `PATH` in `env`.
+    fn add_built(&mut self, around: &Surroundings, built: Arc<BuiltFiles>, env: &mut Variables);
+
     /// The folders of the installations that are the project's own, and not the machine's.
     fn environments(&self) -> Vec<&Path>;
 
@@ -92,6 +97,10 @@ pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
     /// The names of the packages with plugins for the runner, if there is an environment.
     fn plugin_packages(&self) -> Option<BTreeSet<String>>;
 
+    /// What `init` proposes as `setup.command` for the project in the folder `project`, whose ignored
+    /// build `products` these are.
+    fn suggest_setup(&self, project: &Path, products: &[&Path]) -> Option<SetupSuggestion>;
+
     /// Adds whatever makes the runner report to sealrun directly.
     fn instrument(
         &self,
@@ -102,6 +111,16 @@ pub trait Installations: Checks + Packages + Bytecode + Send + Sync {
 
     /// Call this once the sandbox is set up, and before the suite starts.
     fn before_run(&self, sandbox: &SandboxView);
+}
+
+pub struct SetupSuggestion {
+    pub command: Vec<String>,
+    /// The products that it makes anew.
+    pub makes: Vec<PathBuf>,
+    /// Whether it must download something first. Nobody is given the network unasked.
+    pub needs_network: bool,
+    /// Whether nothing shows that the tests need what it makes.
+    pub is_guess: bool,
 }
 
 /// The files into which the language compiles its sources as it runs.
