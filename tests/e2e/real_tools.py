@@ -212,12 +212,19 @@ NODE = """
 """
 
 
-def test_nodes_own_runner_can_be_pinned(world, online):
-    command = '["node", "--test", "--test-reporter=junit", "--test-reporter-destination=r.xml"]'
-    project = world.project(
-        {"a.test.js": NODE, "sealrun.toml": f'command = {command}\njunit = "r.xml"'}
-    )
-    project.sealrun("init", "--pin").exits(0)
+@pytest.mark.parametrize(
+    ("script", "command"),
+    [
+        (None, []),
+        (None, ["--", "node", "--test", "a.test.js"]),
+        ("node --test", []),
+        ("true && node --test *.test.js", []),
+    ],
+)
+def test_nodes_own_runner_can_be_pinned(world, online, script, command):
+    manifest = {"package.json": f'{{"scripts": {{"test": "{script}"}}}}'} if script else {}
+    project = world.project({"a.test.js": NODE} | manifest)
+    project.sealrun("init", "--pin", *command).exits(0)
     ids = set(project.commit().sealrun("verify").is_complete().outcomes)
     assert ids == {"add::test::works", "sub::test::works", "test::carries"}
 

@@ -223,6 +223,16 @@ def test_a_pointer_that_was_read_as_data_is_a_problem(world, kind):
     project.sealrun("verify").is_complete()
 
 
+def test_what_the_setup_built_is_known_but_it_cannot_pass_a_pointer_on(world):
+    files = {"data/a.txt": POINTERS["lfs"], ".gitattributes": "data/* filter=lfs\n"}
+    script = "mkdir out; cp data/a.txt out; touch out/made.py"
+    config = f'setup.command = ["sh", "-ec", "{script}"]'
+    project = world.project(suite("import out.made; open('out/a.txt')", config=config) | files)
+    assert paths(project.sealrun("verify"), "unknown-origin") == ["out/a.txt"]
+    result = project.write({"data/a.txt": CONTENT}).sealrun("verify").is_complete()
+    assert result.run["origins"]["counts"]["setup"] == 1
+
+
 @pytest.mark.parametrize("level", ["full", "guarded"])
 def test_a_cached_model_must_have_the_hash_in_its_name(world, level):
     blobs = cache(world, "a" * 40, "weights") / "blobs"

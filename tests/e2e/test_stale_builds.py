@@ -55,6 +55,15 @@ def test_each_cure_ends_the_refusal_even_where_a_source_is_dated_in_the_future(w
             project.sealrun("verify").is_complete()
 
 
+def test_a_setup_command_ends_the_refusal(world):
+    project = with_products(world, LOAD, NATIVE)
+    project.sh(BUILD)
+    make_older(project / "pkg/_fast.so")
+    project.sealrun("verify").exits(3, "stale-build")
+    config = (project / "sealrun.toml").read_text() + f"\nsetup.command = {BUILD.split()}"
+    project.commit({"sealrun.toml": config}).sealrun("verify").is_complete()
+
+
 def test_a_build_tool_that_looks_at_its_products_in_the_run_has_the_last_word(world):
     files = {"one.c": "", ".gitignore": "build\n__pycache__\n.pytest_cache"}
     load, config = "ctypes.CDLL('build/libone.so')", 'checkout.keep = ["build"]'
@@ -120,6 +129,18 @@ def test_an_installed_copy_must_be_the_commits_code(world, root, level):
     assert paths(project.sealrun("verify"), "stale-build") == ["scorer/words.txt"]
     install_project(world, project, site, SOURCES | edits)
     project.commit(suite(USE)).sealrun("verify").is_complete()
+
+
+def test_a_setup_command_may_install_the_commit_and_no_older_copy(world):
+    def installing(source):
+        script = f"cp {source} .venv/lib/*/site-packages"
+        return suite("import scorer", config=f'setup.command = ["sh", "-ec", "{script}"]')
+
+    files = {"src/scorer.py": "new = True", "cache/scorer.py": ""}
+    project, site = with_venv(world, installing("cache/scorer.py") | files)
+    install(world, site, "scorer", {"scorer.py": "old = True"})
+    assert paths(project.sealrun("verify"), "stale-build") == ["scorer.py"]
+    project.commit(installing("src/scorer.py")).sealrun("verify").is_complete()
 
 
 def test_a_release_from_an_index_does_not_stand_for_the_commit(world):

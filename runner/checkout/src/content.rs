@@ -29,11 +29,11 @@ pub fn compare(path: &Path, committed: &CommittedFile) -> io::Result<FileCompari
         EntryKind::File { .. } if stat.file_type.is_file() => {
             let file = File::open(path)?;
             let is_trusted = stamp::will_show_writes(&file, &stat.stamp);
-            let mut start = Vec::with_capacity(pointer::LARGEST);
-            (&file).take(pointer::LARGEST as u64).read_to_end(&mut start)?;
+            let mut start = Vec::with_capacity(pointer::LARGEST_POINTER);
+            (&file).take(pointer::LARGEST_POINTER as u64).read_to_end(&mut start)?;
             if blob_id(start.chain(&file), stat.stamp.size(), &entry.id)? != entry.id {
                 FileComparison::OtherBytes
-            } else if start.len() < pointer::LARGEST && pointer::is_pointer(&start) {
+            } else if start.len() < pointer::LARGEST_POINTER && pointer::is_pointer(&start) {
                 FileComparison::Pointer
             } else if is_trusted && stamp::is_unchanged(&file, &stat.stamp) {
                 FileComparison::SameWhileUntouched

@@ -26,7 +26,7 @@ pub fn edited(
     }
     let id = |path: &Path| tree.get(path).map_or("", |entry| entry.id.as_str());
     let ids: Vec<_> = suspects.iter().map(|path| id(path)).collect();
-    let blobs = repository.small_blobs(&ids, pointer::LARGEST)?;
+    let blobs = repository.small_blobs(&ids, pointer::LARGEST_POINTER)?;
     suspects.retain(|path| {
         let file = repository.root.join(path);
         let is_content = |blob| is_lfs_content(&file, blob) || annex::is_content(&file, blob);

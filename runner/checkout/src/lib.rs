@@ -23,6 +23,7 @@ use files::{OrCannot, path, tree};
 pub use audit::{Audit, Committed, Thoroughness};
 pub use content::blob_id;
 pub use git::Repository;
+pub use pointer::LARGEST_POINTER;
 pub use user_settings::content_settings;
 pub use variant::Variant;
 pub use visibility::{Selection, Visibility};

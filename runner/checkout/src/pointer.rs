@@ -1,7 +1,7 @@
 //! Recognises the small files that Git LFS and git-annex commit in place of a file's content.
 
 /// The LFS specification's limit on the size of a pointer.
-pub const LARGEST: usize = 1024;
+pub const LARGEST_POINTER: usize = 1024;
 
 /// The SHA-256 of the content for which an LFS pointer stands.
 pub fn lfs_hash(pointer: &[u8]) -> Option<&str> {

@@ -18,7 +18,7 @@ fn repository_of(file: &Path) -> (Repository, PathBuf) {
 /// Whether content belongs in the place of this committed pointer. Git LFS replaces only the files
 /// that `.gitattributes` gives to it, so any other is a file that merely looks like a pointer.
 pub fn stands_for_content(file: &Path) -> Result<bool> {
-    if pointer::lfs_hash(&files::head(file, pointer::LARGEST as u64)).is_none() {
+    if pointer::lfs_hash(&files::head(file, pointer::LARGEST_POINTER as u64)).is_none() {
         return Ok(true);
     }
     let (repository, name) = repository_of(file);

@@ -41,6 +41,12 @@ impl Pythons {
             Some(root) => Installation::in_image(root, python),
             None => Installation::of(python),
         };
+        let is_its = |built: &&Installation| path::parent(path::parent(python)) == built.prefix;
+        if sandbox.plan.was_built(python)
+            && let Some(built) = self.on_host.iter().find(is_its)
+        {
+            return Some(built.clone());
+        }
         let known = outside(python);
         let prefix = path::resolve(path::parent(path::parent(python))).real;
         let readable = sandbox.resolve(&prefix);

@@ -41,6 +41,8 @@ pub struct UsedFile {
     pub metadata: Option<Metadata>,
     /// Whether the suite had it at another path than the host does, in a copy.
     pub is_copy: bool,
+    /// Whether `setup.command` made it.
+    pub was_built: bool,
     pub is_mapped: bool,
     /// What it hashed to when it was mapped.
     pub sha256: Option<Sha256>,

@@ -6,10 +6,12 @@ use model::facts::AttemptFacts;
 use model::{Code, Gpu};
 
 /// Nothing that the sandbox withholds from a suite can cause these problems.
-const NEED_NO_HINT: [Code; 5] = [
+const NEED_NO_HINT: [Code; 7] = [
     Code::Interrupted,
     Code::CaptureDisturbed,
     Code::ModifiedPackage,
+    Code::StaleBuild,
+    Code::UnknownOrigin,
     Code::HollowTest,
     Code::Unsupported,
 ];

@@ -33,7 +33,7 @@ pub fn is_from_after_install(file: &UsedFile, claims: &Claims) -> bool {
         return false;
     };
     let written = file.metadata.as_ref().and_then(|metadata| metadata.modified().ok());
-    written.is_some_and(|written| written > installed) && file.is_as_on_host()
+    written.is_some_and(|written| written > installed) && !file.was_built && file.is_as_on_host()
 }
 
 /// A name for the table of hashes, under which a comparison that went well is remembered for as long

@@ -115,13 +115,13 @@ impl<'a> Copies<'a> {
                     |source: &PathBuf| hashes::of(source).is_ok_and(|hash| hash == installed);
                 Ok(if sources.iter().any(is_same) { None } else { Some(first.clone()) })
             }
-            (None, Some(owner)) => {
+            (None, Some(owner)) if !file.was_built => {
                 let folder = owner.built_from.as_deref().filter(|it| it.starts_with(self.checkout));
                 let in_place =
                     places.first().cloned().unwrap_or(folder.unwrap_or(self.checkout).join(name));
                 self.outdated_without_source(file, in_place, owner)
             }
-            (None, None) => Ok(None),
+            (None, _) => Ok(None),
         }
     }
 

@@ -124,6 +124,11 @@ impl FileFinding {
 impl Examiner<'_> {
     fn examine(&self, file: &UsedFile) -> Result<FileFinding> {
         let claims = self.claims.of(file);
+        // An installer may have taken an old build of the project from its cache.
+        if file.was_built {
+            let owner = claims.first().map(|claim| &*claim.owner);
+            return self.compare_with_commit(file, owner, FileFinding::from(Origin::Setup));
+        }
         if path::parent(&file.host).ends_with("__pycache__") {
             let is_of_package =
                 compiled::source_of(file).is_some_and(|it| self.claims.installed_at(&it).is_some());

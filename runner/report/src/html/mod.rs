@@ -155,7 +155,7 @@ fn origins(found: &Origins) -> Markup {
     };
     html! {
         (table(found.counts.iter().map(row)))
-        p.quiet { "Files of the commit and of the system count only if they were imported or mapped." }
+        p.quiet { "Files of the commit, the system and setup.command count only if they were imported or mapped." }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Runs `setup.command` once.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
+use std::{fs, io};
 
 use super::products::{self, Products};
 use super::usage::{Usage, UsageWatch};

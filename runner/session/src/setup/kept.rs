@@ -8,13 +8,13 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::key::SetupKey;
-use super::products::{self, ListedLayer, Products};
-use super::signature::{self, Signature};
-use super::{Build, relocation};
+use super::products::{ListedLayer, Products};
+use super::signature::Signature;
+use super::{Build, products, relocation, signature};
 use crate::preflight::Inputs;
 use common::{Sha256, digest, parallel};
-use files::cache::{self, Cache, CacheKind, CacheVersion, INDEX, TREE};
-use files::{copy, path, stamp, tree};
+use files::cache::{Cache, CacheKind, CacheVersion, INDEX, TREE};
+use files::{cache, copy, path, stamp, tree};
 use model::setup::{BuiltFiles, SetupRun};
 use verdict::redact::Scope;
 

@@ -1,10 +1,10 @@
 //! Makes a layer of what `setup.command` wrote.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
-use std::io;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::preflight::Inputs;
 use files::{Found, Walk, content, copy, path, tree};

@@ -264,6 +264,7 @@ const PROBLEMS: &[(Code, Change)] = &[
     (Code::StrayStartupCode, |case| case.preflight().outside_code.push("/src".into())),
     (Code::StrayStartupCode, |case| case.attempt().stray_startup_files.push("a.pth".into())),
     (Code::OriginalUsed, |case| case.attempt().originals_used.push("a.py".into())),
+    (Code::SetupFailed, |case| case.facts.setup.get_or_insert_default().run.exit_code = 1),
     (Code::ModifiedPackage, |case| case.add_modified(false)),
     (Code::ModifiedPackage, |case| case.add_flawed(Flaw::Bytecode)),
     (Code::StaleBuild, |case| case.add_flawed(Flaw::StaleCopy)),

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::downloads::{self, Download};
+use super::downloads::Download;
 use super::extras::Extras;
-use super::makefile;
+use super::{downloads, makefile};
 use checkout::{Audit, Checkout, Thoroughness};
 use common::Result;
 use files::state::Locations;
@@ -110,13 +110,19 @@ impl Survey {
 
     /// A `given` command takes the place of the usual one.
     pub fn configuration(&self, given: &[String]) -> String {
-        let Suggestion { command, junit, remark } = self.runner;
+        let Suggestion { command, mut junit, mut remark } = self.runner;
+        let line = if given.is_empty() { command.to_owned() } else { given.join(" ") };
+        let setup = TOOLS.runners.iter().find_map(|it| it.report_setup(&self.folder, &line));
+        if let Some(setup) = setup {
+            (junit, remark) = (Some(setup.junit), None);
+        }
         let mut text = String::from("# What `sealrun run` and `sealrun verify` start.\n");
         text.extend(remark.map(|remark| format!("# {remark}\n")));
         let command = if given.is_empty() { list(command.split(' ')) } else { list(given) };
         text += &format!("command = {command}\n");
         text.extend(junit.map(|junit| format!("junit = \"{junit}\"\n")));
-        if let Some(plugins) = &self.plugins {
+        text.extend(setup.map(|it| format!("env.set.{} = \"{}\"\n", it.variable, it.value)));
+        if let (Some(plugins), None) = (&self.plugins, setup) {
             let runner = TOOLS.language.wording().name;
             text +=
                 &format!("\n# The {runner} plugins that are installed now. No other will load.\n");

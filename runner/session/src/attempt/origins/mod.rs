@@ -10,6 +10,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use checkout::LARGEST_POINTER;
 use model::plan::Mount;
 use tools::products::{self, SourceIndex};
 
@@ -142,12 +143,11 @@ impl Classifier<'_> {
     /// For a file that the commit or a manifest vouches for.
     fn of_project(&self, file: &UsedFile) -> Result<Option<Traced>> {
         let host = &file.host;
-        if self.inputs.tree.pointers.contains(host)
-            && file.is_as_on_host()
-            && !is_named_in_keep(self.inputs, host)
-            && questions::stands_for_content(host)?
+        if let Some(pointer) = self.pointer_in(file)
+            && !is_named_in_keep(self.inputs, pointer)
+            && questions::stands_for_content(pointer)?
         {
-            Ok(Some(Traced::flawed(Origin::Commit, Flaw::Pointer, None)))
+            Ok(Some(Traced::flawed(Origin::Commit, Flaw::Pointer, Some(pointer.clone()))))
         } else if self.golden.contains(host) {
             Ok(Some(Traced::to(Origin::Golden)))
         } else if self.inputs.tree.has(host) {
@@ -155,6 +155,23 @@ impl Classifier<'_> {
         } else {
             Ok(None)
         }
+    }
+
+    /// The committed pointer that `file` is, or of which a build or an installer has made it a copy.
+    fn pointer_in(&self, file: &UsedFile) -> Option<&PathBuf> {
+        let pointers = &self.inputs.tree.pointers;
+        if pointers.is_empty() || file.metadata.as_ref()?.len() > LARGEST_POINTER as u64 {
+            return None;
+        }
+        let content = |file: &Path| files::head(file, LARGEST_POINTER as u64);
+        let namesakes = self.sources.with_name_of(&file.host).iter();
+        let copied =
+            namesakes.filter(|it| pointers.contains(*it) && !self.inputs.tree.has(&file.host));
+        pointers
+            .get(&file.host)
+            .into_iter()
+            .chain(copied)
+            .find(|it| content(it) == content(&file.place))
     }
 
     /// `unlisted` is the language's answer for a file in an installation that no package lists.
@@ -168,7 +185,9 @@ impl Classifier<'_> {
             Some(_) => Traced::flawed(origin, Flaw::StaleProduct, newer),
             None => Traced::to(origin),
         };
-        Ok(if path::parent(host).ends_with("__pycache__") && !tree.kept.contains(host) {
+        Ok(if file.was_built {
+            Traced::to(Origin::Setup)
+        } else if path::parent(host).ends_with("__pycache__") && !tree.kept.contains(host) {
             Traced::to(Origin::System)
         } else if self.was_written(file) {
             Traced::to(Origin::Run)

@@ -98,6 +98,14 @@ impl<'a> Opens<'a> {
             }
             places.extend(folders);
         }
+        // A build may copy a pointer to wherever the tests look for the content.
+        if let Some(built) = &view.plan.built
+            && !tree.pointers.is_empty()
+        {
+            let names: HashSet<_> = tree.pointers.iter().map(|it| it.file_name()).collect();
+            let copies = built.files.iter().filter(|it| names.contains(&it.file_name()));
+            places.extend(copies.map(|it| path::parent(it).to_owned()));
+        }
         let strays = BTreeSet::from_iter(
             tree.dependencies.iter().flat_map(|it| strays::in_dependencies(it)),
         );

@@ -90,6 +90,7 @@ fn describe(
         place = path::under(&view.root, &path::resolve_under(&view.root, inside.as_inside()).real);
         metadata = fs::metadata(&place).ok();
     }
+    let was_built = view.plan.was_built(host);
     let is_copy = inside.as_inside() != host;
     let root = if is_copy {
         path::under(&view.root, &view.plan.copy_of(Path::new("/")))
@@ -98,5 +99,5 @@ fn describe(
     };
     // Reading a FIFO would wait for ever.
     let metadata = metadata.filter(fs::Metadata::is_file);
-    UsedFile { host: host.to_owned(), place, root, metadata, is_copy, is_mapped, sha256 }
+    UsedFile { host: host.to_owned(), place, root, metadata, is_copy, was_built, is_mapped, sha256 }
 }
