@@ -41,7 +41,13 @@ def test_the_record_and_the_page_count_the_files_of_each_origin(world):
 
 @hosts.levels
 def test_a_file_of_a_kind_that_nothing_names_is_of_unknown_origin(world, level):
-    strays = [".venv/a.qzx", ".venv/share/b", "node_modules/c.qzx", "node_modules/@d/e/f"]
+    strays = [
+        ".venv/a.qzx",
+        ".venv/bin/a.py",
+        ".venv/share/b",
+        "node_modules/c.qzx",
+        "node_modules/@d/e/f",
+    ]
     body = f"assert os.system('cat {' '.join(strays)} node_modules/g/h node_modules/.i') == 0"
     project, _ = with_venv(world, suite("pass") | {"node_modules/.gitignore": "*"})
     others = ["node_modules/g/h", "node_modules/g/package.json", "node_modules/.i"]
@@ -51,7 +57,7 @@ def test_a_file_of_a_kind_that_nothing_names_is_of_unknown_origin(world, level):
 
     result = project.commit(suite(body)).sealrun("verify")
     assert paths(result, "unknown-origin") == sorted(strays)
-    assert result.run["origins"]["counts"]["unknown"] == 4
+    assert result.run["origins"]["counts"]["unknown"] == len(strays)
     project.sealrun("run").exits(0)
 
     project.commit(suite(body, config=f"checkout.keep = {strays}"))
@@ -95,6 +101,17 @@ def test_packages_are_checked_wherever_they_were_installed(world):
     project.write({"vendor/mine.py": ""}).sealrun("verify").is_complete()
     project.write({"vendor/lib/__init__.py": "patched = True"})
     assert paths(project.sealrun("verify"), "modified-package") == ["vendor/lib/__init__.py"]
+
+
+def test_a_clone_that_pip_made_in_the_environment_is_held_against_its_own_commit(world):
+    project, site = with_venv(world, suite("import cloned"))
+    clone = world.project({"cloned.py": ""}, name="project/.venv/src/cloned")
+    install(world, site, "cloned", {"cloned.pth": str(clone.root)})
+    project.sealrun("verify").is_complete()
+    clone.write({"cloned.py": "edited = True"})
+    assert paths(project.sealrun("verify"), "unknown-origin") == [".venv/src/cloned/cloned.py"]
+    clone.sh("git checkout --quiet .")
+    project.sealrun("verify").is_complete()
 
 
 def test_packages_without_a_list_of_hashes_own_their_files(world):

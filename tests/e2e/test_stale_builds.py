@@ -55,6 +55,13 @@ def test_each_cure_ends_the_refusal_even_where_a_source_is_dated_in_the_future(w
             project.sealrun("verify").is_complete()
 
 
+def test_a_stale_library_counts_though_the_suite_cleans_up_after_loading_it(world):
+    project = with_products(world, LOAD + "; os.remove('pkg/_fast.so')", NATIVE)
+    project.sh(BUILD)
+    make_older(project / "pkg/_fast.so")
+    project.sealrun("verify", "--capture", "seccomp").exits(3, "stale-build")
+
+
 def test_a_setup_command_ends_the_refusal(world):
     project = with_products(world, LOAD, NATIVE)
     project.sh(BUILD)

@@ -97,7 +97,9 @@ def test_a_library_path_is_dropped_until_it_is_asked_for_and_then_its_folders_ar
 
 
 def test_poetrys_environment_is_found_by_the_projects_path(world):
-    project = world.project(PASSING | {"poetry.lock": ""})
+    project = world.project(
+        PASSING | {"poetry.lock": 'package = []\n[metadata]\nlock-version = "2.1"'}
+    )
     digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(project.root)).digest()).decode()
     world.venv(world.home / f".cache/pypoetry/virtualenvs/project-{digest[:8]}-py3.11")
     project.sealrun("verify", "--", "pytest", env={"PATH": world.tools.system_path}).is_complete()

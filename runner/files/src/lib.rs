@@ -136,15 +136,22 @@ pub fn tail(file: &Path, length: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Reads a text file that the user wrote. It is UTF-8, unless it starts with the byte order mark of
-/// UTF-16, as what PowerShell writes does.
+/// Reads a text file that the user wrote.
 pub fn read_text(file: &Path) -> Result<String> {
     let bytes = fs::read(file).map_err(|cause| Error::in_file(file, cause))?;
+    let text = String::from_utf8(bytes).map_err(|_| not_utf8(file))?;
+    Ok(common::text::without_bom(&text).to_owned())
+}
+
+/// The same for a format that may also be UTF-16 with a byte order mark, as PowerShell writes it.
+pub fn read_unicode(file: &Path) -> Result<String> {
+    let bytes = fs::read(file).map_err(|cause| Error::in_file(file, cause))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        return Err(Error::in_file(file, "this is not UTF-8 text").cure("save it as UTF-8"));
-    }
-    Ok(text.into_owned())
+    if is_malformed { Err(not_utf8(file)) } else { Ok(text.into_owned()) }
+}
+
+fn not_utf8(file: &Path) -> Error {
+    Error::in_file(file, "this is not UTF-8 text").cure("save it as UTF-8")
 }
 
 /// Reads all of `file`, whatever is known of it already.

@@ -57,7 +57,7 @@ pub fn require_known_format(format: &str, newest: u64) -> Result<(), String> {
 
 impl LockFile {
     pub fn read(file: &Path) -> Result<Self> {
-        let (text, name) = (files::read_text(file)?, path::name(file));
+        let (text, name) = (files::read_unicode(file)?, path::name(file));
         let tool = match USUAL.iter().find(|(usual, _)| name == *usual) {
             Some((_, tool)) => *tool,
             None if text.trim_start().starts_with('{') => LockTool::Pipenv,

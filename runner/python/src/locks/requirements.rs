@@ -26,7 +26,7 @@ pub fn read(file: &Path, text: &str, lock: &mut LockFile) -> Result<()> {
         if let Some(other) = option(whole, &["--requirement", "--constraint", "-r", "-c"]) {
             let other = path::locate(&path::parent(file).join(other));
             if lock.files.insert(other.clone()) {
-                read(&other, &files::read_text(&other)?, lock)?;
+                read(&other, &files::read_unicode(&other)?, lock)?;
             }
             continue;
         }

@@ -22,6 +22,8 @@ struct CondaRecord<'a> {
     version: String,
     #[serde(borrow)]
     paths_data: CondaPaths<'a>,
+    /// Early releases of conda wrote only these names.
+    files: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,6 +93,12 @@ pub fn claims(site: &SiteFolder, wanted: &[&Path]) -> Result<Vec<(PathBuf, Claim
                 Claim { owner: owner.clone(), sha256: listed.hash(was_moved).map(Sha256::new) },
             ))
         };
+        if record.paths_data.paths.is_empty() {
+            let files = record.files.iter().filter_map(|name| wanted.get(name));
+            return Ok(files
+                .map(|file| (file.to_path_buf(), Claim { owner: owner.clone(), sha256: None }))
+                .collect());
+        }
         Ok(record.paths_data.paths.iter().filter_map(claim).collect())
     };
     Ok(parallel::map(&records, 4, read).into_iter().collect::<Result<Vec<_>>>()?.concat())

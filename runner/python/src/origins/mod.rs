@@ -139,7 +139,7 @@ impl Examiner<'_> {
             }));
         }
         // Tools rewrite the scripts of an environment when it moves.
-        if self.site.is_script(&file.host) && !file.is_mapped {
+        if self.site.is_script(file) && (!file.is_mapped || claims.is_empty()) {
             return Ok(FileFinding::from(Origin::System));
         }
         // An installer that runs in the sandbox rewrites its own notes on a package.

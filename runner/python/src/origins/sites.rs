@@ -1,6 +1,7 @@
 //! Sorts files by the site folder whose packages may have installed them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::layout::{self, Installation};
@@ -115,8 +116,12 @@ impl SiteFolder {
             .is_ok_and(|name| name.iter().take(1).any(|top| is_metadata(top.as_ref())))
     }
 
-    pub fn is_script(&self, file: &Path) -> bool {
-        self.prefix().is_some_and(|prefix| file.starts_with(prefix.join("bin")))
+    /// Whether `file` is one of the environment's programs, or activates it. A plain file beside those
+    /// is not: Python would import it from there.
+    pub fn is_script(&self, file: &UsedFile) -> bool {
+        let is_executable = file.metadata.as_ref().is_none_or(|it| it.mode() & 0o111 != 0);
+        (is_executable || path::name(&file.host).to_lowercase().contains("activate"))
+            && self.prefix().is_some_and(|prefix| file.host.starts_with(prefix.join("bin")))
     }
 
     /// Whether the tools that make an environment and fill it write such a file, for no package.
@@ -124,11 +129,11 @@ impl SiteFolder {
         let name = self.name_of(file);
         let top = name.split('/').next().unwrap_or_default();
         if !file.starts_with(&self.folder) {
-            // conda's packages run scripts as they are installed, which write all over the prefix.
-            let is_conda = self.prefix().is_some_and(|prefix| prefix.join("conda-meta").is_dir());
-            return is_conda
-                || ["pyvenv.cfg", "CACHEDIR.TAG", "bin"].contains(&top)
-                || OWN_NOTES.contains(&top);
+            // Scripts of conda's packages write in these as they are installed.
+            let is_of_conda = ["conda-meta", "etc", "lib", "share", "ssl", "var"].contains(&top)
+                && !file.starts_with(path::parent(&self.folder))
+                && self.prefix().is_some_and(|prefix| prefix.join("conda-meta").is_dir());
+            return is_of_conda || SETTINGS.contains(&top);
         }
         // Start-up files have a check of their own, which comes before the run.
         let is_startup = [".pth", ".start", ".egg-link"].iter().any(|ending| top.ends_with(ending))
@@ -138,5 +143,14 @@ impl SiteFolder {
     }
 }
 
-/// What version control, uv, Pipenv and tox note at the top of an environment.
-const OWN_NOTES: [&str; 4] = [".gitignore", ".lock", ".project", ".tox-info.json"];
+/// What the tools that make or fill an environment keep at its top.
+const SETTINGS: [&str; 8] = [
+    "pyvenv.cfg",
+    "pip.conf",
+    "CACHEDIR.TAG",
+    ".condarc",
+    ".gitignore",
+    ".lock",
+    ".project",
+    ".tox-info.json",
+];

@@ -14,7 +14,7 @@ use model::facts::Preflight;
 use model::plan::Plan;
 use project::TOOLS;
 
-pub struct Dependencies {
+pub struct BuildInputs {
     pub paths: BTreeSet<PathBuf>,
     /// None if the build must not be kept, because a file changed while it ran or cannot be read.
     pub signatures: Option<Vec<(PathBuf, Signature)>>,
@@ -30,7 +30,7 @@ pub struct FinishedBuild<'a> {
 }
 
 impl FinishedBuild<'_> {
-    pub fn dependencies(&self, preflight: &Preflight) -> Dependencies {
+    pub fn dependencies(&self, preflight: &Preflight) -> BuildInputs {
         let paths = self.paths();
         let listed = Vec::from_iter(&paths);
         let signed = parallel::map(&listed, 64, |file| match signature::of(self.inputs, file) {
@@ -45,7 +45,7 @@ impl FinishedBuild<'_> {
         let is_steady = self.has_work_tree_stayed(&paths, preflight);
         tracing::debug!(files = paths.len(), unseen = ?self.usage.unseen, is_steady, "found what the build used");
         let signatures = if is_steady { signed.into_iter().collect() } else { None };
-        Dependencies { paths, signatures }
+        BuildInputs { paths, signatures }
     }
 
     fn paths(&self) -> BTreeSet<PathBuf> {

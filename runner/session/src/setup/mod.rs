@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::building::{Builder, Ended};
-use self::dependencies::{Dependencies, FinishedBuild};
+use self::dependencies::{BuildInputs, FinishedBuild};
 use self::kept::KeptSetups;
 use self::key::SetupKey;
 use self::usage::Usage;
@@ -103,7 +103,7 @@ pub fn provide(
     };
     let finished =
         FinishedBuild { inputs, plan: &plan, view: &view, usage: &usage, products: &products };
-    let Dependencies { paths, signatures } = finished.dependencies(preflight);
+    let BuildInputs { paths, signatures } = finished.dependencies(preflight);
     let (files, version) = kept
         .keep(&folder, key, &facts.run, products, signatures)
         .cannot("keep what `setup.command` built")?;

@@ -9,11 +9,12 @@ use files::path;
 
 /// The endings of code. Any other file is data, whose age says nothing.
 const CODE: [&str; 10] = ["py", "pyi", "js", "mjs", "cjs", "c", "cpp", "h", "mo", "qm"];
-/// The endings of the files that exist only to be turned into others.
-const INPUTS: [&str; 21] = [
-    "proto", "thrift", "fbs", "capnp", "ui", "qrc", "po", "y", "l", "g4", "lark", "i", "pyx", "ts",
-    "tsx", "coffee", "in", "j2", "jinja", "tmpl", "template",
-];
+/// The endings of the files from which generators write code.
+const DEFINITIONS: [&str; 10] =
+    ["proto", "thrift", "fbs", "capnp", "ui", "qrc", "y", "l", "g4", "i"];
+/// The endings of the other files that exist only to be turned into one with their name.
+const TEMPLATES: [&str; 11] =
+    ["po", "lark", "pyx", "ts", "tsx", "coffee", "in", "j2", "jinja", "tmpl", "template"];
 /// What generators add to the name of their input.
 const SUFFIXES: [&str; 7] = ["_pb2_grpc", "_pb2", "_grpc_pb", "_pb", "_generated", "_gen", "_rc"];
 const PROSE: [&str; 2] = ["md", "rst"];
@@ -28,6 +29,8 @@ pub struct NameIndex {
     by_stem: HashMap<String, Vec<PathBuf>>,
     /// The makefiles, and the scripts whose paths suggest that they generate something.
     scripts: Vec<PathBuf>,
+    /// The generators and their inputs. Any of them counts where nothing leads to one.
+    generators: Vec<PathBuf>,
     /// For the name of a file, the scripts in whose text it stands.
     mentions: OnceLock<HashMap<String, Vec<PathBuf>>>,
 }
@@ -46,6 +49,9 @@ pub fn sources<'a>(product: &Product, index: impl Fn() -> &'a NameIndex) -> Vec<
     // protoc reads only the definition, while any other generator may be the project's own.
     if is_declared && !sources.iter().any(|source| ending(source) == "proto") {
         sources.extend(index.through_scripts(product));
+    }
+    if sources.is_empty() && (is_declared || stem(product.name).contains("_pb2")) {
+        sources.clone_from(&index.generators);
     }
     sources
 }
@@ -67,6 +73,10 @@ fn text_of(file: &Path, length: u64) -> String {
 
 fn plain_stem(name: &str) -> String {
     name.trim_start_matches('_').replace('-', "_")
+}
+
+fn is_definition(file: &Path) -> bool {
+    file.extension().is_some_and(|last| DEFINITIONS.iter().any(|it| last == *it))
 }
 
 fn is_makefile(file: &Path) -> bool {
@@ -108,6 +118,12 @@ impl NameIndex {
             if (is_script || is_makefile(&file)) && !is_on_the_side(&file, root) {
                 index.scripts.push(file.clone());
             }
+            let mut words = stem(&file).split(['_', '-']);
+            let is_generator =
+                is_script && words.any(|it| ["gen", "generate", "codegen"].contains(&it));
+            if (is_generator || is_definition(&file)) && !is_on_the_side(&file, root) {
+                index.generators.push(file.clone());
+            }
             index.by_stem.entry(plain_stem(stem(&file))).or_default().push(file.clone());
             index.by_name.entry(path::name(&file).to_owned()).or_default().push(file);
         }
@@ -125,7 +141,8 @@ impl NameIndex {
             plain_stem(SUFFIXES.iter().find_map(|suffix| own.strip_suffix(suffix)).unwrap_or(own));
         let is_input = |file: &&PathBuf| {
             let last = file.extension().map(path::text).unwrap_or_default();
-            INPUTS.contains(&&*last)
+            is_definition(file)
+                || TEMPLATES.contains(&&*last)
                 || is_declared && !CODE.contains(&&*last) && !PROSE.contains(&&*last)
         };
         nearest(product, self.by_stem.get(&name).into_iter().flatten().filter(is_input))

@@ -76,6 +76,7 @@ fn a_product_is_stale_after_an_edit_to_just_the_sources_that_can_have_gone_into_
         ("pkg/types.py", "# Generated from schema.yaml; see README.md.\n", "schema.yaml"),
         ("pkg/words.py", generated, "tools/gen.py vocabulary.txt"),
         ("pkg/made.py", generated, "rules.csv"),
+        ("pkg/nameless.py", generated, "proto/api.proto proto/unrelated.proto tools/gen.py"),
         ("locale/de/app.mo", "", "locale/de/app.po"),
         ("dist/main.js", "", "web/main.ts"),
         ("build/lib/pkg/model.py", "old", "pkg/model.py"),

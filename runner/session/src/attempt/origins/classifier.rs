@@ -1,0 +1,178 @@
+//! The one place that says which origin a file has.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::clones::Clones;
+use super::opens::OpenedFiles;
+use super::{is_named_in_keep, places};
+use crate::preflight::Inputs;
+use checkout::{LARGEST_POINTER, questions};
+use common::{Result, digest};
+use files::{OrCannot, hashes};
+use model::plan::Plan;
+use model::{Flaw, Loaded, Origin};
+use tools::commit::Commit;
+use tools::packages::{Traced, UsedFile};
+use tools::products::{Product, SourceIndex};
+use tools::{hub, products};
+
+pub struct Classifier<'a> {
+    inputs: &'a Inputs<'a>,
+    plan: &'a Plan,
+    opens: &'a OpenedFiles,
+    golden: HashSet<PathBuf>,
+    sources: SourceIndex<'a>,
+    /// The names of the extension modules that `checkout.keep` shows.
+    kept_modules: BTreeSet<String>,
+    clones: Clones,
+}
+
+impl<'a> Classifier<'a> {
+    pub fn new(inputs: &'a Inputs<'a>, plan: &'a Plan, opens: &'a OpenedFiles) -> Self {
+        Self {
+            inputs,
+            plan,
+            opens,
+            golden: inputs.artifacts.files().into_keys().collect(),
+            sources: SourceIndex::new(inputs.invocation.root(), &inputs.tree),
+            kept_modules: products::module_names(inputs.tree.kept.iter().map(PathBuf::as_path)),
+            clones: Clones::default(),
+        }
+    }
+
+    /// Also adds to `loaded` what the language says of its packages.
+    pub fn classify<'f>(
+        &mut self,
+        files: &'f [UsedFile],
+        loaded: &mut Loaded,
+    ) -> Result<Vec<(&'f UsedFile, Traced)>> {
+        let Inputs { invocation, suite, tree, .. } = self.inputs;
+        let (mut answers, mut others) = (Vec::new(), Vec::new());
+        for file in files {
+            match self.of_project(file)? {
+                Some(traced) => answers.push((file, traced)),
+                None => others.push(file),
+            }
+        }
+        let installed =
+            suite.installations.trace(&self.inputs.project_view(), tree, &others, loaded)?;
+        for (file, installed) in others.into_iter().zip(installed) {
+            // An environment that a test made in a private folder, such as `/tmp`, is its own business.
+            let is_in_environment =
+                installed.as_ref().is_some_and(|it| it.origin != Origin::System);
+            if is_in_environment
+                && file.is_mapped
+                && file.sha256.is_none()
+                && !places::is_private(self.plan, file)
+            {
+                loaded.unhashed.push(invocation.context.name(&file.host));
+            }
+            match installed {
+                Some(traced) if traced.origin != Origin::Unknown => answers.push((file, traced)),
+                unlisted => answers.push((file, self.of_other(file, unlisted)?)),
+            }
+        }
+        Ok(answers)
+    }
+
+    /// For a file that the commit or a manifest vouches for.
+    fn of_project(&self, file: &UsedFile) -> Result<Option<Traced>> {
+        let host = &file.host;
+        if let Some(pointer) = self.pointer_in(file)
+            && !is_named_in_keep(self.inputs, pointer)
+            && questions::stands_for_content(pointer)?
+        {
+            Ok(Some(Traced::flawed(Origin::Commit, Flaw::Pointer, Some(pointer.clone()))))
+        } else if self.golden.contains(host) {
+            Ok(Some(Traced::to(Origin::Golden)))
+        } else if self.inputs.tree.has(host) {
+            Ok(Some(Traced::to(Origin::Commit)))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// The committed pointer that `file` is, or of which a build or an installer has made it a copy.
+    fn pointer_in(&self, file: &UsedFile) -> Option<&PathBuf> {
+        let pointers = &self.inputs.tree.pointers;
+        if pointers.is_empty() || file.metadata.as_ref()?.len() > LARGEST_POINTER as u64 {
+            return None;
+        }
+        let content = |file: &Path| files::head(file, LARGEST_POINTER as u64);
+        let namesakes = self.sources.with_name_of(&file.host).iter();
+        let copied =
+            namesakes.filter(|it| pointers.contains(*it) && !self.inputs.tree.has(&file.host));
+        pointers
+            .get(&file.host)
+            .into_iter()
+            .chain(copied)
+            .find(|it| content(it) == content(&file.place))
+    }
+
+    /// `unlisted` is the language's answer for a file in an installation that no package lists.
+    fn of_other(&mut self, file: &UsedFile, unlisted: Option<Traced>) -> Result<Traced> {
+        let (inputs, host) = (self.inputs, &file.host);
+        let is_kept = inputs.tree.kept.contains(host);
+        if file.was_built {
+            return Ok(Traced::to(Origin::Setup));
+        }
+        if !is_kept && inputs.suite.installations.source_of(host).is_some() {
+            return Ok(Traced::to(Origin::System));
+        }
+        if places::was_written(inputs, self.plan, file) {
+            return Ok(Traced::to(Origin::Run));
+        }
+        if let Some(hash) = hub::hash_in_name(host) {
+            let flaw = if has_hash(file, hash)? { None } else { Some(Flaw::HashInName) };
+            return Ok(Traced { flaw, ..Traced::to(Origin::ContentAddressed) });
+        }
+        let is_shared = inputs.suite.shared.iter().any(|top| host.starts_with(top));
+        if is_kept || is_shared && !host.starts_with(inputs.invocation.root()) {
+            let source = self.newer_source(file, is_kept);
+            let flaw = source.as_ref().map(|_| Flaw::StaleProduct);
+            return Ok(Traced {
+                flaw,
+                source,
+                ..Traced::to(if is_kept { Origin::Kept } else { Origin::Shared })
+            });
+        }
+        if unlisted.is_some() && self.clones.vouch_for(inputs, host)? {
+            return Ok(Traced::to(Origin::Package));
+        }
+        if unlisted.is_none()
+            && let Some(origin) = places::origin(inputs, self.plan, host, &self.opens.strays)
+        {
+            return Ok(Traced::to(origin));
+        }
+        if is_named_in_keep(inputs, host) {
+            return Ok(Traced::to(Origin::Kept));
+        }
+        Ok(unlisted.unwrap_or(Traced::flawed(Origin::Unknown, Flaw::Unaccounted, None)))
+    }
+
+    /// The source by which a kept or a shared file is out of date, if it is a build product.
+    fn newer_source(&self, file: &UsedFile, is_kept: bool) -> Option<PathBuf> {
+        let product = Product { name: &file.host, place: &file.host };
+        if file.host.ancestors().any(|folder| self.opens.checked_folders.contains(folder)) {
+            None
+        } else if is_kept {
+            self.sources.newer_source(&product, &self.kept_modules)
+        } else if file.is_mapped {
+            self.sources.newer_namesake(&product)
+        } else {
+            None
+        }
+    }
+}
+
+fn has_hash(file: &UsedFile, hash: &str) -> Result<bool> {
+    if digest::is_sha256(hash) {
+        return Ok(hashes::of(&file.host).cannot_at("read", &file.host)?.as_str() == hash);
+    }
+    let blob_id = |content: File| checkout::blob_id(&content, content.metadata()?.len(), hash);
+    let found = File::open(&file.host)
+        .and_then(|opened| hashes::other("blob", &file.host, &opened, blob_id));
+    Ok(found.cannot_at("read", &file.host)? == hash)
+}
