@@ -180,10 +180,16 @@ def venv(work):
     command = [SEALRUN, "verify", "--", "python", "-m", "pytest"]
     ours, theirs = medians(15, Side(command, heavy), Side(command, plain))
     row("`verify` of pytest with a 50,000-file venv", ours, "without", theirs, 1.2, 0.05)
+    for project in plain, heavy:
+        (project / "sealrun.toml").write_text('junit = "r"\n')
+        commit(project, "Name a report")
+    ours, theirs = medians(15, Side(VERIFY, heavy), Side(VERIFY, plain))
+    row("`verify` of a shell script with that venv", ours, "without", theirs, 1, 0.02)
 
 
 if __name__ == "__main__":
-    compared = [start, corpus, reads, forks, everyday.bytecode, everyday.supplied, audit, add]
+    compared = [start, corpus, reads, forks, audit, add]
+    compared += [everyday.bytecode, everyday.torch, everyday.supplied]
     rows = {it.__name__: it for it in [*compared, holding, mappings, remote, artifact, venv, setup]}
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.

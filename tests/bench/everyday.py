@@ -45,6 +45,12 @@ def bytecode(work):
         compare(f"{name} without bytecode", *both)
 
 
+def torch(work):
+    test = "import torch\ndef test_it(): assert torch.ones(2).sum() == 2\n"
+    both = [project(work / side, test, "torch", "numpy") for side in ["sealed", "bare"]]
+    compare("torch without bytecode", *both)
+
+
 def supplied(work):
     bare = project(work / "bare", READS_MODEL)
     model(bare, 1, 1)

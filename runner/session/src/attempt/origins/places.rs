@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::preflight::Inputs;
-use files::{FileStamp, hashes};
+use files::FileStamp;
 use model::Origin;
 use model::plan::{MountKind, Plan};
 use project::TOOLS;
@@ -71,11 +71,14 @@ pub fn was_written(inputs: &Inputs, plan: &Plan, file: &UsedFile) -> bool {
     }
     match plan.mounts.covering(&file.host).map(|mount| &mount.kind) {
         Some(MountKind::Layer(layer)) if layer.from.is_none() => {
-            // A test may load a library of the host's, and then remove it or build it again.
-            let was_as_on_host =
-                || file.sha256.is_some() && hashes::of(&file.host).ok() == file.sha256;
-            !plan.mounts.show(&file.host) || !file.is_as_on_host() && !was_as_on_host()
+            !plan.mounts.show(&file.host) || !file.is_as_on_host() && !was_replaced_after_use(file)
         }
         _ => file.metadata.is_none(),
     }
+}
+
+/// A test may load a library of the host's, and only then remove it or build another.
+fn was_replaced_after_use(file: &UsedFile) -> bool {
+    let is_mapped_content = |place: &Path| files::sha256(place).ok() == file.sha256;
+    file.sha256.is_some() && is_mapped_content(&file.host) && !is_mapped_content(&file.place)
 }
