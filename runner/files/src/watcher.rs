@@ -14,6 +14,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use crate::path;
+use common::parallel;
 
 /// The kernel's queue holds 16,384 events, and a process needs longer than this to open that many.
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 3_000_000 };
@@ -47,8 +48,10 @@ impl Watcher {
     fn new(places: Places, flags: WatchFlags, events: &mut Events) -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let mut names: HashMap<_, Vec<_>> = HashMap::new();
-        for (name, place) in places {
-            let reason = match inotify::add_watch(&inotify, &place, flags) {
+        let added =
+            parallel::map(&places, 256, |(_, place)| inotify::add_watch(&inotify, place, flags));
+        for ((name, _), watch) in places.into_iter().zip(added) {
+            let reason = match watch {
                 Ok(watch) => {
                     names.entry(watch).or_default().push(name);
                     continue;

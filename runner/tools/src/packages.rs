@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::commit::Commit;
 use crate::language::ProjectView;
 use common::{Result, Sha256};
-use files::{OrCannot, hashes};
+use files::{FileStamp, OrCannot, hashes};
 use model::{Flaw, Loaded, Origin};
 
 pub trait Packages {
@@ -62,7 +62,11 @@ impl UsedFile {
         if let Some(known) = hashes::known(&self.host, metadata) {
             return Ok(Some(known));
         }
-        let hashed = File::open(&self.place).and_then(|file| hashes::of_open(&self.host, &file));
+        // A hash that was read through an overlay can be remembered only much later.
+        let is_untouched =
+            FileStamp::at(&self.host).is_some_and(|own| own == FileStamp::of(metadata));
+        let file = File::open(if is_untouched { &self.host } else { &self.place });
+        let hashed = file.and_then(|file| hashes::of_open(&self.host, &file));
         Ok(Some(hashed.cannot_at("read", &self.host)?.0))
     }
 

@@ -7,9 +7,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::preflight::Inputs;
+use crate::preflight::work_tree::WorkTree;
 use common::digest;
 use files::watcher::{Events, OpenWatcher};
 use files::{Walk, cache, path, tree};
+use model::plan::Plan;
 use tools::language::SandboxView;
 use tools::node_modules::strays;
 use tools::packages::InstalledFolder;
@@ -24,7 +26,7 @@ const BLOB_LEVELS: usize = 6;
 pub struct Opens<'a> {
     inputs: &'a Inputs<'a>,
     watcher: OpenWatcher,
-    places: BTreeSet<PathBuf>,
+    places: HashSet<PathBuf>,
     /// The installations of which only some folders are watched.
     watched_in_part: Vec<InstalledFolder>,
     /// The tops of all the installations that have many folders.
@@ -49,6 +51,36 @@ fn folders_in(top: &Path, apart: &[PathBuf], most: usize) -> Vec<PathBuf> {
     walk.at_most(most).list().into_iter().flatten().map(|folder| folder.path).collect()
 }
 
+/// Bytecode that sealrun compiled stands for its source, and lies in folders that the host may lack.
+fn cached_folders(plan: &Plan, top: &Path) -> Vec<PathBuf> {
+    let Some(cached) = &plan.cached else { return Vec::new() };
+    let own = folders_in(&path::under(cached, top), &[], usize::MAX);
+    own.iter().filter_map(|it| Some(Path::new("/").join(it.strip_prefix(cached).ok()?))).collect()
+}
+
+/// The folders to watch outside the installations.
+fn other_places(inputs: &Inputs, plan: &Plan, strays: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+    let WorkTree { kept, pointers, .. } = &inputs.tree;
+    let mut files = Vec::from_iter(kept.iter().chain(pointers).chain(strays));
+    // A build may copy a pointer to wherever the tests look for the content.
+    if let Some(built) = &plan.built
+        && !pointers.is_empty()
+    {
+        let names: HashSet<_> = pointers.iter().map(|it| it.file_name()).collect();
+        files.extend(built.files.iter().filter(|it| names.contains(&it.file_name())));
+    }
+    let mut places = Vec::new();
+    for folder in files.into_iter().map(|file| path::parent(file)).collect::<HashSet<_>>() {
+        places.extend([folder.to_owned(), folder.join("__pycache__")]);
+    }
+    places.extend(strays.iter().flat_map(|stray| folders_in(stray, &[], usize::MAX)));
+    // Elsewhere the opens in shared folders are among the run's reads.
+    if !plan.abilities.can_hide {
+        places.extend(blob_folders(inputs));
+    }
+    places
+}
+
 /// The file that notes which large installations the last run of a command left alone.
 fn note(Inputs { invocation, .. }: &Inputs) -> PathBuf {
     invocation.context.locations.runs_of(invocation.root()).join("unused-1")
@@ -70,58 +102,26 @@ impl<'a> Opens<'a> {
         let Inputs { suite, tree, .. } = inputs;
         let unused = String::from_utf8(cache::read_sealed(&note(inputs)).unwrap_or_default())
             .unwrap_or_default();
-        let (mut places, mut watched_in_part, mut large) =
-            (BTreeSet::new(), Vec::new(), Vec::new());
+        let (mut places, mut watched_in_part, mut large) = (HashSet::new(), Vec::new(), Vec::new());
         for mut installed in suite.installations.installed_folders() {
             if installed.top == inputs.invocation.root() {
                 installed.top.push("lib");
             }
             let is_unused = unused.contains(&line_in_note(inputs, &installed.top));
-            let folders = folders_in(
-                &installed.top,
-                &installed.apart,
-                if is_unused { FEW_FOLDERS } else { usize::MAX },
-            );
+            let most = if is_unused { FEW_FOLDERS } else { usize::MAX };
+            let folders = folders_in(&installed.top, &installed.apart, most);
             if folders.len() >= FEW_FOLDERS {
                 large.push(installed.top.clone());
             }
-            // Bytecode that sealrun compiled stands for its source, and lies in folders of its own.
-            if let Some(cached) = &view.plan.cached {
-                let own = folders_in(&path::under(cached, &installed.top), &[], usize::MAX);
-                places.extend(
-                    own.iter()
-                        .filter_map(|it| Some(Path::new("/").join(it.strip_prefix(cached).ok()?))),
-                );
-            }
+            places.extend(cached_folders(view.plan, &installed.top));
             if is_unused && folders.len() >= FEW_FOLDERS {
                 watched_in_part.push(installed);
             }
             places.extend(folders);
         }
-        // A build may copy a pointer to wherever the tests look for the content.
-        if let Some(built) = &view.plan.built
-            && !tree.pointers.is_empty()
-        {
-            let names: HashSet<_> = tree.pointers.iter().map(|it| it.file_name()).collect();
-            let copies = built.files.iter().filter(|it| names.contains(&it.file_name()));
-            places.extend(copies.map(|it| path::parent(it).to_owned()));
-        }
-        let strays = BTreeSet::from_iter(
-            tree.dependencies.iter().flat_map(|it| strays::in_dependencies(it)),
-        );
-        for stray in &strays {
-            places.extend(folders_in(stray, &[], usize::MAX));
-            places.insert(path::parent(stray).to_owned());
-        }
-        for folder in tree.kept.iter().chain(&tree.pointers).map(|file| path::parent(file)) {
-            if places.insert(folder.to_owned()) {
-                places.insert(folder.join("__pycache__"));
-            }
-        }
-        // Elsewhere the opens in shared folders are among the run's reads.
-        if !view.plan.abilities.can_hide {
-            places.extend(blob_folders(inputs));
-        }
+        let strays = tree.dependencies.iter().flat_map(|folder| strays::in_dependencies(folder));
+        let strays = BTreeSet::from_iter(strays);
+        places.extend(other_places(inputs, view.plan, &strays));
         let inside = |place: &PathBuf| {
             (place.clone(), path::under(&view.root, view.inside(place).as_inside()))
         };

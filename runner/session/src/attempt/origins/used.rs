@@ -1,6 +1,7 @@
 //! Makes one list of the files that the suite used, from all the ways in which they were seen.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,9 @@ pub struct Sightings<'a> {
     pub originals: BTreeSet<PathBuf>,
 }
 
+/// Where the suite had a file, and each hash with which it was mapped.
+type Sighting = (SandboxPath, Vec<Option<Sha256>>);
+
 /// `has_all_reads` is false where opens in the shared folders may have gone unseen.
 pub fn list(
     inputs: &Inputs,
@@ -31,48 +35,53 @@ pub fn list(
     seen: &Sightings,
     has_all_reads: bool,
 ) -> Vec<UsedFile> {
-    let mut opened: BTreeSet<_> = seen.opens.files.iter().chain(&seen.read).cloned().collect();
+    let mut blobs = Vec::new();
     if !has_all_reads && view.plan.abilities.can_hide {
-        opened.extend(
-            opens::blob_folders(inputs).iter().flat_map(|folder| opens::files_in(inputs, folder)),
-        );
+        blobs.extend(opens::blob_folders(inputs).iter().flat_map(|it| opens::files_in(inputs, it)));
     }
-    // With valid bytecode at hand, an interpreter never opens the source.
-    let bytecode =
-        opened.iter().filter(|file| file.extension().is_some_and(|ending| ending == "pyc"));
-    let sources =
-        Vec::from_iter(bytecode.filter_map(|file| inputs.suite.installations.source_of(file)));
-    opened.extend(sources);
-
-    let mut names: BTreeMap<PathBuf, (SandboxPath, Vec<Option<Sha256>>)> = BTreeMap::new();
-    for file in opened {
-        let inside = view.inside(&file);
-        names.insert(file, (inside, Vec::new()));
+    // By their paths on the host, whose bytes are quicker to compare than their parts.
+    let mut names: BTreeMap<OsString, Sighting> = BTreeMap::new();
+    let mut add_opened = |file: &Path| names.insert(file.into(), (view.inside(file), Vec::new()));
+    for file in seen.opens.files.iter().chain(&seen.read).chain(&blobs) {
+        let is_bytecode = file.extension().is_some_and(|ending| ending == "pyc");
+        // With valid bytecode at hand, an interpreter never opens the source.
+        if is_bytecode && let Some(source) = inputs.suite.installations.source_of(file) {
+            add_opened(&source);
+            // sealrun or this run compiled any bytecode that the host lacks.
+            if !files::present(file) {
+                continue;
+            }
+        }
+        add_opened(file);
     }
     let mut real_folders = HashMap::new();
-    for module in seen.imported.iter().map(SandboxPath::as_inside) {
-        let folder = path::parent(module);
+    for module in seen.imported {
+        if names.contains_key(view.plan.to_host(module).as_os_str()) {
+            continue;
+        }
+        let (folder, name) = (path::parent(module.as_inside()), module.as_inside().file_name());
         let real = real_folders
             .entry(folder)
             .or_insert_with(|| path::resolve_under(&view.root, folder).real);
-        let inside = SandboxPath::new(real.join(module.file_name().unwrap_or_default()));
-        names.entry(view.plan.to_host(&inside)).or_insert((inside, Vec::new()));
+        let inside = SandboxPath::new(real.join(name.unwrap_or_default()));
+        names.entry(view.plan.to_host(&inside).into()).or_insert((inside, Vec::new()));
     }
     for MappedFile { path: inside, sha256 } in seen.mapped {
-        let (own, hashes) =
-            names.entry(view.plan.to_host(inside)).or_insert((inside.clone(), Vec::new()));
+        let sighting = names.entry(view.plan.to_host(inside).into());
+        let (own, hashes) = sighting.or_insert((inside.clone(), Vec::new()));
         own.clone_from(inside);
         hashes.push(sha256.clone());
     }
-    names.retain(|host, _| !seen.originals.contains(host));
+    names.retain(|host, _| !seen.originals.contains(Path::new(host)));
 
     let names = Vec::from_iter(names);
     let described = parallel::map(&names, 256, |(host, (inside, hashes))| {
+        let describe = |is_mapped, sha256| describe(view, host.as_ref(), inside, is_mapped, sha256);
         if hashes.is_empty() {
-            return vec![describe(view, host, inside, false, None)];
+            return vec![describe(false, None)];
         }
         // A library that was replaced during the run was mapped with each of these contents.
-        hashes.iter().map(|sha256| describe(view, host, inside, true, sha256.clone())).collect()
+        hashes.iter().map(|sha256| describe(true, sha256.clone())).collect()
     });
     described.into_iter().flatten().collect()
 }
