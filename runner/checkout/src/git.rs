@@ -145,6 +145,10 @@ impl Repository {
         output(&mut self.git(arguments), &[])
     }
 
+    pub(crate) fn ask(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        output(&mut self.git(arguments), input)
+    }
+
     pub(crate) fn ask_about(&self, arguments: &[&str], file: &Path) -> Result<Vec<u8>> {
         output(self.git(arguments).arg("--").arg(file), &[])
     }

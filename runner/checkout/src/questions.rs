@@ -1,9 +1,10 @@
 //! What git can say about single files of the work tree, in whichever repository they lie.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::git::Repository;
-use super::pointer;
+use super::{git, pointer};
 use common::Result;
 use files::path;
 
@@ -15,14 +16,34 @@ fn repository_of(file: &Path) -> (Repository, PathBuf) {
     (Repository::at(root), Path::new(".").join(file.strip_prefix(root).unwrap_or(file)))
 }
 
-/// Whether content belongs in the place of this committed pointer. Git LFS replaces only the files
+/// Those of the committed `pointers` in whose place content belongs. Git LFS replaces only the files
 /// that `.gitattributes` gives to it, so any other is a file that merely looks like a pointer.
-pub fn stands_for_content(file: &Path) -> Result<bool> {
-    if pointer::lfs_hash(&files::head(file, pointer::LARGEST_POINTER as u64)).is_none() {
-        return Ok(true);
+pub fn standing_for_content<'a>(
+    pointers: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<HashSet<PathBuf>> {
+    let mut found = HashSet::new();
+    let mut by_repository: BTreeMap<PathBuf, Vec<u8>> = BTreeMap::new();
+    for file in pointers {
+        if pointer::lfs_hash(&files::head(file, pointer::LARGEST_POINTER as u64)).is_none() {
+            found.insert(file.clone());
+            continue;
+        }
+        let (Repository { root }, name) = repository_of(file);
+        by_repository
+            .entry(root)
+            .or_default()
+            .extend([name.as_os_str().as_encoded_bytes(), &[0]].concat());
     }
-    let (repository, name) = repository_of(file);
-    Ok(repository.ask_about(&["check-attr", "-z", "filter"], &name)?.ends_with(b"\0lfs\0"))
+    for (root, names) in by_repository {
+        let answer =
+            Repository::at(&root).ask(&["check-attr", "-z", "--stdin", "filter"], &names)?;
+        for [name, _, filter] in Vec::from_iter(git::records(&answer)).as_chunks().0 {
+            if *filter == b"lfs" {
+                found.insert(root.join(path::from_bytes(name)).components().collect());
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// Whether an earlier commit deleted `file`, or moved it away.

@@ -92,7 +92,7 @@ fn paths_in(text: &str) -> BTreeSet<&Path> {
 }
 
 /// Those of `files` whose folders have the most in common with the product's, at either end.
-fn nearest<'a>(
+pub fn nearest<'a>(
     product: &Product,
     files: impl Iterator<Item = &'a PathBuf> + Clone,
 ) -> Vec<PathBuf> {

@@ -5,7 +5,7 @@ mod generated;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -22,12 +22,6 @@ struct Family {
     units: &'static [&'static str],
     /// The sources that other sources include.
     headers: &'static [&'static str],
-}
-
-impl Family {
-    fn has_unit(&self, file: &Path) -> bool {
-        self.units.contains(&&*ending(file))
-    }
 }
 
 /// The place in `FAMILIES` of the languages that compile to machine code.
@@ -106,21 +100,22 @@ impl Product<'_> {
         by_name
             .or_else(|| if files::head(self.place, 4) == b"\x7fELF" { Some(NATIVE) } else { None })
     }
+}
 
-    /// Whether `source` has this product's name, as `fast.c` has that of `_fast.so` and `libfast.so`.
-    fn is_named_after(&self, source: &Path) -> bool {
-        let (own, other) = (stem(self.name), stem(source));
-        own.trim_start_matches('_') == other.trim_start_matches('_')
-            || own.strip_prefix("lib") == Some(other)
-    }
+type DatedFile = (SystemTime, PathBuf);
+
+/// The newest file is first in each list.
+struct FamilySources {
+    units: Vec<DatedFile>,
+    headers: Vec<DatedFile>,
+    units_by_stem: HashMap<String, Vec<PathBuf>>,
 }
 
 /// The commit's sources, of which each list is made only once it is needed.
 pub struct SourceIndex<'a> {
     root: &'a Path,
     commit: &'a dyn Commit,
-    /// For each family, the newest first.
-    compiled: [OnceLock<Vec<(SystemTime, PathBuf)>>; 2],
+    compiled: [OnceLock<FamilySources>; 2],
     projects: OnceLock<BTreeSet<PathBuf>>,
     by_name: OnceLock<generated::NameIndex>,
 }
@@ -162,39 +157,48 @@ impl<'a> SourceIndex<'a> {
         {
             return Some(module);
         }
-        let is_object = ending(product.name) == "o";
-        let is_of_another = |source: &Path| {
-            FAMILIES[family].has_unit(source) && (is_object || modules.contains(stem(source)))
-        };
-        let can_have_gone_in = |source: &&PathBuf| {
-            product.is_named_after(source)
-                || !is_of_another(source) && !self.lies_apart(source, product)
-        };
-        self.newer_in(family, built).find(can_have_gone_in).cloned()
+        let FamilySources { units, headers, .. } = self.family(family);
+        // An object file is compiled from one source, and there may be thousands of each.
+        let units = if ending(product.name) == "o" { &[][..] } else { units };
+        let is_newer = |(time, _): &&DatedFile| *time > built;
+        let units = units.iter().take_while(is_newer).filter(|(_, it)| !modules.contains(stem(it)));
+        let mut newer = units.chain(headers.iter().take_while(is_newer)).map(|(_, file)| file);
+        let other = || newer.find(|source| !self.lies_apart(source, product)).cloned();
+        self.newer_namesake(product).or_else(other)
     }
 
-    /// The same for a file outside the checkout. Most of those have nothing to do with the commit, so
-    /// only a source with the product's own name counts.
+    /// A newer source with the product's own name, as `fast.c` has that of `_fast.so` and `libfast.so`.
+    /// Nothing else counts for a file outside the checkout, since most have nothing to do with the commit.
     pub fn newer_namesake(&self, product: &Product) -> Option<PathBuf> {
-        let (family, built) = (product.family()?, written_at(product.place)?);
-        let is_source =
-            |file: &&PathBuf| product.is_named_after(file) && FAMILIES[family].has_unit(file);
-        self.newer_in(family, built).find(is_source).cloned()
+        let (family, built) = (self.family(product.family()?), written_at(product.place)?);
+        let own = stem(product.name).trim_start_matches('_');
+        let names = [own, own.strip_prefix("lib").unwrap_or(own)];
+        let namesakes =
+            names.into_iter().filter_map(|name| family.units_by_stem.get(name)).flatten();
+        let nearest = generated::nearest(product, namesakes);
+        nearest.into_iter().find(|source| written_at(source) > Some(built))
     }
 
-    fn newer_in(&self, family: usize, built: SystemTime) -> impl Iterator<Item = &PathBuf> {
-        let all = self.compiled[family].get_or_init(|| {
-            let family = &FAMILIES[family];
-            let files = self
-                .commit
-                .files(&|file| family.has_unit(file) || family.headers.contains(&&*ending(file)));
-            let mut dated = Vec::from_iter(
-                files.into_iter().filter_map(|file| Some((written_at(&file)?, file))),
-            );
-            dated.sort_by(|a, b| b.cmp(a));
-            dated
-        });
-        all.iter().take_while(move |(time, _)| *time > built).map(|(_, file)| file)
+    fn family(&self, family: usize) -> &FamilySources {
+        self.compiled[family].get_or_init(|| {
+            let dated = |endings: &[&str]| {
+                let files =
+                    self.commit.files(&|file| endings.contains(&&*ending(file))).into_iter();
+                let mut dated =
+                    Vec::from_iter(files.filter_map(|file| Some((written_at(&file)?, file))));
+                dated.sort_by(|a, b| b.cmp(a));
+                dated
+            };
+            let (units, headers) = (dated(FAMILIES[family].units), dated(FAMILIES[family].headers));
+            let mut units_by_stem: HashMap<_, Vec<_>> = HashMap::new();
+            for (_, file) in &units {
+                units_by_stem
+                    .entry(stem(file).trim_start_matches('_').to_owned())
+                    .or_default()
+                    .push(file.clone());
+            }
+            FamilySources { units, headers, units_by_stem }
+        })
     }
 
     /// Whether `source` belongs to the tests, the examples or another project, and `product` does not.

@@ -50,8 +50,11 @@ impl<'a> Classifier<'a> {
     ) -> Result<Vec<(&'f UsedFile, Traced)>> {
         let Inputs { invocation, suite, tree, .. } = self.inputs;
         let (mut answers, mut others) = (Vec::new(), Vec::new());
-        for file in files {
-            match self.of_project(file)? {
+        let pointers = Vec::from_iter(files.iter().map(|file| self.pointer_in(file)));
+        let not_meant = pointers.iter().flatten().filter(|it| !is_named_in_keep(self.inputs, it));
+        let unfetched = questions::standing_for_content(not_meant.copied())?;
+        for (file, pointer) in files.iter().zip(pointers) {
+            match self.of_project(file, pointer.filter(|it| unfetched.contains(*it))) {
                 Some(traced) => answers.push((file, traced)),
                 None => others.push(file),
             }
@@ -77,20 +80,16 @@ impl<'a> Classifier<'a> {
         Ok(answers)
     }
 
-    /// For a file that the commit or a manifest vouches for.
-    fn of_project(&self, file: &UsedFile) -> Result<Option<Traced>> {
-        let host = &file.host;
-        if let Some(pointer) = self.pointer_in(file)
-            && !is_named_in_keep(self.inputs, pointer)
-            && questions::stands_for_content(pointer)?
-        {
-            Ok(Some(Traced::flawed(Origin::Commit, Flaw::Pointer, Some(pointer.clone()))))
-        } else if self.golden.contains(host) {
-            Ok(Some(Traced::to(Origin::Golden)))
-        } else if self.inputs.tree.has(host) {
-            Ok(Some(Traced::to(Origin::Commit)))
+    /// For a file that the commit or a manifest vouches for. `pointer` is one that the file is.
+    fn of_project(&self, file: &UsedFile, pointer: Option<&PathBuf>) -> Option<Traced> {
+        if pointer.is_some() {
+            Some(Traced::flawed(Origin::Commit, Flaw::Pointer, pointer.cloned()))
+        } else if self.golden.contains(&file.host) {
+            Some(Traced::to(Origin::Golden))
+        } else if self.inputs.tree.has(&file.host) {
+            Some(Traced::to(Origin::Commit))
         } else {
-            Ok(None)
+            None
         }
     }
 
@@ -101,14 +100,11 @@ impl<'a> Classifier<'a> {
             return None;
         }
         let content = |file: &Path| files::head(file, LARGEST_POINTER as u64);
-        let namesakes = self.sources.with_name_of(&file.host).iter();
-        let copied =
-            namesakes.filter(|it| pointers.contains(*it) && !self.inputs.tree.has(&file.host));
-        pointers
-            .get(&file.host)
-            .into_iter()
-            .chain(copied)
-            .find(|it| content(it) == content(&file.place))
+        let is_it = |pointer: &&PathBuf| content(pointer) == content(&file.place);
+        if self.inputs.tree.has(&file.host) {
+            return pointers.get(&file.host).filter(is_it);
+        }
+        self.sources.with_name_of(&file.host).iter().filter(|it| pointers.contains(*it)).find(is_it)
     }
 
     /// `unlisted` is the language's answer for a file in an installation that no package lists.
