@@ -276,6 +276,41 @@ def test_a_touched_lfs_file_is_clean_inside(world, online):
     project.commit({"a.bin": "large"}).sealrun("verify").is_complete()
 
 
+def test_an_lfs_file_that_was_not_fetched_is_not_data(world, online):
+    project = world.project(suite("assert open('a.bin').read()"))
+    project.sh("git lfs install --skip-repo; git lfs track '*.bin'")
+    project.commit({"a.bin": "large"}).sh("git show HEAD:a.bin > a.bin")
+    project.sealrun("verify").exits(3, "unknown-origin")
+    project.sh("git lfs checkout")
+    project.sealrun("verify").is_complete()
+
+
+INSTALLED = {
+    ".gitignore": ".venv\nbuild\n*.egg-info\n__pycache__\n.pytest_cache",
+    "pyproject.toml": '[project]\nname = "scorer"\nversion = "1"',
+    "src/scorer/__init__.py": "x = 1",
+    "tests/test_it.py": "import scorer\ndef test_it(snapshot): assert scorer.x == snapshot",
+}
+
+
+@pytest.mark.parametrize("pip", [".venv/bin/pip", "uv pip"])
+def test_an_installed_copy_verifies_for_as_long_as_it_is_the_commits(world, online, pip):
+    project = world.project(INSTALLED)
+    world.env["PATH"] = f"{world.tools.uv}:{world.tools.system_path}"
+    project.sh(
+        f"uv venv -q --seed --python /usr/bin/python3; {pip} install . pytest syrupy", online
+    )
+    project.sh(".venv/bin/pytest --snapshot-update")
+    project.commit().sealrun("init", "--pin", "--stage").exits(0)
+    project.commit().sealrun("verify").is_complete()
+    project.commit({"src/scorer/__init__.py": "x = 1  # edited"})
+    project.sealrun("verify").exits(3, "stale-build")
+    project.sh(f"rm -rf build; {pip} install --no-cache-dir .", online)
+    project.sealrun("verify").is_complete()
+    project.sh("git rm -rq tests/__snapshots__")
+    project.commit().sealrun("verify", "--", "--snapshot-update").exits(3, "unknown-origin")
+
+
 def test_git_annex_content_is_checked(world, online):
     project = world.project(suite("assert open('data').read()")).write({"data": "large"})
     project.sh("git annex init -q; git annex add -q data")
