@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::{Product, ending, is_on_the_side, stem};
+use common::text::without_bom;
 use files::path;
 
 /// The endings of code. Any other file is data, whose age says nothing.
@@ -68,7 +69,7 @@ pub fn says_it_is_generated(file: &Path) -> bool {
 }
 
 fn text_of(file: &Path, length: u64) -> String {
-    String::from_utf8_lossy(&files::head(file, length)).into_owned()
+    without_bom(&String::from_utf8_lossy(&files::head(file, length))).to_owned()
 }
 
 fn plain_stem(name: &str) -> String {

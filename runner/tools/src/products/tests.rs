@@ -74,6 +74,7 @@ fn a_product_is_stale_after_an_edit_to_just_the_sources_that_can_have_gone_into_
         ("pkg/config.py", "", "pkg/config.py.in"),
         ("pkg/_table.py", generated, "pkg/table.json"),
         ("pkg/types.py", "# Generated from schema.yaml; see README.md.\n", "schema.yaml"),
+        ("pkg/types.py", "\u{feff}# GENERATED from schema.yaml\r\n", "schema.yaml"),
         ("pkg/words.py", generated, "tools/gen.py vocabulary.txt"),
         ("pkg/made.py", generated, "rules.csv"),
         ("pkg/nameless.py", generated, "proto/api.proto proto/unrelated.proto tools/gen.py"),
