@@ -142,7 +142,7 @@ impl Repository {
     }
 
     fn query(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        output(&mut self.git(arguments), &[])
+        self.ask(arguments, &[])
     }
 
     pub(crate) fn ask(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {

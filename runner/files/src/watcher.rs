@@ -28,6 +28,13 @@ pub struct Events {
     pub lost: Option<String>,
 }
 
+impl Events {
+    /// Why `paths` may lack some, if it may.
+    pub fn gap(&self) -> Option<String> {
+        self.unwatched.last().map(|(_, reason)| reason).or(self.lost.as_ref()).cloned()
+    }
+}
+
 /// Each place is a folder or a file: its name in the events, and the path to watch it by. A
 /// folder's watch does not reach into the folders in it.
 pub type Places = Vec<(PathBuf, PathBuf)>;

@@ -37,17 +37,13 @@ impl Pythons {
 
     /// The installation that the interpreter at the host's path `python` started in the sandbox.
     fn as_run(&self, sandbox: &SandboxView, python: &Path) -> Option<Installation> {
-        let outside = |python: &Path| match &self.image_root {
-            Some(root) => Installation::in_image(root, python),
-            None => Installation::of(python),
-        };
         let is_its = |built: &&Installation| path::parent(path::parent(python)) == built.prefix;
         if sandbox.plan.was_built(python)
             && let Some(built) = self.on_host.iter().find(is_its)
         {
             return Some(built.clone());
         }
-        let known = outside(python);
+        let known = self.installation_of(python);
         let prefix = path::resolve(path::parent(path::parent(python))).real;
         let readable = sandbox.resolve(&prefix);
         let is_as_known = known.as_ref().is_some_and(|known| {
@@ -66,7 +62,7 @@ impl Pythons {
         let config = std::fs::read_to_string(readable.join("pyvenv.cfg")).unwrap_or_default();
         let sees_base = config.replace(' ', "").to_lowercase().contains("site-packages=true");
         let real = path::resolve_under(&sandbox.root, sandbox.inside(python).as_inside()).real;
-        let base = if sees_base { outside(&real) } else { None };
+        let base = if sees_base { self.installation_of(&real) } else { None };
         Some(Installation {
             is_environment: true,
             sites: sites.filter(|site| sandbox.resolve(site).is_dir()).collect(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::editable::editable_sources;
 use crate::layout::{self, Installation};
-use crate::packages::packages;
+use crate::packages::{normalised, packages};
 use tools::language::SetupSuggestion;
 
 const BUILD_EXT: &str = "python setup.py build_ext --inplace";
@@ -24,10 +24,10 @@ struct BuildSystem {
 }
 
 /// The name that a requirement starts with, in the form in which names are compared.
-fn normalised(requirement: &str) -> String {
+fn name_in(requirement: &str) -> String {
     let is_in_name = |letter: &char| letter.is_ascii_alphanumeric() || "-_.".contains(*letter);
     let name: String = requirement.trim().chars().take_while(is_in_name).collect();
-    name.to_ascii_lowercase().replace(['_', '.'], "-")
+    normalised(&name)
 }
 
 impl BuildSystem {
@@ -39,13 +39,13 @@ impl BuildSystem {
         let requires = match value("build-system", "requires").and_then(toml::Value::as_array) {
             Some(list) => {
                 let all = list.iter().filter_map(toml::Value::as_str);
-                all.filter(|requirement| !requirement.contains(';')).map(normalised).collect()
+                all.filter(|requirement| !requirement.contains(';')).map(name_in).collect()
             }
             None => vec!["setuptools".into()],
         };
         let backend = value("build-system", "build-backend").and_then(toml::Value::as_str);
         Self {
-            name: value("project", "name").and_then(toml::Value::as_str).map(normalised),
+            name: value("project", "name").and_then(toml::Value::as_str).map(name_in),
             backend: backend.and_then(|it| it.split('.').next()).unwrap_or("setuptools").into(),
             requires,
         }
@@ -83,7 +83,7 @@ pub fn suggest(
 
     let sites = Vec::from_iter(python.into_iter().flat_map(Installation::all_sites));
     let installed = sites.iter().flat_map(|site| packages(site).unwrap_or_default());
-    let installed = BTreeSet::from_iter(installed.map(|it| normalised(&it.distribution().name)));
+    let installed = BTreeSet::from_iter(installed.map(|it| name_in(&it.distribution().name)));
     let is_there = |name: &String| installed.contains(name) || OPTIONAL.contains(&name.as_str());
     let has_tools = system.requires.iter().all(is_there);
     if has_script && has_tools {

@@ -121,10 +121,7 @@ impl Pythons {
 
     /// The installations of the interpreters with which the runner was started.
     fn of_runner(&self, plan: &Plan, executables: &[SandboxPath]) -> Vec<Installation> {
-        let of = |python: &SandboxPath| match &self.image_root {
-            Some(root) => Installation::in_image(root, python.as_inside()),
-            None => Installation::of(&plan.to_host(python)),
-        };
+        let of = |python| self.installation_of(&plan.to_host(python));
         let mut found: Vec<_> = executables.iter().filter_map(of).collect();
         found.sort_by(|a, b| a.prefix.cmp(&b.prefix));
         found.dedup_by(|a, b| a.prefix == b.prefix);

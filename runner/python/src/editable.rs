@@ -13,7 +13,9 @@ pub fn editable_sources(site: &Path) -> BTreeSet<(PathBuf, PathBuf)> {
         let targets = match entry.extension().and_then(|extension| extension.to_str()) {
             Some("pth" | "egg-link") => path_lines(&entry),
             // Import hooks, such as setuptools' finder, name their source only here.
-            Some("dist-info") => direct_url(&entry.join("direct_url.json")).into_iter().collect(),
+            Some("dist-info") => Vec::from_iter(
+                SourceFolder::of(&entry).filter(|it| it.is_editable).map(|it| it.path),
+            ),
             _ => continue,
         };
         let targets = targets.into_iter().map(|target| path::resolve(&site.join(target)).real);
@@ -40,11 +42,25 @@ fn path_lines(file: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn direct_url(file: &Path) -> Option<PathBuf> {
-    let json: serde_json::Value = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
-    if json["dir_info"]["editable"] != true {
-        return None;
+/// The folder from which a package was built, by its `direct_url.json`.
+pub struct SourceFolder {
+    pub path: PathBuf,
+    pub is_editable: bool,
+}
+
+impl SourceFolder {
+    /// None for a package that came from anywhere else.
+    pub fn parse(direct_url: &[u8]) -> Option<Self> {
+        let json: serde_json::Value = serde_json::from_slice(direct_url).ok()?;
+        let is_editable = json.get("dir_info")?["editable"] == true;
+        let location = json["url"].as_str()?.strip_prefix("file://")?;
+        let path =
+            path::from_bytes(&Vec::from_iter(percent_encoding::percent_decode_str(location)));
+        Some(Self { path, is_editable })
     }
-    let location = json["url"].as_str()?.strip_prefix("file://")?;
-    Some(path::from_bytes(&percent_encoding::percent_decode_str(location).collect::<Vec<_>>()))
+
+    /// `metadata` is the package's `.dist-info`.
+    pub fn of(metadata: &Path) -> Option<Self> {
+        Self::parse(&fs::read(metadata.join("direct_url.json")).ok()?)
+    }
 }

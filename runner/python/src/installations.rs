@@ -42,6 +42,14 @@ impl Pythons {
         self.on_host.first().or(self.in_image.as_ref())
     }
 
+    /// The installation that the interpreter `python` starts, in the image if there is one.
+    pub fn installation_of(&self, python: &Path) -> Option<Installation> {
+        match &self.image_root {
+            Some(root) => Installation::in_image(root, python),
+            None => Installation::of(python),
+        }
+    }
+
     pub fn is_known(&self, python: &Installation) -> bool {
         self.on_host.iter().any(|known| known.prefix == python.prefix)
     }

@@ -120,3 +120,9 @@ fn in_hex(recorded: &str) -> Sha256 {
         _ => Sha256::new(recorded),
     }
 }
+
+/// A package's name as PEP 503 compares it.
+pub fn normalised(name: &str) -> String {
+    let parts = name.split(['-', '_', '.']).filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join("-").to_lowercase()
+}

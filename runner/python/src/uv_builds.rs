@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use crate::editable::SourceFolder;
 use files::{FileStamp, tree};
 
 /// The files whose latest change uv notes, unless the project sets `cache-keys`.
@@ -27,13 +28,9 @@ pub struct BuildRecord {
 /// Those of the packages in `site` that were built from a folder.
 pub fn records(site: &Path) -> Vec<BuildRecord> {
     let record = |metadata: PathBuf| {
-        let origin: Value =
-            serde_json::from_slice(&fs::read(metadata.join("direct_url.json")).ok()?).ok()?;
-        let folder = origin.get("dir_info").and(origin["url"].as_str())?.strip_prefix("file://")?;
-        let folder = Vec::from_iter(percent_encoding::percent_decode_str(folder));
+        let project = SourceFolder::of(&metadata)?.path;
         let file = metadata.join("uv_cache.json");
         let content = fs::read_to_string(&file).ok()?;
-        let project = files::path::from_bytes(&folder);
         Some(BuildRecord { file, content, project, is_from_setup: false })
     };
     let is_metadata =

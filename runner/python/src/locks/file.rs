@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::installed::{EnvironmentPlace, Installed};
 use super::markers::MarkerValues;
-use super::pins::{Pin, normalised};
+use super::pins::Pin;
 use super::{pipfile, requirements, toml_locks};
+use crate::packages::normalised;
 use common::{Error, Result, shell_word};
 use files::path;
 

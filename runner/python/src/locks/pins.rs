@@ -38,12 +38,6 @@ pub struct Pin {
     pub markers: Vec<Vec<String>>,
 }
 
-/// A package's name as PEP 503 compares it.
-pub fn normalised(name: &str) -> String {
-    let parts = name.split(['-', '_', '.']).filter(|part| !part.is_empty());
-    parts.collect::<Vec<_>>().join("-").to_lowercase()
-}
-
 /// The host and path of `url`, which are the same over any protocol, and hold no password or token.
 fn address(url: &str) -> String {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);

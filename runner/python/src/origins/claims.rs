@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serde_json::Value;
-
 use super::sites::{SiteFolder, is_of_distribution};
 use super::{compiled, conda};
+use crate::editable::SourceFolder;
 use crate::packages::{Package, packages};
 use common::{Result, Sha256, parallel};
 use files::{OrCannot, path};
@@ -134,14 +133,13 @@ impl Claims {
         if listed.is_empty() && displaced.is_empty() {
             return Ok(claims);
         }
-        let source: Value =
-            serde_json::from_slice(&package.read("direct_url.json")?).unwrap_or_default();
+        let source = SourceFolder::parse(&package.read("direct_url.json")?);
         let owner = Arc::new(Owner {
             distribution: package.distribution(),
             is_python: true,
             installed: fs::metadata(package.record_file()).and_then(|it| it.modified()).ok(),
-            built_from: built_from(&source),
-            is_editable: source["dir_info"]["editable"] == true,
+            built_from: source.as_ref().map(|folder| path::resolve(&folder.path).real),
+            is_editable: source.is_some_and(|folder| folder.is_editable),
             extensions: products::module_names(extensions.iter().map(PathBuf::as_path)),
         });
         for (file, sha256) in listed {
@@ -179,11 +177,4 @@ fn without_record<'a>(package: &Package, wanted: &WantedNames<'a>) -> Result<Vec
         !top.is_empty() && tops.lines().any(|own| own.eq_ignore_ascii_case(top))
     };
     Ok(wanted.files.iter().filter(|(name, _)| is_own(name)).map(|(_, file)| *file).collect())
-}
-
-/// `json` is the content of a `direct_url.json`.
-fn built_from(json: &Value) -> Option<PathBuf> {
-    let location = json.get("dir_info").and(json["url"].as_str())?.strip_prefix("file://")?;
-    let folder = path::from_bytes(&Vec::from_iter(percent_encoding::percent_decode_str(location)));
-    Some(path::resolve(&folder).real)
 }

@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use regex::bytes::Regex;
 
 use super::claims::Owner;
+use crate::packages::normalised;
 use common::Result;
 use files::{hashes, path};
 use tools::commit::Commit;
@@ -29,17 +30,13 @@ pub struct Copies<'a> {
     roots: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
 }
 
-fn plain(name: &str) -> String {
-    name.to_lowercase().replace(['_', '.'], "-")
-}
-
 /// The name that a project gives itself in the text of one of its project files.
 fn name_in(text: &str) -> Option<String> {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let start = r"(?:\[project\]|\[tool\.poetry\]|\[metadata\]|setup\()";
         Regex::new(&format!(r#"(?s-u){start}.*?\bname\s*=\s*["']?([\w.-]+)"#)).expect("valid")
     });
-    Some(plain(str::from_utf8(&NAME.captures(text.as_bytes())?[1]).ok()?))
+    Some(normalised(str::from_utf8(&NAME.captures(text.as_bytes())?[1]).ok()?))
 }
 
 impl<'a> Copies<'a> {
@@ -61,7 +58,7 @@ impl<'a> Copies<'a> {
 
     fn is_own(&self, owner: &Owner) -> bool {
         owner.built_from.as_ref().is_some_and(|folder| folder.starts_with(self.checkout))
-            || self.names.contains(&plain(&owner.distribution.name))
+            || self.names.contains(&normalised(&owner.distribution.name))
     }
 
     /// The paths that a file with the import path `name` would have in the usual layouts.

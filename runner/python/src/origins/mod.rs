@@ -52,10 +52,14 @@ impl Packages for Pythons {
         loaded: &mut Loaded,
     ) -> Result<Vec<Option<Traced>>> {
         let mut traced = vec![None; files.len()];
+        let groups = sites::group(&self.on_host, files);
+        if groups.is_empty() {
+            return Ok(traced);
+        }
         let copies = Copies::new(project, commit);
         let mut doubtful_bytecode = Vec::new();
         let mut distributions = BTreeSet::new();
-        for (site, members) in sites::group(&self.on_host, files) {
+        for (site, members) in groups {
             let own = Vec::from_iter(members.iter().map(|at| files[*at]));
             let claims = Claims::on(&site, &own)?;
             let examiner = Examiner {

@@ -111,7 +111,7 @@ impl Execution<'_> {
         let ending =
             sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
         let opens = opens.map(origins::Opens::finish);
-        let FilesRead { reads, error: reads_error, opened: read } = reads.finish();
+        let FilesRead { reads, error: reads_error, opened: read, golden } = reads.finish();
         let Observed { files: mapped, devices, disturbance } = observer.finish();
         tracing::debug!(status = ending.status, mapped = mapped.len(), "the suite ended");
 
@@ -165,8 +165,14 @@ impl Execution<'_> {
         suite.installations.check_after(&inputs.project_view(), &view, &results, &mut run, facts);
         locks::check_after(inputs, &view, &run, facts);
         if let Some(opens) = opens {
-            let seen =
-                Sightings { opens, read, imported: &results.imported, mapped: &mapped, originals };
+            let seen = Sightings {
+                opens,
+                read,
+                golden,
+                imported: &results.imported,
+                mapped: &mapped,
+                originals,
+            };
             origins::trace(inputs, &view, seen, &mut run, &mut facts.unknown);
         }
         facts.unredacted = invocation.redactor.run(&mut run, &invocation.settings.expect);

@@ -2,7 +2,7 @@
 //!
 //! Only those files are hashed, and only after the run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 
@@ -35,6 +35,8 @@ pub struct FilesRead {
     pub error: Option<String>,
     /// The real paths of the same files.
     pub opened: BTreeSet<PathBuf>,
+    /// The real path of every file of the golden artifacts, whether or not it was opened.
+    pub golden: HashSet<PathBuf>,
 }
 
 /// Adds `top` and the folders in it. Returns false if there are too many.
@@ -99,8 +101,13 @@ impl<'a> Reads<'a> {
         };
         let reads: BTreeSet<_> = all.iter().zip(hashes).map(read).collect();
         let used: BTreeSet<_> = all.iter().map(|(_, file, _)| (*file).clone()).collect();
-        let gap = opened.unwatched.last().map(|(_, reason)| reason.clone()).or(opened.lost);
-        FilesRead { reads: Vec::from_iter(reads), error: error.or(gap), opened: used }
+
+        FilesRead {
+            reads: Vec::from_iter(reads),
+            error: error.or(opened.gap()),
+            opened: used,
+            golden: golden.into_keys().collect(),
+        }
     }
 }
 

@@ -195,7 +195,7 @@ impl WorkTree {
 }
 
 /// The installed dependencies in the checkout, which `verify` shows though they are ignored.
-fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> {
+pub fn dependencies(audit: &Audit, suite: &Suite, root: &Path) -> BTreeSet<PathBuf> {
     let mut found: BTreeSet<_> =
         audit.extra.iter().filter(|extra| TOOLS.holds_dependencies(extra)).cloned().collect();
     // These include environments deep in an ignored folder, such as `.pixi` or `.direnv`.

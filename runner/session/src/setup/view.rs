@@ -39,14 +39,7 @@ impl SetupView {
         let mut whole = artifacts.places_in(root);
         audit.untracked.retain(|file| !file.ancestors().any(|part| whole.contains(part)));
         whole.extend(audit.untracked.iter().chain(&context.config).cloned());
-        whole.extend(audit.extra.iter().filter(|extra| TOOLS.holds_dependencies(extra)).cloned());
-        for prefix in suite.installations.environments() {
-            if prefix == root {
-                whole.extend(["pyvenv.cfg", "bin", "lib", "lib64"].map(|part| root.join(part)));
-            } else if prefix.starts_with(root) {
-                whole.insert(prefix.to_owned());
-            }
-        }
+        whole.extend(work_tree::dependencies(&audit, suite, root));
         let keep = &PathPatterns::default();
         let selection = Selection { whole: &whole, keep, base: &context.project, never: out };
         let mut hidden = Visibility::of(&mut audit, &selection)?.hidden;

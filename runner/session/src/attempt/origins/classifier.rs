@@ -1,11 +1,11 @@
 //! The one place that says which origin a file has.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::clones::Clones;
-use super::opens::OpenedFiles;
+use super::used::Sightings;
 use super::{is_named_in_keep, places};
 use crate::preflight::Inputs;
 use checkout::{LARGEST_POINTER, questions};
@@ -21,8 +21,7 @@ use tools::{hub, products};
 pub struct Classifier<'a> {
     inputs: &'a Inputs<'a>,
     plan: &'a Plan,
-    opens: &'a OpenedFiles,
-    golden: HashSet<PathBuf>,
+    seen: &'a Sightings<'a>,
     sources: SourceIndex<'a>,
     /// The names of the extension modules that `checkout.keep` shows.
     kept_modules: BTreeSet<String>,
@@ -30,12 +29,12 @@ pub struct Classifier<'a> {
 }
 
 impl<'a> Classifier<'a> {
-    pub fn new(inputs: &'a Inputs<'a>, plan: &'a Plan, opens: &'a OpenedFiles) -> Self {
+    pub fn new(inputs: &'a Inputs<'a>, plan: &'a Plan, seen: &'a Sightings<'a>) -> Self {
         Self {
             inputs,
             plan,
-            opens,
-            golden: inputs.artifacts.files().into_keys().collect(),
+            seen,
+
             sources: SourceIndex::new(inputs.invocation.root(), &inputs.tree),
             kept_modules: products::module_names(inputs.tree.kept.iter().map(PathBuf::as_path)),
             clones: Clones::default(),
@@ -84,7 +83,7 @@ impl<'a> Classifier<'a> {
     fn of_project(&self, file: &UsedFile, pointer: Option<&PathBuf>) -> Option<Traced> {
         if pointer.is_some() {
             Some(Traced::flawed(Origin::Commit, Flaw::Pointer, pointer.cloned()))
-        } else if self.golden.contains(&file.host) {
+        } else if self.seen.golden.contains(&file.host) {
             Some(Traced::to(Origin::Golden))
         } else if self.inputs.tree.has(&file.host) {
             Some(Traced::to(Origin::Commit))
@@ -138,7 +137,7 @@ impl<'a> Classifier<'a> {
             return Ok(Traced::to(Origin::Package));
         }
         if unlisted.is_none()
-            && let Some(origin) = places::origin(inputs, self.plan, host, &self.opens.strays)
+            && let Some(origin) = places::origin(inputs, self.plan, host, &self.seen.opens.strays)
         {
             return Ok(Traced::to(origin));
         }
@@ -151,7 +150,7 @@ impl<'a> Classifier<'a> {
     /// The source by which a kept or a shared file is out of date, if it is a build product.
     fn newer_source(&self, file: &UsedFile, is_kept: bool) -> Option<PathBuf> {
         let product = Product { name: &file.host, place: &file.host };
-        if file.host.ancestors().any(|folder| self.opens.checked_folders.contains(folder)) {
+        if file.host.ancestors().any(|folder| self.seen.opens.checked_folders.contains(folder)) {
             None
         } else if is_kept {
             self.sources.newer_source(&product, &self.kept_modules)

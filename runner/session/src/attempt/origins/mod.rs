@@ -55,7 +55,7 @@ fn origins_of(
     loaded: &mut Loaded,
 ) -> Result<Origins> {
     let mut origins = Origins { unobserved: seen.opens.unobserved.clone(), ..Origins::default() };
-    for (file, traced) in Classifier::new(inputs, view.plan, &seen.opens).classify(files, loaded)? {
+    for (file, traced) in Classifier::new(inputs, view.plan, seen).classify(files, loaded)? {
         let Traced { origin, flaw, source, mut entry } = traced;
         *origins.counts.entry(origin).or_default() += 1;
         if let Some(flaw) = flaw {

@@ -132,7 +132,9 @@ impl<'a> Opens<'a> {
     /// Call this as soon as the suite has ended.
     pub fn finish(self) -> OpenedFiles {
         let Self { inputs, watcher, places, watched_in_part, large, strays } = self;
-        let Events { paths: mut files, unwatched, lost } = watcher.finish();
+        let events = watcher.finish();
+        let mut unobserved = events.gap();
+        let Events { paths: mut files, unwatched, lost } = events;
         let is_used =
             |top: &Path| lost.is_some() || path::at_or_below(&files, top).next().is_some();
         let lines: String =
@@ -140,7 +142,7 @@ impl<'a> Opens<'a> {
         if cache::read_sealed(&note(inputs)).unwrap_or_default() != lines.as_bytes() {
             cache::write_sealed(&note(inputs), lines.into_bytes());
         }
-        let mut unobserved = unwatched.last().map(|(_, reason)| reason.clone()).or(lost.clone());
+
         let mut unseen = Vec::from_iter(unwatched.into_iter().map(|(folder, _)| folder));
         if lost.is_some() {
             unseen.extend(places.iter().cloned());

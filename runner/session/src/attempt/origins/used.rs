@@ -1,6 +1,6 @@
 //! Makes one list of the files that the suite used, from all the ways in which they were seen.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ pub struct Sightings<'a> {
     pub opens: OpenedFiles,
     /// The files of golden artifacts and of `host.share` that were opened.
     pub read: BTreeSet<PathBuf>,
+    /// Every file of the golden artifacts.
+    pub golden: HashSet<PathBuf>,
     /// The modules that the runner's own processes imported.
     pub imported: &'a BTreeSet<SandboxPath>,
     pub mapped: &'a [MappedFile],
