@@ -3,6 +3,7 @@
 //! The listeners belong to the sandbox's network, and the threads here to the host's. Nothing else
 //! joins the two.
 
+mod inward;
 mod proxy;
 mod upstream;
 
@@ -15,6 +16,7 @@ use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
+pub use self::inward::check_inward_port;
 pub(crate) use self::upstream::check_upstream;
 use crate::threads::{PollingThread, lock};
 use model::ContactOutcome::{self, Reached, Unreachable};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::suite_flags::{BaseArguments, RunFlags, SuiteFlags};
+use super::suite_flags::{BaseArguments, RunFlags, SuiteFlags, allow_listen};
 use crate::commands::discard::DiscardFlags;
 use crate::commands::golden::transfer::VersionFlags;
 use crate::commands::prove::auto::AutoFlags;
@@ -24,6 +24,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command in the sandbox, on the work tree as it is
+    #[command(mut_arg("listen", allow_listen))]
     Run {
         /// This golden artifact is meant to be rewritten, so that is no damage
         #[arg(long, value_name = "NAME")]

@@ -34,6 +34,9 @@ pub struct SuiteFlags {
     /// Also let the suite reach this port of localhost, or this host; `on` and `off` are for all
     #[arg(long, value_name = "PORT|HOST|on|off", value_delimiter = ',', value_parser = parse_network)]
     network: Vec<Network>,
+    /// Let a debugger or a browser reach this port of the suite, at the same port of localhost
+    #[arg(long, value_name = "PORT", hide = true, value_parser = refuse_listen)]
+    listen: Option<u16>,
     /// The least isolation to accept [default: the profile's, or shared-proc]
     #[arg(long, value_name = "LEVEL", value_parser = one_of(Level::ALL))]
     isolation: Option<Level>,
@@ -52,7 +55,7 @@ pub struct SuiteFlags {
     /// Let a `live` profile run under CI
     #[arg(long)]
     allow_ci: bool,
-    /// The test command, or after `--` options to add to it [default: `command` in sealrun.toml]
+    /// The test command, or after `--` options and test paths to add to it [default: `command` in sealrun.toml]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -65,6 +68,7 @@ impl From<SuiteFlags> for Options {
             timeout: flags.timeout,
             env: flags.env,
             network: flags.network,
+            listen: flags.listen,
             isolation: flags.isolation,
             workspace: flags.workspace,
             image: flags.image,
@@ -87,6 +91,15 @@ fn parse_network(text: &str) -> Result<Network, String> {
         host => openings.hosts.insert(host_pattern(host)?),
     };
     Ok(Network::Only(openings))
+}
+
+fn refuse_listen(_port: &str) -> Result<u16, &'static str> {
+    Err("whatever connects could change the result, so only `sealrun run` opens a port inwards")
+}
+
+/// Turns `--listen` on, which every other command refuses.
+pub fn allow_listen(flag: clap::Arg) -> clap::Arg {
+    flag.hide(false).value_parser(clap::value_parser!(u16).range(1..))
 }
 
 fn variable_parser() -> impl TypedValueParser<Value = EnvFlag> {

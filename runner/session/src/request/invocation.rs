@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::command::{ChosenCommand, CommandChoice};
 use super::secrets;
 use crate::request::{Options, Request, SetupRequest};
 use common::{Error, Result};
@@ -16,7 +17,7 @@ use model::plan::Variables;
 use model::policy::Policy;
 use model::{Engine, Terms};
 use project::{Context, TOOLS, configuration};
-use sandbox::image;
+use sandbox::{image, network};
 use tools::language::ProjectView;
 use verdict::Rules;
 use verdict::record::Heading;
@@ -72,36 +73,13 @@ impl Invocation {
         let caller = std::env::vars_os().collect();
         let redactor = Arc::new(secrets::redactor(options, &settings, policy, &caller, &context)?);
 
-        let configured = settings.command.as_ref().map(|words| {
-            (words.iter().map(OsString::from).collect::<Vec<_>>(), context.project.clone())
-        });
-        let here = context.checkout.cwd.clone();
-        let adds_arguments =
-            options.command.first().is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
-        let (command, cwd) = match &configured {
-            Some((words, folder)) if adds_arguments => {
-                ([words, &options.command[..]].concat(), folder.clone())
-            }
-            None if adds_arguments => {
-                return Err(Error::usage(format!(
-                    "`{}` would be added to the configured command, and there is none",
-                    path::text(&options.command[0])
-                ))
-                .cure("set `command` in sealrun.toml, or give the whole command after `--`"));
-            }
-            _ if !options.command.is_empty() => (options.command.clone(), here),
-            Some(configured) => configured.clone(),
-            None if !will_run => (vec!["COMMAND".into()], here),
-            None => {
-                return Err(Error::usage("there is no command to run").cure(format!(
-                    "name one, as in `sealrun {} -- {}`, or set `command` in sealrun.toml",
-                    request.mode,
-                    TOOLS.language.wording().name
-                )));
-            }
+        let choice = CommandChoice {
+            request: &request,
+            context: &context,
+            settings: &settings,
+            caller: &caller,
         };
-        let is_configured =
-            configured.is_some_and(|(words, folder)| words == command && folder == cwd);
+        let ChosenCommand { words: command, cwd, is_configured } = choice.choose(will_run)?;
         let departures = departures(options, &settings, is_configured);
         let mut terms = settings.terms(context.name(&context.project), departures);
         // The terms say what the profile is, and their departures what the flags changed about it.
@@ -114,6 +92,9 @@ impl Invocation {
                 }
                 whole => settings.set_network(whole),
             }
+        }
+        if let Some(port) = options.listen {
+            network::check_inward_port(port, &settings)?;
         }
         let unredacted = terms.clone();
         redactor.expectations(&mut terms.expect);
@@ -278,6 +259,9 @@ fn departures(options: &Options, settings: &Settings, is_configured_command: boo
     }
     if !options.network.is_empty() {
         found.push("--network".to_owned());
+    }
+    if let Some(port) = options.listen {
+        found.push(format!("--listen {port}"));
     }
     if let Some(level) = options.isolation
         && level > settings.isolation

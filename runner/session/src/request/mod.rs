@@ -1,5 +1,6 @@
 //! What the command line asks for.
 
+mod command;
 mod invocation;
 mod secret_files;
 mod secrets;
@@ -51,6 +52,8 @@ pub struct Options {
     pub engine: Option<Engine>,
     pub capture: Option<Capture>,
     pub network: Vec<Network>,
+    /// The port of the host's loopback that leads to the suite's.
+    pub listen: Option<u16>,
     pub allow_ci: bool,
     /// Empty for the configured command.
     pub command: Vec<OsString>,
