@@ -11,9 +11,9 @@ use super::stub::StubDevices;
 use super::values::{
     CommandWords, Cpus, Lock, Name, Patterns, ReportPaths, Size, Tests, Timeout, Word,
 };
-use crate::Level;
 use crate::expect::{Floor, Property};
 use crate::network::Network;
+use crate::{Level, Workspace};
 
 /// The keys of the file's top level, or of one profile.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -29,6 +29,8 @@ pub struct Keys {
     network: Option<Network>,
     /// The least isolation to accept.
     isolation: Option<Level>,
+    /// How the checkout is made copy-on-write. Without it, sealrun uses an overlay where that works.
+    workspace: Option<Workspace>,
     /// The image to run on: an imported name or a path, with `@sha256:...` to pin it.
     image: Option<Word>,
     /// Whether a `live` profile may run under CI.
@@ -201,6 +203,7 @@ impl Keys {
             settings.set_network(network.clone());
         }
         replace(&mut settings.isolation, self.isolation);
+        replace(&mut settings.workspace, self.workspace);
         replace(&mut settings.image, self.image.as_ref().map(|image| image.0.clone()));
         replace(&mut settings.allow_ci, self.allow_ci);
         replace(&mut settings.setup_command, self.setup.command.as_ref().map(|it| it.0.clone()));

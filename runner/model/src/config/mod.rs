@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::expect::Expect;
 use crate::network::{Network, Openings};
-use crate::{Engine, GpuMode, Level, Limits};
+use crate::{Engine, GpuMode, Level, Limits, Workspace};
 
 pub use file::{Keys, parse};
 pub use profile::{is_built_in, resolve};
@@ -32,6 +32,8 @@ pub struct Settings {
     pub remote: Option<String>,
     /// The least to accept.
     pub isolation: Level,
+    /// None leaves the choice to sealrun.
+    pub workspace: Option<Workspace>,
     pub image: Option<String>,
     pub limits: Limits,
     pub setup_command: Option<Vec<String>>,

@@ -32,6 +32,7 @@ impl Settings {
             "timeout": self.timeout.map(|limit| humantime::format_duration(limit).to_string()),
             "network": if self.openings.is_empty() { json!(self.network) } else { json!(self.openings) },
             "isolation": self.isolation,
+            "workspace": self.workspace,
             "image": self.image,
             "limits": self.limits,
             "live": self.is_live,

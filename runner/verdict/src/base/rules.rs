@@ -46,12 +46,14 @@ use Loosens::{
 };
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 34] = [
+const KEYS: [(&str, Loosens); 35] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     ("timeout", Unless(|old, new| at_most(old, new, |time| parse_timeout(time.as_str()?).ok()))),
     ("network", Unless(is_narrower_network)),
     ("isolation", Unless(|old, new| at_most(old, new, parsed::<Level>))),
+    // Both workspaces show the same files, and are held to the same checks.
+    ("workspace", Unless(|_, _| true)),
     ("image", ByAnyChange),
     ("allow_ci", WhenTrue),
     // A build can write anything that the tests then find.
