@@ -16,7 +16,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 DEADLINE = int(os.environ.get("SEALRUN_DEADLINE", "60"))
 # An id with no passwd entry, as in many containers.
 ORDINARY_ID = 54321
-RUNNING = ("run", "verify", "prove", "audit", "bisect")
+RUNNING = ("run", "verify", "prove", "audit", "bisect", "explain")
 
 workspaces = pytest.mark.parametrize("workspace", ["overlay", "copy"])
 

@@ -6,7 +6,7 @@ from collections import Counter
 from harness import REPOSITORY
 
 SOURCE = REPOSITORY / "runner"
-STAGES = ["request", "preflight", "planning", "setup", "caches", "attempt", "conclusion"]
+STAGES = ["request", "preflight", "planning", "setup", "caches", "attempt", "outside", "conclusion"]
 
 
 def sources():
@@ -46,7 +46,7 @@ def test_only_the_sandbox_names_a_level():
 
 
 def test_only_the_policy_and_the_wording_ask_which_command_is_running():
-    asking = files_with(r"\bMode::(Run|Verify|Prove|Audit|Bisect)")
+    asking = files_with(r"\bMode::(Run|Verify|Prove|Audit|Bisect|Explain)")
     below = {name for name in asking if not name.startswith("sealrun/")}
     assert below == {"model/policy", "report/wording"}
 

@@ -25,7 +25,7 @@ macro_rules! spelled {
     };
 }
 
-spelled!(Mode { Run, Verify, Prove, Audit, Bisect });
+spelled!(Mode { Run, Verify, Prove, Audit, Bisect, Explain });
 spelled!(Series { Once, Twice, Repeat });
 spelled!(Code {
     Override,
@@ -133,6 +133,7 @@ spelled!(
     /// With a `broken` mutant the command failed before any test ran, which proves nothing.
     MutantOutcome { Caught, Hang, Survived, Unreached, Excused, NotRun, Broken }
 );
+spelled!(NeedKind { Variable, Secret, Override, Path, IgnoredPath, Network, Port, Gpu });
 spelled!(BisectKind { Polluted, Needs, FailsAlone, Flaky, Passes, Unfinished });
 spelled!(
     /// `Refused` is by sealrun's proxy. An `Unreachable` place is allowed, and did not answer.

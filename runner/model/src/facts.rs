@@ -3,6 +3,7 @@
 //! Paths are text, as the record has them: relative to the checkout's root where they lie in it.
 
 use super::comparison::Comparison;
+use super::explanation::Explanation;
 use super::locks::LockMismatch;
 use super::setup::SetupFacts;
 use super::{
@@ -124,6 +125,7 @@ pub struct Attempts {
     /// Present under `prove --auto`, once it is known what mutants there are.
     pub mutants: Option<Vec<Mutant>>,
     pub bisection: Option<Bisection>,
+    pub explanation: Option<Explanation>,
     /// What was asked for and the suite's runner cannot do, such as "`bisect`".
     pub unsupported: Option<&'static str>,
     /// The signal that ended a search among many attempts.

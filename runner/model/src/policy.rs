@@ -37,6 +37,8 @@ pub struct Policy {
     pub requires_audit: bool,
     /// False where failing tests are what the command is about.
     pub requires_passing_tests: bool,
+    /// False where a command that fails or hangs before any test is such a subject too.
+    pub requires_working_command: bool,
 
     pub success: Success,
 }
@@ -67,6 +69,7 @@ impl Policy {
             requires_unmodified_packages: false,
             requires_audit: false,
             requires_passing_tests: true,
+            requires_working_command: true,
             success: Success::CommandSucceeded,
         };
         match mode {
@@ -75,6 +78,9 @@ impl Policy {
             Mode::Audit => Self { requires_audit: true, ..Self::of(Mode::Prove) },
             Mode::Bisect => {
                 Self { requires_passing_tests: false, success: Success::NoProblems, ..run }
+            }
+            Mode::Explain => {
+                Self { requires_working_command: false, ..Self::of(Mode::Bisect) }.as_verify_shows()
             }
             Mode::Verify => Self {
                 shows_ignored_files: false,
@@ -89,6 +95,16 @@ impl Policy {
                 success: Success::Complete,
                 ..run
             },
+        }
+    }
+
+    /// The same, with all hidden that `verify` would hide once the work in progress is committed.
+    pub fn as_verify_shows(self) -> Self {
+        Self {
+            shows_ignored_files: false,
+            shows_outside_code: false,
+            shows_earlier_caches: false,
+            ..self
         }
     }
 }

@@ -59,30 +59,51 @@ pub fn read_tests(
     Ok(Some(path))
 }
 
-/// Sets `expect.KEY`, in `profile` or else at the top level. The file's comments and layout stay.
+/// Sets `expect.KEY`, in `profile` or else at the top level.
 pub fn set_expectation(
     config: &Path,
     profile: Option<&str>,
     key: &str,
     value: Value,
 ) -> Result<()> {
-    let config = path::resolve(config).real;
-    let text = if config.exists() { read_text(&config)? } else { String::new() };
-    let mut document: DocumentMut = text.parse().map_err(|cause| Error::in_file(&config, cause))?;
+    edit(config, |document| *entry(document, profile, "expect", key) = Item::Value(value))
+}
+
+/// The file as it is, or an empty one.
+pub(crate) fn document(config: Option<&Path>) -> Result<DocumentMut> {
+    let Some(config) = config.filter(|file| file.exists()) else { return Ok(DocumentMut::new()) };
+    read_text(config)?.parse().map_err(|cause| Error::in_file(config, cause))
+}
+
+/// The place of `TABLE.KEY`, in `profile` or else at the top level. The tables around it are made.
+pub(crate) fn entry<'a>(
+    document: &'a mut DocumentMut,
+    profile: Option<&str>,
+    table: &str,
+    key: &str,
+) -> &'a mut Item {
     let mut item = document.as_item_mut();
-    for part in profile.into_iter().flat_map(|name| ["profile", name]).chain(["expect"]) {
+    let parts = profile.into_iter().flat_map(|name| [("profile", false), (name, false)]);
+    for (part, is_dotted) in parts.chain([(table, true)]) {
         let is_inline = item.is_inline_table();
         item = &mut item[part];
         if item.is_none() && !is_inline {
             let mut table = Table::new();
             table.set_implicit(true);
-            table.set_dotted(part == "expect");
+            table.set_dotted(is_dotted);
             *item = Item::Table(table);
         }
     }
-    item[key] = Item::Value(value);
+    &mut item[key]
+}
+
+/// Changes the file. Its comments, layout and mode stay.
+pub(crate) fn edit(config: &Path, change: impl FnOnce(&mut DocumentMut)) -> Result<()> {
+    let config = path::resolve(config).real;
+    let mut document = document(Some(&config))?;
+    change(&mut document);
     let mut edited = document.to_string();
-    if text.contains("\r\n") {
+    if config.exists() && read_text(&config)?.contains("\r\n") {
         edited = edited.replace("\r\n", "\n").replace('\n', "\r\n");
     }
     let mode = fs::metadata(&config).map(|metadata| metadata.permissions());

@@ -4,6 +4,7 @@
 mod cleanup;
 pub mod configuration;
 mod context;
+pub mod grants;
 pub mod holding;
 
 pub use self::cleanup::{describe_total, drop_caches_of_runs, held_elsewhere};

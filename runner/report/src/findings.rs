@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::wording::HeadedList;
+use super::explanation;
 use common::count;
 use model::comparison::Finding;
 use model::{BisectKind, Bisection, Hollow, Mutant, MutantKind, MutantOutcome, Strength};
@@ -61,9 +62,11 @@ pub fn mutant_tally(record: &Record) -> String {
     text
 }
 
-/// The mutants that `prove --auto` did not get to, or the answer of `bisect`.
+/// The mutants that `prove --auto` did not get to, or the answer of `bisect` or `explain`.
 pub fn of_search(record: &Record) -> Vec<HeadedList> {
-    untried(record).into_iter().chain(record.bisect.iter().flat_map(bisection)).collect()
+    let bisected = record.bisect.iter().flat_map(bisection);
+    let explained = record.explanation.iter().flat_map(explanation::remarks);
+    untried(record).into_iter().chain(bisected).chain(explained).collect()
 }
 
 /// What a search that ended early has left out, by file.

@@ -4,6 +4,7 @@
 pub mod diff;
 mod doctor;
 mod error_messages;
+pub mod explanation;
 mod findings;
 pub mod hints;
 pub mod html;

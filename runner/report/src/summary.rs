@@ -58,12 +58,17 @@ pub(crate) fn full_text(
         lines.push(plain(&heading));
         list("  ", &items, 20, &mut lines);
     }
+    if let Some(found) = record.explanation.as_ref().filter(|found| !found.settings.is_empty()) {
+        lines.push("with these settings in sealrun.toml, the suite behaves as it does outside:\n".into());
+        lines.extend(found.settings.trim().lines().chain([""]).map(plain));
+    }
     describe_problems(record, &mut lines);
     let steady: Vec<_> = record.pass_rates.iter().filter(|rate| rate.passes == rate.runs).collect();
     if let Some(rate) = steady.first() {
         lines.push(format!("{} each {}", count(steady.len(), "test"), pass_rate(rate)));
     }
     lines.extend(record.hints.iter().map(|hint| labelled(WARN, "hint", hint)));
+    lines.extend(wording::pointer_to_explain(record).map(quiet));
     verdict(record, &mut lines);
     lines.push(quiet(&format!("  evidence: {}", evidence.display())));
     lines.join("\n")

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::findings;
+use super::{explanation, findings};
 use common::count;
 use model::{Code, Mode, Outcome, PassRate, PatchOutcome, Run, Strength};
 use verdict::record::Record;
@@ -65,8 +65,11 @@ pub fn headline(record: &Record) -> Headline {
         _ if has(Code::Unsupported) && record.mode != Mode::Verify => (Tone::Bad, "not supported"),
         Mode::Audit if is_clean => (Tone::Good, "audited"),
         Mode::Audit => (Tone::Bad, "audited, with problems"),
-        Mode::Bisect if is_clean => (Tone::Good, "answered"),
-        Mode::Bisect => (Tone::Bad, "no answer"),
+        Mode::Bisect | Mode::Explain if is_clean => (Tone::Good, "answered"),
+        Mode::Explain if record.explanation.is_some() && !has(Code::NoAnswer) => {
+            (Tone::Doubtful, "answered, with problems")
+        }
+        Mode::Bisect | Mode::Explain => (Tone::Bad, "no answer"),
         Mode::Prove if is_clean && has_caught_none => (Tone::Doubtful, "nothing to prove"),
         Mode::Prove if is_clean && is_partial => (Tone::Doubtful, "proven in part"),
         Mode::Prove if is_clean => (Tone::Good, "proven"),
@@ -88,6 +91,9 @@ pub fn headline(record: &Record) -> Headline {
         format!("{strong} strong and {advisory} advisory findings, among ")
     } else if let Some(bisection) = &record.bisect {
         format!("{} after a first run of ", count(bisection.attempts, "attempt"))
+    } else if let Some(found) = &record.explanation {
+        let attempts = count(found.attempts, "attempt");
+        format!("{}, after {attempts}; sealed, ", explanation::gist(found))
     } else {
         String::new()
     };
@@ -130,6 +136,19 @@ pub fn tally(run: &Run) -> String {
 
 pub fn pass_rate(PassRate { passes, runs, interval: (low, high), .. }: &PassRate) -> String {
     format!("passed {passes}/{runs}, 95% interval {low:.3} to {high:.3}")
+}
+
+/// For a run whose tests may have missed something that the sandbox withholds.
+pub fn pointer_to_explain(record: &Record) -> Option<&'static str> {
+    let symptoms = [Code::TestsFailed, Code::Timeout, Code::UnexpectedSkip, Code::TestSet, Code::NoTests];
+    let has_symptom = record.problems.iter().any(|problem| symptoms.contains(&problem.code));
+    // Where the network cannot be taken away, `explain` is refused.
+    let can_explain = record.isolation.reason.is_none() || record.isolation.network == Some(false);
+    if has_symptom && can_explain && [Mode::Run, Mode::Verify].contains(&record.mode) {
+        Some("if it passes outside the sandbox, `sealrun explain` with the same options finds out why")
+    } else {
+        None
+    }
 }
 
 /// What was found and is no problem.

@@ -8,6 +8,7 @@
 //! setup        builds the project with `setup.command`, or finds that build again
 //! caches       finds and keeps what saves a later run work
 //! attempt      runs the suite in a sandbox, as often as a command needs
+//! outside      knows what the sandbox lacks of the caller's, for `explain` to try
 //! conclusion   has the facts judged, and writes the evidence and the summary
 //! ```
 //!
@@ -16,11 +17,13 @@
 mod attempt;
 mod caches;
 mod conclusion;
+mod outside;
 mod planning;
 mod preflight;
 mod request;
 mod setup;
 
-pub use self::attempt::{Attempt, AttemptSpec, Session, Writes};
-pub use self::conclusion::{carry_out, diagnose, preview};
+pub use self::attempt::{Attempt, AttemptSpec, Experiment, ExperimentResult, Session, Writes};
+pub use self::conclusion::{carry_out, diagnose, preview, without_evidence};
+pub use self::outside::{Outside, Seeker};
 pub use self::request::{Invocation, Options, Request};

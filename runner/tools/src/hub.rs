@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use files::{path, tree};
 
-fn repository_around(file: &Path) -> Option<&Path> {
+pub fn repository_around(file: &Path) -> Option<&Path> {
     let kinds = ["models--", "datasets--", "spaces--"];
     file.ancestors().find(|folder| kinds.iter().any(|kind| path::name(folder).starts_with(kind)))
 }

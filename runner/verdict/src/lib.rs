@@ -79,6 +79,7 @@ pub fn judge(rules: &Rules, facts: &Facts) -> Verdict {
         proofs,
         mutants,
         bisection,
+        explanation,
         unsupported,
         interrupted_by,
         notices,
@@ -105,6 +106,7 @@ pub fn judge(rules: &Rules, facts: &Facts) -> Verdict {
         problems.extend(searches::mutants(rules.runner, mutants));
     }
     problems.extend(bisection.as_ref().and_then(searches::bisection));
+    problems.extend(explanation.as_ref().and_then(searches::explanation));
     if let Some(what) = unsupported {
         // Another runner's report would not have helped.
         problems.retain(|problem| problem.code != Code::NoReport);

@@ -56,6 +56,9 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
     if !rules.policy.requires_passing_tests && !tests.is_empty() {
         problems.retain(|problem| problem.code != Code::TestsFailed);
     }
+    if !rules.policy.requires_working_command {
+        problems.retain(|problem| ![Code::TestsFailed, Code::Timeout].contains(&problem.code));
+    }
     let audit = hollow::problems(rules, run, &judgement);
     let is_gap_explained = *killed_for_memory > 0 || tests.is_empty() && !audit.is_empty();
     let report = match judgement.gap {

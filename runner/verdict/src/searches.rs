@@ -1,7 +1,9 @@
-//! Judges the searches that make many attempts: for mutants that survive, and for a test's culprits.
+//! Judges the searches that make many attempts: for mutants that survive, for a test's culprits,
+//! and for what a suite needs.
 
 use super::Problem;
 use common::count;
+use model::explanation::Explanation;
 use model::{BisectKind, Bisection, Code, Mutant, MutantOutcome, RunnerWording};
 
 pub fn mutants(runner: &RunnerWording, mutants: &[Mutant]) -> Vec<Problem> {
@@ -52,6 +54,13 @@ pub fn bisection(Bisection { test, kind, .. }: &Bisection) -> Option<Problem> {
     let message = format!("{test} passed alone, and in every order that was tried");
     let cure = "give `bisect` the command with which it failed; `sealrun run --repeat 20` finds a \
                 rare failure";
+    Some(Problem::new(Code::NoAnswer, message).cure(cure))
+}
+
+pub fn explanation(Explanation { gap, .. }: &Explanation) -> Option<Problem> {
+    let message = format!("the search may have missed a cause: {}", gap.as_ref()?);
+    let cure = "grant what it did find, and run it again; `sealrun plan --verify` shows all that \
+                the suite gets";
     Some(Problem::new(Code::NoAnswer, message).cure(cure))
 }
 

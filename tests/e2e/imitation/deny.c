@@ -26,6 +26,7 @@ static const struct Call {
     {"perf", SYS_perf_event_open, EPERM, ALWAYS},
     {"inotify", SYS_inotify_init1, EMFILE, ALWAYS},
     {"seccomp", SYS_seccomp, EINVAL, ALWAYS},
+    {"ptrace", SYS_ptrace, EPERM, ALWAYS},
     {"landlock", 444, ENOSYS, ALWAYS},
     {"pivot_root", SYS_pivot_root, EPERM, ALWAYS},
     {"sethostname", SYS_sethostname, EPERM, ALWAYS},

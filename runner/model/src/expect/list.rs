@@ -19,6 +19,8 @@ pub struct List {
     pub skips: BTreeSet<TestId>,
     /// The tests that ran in several sessions, and in how many.
     pub sessions: BTreeMap<TestId, u32>,
+    /// Why some of the skips occur. These are written as comments, and are not read back.
+    pub causes: BTreeMap<TestId, Vec<String>>,
     /// Lists of earlier releases, and those written by hand, have none.
     pub origin: Option<Origin>,
 }
@@ -67,6 +69,9 @@ pub fn write(list: &List) -> String {
             && !id.contains(char::is_control);
         let written =
             if is_plain { id.to_string() } else { serde_json::Value::from(&**id).to_string() };
+        for cause in list.causes.get(id).into_iter().flatten() {
+            text += &format!("# The next test {}.\n", cause.replace(char::is_control, " "));
+        }
         text.extend(list.sessions.get(id).map(|count| format!("{count}x ")));
         text.extend([if list.skips.contains(id) { MAY_SKIP } else { "" }, &written, "\n"]);
     }
@@ -129,7 +134,7 @@ mod tests {
             let skips = tests.iter().filter(|_| random.bool()).cloned().collect();
             let counts = tests.iter().map(|id| (id.clone(), random.u32(..4)));
             let sessions = counts.filter(|(_, count)| *count > 1).collect();
-            let written = write(&List { tests, skips, sessions, origin: None });
+            let written = write(&List { tests, skips, sessions, ..List::default() });
             assert_eq!(parse(&written).map(|list| write(&list)), Ok(written.clone()));
             let edited = mangled(random, written.as_bytes());
             if let Ok(list) = parse(&String::from_utf8_lossy(&edited)) {
@@ -147,7 +152,7 @@ mod tests {
         for skips in [BTreeSet::new(), tests.clone()] {
             for sessions in [BTreeMap::new(), BTreeMap::from([(TestId::new(" a"), 12)])] {
                 let list =
-                    List { tests: tests.clone(), skips: skips.clone(), sessions, origin: None };
+                    List { tests: tests.clone(), skips: skips.clone(), sessions, ..List::default() };
                 let text = write(&list);
                 assert_eq!(text.contains("format 1"), list.sessions.is_empty());
                 let again = parse(&text.replace('\n', "\r\n")).expect("valid");

@@ -49,6 +49,7 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
         (options.outlines, modules!("optional/": "sealrun_outline")),
         (options.only.is_some(), modules!("optional/": "sealrun_choice")),
         (!options.mutate.is_empty(), modules!("optional/": "sealrun_mutants")),
+        (options.marks, modules!("optional/": "sealrun_marks")),
         (options.audit, audit),
         (options.audit || !options.mutate.is_empty(), modules!("optional/": "sealrun_trace")),
     ];

@@ -232,6 +232,8 @@ def _apply_options(config: "pytest.Config", emit: "Callable[..., None]", mutator
         register(_import_optional("sealrun_choice").Selector(config, _options["only"], emit))
     if _options.get("watch_files"):
         register(_import_optional("sealrun_choice").FileWatcher(_options, emit))
+    if _options.get("marks"):
+        register(_import_optional("sealrun_marks").TestMarker())
     if _options.get("outlines") and sys.hexversion >= 0x030900F0:
         register(_import_optional("sealrun_outline").Outliner(emit))
     if _options.get("audit") and CAN_TRACE:
@@ -327,6 +329,8 @@ def pytest_load_initial_conftests(early_config: "pytest.Config") -> None:
     if _options.get("only") is not None and os.access(EVENTS, os.W_OK):
         # A mutant may break a conftest.py, and sealrun must tell that from no pytest at all.
         open(EVENTS + "/started", "w").close()
+    if _options.get("marks"):
+        _import_optional("sealrun_marks").mark_unset_variables()
     files = _options.pop("mutate", None)
     if files and CAN_TRACE:
         _mutators.append(_import_optional("sealrun_mutants").Mutator(_options["roots"], files))

@@ -119,6 +119,7 @@ pub struct Launch {
     pub env: Vec<(OsString, OsString)>,
     /// Whether standard input is to be the controlling terminal.
     pub interactive: bool,
+    pub is_traced: bool,
 }
 
 /// Where the set-up fell short of what was asked, and went on.

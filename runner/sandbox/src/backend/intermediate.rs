@@ -99,8 +99,8 @@ pub fn die_with_parent() -> Result<()> {
 
 /// Returns the child's id in the parent, and None in the child.
 pub fn fork() -> Result<Option<Pid>> {
-    // SAFETY: the intermediate process and init call this before they start any thread, so the
-    // child inherits no lock that someone else holds and may do all that its parent can.
+    // SAFETY: the intermediate process, init and the launcher call this before they start any thread,
+    // so the child inherits no lock that someone else holds and may do all that its parent can.
     Ok(match unsafe { nix::unistd::fork() }.cannot("fork")? {
         ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
         ForkResult::Child => None,

@@ -7,14 +7,16 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use nix::sys::signal::SigSet;
 use rustix::process::{DumpableBehavior, getpid, set_dumpable_behavior};
 
 use super::channel::{Channel, FromSandbox, Launch};
+use super::tracer::Tracer;
 use common::{Result, status};
 use files::OrCannot;
+use model::lookups;
 
 /// Runs the command and returns its status.
 pub fn run(
@@ -35,7 +37,15 @@ pub fn run(
         let _ = std::fs::write("/proc/self/oom_score_adj", "900");
         set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("shield the launcher")?;
     }
-    match spawn(launch, stdio) {
+    let mut command = command(launch, stdio).cannot("give the command its streams")?;
+    if launch.is_traced
+        && let Some(tracer) = Tracer::start(&mut command)?
+    {
+        channel.send(&FromSandbox::Started(getpid().as_raw_pid()))?;
+        let ended = tracer.follow(Path::new(lookups::FILE)).cannot("trace the command")?;
+        return Ok(shell_status(ended.code(), ended.signal()));
+    }
+    match command.spawn() {
         Ok(mut child) => {
             channel.send(&FromSandbox::Started(getpid().as_raw_pid()))?;
             let ended = child.wait().cannot("wait for the command")?;
@@ -55,13 +65,13 @@ pub fn run(
     }
 }
 
-fn spawn(launch: &Launch, [input, output, error]: &[OwnedFd; 3]) -> io::Result<Child> {
+fn command(launch: &Launch, [input, output, error]: &[OwnedFd; 3]) -> io::Result<Command> {
     let mut command = Command::new(&launch.command[0]);
     command.args(&launch.command[1..]).env_clear().envs(launch.env.iter().cloned());
     command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(error.try_clone()?);
     // SAFETY: the hook calls only `sigfillset` and `pthread_sigmask`, which are async-signal-safe.
     unsafe { command.pre_exec(|| Ok(SigSet::all().thread_unblock()?)) };
-    command.spawn()
+    Ok(command)
 }
 
 pub fn shell_status(code: Option<i32>, signal: Option<i32>) -> u8 {

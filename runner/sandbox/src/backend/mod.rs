@@ -32,6 +32,7 @@ mod steps;
 mod streams;
 mod supervise;
 mod terminal;
+mod tracer;
 mod workspace;
 mod written;
 mod youki;
@@ -307,6 +308,12 @@ impl Sandbox {
             landlock: degraded.landlock,
             unprotected,
         }
+    }
+
+    /// Has the command traced. [`model::lookups::FILE`] then says what it looked for, unless the
+    /// host allows no tracing.
+    pub fn trace_lookups(&mut self) {
+        self.launch.is_traced = true;
     }
 
     /// The names of the suite's variables.

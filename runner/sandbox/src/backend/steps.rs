@@ -106,7 +106,7 @@ pub fn prepare(
         command: plan.command.clone(),
         cwd: (&plan.cwd).into(),
         env: plan.env.clone().into_iter().collect(),
-        interactive: false,
+        ..Launch::default()
     };
     Ok(Prepared { setup, launch, engine: plan.engine, layers, private, temporary: None })
 }

@@ -5,6 +5,7 @@
 
 mod inward;
 mod proxy;
+mod servers;
 mod upstream;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
+pub use self::servers::listening_ports;
 pub use self::inward::check_inward_port;
 pub(crate) use self::upstream::check_upstream;
 use crate::threads::{PollingThread, lock};

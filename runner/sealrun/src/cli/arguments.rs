@@ -68,6 +68,11 @@ pub enum Command {
         #[command(flatten)]
         suite: SuiteFlags,
     },
+    /// Find the files and variables without which the suite differs from a run outside
+    Explain {
+        #[command(flatten)]
+        suite: SuiteFlags,
+    },
     /// Join the evidence of a suite's shards
     Merge {
         /// The folder for the merged evidence

@@ -15,7 +15,7 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
 use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, gate, golden, image, init, merge, pin, prove,
+    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge, pin, prove,
     run, schema, show, take,
 };
 use common::{Error, Result, status};
@@ -64,6 +64,7 @@ fn call(command: Command) -> Result<u8> {
         .cure("leave out `--shard`; with `expect.hollow`, `merge` audits the shards of `verify`")),
         Command::Audit { flags } => run_suite(Mode::Audit, flags, Vec::new(), None),
         Command::Bisect { test, suite } => bisect::run(suite.into(), &test),
+        Command::Explain { suite } => explain::run(suite.into()),
         Command::Plan { verify, oci, run } => {
             let mode = if verify { Mode::Verify } else { Mode::Run };
             session::preview(run::request(mode, run.suite.into(), run.shard)?, oci)

@@ -218,7 +218,7 @@ impl Execution<'_> {
     }
 }
 
-fn run_of(ending: &Ending, report: TestReport) -> Run {
+pub fn run_of(ending: &Ending, report: TestReport) -> Run {
     Run {
         exit_code: ending.status,
         seconds: ending.elapsed.as_secs_f64(),

@@ -2,6 +2,7 @@
 
 mod cuda;
 mod execution;
+mod experiment;
 mod holding;
 mod origins;
 mod patching;
@@ -31,6 +32,7 @@ use sandbox::observe::Observer;
 use sandbox::{Prepared, Sandbox, Touched, host};
 use tools::runners::{ExtraResults, RunnerOptions};
 
+pub use self::experiment::{Experiment, ExperimentResult};
 pub use self::session::Session;
 
 pub struct AttemptSpec<'a> {

@@ -17,7 +17,7 @@ use sandbox::{AvailableIsolation, host};
 use verdict::Verdict;
 use verdict::record::Record;
 
-pub use self::preview::{diagnose, preview};
+pub use self::preview::{diagnose, preview, without_evidence};
 
 /// Prepares a session, and has `work` make its attempts. Returns the exit status.
 pub fn carry_out(invocation: &Invocation, work: impl Fn(&Session) -> Attempts) -> Result<u8> {

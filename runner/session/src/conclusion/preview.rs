@@ -1,8 +1,9 @@
-//! Shows what a run would do, or why it would be refused, in place of running it.
+//! The uses of a request that leave no run behind: its plan, its diagnosis, and experiments on it.
 
 use crate::attempt::{Session, provenance};
 use crate::preflight;
 use crate::request::{Invocation, Request};
+use crate::setup::SetupOutcome;
 use common::{Error, Result, status};
 use files::tree;
 use model::diagnosis::{Diagnosis, Secret, Subject};
@@ -48,6 +49,24 @@ fn show(invocation: &Invocation, as_oci: bool) -> Result<u8> {
         report::json(&Sandbox::spec(&plan, &session.inputs.available, &scratch, workspace)?);
     }
     Ok(status::DONE)
+}
+
+/// Prepares a session for `work`, and keeps nothing of it.
+pub fn without_evidence<T>(request: Request, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+    let invocation = &Invocation::new(request)?;
+    let mut facts = Facts::default();
+    let result = match Session::prepare(invocation, None, &mut facts) {
+        Ok(Some(session)) if !matches!(session.setup, Some(SetupOutcome::Failed(_))) => work(&session),
+        Ok(_) => {
+            let problems = verdict::judge(&invocation.rules(), &facts).problems;
+            let (message, cure) = problems.into_iter().map(|it| (it.message, it.cure)).next().unzip();
+            Err(Error::refused(message.unwrap_or_default()).with_cure(cure.flatten()))
+        }
+        Err(failure) => Err(failure.error),
+    };
+    // What cannot be removed now is pruned later.
+    let _ = tree::remove(invocation.folder.path());
+    result
 }
 
 /// Adds the verdict of the preflight of `request` to `diagnosis`.

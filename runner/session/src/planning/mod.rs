@@ -2,6 +2,7 @@
 
 mod built;
 mod mounts;
+mod opening;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -17,6 +18,8 @@ use files::cache::CacheKind;
 use files::disk::FileSystem;
 use files::{path, state, tree};
 use model::config::Settings;
+use model::explanation::Grants;
+use model::network::Openings;
 use model::plan::{self, InjectedFile, Mount, MountKind, Mounts, Plan, RootFolder, Variables};
 use model::setup::BuiltFiles;
 use sandbox::network;
@@ -79,11 +82,31 @@ impl Inputs<'_> {
 
     /// The suite's plan, on the files that were `built`.
     pub fn plan(&self, folder: PathBuf, built: Option<Arc<BuiltFiles>>) -> Slot {
-        let Self { invocation, suite, gpu, tree, .. } = self;
+        self.plan_with(folder, built, None)
+    }
+
+    /// The plan of an open sandbox in `slot`.
+    pub fn open_plan(&self, slot: &Slot, grants: &Grants) -> Plan {
+        let plan = self.plan_with(slot.folder.clone(), self.built.clone(), Some(grants)).plan;
+        let cached = slot.plan.cached.clone();
+        Plan { network: false, openings: Openings::default(), cached, ..plan }
+    }
+
+    fn plan_with(
+        &self,
+        folder: PathBuf,
+        built: Option<Arc<BuiltFiles>>,
+        grants: Option<&Grants>,
+    ) -> Slot {
+        let Self { invocation, suite, gpu, .. } = self;
         let (root, settings) = (invocation.root(), &invocation.settings);
         let root_folder = self.root_folder(&folder);
 
         let mut env = suite.env.clone();
+        match grants {
+            Some(grants) => self.grant_variables(grants, &mut env),
+            None => network::add_variables(&mut env, &settings.openings),
+        }
         let setup = RunnerSetup {
             results: &folder.join(RESULTS),
             golden: &self.artifacts.locations(),
@@ -92,14 +115,13 @@ impl Inputs<'_> {
         };
         let mut added = suite.installations.instrument(&self.project_view(), &setup, &mut env);
         gpu.add_variables(&mut env);
-        network::add_variables(&mut env, &settings.openings);
         env.insert("SEALRUN_OUT".into(), plan::OUT.into());
         if let Some(shard) = invocation.request.shard {
             shard::add_variables(&mut env, shard);
         }
         added.mounts.push(Mount::new(plan::OUT, MountKind::Output(folder.join(SUITE_FILES))));
 
-        let mut mounts = self.mounts(added.mounts, settings, &tree.hidden);
+        let mut mounts = self.mounts(added.mounts, settings, &self.hidden_despite(grants), grants);
         if let Some(built) = &built {
             built::show(built, &self.home(), self.available.abilities(), &mut mounts);
         }
@@ -137,7 +159,7 @@ impl Inputs<'_> {
         let mut env = suite.setup.env.clone();
         gpu.add_variables(&mut env);
         network::add_variables(&mut env, &settings.openings);
-        let mut mounts = self.mounts(Vec::new(), settings, hidden);
+        let mut mounts = self.mounts(Vec::new(), settings, hidden, None);
         for (target, layer) in mounts.outside_layers() {
             layer.kept_as = Some(target.to_owned());
         }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::preflight::Inputs;
 use files::path;
 use model::config::Settings;
+use model::explanation::Grants;
 use model::plan::{Access, Layer, Mount, Mounts, SharedPath};
 use project::TOOLS;
 use sandbox::image::View;
@@ -31,6 +32,7 @@ impl Inputs<'_> {
         own: Vec<Mount>,
         settings: &Settings,
         hidden: &BTreeSet<PathBuf>,
+        grants: Option<&Grants>,
     ) -> Mounts {
         let Self { invocation, suite, artifacts, .. } = self;
         let (root, checkout) = (invocation.root(), &invocation.context.checkout);
@@ -45,7 +47,10 @@ impl Inputs<'_> {
         };
         let image = suite.image.as_ref().map(|image| &*image.root);
         let mut view = View::new(&suite.identity, settings.network, image);
-        view.share(suite.shared_paths.iter().cloned());
+        match grants {
+            Some(grants) => self.open_view(grants, &mut view),
+            None => view.share(suite.shared_paths.iter().cloned()),
+        }
         if invocation.policy.shows_outside_code {
             let outside = suite.outside_code(root).into_iter();
             view.share(outside.map(|path| SharedPath { path, access: Access::CopyOnWrite }));

@@ -131,6 +131,9 @@ impl WorkTree {
         suite: &Suite,
     ) -> Result<(Visibility, Vec<PathBuf>)> {
         whole.extend(self.dependencies.iter().cloned());
+        if !invocation.policy.refuses_uncommitted_changes {
+            whole.extend(audit.untracked.iter().cloned());
+        }
         let selection = Selection {
             whole: &whole,
             keep: &self.keep,

@@ -11,7 +11,6 @@ use common::{Error, Result};
 use files::{path, state};
 use model::config::Settings;
 use model::plan::Variables;
-use model::policy::Policy;
 use project::{Context, TOOLS};
 use sandbox::image;
 use tools::toolchains::{self, Search, Surroundings, variables};
@@ -96,7 +95,7 @@ impl CommandChoice<'_> {
             has_gpu: false,
             tools: &TOOLS,
         };
-        let (flags, policy) = (&request.options.env, Policy::of(request.mode));
+        let (flags, policy) = (&request.options.env, request.policy);
         let mut env =
             variables::build(caller, settings, flags, policy, &TOOLS, ("", &home), None).env;
         toolchains::discover(&around, &mut env);

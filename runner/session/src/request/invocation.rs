@@ -56,9 +56,9 @@ impl Invocation {
         Self::open(request, false)
     }
 
-    fn open(request: Request, will_run: bool) -> Result<Self> {
+    fn open(mut request: Request, will_run: bool) -> Result<Self> {
         let (context, options, policy) =
-            (Context::here()?, &request.options, Policy::of(request.mode));
+            (Context::here()?, &request.options, request.policy);
         let out = match &options.out {
             Some(folder) if will_run => Some(claim_out(folder, &context, policy)?),
             _ => None,
@@ -109,7 +109,8 @@ impl Invocation {
         redactor.words(&mut words);
         let holding = holding_rules(&context, &settings, policy);
         let folder = context.runs().begin(words, holding.clone())?;
-        tracing::debug!(config = ?context.config, profile = ?options.profile, folder = ?folder.path(), "read the configuration");
+        request.options.workspace = options.workspace.or(settings.workspace);
+        tracing::debug!(config = ?context.config, profile = ?request.options.profile, folder = ?folder.path(), "read the configuration");
         Ok(Self {
             request,
             policy,

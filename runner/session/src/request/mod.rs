@@ -11,13 +11,17 @@ use std::time::Duration;
 
 use model::config::Settings;
 use model::network::Network;
+use model::policy::Policy;
 use model::{Capture, Engine, Level, Mode, Series, Shard, Workspace};
 use tools::toolchains::variables::EnvFlag;
 
 pub use self::invocation::Invocation;
+pub(crate) use self::secret_files::is_env_file;
 
 pub struct Request {
     pub mode: Mode,
+    /// The mode's own, unless the command has a reason to show the suite less.
+    pub policy: Policy,
     pub options: Options,
     pub shard: Option<Shard>,
     pub series: Series,
@@ -28,7 +32,8 @@ pub struct Request {
 impl Request {
     /// For one run of the whole suite.
     pub fn new(mode: Mode, options: Options) -> Self {
-        Self { mode, options, shard: None, series: Series::Once, retrain: Vec::new() }
+        let policy = Policy::of(mode);
+        Self { mode, policy, options, shard: None, series: Series::Once, retrain: Vec::new() }
     }
 }
 
@@ -40,7 +45,7 @@ pub struct SetupRequest {
 }
 
 /// The choices that every command which runs the suite offers. None stands for the default.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub profile: String,
     pub out: Option<PathBuf>,

@@ -43,7 +43,7 @@ pub fn values(context: &Context, settings: &Settings, policy: Policy) -> Result<
     Ok(found.into_iter().flatten().collect())
 }
 
-fn is_env_file(file: &Path) -> bool {
+pub fn is_env_file(file: &Path) -> bool {
     let name = path::name(file).to_lowercase();
     name.starts_with(".env") || name.ends_with(".env")
 }
@@ -62,7 +62,8 @@ fn visible_places(context: &Context, settings: &Settings, policy: Policy) -> Res
     let untracked =
         context.checkout.repository.as_ref().and_then(|git| git.outside_the_index().ok());
     let mut places = untracked.unwrap_or_else(|| vec![context.checkout.root.clone()]);
-    if !policy.shows_ignored_files {
+    // Only a policy that refuses untracked files is sure not to show them.
+    if !policy.shows_ignored_files && policy.refuses_uncommitted_changes {
         let keep = PathPatterns::new(&settings.keep).map_err(Error::usage)?;
         places.retain(|place| match place.strip_prefix(&context.project) {
             Ok(below) => keep.matches(below) || keep.reaches_into(below),

@@ -96,12 +96,14 @@ pub struct RunnerOptions {
     pub stop_at_failure: bool,
     /// Run one test at a time, in one process.
     pub in_order: bool,
-    /// Run only these tests, in this order.
+    /// Run only these tests, in this order. A function, class, file or folder stands for all in it.
     pub only: Option<Vec<TestId>>,
     /// With `only`, note the files that the tests before the last one change.
     pub watch_files: bool,
     /// Also note the files that the last test changes.
     pub watch_last_too: bool,
+    /// Tell the tracer which test is running, and which variables were found unset.
+    pub marks: bool,
     /// Give each test its audit.
     pub audit: bool,
     /// Make mutants of these files, and note which tests reach each of their lines.

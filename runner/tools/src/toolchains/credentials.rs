@@ -9,7 +9,35 @@ use model::plan::Variables;
 /// The folders, from the home folder, in which tools keep a credential under one of [`NAMES`].
 const FOLDERS: [&str; 3] = [".cargo", ".cache/huggingface", ".huggingface"];
 const NAMES: [&str; 4] = ["token", "stored_tokens", "credentials", "credentials.toml"];
-const IN_HOME: [&str; 6] = [".netrc", ".pypirc", ".npmrc", ".git-credentials", ".ssh", ".aws"];
+const IN_HOME: [&str; 11] = [
+    ".netrc",
+    ".pypirc",
+    ".npmrc",
+    ".git-credentials",
+    ".ssh",
+    ".aws",
+    ".kaggle",
+    ".config/kaggle",
+    ".config/gcloud",
+    ".kube",
+    ".docker",
+];
+/// The variables that lead to credentials in other places.
+const VARIABLES: [&str; 6] = [
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "KUBECONFIG",
+    "KAGGLE_CONFIG_DIR",
+    "CLOUDSDK_CONFIG",
+    "DOCKER_CONFIG",
+];
+
+/// The credentials that the caller's variables lead to. A setting may show them on purpose, so they
+/// are not hidden. sealrun only never grants them by itself.
+pub fn moved_credentials(caller: &Variables) -> Vec<PathBuf> {
+    let values = VARIABLES.into_iter().filter_map(|name| caller.get(OsStr::new(name)));
+    values.flat_map(std::env::split_paths).filter(|place| place.is_absolute()).collect()
+}
 
 /// The credential files that may lie in a shown folder. `shared` are the folders of `host.share`.
 pub fn credentials(caller: &Variables, home: &Path, shared: &[PathBuf]) -> Vec<PathBuf> {

@@ -19,9 +19,10 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-pub use self::credentials::credentials;
+pub use self::credentials::{credentials, moved_credentials};
 pub use self::node::Node;
 pub use self::others::OtherTools;
+pub use self::overrides::Overrides;
 pub use self::rust::Rust;
 pub use self::search::Search;
 use crate::Tools;

@@ -32,7 +32,7 @@ impl Record {
         hints: Vec<String>,
         redactor: &Redactor,
     ) -> Self {
-        let Attempts { series, proofs, mutants, bisection, comparison, .. } = attempts;
+        let Attempts { series, proofs, mutants, bisection, explanation, comparison, .. } = attempts;
         let mut record = Self {
             schema: SCHEMA,
             sealrun: env!("CARGO_PKG_VERSION").into(),
@@ -71,6 +71,7 @@ impl Record {
             hollow: verdict.hollow,
             mutants,
             bisect: bisection,
+            explanation,
         };
         record.checkout.root = heading.checkout_root;
         for attempt in series {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::recorded::Recorded;
 use crate::{Problem, Rules};
 use model::comparison::{Base, Finding};
+use model::explanation::Explanation;
 use model::policy::Policy;
 use model::setup::SetupRun;
 use model::{
@@ -91,6 +92,9 @@ pub struct Record {
     /// What `bisect` found. `runs` then holds the suite in its own order.
     #[serde(default)]
     pub bisect: Option<Bisection>,
+    /// What `explain` found. `runs` then holds the suite as it ran sealed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
 }
 
 impl Record {

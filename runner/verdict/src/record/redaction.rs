@@ -11,6 +11,7 @@ use crate::record::Record;
 use crate::redact::{Redactor, Scope, is_secret_name};
 use common::REDACTED;
 use model::expect::{Expect, Property};
+use model::explanation::Explanation;
 use model::{Place, Run, TestAudit, TestId};
 
 impl Redactor {
@@ -151,6 +152,14 @@ impl Redactor {
         unredacted
     }
 
+    pub fn explanation(&self, found: &mut Explanation) {
+        self.each(found.needs.iter_mut().map(|need| &mut need.name), Scope::Patterns);
+        let tests = found.needs.iter_mut().flat_map(|need| &mut need.tests);
+        self.ids(tests.chain(&mut found.flaky).chain(&mut found.failing_outside));
+        // The patterns would take the list of `env.secrets` for a secret's value.
+        self.text(&mut found.settings, Scope::Values);
+    }
+
     fn place(&self, place: &mut Place) {
         self.text(&mut place.file, Scope::Patterns);
         self.each(&mut place.lines, Scope::Pieces);
@@ -199,6 +208,9 @@ impl Redactor {
         if let Some(found) = &mut record.bisect {
             self.ids(found.culprits.iter_mut().chain([&mut found.test]));
             self.each(&mut found.paths, Scope::Patterns);
+        }
+        if let Some(found) = &mut record.explanation {
+            self.explanation(found);
         }
         let mut hosts = Vec::from_iter(std::mem::take(&mut record.isolation.openings.hosts));
         self.each(&mut hosts, Scope::Pieces);

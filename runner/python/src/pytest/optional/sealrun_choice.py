@@ -3,6 +3,7 @@
 import builtins
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -42,7 +43,11 @@ class Selector:
         by_id = {item.nodeid: [item] for item in items}
         cases: dict[str, list[pytest.Item]] = {}
         for item in items:
-            cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+            function = item.nodeid.partition("[")[0]
+            # A test is also chosen with its class, its file, and each folder above that.
+            ends = [separator.start() for separator in re.finditer("::|/", function)]
+            for end in [*ends, len(function)]:
+                cases.setdefault(function[:end], []).append(item)
         # A parameter such as a random number gives a case another id in each process.
         groups = [by_id.get(test) or cases.pop(test.partition("[")[0], []) for test in self.ids]
         items[:] = dict.fromkeys(item for group in groups for item in group)

@@ -78,7 +78,7 @@ pub fn launch(plan: &Plan, temporary: &Path) -> Launch {
         command: plan.command.iter().map(|word| in_argument(plan, word)).collect(),
         cwd: plan.copy_of(&plan.cwd).into(),
         env: env.into_iter().collect(),
-        interactive: false,
+        ..Launch::default()
     }
 }
 

@@ -1,13 +1,13 @@
 //! `sealrun bisect`: finds the tests that break a test, or that it needs.
 
 mod experiment;
-mod narrow;
 
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
 use self::experiment::{Experiments, Placement, Stopped, fails_in, in_order};
+use super::narrow::narrow;
 use super::run::{Repetition, run_series};
 use common::Error;
 use files::{path, state};
@@ -152,7 +152,7 @@ fn search(experiments: &mut Experiments, found: &mut Bisection) -> Result<(), St
     found.kind = if fails_alone { BisectKind::Needs } else { BisectKind::Polluted };
     found.culprits = tests;
     found.across_runs = place == InEarlierRun;
-    narrow::narrow(&mut found.culprits, |some| {
+    narrow(&mut found.culprits, |some| {
         Ok(experiments.fails_after(some, place, steps(some.len()))? == effect)
     })?;
     if !is_steady(experiments, &found.culprits, place, !fails_alone, REPEATS + 2)?

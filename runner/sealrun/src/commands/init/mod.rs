@@ -16,9 +16,9 @@ use super::{pin, run};
 use checkout::Checkout;
 use common::{Error, Result, shell_word, status};
 use files::{OrCannot, path, tree};
-use model::{Mode, config};
+use model::config;
 use project::configuration;
-use session::{Invocation, Options, Request};
+use session::Invocation;
 use tools::runners::RunnerOptions;
 
 /// Each recipe's name, comment and flags.
@@ -53,13 +53,13 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     }
     let mut run_and_pin = || {
         if !is_new || survey.active_setup().is_none() {
-            run::run(request()?, run::Repetition::Once, None)?;
+            run::run(pin::request("cpu"), run::Repetition::Once, None)?;
         } else if !run_if_setup_serves(&survey)? {
             report::say("that `setup.command` will not do, so it is left as a comment");
             survey.has_setup_failed = true;
             files::write_atomically(&configuration, survey.configuration(command).as_bytes())
                 .cannot_at("write", &configuration)?;
-            run::run(request()?, run::Repetition::Once, None)?;
+            run::run(pin::request("cpu"), run::Repetition::Once, None)?;
         }
         pin::write(None, false)
     };
@@ -83,15 +83,11 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     Ok(status::DONE)
 }
 
-fn request() -> Result<Request> {
-    run::request(Mode::Run, Options { profile: "cpu".into(), ..Options::default() }, None)
-}
-
 /// Runs the suite on what the proposed set-up builds. Returns false if that command failed, or would
 /// not give `verify` the products that it stands for.
 fn run_if_setup_serves(survey: &Survey) -> Result<bool> {
     let serves = Cell::new(false);
-    let ending = session::carry_out(&Invocation::new(request()?)?, |session| {
+    let ending = session::carry_out(&Invocation::new(pin::request("cpu"))?, |session| {
         if let Some((setup, built)) = session.build() {
             let is_made = |files: &[PathBuf]| files.iter().any(|file| built.files.contains(file));
             let makes_all = survey.made_by_setup().all(|(_, files)| is_made(files));

@@ -1,9 +1,13 @@
 //! `sealrun pin`: writes the list of tests, with the skips to allow, from a run.
 //! With `--reads` it writes the files that the run opened, and with `--hollow` what an audit found.
 
+mod settle;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use self::settle::Settled;
+pub use self::settle::request;
 use super::named_evidence;
 use common::pattern::wildcard;
 use common::{Error, Result, count, digest, status};
@@ -121,13 +125,14 @@ fn entry_for(read: &Read, record: &Record) -> Option<String> {
 /// Returns the list's file.
 pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
     let (context, record) = open_record(source)?;
-    let new = tests_of(&record)?;
-    let profile = &record.profile;
-    let settings = configuration::load(context.config.as_deref(), profile)?;
+    let settings = configuration::load(context.config.as_deref(), &record.profile)?;
     if settings.expect.tests.is_some() {
         return Err(Error::usage("`expect.tests` lists the tests itself")
             .cure(r#"name a file in its place, as in `tests = "tests.txt"`"#));
     }
+    let Settled { record, causes } = settle::settle(&context, record)?;
+    let new = List { causes, ..tests_of(&record)? };
+    let profile = &record.profile;
     let word: String =
         profile.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect();
     let place = |name: &str| path::resolve(&context.project.join(name)).real;
@@ -228,5 +233,6 @@ fn tests_of(record: &Record) -> Result<List> {
     let origin = Origin { profile: record.profile.clone(), command: record.command.clone() };
     let repeated = run.sessions().into_iter().filter(|(_, sessions)| *sessions > 1);
     let sessions = repeated.map(|(id, sessions)| (id.clone(), sessions)).collect();
-    Ok(List { tests: ids(|_| true), skips: ids(Outcome::is_skip), sessions, origin: Some(origin) })
+    let (tests, skips) = (ids(|_| true), ids(Outcome::is_skip));
+    Ok(List { tests, skips, sessions, origin: Some(origin), ..List::default() })
 }

@@ -1,0 +1,142 @@
+//! Makes the attempts of a search in real sandboxes, and shows how far it has come.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::outcomes::{Outcomes, Selection, Units};
+use super::search::{Laboratory, Observation};
+use common::{Error, Result, count};
+use model::explanation::Grants;
+use model::lookups::Lookup;
+use model::{Run, TestId};
+use session::{Experiment, ExperimentResult, Outside, Session};
+use tools::runners::RunnerOptions;
+
+/// How often one file may lead to the next before the search goes on with what it has.
+const MOST_ROUNDS: usize = 20;
+/// The time limits of attempts, in seconds, beyond ten times the longest run so far. A test that used to
+/// skip may take long, but one that lacks what it needs may wait for ever.
+const PATIENCE_WHEN_OPEN: f64 = 600.0;
+const PATIENCE: f64 = 20.0;
+
+pub struct Sandboxes<'a> {
+    session: &'a Session<'a>,
+    pub outside: Outside<'a>,
+    /// The units of the first run.
+    known: Units,
+    /// Where each unit comes in the suite's own order.
+    positions: HashMap<TestId, usize>,
+    longest_seconds: f64,
+    attempts_made: usize,
+    /// Why some paths may have gone unseen.
+    pub gap: Option<String>,
+}
+
+impl<'a> Sandboxes<'a> {
+    /// `first` is the run that is to be explained, and counts as the first attempt.
+    pub fn after(session: &'a Session<'a>, first: &Run) -> (Self, Outcomes) {
+        let mut sandboxes = Self {
+            session,
+            outside: Outside::of(session),
+            known: first.tests.iter().map(|test| TestId::new(test.id.function())).collect(),
+            positions: HashMap::new(),
+            longest_seconds: 0.0,
+            attempts_made: 1,
+            gap: None,
+        };
+        let outcomes = sandboxes.take_in(first);
+        (sandboxes, outcomes)
+    }
+
+    fn take_in(&mut self, run: &Run) -> Outcomes {
+        if !run.timed_out {
+            self.longest_seconds = self.longest_seconds.max(run.seconds);
+        }
+        for test in &run.tests {
+            let position = self.positions.len();
+            self.positions.entry(TestId::new(test.id.function())).or_insert(position);
+        }
+        Outcomes::of(run, &self.known)
+    }
+
+    /// Opens the sandbox until the suite looks for nothing more. One grant can reveal the next, so each
+    /// round adds what the last one sought, and runs the tests that may depend on that.
+    pub fn open(&mut self, before: &Outcomes, first: &Selection, with_stand_ins: bool) -> Result<Observation> {
+        let patience = if with_stand_ins { PATIENCE } else { PATIENCE_WHEN_OPEN };
+        let (mut outcomes, mut selection) = (Outcomes::default(), first.clone());
+        let mut grants = self.outside.candidates(with_stand_ins);
+        for round in 1.. {
+            let (found, lookups) = self.attempt(&grants, &selection, true, patience)?;
+            outcomes.update(&selection, found);
+            let Some(lookups) = lookups else {
+                self.gap = Some("the suite could not be traced to its end, so the files that it looks for are not known".into());
+                break;
+            };
+            let seekers = self.outside.note(&lookups);
+            let wider = self.outside.candidates(with_stand_ins);
+            if wider == grants {
+                break;
+            } else if round == MOST_ROUNDS {
+                self.gap = Some(format!("the suite still looked for more files after {round} rounds"));
+                break;
+            }
+            grants = wider;
+            // What was sought outside of any test may matter to all of them.
+            selection = match seekers.into_iter().collect::<Option<Units>>() {
+                Some(mut units) if *first == Selection::WholeSuite => {
+                    units.extend(before.differing(&outcomes).into_iter().chain(outcomes.with_trouble()));
+                    Selection::of(units)
+                }
+                _ => first.clone(),
+            };
+        }
+        Ok(Observation { grants, selection: first.clone(), outcomes })
+    }
+
+    fn attempt(
+        &mut self,
+        grants: &Grants,
+        selection: &Selection,
+        is_traced: bool,
+        patience: f64,
+    ) -> Result<(Outcomes, Option<Vec<Lookup>>)> {
+        self.attempts_made += 1;
+        let (only, tests) = match selection {
+            Selection::WholeSuite => (None, "the whole suite".into()),
+            Selection::Only(units) => (Some(self.in_order(units)), count(units.len(), "test")),
+        };
+        let with = match grants.len() {
+            0 => "sealed".to_owned(),
+            number => format!("with {number} of your files and variables"),
+        };
+        report::say(&format!("sealrun: attempt {}: {tests}, {with}", self.attempts_made));
+
+        let invocation = self.session.invocation;
+        let own = Duration::from_secs_f64(patience + 10.0 * self.longest_seconds);
+        let configured = invocation.request.options.timeout.or(invocation.settings.timeout);
+        let timeout = configured.map_or(own, |limit| if patience > PATIENCE { limit } else { limit.min(own) });
+        let runner_options = RunnerOptions { only, keep_going: true, ..RunnerOptions::default() };
+        let result = self.session.experiment(Experiment { grants, runner_options, is_traced, timeout });
+        if let Some(signal) = sandbox::interruption() {
+            return Err(Error::refused(format!("the search was interrupted by signal {signal}")));
+        }
+        let ExperimentResult { run, lookups } = result?;
+        Ok((self.take_in(&run).within(selection), lookups))
+    }
+
+    fn in_order(&self, units: &Units) -> Vec<TestId> {
+        let mut units = Vec::from_iter(units.iter().cloned());
+        units.sort_by_key(|unit| self.positions.get(unit).copied().unwrap_or(usize::MAX));
+        units
+    }
+}
+
+impl Laboratory for Sandboxes<'_> {
+    fn run(&mut self, grants: &Grants, selection: &Selection) -> Result<Outcomes> {
+        Ok(self.attempt(grants, selection, false, PATIENCE)?.0)
+    }
+
+    fn attempts_made(&self) -> usize {
+        self.attempts_made
+    }
+}
