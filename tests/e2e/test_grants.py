@@ -64,6 +64,16 @@ def test_a_test_that_needs_an_ignored_file_and_is_not_committed_yet_verifies(wor
     assert list(record["checkout"]["kept"]) == ["a.csv"] and len(record["runs"][0]["tests"]) == 2
 
 
+def test_cases_that_are_made_from_ignored_files_are_not_left_out_in_silence(world):
+    test = """
+        import glob, pytest
+        @pytest.mark.parametrize("file", sorted(glob.glob("clips/*")))
+        def test_clip(file): pass
+    """
+    project = world.project({"test_it.py": test, "clips/a.txt": "", ".gitignore": "*.wav"})
+    assert verified_after_init(project.write({"clips/b.wav": ""}))[1] == ["passed"] * 2
+
+
 def test_a_skip_for_want_of_a_credential_or_the_network_is_pinned_with_its_cause(world):
     world.write(world.home / ".aws/credentials", "hunter2")
     world.env |= {"OPENAI_API_KEY": "hunter2", "LIVE": "1"}
@@ -157,8 +167,11 @@ def test_a_skip_that_the_configuration_asks_for_stays(world, config):
 
 
 def test_a_suite_with_no_skip_and_no_failure_runs_once(world):
-    result = set_up(world, "pass").sealrun("init", "--pin").exits(0)
+    project = set_up(world, "pass", ignored="logs")
+    result = project.sealrun("init", "--pin").exits(0)
     assert result.stdout.count("1 passed") == 1 and "attempt" not in result.stderr
+    said = project.write({"logs/a": ""}).sealrun("init", "--pin").exits(0).stderr
+    assert said.count("attempt") == said.count(": listing ") == 1
 
 
 def test_the_experiments_leave_no_run_behind(world):

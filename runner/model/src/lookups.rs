@@ -10,7 +10,7 @@ use crate::TestId;
 pub const FILE: &str = "/run/sealrun/out/.lookups";
 /// A runner looks up a path that starts like this to say which test or file it has come to.
 pub const TEST_MARK: &str = "/run/sealrun/mark/test/";
-/// It looks up a path that starts like this to say that a variable was found unset.
+/// It looks up a path that starts like this to say that a variable is being read.
 pub const VARIABLE_MARK: &str = "/run/sealrun/mark/variable/";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -37,17 +37,33 @@ struct GrantList<'a> {
 
 fn set_all(document: &mut DocumentMut, lists: Vec<GrantList>) {
     for GrantList { profile, table, key, entries } in lists {
-        *configuration::entry(document, profile, table, key) = Item::Value(entries.into());
+        let item = configuration::entry(document, profile, table, key);
+        let is_new = item.is_none();
+        *item = Item::Value(entries.into());
+        // At the top level, a new list must not look as if the comment above were about it too.
+        if is_new
+            && profile.is_none()
+            && let Some(table) = document[table].as_table_mut().filter(|table| table.is_dotted())
+            && let Some(mut key) = table.key_mut(key)
+        {
+            key.leaf_decor_mut().set_prefix("\n");
+        }
     }
 }
 
-fn lists<'a>(config: Option<&Path>, profile: &'a str, needs: &[Need]) -> Result<Vec<GrantList<'a>>> {
-    let (settings, mut document) = (configuration::load(config, profile)?, configuration::document(config)?);
+fn lists<'a>(
+    config: Option<&Path>,
+    profile: &'a str,
+    needs: &[Need],
+) -> Result<Vec<GrantList<'a>>> {
+    let (settings, mut document) =
+        (configuration::load(config, profile)?, configuration::document(config)?);
     let granted = || needs.iter().filter(|need| need.withheld.is_none());
     let mut lists = Vec::new();
     for kind in BTreeSet::from_iter(granted().map(|need| need.kind)) {
         let Some((table, key)) = kind.list() else { continue };
-        let mut written = |profile| configuration::entry(&mut document, profile, table, key).as_array().cloned();
+        let mut written =
+            |profile| configuration::entry(&mut document, profile, table, key).as_array().cloned();
         let inherited = || Array::from_iter(in_force(&settings, kind));
         // The default profile speaks for the project. A profile's list replaces the one that it inherits.
         let (profile, mut entries) = match (written(Some(profile)), written(None)) {
@@ -77,7 +93,9 @@ fn append(list: &mut Array, need: &Need) {
     if list.iter().any(|entry| entry.as_str() == Some(&need.name)) {
         return;
     }
-    let text = |raw: Option<&toml_edit::RawString>| raw.and_then(|it| it.as_str()).unwrap_or("").to_owned();
+    let text = |raw: Option<&toml_edit::RawString>| {
+        raw.and_then(|it| it.as_str()).unwrap_or("").to_owned()
+    };
     // A comment after the last entry stays on that entry's line.
     let mut after_last = String::new();
     for entry in list.iter_mut() {

@@ -18,7 +18,9 @@ pub fn for_whom(need: &Need) -> String {
 pub fn thing(need: &Need) -> String {
     let name = &need.name;
     match need.kind {
-        NeedKind::Variable | NeedKind::Secret | NeedKind::Override => format!("the variable {name}"),
+        NeedKind::Variable | NeedKind::Secret | NeedKind::Override => {
+            format!("the variable {name}")
+        }
         NeedKind::IgnoredPath => format!("the ignored {}", name.trim_start_matches('/')),
         NeedKind::Port => format!("port {name} of the host"),
         NeedKind::Path | NeedKind::Network | NeedKind::Gpu => name.clone(),
@@ -30,7 +32,9 @@ fn cure(need: &Need) -> String {
     let name = serde_json::Value::from(need.name.as_str());
     match (need.kind.list(), need.kind) {
         (Some((table, key)), _) => format!("`{table}.{key} = [{name}]` grants it"),
-        (None, NeedKind::Network) => "`network = true`, or a list in `network.hosts`, grants it".into(),
+        (None, NeedKind::Network) => {
+            "`network = true`, or a list in `network.hosts`, grants it".into()
+        }
         (None, NeedKind::Port) => format!("`network = {{ ports = [{}] }}` grants it", need.name),
         (None, NeedKind::Gpu) => "`--profile gpu` grants it".into(),
         (None, _) => "put its effect in the project's own settings, or in `env.set`".into(),
@@ -63,7 +67,8 @@ pub(crate) fn remarks(found: &Explanation) -> Vec<HeadedList> {
         all.push(listed(heading.into(), flaky));
     }
     if !failing_outside.is_empty() {
-        let heading = "the sandbox is not the cause of these failures, which also occur with your files and variables";
+        let heading = "these tests also fail with your files and variables, so the sandbox is not the \
+                       cause, unless they examine the machine's own disks, processes or name";
         all.push(listed(heading.into(), failing_outside));
     }
     all

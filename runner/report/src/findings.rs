@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::wording::HeadedList;
 use super::explanation;
+use super::wording::HeadedList;
 use common::count;
 use model::comparison::Finding;
 use model::{BisectKind, Bisection, Hollow, Mutant, MutantKind, MutantOutcome, Strength};

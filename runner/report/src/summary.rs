@@ -59,7 +59,9 @@ pub(crate) fn full_text(
         list("  ", &items, 20, &mut lines);
     }
     if let Some(found) = record.explanation.as_ref().filter(|found| !found.settings.is_empty()) {
-        lines.push("with these settings in sealrun.toml, the suite behaves as it does outside:\n".into());
+        lines.push(
+            "with these settings in sealrun.toml, the suite behaves as it does outside:\n".into(),
+        );
         lines.extend(found.settings.trim().lines().chain([""]).map(plain));
     }
     describe_problems(record, &mut lines);

@@ -140,12 +140,15 @@ pub fn pass_rate(PassRate { passes, runs, interval: (low, high), .. }: &PassRate
 
 /// For a run whose tests may have missed something that the sandbox withholds.
 pub fn pointer_to_explain(record: &Record) -> Option<&'static str> {
-    let symptoms = [Code::TestsFailed, Code::Timeout, Code::UnexpectedSkip, Code::TestSet, Code::NoTests];
+    let symptoms =
+        [Code::TestsFailed, Code::Timeout, Code::UnexpectedSkip, Code::TestSet, Code::NoTests];
     let has_symptom = record.problems.iter().any(|problem| symptoms.contains(&problem.code));
     // Where the network cannot be taken away, `explain` is refused.
     let can_explain = record.isolation.reason.is_none() || record.isolation.network == Some(false);
     if has_symptom && can_explain && [Mode::Run, Mode::Verify].contains(&record.mode) {
-        Some("if it passes outside the sandbox, `sealrun explain` with the same options finds out why")
+        Some(
+            "if it passes outside the sandbox, `sealrun explain` with the same options finds out why",
+        )
     } else {
         None
     }

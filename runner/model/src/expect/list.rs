@@ -151,8 +151,12 @@ mod tests {
         let tests = BTreeSet::from(ids.map(TestId::new));
         for skips in [BTreeSet::new(), tests.clone()] {
             for sessions in [BTreeMap::new(), BTreeMap::from([(TestId::new(" a"), 12)])] {
-                let list =
-                    List { tests: tests.clone(), skips: skips.clone(), sessions, ..List::default() };
+                let list = List {
+                    tests: tests.clone(),
+                    skips: skips.clone(),
+                    sessions,
+                    ..List::default()
+                };
                 let text = write(&list);
                 assert_eq!(text.contains("format 1"), list.sessions.is_empty());
                 let again = parse(&text.replace('\n', "\r\n")).expect("valid");

@@ -47,7 +47,7 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
     let audit = modules!("optional/": "sealrun_audit", "sealrun_checks", "sealrun_swallowed");
     let parts = [
         (options.outlines, modules!("optional/": "sealrun_outline")),
-        (options.only.is_some(), modules!("optional/": "sealrun_choice")),
+        (options.only.is_some() || options.list_only, modules!("optional/": "sealrun_choice")),
         (!options.mutate.is_empty(), modules!("optional/": "sealrun_mutants")),
         (options.marks, modules!("optional/": "sealrun_marks")),
         (options.audit, audit),

@@ -234,6 +234,8 @@ def _apply_options(config: "pytest.Config", emit: "Callable[..., None]", mutator
         register(_import_optional("sealrun_choice").FileWatcher(_options, emit))
     if _options.get("marks"):
         register(_import_optional("sealrun_marks").TestMarker())
+    if _options.get("list_only"):
+        register(_import_optional("sealrun_choice").Lister())
     if _options.get("outlines") and sys.hexversion >= 0x030900F0:
         register(_import_optional("sealrun_outline").Outliner(emit))
     if _options.get("audit") and CAN_TRACE:
@@ -330,7 +332,7 @@ def pytest_load_initial_conftests(early_config: "pytest.Config") -> None:
         # A mutant may break a conftest.py, and sealrun must tell that from no pytest at all.
         open(EVENTS + "/started", "w").close()
     if _options.get("marks"):
-        _import_optional("sealrun_marks").mark_unset_variables()
+        _import_optional("sealrun_marks").mark_variables()
     files = _options.pop("mutate", None)
     if files and CAN_TRACE:
         _mutators.append(_import_optional("sealrun_mutants").Mutator(_options["roots"], files))

@@ -17,8 +17,8 @@ use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
-pub use self::servers::listening_ports;
 pub use self::inward::check_inward_port;
+pub use self::servers::listening_ports;
 pub(crate) use self::upstream::check_upstream;
 use crate::threads::{PollingThread, lock};
 use model::ContactOutcome::{self, Reached, Unreachable};

@@ -15,8 +15,8 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
 use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge, pin, prove,
-    run, schema, show, take,
+    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge, pin,
+    prove, run, schema, show, take,
 };
 use common::{Error, Result, status};
 use files::{cleanup, trash};

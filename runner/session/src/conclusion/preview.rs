@@ -52,14 +52,20 @@ fn show(invocation: &Invocation, as_oci: bool) -> Result<u8> {
 }
 
 /// Prepares a session for `work`, and keeps nothing of it.
-pub fn without_evidence<T>(request: Request, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+pub fn without_evidence<T>(
+    request: Request,
+    work: impl FnOnce(&Session) -> Result<T>,
+) -> Result<T> {
     let invocation = &Invocation::new(request)?;
     let mut facts = Facts::default();
     let result = match Session::prepare(invocation, None, &mut facts) {
-        Ok(Some(session)) if !matches!(session.setup, Some(SetupOutcome::Failed(_))) => work(&session),
+        Ok(Some(session)) if !matches!(session.setup, Some(SetupOutcome::Failed(_))) => {
+            work(&session)
+        }
         Ok(_) => {
             let problems = verdict::judge(&invocation.rules(), &facts).problems;
-            let (message, cure) = problems.into_iter().map(|it| (it.message, it.cure)).next().unzip();
+            let (message, cure) =
+                problems.into_iter().map(|it| (it.message, it.cure)).next().unzip();
             Err(Error::refused(message.unwrap_or_default()).with_cure(cure.flatten()))
         }
         Err(failure) => Err(failure.error),

@@ -42,6 +42,8 @@ pub struct Outside<'a> {
     known: HashMap<Sought, Option<PathBuf>>,
     /// The withheld things that the suite sought, by their kinds and names.
     withheld: BTreeMap<(NeedKind, String), (Need, BTreeSet<Seeker>)>,
+    /// The paths and the variables among the candidates that each test or file has sought.
+    sought_by: HashMap<TestId, (BTreeSet<PathBuf>, BTreeSet<String>)>,
     /// The ports on which a server of the host listens.
     ports: BTreeSet<u16>,
 }
@@ -64,7 +66,7 @@ impl<'a> Outside<'a> {
         }
         let (paths, known, withheld) = (SoughtPaths::default(), HashMap::new(), BTreeMap::new());
         let ports = sandbox::network::listening_ports();
-        Self { inputs, places, paths, variables, known, withheld, ports }
+        Self { inputs, places, paths, variables, known, withheld, sought_by: HashMap::new(), ports }
     }
 
     /// All that is worth trying, as far as the look-ups so far show. A credential is never among it,
@@ -91,7 +93,7 @@ impl<'a> Outside<'a> {
     }
 
     /// Takes in the look-ups of an attempt, and returns who sought a path that is new among them.
-    pub fn note(&mut self, lookups: &[Lookup]) -> BTreeSet<Seeker> {
+    pub fn note(&mut self, lookups: &[Lookup], has_stand_ins: bool) -> BTreeSet<Seeker> {
         for lookup in lookups {
             if let Sought::NewFolder(folder) = &lookup.sought {
                 self.paths.note_new_folder(folder.as_ref());
@@ -106,6 +108,19 @@ impl<'a> Outside<'a> {
             if is_new && place.is_some() {
                 seekers.insert(test.clone());
             }
+            match (test, sought, place) {
+                (Some(test), _, Some(place)) => {
+                    self.sought_by.entry(test.clone()).or_default().0.insert(place.clone());
+                }
+                (Some(test), Sought::Variable(name), _) if self.variables.contains_key(&**name) => {
+                    self.sought_by.entry(test.clone()).or_default().1.insert(name.clone());
+                }
+                _ => {}
+            }
+            // Whatever copies the environment reads each stand-in, and wants none of them.
+            if has_stand_ins && matches!(sought, Sought::Variable(_)) {
+                continue;
+            }
             if let Some(need) = self.withheld_need(sought, place.as_deref()) {
                 let entry = self.withheld.entry((need.kind, need.name.clone()));
                 entry.or_insert((need, BTreeSet::new())).1.insert(test.clone());
@@ -113,6 +128,18 @@ impl<'a> Outside<'a> {
         }
         self.known.extend(new);
         seekers
+    }
+
+    /// Whether the test or file `seeker` has been seen to seek what `grant` gives.
+    pub fn has_sought(&self, seeker: &TestId, grant: &Grant) -> bool {
+        let Some((paths, variables)) = self.sought_by.get(seeker) else { return false };
+        match grant {
+            Grant::Variable(name) | Grant::StandInVariable(name) => variables.contains(name),
+            Grant::Path(place) | Grant::EmptyFolder(place) | Grant::StandInFile(place) => {
+                path::at_or_below(paths, place).next().is_some()
+            }
+            Grant::Ignored(_) => false,
+        }
     }
 
     /// The withheld things that the suite has sought, each with who sought it.
@@ -136,7 +163,8 @@ impl<'a> Outside<'a> {
                 Some(Need::new(NeedKind::Port, port.to_string(), Some(WAY_OUT)))
             }
             Sought::Missing(_) => {
-                let place = place.filter(|place| !place.is_dir() || self.places.is_credential(place))?;
+                let place =
+                    place.filter(|place| !place.is_dir() || self.places.is_credential(place))?;
                 let objection = self.places.objection(place)?;
                 if !path::text(place).starts_with("/dev/nvidia") {
                     Some(self.shared(place, Some(objection.reason())))
@@ -165,14 +193,19 @@ impl<'a> Outside<'a> {
             Grant::StandInVariable(name) => Need::new(NeedKind::Secret, name, Some(SECRET)),
             Grant::Path(place) | Grant::EmptyFolder(place) | Grant::StandInFile(place) => {
                 let is_above = invocation.root().starts_with(path::parent(place));
-                let is_settings = TOOLS.runner_names(|it| it.inherited_files).contains(&path::name(place));
+                let is_settings =
+                    TOOLS.runner_names(|it| it.inherited_files).contains(&path::name(place));
                 let reason = if is_above && is_settings { Some(NOT_COMMITTED) } else { None };
                 self.shared(place, self.objection(place).or(reason))
             }
             Grant::Ignored(file) => {
                 let Ok(relative) = file.strip_prefix(&invocation.context.project) else {
                     let reason = "it lies outside the folder that `checkout.keep` reaches";
-                    return Need::new(NeedKind::IgnoredPath, invocation.context.name(file), Some(reason));
+                    return Need::new(
+                        NeedKind::IgnoredPath,
+                        invocation.context.name(file),
+                        Some(reason),
+                    );
                 };
                 // A link shows nothing of what it leads to.
                 let objection = if file.is_symlink() { None } else { self.objection(file) };
@@ -186,8 +219,10 @@ impl<'a> Outside<'a> {
     /// Whether the ignored `file` is one of those that `verify` exists to keep out.
     fn steers_tests(&self, file: &Path) -> bool {
         let names = TOOLS.runner_names(|names| names.inherited_files);
-        let patterns = Vec::from_iter(TOOLS.runner_names(|it| it.test_files).into_iter().map(String::from));
-        let code = Vec::from_iter(TOOLS.runner_names(|it| it.mutable_files).into_iter().map(String::from));
+        let patterns =
+            Vec::from_iter(TOOLS.runner_names(|it| it.test_files).into_iter().map(String::from));
+        let code =
+            Vec::from_iter(TOOLS.runner_names(|it| it.mutable_files).into_iter().map(String::from));
         let steers = |place: &Path| {
             let name = path::name(place);
             names.contains(&name) || any_wildcard(&patterns, name) && any_wildcard(&code, name)

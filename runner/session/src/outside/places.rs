@@ -75,7 +75,8 @@ impl<'a> HostPlaces<'a> {
     pub fn lacking(&self, sought: &Path) -> Option<PathBuf> {
         let invocation = self.inputs.invocation;
         let path::Resolved { real, links } = path::resolve(sought);
-        let own = invocation.context.locations.all().into_iter().chain([Path::new(model::plan::OWN)]);
+        let own =
+            invocation.context.locations.all().into_iter().chain([Path::new(model::plan::OWN)]);
         let own = own.chain(invocation.out.as_ref().map(|out| out.path.as_path()));
         let mut off_limits = own.chain(["/proc", "/sys", "/dev/pts"].map(Path::new));
         if !real.exists() || off_limits.any(|folder| real.starts_with(folder)) {
@@ -85,6 +86,7 @@ impl<'a> HostPlaces<'a> {
             // The ignored files are granted by themselves.
             place.starts_with(invocation.root())
                 || self.mounts.show(place)
+                || self.is_of_image(place)
                 || self.mounts.at_or_below(place).any(|mount| {
                     mount.target == place
                         && matches!(mount.kind, MountKind::Symlink(_) | MountKind::File(_))
@@ -100,6 +102,13 @@ impl<'a> HostPlaces<'a> {
         }
     }
 
+    /// An image takes the place of the host's system folders on purpose.
+    fn is_of_image(&self, place: &Path) -> bool {
+        self.mounts.covering(place).is_some_and(
+            |mount| matches!(&mount.kind, MountKind::ReadOnly(source) if *source != mount.target),
+        )
+    }
+
     /// Whether the sealed sandbox has a folder at the real path of `folder`, with whatever in it.
     pub fn has_folder(&self, folder: &Path) -> bool {
         let real = path::resolve(folder).real;
@@ -110,6 +119,7 @@ impl<'a> HostPlaces<'a> {
     pub fn is_only_readable_inside(&self, folder: &Path) -> bool {
         let mount = self.mounts.covering(folder);
         mount.is_some_and(|mount| matches!(mount.kind, MountKind::ReadOnly(_)))
+            && !self.is_of_image(folder)
             && !folder.starts_with("/sys")
             && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
     }
@@ -136,7 +146,8 @@ impl<'a> HostPlaces<'a> {
     }
 
     fn is_common(&self, folder: &Path) -> bool {
-        let around = [&self.home, self.inputs.invocation.root(), "/tmp".as_ref(), "/var/tmp".as_ref()];
+        let around =
+            [&self.home, self.inputs.invocation.root(), "/tmp".as_ref(), "/var/tmp".as_ref()];
         let is_folder = |common: PathBuf| path::resolve(&common).real == folder;
         around.iter().any(|inner| inner.starts_with(folder))
             || folder.parent() == Some(Path::new("/home"))
@@ -153,7 +164,11 @@ impl<'a> HostPlaces<'a> {
         let invocation = self.inputs.invocation;
         let mut concealed = Vec::from(invocation.context.locations.all().map(PathBuf::from));
         if !folder.starts_with(invocation.root()) {
-            concealed.extend(toolchains::credentials(&invocation.caller, &self.home, &[folder.into()]));
+            concealed.extend(toolchains::credentials(
+                &invocation.caller,
+                &self.home,
+                &[folder.into()],
+            ));
         }
         let walk = Walk::new(folder).skipping(|place| concealed.iter().any(|it| it == place));
         let Ok(found) = walk.at_most(self.files_left.get()).list() else {

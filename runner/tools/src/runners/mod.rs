@@ -102,7 +102,9 @@ pub struct RunnerOptions {
     pub watch_files: bool,
     /// Also note the files that the last test changes.
     pub watch_last_too: bool,
-    /// Tell the tracer which test is running, and which variables were found unset.
+    /// Select the tests, and run none. The report then has them all as unfinished.
+    pub list_only: bool,
+    /// Tell the tracer which test is running, and which variables are read.
     pub marks: bool,
     /// Give each test its audit.
     pub audit: bool,

@@ -154,6 +154,7 @@ impl Redactor {
 
     pub fn explanation(&self, found: &mut Explanation) {
         self.each(found.needs.iter_mut().map(|need| &mut need.name), Scope::Patterns);
+        self.each(&mut found.gap, Scope::Patterns);
         let tests = found.needs.iter_mut().flat_map(|need| &mut need.tests);
         self.ids(tests.chain(&mut found.flaky).chain(&mut found.failing_outside));
         // The patterns would take the list of `env.secrets` for a secret's value.

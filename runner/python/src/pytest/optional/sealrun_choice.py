@@ -53,6 +53,14 @@ class Selector:
         items[:] = dict.fromkeys(item for group in groups for item in group)
 
 
+class Lister:
+    """Ends the session once its tests are selected."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool:
+        return True
+
+
 def _snapshot(roots: "list[str]") -> "dict[str, object]":
     """Returns the mode, size and mtime of each file. Mounted folders are left out."""
     found: dict[str, object] = {}

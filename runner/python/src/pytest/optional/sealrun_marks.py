@@ -13,26 +13,29 @@ import pytest
 
 # Tests patch `os`, and pyfakefs replaces it in every module.
 _access = posix.access
+# The variables that have been marked since the last mark of a test.
+_variables: "set[str | bytes]" = set()
 
 
 def _mark(kind: str, name: str) -> None:
+    if kind == "test":
+        _variables.clear()
     # A name with a null byte, or one that cannot be encoded, is no path.
     with contextlib.suppress(ValueError):
         _access("/run/sealrun/mark/" + kind + "/" + name, 0)
 
 
-def mark_unset_variables() -> None:
+def mark_variables() -> None:
     environment: Any = type(os.environ)
     get = environment.__getitem__
 
-    def get_and_mark(self: object, name: "str | bytes") -> "Any":
-        try:
-            return get(self, name)
-        except KeyError:
+    def mark_and_get(self: object, name: "str | bytes") -> "Any":
+        if isinstance(name, (str, bytes)) and name not in _variables:
+            _variables.add(name)
             _mark("variable", os.fsdecode(name))
-            raise
+        return get(self, name)
 
-    environment.__getitem__ = get_and_mark
+    environment.__getitem__ = mark_and_get
 
 
 class TestMarker:

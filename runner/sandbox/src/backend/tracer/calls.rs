@@ -168,7 +168,11 @@ impl SystemCall {
         };
         let port = u16::from_be_bytes(*rest.first_chunk()?);
         let is_local = host.is_loopback() || host.is_unspecified();
-        Some(if is_local && port != NAME_SERVER_PORT { Sought::Port(port) } else { Sought::Network })
+        Some(if is_local && port != NAME_SERVER_PORT {
+            Sought::Port(port)
+        } else {
+            Sought::Network
+        })
     }
 }
 

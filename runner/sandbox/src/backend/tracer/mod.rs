@@ -90,7 +90,8 @@ impl Tracer {
         match event {
             libc::PTRACE_EVENT_SECCOMP => self.note_call(process),
             libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE => {
-                if let (Some(child), Some(&runner)) = (new_child(process), self.runners.get(&process))
+                if let (Some(child), Some(&runner)) =
+                    (new_child(process), self.runners.get(&process))
                 {
                     self.runners.insert(child, runner);
                 }

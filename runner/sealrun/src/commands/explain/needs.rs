@@ -46,7 +46,8 @@ impl Findings<'_> {
                 continue;
             }
             need.withheld.get_or_insert_with(|| NOT_ENOUGH.into());
-            blocked.extend(need.tests.iter().filter(|unit| self.open.get(unit).failed > 0).cloned());
+            blocked
+                .extend(need.tests.iter().filter(|unit| self.open.get(unit).failed > 0).cloned());
         }
         for need in &mut needs {
             if need.tests.iter().all(|unit| blocked.contains(unit)) {
@@ -61,8 +62,10 @@ impl Findings<'_> {
         let known: Units = seekers.iter().flatten().cloned().collect();
         // A test in a file that is skipped whole has sought on that file's behalf.
         let in_trouble = self.open.with_trouble();
-        let mut tests: Units = known.iter().filter_map(|it| outermost_in(&in_trouble, it)).collect();
-        let has_sought = |unit: &&TestId| **unit == command() || outermost_in(&known, unit).is_some();
+        let mut tests: Units =
+            known.iter().filter_map(|it| outermost_in(&in_trouble, it)).collect();
+        let has_sought =
+            |unit: &&TestId| **unit == command() || outermost_in(&known, unit).is_some();
         tests.extend(in_trouble.iter().filter(has_sought).cloned());
         let may_matter = !tests.is_empty() || seekers.contains(&None) && !in_trouble.is_empty();
         if may_matter || Outside::is_for_credential(sought) {

@@ -56,16 +56,19 @@ pub fn outermost_in(units: &Units, test: &TestId) -> Option<TestId> {
     ends.map(|end| TestId::new(&function[..end])).find(|unit| units.contains(unit))
 }
 
+/// The one of the `known` units that `test` lies in, or else its function.
+fn unit_of(test: &TestId, known: &Units) -> TestId {
+    outermost_in(known, test).unwrap_or_else(|| TestId::new(test.function()))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcomes(pub BTreeMap<TestId, Tally>);
 
 impl Outcomes {
-    /// Each test counts for the one of the `known` units that it lies in, or else for its function.
     pub fn of(run: &Run, known: &Units) -> Self {
         let mut all: BTreeMap<_, Tally> = BTreeMap::new();
-        let unit = |id| outermost_in(known, id).unwrap_or_else(|| TestId::new(id.function()));
         for test in &run.tests {
-            let tally = all.entry(unit(&test.id)).or_default();
+            let tally = all.entry(unit_of(&test.id, known)).or_default();
             if test.outcome.is_failure() {
                 tally.failed += 1;
             } else if test.outcome.is_skip() {
@@ -76,11 +79,20 @@ impl Outcomes {
         }
         let judgement = judgement::judge(run);
         for culprit in judgement.culprits.iter().filter(|it| it.fault == Fault::Unfinished) {
-            all.entry(unit(culprit.id)).or_default().failed += 1;
+            all.entry(unit_of(culprit.id, known)).or_default().failed += 1;
         }
         let has_failed = judgement.stop.is_some() || run.session_status.is_some();
         if has_failed && judgement.culprits.is_empty() {
             all.insert(command(), Tally { failed: 1, ..Tally::default() });
+        }
+        Self(all)
+    }
+
+    /// How many cases each unit has, all counted as passed, whether they ran or not.
+    pub fn of_listing(run: &Run, known: &Units) -> Self {
+        let mut all: BTreeMap<_, Tally> = BTreeMap::new();
+        for id in run.tests.iter().map(|test| &test.id).chain(&run.unfinished) {
+            all.entry(unit_of(id, known)).or_default().passed += 1;
         }
         Self(all)
     }

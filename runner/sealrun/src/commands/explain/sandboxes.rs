@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::outcomes::{Outcomes, Selection, Units};
 use super::search::{Laboratory, Observation};
 use common::{Error, Result, count};
-use model::explanation::Grants;
+use model::explanation::{Grant, Grants};
 use model::lookups::Lookup;
 use model::{Run, TestId};
 use session::{Experiment, ExperimentResult, Outside, Session};
@@ -14,16 +14,24 @@ use tools::runners::RunnerOptions;
 
 /// How often one file may lead to the next before the search goes on with what it has.
 const MOST_ROUNDS: usize = 20;
-/// The time limits of attempts, in seconds, beyond ten times the longest run so far. A test that used to
-/// skip may take long, but one that lacks what it needs may wait for ever.
-const PATIENCE_WHEN_OPEN: f64 = 600.0;
-const PATIENCE: f64 = 20.0;
+
+/// What an attempt is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To see which tests there are in the open sandbox, without running them.
+    Listing,
+    /// To see how they end there.
+    Opening,
+    /// The same, with made-up credentials too.
+    StandIns,
+    Narrowing,
+}
 
 pub struct Sandboxes<'a> {
     session: &'a Session<'a>,
     pub outside: Outside<'a>,
     /// The units of the first run.
-    known: Units,
+    pub known: Units,
     /// Where each unit comes in the suite's own order.
     positions: HashMap<TestId, usize>,
     longest_seconds: f64,
@@ -61,30 +69,38 @@ impl<'a> Sandboxes<'a> {
 
     /// Opens the sandbox until the suite looks for nothing more. One grant can reveal the next, so each
     /// round adds what the last one sought, and runs the tests that may depend on that.
-    pub fn open(&mut self, before: &Outcomes, first: &Selection, with_stand_ins: bool) -> Result<Observation> {
-        let patience = if with_stand_ins { PATIENCE } else { PATIENCE_WHEN_OPEN };
+    pub fn open(
+        &mut self,
+        before: &Outcomes,
+        first: &Selection,
+        purpose: Purpose,
+    ) -> Result<Observation> {
+        let with_stand_ins = purpose == Purpose::StandIns;
         let (mut outcomes, mut selection) = (Outcomes::default(), first.clone());
         let mut grants = self.outside.candidates(with_stand_ins);
         for round in 1.. {
-            let (found, lookups) = self.attempt(&grants, &selection, true, patience)?;
+            let (found, lookups) = self.attempt(&grants, &selection, purpose)?;
             outcomes.update(&selection, found);
             let Some(lookups) = lookups else {
                 self.gap = Some("the suite could not be traced to its end, so the files that it looks for are not known".into());
                 break;
             };
-            let seekers = self.outside.note(&lookups);
+            let seekers = self.outside.note(&lookups, with_stand_ins);
             let wider = self.outside.candidates(with_stand_ins);
             if wider == grants {
                 break;
             } else if round == MOST_ROUNDS {
-                self.gap = Some(format!("the suite still looked for more files after {round} rounds"));
+                self.gap =
+                    Some(format!("the suite still looked for more files after {round} rounds"));
                 break;
             }
             grants = wider;
             // What was sought outside of any test may matter to all of them.
             selection = match seekers.into_iter().collect::<Option<Units>>() {
                 Some(mut units) if *first == Selection::WholeSuite => {
-                    units.extend(before.differing(&outcomes).into_iter().chain(outcomes.with_trouble()));
+                    units.extend(
+                        before.differing(&outcomes).into_iter().chain(outcomes.with_trouble()),
+                    );
                     Selection::of(units)
                 }
                 _ => first.clone(),
@@ -97,9 +113,11 @@ impl<'a> Sandboxes<'a> {
         &mut self,
         grants: &Grants,
         selection: &Selection,
-        is_traced: bool,
-        patience: f64,
+        purpose: Purpose,
     ) -> Result<(Outcomes, Option<Vec<Lookup>>)> {
+        if *selection == Selection::Only(Units::new()) {
+            return Ok((Outcomes::default(), Some(Vec::new())));
+        }
         self.attempts_made += 1;
         let (only, tests) = match selection {
             Selection::WholeSuite => (None, "the whole suite".into()),
@@ -109,19 +127,41 @@ impl<'a> Sandboxes<'a> {
             0 => "sealed".to_owned(),
             number => format!("with {number} of your files and variables"),
         };
-        report::say(&format!("sealrun: attempt {}: {tests}, {with}", self.attempts_made));
+        let list_only = purpose == Purpose::Listing;
+        let verb = if list_only { "listing " } else { "" };
+        report::say(&format!("sealrun: attempt {}: {verb}{tests}, {with}", self.attempts_made));
 
-        let invocation = self.session.invocation;
-        let own = Duration::from_secs_f64(patience + 10.0 * self.longest_seconds);
-        let configured = invocation.request.options.timeout.or(invocation.settings.timeout);
-        let timeout = configured.map_or(own, |limit| if patience > PATIENCE { limit } else { limit.min(own) });
-        let runner_options = RunnerOptions { only, keep_going: true, ..RunnerOptions::default() };
-        let result = self.session.experiment(Experiment { grants, runner_options, is_traced, timeout });
+        let runner_options = RunnerOptions {
+            only,
+            keep_going: true,
+            list_only,
+            in_order: list_only,
+            ..RunnerOptions::default()
+        };
+        let (is_traced, timeout) = (purpose != Purpose::Narrowing, self.timeout(purpose));
+        let result =
+            self.session.experiment(Experiment { grants, runner_options, is_traced, timeout });
         if let Some(signal) = sandbox::interruption() {
             return Err(Error::refused(format!("the search was interrupted by signal {signal}")));
         }
         let ExperimentResult { run, lookups } = result?;
-        Ok((self.take_in(&run).within(selection), lookups))
+        let outcomes =
+            if list_only { Outcomes::of_listing(&run, &self.known) } else { self.take_in(&run) };
+        Ok((outcomes.within(selection), lookups))
+    }
+
+    /// A test that used to skip may take long, but one that lacks what it needs may wait for ever.
+    fn timeout(&self, purpose: Purpose) -> Duration {
+        let invocation = self.session.invocation;
+        let configured = invocation.request.options.timeout.or(invocation.settings.timeout);
+        let beyond_the_longest =
+            |seconds| Duration::from_secs_f64(seconds + 10.0 * self.longest_seconds);
+        match purpose {
+            Purpose::Listing | Purpose::Opening => configured.unwrap_or(beyond_the_longest(600.0)),
+            Purpose::StandIns | Purpose::Narrowing => {
+                configured.unwrap_or(Duration::MAX).min(beyond_the_longest(20.0))
+            }
+        }
     }
 
     fn in_order(&self, units: &Units) -> Vec<TestId> {
@@ -133,10 +173,15 @@ impl<'a> Sandboxes<'a> {
 
 impl Laboratory for Sandboxes<'_> {
     fn run(&mut self, grants: &Grants, selection: &Selection) -> Result<Outcomes> {
-        Ok(self.attempt(grants, selection, false, PATIENCE)?.0)
+        Ok(self.attempt(grants, selection, Purpose::Narrowing)?.0)
     }
 
     fn attempts_made(&self) -> usize {
         self.attempts_made
+    }
+
+    fn has_sought(&self, unit: &TestId, grant: &Grant) -> bool {
+        let file = unit.file().map(TestId::new);
+        file.iter().chain([unit]).any(|seeker| self.outside.has_sought(seeker, grant))
     }
 }

@@ -17,6 +17,8 @@ const USUAL_ATTEMPTS: usize = 15;
 pub trait Laboratory {
     fn run(&mut self, grants: &Grants, selection: &Selection) -> Result<Outcomes>;
     fn attempts_made(&self) -> usize;
+    /// Whether the unit has been seen to look for what `grant` gives.
+    fn has_sought(&self, unit: &TestId, grant: &Grant) -> bool;
 }
 
 /// What an attempt showed.
@@ -90,10 +92,12 @@ pub fn find(lab: &mut dyn Laboratory, sealed: Observation, open: Observation) ->
     }
 
     // A test that ends otherwise by itself than in the suite may be flaky, or may depend on other tests.
-    let (dependent, flaky) = Narrowing::new(lab, &candidates, &[], None).repeat_both_ends(unsteady, 2)?;
+    let (dependent, flaky) =
+        Narrowing::new(lab, &candidates, &[], None).repeat_both_ends(unsteady, 2)?;
     causes.flaky.extend(units(&flaky));
     if !dependent.is_empty() {
-        let mut narrowing = Narrowing::new(lab, &candidates, &first, Some(first[0].selection.clone()));
+        let mut narrowing =
+            Narrowing::new(lab, &candidates, &first, Some(first[0].selection.clone()));
         let (steady, flaky) = narrowing.repeat_both_ends(dependent, 1)?;
         causes.flaky.extend(units(&flaky));
         narrowing.solve(steady, true, &mut causes)?;
@@ -153,13 +157,16 @@ impl<'a> Narrowing<'a> {
 
     fn is_steady(&self, effect: &Effect) -> bool {
         let shown = Vec::from_iter((0..self.seen.len()).map(|index| self.shown_at(index, effect)));
-        let is_lost = |&(less, more): &(usize, usize)| (shown[less], shown[more]) == (Some(true), Some(false));
+        let is_lost = |&(less, more): &(usize, usize)| {
+            (shown[less], shown[more]) == (Some(true), Some(false))
+        };
         !self.ordered.iter().any(is_lost)
     }
 
     /// Whether `effect` shows with `grants`. If no attempt has told, one is made on the units of `batch`.
     fn shows(&mut self, effect: &Effect, grants: &Grants, batch: &[Effect]) -> Result<bool> {
-        let mut same = (0..self.seen.len()).rev().filter(|index| self.seen[*index].grants == *grants);
+        let mut same =
+            (0..self.seen.len()).rev().filter(|index| self.seen[*index].grants == *grants);
         if let Some(known) = same.find_map(|index| self.shown_at(index, effect)) {
             return Ok(known);
         }
@@ -168,7 +175,11 @@ impl<'a> Narrowing<'a> {
     }
 
     /// Tries no grant and all of them, and returns the effects that were steady and those that were not.
-    fn repeat_both_ends(&mut self, effects: Vec<Effect>, times: usize) -> Result<(Vec<Effect>, Vec<Effect>)> {
+    fn repeat_both_ends(
+        &mut self,
+        effects: Vec<Effect>,
+        times: usize,
+    ) -> Result<(Vec<Effect>, Vec<Effect>)> {
         for _ in 0..times {
             self.run(&Grants::new(), &effects)?;
             self.run(self.candidates, &effects)?;
@@ -176,7 +187,12 @@ impl<'a> Narrowing<'a> {
         Ok(effects.into_iter().partition(|effect| self.is_steady(effect)))
     }
 
-    fn solve(&mut self, mut effects: Vec<Effect>, has_seen_chance: bool, causes: &mut Causes) -> Result<()> {
+    fn solve(
+        &mut self,
+        mut effects: Vec<Effect>,
+        has_seen_chance: bool,
+        causes: &mut Causes,
+    ) -> Result<()> {
         let mut needed = self.enough_for(&effects)?;
         let before = effects.len();
         self.drop_flaky(&mut effects, causes);
@@ -203,11 +219,18 @@ impl<'a> Narrowing<'a> {
                 continue;
             }
             let mut more = Vec::from_iter(self.candidates.difference(&needed).cloned());
-            narrow(&mut more, |some| {
+            let mut sought = more.clone();
+            sought.retain(|grant| self.lab.has_sought(&effect.unit, grant));
+            let mut shows_with = |some: &[Grant]| {
                 // A single grant may be the answer, so it is tried on all the units at once.
                 let batch = if some.len() == 1 { effects } else { &effects[index..=index] };
                 self.shows(effect, &needed.iter().chain(some).cloned().collect(), batch)
-            })?;
+            };
+            // What the test was seen to seek is mostly enough, and then saves most of the halving.
+            if (1..=more.len() / 2).contains(&sought.len()) && shows_with(&sought)? {
+                more = sought;
+            }
+            narrow(&mut more, shows_with)?;
             needed.extend(more);
         }
         Ok(needed)
@@ -240,7 +263,7 @@ impl<'a> Narrowing<'a> {
         }
         let mut round = Vec::from_iter(needed.iter().map(|grant| without(needed, grant)));
         round.push(needed.clone());
-        let mut repeats = (2 * round.len()).max(6);
+        let mut repeats = round.len().max(6);
         if is_plain && let Some(spare) = USUAL_ATTEMPTS.checked_sub(self.lab.attempts_made()) {
             repeats = repeats.min(spare);
         }

@@ -34,12 +34,17 @@ impl Laboratory for Imagined<'_> {
         self.attempts += 1;
         let has = |number| grants.contains(&variable(number));
         let is_whole = *selection == Selection::WholeSuite;
-        let all = self.tests.iter_mut().enumerate().map(|(n, test)| (unit(n), test(&has, is_whole)));
+        let all =
+            self.tests.iter_mut().enumerate().map(|(n, test)| (unit(n), test(&has, is_whole)));
         Ok(Outcomes(all.collect()).within(selection))
     }
 
     fn attempts_made(&self) -> usize {
         self.attempts
+    }
+
+    fn has_sought(&self, _: &TestId, _: &Grant) -> bool {
+        false
     }
 }
 
@@ -59,13 +64,17 @@ fn passes_if(condition: bool) -> Tally {
 }
 
 fn needed(pairs: &[(usize, &[usize])]) -> BTreeMap<Grant, Units> {
-    pairs.iter().map(|(grant, units)| (variable(*grant), units.iter().copied().map(unit).collect())).collect()
+    pairs
+        .iter()
+        .map(|(grant, units)| (variable(*grant), units.iter().copied().map(unit).collect()))
+        .collect()
 }
 
 #[test]
 fn one_cause_among_200_variables_takes_at_most_15_attempts() {
     for cause in 0..200 {
-        let test = || -> Behaviour { Box::new(move |has, _| if has(cause) { PASSED } else { SKIPPED }) };
+        let test =
+            || -> Behaviour { Box::new(move |has, _| if has(cause) { PASSED } else { SKIPPED }) };
         let (causes, attempts) = explain(200, vec![test(), test(), Box::new(|_, _| PASSED)]);
         assert_eq!(causes, Causes { needed: needed(&[(cause, &[0, 1])]), flaky: Units::new() });
         assert!(attempts <= 15, "{attempts} attempts for variable {cause}");
@@ -123,7 +132,8 @@ fn a_flaky_test_hides_no_cause_and_is_seldom_given_one() {
 #[test]
 fn what_ends_a_skip_is_found_even_if_the_test_then_passes_by_chance() {
     for_each_seed(|random| {
-        let test: Behaviour = Box::new(|has, _| if has(3) { passes_if(random.bool()) } else { SKIPPED });
+        let test: Behaviour =
+            Box::new(|has, _| if has(3) { passes_if(random.bool()) } else { SKIPPED });
         assert!(explain(10, vec![test]).0.needed.contains_key(&variable(3)));
     });
 }
