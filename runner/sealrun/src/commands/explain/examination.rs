@@ -72,7 +72,8 @@ pub fn examine(session: &Session, run: &Run, subjects: Subjects) -> Result<Exami
         let now = outcomes.get(unit);
         now.skipped < before.skipped && now.passed > before.passed
     });
-    let has_run = |unit| outcomes.0.contains_key(unit) || open.outcomes.0.contains_key(unit);
+    let has_run =
+        |unit: &TestId| outcomes.0.contains_key(unit) || open.outcomes.0.contains_key(unit);
     if let Some(unit) =
         first.with_trouble().iter().find(|unit| **unit != command() && !has_run(unit))
     {
