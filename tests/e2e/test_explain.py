@@ -52,7 +52,11 @@ def test_a_file_a_variable_and_an_ignored_path_are_found_each_with_its_tests(wor
     result = project.sealrun("explain").exits(0)
     assert (snapshot(project.root), snapshot(world.home)) == before
     found = result.record["explanation"]
-    assert granted(found) == {"~/data/a.csv": "test_0 test_2", "MODE": "test_1", "/cached": "test_2"}
+    assert granted(found) == {
+        "~/data/a.csv": "test_0 test_2",
+        "MODE": "test_1",
+        "/cached": "test_2",
+    }
     assert '# for test_it.py::test_1\n    "MODE",' in result.stderr
     assert len(re.findall(r"attempt \d+: ", result.stderr)) == found["attempts"]
     adopt(project, found)
@@ -96,6 +100,16 @@ def test_many_files_of_one_folder_are_granted_as_that_folder(world):
     world.write(world.home / "sets/other/0", "")
     reads = "[open(os.path.expanduser(f'~/sets/mail/{n}')).close() for n in range(50)]"
     assert granted(explain(world.project(suite(reads)))) == {"~/sets/mail": "test_0"}
+
+
+def test_a_folder_of_links_is_granted_with_what_they_lead_to(world):
+    for name in "abcd":
+        world.link(world.home / f"split/{name}", world.write(world.folder / f"store/{name}", ""))
+    reads = "os.chdir(os.path.expanduser('~/split')); open('a'); [open(n) for n in os.listdir()]"
+    project = world.project(suite(reads + "; assert len(os.listdir()) == 4"))
+    found = explain(project)
+    assert granted(found).keys() == {"~/split", f"{world.folder}/store"}
+    adopt(project, found)
 
 
 def test_tests_that_are_missing_in_silence_are_found(world):

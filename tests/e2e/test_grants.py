@@ -43,10 +43,13 @@ def test_a_failure_for_want_of_something_in_the_home_folder_is_ended(world):
     hub = world.home / ".cache/huggingface/hub"
     world.write(hub / "models--a--b/blobs/1", "weights")
     world.link(hub / "models--a--b/snapshots/r/model.bin", "../../blobs/1")
+    world.write(hub / "models--a--b/trees/r.json", "{}", 0o600)
     world.write(hub / "models--a--other/blobs/2", "")
     world.write(world.folder / "tokens/9b5ad", "")
     kernels = "assert os.listdir(os.path.expanduser('~/.local/share/jupyter/kernels'))"
-    project = set_up(world, kernels, "open('model/model.bin')", f"open('{world.folder}/tokens/9b5ad')")
+    project = set_up(
+        world, kernels, "open('model/model.bin')", f"open('{world.folder}/tokens/9b5ad')"
+    )
     world.link(project / "model", hub / "models--a--b/snapshots/r")
     assert verified_after_init(project.commit())[1] == ["passed"] * 3
     assert project.sealrun("verify").record["terms"]["resolved"]["host"]["share"] == [
@@ -104,7 +107,9 @@ def test_a_skip_for_want_of_a_credential_or_the_network_is_pinned_with_its_cause
     assert "\ntest_it.py::test_1\n" in text(project, LIST)
 
 
-@pytest.mark.parametrize("needs", ["len(os.listdir(os.path.expanduser('~'))) > 2", "os.path.exists('.env')"])
+@pytest.mark.parametrize(
+    "needs", ["len(os.listdir(os.path.expanduser('~'))) > 2", "os.path.exists('.env')"]
+)
 def test_neither_the_home_folder_nor_a_file_of_secrets_is_granted(world, needs):
     for name in "abcd":
         world.write(world.home / name, "")

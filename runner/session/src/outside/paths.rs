@@ -40,6 +40,14 @@ impl SoughtPaths {
             Sought::Missing(place) => {
                 let place = places.lacking(place.as_ref())?;
                 self.add(&place, places);
+                // A folder may come to stand for a link in it, and does not show what that leads to.
+                let path::Resolved { real, links } = path::resolve(&place);
+                let hops = links.iter().skip(1).map(|(link, _)| link).chain([&real]);
+                if !places.is_credential(&place) {
+                    for hop in hops.filter_map(|hop| places.lacking(hop)) {
+                        self.add(&hop, places);
+                    }
+                }
                 Some(place)
             }
             Sought::Listing(folder) => self.note_listing(&places.lacking(folder.as_ref())?, places),

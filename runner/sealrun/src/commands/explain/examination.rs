@@ -1,7 +1,7 @@
 //! Compares a sealed run with the open sandbox, and has the differences narrowed down.
 
-use super::needs::Findings;
-use super::outcomes::{Outcomes, Selection, Units, command};
+use super::needs::NeedSources;
+use super::outcomes::{ChosenTests, Outcomes, Units, command};
 use super::sandboxes::{Purpose, Sandboxes};
 use super::search::{self, Causes, Laboratory, Observation};
 use common::Result;
@@ -58,8 +58,8 @@ pub fn examine(session: &Session, run: &Run, subjects: Subjects) -> Result<Exami
     // Only attempts that differ in nothing but their grants can be compared.
     let is_comparable = matches!(subjects, Subjects::EveryTest) && !session.has_connections();
     let selection = match subjects {
-        Subjects::EveryTest => Selection::WholeSuite,
-        Subjects::Only(units) => Selection::of(&units | &missing_tests(session, &mut lab, run)?),
+        Subjects::EveryTest => ChosenTests::WholeSuite,
+        Subjects::Only(units) => ChosenTests::of(&units | &missing_tests(session, &mut lab, run)?),
     };
     let first = whole.clone().within(&selection);
     let open = lab.open(&first, &selection, Purpose::Opening)?;
@@ -84,14 +84,14 @@ pub fn examine(session: &Session, run: &Run, subjects: Subjects) -> Result<Exami
     let of_stand_ins = try_stand_ins(&mut lab, &sealed, &open)?;
     let of_grants = search::find(&mut lab, sealed, open.clone())?;
     let invocation = session.invocation;
-    let findings = Findings {
+    let sources = NeedSources {
         outside: &lab.outside,
         open: &open.outcomes,
         of_grants: &of_grants,
         of_stand_ins: &of_stand_ins,
         is_online: invocation.settings.is_online(),
     };
-    let needs = findings.needs();
+    let needs = sources.needs();
 
     let mut forecast = whole;
     for unit in needs.iter().filter(|need| need.withheld.is_none()).flat_map(|need| &need.tests) {
@@ -124,7 +124,7 @@ fn missing_tests(session: &Session, lab: &mut Sandboxes, run: &Run) -> Result<Un
         return Ok(Units::new());
     }
     let sealed = Outcomes::of_listing(run, &lab.known);
-    let open = lab.open(&sealed, &Selection::WholeSuite, Purpose::Listing)?.outcomes;
+    let open = lab.open(&sealed, &ChosenTests::WholeSuite, Purpose::Listing)?.outcomes;
     let mut units = sealed.differing(&open);
     units.retain(|unit| open.get(unit).passed > sealed.get(unit).passed);
     Ok(units)
@@ -137,11 +137,11 @@ fn try_stand_ins(lab: &mut Sandboxes, sealed: &Observation, open: &Observation) 
     if remaining.is_empty() || lab.outside.candidates(true) == open.grants {
         return Ok(Causes::default());
     }
-    let selection = Selection::of(remaining);
+    let selection = ChosenTests::of(remaining);
     let before = open.outcomes.clone().within(&selection);
     let with_stand_ins = lab.open(&before, &selection, Purpose::StandIns)?;
     // The search is left only the units that the stand-ins have changed.
-    let changed = Selection::Only(before.differing(&with_stand_ins.outcomes));
+    let changed = ChosenTests::Only(before.differing(&with_stand_ins.outcomes));
     let of_changed = |observation: &Observation| Observation {
         grants: observation.grants.clone(),
         selection: selection.clone(),

@@ -11,7 +11,7 @@ use session::{Outside, Seeker};
 const NOT_ENOUGH: &str = "its tests also need something else that is withheld";
 const NOT_TRIED: &str = "the profile has it, but no experiment does";
 
-pub struct Findings<'a> {
+pub struct NeedSources<'a> {
     pub outside: &'a Outside<'a>,
     /// How the tests ended with all that may be granted.
     pub open: &'a Outcomes,
@@ -20,7 +20,7 @@ pub struct Findings<'a> {
     pub is_online: bool,
 }
 
-impl Findings<'_> {
+impl NeedSources<'_> {
     pub fn needs(&self) -> Vec<Need> {
         let proven = |(grant, units): (&Grant, &Units)| Need {
             is_proven: true,

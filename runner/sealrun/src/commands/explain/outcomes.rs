@@ -26,12 +26,12 @@ pub type Units = BTreeSet<TestId>;
 
 /// The tests that an attempt runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Selection {
+pub enum ChosenTests {
     WholeSuite,
     Only(Units),
 }
 
-impl Selection {
+impl ChosenTests {
     /// No choice of tests can show how the command as a whole ends.
     pub fn of(units: Units) -> Self {
         if units.contains(&command()) { Self::WholeSuite } else { Self::Only(units) }
@@ -116,13 +116,13 @@ impl Outcomes {
         units
     }
 
-    pub fn within(mut self, selection: &Selection) -> Self {
+    pub fn within(mut self, selection: &ChosenTests) -> Self {
         self.0.retain(|unit, _| selection.covers(unit));
         self
     }
 
     /// Takes over what a `later` attempt showed of its `selection`.
-    pub fn update(&mut self, selection: &Selection, later: Self) {
+    pub fn update(&mut self, selection: &ChosenTests, later: Self) {
         self.0.retain(|unit, _| !selection.covers(unit));
         self.0.extend(later.0);
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::outcomes::{Outcomes, Selection, Units};
+use super::outcomes::{ChosenTests, Outcomes, Units};
 use super::search::{Laboratory, Observation};
 use common::{Error, Result, count};
 use model::explanation::{Grant, Grants};
@@ -72,7 +72,7 @@ impl<'a> Sandboxes<'a> {
     pub fn open(
         &mut self,
         before: &Outcomes,
-        first: &Selection,
+        first: &ChosenTests,
         purpose: Purpose,
     ) -> Result<Observation> {
         let with_stand_ins = purpose == Purpose::StandIns;
@@ -97,11 +97,11 @@ impl<'a> Sandboxes<'a> {
             grants = wider;
             // What was sought outside of any test may matter to all of them.
             selection = match seekers.into_iter().collect::<Option<Units>>() {
-                Some(mut units) if *first == Selection::WholeSuite => {
+                Some(mut units) if *first == ChosenTests::WholeSuite => {
                     units.extend(
                         before.differing(&outcomes).into_iter().chain(outcomes.with_trouble()),
                     );
-                    Selection::of(units)
+                    ChosenTests::of(units)
                 }
                 _ => first.clone(),
             };
@@ -112,16 +112,16 @@ impl<'a> Sandboxes<'a> {
     fn attempt(
         &mut self,
         grants: &Grants,
-        selection: &Selection,
+        selection: &ChosenTests,
         purpose: Purpose,
     ) -> Result<(Outcomes, Option<Vec<Lookup>>)> {
-        if *selection == Selection::Only(Units::new()) {
+        if *selection == ChosenTests::Only(Units::new()) {
             return Ok((Outcomes::default(), Some(Vec::new())));
         }
         self.attempts_made += 1;
         let (only, tests) = match selection {
-            Selection::WholeSuite => (None, "the whole suite".into()),
-            Selection::Only(units) => (Some(self.in_order(units)), count(units.len(), "test")),
+            ChosenTests::WholeSuite => (None, "the whole suite".into()),
+            ChosenTests::Only(units) => (Some(self.in_order(units)), count(units.len(), "test")),
         };
         let with = match grants.len() {
             0 => "sealed".to_owned(),
@@ -172,7 +172,7 @@ impl<'a> Sandboxes<'a> {
 }
 
 impl Laboratory for Sandboxes<'_> {
-    fn run(&mut self, grants: &Grants, selection: &Selection) -> Result<Outcomes> {
+    fn run(&mut self, grants: &Grants, selection: &ChosenTests) -> Result<Outcomes> {
         Ok(self.attempt(grants, selection, Purpose::Narrowing)?.0)
     }
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outcomes::{Outcomes, Selection, Tally, Units};
+use super::outcomes::{ChosenTests, Outcomes, Tally, Units};
 use crate::commands::narrow::narrow;
 use common::Result;
 use model::TestId;
@@ -15,7 +15,7 @@ use model::explanation::{Grant, Grants};
 const USUAL_ATTEMPTS: usize = 15;
 
 pub trait Laboratory {
-    fn run(&mut self, grants: &Grants, selection: &Selection) -> Result<Outcomes>;
+    fn run(&mut self, grants: &Grants, selection: &ChosenTests) -> Result<Outcomes>;
     fn attempts_made(&self) -> usize;
     /// Whether the unit has been seen to look for what `grant` gives.
     fn has_sought(&self, unit: &TestId, grant: &Grant) -> bool;
@@ -25,7 +25,7 @@ pub trait Laboratory {
 #[derive(Clone)]
 pub struct Observation {
     pub grants: Grants,
-    pub selection: Selection,
+    pub selection: ChosenTests,
     pub outcomes: Outcomes,
 }
 
@@ -109,7 +109,7 @@ struct Narrowing<'a> {
     lab: &'a mut dyn Laboratory,
     candidates: &'a Grants,
     /// The tests that every attempt must run, if the units cannot be run by themselves.
-    fixed: Option<Selection>,
+    fixed: Option<ChosenTests>,
     seen: Vec<Observation>,
     /// Each pair of indices into `seen` of which the second attempt had all the grants of the first.
     ordered: Vec<(usize, usize)>,
@@ -120,7 +120,7 @@ impl<'a> Narrowing<'a> {
         lab: &'a mut dyn Laboratory,
         candidates: &'a Grants,
         earlier: &[Observation],
-        fixed: Option<Selection>,
+        fixed: Option<ChosenTests>,
     ) -> Self {
         let mut narrowing = Self { lab, candidates, fixed, seen: Vec::new(), ordered: Vec::new() };
         for observation in earlier {
@@ -143,7 +143,7 @@ impl<'a> Narrowing<'a> {
     }
 
     fn run(&mut self, grants: &Grants, effects: &[Effect]) -> Result<()> {
-        let selection = self.fixed.clone().unwrap_or_else(|| Selection::of(units(effects)));
+        let selection = self.fixed.clone().unwrap_or_else(|| ChosenTests::of(units(effects)));
         let outcomes = self.lab.run(grants, &selection)?;
         self.note(Observation { grants: grants.clone(), selection, outcomes });
         Ok(())
@@ -263,7 +263,10 @@ impl<'a> Narrowing<'a> {
         }
         let mut round = Vec::from_iter(needed.iter().map(|grant| without(needed, grant)));
         round.push(needed.clone());
-        let mut repeats = round.len().max(6);
+        // A cause that its test was not seen to seek rests on these attempts alone.
+        let was_sought =
+            |it: &Effect| needed.iter().any(|grant| self.lab.has_sought(&it.unit, grant));
+        let mut repeats = round.len().max(if effects.iter().all(was_sought) { 4 } else { 10 });
         if is_plain && let Some(spare) = USUAL_ATTEMPTS.checked_sub(self.lab.attempts_made()) {
             repeats = repeats.min(spare);
         }

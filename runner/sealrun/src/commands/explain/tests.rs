@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outcomes::{Outcomes, Selection, Tally, Units};
+use super::outcomes::{ChosenTests, Outcomes, Tally, Units};
 use super::search::{self, Causes, Laboratory, Observation};
 use common::Result;
 use common::random_input::for_each_seed;
@@ -30,10 +30,10 @@ fn unit(number: usize) -> TestId {
 }
 
 impl Laboratory for Imagined<'_> {
-    fn run(&mut self, grants: &Grants, selection: &Selection) -> Result<Outcomes> {
+    fn run(&mut self, grants: &Grants, selection: &ChosenTests) -> Result<Outcomes> {
         self.attempts += 1;
         let has = |number| grants.contains(&variable(number));
-        let is_whole = *selection == Selection::WholeSuite;
+        let is_whole = *selection == ChosenTests::WholeSuite;
         let all =
             self.tests.iter_mut().enumerate().map(|(n, test)| (unit(n), test(&has, is_whole)));
         Ok(Outcomes(all.collect()).within(selection))
@@ -52,7 +52,7 @@ impl Laboratory for Imagined<'_> {
 fn explain(variables: usize, tests: Vec<Behaviour>) -> (Causes, usize) {
     let mut lab = Imagined { tests, attempts: 0 };
     let [sealed, open] = [0, variables].map(|number| {
-        let (grants, selection) = ((0..number).map(variable).collect(), Selection::WholeSuite);
+        let (grants, selection) = ((0..number).map(variable).collect(), ChosenTests::WholeSuite);
         let outcomes = lab.run(&grants, &selection).expect("no error");
         Observation { grants, selection, outcomes }
     });
@@ -117,13 +117,16 @@ fn a_test_that_differs_only_among_the_others_is_searched_with_them() {
 #[test]
 fn a_flaky_test_hides_no_cause_and_is_seldom_given_one() {
     let mut random = fastrand::Rng::with_seed(1);
-    for (variables, chance, most_misled) in [(200, 0.5, 25), (30, 0.5, 10), (30, 0.1, 5)] {
+    for (variables, chance, has_cause, most_misled) in
+        [(200, 0.5, false, 20), (30, 0.5, false, 5), (30, 0.5, true, 5), (30, 0.1, true, 5)]
+    {
         let mut misled = 0;
         for _ in 0..1000 {
             let flaky: Behaviour = Box::new(|_, _| passes_if(random.f64() > chance));
-            let (causes, _) = explain(variables, vec![flaky, Box::new(|has, _| passes_if(has(9)))]);
-            assert!(causes.needed[&variable(9)].contains(&unit(1)));
-            misled += usize::from(causes.needed != needed(&[(9, &[1])]));
+            let steady: Behaviour = Box::new(|has, _| passes_if(has(9) || !has_cause));
+            let mut causes = explain(variables, vec![flaky, steady]).0.needed;
+            assert_eq!(causes.entry(variable(9)).or_default().remove(&unit(1)), has_cause);
+            misled += usize::from(causes.values().any(|units| !units.is_empty()));
         }
         assert!(misled <= most_misled, "misled {misled} times in 1000, with {variables} variables");
     }

@@ -43,7 +43,7 @@ pub fn settle(context: &Context, mut record: Record) -> Result<Settled> {
         if !explanation.settings.is_empty() {
             grants::write(&context.project.join(FILE_NAME), &record.profile, &explanation.needs)?;
             report::say("granted that in sealrun.toml:");
-            for line in explanation.settings.trim().lines() {
+            for line in explanation.settings.lines().filter(|line| !line.is_empty()) {
                 report::say(&format!("  {line}"));
             }
         } else if !examined.has_stale_skip || round > 1 {
