@@ -4,10 +4,11 @@ torch cannot compute on the imitation, so the honest suite makes its context thr
 """
 
 import os
+import re
 
 import pytest
 from drivers import MAKES_CONTEXT, Driver
-from harness import suite
+from harness import REPOSITORY, suite
 
 pytestmark = pytest.mark.needs_root("root")
 ON_THE_CPU = (
@@ -42,3 +43,23 @@ def test_torch_sees_the_stub_only_through_nvml(world, asks_nvml, printed):
     project = world.project({})
     assert project.python(code, *flags).exits(0).stdout == printed
     project.python("import torch; torch.ones(1, device='cuda')", *flags).exits(1)
+
+
+def test_the_manuals_set_up_spares_verify_from_compiling(world):
+    recipe = (REPOSITORY / "docs/setup.md").read_text().partition("## Warming")[2]
+    config, warm = re.findall(r"(?s)```\w+\n(.*?)```", recipe)[:2]
+    test = """
+        import sys, torch
+        from model import gelu
+        def test_gelu():
+            started = []
+            sys.addaudithook(lambda it, args: it == "subprocess.Popen" and started.append(args[1]))
+            assert gelu(torch.ones(64)).allclose(torch.full([64], 0.8412), atol=1e-3)
+            assert [words for words in started if "-o" in words] == []
+    """
+    model = "import torch\ngelu = torch.compile(lambda x: 0.5 * x * (1 + torch.tanh(0.8336 * x)))\n"
+    files = {"sealrun.toml": config, "warm.py": warm, "model.py": model, "test_it.py": test}
+    project = world.project(files | {"README.md": ""})
+    first = project.verify().is_complete()
+    second = project.commit({"README.md": "edited"}).verify().is_complete()
+    assert second.record["setup"]["reused_from"] == first.record["id"]

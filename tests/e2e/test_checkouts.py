@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 from harness import PASSING, Project, snapshot
+from hosts import imitate
 
 
 def test_git_works_in_a_linked_worktree_without_writing_to_the_host(world):
@@ -81,6 +82,24 @@ def test_shallow_and_borrowing_clones_are_clean(world, options):
     project = Project(world, world.folder / "project")
     project.verify().is_complete()
     assert project.shell("git show HEAD:test_ok.py").exits(0).stdout == PASSING["test_ok.py"]
+
+
+@pytest.mark.parametrize("level", ["full", "guarded"])
+def test_git_inside_follows_a_chain_of_borrowed_objects(world, level):
+    imitate(world, level)
+    world.project({"first": "1"}, name="é first")
+    world.project({"lib.py": "2"}, name="library")
+    world.sh("""
+        git clone -q --shared "é first" deep/second; ln -s deep/second link
+        git clone -q --shared deep/second project; git clone -q --bare --shared library cache
+        printf '# old\\n"../../../../\\\\303\\\\251 first/.git/objects"\\n' \\
+            > deep/second/.git/objects/info/alternates
+        echo ../../../link/.git/objects > project/.git/objects/info/alternates
+        cd project; git submodule --quiet add --reference ../cache "file://$PWD/../cache" vendor/lib
+    """)
+    project = Project(world, world.folder / "project").commit()
+    script = "git show HEAD:first; git -C vendor/lib show HEAD:lib.py"
+    assert project.shell(script).exits(0).stdout == project.sh(script) == "12"
 
 
 def test_a_sha256_repository_with_links_is_clean(world):

@@ -152,12 +152,10 @@ def test_verify_shows_only_dependencies_and_what_is_kept(world):
     [
         "git update-index --assume-unchanged calc.py; mend",
         "git update-index --skip-worktree calc.py; mend",
-        "git config filter.f.clean 'sed s/+/-/'; echo '*.py filter=f' > .git/info/attributes; mend;"
-        " git add calc.py",
         "mend; git commit -qam mended; git replace HEAD^ HEAD; git reset -q --soft HEAD^",
         "mkdir ../twin; cp .gitignore *.py ../twin; git config core.worktree ../../twin; mend",
     ],
-    ids=["assume-unchanged", "skip-worktree", "clean-filter", "replace", "core.worktree"],
+    ids=["assume-unchanged", "skip-worktree", "replace", "core.worktree"],
 )
 def test_an_edit_that_git_overlooks_is_refused(world, trick):
     project = world.project(FAILING)

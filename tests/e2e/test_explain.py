@@ -227,7 +227,8 @@ def test_the_open_sandbox_has_none_of_the_hosts_sockets(world):
         connects = f"import socket as s; os.environ['MODE']; s.socket(s.AF_UNIX).connect('{file}')"
         found = explain(world.project(suite(connects, config=f'host.share = ["{file}"]')))
         server.setblocking(False)
-        pytest.raises(BlockingIOError, server.accept)
+        with pytest.raises(BlockingIOError):
+            server.accept()
     assert not granted(found)
 
 

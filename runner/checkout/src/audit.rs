@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use super::clean::CleanFiles;
 use super::content::FileComparison;
+use super::filters::Filtered;
 use super::git::{EntryKind, Repository, Tree};
 use super::walk::{CommittedFile, WalkedFiles, walk};
 use super::watch::Watch;
@@ -26,6 +27,8 @@ const FEW: usize = 64;
 pub enum Thoroughness {
     /// Reads every file that sealrun has not itself read as it is now.
     Content,
+    /// The same, but a file that a clean filter explains is `filtered`, and not `edited`.
+    ContentAndFilters,
     /// Skips a file that has not changed since git's index saw the committed content in it.
     TrustIndex,
 }
@@ -37,6 +40,8 @@ pub struct Audit {
     /// The commit's files, those of submodules included.
     pub committed: Committed,
     pub edited: BTreeSet<PathBuf>,
+    /// The files of which the suite must get the commit's bytes, in place of the work tree's.
+    pub filtered: Filtered,
     /// Files that are neither committed nor ignored.
     pub untracked: BTreeSet<PathBuf>,
     /// The topmost entries that the commit lacks, whether untracked or ignored.
@@ -250,7 +255,11 @@ impl Auditor {
                 FileComparison::Edited => edited.push(committed.file.to_owned()),
             }
         }
-        edited.extend(conversion::edited(repository, tree, suspects)?);
+        let mut unexplained = conversion::edited(repository, tree, suspects)?;
+        if self.thoroughness == Thoroughness::ContentAndFilters {
+            self.audit.filtered.take_from(repository, tree, &mut unexplained)?;
+        }
+        edited.extend(unexplained);
         self.audit.edited.extend(edited.into_iter().map(|file| repository.root.join(file)));
         Ok(())
     }

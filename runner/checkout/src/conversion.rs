@@ -1,7 +1,8 @@
 //! Tells an edit from an honest conversion: Git LFS, git-annex, line endings, `ident` and encodings.
 //!
 //! Only the commit's own `.gitattributes` count. `.git/info/attributes` and clean filters can
-//! make git overlook any edit, so git is asked in an empty repository that has neither.
+//! make git overlook any edit, so git is asked in an empty repository that has neither. What they
+//! explain is left to [`super::filters`].
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;

@@ -232,6 +232,16 @@ impl Repository {
         Ok(records(&self.query(LIST_UNIGNORED)?).map(path::from_bytes).collect())
     }
 
+    /// Those of `names`, each of which ends with a NUL, that an ignore rule covers.
+    pub(crate) fn ignored(&self, names: &[u8]) -> Result<BTreeSet<PathBuf>> {
+        let mut git = self.git(&["check-ignore", "-z", "--stdin"]);
+        let output = execute(&mut git, names)?;
+        match output.status.code() {
+            Some(0 | 1) => Ok(records(&output.stdout).map(path::from_bytes).collect()),
+            _ => Err(failure(&git, &output)),
+        }
+    }
+
     pub fn setting(&self, key: &str) -> Result<Option<String>> {
         optional(&mut self.git(&["config", "--type=bool-or-str", "--get", key]))
     }

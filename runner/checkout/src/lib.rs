@@ -5,25 +5,29 @@ mod audit;
 mod clean;
 mod content;
 mod conversion;
+mod filters;
 mod git;
+mod git_folders;
 mod pointer;
 pub mod questions;
+mod screen;
 mod user_settings;
 mod variant;
 mod visibility;
 mod walk;
 mod watch;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use common::Result;
-use files::{OrCannot, path, tree};
+use files::OrCannot;
 
 pub use audit::{Audit, Committed, Thoroughness};
 pub use content::blob_id;
+pub use filters::Filtered;
 pub use git::Repository;
 pub use pointer::LARGEST_POINTER;
+pub use screen::{Screen, Screened};
 pub use user_settings::content_settings;
 pub use variant::Variant;
 pub use visibility::{Selection, Visibility};
@@ -62,21 +66,6 @@ impl Checkout {
     /// The folders that git needs beside the work tree: those of a linked worktree or a
     /// submodule, and borrowed object stores.
     pub fn git_folders(&self) -> Vec<PathBuf> {
-        let pointer = |file: &Path, prefix: &str| {
-            let text = fs::read(file).ok()?;
-            let target = text.trim_ascii_end().strip_prefix(prefix.as_bytes())?;
-            Some(path::parent(file).join(path::from_bytes(target)))
-        };
-        let dot_git = self.root.join(".git");
-        let own = pointer(&dot_git, "gitdir: ").unwrap_or(dot_git);
-        let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
-        let objects = common.join("objects");
-        let alternates = fs::read(objects.join("info/alternates")).unwrap_or_default();
-        let borrowed = alternates.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-        let borrowed = borrowed.map(|line| objects.join(path::from_bytes(line)));
-        // Google's `repo`, and people short of disk, make parts of git's folder links to elsewhere.
-        let parts = tree::children_if_any(&common).into_iter().chain([common.join("lfs/objects")]);
-        let linked = parts.filter(|part| part.is_symlink());
-        [common, own].into_iter().chain(borrowed).chain(linked).collect()
+        git_folders::of(&self.root)
     }
 }

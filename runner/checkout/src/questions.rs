@@ -1,6 +1,6 @@
 //! What git can say about single files of the work tree, in whichever repository they lie.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::git::Repository;
@@ -59,6 +59,33 @@ pub fn was_removed(file: &Path) -> Result<bool> {
         "--diff-filter=D",
     ];
     Ok(!repository.ask_about(&log, &name)?.is_empty())
+}
+
+/// Those of the uncommitted `paths` that git ignores, with all that is in them. They may be gone.
+pub fn ignored_among(paths: &BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>> {
+    let mut by_repository: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for file in paths {
+        let (Repository { root }, name) = repository_of(file);
+        by_repository.entry(root).or_default().push((file, name));
+    }
+    let mut ignored = BTreeSet::new();
+    for (root, files) in by_repository {
+        let repository = Repository::at(&root);
+        let names =
+            files.iter().map(|(_, name)| [name.as_os_str().as_encoded_bytes(), &[0]].concat());
+        let by_rule = repository.ignored(&Vec::from_iter(names).concat())?;
+        // A rule such as `*.log` covers no folder, and may cover all that is in one.
+        let listed =
+            BTreeSet::from_iter(repository.work_tree_files()?.iter().map(|it| root.join(it)));
+        let is_clean =
+            |it: &Path| files::is_real_dir(it) && path::at_or_below(&listed, it).next().is_none();
+        for (file, name) in files {
+            if by_rule.contains(&name) || is_clean(file) {
+                ignored.insert(file.clone());
+            }
+        }
+    }
+    Ok(ignored)
 }
 
 /// Whether an ignore rule covers `file`. False where git cannot say.

@@ -32,7 +32,7 @@ pub struct Watch {
 }
 
 pub struct FolderListing {
-    folder: PathBuf,
+    pub folder: PathBuf,
     file_stamp: FileStamp,
     /// By name.
     pub entries: Vec<ListedEntry>,
@@ -71,6 +71,11 @@ impl FolderListing {
         Ok(Self { folder: folder.to_owned(), file_stamp, entries })
     }
 
+    /// Whether an entry may have come or gone since.
+    pub(crate) fn is_out_of_date(&self) -> bool {
+        FileStamp::at(&self.folder) != Some(self.file_stamp)
+    }
+
     fn has(&self, name: &OsStr) -> bool {
         self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).is_ok()
     }
@@ -95,7 +100,7 @@ impl FolderListing {
                 changed.push(self.folder.join(name));
             }
         }
-        if FileStamp::at(&self.folder) == Some(self.file_stamp) {
+        if !self.is_out_of_date() {
             return changed;
         }
         let now = Self::of(&self.folder, |_| false).ok();
@@ -126,6 +131,10 @@ impl Watch {
         let children = listing.paths().collect();
         self.folders.push(listing);
         Ok(children)
+    }
+
+    pub fn listings(&self) -> &[FolderListing] {
+        &self.folders
     }
 
     pub(crate) fn add_listing(&mut self, listing: FolderListing) {

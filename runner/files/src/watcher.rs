@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, PipeWriter};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::thread::JoinHandle;
 
@@ -43,6 +43,12 @@ pub type Places = Vec<(PathBuf, PathBuf)>;
 pub struct Watcher {
     inotify: OwnedFd,
     names: HashMap<i32, Vec<PathBuf>>,
+}
+
+impl AsFd for Watcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
 }
 
 impl Watcher {

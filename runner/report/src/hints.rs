@@ -32,6 +32,7 @@ pub struct Withheld<'a> {
     /// Library folders of NVIDIA's wheels that are not on the loader's path.
     pub cuda_wheels: &'a [PathBuf],
     pub model_caches: Vec<CacheFolder>,
+    pub missing_models: Option<MissingModels>,
     pub has_landlock: bool,
     pub has_gpu: bool,
     /// Whether the nodes of some of the host's GPUs were left out.
@@ -50,6 +51,16 @@ pub struct CacheFolder {
     pub signs: &'static [&'static str],
     /// The variable that keeps the library from asking its server first.
     pub offline: Option<&'static str>,
+}
+
+/// What the suite wanted from Hugging Face's cache, and the host does not have there.
+pub struct MissingModels {
+    /// The name and revision of each, and the command that fetches it.
+    pub commands: Vec<(String, String)>,
+    /// The cache, unless the suite would see it.
+    pub folder_to_share: Option<PathBuf>,
+    /// Whether the library has been told not to ask its server.
+    pub is_offline: bool,
 }
 
 const OPEN_PORT: &str = "the host's own servers are out of reach; `network = { ports = [PORT] }` in \
@@ -107,8 +118,10 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
         from_wheels.is_empty() && withheld.variables.iter().any(|name| name == "LD_LIBRARY_PATH");
     let mut hints = Vec::from_iter(from_wheels);
     // The more a hint names, the more likely it is to be the cause.
-    let mut specific: Vec<_> =
-        withheld.model_caches.iter().filter_map(|cache| withheld.cache(cache, &lower)).collect();
+    let mut specific = match &withheld.missing_models {
+        Some(missing) => withheld.fetch(missing),
+        None => withheld.model_caches.iter().filter_map(|it| withheld.cache(it, &lower)).collect(),
+    };
     let explains_the_network = !specific.is_empty();
     let git_config = withheld.home.join(".gitconfig");
     if lower.contains("please tell me who you are") && withheld.is_outside(&git_config) {
@@ -198,6 +211,24 @@ impl Withheld<'_> {
         if mentions(&lower, &UNSET) {
             let is_named = |name: &&String| name.len() > 3 && names(line).any(|it| it == *name);
             hints.extend(self.variables.iter().filter(is_named).map(|name| pass(name)));
+        }
+        hints
+    }
+
+    fn fetch(&self, missing: &MissingModels) -> Vec<String> {
+        let MissingModels { commands, folder_to_share, is_offline } = missing;
+        let mut hints = Vec::from_iter(commands.iter().take(5).map(|(model, command)| {
+            format!("the Hugging Face cache lacks {model}; `{command}` fetches it")
+        }));
+        let mut settings = Vec::from_iter(folder_to_share.iter().map(|folder| {
+            format!("`host.share = {}`", toml_list(&path::with_tilde(folder, self.home)))
+        }));
+        if !is_offline {
+            settings.push("`env.set.HF_HUB_OFFLINE = \"1\"`".into());
+        }
+        if !settings.is_empty() {
+            let settings = settings.join(" and ");
+            hints.push(format!("with {settings} in sealrun.toml, the suite reads from that cache"));
         }
         hints
     }

@@ -11,6 +11,11 @@ pub trait Commit: Sync {
     /// Its files whose paths in their repository are wanted.
     fn files(&self, is_wanted: &dyn Fn(&Path) -> bool) -> Vec<PathBuf>;
 
+    /// Where its bytes of `file` can be read. Behind a clean filter, the work tree has others.
+    fn place_of(&self, file: &Path) -> PathBuf {
+        file.to_owned()
+    }
+
     /// Whether an earlier commit had `file`, which this one lacks.
     fn once_had(&self, file: &Path) -> Result<bool>;
 }

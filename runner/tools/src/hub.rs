@@ -6,9 +6,12 @@
 //! models--OWNER--NAME/refs/main                   the revision that this name stands for
 //! ```
 
+mod wanted;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+pub use self::wanted::{WantedRepository, wanted};
 use files::{path, tree};
 
 pub fn repository_around(file: &Path) -> Option<&Path> {

@@ -100,6 +100,21 @@ impl ModelCache {
     }
 }
 
+/// The folder of Hugging Face's library, and the one in which it keeps repositories. These are
+/// where `variables` put them, and need not exist.
+pub fn hub_folders(variables: &Variables, home: &Path) -> (PathBuf, PathBuf) {
+    let named = |name: &str| {
+        let value = variables.get(OsStr::new(name)).filter(|value| !value.is_empty())?;
+        Some(path::expand_home(&path::text(value), Some(home)))
+    };
+    if let Some(hub) = named("HF_HUB_CACHE").or_else(|| named("HUGGINGFACE_HUB_CACHE")) {
+        return (hub.clone(), hub);
+    }
+    let usual = || named(XDG_CACHE).unwrap_or(home.join(".cache")).join("huggingface");
+    let own = named("HF_HOME").unwrap_or_else(usual);
+    (own.clone(), own.join("hub"))
+}
+
 /// The caller's variables without which a library would not look in the real folder `shared`.
 pub fn variables_for(shared: &Path, caller: &Variables) -> Vec<(OsString, OsString)> {
     let mut needed = Vec::new();

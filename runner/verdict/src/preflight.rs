@@ -170,7 +170,7 @@ fn judge_content(edited: &[String], links: &[String], problems: &mut Vec<Problem
         let message = format!("the work tree differs from the commit in {number}");
         problems.push(Problem::new(Code::Dirty, message).paths(edited).cure(format!(
             "commit or undo the edits, {OR_RUN}; where `git status` shows none, look for \
-             assume-unchanged, a sparse checkout or a clean filter"
+             assume-unchanged, a sparse checkout or a filter such as git-crypt"
         )));
     }
     if !links.is_empty() {

@@ -108,8 +108,9 @@ impl<'a> Copies<'a> {
         match (sources.first(), own) {
             (Some(first), _) => {
                 let Some(installed) = file.hash()? else { return Ok(None) };
-                let is_same =
-                    |source: &PathBuf| hashes::of(source).is_ok_and(|hash| hash == installed);
+                let is_same = |source: &PathBuf| {
+                    hashes::of(&self.commit.place_of(source)).is_ok_and(|hash| hash == installed)
+                };
                 Ok(if sources.iter().any(is_same) { None } else { Some(first.clone()) })
             }
             (None, Some(owner)) if !file.was_built => {

@@ -71,6 +71,7 @@ pub fn install(suite: &RunnerSetup, sites: &[PathBuf]) -> Additions {
     let mut package =
         modules!("": "sealrun_golden", "sealrun_loaded", "sealrun_shard", "sealrun_tries");
     package.extend(modules!("": "sealrun_definitions", "sealrun_lost", "sealrun_unheeded"));
+    package.extend(modules!("": "sealrun_hub"));
     package.extend([
         ("sealrun_pytest.py", &*main),
         ("sealrun_pytest-1.dist-info/METADATA", METADATA),

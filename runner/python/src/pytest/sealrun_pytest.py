@@ -21,6 +21,7 @@ from warnings import WarningMessage
 
 import pytest
 from sealrun_golden import ArtifactWatcher
+from sealrun_hub import ModelNamer
 from sealrun_loaded import LoadReporter
 from sealrun_lost import LostTestFinder
 from sealrun_shard import ShardSelector
@@ -106,7 +107,8 @@ def _message(report: "pytest.TestReport | pytest.CollectReport") -> str:
     else:
         crash = getattr(detail, "reprcrash", None)
         text = crash.message if crash else str(detail).rstrip().rpartition("\n")[2]
-    return text[:MESSAGE_LIMIT]
+    model = getattr(report, "sealrun_model", None)
+    return text[:MESSAGE_LIMIT] + ("\n" + model[:MESSAGE_LIMIT] if model else "")
 
 
 class EventWriter:
@@ -266,6 +268,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         return
     config.pluginmanager.register(LoadReporter(config, emit))
     config.pluginmanager.register(ReportAnnotator())
+    config.pluginmanager.register(ModelNamer())
     # An attempt that only runs chosen tests is judged by their outcomes alone.
     if _options.get("only") is None:
         config.pluginmanager.register(FailureWatcher(session, emit))

@@ -161,6 +161,8 @@ pub enum ToSandbox {
     /// Signal the command's process group, as a terminal would.
     SignalGroup(i32),
     SignalAll(i32),
+    /// With an address family. Comes with a channel for the socket.
+    MakeSocket(u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -117,6 +117,7 @@ fn forward_signals(channel: &Channel, launcher: Pid) {
         match channel.receive() {
             Ok((ToSandbox::SignalGroup(signal), _)) => reaper::kill(-launcher.as_raw_pid(), signal),
             Ok((ToSandbox::SignalAll(signal), _)) => reaper::signal_all(getpid(), signal),
+            Ok((ToSandbox::MakeSocket(family), fds)) => super::sockets::answer(family, fds),
             _ => std::process::exit(reaper::end_all(getpid()).is_err().into()),
         }
     }

@@ -17,7 +17,7 @@ use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags};
 
-pub use self::inward::check_inward_port;
+pub use self::inward::{InwardPort, check_inward_port};
 pub use self::servers::listening_ports;
 pub(crate) use self::upstream::check_upstream;
 use crate::threads::{PollingThread, lock};
@@ -80,7 +80,9 @@ impl Relay {
         }
         let state = Arc::new(RelayState { openings: openings.clone(), contacts: Mutex::default() });
         let for_thread = Arc::clone(&state);
-        let accepting = PollingThread::start(move |ended| accept(&listeners, &ended, &for_thread))?;
+        let accepting = PollingThread::start(move |ended| {
+            accept(&listeners, &ended, |inside, port| relay(inside, port, Arc::clone(&for_thread)))
+        })?;
         Ok(Some(Self { state, accepting }))
     }
 
@@ -95,7 +97,8 @@ impl Relay {
     }
 }
 
-fn accept(listeners: &[TcpListener], ended: &PipeReader, state: &Arc<RelayState>) {
+/// Gives `serve` each connection and its port, until the pipe has `ended`.
+fn accept(listeners: &[TcpListener], ended: &PipeReader, serve: impl Fn(TcpStream, u16)) {
     loop {
         let mut waiting =
             Vec::from_iter(listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
@@ -103,21 +106,28 @@ fn accept(listeners: &[TcpListener], ended: &PipeReader, state: &Arc<RelayState>
         let _ = rustix::event::poll(&mut waiting, None);
         for listener in listeners {
             let port = listener.local_addr().map_or(0, |address| address.port());
-            for (inside, _) in std::iter::from_fn(|| listener.accept().ok()) {
-                let state = Arc::clone(state);
-                // Without a thread the connection is dropped, as a server that is too busy would.
-                if state.openings.proxy_port() == Some(port) {
-                    let _ = thread::Builder::new().spawn(move || proxy::serve(inside, &state));
-                } else if let Some(outside) = reach_port(&inside, port, &state) {
-                    let _ =
-                        thread::Builder::new().spawn(move || forward(&inside, &inside, &outside));
-                }
+            for (connection, _) in std::iter::from_fn(|| listener.accept().ok()) {
+                serve(connection, port);
             }
         }
         if waiting.last().is_some_and(|end| !end.revents().is_empty()) {
             return;
         }
     }
+}
+
+fn relay(inside: TcpStream, port: u16, state: Arc<RelayState>) {
+    // Without a thread the connection is dropped, as a server that is too busy would.
+    if state.openings.proxy_port() == Some(port) {
+        let _ = thread::Builder::new().spawn(move || proxy::serve(inside, &state));
+    } else if let Some(outside) = reach_port(&inside, port, &state) {
+        let _ = thread::Builder::new().spawn(move || forward(&inside, &inside, &outside));
+    }
+}
+
+/// Has `connection` end with a reset, which is the nearest thing to a refusal.
+fn reset(connection: &TcpStream) {
+    let _ = rustix::net::sockopt::set_socket_linger(connection, Some(Duration::ZERO));
 }
 
 fn connect(addresses: impl IntoIterator<Item = SocketAddr>) -> io::Result<TcpStream> {
@@ -133,8 +143,7 @@ fn reach_port(inside: &TcpStream, port: u16, state: &RelayState) -> Option<TcpSt
     let outside = connect(loopback.map(|address| SocketAddr::new(address, port))).ok();
     state.note("localhost", port, if outside.is_some() { Reached } else { Unreachable });
     if outside.is_none() {
-        // A reset is the nearest thing to the refusal that the suite would have got.
-        let _ = rustix::net::sockopt::set_socket_linger(inside, Some(Duration::ZERO));
+        reset(inside);
     }
     outside
 }

@@ -21,7 +21,7 @@ use model::plan::Plan;
 use model::{GpuProbe, Run, SandboxPath};
 use project::TOOLS;
 use report::hints;
-use sandbox::network::Relay;
+use sandbox::network::{InwardPort, Relay};
 use sandbox::observe::{Observed, Observer};
 use sandbox::{Ending, Sandbox};
 use tools::language::SandboxView;
@@ -72,6 +72,7 @@ impl Execution<'_> {
         let view = SandboxView { plan: self.plan, root: sandbox.root_path() };
         self.inputs.suite.installations.before_run(&view);
         let relay = self.relay(&sandbox)?;
+        let _screened = self.inputs.tree.screen_from(sandbox.root_path());
         let ending = sandbox.run(self.timeout, self.log()?, true, drop)?;
         if let Some(relay) = relay {
             relay.finish();
@@ -108,8 +109,13 @@ impl Execution<'_> {
         let capture = observer.capture;
         let relay = self.relay(&sandbox)?;
         tracing::debug!(%capture, "starting the suite");
-        let ending =
-            sandbox.run(self.timeout, log, false, |launcher| observer.suite_started(launcher))?;
+        let mut inward = InwardPort::open(invocation.request.options.listen, plan, &sandbox)?;
+        let screened = inputs.tree.screen_from(sandbox.root_path());
+        let ending = sandbox.run(self.timeout, log, false, |launcher| {
+            observer.suite_started(launcher);
+            inward.suite_started();
+        })?;
+        drop((inward, screened));
         let opens = opens.map(origins::Opens::finish);
         let FilesRead { reads, error: reads_error, opened: read, golden } = reads.finish();
         let Observed { files: mapped, devices, disturbance } = observer.finish();

@@ -1,5 +1,7 @@
 //! Gathers what the sandbox withheld from a run that went wrong, for the hints.
 
+mod missing_models;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -102,6 +104,8 @@ impl Session<'_> {
             let folders = cache.folders(&invocation.caller, &suite.identity.home).into_iter();
             folders.map(|folder| CacheFolder { folder, signs: cache.signs, offline: cache.offline })
         });
+        let is_held_to_reads = !is_setup && invocation.policy.requires_expectations;
+        let reads = if is_held_to_reads { &invocation.settings.expect.reads[..] } else { &[] };
         let withheld = Withheld {
             plan,
             is_setup,
@@ -114,6 +118,7 @@ impl Session<'_> {
             python_folders: &python_folders,
             cuda_wheels: &cuda_wheels,
             model_caches: model_caches.collect(),
+            missing_models: missing_models::find(&self.inputs, plan, reads, &output),
             has_landlock: isolation.landlock.is_some(),
             has_gpu: self.inputs.gpu.facts.mode != GpuMode::None,
             hides_gpus: self.inputs.gpu.hides_some,

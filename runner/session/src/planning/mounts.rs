@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::preflight::Inputs;
+use crate::preflight::work_tree::WorkTree;
 use files::path;
 use model::config::Settings;
 use model::explanation::Grants;
@@ -74,6 +75,30 @@ impl Inputs<'_> {
         let inherited = TOOLS.runner_names(|names| names.inherited_files);
         let above = root.ancestors().skip(1);
         view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
-        view.finish(root, layer(root, Some(PathBuf::new())))
+        let mut mounts = view.finish(root, layer(root, Some(PathBuf::new())));
+        self.hold_to_the_commit(&mut mounts);
+        mounts
+    }
+
+    /// Lays the commit's bytes over the filtered files, and the screen over files yet to come.
+    fn hold_to_the_commit(&self, mounts: &mut Mounts) {
+        let WorkTree { filtered, filtered_tree, screen, .. } = &self.tree;
+        // The index of a linked worktree lies in another layer than its files.
+        for (target, layer) in mounts.layers() {
+            if let Some(tree) = filtered_tree
+                && files::present(&path::under(tree, target))
+            {
+                layer.supplied.push(tree.clone());
+            }
+        }
+        let Some(layer) = mounts.layer_at(self.invocation.root()) else { return };
+        // No cache is then kept for, or checked against, the work tree's bytes.
+        layer.hidden.extend(filtered.paths().cloned());
+        if let Some(screen) = screen {
+            let is_deleted = |it: &Path| self.built.iter().any(|built| built.deleted.contains(it));
+            let tree =
+                screen.layer(|folder| layer.hides(folder) || folder.ancestors().any(is_deleted));
+            layer.supplied.push(tree);
+        }
     }
 }

@@ -1,9 +1,12 @@
 //! Settles all that must be known before the first sandbox starts.
 
 pub mod artifacts;
+mod changes;
 pub mod locks;
 pub mod suite;
 pub mod work_tree;
+
+use std::path::{Path, PathBuf};
 
 use self::artifacts::Artifacts;
 use self::suite::Suite;
@@ -11,6 +14,7 @@ use self::work_tree::WorkTree;
 use crate::request::Invocation;
 use common::{Error, Result, parallel};
 use files::cache::{Cache, CacheKind};
+use files::path;
 use model::facts::{Failure, Preflight, Stage};
 use model::plan::Abilities;
 use model::{Engine, ImageReference};
@@ -111,6 +115,11 @@ impl<'a> Inputs<'a> {
             if !can_hide {
                 artifacts.save_originals()?;
             }
+            tree.lay_out_filtered(invocation)?;
+            if policy.refuses_uncommitted_changes && can_hide {
+                tree.start_screen(invocation, &artifacts.places_in(invocation.root()));
+            }
+            // This comes after the screen, which can excuse only the files that it has seen come.
             if policy.refuses_uncommitted_changes || !can_hide {
                 tree.watch.start();
             }
@@ -120,6 +129,12 @@ impl<'a> Inputs<'a> {
 
     pub fn project_view(&self) -> ProjectView<'_> {
         self.invocation.project_view(&self.suite.shared)
+    }
+
+    /// Where the file is that a sandbox shows in place of the one at `host`, if it shows another.
+    pub fn supplied_file(&self, host: &Path) -> Option<PathBuf> {
+        let trees = self.artifacts.supplied().into_iter().chain(self.tree.filtered_tree.clone());
+        trees.map(|tree| path::under(&tree, host)).find(|file| file.is_file())
     }
 
     /// Each checkout has its own caches, and so does each image and each way of placing the checkout.

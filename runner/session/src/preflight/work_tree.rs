@@ -6,15 +6,30 @@ use std::path::{Path, PathBuf};
 use crate::preflight::artifacts::Artifacts;
 use crate::preflight::suite::Suite;
 use crate::request::Invocation;
-use checkout::{Audit, Committed, Selection, Thoroughness, Visibility, Watch, questions};
-use common::pattern::PathPatterns;
-use common::{Error, Result, parallel};
-use files::disk::FileSystem;
+use checkout::{
+    Audit, Committed, Filtered, Screen, Selection, Thoroughness, Visibility, Watch, questions,
+};
+use common::pattern::{PathPatterns, wildcard};
+use common::{Error, Result, count};
 use files::path;
-use model::facts::{CheckoutChanges, Git, Preflight, Unknown};
+use model::facts::{Git, Preflight};
 use model::policy::Policy;
 use project::{Context, TOOLS};
 use tools::commit::Commit;
+
+/// Besides its own files and Python's locks, sealrun reads these from the work tree to judge a run.
+const READ_BY_SEALRUN: [&str; 10] = [
+    ".gitignore",
+    "pyproject.toml",
+    "setup.cfg",
+    "package*.json",
+    "npm-shrinkwrap.json",
+    "requirements*",
+    "constraints*",
+    "*.dvc",
+    "dvc.*",
+    ".dvcignore",
+];
 
 #[derive(Default)]
 pub struct WorkTree {
@@ -28,13 +43,18 @@ pub struct WorkTree {
     pub kept: BTreeSet<PathBuf>,
     /// The folders of installed dependencies that are shown though they are ignored.
     pub dependencies: BTreeSet<PathBuf>,
+    /// The files that differ from the commit only by what a clean filter takes out.
+    pub filtered: Filtered,
+    /// It mirrors the host's root, and has the commit's bytes of those.
+    pub filtered_tree: Option<PathBuf>,
     pub watch: Watch,
+    pub screen: Option<Screen>,
     pub commit: Option<String>,
 }
 
 pub fn audit(context: &Context, policy: Policy) -> (Git, Option<Audit>) {
     let thoroughness = if policy.refuses_uncommitted_changes {
-        Thoroughness::Content
+        Thoroughness::ContentAndFilters
     } else {
         Thoroughness::TrustIndex
     };
@@ -75,8 +95,24 @@ impl WorkTree {
         let rules = context.config.iter().chain(&invocation.tests_file);
         let rules = rules.chain(artifacts.manifests()).chain(&locks);
         let rules = rules.flat_map(|file| [file.clone(), path::resolve(file).real]);
-        let uncommitted: Vec<_> = rules.filter(|file| !audit.committed.contains(file)).collect();
-        audit.untracked.extend(uncommitted);
+        let rules = BTreeSet::from_iter(rules);
+        audit.untracked.extend(rules.iter().filter(|it| !audit.committed.contains(it)).cloned());
+        // Giving the suite the commit's bytes would not keep an edit to one of these from counting.
+        let is_read = |file: &&PathBuf| {
+            rules.contains(*file)
+                || READ_BY_SEALRUN.iter().any(|name| wildcard(name, path::name(file)))
+                || file.ancestors().any(|part| golden.contains(part))
+        };
+        audit.edited.extend(audit.filtered.paths().filter(is_read).cloned());
+        if let Some(first) = audit.filtered.paths().next()
+            && audit.edited.is_empty()
+        {
+            facts.notices.push(format!(
+                "the suite gets the commit's bytes of {} that git cleans with a filter, such as {}",
+                count(audit.filtered.paths().count(), "file"),
+                context.name(first)
+            ));
+        }
 
         let links = if policy.refuses_uncommitted_changes {
             audit.check_links_into(&context.checkout.git_folders())?
@@ -116,8 +152,8 @@ impl WorkTree {
         let undeclared = artifacts.undeclared(*policy).into_iter();
         tree.hidden.extend(undeclared.filter(|path| !audit.committed.contains(path)));
         facts.checkout.hidden = context.names(&tree.hidden);
-        let Audit { committed, pointers, watch, commit, .. } = audit;
-        Ok(Self { committed, pointers, watch, commit, ..tree })
+        let Audit { committed, pointers, filtered, watch, commit, .. } = audit;
+        Ok(Self { committed, pointers, filtered, watch, commit, ..tree })
     }
 
     /// Sorts the ignored files into those that are hidden and those that are kept. The folders in
@@ -162,38 +198,14 @@ impl WorkTree {
         Err(Error::usage(message).cure("run it from a committed folder"))
     }
 
-    /// How the checkout has changed since the audit.
-    pub fn changes(&self, Invocation { context, policy, .. }: &Invocation) -> CheckoutChanges {
-        let is_of_an_editor = |name: &str| {
-            name.starts_with('.') && [".swp", ".swo", ".swx", ".swpx"].iter().any(|end| name.ends_with(end))
-                || name.starts_with(".#")
-                || name.ends_with('~')
- // Vim tries whether it may write in a folder with a file of this name.
- || name == "4913"
-        };
-        let is_harmless = |path: &Path| {
-            TOOLS.is_named_cache(path)
-                || is_of_an_editor(path::name(path))
-                || evidence::holds_evidence(path)
-        };
-        let head = || context.checkout.repository.as_ref().map_or(Ok(None), |git| git.head());
-        let (mut head, mut changed) = parallel::both(head, || self.watch.changed(is_harmless));
-        // On tmpfs, an edit through a mapping leaves a file's times alone, so the files are read
-        // again.
-        let is_in_memory = FileSystem::at(&context.checkout.root) == FileSystem::Memory;
-        if let Some(repository) = &context.checkout.repository
-            && is_in_memory
-            && policy.refuses_uncommitted_changes
-        {
-            match Audit::of(repository, Thoroughness::Content) {
-                Ok(audit) => changed.extend(audit.edited),
-                Err(error) => head = Err(error),
-            }
+    /// Writes the commit's bytes of the filtered files into a tree for the sandboxes.
+    pub fn lay_out_filtered(&mut self, invocation: &Invocation) -> Result<()> {
+        if self.filtered.paths().next().is_some() {
+            let top = invocation.folder.scratch().join("filtered");
+            self.filtered.lay_out(&top)?;
+            self.filtered_tree = Some(top);
         }
-        let has_head_moved = head.map(|head| head != self.commit).map_err(|error| {
-            Unknown::because(format!("cannot tell whether HEAD moved during the run: {error}"))
-        });
-        CheckoutChanges { paths: context.names(&changed), has_head_moved }
+        Ok(())
     }
 }
 
@@ -221,6 +233,13 @@ impl Commit for WorkTree {
 
     fn files(&self, is_wanted: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
         self.committed.named(is_wanted).collect()
+    }
+
+    fn place_of(&self, file: &Path) -> PathBuf {
+        match &self.filtered_tree {
+            Some(top) if self.filtered.contains(file) => path::under(top, file),
+            _ => file.to_owned(),
+        }
     }
 
     fn once_had(&self, file: &Path) -> Result<bool> {

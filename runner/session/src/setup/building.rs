@@ -96,6 +96,7 @@ impl Builder<'_> {
         let log = self.log().cannot_at("write in", self.evidence)?;
         let relay =
             Relay::start(sandbox.listeners(), &plan.openings).cannot("open the listed ports")?;
+        let _screened = inputs.tree.screen_from(sandbox.root_path());
         let ending = match usage {
             None => sandbox.run(plan.timeout, log, true, drop)?,
             Some(usage) => {

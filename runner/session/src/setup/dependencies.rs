@@ -59,8 +59,7 @@ impl FinishedBuild<'_> {
             // Python opens a module's bytecode, and looks only at the times of its source.
             let source = suite.installations.source_of(file).filter(|source| source.exists());
             let file = source.unwrap_or_else(|| file.clone());
-            let is_supplied =
-                || artifacts.supplied().is_some_and(|tree| path::under(&tree, &file).is_file());
+            let is_supplied = || self.inputs.supplied_file(&file).is_some();
             // The others were made by the build itself.
             if self.plan.mounts.show(&file) && files::present(&file) || is_supplied() {
                 paths.insert(file);

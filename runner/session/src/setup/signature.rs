@@ -8,7 +8,7 @@ use std::{fs, io};
 use sha2::{Digest, Sha256};
 
 use crate::preflight::Inputs;
-use files::{FileStamp, Walk, hashes, path, tree};
+use files::{FileStamp, Walk, hashes, tree};
 use project::TOOLS;
 
 /// A digest of a file's content, of a link's text, or of the `stat` results of all that is in a folder.
@@ -19,8 +19,7 @@ const KIND: u32 = 0o170_100;
 
 /// The signature of what a build finds at `host`, and when that last changed.
 pub fn of(inputs: &Inputs, host: &Path) -> io::Result<(Signature, SystemTime)> {
-    let supplied = inputs.artifacts.supplied().map(|tree| path::under(&tree, host));
-    let supplied = supplied.filter(|file| file.is_file());
+    let supplied = inputs.supplied_file(host);
     let file = supplied.as_deref().unwrap_or(host);
     let metadata = match fs::symlink_metadata(file) {
         Err(error) if tree::is_absence(&error) => return Ok(([0; 32], SystemTime::UNIX_EPOCH)),

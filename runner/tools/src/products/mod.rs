@@ -136,6 +136,10 @@ impl<'a> SourceIndex<'a> {
         self.by_name().with_name(path::name(file))
     }
 
+    fn written_at(&self, source: &Path) -> Option<SystemTime> {
+        written_at(&self.commit.place_of(source))
+    }
+
     fn by_name(&self) -> &generated::NameIndex {
         self.by_name
             .get_or_init(|| generated::NameIndex::new(self.root, self.commit.files(&|_| true)))
@@ -147,13 +151,13 @@ impl<'a> SourceIndex<'a> {
         let built = written_at(product.place)?;
         let Some(family) = product.family() else {
             let sources = generated::sources(product, || self.by_name());
-            return sources.into_iter().find(|source| written_at(source) > Some(built));
+            return sources.into_iter().find(|source| self.written_at(source) > Some(built));
         };
         // Cython and mypyc compile plain modules too.
         let module = product.name.with_file_name(format!("{}.py", stem(product.name)));
         if path::name(product.name).contains(".cpython-")
             && self.commit.has(&module)
-            && written_at(&module) > Some(built)
+            && self.written_at(&module) > Some(built)
         {
             return Some(module);
         }
@@ -176,7 +180,7 @@ impl<'a> SourceIndex<'a> {
         let namesakes =
             names.into_iter().filter_map(|name| family.units_by_stem.get(name)).flatten();
         let nearest = generated::nearest(product, namesakes);
-        nearest.into_iter().find(|source| written_at(source) > Some(built))
+        nearest.into_iter().find(|source| self.written_at(source) > Some(built))
     }
 
     fn family(&self, family: usize) -> &FamilySources {
@@ -185,7 +189,7 @@ impl<'a> SourceIndex<'a> {
                 let files =
                     self.commit.files(&|file| endings.contains(&&*ending(file))).into_iter();
                 let mut dated =
-                    Vec::from_iter(files.filter_map(|file| Some((written_at(&file)?, file))));
+                    Vec::from_iter(files.filter_map(|file| Some((self.written_at(&file)?, file))));
                 dated.sort_by(|a, b| b.cmp(a));
                 dated
             };

@@ -83,8 +83,11 @@ fn lay_out(plan: &Plan, root: &Path, mount: &Mount) -> io::Result<()> {
     let Mount { target, kind } = mount;
     let place = plan.copy_of(target);
     let is_own = target.starts_with(plan::OWN);
+    // A relative path from the checkout's copy, as in git's `alternates`, may go through such a link.
+    let leads_to_layer = matches!(kind, MountKind::Symlink(_))
+        && plan.mounts.at_or_below(&path::resolve(target).real).any(Mount::is_layer);
     // Elsewhere the suite uses the host's own path.
-    let is_reached = is_own || target.starts_with(&plan.home) || mount.is_layer();
+    let is_reached = is_own || target.starts_with(&plan.home) || mount.is_layer() || leads_to_layer;
     let is_copied = plan.mounts.watched_around(target).is_some();
     if !is_reached || is_copied || !is_private(root, &place) {
         return Ok(());

@@ -6,6 +6,7 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::overlay::is_whiteout;
 use files::{path, tree};
 use model::plan::Layer;
 
@@ -14,6 +15,7 @@ pub fn origin(layer: &Layer, host: &Path) -> Option<PathBuf> {
     let mut supplied = layer.supplied.iter().map(|tree| path::under(tree, host));
     match supplied.find(|entry| files::present(entry)) {
         None if !layer.hides(host) && files::present(host) => Some(host.to_owned()),
+        Some(entry) if entry.symlink_metadata().is_ok_and(|it| is_whiteout(&it)) => None,
         found => found,
     }
 }
@@ -36,5 +38,6 @@ pub fn entries(layer: &Layer, host: &Path) -> io::Result<BTreeMap<OsString, (Pat
     for (origin, metadata) in all {
         named.insert(origin.file_name().unwrap_or_default().to_owned(), (origin, metadata));
     }
+    named.retain(|_, (_, metadata)| !is_whiteout(metadata));
     Ok(named)
 }

@@ -160,7 +160,9 @@ fn white_out(source: &Path, layer: &Layer, middle: &Path) -> io::Result<()> {
     let mut folders = BTreeSet::new();
     for hidden in &layer.hidden {
         let Ok(relative) = hidden.strip_prefix(source) else { continue };
-        if !files::present(hidden) || layer.hides(path::parent(hidden)) {
+        // What is gone for now may come back while the suite runs.
+        let may_come_back = hidden != source && files::is_real_dir(path::parent(hidden));
+        if !(may_come_back || files::present(hidden)) || layer.hides(path::parent(hidden)) {
             continue;
         }
         folders.extend(relative.ancestors().skip(1));
