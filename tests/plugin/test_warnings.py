@@ -304,6 +304,36 @@ def test_a_test_that_is_hidden_or_not_collected_is_named_and_its_honest_twin_is_
     assert messages["test_lost.py::TestInit"] == "its class has `__init__`"
 
 
+PARTLY_LOST = """
+class Mixin:
+    def test_twice(self): assert 0
+    def test_twice(self): pass
+class TestIt(Mixin):
+    def test_once(self): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_lost"),
+    [
+        ("test_it.py::TestIt::test_once", False),
+        ("test_it.py::TestIt::test_once test_other.py", False),
+        ("test_it.py::TestIt::test_twice", True),
+        ("test_it.py::TestIt", True),
+        ("test_it.py::TestIt::test_once test_heir.py", True),
+        ("test_it.py::TestIt::test_once .", True),
+        ("test_it.py -k once", True),
+    ],
+)
+def test_a_hidden_test_is_not_lost_to_a_command_that_names_other_tests(
+    tmp_path, arguments, is_lost
+):
+    files = {"test_it.py": PARTLY_LOST, "test_other.py": "def test_other(): pass"}
+    files["test_heir.py"] = "from test_it import Mixin\nclass TestHeir(Mixin): pass"
+    found = warnings_of(Run(tmp_path, files, *arguments.split()).exits(0))
+    assert names(found, "shadowed") == ({"Mixin::test_twice"} if is_lost else set())
+
+
 def test_a_file_is_read_with_a_bom_crlf_and_the_projects_own_names_for_tests(tmp_path):
     text = "\ufeffdef check_a(): assert 0\r\ndef check_a(): pass\r\n"
     files = {"test_it.py": text, "pytest.ini": "[pytest]\npython_functions = check_*"}

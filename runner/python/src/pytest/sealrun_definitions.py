@@ -163,14 +163,18 @@ class Survivors:
 
 
 def lost_tests(suspects: "list[Any]") -> "list[dict[str, str]]":
-    """Each suspect is a module, its collector, its id, and what pytest refused to collect in it."""
+    """Each suspect is a module, its collector, its id, what pytest refused to collect in it, and
+    the names of the tests that the command asks for, or None if it may want any."""
     lost, survivors = [], None
-    for module, collector, file_id, refused in suspects:
+    for module, collector, file_id, refused, asked in suspects:
         source = Source(module, collector)
         for test, why in refused:
-            if source.is_unused_definition(test.rpartition("::")[2]):
+            name = test.rpartition("::")[2]
+            if (asked is None or name in asked) and source.is_unused_definition(name):
                 lost.append({"kind": "not-collected", "test": test, "message": why})
         for hidden in source.hidden_in(source.tree.body, [], {}):
+            if asked is not None and hidden.path[-1] not in asked:
+                continue
             # What a branch that was not taken defines is not there to be hidden.
             if hidden.path[-1] not in getattr(source.value(hidden.path[:-1]), "__dict__", ()):
                 continue

@@ -40,6 +40,23 @@ def _has_lost_a_name(module: "Any", collector: "Any") -> bool:
     )
 
 
+def _names_asked_for(session: "Any", file: str) -> "set[str] | None":
+    """The names in the selected tests' ids, if the command takes only single tests from `file`."""
+    ids = [item.nodeid.partition("[")[0].split("::") for item in session.items]
+    functions, is_named = {parts[-1] for parts in ids}, False
+    for argument in session.config.args:
+        place, *parts = str(argument).partition("[")[0].split("::")
+        place = os.path.realpath(os.path.join(str(session.config.invocation_params.dir), place))
+        if not os.path.exists(place):
+            return None
+        if os.path.commonpath([place, os.path.realpath(file)]) == place:
+            if not parts or parts[-1] not in functions:
+                return None
+            is_named = True
+    # Another file may import or inherit a test of this one, so the names in every id count.
+    return {name for parts in ids for name in parts} if is_named else None
+
+
 class LostTestFinder:
     def __init__(self, emit: "Callable[..., None]", load: "Callable[[str], Any]") -> None:
         self.emit, self.load = emit, load
@@ -99,19 +116,21 @@ class LostTestFinder:
                     modules[module] = (node, file[len(root) :])
         return modules
 
-    def find(self, root: str) -> "list[dict[str, str]]":
+    def find(self, session: "Any") -> "list[dict[str, str]]":
+        root = os.path.join(str(session.config.rootdir), "")
         refused, suspects = self.refused(), []
         for module, (node, file_id) in self.with_bases(root).items():
             file = str(getattr(module, "__file__", ""))
             if not file.endswith(".py") or not os.path.isfile(file):
                 continue
             if node in refused or _has_lost_a_name(module, node):
-                suspects.append((module, node, file_id, refused.get(node, [])))
+                asked = _names_asked_for(session, file) if node.nodeid == file_id else None
+                suspects.append((module, node, file_id, refused.get(node, []), asked))
         return self.load("sealrun_definitions").lost_tests(suspects) if suspects else []
 
     def pytest_collection_finish(self, session: "Any") -> None:
         try:
-            warnings = self.find(os.path.join(str(session.config.rootdir), ""))
+            warnings = self.find(session)
         except Exception as error:
             # The suite goes on.
             self.emit(event="unexamined", cause="%s: %s" % (type(error).__name__, error))
