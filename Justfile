@@ -32,9 +32,9 @@ test-plugin *args:
 lint:
     scripts/lint
 
-# Hold real suites, bare and under sealrun, against each other; downloads them
-corpus *names:
-    cargo build --quiet --locked --release
+# Set 25 real suites up with `init`, and hold `verify` against a bare run of each; downloads them
+corpus *args:
+    [ -n "${SEALRUN_BINARY-}" ] || cargo build --quiet --locked --release
     python3 tests/corpus/compare.py "$@"
 
 # Print the findings of `verify --base` between releases of real packages; downloads them

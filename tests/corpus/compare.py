@@ -1,23 +1,29 @@
-"""Runs real suites under `sealrun run` and bare, and compares them test by test.
+"""Sets real suites up with `init --pin --stage`, and holds `verify` against a bare run of each.
 
-Usage: compare.py [NAME...]. The projects are kept in $SEALRUN_CORPUS, or under /var/tmp.
+The projects are kept in $SEALRUN_CORPUS, or under /var/tmp, and each one's logs in `results` there.
+Started as root, it runs as an ordinary user.
 """
 
+import argparse
+import dataclasses
 import json
 import os
-import re
+import shutil
 import subprocess
 import sys
 import tempfile
-import xml.etree.ElementTree as ET
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from prepare import corpus_folder, prepare
+import ordinary
+from outcomes import Outcomes, from_junit, from_nextest, from_record
+from prepare import commit, corpus_folder, prepare, uv
 from suites import SUITES, Suite
 
 RELEASE = Path(__file__).resolve().parents[2] / "target/release/sealrun"
-SEALRUN = Path(os.environ.get("SEALRUN_BINARY", RELEASE))
+SEALRUN = Path(os.environ.get("SEALRUN_BINARY", RELEASE)).resolve()
 TIME_LIMIT = 1200
 
 # Brings `lo` up in a new network namespace, gives up the capabilities that an ordinary user
@@ -30,8 +36,6 @@ ctypes.CDLL(None).prctl(PR_CAP_AMBIENT, CLEAR_ALL, 0, 0, 0)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 os.execvp(sys.argv[1], sys.argv[1:])
 """
-
-Outcomes = dict[str, str]
 
 
 def execute(command: list[str], project: Path, **variables: str) -> tuple[int, str]:
@@ -47,106 +51,152 @@ def execute(command: list[str], project: Path, **variables: str) -> tuple[int, s
     return done.returncode, done.stdout.decode(errors="replace")
 
 
-def from_cargo(output: str) -> Outcomes:
-    words = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
-    lines = re.findall(r"^test (.+) \.\.\. (ok|FAILED|ignored)", output, re.MULTILINE)
-    return {name: words[word] for name, word in lines}
-
-
-def from_junit(report: Path) -> Outcomes:
-    outcomes: Outcomes = {}
-    words = {"failure": "failed", "error": "error", "skipped": "skipped"}
-    for case in ET.parse(report).iter("testcase"):
-        marks = [
-            "xfailed" if mark.get("type") == "pytest.xfail" else words[mark.tag]
-            for mark in case
-            if mark.tag in words
-        ]
-        name = f"{case.get('classname')}.{case.get('name')}".lstrip(".")
-        outcomes.setdefault(name, marks[0] if marks else "passed")
-    return outcomes
-
-
-def as_in_junit(test: str) -> str:
-    address, bracket, parameters = test.partition("[")
-    return re.sub(r"\.py(::|$)|::|/", ".", address).rstrip(".") + bracket + parameters
-
-
-def sealed(verb: str, command: list[str], project: Path, scratch: Path) -> tuple[dict, str]:
-    out = scratch / verb
-    arguments = [str(SEALRUN), verb, "--out", str(out), "--", *command]
-    _, output = execute(arguments, project, SEALRUN_HOME=str(scratch / "state"))
-    if not (out / "record.json").exists():
-        sys.exit(output)
-    return json.loads((out / "record.json").read_text()), output
-
-
 def offline() -> list[str]:
     """Starts a command as the same user, with loopback only."""
     as_self = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     return ["unshare", "--net", *as_self, sys.executable, "-c", LOOPBACK]
 
 
-def bare(suite: Suite, project: Path, scratch: Path) -> tuple[int, Outcomes]:
-    """With a home that the suite may litter."""
-    report = [] if suite.is_crate else [f"--junitxml={scratch / 'bare.xml'}"]
-    (scratch / "home").mkdir()
-    status, output = execute(
-        [*offline(), *suite.command, *report],
-        project,
-        PATH=f"{project / '.venv/bin'}:{os.environ['PATH']}",
-        HOME=str(scratch / "home"),
-        CARGO_HOME=os.environ.get("CARGO_HOME", str(Path.home() / ".cargo")),
-        RUSTUP_HOME=os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")),
-    )
-    return status, from_cargo(output) if suite.is_crate else from_junit(scratch / "bare.xml")
+class Comparison:
+    """One suite, with a home folder of its own that keeps what bare runs leave in it."""
 
+    def __init__(self, suite: Suite) -> None:
+        self.suite = dataclasses.replace(suite, configuration=None)
+        self.project = prepare(self.suite, corpus_folder())
+        self.results = corpus_folder() / "results" / suite.name
+        (self.results / "home").mkdir(parents=True, exist_ok=True)
+        self.variables = {
+            **os.environ,
+            **suite.variables,
+            # Threads that spin as they wait make a suite many times slower on a busy machine.
+            "OMP_NUM_THREADS": "1",
+            "HOME": str(self.results / "home"),
+            "CARGO_HOME": os.environ.get("CARGO_HOME", str(Path.home() / ".cargo")),
+            "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")),
+        }
 
-def tally(outcomes: Outcomes) -> str:
-    return ", ".join(f"{count} {word}" for word, count in Counter(outcomes.values()).most_common())
+    def step(self, name: str, command: list[str | Path], **variables: str) -> bool:
+        with (self.results / f"{name}.log").open("wb") as log:
+            done = subprocess.run(
+                ["timeout", "--kill-after=30", str(TIME_LIMIT), *command],
+                cwd=self.project / self.suite.folder,
+                env=self.variables | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        return done.returncode == 0
 
+    def bare(self, may_reuse: bool) -> tuple[bool, Outcomes]:
+        kept, report = self.results / "bare.json", self.results / "bare.xml"
+        recipe = repr((self.suite.version, self.suite.also_install, self.suite.command))
+        if may_reuse and kept.exists():
+            earlier_recipe, outcomes = json.loads(kept.read_text())
+            if earlier_recipe == recipe:
+                return True, outcomes
+        kept.unlink(missing_ok=True)
+        report.unlink(missing_ok=True)
+        options = [] if self.suite.is_crate else [f"--junitxml={report}"]
+        path = f"{self.project}/.venv/bin:{os.environ['PATH']}"
+        # What other users left in /tmp must not be in its way.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            command = [*offline(), *self.suite.command, *options]
+            has_passed = self.step("bare", command, PATH=path, TMPDIR=scratch)
+        if self.suite.is_crate:
+            outcomes = from_nextest((self.results / "bare.log").read_text())
+        else:
+            outcomes = from_junit(report) if report.exists() else {}
+        if has_passed and outcomes:
+            kept.write_text(json.dumps([recipe, outcomes]))
+        # This removes what the run left untracked. Ignored files stay, as in any checkout.
+        prepare(self.suite, corpus_folder())
+        return kept.exists(), outcomes
 
-def compare(suite: Suite, scratch: Path) -> list[str]:
-    """Returns what is wrong."""
-    project = prepare(suite, corpus_folder())
-    faults = []
-    record, output = sealed("run", list(suite.command), project, scratch)
-    run = record["runs"][0]
-    recorded = {as_in_junit(test["id"]): test["outcome"] for test in run["tests"]}
-    inside = from_cargo(output) if suite.is_crate else recorded
-    if suite.configuration:
-        verdict, output = sealed("verify", [], project, scratch)
-        print(f"{suite.name}: verify is {'complete' if verdict['complete'] else 'incomplete'}")
-        faults += [] if verdict["complete"] else [output[-3000:]]
-    status, outside = bare(suite, project, scratch)
-    print(f"{suite.name}: bare {tally(outside)}; sealed {tally(inside)}", flush=True)
-    if not outside:
-        faults.append("the bare run has no tests")
-    if status != run["exit_code"] and not suite.may_differ:
-        faults.append(f"exit status {status} bare, {run['exit_code']} sealed")
-    for test in sorted(outside.keys() | inside.keys()):
-        if outside.get(test) != inside.get(test):
-            difference = f"{test}: {outside.get(test)} bare, {inside.get(test)} sealed"
-            if test.endswith(suite.may_differ):
-                print(f"  expected: {difference}")
+    def sealed(self) -> tuple[str | None, Outcomes]:
+        """Returns the step that failed, if any, and the outcomes."""
+        out = self.results / "evidence"
+        shutil.rmtree(out, ignore_errors=True)
+        failed = None
+        with tempfile.TemporaryDirectory(dir=self.results, ignore_cleanup_errors=True) as state:
+
+            def sealrun(verb: str, *arguments: str | Path) -> bool:
+                return self.step(verb, [SEALRUN, verb, *arguments], SEALRUN_HOME=state)
+
+            if sealrun("init", "--pin", "--stage", "--", *self.suite.command):
+                commit(self.project, "Set up sealrun", everything=False)
+                if not sealrun("verify", "--out", out):
+                    failed = "verify"
             else:
-                faults.append(difference)
-    return faults
+                failed = "init"
+                sealrun("run", "--out", out)
+        return failed, from_record(out / "record.json")
+
+
+@dataclasses.dataclass
+class Row:
+    bare: Outcomes
+    result: str
+    is_right: bool
+    details: list[str]
+
+
+def compare(suite: Suite, may_reuse: bool) -> Row:
+    comparison = Comparison(suite)
+    has_passed, outside = comparison.bare(may_reuse)
+    if not has_passed:
+        return Row(outside, "fails bare", False, [f"see {comparison.results}/bare.log"])
+    failed, inside = comparison.sealed()
+    differing = sorted(it for it in outside | inside if outside.get(it) != inside.get(it))
+    details = [f"{it}: {outside.get(it)} bare, {inside.get(it)} sealed" for it in differing[:10]]
+    if failed:
+        details.append(f"see {comparison.results}/{failed}.log")
+    if not failed and not differing:
+        return Row(outside, "the same, and complete", True, [])
+    if differing and all(test.endswith(suite.may_differ) for test in differing):
+        return Row(outside, f"{len(differing)} differ, as is known", True, details)
+    result = f"{len(differing)} differ" + (f", and `{failed}` fails" if failed else "")
+    return Row(outside, result, False, details)
+
+
+def report(suite: Suite, may_reuse: bool) -> Row:
+    start = time.monotonic()
+    try:
+        row = compare(suite, may_reuse)
+    except (OSError, subprocess.SubprocessError) as error:
+        row = Row({}, "cannot be prepared", False, [str(error)])
+    counts = Counter(row.bare.values())
+    cells = [
+        f"{suite.name} {suite.version}",
+        counts["passed"],
+        counts["skipped"] + counts["xfailed"],
+    ]
+    cells += [row.result if row.is_right else f"WRONG: {row.result}"]
+    cells += [f"{time.monotonic() - start:.0f}"]
+    lines = [f"| {' | '.join(map(str, cells))} |", *(f"    {line}" for line in row.details)]
+    print("\n".join(lines), flush=True)
+    return row
 
 
 def main() -> int:
-    names = sys.argv[1:] or [suite.name for suite in SUITES]
-    if unknown := set(names) - {suite.name for suite in SUITES}:
-        sys.exit(f"no such suite: {', '.join(sorted(unknown))}")
-    failed = 0
-    for suite in (suite for suite in SUITES if suite.name in names):
-        with tempfile.TemporaryDirectory() as scratch:
-            faults = compare(suite, Path(scratch))
-        for fault in faults:
-            print(f"  WRONG: {fault}")
-        failed += bool(faults)
-    print(f"{len(names) - failed} passed, {failed} failed")
-    return 1 if failed else 0
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every suite")
+    parser.add_argument("--jobs", type=int, default=1, help="how many suites run at a time")
+    parser.add_argument("--reuse-bare", action="store_true", help="use the last bare results")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {suite.name for suite in SUITES}:
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    if os.geteuid() == 0:
+        ordinary.start_again(Path(__file__).resolve(), SEALRUN, sys.argv[1:])
+    suites = [suite for suite in SUITES if not options.names or suite.name in options.names]
+    # Two jobs must not both install it.
+    uv()
+    print("| suite | passed bare | skipped or xfailed | under `verify` | seconds |")
+    print("|---|---|---|---|---|", flush=True)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        rows = list(pool.map(lambda suite: report(suite, options.reuse_bare), suites))
+    same, wrong = sum(not row.details for row in rows), sum(not row.is_right for row in rows)
+    print(f"{same} of {len(rows)} suites match, and {wrong} are wrong")
+    return 1 if wrong else 0
 
 
 if __name__ == "__main__":
