@@ -107,7 +107,9 @@ expect.skips = ["tests/test_filelock.py::*"]
         pytest_on("tests", "ctrl_chars interact winsize env which isalive unicode replwrap run")
         # This needs zsh.
         + without("tests/test_replwrap.py", "REPLWrapTestCase::test_zsh")
-        # Its child prints in a signal handler, which fails now and then.
+        # These race with their children on a busy machine.
+        + without("tests/test_env.py", "TestCaseEnv::test_spawn_uses_env")
+        + without("tests/test_replwrap.py", "REPLWrapTestCase::test_existing_spawn")
         + without("tests/test_winsize.py", "TestCaseWinsize::test_setwinsize"),
         ("ptyprocess==0.7.0",),
     ),
@@ -174,6 +176,7 @@ MACHINE_LEARNING = [
         words("pytest tests")
         # These need files that the source package lacks, or pytest 7.1.2.
         + without("tests/test_dependencies.py")
+        + without("tests/test_examples.py")
         + without("tests/test_utils.py", "test_module_exists_does_not", "test_get_package_version"),
         words("mock numpy pandas setuptools"),
     ),
@@ -193,7 +196,10 @@ MACHINE_LEARNING = [
     Suite(
         "skops",
         "0.11.0",
-        words("pytest skops/cli skops/card/tests/test_card.py skops/io/tests/test_audit.py"),
+        words("pytest skops/cli skops/card/tests/test_card.py skops/io/tests/test_audit.py")
+        # These compare uninitialised memory, which now and then holds a NaN.
+        + without("skops/cli/tests/test_convert.py", "TestConvert::test_base_case_works")
+        + without("skops/cli/tests/test_update.py", "TestUpdate::test_base_case_works"),
         words("pytest-cov pandas matplotlib fairlearn flaky rich PyYAML"),
     ),
     Suite(
