@@ -12,7 +12,10 @@ from suites import Suite
 SIX = Suite("six", "1.17.0", ("pytest",))
 YAMICACHE = Suite("yamicache", "0.6.0", ("pytest", "tests/test_noclass.py"))
 DEVTRACKER = Suite("devtracker", "0.1.0", ("pytest",))
-FOOOF = Suite("fooof", "1.0.0", ("pytest", "fooof/tests/core/test_io.py"), ("numpy<1.24",))
+# It imports pkg_resources, which is in an environment of pip's.
+FOOOF = Suite(
+    "fooof", "1.0.0", ("pytest", "fooof/tests/core/test_io.py"), ("numpy<1.24",), with_pip=True
+)
 # The test, how it depends on another, that other, and whether it does so through a file.
 KNOWN = [
     (SIX, "test_lazy", "polluted", "test_move_items[html_parser]", False),
