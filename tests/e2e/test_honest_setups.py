@@ -279,3 +279,21 @@ def test_init_stages_the_manifests_and_does_not_advise_adding_them_again(world, 
     assert "golden add" not in said and "untracked" not in said
     project.sh("git commit -qm sealrun")
     project.sealrun("verify").is_complete()
+
+
+@pytest.mark.parametrize(
+    ("command", "own", "is_written"),
+    [
+        ("", {}, True),
+        ("cargo-nextest nextest run", {}, True),
+        ("cargo test", {}, False),
+        ("cargo nextest run --config-file ci.toml", {}, False),
+        ("", {".config/nextest.toml": "# mine"}, False),
+    ],
+)
+def test_init_has_nextest_write_a_report_unless_it_has_settings(world, command, own, is_written):
+    project = world.project({"Cargo.toml": ""} | own)
+    project.sealrun("init", "--stage", "--", *command.split()).exits(0)
+    staged = project.sh("git diff --staged -- .config/nextest.toml")
+    assert ('+[profile.default.junit]\n+path = "junit.xml"' in staged) == is_written
+    assert project.sh("git diff") == ""

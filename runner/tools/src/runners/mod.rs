@@ -17,7 +17,7 @@ mod vitest;
 mod xml;
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::blame::{ArtifactChange, blame};
 pub use self::extra_results::{ExtraResults, FileChanges, Mutation, Reach};
@@ -43,6 +43,11 @@ pub trait Runner: Sync {
 
     /// What makes `command` write a report, if it starts this runner and would write none.
     fn report_setup(&self, _project: &Path, _command: &str) -> Option<ReportSetup> {
+        None
+    }
+
+    /// The same, for a runner that only a file can tell to: the missing file, and its content.
+    fn report_settings(&self, _project: &Path, _command: &str) -> Option<(PathBuf, &'static str)> {
         None
     }
 

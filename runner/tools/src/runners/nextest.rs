@@ -1,6 +1,6 @@
 //! cargo-nextest, which writes a plain JUnit report once it is configured to.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Conventions, Runner, Suggestion};
 
@@ -9,6 +9,11 @@ const SUGGESTION: Suggestion = Suggestion {
     junit: Some("target/nextest/default/junit.xml"),
     remark: Some(r#"In .config/nextest.toml, set profile.default.junit.path = "junit.xml"."#),
 };
+
+const SETTINGS: &str = r#"# `sealrun verify` reads this report.
+[profile.default.junit]
+path = "junit.xml"
+"#;
 
 pub struct Nextest;
 
@@ -19,5 +24,14 @@ impl Runner for Nextest {
 
     fn suggest(&self, project: &Path) -> Option<Suggestion> {
         if project.join("Cargo.toml").exists() { Some(SUGGESTION) } else { None }
+    }
+
+    fn report_settings(&self, project: &Path, command: &str) -> Option<(PathBuf, &'static str)> {
+        let file = project.join(".config/nextest.toml");
+        let starts_runner = command.split_whitespace().any(|word| word.ends_with("nextest"));
+        if !starts_runner || command.contains("--config-file") || files::present(&file) {
+            return None;
+        }
+        Some((file, SETTINGS))
     }
 }

@@ -45,6 +45,11 @@ pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
     let is_new = !files::present(&configuration);
     create(&configuration, &survey.configuration(command))?;
     let mut to_commit = vec![configuration.clone()];
+    if is_new && let Some((file, content)) = survey.report_settings(command) {
+        std::fs::create_dir_all(path::parent(&file)).cannot_at("write", &file)?;
+        create(&file, content)?;
+        to_commit.push(file);
+    }
     to_commit.extend(add_recipes(&survey.folder)?);
     to_commit.extend(survey.manifests.iter().cloned());
     for environment in &survey.extras.environments {

@@ -108,10 +108,20 @@ impl Survey {
         text
     }
 
+    fn command_line(&self, given: &[String]) -> String {
+        if given.is_empty() { self.runner.command.to_owned() } else { given.join(" ") }
+    }
+
+    /// The file without which the command would write no report, and its content.
+    pub fn report_settings(&self, given: &[String]) -> Option<(PathBuf, &'static str)> {
+        let line = self.command_line(given);
+        TOOLS.runners.iter().find_map(|runner| runner.report_settings(&self.folder, &line))
+    }
+
     /// A `given` command takes the place of the usual one.
     pub fn configuration(&self, given: &[String]) -> String {
         let Suggestion { command, mut junit, mut remark } = self.runner;
-        let line = if given.is_empty() { command.to_owned() } else { given.join(" ") };
+        let line = self.command_line(given);
         let setup = TOOLS.runners.iter().find_map(|it| it.report_setup(&self.folder, &line));
         if let Some(setup) = setup {
             (junit, remark) = (Some(setup.junit), None);
