@@ -6,6 +6,7 @@ import pytest
 from harness import PASSING, suite, workspaces
 from models import IGNORE, MODEL
 from test_false_greens import with_report
+from test_provenance import install
 
 
 def variables(project, env, *flags):
@@ -297,3 +298,25 @@ def test_init_has_nextest_write_a_report_unless_it_has_settings(world, command, 
     staged = project.sh("git diff --staged -- .config/nextest.toml")
     assert ('+[profile.default.junit]\n+path = "junit.xml"' in staged) == is_written
     assert project.sh("git diff") == ""
+
+
+def test_init_keeps_the_build_products_of_an_editable_package_beside_the_project(world):
+    files = {
+        ".gitignore": ".venv\n__pycache__\n_version.py",
+        "app/pyproject.toml": "",
+        "app/test_it.py": "import core._version\ndef test_a(): pass",
+        "lib/pyproject.toml": "",
+        "lib/core/__init__.py": "",
+        "unused/other/__init__.py": "",
+    }
+    built = dict.fromkeys(["lib/core/_version.py", "unused/other/_version.py"], "")
+    project = world.project(files).write(built)
+    world.env["PATH"] = world.tools.system_path
+    install(world, world.venv(project / ".venv"), "core", {"core.pth": f"{project / 'lib'}\n"})
+    project.sealrun("init", "--pin", "--stage", cwd=project / "app").exits(0)
+    config = (project / "app/sealrun.toml").read_text()
+    assert 'checkout.keep = ["../lib/core/_version.py"]' in config
+    project.commit().sealrun("verify", cwd=project / "app").is_complete()
+    project.write({"app/sealrun.toml": config.replace("checkout.keep", "# checkout.keep")})
+    hints = project.commit().sealrun("verify", cwd=project / "app").exits(1).record["hints"]
+    assert 'checkout.keep = ["../lib/core/_version.py"]' in hints[0]

@@ -23,11 +23,11 @@ pub struct Selection<'a> {
 
 impl Selection<'_> {
     fn keeps(&self, path: &Path) -> bool {
-        path.strip_prefix(self.base).is_ok_and(|relative| self.keep.matches(relative))
+        self.keep.covers(self.base, path)
     }
 
     fn may_show_anything_in(&self, folder: &Path) -> bool {
-        folder.strip_prefix(self.base).is_ok_and(|relative| self.keep.reaches_into(relative))
+        self.keep.may_cover_in(self.base, folder)
             || path::at_or_below(self.whole, folder).next().is_some()
     }
 }

@@ -12,6 +12,8 @@ pub struct PathPatterns {
     /// The fixed folders that each pattern starts with, which are none for one that floats, and how
     /// many parts a path that it matches can have.
     roots: Vec<(String, usize)>,
+    /// What is left of each pattern that starts with `../`, after how many folders it goes up.
+    above: Vec<(usize, PathPatterns)>,
 }
 
 impl PathPatterns {
@@ -38,7 +40,40 @@ impl PathPatterns {
             let glob = GlobBuilder::new(&glob).literal_separator(true).build();
             set.add(glob.map_err(|error| format!("`{pattern}`: {}", error.kind()))?);
         }
-        Ok(Self { set: set.build().map_err(|error| error.to_string())?, roots })
+        Ok(Self { set: set.build().map_err(|error| error.to_string())?, roots, above: Vec::new() })
+    }
+
+    /// Like [`Self::new`], but a pattern may start with `../`. Only such a pattern matches outside
+    /// the base folder, and only [`Self::covers`] and [`Self::may_cover_in`] heed it.
+    pub fn leading_upwards(patterns: &[String]) -> Result<Self, String> {
+        let (upward, others): (Vec<_>, Vec<_>) =
+            patterns.iter().cloned().partition(|pattern| pattern.starts_with("../"));
+        let mut all = Self::new(&others)?;
+        for pattern in upward {
+            let rest = pattern.trim_start_matches("../");
+            let levels = (pattern.len() - rest.len()) / "../".len();
+            let anchored = Self::new(&[format!("/{rest}")]);
+            all.above.push((levels, anchored.map_err(|cause| format!("in `{pattern}`, {cause}"))?));
+        }
+        Ok(all)
+    }
+
+    /// Whether the absolute `path`, or a folder above it, matches a pattern as read from `base`.
+    pub fn covers(&self, base: &Path, path: &Path) -> bool {
+        self.as_read_from(base)
+            .any(|(top, part)| path.strip_prefix(top).is_ok_and(|below| part.matches(below)))
+    }
+
+    /// Whether they could cover anything below the absolute `folder`.
+    pub fn may_cover_in(&self, base: &Path, folder: &Path) -> bool {
+        self.as_read_from(base)
+            .any(|(top, part)| folder.strip_prefix(top).is_ok_and(|below| part.reaches_into(below)))
+    }
+
+    fn as_read_from<'a>(&'a self, base: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Self)> {
+        let above = self.above.iter();
+        let above = above.filter_map(|(levels, part)| Some((base.ancestors().nth(*levels)?, part)));
+        above.chain([(base, self)])
     }
 
     /// Whether the relative `path`, or a folder above it, matches.
@@ -95,6 +130,27 @@ mod tests {
         assert!(!reaches("/*.so", "data") && !reaches("pkg/*.so", "pkg/data"));
         assert!(reaches("*/lib/*.so", "build/lib") && reaches("pkg/**/*.mo", "pkg/a/b/c"));
         assert!(reaches("*.so", "data/deep"));
+    }
+
+    #[test]
+    fn only_a_pattern_that_leads_upwards_covers_a_path_outside_its_base() {
+        for (pattern, path, is_covered) in [
+            ("../lib/*.so", "/top/lib/a.so", true),
+            ("../lib", "/top/lib/deep/a.so", true),
+            ("../../other/a.so", "/other/a.so", true),
+            ("../*.so", "/top/lib/a.so", false),
+            ("../lib/*.so", "/top/app/lib/a.so", false),
+            ("../../../top", "/top/lib/a.so", false),
+            ("*.so", "/top/lib/a.so", false),
+            ("*.so", "/top/app/lib/a.so", true),
+        ] {
+            let patterns = PathPatterns::leading_upwards(&[pattern.into()]).expect("valid");
+            let covers = patterns.covers(Path::new("/top/app"), Path::new(path));
+            assert_eq!(covers, is_covered, "{pattern} {path}");
+        }
+        for pattern in ["..", "../", "../..", "../a/../b", "a/../b"] {
+            assert!(PathPatterns::leading_upwards(&[pattern.into()]).is_err(), "{pattern}");
+        }
     }
 
     #[test]

@@ -319,7 +319,7 @@ impl Withheld<'_> {
     }
 
     fn keep(&self, hidden: &Path) -> String {
-        let relative = path::text(hidden.strip_prefix(self.project).unwrap_or(hidden));
+        let relative = path::typed_from(self.project, hidden);
         if self.is_setup {
             return format!(
                 "{relative} is ignored by git, so `setup.command` does not see it; commit it, have \

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use super::Settings;
 use super::stub::StubDevices;
 use super::values::{
-    CommandWords, Cpus, Lock, Name, Patterns, ReportPaths, Size, Tests, Timeout, Word,
+    CommandWords, Cpus, Lock, Name, Patterns, ReportPaths, Size, Tests, Timeout, UpwardPatterns,
+    Word,
 };
 use crate::expect::{Floor, Property};
 use crate::network::Network;
@@ -76,7 +77,7 @@ struct EnvKeys {
 #[serde(default, deny_unknown_fields)]
 struct CheckoutKeys {
     /// Ignored files that `verify` shows.
-    keep: Option<Patterns>,
+    keep: Option<UpwardPatterns>,
     /// What `run` writes here is not kept. A pattern that starts with `~/` is for the home folder.
     discard: Option<Patterns>,
 }

@@ -90,6 +90,19 @@ impl TryFrom<Vec<String>> for Patterns {
     }
 }
 
+/// Patterns that may start with `../`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<String>")]
+pub struct UpwardPatterns(pub Vec<String>);
+
+impl TryFrom<Vec<String>> for UpwardPatterns {
+    type Error = String;
+
+    fn try_from(patterns: Vec<String>) -> Result<Self, String> {
+        PathPatterns::leading_upwards(&patterns).map(|_| Self(patterns))
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, try_from = "toml::Value")]
 #[schemars(!try_from)]

@@ -138,7 +138,8 @@ impl WorkTree {
 
         let mut tree = Self::default();
         if !policy.shows_ignored_files {
-            tree.keep = PathPatterns::new(&invocation.settings.keep).map_err(Error::usage)?;
+            tree.keep =
+                PathPatterns::leading_upwards(&invocation.settings.keep).map_err(Error::usage)?;
             tree.dependencies = dependencies(&audit, suite, invocation.root());
             let (visibility, links) =
                 tree.visibility(invocation, &mut audit, golden, links, suite)?;

@@ -64,10 +64,10 @@ fn visible_places(context: &Context, settings: &Settings, policy: Policy) -> Res
     let mut places = untracked.unwrap_or_else(|| vec![context.checkout.root.clone()]);
     // Only a policy that refuses untracked files is sure not to show them.
     if !policy.shows_ignored_files && policy.refuses_uncommitted_changes {
-        let keep = PathPatterns::new(&settings.keep).map_err(Error::usage)?;
-        places.retain(|place| match place.strip_prefix(&context.project) {
-            Ok(below) => keep.matches(below) || keep.reaches_into(below),
-            Err(_) => context.project.starts_with(place),
+        let keep = PathPatterns::leading_upwards(&settings.keep).map_err(Error::usage)?;
+        let base = &context.project;
+        places.retain(|it| {
+            keep.covers(base, it) || keep.may_cover_in(base, it) || base.starts_with(it)
         });
     }
     // A manifest that cannot be read is reported a moment later too.

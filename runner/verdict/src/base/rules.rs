@@ -120,7 +120,7 @@ fn is_tighter_floor(old: &Value, new: &Value) -> bool {
 }
 
 fn covers_path(old: &str, new: &str) -> bool {
-    let is_one_path = new.contains('/') && globset::escape(new) == new;
+    let is_one_path = new.contains('/') && !new.starts_with("../") && globset::escape(new) == new;
     let matches = |old: PathPatterns| old.matches(Path::new(new.trim_start_matches('/')));
     old == new || is_one_path && PathPatterns::new(&[old.to_owned()]).is_ok_and(matches)
 }

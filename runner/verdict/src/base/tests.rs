@@ -42,6 +42,7 @@ const LOOSER: &[(&str, &str)] = &[
     ("env.pass = ['A_1']", "env.pass = ['A_*']"),
     ("", "env.drop = ['PYTHONPATH']"),
     ("checkout.keep = ['pkg/a.so']", "checkout.keep = ['pkg/*.so']"),
+    ("checkout.keep = ['*.so']", "checkout.keep = ['*.so', '../lib/a.so']"),
     ("", "host.share = ['~/.ssh']"),
     ("", "python.allow_startup = ['a.pth']"),
     ("python.allow_modified = ['a.py@0123456789ab']", "python.allow_modified = ['a.py']"),

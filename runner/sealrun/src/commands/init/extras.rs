@@ -41,8 +41,9 @@ pub struct Extras {
 }
 
 impl Extras {
-    /// `golden` are the places of the artifacts that have been declared.
-    pub fn of(audit: &Audit, project: &Path, golden: &[PathBuf]) -> Self {
+    /// `golden` are the places of the artifacts that have been declared, and `editable` the folders
+    /// from which the environment imports, which may lie elsewhere in the checkout.
+    pub fn of(audit: &Audit, project: &Path, golden: &[PathBuf], editable: &[PathBuf]) -> Self {
         let mut extras = Self::default();
         for extra in audit.extra.iter().flat_map(|extra| without_golden(extra, golden)) {
             let environments = || TOOLS.language.environments_in(&extra);
@@ -51,13 +52,17 @@ impl Extras {
                 extras.environments.push(extra);
             } else if is_untracked {
                 extras.untracked.push(extra);
-            } else if !extra.starts_with(project)
-                || !environments().is_empty()
+            } else if !environments().is_empty()
                 || TOOLS.is_named_cache(&extra)
                 || BUILT.contains(&path::name(&extra))
             {
                 continue;
-            } else if let Some(pattern) = to_keep(&extra, project) {
+            } else if !extra.starts_with(project) {
+                let source = editable.iter().filter(|source| extra.starts_with(source)).min();
+                if let Some(pattern) = source.and_then(|source| to_keep(&extra, source, project)) {
+                    extras.products.entry(pattern).or_default().push(extra);
+                }
+            } else if let Some(pattern) = to_keep(&extra, project, project) {
                 extras.products.entry(pattern).or_default().push(extra);
             } else if looks_trained(&extra) {
                 extras.artifacts.push(extra);
@@ -82,12 +87,13 @@ fn without_golden(extra: &Path, golden: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// The pattern for `checkout.keep` is anchored, or else `verify` would search every ignored folder.
-fn to_keep(file: &Path, project: &Path) -> Option<String> {
+fn to_keep(file: &Path, source: &Path, project: &Path) -> Option<String> {
     let (folder, pattern) = match path::name(file) {
         "Cargo.lock" => (path::parent(file), "Cargo.lock".into()),
-        _ => TOOLS.language.build_product(file, project)?,
+        _ => TOOLS.language.build_product(file, source)?,
     };
-    Some(format!("{}/{pattern}", globset::escape(&path::text(folder.strip_prefix(project).ok()?))))
+    let way = if folder == project { String::new() } else { path::typed_from(project, folder) };
+    Some(format!("{}/{pattern}", globset::escape(way.trim_end_matches('/'))))
 }
 
 fn looks_trained(top: &Path) -> bool {

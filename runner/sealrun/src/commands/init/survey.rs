@@ -52,8 +52,10 @@ impl Survey {
         let downloads = state::home().map(|home| downloads::find(&audit, folder, &caller, &home));
         let installations = installations(checkout, folder, &caller);
         let plugins = installations.as_ref().and_then(|found| found.plugin_packages());
-        let extras = Extras::of(&audit, folder, &golden);
-        let products = Vec::from_iter(extras.products.values().flatten().map(PathBuf::as_path));
+        let editable = installations.as_ref().map(|found| found.editable_sources());
+        let extras = Extras::of(&audit, folder, &golden, &editable.unwrap_or_default());
+        let products = extras.products.values().flatten().map(PathBuf::as_path);
+        let products = Vec::from_iter(products.filter(|file| file.starts_with(folder)));
         let of_language = installations.and_then(|found| found.suggest_setup(folder, &products));
         let suggestions = of_language.into_iter().chain(makefile::suggest(folder, &products));
         Ok(Self {

@@ -86,5 +86,5 @@ fn recorded(inputs: &Inputs, file: &Path) -> String {
 }
 
 fn is_named_in_keep(Inputs { invocation, tree, .. }: &Inputs, file: &Path) -> bool {
-    file.strip_prefix(&invocation.context.project).is_ok_and(|name| tree.keep.matches(name))
+    tree.keep.covers(&invocation.context.project, file)
 }
