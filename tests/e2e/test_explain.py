@@ -29,6 +29,11 @@ def names(tests):
     return " ".join(test.rpartition("::")[2] for test in tests)
 
 
+def needs_of(world, script):
+    """What a shell script needs. It starts sooner than pytest does."""
+    return explain(world.project({}), "--", "sh", "-ec", script)
+
+
 def adopt(project, found):
     """Does as the output says, and shows that the suite then verifies."""
     config = (project / "sealrun.toml").read_text() + found["settings"]
@@ -98,18 +103,22 @@ def test_many_files_of_one_folder_are_granted_as_that_folder(world):
     for number in range(50):
         world.write(world.home / f"sets/mail/{number}", "")
     world.write(world.home / "sets/other/0", "")
-    reads = "[open(os.path.expanduser(f'~/sets/mail/{n}')).close() for n in range(50)]"
-    assert granted(explain(world.project(suite(reads)))) == {"~/sets/mail": "test_0"}
+    found = needs_of(world, "for n in $(seq 0 49); do cat ~/sets/mail/$n; done")
+    assert granted(found) == {"~/sets/mail": "the command"}
 
 
 def test_a_folder_of_links_is_granted_with_what_they_lead_to(world):
     for name in "abcd":
         world.link(world.home / f"split/{name}", world.write(world.folder / f"store/{name}", ""))
-    reads = "os.chdir(os.path.expanduser('~/split')); open('a'); [open(n) for n in os.listdir()]"
-    project = world.project(suite(reads + "; assert len(os.listdir()) == 4"))
-    found = explain(project)
+    found = needs_of(world, "cd ~/split; cat a; ls; cat b c d")
     assert granted(found).keys() == {"~/split", f"{world.folder}/store"}
-    adopt(project, found)
+
+
+def test_a_folder_of_the_system_that_the_suite_writes_in_is_found(world):
+    folder = world.mkdir(world.folder / "tools/bin")
+    world.env["PATH"] += f":{folder}"
+    assert granted(needs_of(world, f"echo > {folder}/new")).keys() == {str(folder)}
+    assert not (folder / "new").exists()
 
 
 def test_tests_that_are_missing_in_silence_are_found(world):
@@ -168,20 +177,32 @@ def test_a_flaky_test_gets_no_cause_and_hides_none(world):
 )
 def test_a_credential_is_named_and_never_shown(world, file, mode):
     world.write(world.home / file, "hunter2", mode)
-    place = f"os.path.expanduser('~/{file}')"
-    skips = f"os.path.exists({place}) or pytest.skip(); assert open({place}).read() != 'hunter2'"
-    found = explain(world.project(suite(skips, "pytest.skip()")))
-    assert (withheld(found), found["settings"]) == ({f"~/{file}": "test_0"}, "")
+    found = needs_of(world, f"test -e ~/{file}; test $(cat ~/{file}) != hunter2")
+    assert (withheld(found), found["settings"]) == ({f"~/{file}": "the command"}, "")
     assert found["needs"][0]["is_proven"]
 
 
+def test_a_model_that_only_its_owner_may_read_is_no_credential(world):
+    world.write(world.home / "models/a.safetensors", "weights", 0o600)
+    assert granted(needs_of(world, "cat ~/models/a.safetensors")).keys() == {
+        "~/models/a.safetensors"
+    }
+
+
 def test_a_folder_with_a_credential_or_a_socket_in_it_is_granted_only_in_part(world):
-    world.write(world.home / "service/data.csv", "")
-    world.write(world.home / "service/login", "hunter2", 0o600)
-    lists = "assert set(os.listdir(os.path.expanduser('~/service'))) == {'data.csv'}"
+    world.write(world.home / "one/login", "hunter2", 0o600)
+    for folder in ["one", "two"]:
+        world.write(world.home / folder / "a.csv", "")
     with socket.socket(socket.AF_UNIX) as server:
-        server.bind(str(world.home / "service/socket"))
-        assert granted(explain(world.project(suite(lists)))) == {"~/service/data.csv": "test_0"}
+        server.bind(str(world.home / "two/socket"))
+        found = needs_of(world, 'for folder in one two; do test "$(ls ~/$folder)" = a.csv; done')
+    assert granted(found).keys() == {"~/one/a.csv", "~/two/a.csv"}
+
+
+def test_the_home_folder_is_never_granted_whole(world):
+    for name in "abc":
+        world.write(world.home / name, "")
+    assert granted(needs_of(world, "cd; ls; cat a b c")).keys() == {"~/a", "~/b", "~/c"}
 
 
 def test_a_look_up_of_a_credential_is_named_even_when_the_outcomes_agree(world):
@@ -203,7 +224,7 @@ def test_no_secret_is_passed_and_no_value_is_recorded(world):
     assert '`env.secrets = ["API_KEY"]`' in result.stderr
     kept = [file for top in (world.state, result.out) for file in top.rglob("*") if file.is_file()]
     texts = [result.stdout, result.stderr, *(file.read_text("latin-1") for file in kept)]
-    assert not any("hunter2" in text or "peculiar" in text for text in texts)
+    assert [text for text in texts if "hunter2" in text or "peculiar" in text] == []
 
 
 @pytest.mark.parametrize("flags", ["", "--network on", "--network {port}"])
@@ -264,21 +285,21 @@ def test_signals_threads_and_stopped_children_work_under_the_tracer(world):
 def test_without_ptrace_variables_are_still_found_and_the_answer_is_not_called_whole(world):
     hosts.deny(world, "ptrace")
     world.env["MODE"] = "1"
-    result = world.project(suite("os.environ['MODE']")).sealrun("explain").exits(3, "no-answer")
-    assert granted(result.record["explanation"]) == {"MODE": "test_0"}
+    result = world.project({}).sealrun("explain", "--", "printenv", "MODE").exits(3, "no-answer")
+    assert granted(result.record["explanation"]).keys() == {"MODE"}
 
 
 @hosts.levels
 def test_it_is_refused_only_where_the_network_cannot_be_taken_away(world, level):
     hosts.imitate(world, level)
     world.write(world.home / "data/a.csv", "")
-    project = world.project(suite(READS_HOME))
+    project = world.project({"sealrun.toml": 'command = ["sh", "-c", "cat ~/data/a.csv"]'})
     if level == "guarded":
         result = project.sealrun("explain").exits(125)
         assert "off the network" in result.stderr and result.stdout == ""
         assert "sealrun explain" not in project.sealrun("run").exits(1).stderr
     else:
-        assert granted(explain(project)) == {"~/data/a.csv": "test_0"}
+        assert granted(explain(project)).keys() == {"~/data/a.csv"}
 
 
 def test_an_interruption_ends_the_search(world):

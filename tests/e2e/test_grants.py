@@ -101,21 +101,19 @@ def test_a_skip_for_want_of_a_credential_or_the_network_is_pinned_with_its_cause
     for number, cause in enumerate(causes):
         assert cause in lines[lines.index(f"may-skip test_it.py::test_{number}") - 1]
 
-    # The proposal ends the skip, and the next pin notices that.
-    project.commit({"sealrun.toml": text(project) + 'env.secrets = ["OPENAI_API_KEY"]'})
-    project.sealrun("pin").exits(0)
-    assert "\ntest_it.py::test_1\n" in text(project, LIST)
+
+def test_a_skip_that_a_new_setting_has_ended_is_not_pinned_from_an_older_run(world):
+    world.env["API_KEY"] = "hunter2"
+    project = world.project(suite("os.getenv('API_KEY') or pytest.skip()"))
+    project.sealrun("run").exits(0)
+    project.commit({"sealrun.toml": text(project) + 'env.secrets = ["API_KEY"]'})
+    assert "of which 0 may skip" in project.sealrun("pin").exits(0).stderr
 
 
-@pytest.mark.parametrize(
-    "needs", ["len(os.listdir(os.path.expanduser('~'))) > 2", "os.path.exists('.env')"]
-)
-def test_neither_the_home_folder_nor_a_file_of_secrets_is_granted(world, needs):
-    for name in "abcd":
-        world.write(world.home / name, "")
-    project = set_up(world, f"{needs} or pytest.skip()", "pass", ignored=".env")
-    verified_after_init(project.write({".env": "KEY=hunter2"}))
-    assert not any(entry in text(project) for entry in ['"~"', '"~/"', f'"{world.home}"', '.env"'])
+def test_an_ignored_file_of_secrets_is_not_granted(world):
+    project = set_up(world, "os.path.exists('.env') or pytest.skip()", "pass", ignored=".env")
+    project.write({".env": "KEY=hunter2"}).sealrun("init", "--pin").exits(0)
+    assert "checkout.keep" not in text(project) and "the ignored .env" in text(project, LIST)
 
 
 def test_a_stray_conftest_does_not_get_a_failing_suite_pinned(world):
@@ -134,24 +132,14 @@ def test_a_test_that_fails_once_it_runs_is_not_pinned_as_a_skip(world):
     assert "the sandbox is not the cause" in said and not (project / LIST).exists()
 
 
-@pytest.mark.parametrize(
-    "config, profile, after",
-    [
-        ('env.pass = ["A", "B"]  # mine\r\n', "cpu", ["A", "B", "MODE"]),
-        ('[env]\npass = [\n  "A",  # mine\n]\n', "cpu", ["A", "MODE"]),
-        ('env = { pass = ["A"] }  # mine\n[profile.own]\n', "own", ["A", "MODE"]),
-        ('profile.cpu = { env = { pass = ["A"] } }  # mine\n', "cpu", ["A", "MODE"]),
-        ("# mine\n[profile.own]\nenv.set.A = '1'\n", "own", ["MODE"]),
-    ],
-)
-def test_pin_adds_to_the_list_that_is_in_force_and_pins_a_new_run(world, config, profile, after):
+def test_pin_adds_to_the_list_of_the_runs_profile_and_pins_a_new_run(world):
     world.env["MODE"] = "1"
-    project = world.project(suite(SKIPS_WITHOUT_MODE, config=config))
-    project.sealrun("run", "--profile", profile).exits(0)
+    project = world.project(suite(SKIPS_WITHOUT_MODE, config='env.pass = ["A"]\r\n[profile.own]'))
+    project.sealrun("run", "--profile", "own").exits(0)
     project.sealrun("pin").exits(0)
-    result = project.commit().sealrun("verify", "--profile", profile).is_complete()
-    assert result.record["terms"]["resolved"]["env"]["pass"] == after
-    assert list(result.outcomes.values()) == ["passed"] and "# mine" in text(project)
+    result = project.commit().sealrun("verify", "--profile", "own").is_complete()
+    assert result.record["terms"]["resolved"]["env"]["pass"] == ["A", "MODE"]
+    assert list(result.outcomes.values()) == ["passed"]
 
 
 def test_a_run_with_its_own_variables_must_be_made_again_by_hand(world):

@@ -40,7 +40,7 @@ pub struct Explanation {
     pub settings: String,
     /// The tests that ended in different ways in the same sandbox.
     pub flaky: Vec<TestId>,
-    /// The tests that fail in the open sandbox as they do sealed, and sought nothing that it lacks.
+    /// The tests that do not pass sealed, fail in the open sandbox, and sought nothing that it lacks.
     pub failing_outside: Vec<TestId>,
 }
 

@@ -115,3 +115,40 @@ fn append(list: &mut Array, need: &Need) {
     list.set_trailing_comma(true);
     list.set_trailing("\n");
 }
+
+#[cfg(test)]
+mod tests {
+    use model::TestId;
+
+    use super::*;
+
+    #[test]
+    fn a_grant_joins_the_list_that_is_in_force_and_the_users_comments_stay() {
+        let tests = vec![TestId::new("t.py::test\n[evil]")];
+        let needs = [
+            Need { tests, ..Need::new(NeedKind::Variable, "MODE", None) },
+            Need::new(NeedKind::Variable, "OTHER", Some("it is withheld")),
+        ];
+        for (before, profile, of_profile, of_gpu) in [
+            ("# mine", "cpu", "MODE", "MODE"),
+            ("env.pass = ['A', 'B']  # mine\r\n", "cpu", "A B MODE", "A B MODE"),
+            ("[env]\npass = [\n  'A',  # mine\n]\n", "cpu", "A MODE", "A MODE"),
+            ("[env]\npass = [\n  'A'  # mine\n]\n", "cpu", "A MODE", "A MODE"),
+            ("env = { pass = ['A'] }  # mine\n[profile.own]\n", "own", "A MODE", "A"),
+            ("profile.cpu = { env = { pass = ['A'] } }  # mine\n", "cpu", "A MODE", ""),
+            ("# mine\n[profile.own]\nenv.set.A = '1'\n", "own", "MODE", ""),
+            ("env.pass = ['MODE']  # mine", "cpu", "MODE", "MODE"),
+        ] {
+            let folder = tempfile::tempdir().expect("a folder");
+            let config = folder.path().join("sealrun.toml");
+            std::fs::write(&config, before).expect("a file");
+            write(&config, profile, &needs).expect("it is written");
+            let passed =
+                |profile| configuration::load(Some(&config), profile).expect("valid").env_pass;
+            assert_eq!([passed(profile).join(" "), passed("gpu").join(" ")], [of_profile, of_gpu]);
+            let after = std::fs::read_to_string(&config).expect("a file");
+            assert!(after.contains("# mine"), "{after}");
+            assert_eq!(after.contains("\r\n"), before.contains("\r\n"));
+        }
+    }
+}

@@ -67,7 +67,7 @@ pub(crate) fn remarks(found: &Explanation) -> Vec<HeadedList> {
         all.push(listed(heading.into(), flaky));
     }
     if !failing_outside.is_empty() {
-        let heading = "these tests also fail with your files and variables, so the sandbox is not the \
+        let heading = "these tests fail even with your files and variables, so the sandbox is not the \
                        cause, unless they examine the machine's own disks, processes or name";
         all.push(listed(heading.into(), failing_outside));
     }

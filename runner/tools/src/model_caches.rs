@@ -129,3 +129,10 @@ pub fn variables_for(shared: &Path, caller: &Variables) -> Vec<(OsString, OsStri
     }
     needed
 }
+
+/// Whether the ending of `file` is that of a format for weights and arrays.
+pub fn is_in_model_format(file: &Path) -> bool {
+    const ENDINGS: [&str; 11] =
+        ["safetensors", "pt", "pth", "ckpt", "onnx", "gguf", "h5", "keras", "pb", "tflite", "npz"];
+    file.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))
+}

@@ -88,7 +88,6 @@ impl Session<'_> {
             None => reports.tests(None, &[]),
         };
         drop(sandbox);
-        prepared.layers.release();
         let trace = slot.folder.join(SUITE_FILES).join(path::name(Path::new(lookups::FILE)));
         Ok(ExperimentResult { run: run_of(&ending, report), lookups: read_lookups(&trace) })
     }

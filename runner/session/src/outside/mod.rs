@@ -7,6 +7,7 @@ mod places;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use self::paths::SoughtPaths;
@@ -166,7 +167,10 @@ impl<'a> Outside<'a> {
                 let place =
                     place.filter(|place| !place.is_dir() || self.places.is_credential(place))?;
                 let objection = self.places.objection(place)?;
-                if !path::text(place).starts_with("/dev/nvidia") {
+                if place.metadata().is_ok_and(|it| it.file_type().is_block_device()) {
+                    // A disk is not to be proposed to a test.
+                    None
+                } else if !path::text(place).starts_with("/dev/nvidia") {
                     Some(self.shared(place, Some(objection.reason())))
                 } else if settings.gpu.mode == GpuMode::None {
                     Some(Need::new(NeedKind::Gpu, "the GPU", Some(NO_GPU)))
@@ -199,18 +203,14 @@ impl<'a> Outside<'a> {
                 self.shared(place, self.objection(place).or(reason))
             }
             Grant::Ignored(file) => {
-                let Ok(relative) = file.strip_prefix(&invocation.context.project) else {
-                    let reason = "it lies outside the folder that `checkout.keep` reaches";
-                    return Need::new(
-                        NeedKind::IgnoredPath,
-                        invocation.context.name(file),
-                        Some(reason),
-                    );
-                };
                 // A link shows nothing of what it leads to.
                 let objection = if file.is_symlink() { None } else { self.objection(file) };
                 let reason = if self.steers_tests(file) { Some(NOT_COMMITTED) } else { None };
-                let pattern = format!("/{}", globset::escape(&path::text(relative)));
+                let project = &invocation.context.project;
+                let pattern = match file.strip_prefix(project) {
+                    Ok(relative) => format!("/{}", globset::escape(&path::text(relative))),
+                    Err(_) => globset::escape(&path::typed_from(project, file)),
+                };
                 Need::new(NeedKind::IgnoredPath, pattern, objection.or(reason))
             }
         }

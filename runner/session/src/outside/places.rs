@@ -10,6 +10,7 @@ use crate::preflight::Inputs;
 use crate::request::is_env_file;
 use files::{Walk, path};
 use model::plan::{MountKind, Mounts};
+use tools::model_caches::is_in_model_format;
 use tools::{hub, toolchains};
 
 /// How many files are looked at in all, in the search for credentials.
@@ -191,7 +192,7 @@ impl<'a> HostPlaces<'a> {
 /// Whether only its owner may read the file, or its name says that it sets variables.
 fn is_private_file(file: &Path, metadata: &Metadata) -> bool {
     let has_content = metadata.is_file() && metadata.len() > 0;
-    // Hugging Face writes its own lists of a model's files with such a mode.
-    let is_download = hub::repository_around(file).is_some();
-    has_content && !is_download && (metadata.mode() & 0o044 == 0 || is_env_file(file))
+    // A library that saves through a temporary file leaves such a mode without meaning to.
+    let is_of_model = is_in_model_format(file) || hub::repository_around(file).is_some();
+    has_content && !is_of_model && (metadata.mode() & 0o044 == 0 || is_env_file(file))
 }

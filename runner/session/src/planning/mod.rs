@@ -89,7 +89,8 @@ impl Inputs<'_> {
     pub fn open_plan(&self, slot: &Slot, grants: &Grants) -> Plan {
         let plan = self.plan_with(slot.folder.clone(), self.built.clone(), Some(grants)).plan;
         let cached = slot.plan.cached.clone();
-        Plan { network: false, openings: Openings::default(), cached, ..plan }
+        // A copy that was kept for the next run would hold the caller's files.
+        Plan { network: false, openings: Openings::default(), cached, copies: None, ..plan }
     }
 
     fn plan_with(

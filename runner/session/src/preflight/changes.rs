@@ -74,9 +74,7 @@ impl WorkTree {
             let out = invocation.out.as_ref().map(|out| &out.path);
             let new = unseen.iter().chain(&seen).filter(|it| !is_harmless(it) && Some(*it) != out);
             changed.extend(new.cloned());
-            unseen.retain(|it| {
-                !is_for_a_runner(it) && !self.keep.matches_below(&context.project, it)
-            });
+            unseen.retain(|it| !is_for_a_runner(it) && !self.keep.covers(&context.project, it));
             // If git fails, no file is known to be ignored.
             changed = &changed - &questions::ignored_among(&unseen).unwrap_or_default();
         }

@@ -99,8 +99,9 @@ pub fn examine(session: &Session, run: &Run, subjects: Subjects) -> Result<Exami
         forecast.0.insert(unit.clone(), open.outcomes.get(unit));
     }
     let mut failing = open.outcomes.with_trouble();
-    failing.retain(|unit| first.get(unit).failed > 0 && open.outcomes.get(unit).failed > 0);
-    for unit in needs.iter().flat_map(|need| &need.tests).chain(&of_grants.flaky) {
+    failing.retain(|unit| first.get(unit).has_trouble() && open.outcomes.get(unit).failed > 0);
+    let withheld = needs.iter().filter(|need| need.withheld.is_some());
+    for unit in withheld.flat_map(|need| &need.tests).chain(&of_grants.flaky) {
         failing.remove(unit);
     }
     let (config, profile) =

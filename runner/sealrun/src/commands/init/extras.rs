@@ -6,24 +6,10 @@ use std::path::{Path, PathBuf};
 use checkout::Audit;
 use files::{Walk, path, tree};
 use project::TOOLS;
+use tools::model_caches::is_in_model_format;
 
-const TRAINED: [&str; 15] = [
-    "safetensors",
-    "pt",
-    "pth",
-    "ckpt",
-    "onnx",
-    "gguf",
-    "h5",
-    "keras",
-    "pb",
-    "tflite",
-    "joblib",
-    "pkl",
-    "npz",
-    "bin",
-    "model",
-];
+/// Trained files often have these endings too, but so do other files.
+const MAY_BE_TRAINED: [&str; 4] = ["joblib", "pkl", "bin", "model"];
 const BUILT: [&str; 6] = ["build", "dist", "target", "node_modules", ".tox", ".nox"];
 
 #[derive(Default)]
@@ -98,8 +84,8 @@ fn to_keep(file: &Path, source: &Path, project: &Path) -> Option<String> {
 
 fn looks_trained(top: &Path) -> bool {
     let is_trained = |file: &Path| {
-        file.extension().is_some_and(|ending| TRAINED.iter().any(|known| ending == *known))
-            && file.is_file()
+        let has_ending = |ending: &&str| file.extension().is_some_and(|own| own == *ending);
+        (is_in_model_format(file) || MAY_BE_TRAINED.iter().any(has_ending)) && file.is_file()
     };
     let real = path::resolve(top).real;
     let walk = Walk::new(&real).skipping(|place| TOOLS.holds_dependencies(place)).at_most(2000);
