@@ -48,9 +48,9 @@ def test_a_file_name_cannot_drive_the_terminal(world):
     assert "\x1b" not in result.stderr and "\nsealrun: complete" not in result.stderr
 
 
-def test_renaming_a_folder_works_or_the_summary_names_the_copy_workspace(world):
+def test_renaming_a_folder_of_an_overlay_works_or_the_summary_names_the_copy_workspace(world):
     project, code = world.project(FILES), "import os; os.rename('dir', 'moved')"
-    result = project.python(code)
+    result = project.python(code, "--workspace", "overlay")
     if world.uid == 0:
         result.exits(0)
     else:

@@ -7,6 +7,7 @@ import pytest
 from models import IGNORE, add
 
 FILES = {f"model/{path}": path for path in ["x", "a/x", "a/b/x", "a/b/y", "b/a/y", "b/y"]}
+OVERLAY = ["--workspace", "overlay"]
 SEEDS = range(int(os.environ.get("SEALRUN_SEEDS", "4")))
 
 
@@ -32,7 +33,7 @@ def tree(root):
     return {str(path.relative_to(root)): describe(path) for path in (root / "model").rglob("*")}
 
 
-@pytest.mark.parametrize("flags", [[], ["--workspace", "copy"], ["--twice"]], ids=str)
+@pytest.mark.parametrize("flags", [OVERLAY, [], ["--twice"], [*OVERLAY, "--twice"]], ids=str)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_change_list_is_the_difference_between_two_trees(world, seed, flags):
     project, script = world.project(FILES), edits(seed)

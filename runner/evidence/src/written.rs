@@ -2,7 +2,7 @@
 //!
 //! It goes by a note that the run leaves before its suite starts, so it also works after a kill.
 //! The note is a list of words, each ended by a NUL but the last: the host's name, and then for
-//! each entry a folder, a name and a kind.
+//! each entry a folder, a name and a kind. A folder may lie inside one that comes later.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::Metadata;
@@ -101,6 +101,21 @@ impl Scratch {
         !self.folders.is_empty()
     }
 
+    fn is_written_folder(&self, place: &Path) -> bool {
+        self.folders.iter().any(|written| written.folder == place)
+    }
+
+    /// The folders that no link stands in front of. No process may be using them.
+    fn reachable(&self) -> impl Iterator<Item = &WrittenFolder> {
+        self.folders.iter().filter(|written| tree::unlock_way(&self.run, &written.folder))
+    }
+
+    /// The others of those that lie inside `outer`.
+    fn folders_inside(&self, outer: &WrittenFolder) -> Vec<&PathBuf> {
+        let folders = self.reachable().map(|written| &written.folder);
+        folders.filter(|it| it.starts_with(&outer.folder) && **it != outer.folder).collect()
+    }
+
     /// What the suite wrote in `written`, apart from files that the host has in the same form.
     fn files_in(&self, written: &WrittenFolder, checkout: &Path) -> io::Result<Vec<KeptFile>> {
         let is_copy = written.kind == WrittenKind::Copy;
@@ -121,7 +136,8 @@ impl Scratch {
             WrittenKind::OnlyWrites | WrittenKind::Copy => Keeping::Held,
         };
         let mut found = Vec::new();
-        let walk = Walk::new(&written.folder).skipping(|place| self.own.contains(place));
+        let is_skipped = |place: &Path| self.own.contains(place) || self.is_written_folder(place);
+        let walk = Walk::new(&written.folder).skipping(is_skipped);
         for Found { path: place, metadata, .. } in walk.list_files()? {
             let below = place.strip_prefix(&written.folder).unwrap_or(&place);
             let name = path::join(&written.name, below);
@@ -145,10 +161,13 @@ impl Scratch {
     /// space. Returns whether that cost any file.
     pub fn free_space(&self) -> io::Result<bool> {
         let mut had_files = false;
-        for written in &self.folders {
+        for written in self.reachable() {
             if written.kind == WrittenKind::Temporary && disk::is_nearly_full(&self.run) {
                 had_files |= self.may_have_files(written);
-                tree::remove(&written.folder)?;
+                match &self.folders_inside(written)[..] {
+                    [] => tree::remove(&written.folder)?,
+                    inner => remove_all_but(&written.folder, inner)?,
+                }
             }
         }
         Ok(had_files)
@@ -156,37 +175,43 @@ impl Scratch {
 
     fn may_have_files(&self, written: &WrittenFolder) -> bool {
         const LOOKED_AT: usize = 200;
-        let entries = Walk::new(&written.folder).at_most(LOOKED_AT).list().unwrap_or_default();
+        let walk = Walk::new(&written.folder).skipping(|place| self.is_written_folder(place));
+        let entries = walk.at_most(LOOKED_AT).list().unwrap_or_default();
         let is_from_suite = |found: &Found| {
             found.error.is_some() || !found.metadata.is_dir() && !self.own.contains(&found.path)
         };
         entries.len() == LOOKED_AT || entries.iter().any(is_from_suite)
     }
 
-    /// Moves what the suite wrote outside the checkout. No process may be using the folders.
+    /// Moves what the suite wrote outside the checkout, apart from its temporary files. No process may
+    /// be using the folders.
     pub fn keep_outside(&self, checkout: &Path) -> io::Result<()> {
-        let mut outside = self.folders.iter().filter(|written| written.name.is_absolute());
+        let mut outside = self.reachable().filter(|written| written.name.is_absolute());
         outside.try_for_each(|written| self.keep(written, checkout))
+    }
+
+    /// Call this last. The other folders may lie in these, and what is left of them is removed.
+    pub fn keep_temporary_files(&self) -> io::Result<()> {
+        let mut temporary = self.reachable().filter(|it| it.kind == WrittenKind::Temporary);
+        temporary.try_for_each(|written| self.keep_temporary(written))
     }
 
     /// Moves all that the suite wrote, and removes the scratch folder.
     pub fn keep_all(&self, checkout: &Path) -> io::Result<()> {
         let scratch = self.run.join("scratch");
         let copied = scratch.join(COPIED);
-        let needed = self.folders.iter().map(|written| &written.folder).chain([&copied]);
+        let needed = self.reachable().map(|written| &written.folder).chain([&copied]);
         remove_all_but(&scratch, &Vec::from_iter(needed))?;
-        self.folders.iter().try_for_each(|written| self.keep(written, checkout))?;
+        self.reachable().try_for_each(|written| self.keep(written, checkout))?;
+        self.keep_temporary_files()?;
         // Without the note, no later command can take the rest of a copy for the suite's files.
         note(&self.run, &WrittenFolders::default(), self.output.number)?;
         tree::remove(&scratch)
     }
 
     fn keep(&self, written: &WrittenFolder, checkout: &Path) -> io::Result<()> {
-        if fs::symlink_metadata(&written.folder).is_err_and(|error| tree::is_absence(&error)) {
-            return Ok(());
-        }
         if written.kind == WrittenKind::Temporary {
-            return self.keep_temporary(written);
+            return Ok(());
         }
         let mut found = self.files_in(written, checkout)?;
         if found.is_empty() {
@@ -205,10 +230,15 @@ impl Scratch {
 
     /// Tests leave many files there, so the folder is moved whole.
     fn keep_temporary(&self, written: &WrittenFolder) -> io::Result<()> {
-        tree::unlock(&written.folder, &fs::symlink_metadata(&written.folder)?)?;
+        match fs::symlink_metadata(&written.folder) {
+            Err(error) if tree::is_absence(&error) => return Ok(()),
+            Ok(metadata) if !metadata.is_dir() => return Ok(()),
+            metadata => tree::unlock(&written.folder, &metadata?)?,
+        }
         if !self.may_have_files(written) {
             return Ok(());
         }
+        self.folders_inside(written).into_iter().try_for_each(|inner| tree::remove(inner))?;
         // A link that the suite made may lead anywhere on the host.
         for own in path::at_or_below(&self.own, &written.folder) {
             if path::locate(own) == *own && !files::is_real_dir(own) {

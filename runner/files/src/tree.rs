@@ -33,8 +33,16 @@ pub fn leaves(top: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// The entries of `folder` with what `lstat` says of each, in no order.
 pub fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
-    let with_metadata = |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?));
-    fs::read_dir(folder)?.map(|entry| entry.and_then(with_metadata)).collect()
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        match entry.metadata() {
+            // Another program has just removed it.
+            Err(error) if is_absence(&error) => {}
+            metadata => found.push((entry.path(), metadata?)),
+        }
+    }
+    Ok(found)
 }
 
 /// Whether this error says that nothing is at a path, and not that it could not be looked at.
@@ -157,6 +165,20 @@ pub fn unlock(folder: &Path, metadata: &Metadata) -> io::Result<()> {
 pub fn unlock_parent(entry: &Path) -> io::Result<()> {
     let folder = path::parent(entry);
     unlock(folder, &fs::symlink_metadata(folder)?)
+}
+
+/// Unlocks the folders from `top` down to the one around `place`. Returns false if one is a link.
+pub fn unlock_way(top: &Path, place: &Path) -> bool {
+    let way = Vec::from_iter(path::upward(path::parent(place), top));
+    for folder in way.into_iter().rev() {
+        match fs::symlink_metadata(folder) {
+            Ok(metadata) if metadata.is_symlink() && folder != top => return false,
+            // If this fails, so does the caller's use of the place.
+            Ok(metadata) if metadata.is_dir() => drop(unlock(folder, &metadata)),
+            _ => {}
+        }
+    }
+    true
 }
 
 /// Removes whatever is at `path`, however deep it is, and locked folders too.

@@ -22,6 +22,10 @@ const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 3_000_000 };
 #[derive(Default)]
 pub struct Events {
     pub paths: BTreeSet<PathBuf>,
+    /// Where opens are watched, the old names of what was renamed.
+    pub moved: BTreeSet<PathBuf>,
+    /// Where opens are watched, what was removed.
+    pub deleted: BTreeSet<PathBuf>,
     /// The places that could not be watched, each with the reason.
     pub unwatched: Vec<(PathBuf, String)>,
     /// Why events may be missing for any place.
@@ -43,6 +47,7 @@ pub type Places = Vec<(PathBuf, PathBuf)>;
 pub struct Watcher {
     inotify: OwnedFd,
     names: HashMap<i32, Vec<PathBuf>>,
+    is_of_opens: bool,
 }
 
 impl AsFd for Watcher {
@@ -76,7 +81,7 @@ impl Watcher {
             };
             events.unwatched.push((name, reason));
         }
-        Ok(Self { inotify, names })
+        Ok(Self { inotify, names, is_of_opens: flags.contains(WatchFlags::OPEN) })
     }
 
     /// Moves the events that have come so far into `events`.
@@ -95,7 +100,12 @@ impl Watcher {
                 {
                     let name = path::from_bytes(event.file_name().unwrap_or_default().to_bytes());
                     let places = self.names.get(&event.wd()).into_iter().flatten();
-                    events.paths.extend(places.map(|place| path::join(place, &name)));
+                    let list = match event.events() {
+                        kind if !self.is_of_opens || kind == ReadFlags::OPEN => &mut events.paths,
+                        kind if kind.contains(ReadFlags::DELETE) => &mut events.deleted,
+                        _ => &mut events.moved,
+                    };
+                    list.extend(places.map(|place| path::join(place, &name)));
                 }
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return,
@@ -124,7 +134,8 @@ impl OpenWatcher {
 
     fn try_start(places: Places) -> io::Result<(PipeWriter, JoinHandle<Events>)> {
         let mut events = Events::default();
-        let watcher = Watcher::new(places, WatchFlags::OPEN, &mut events)?;
+        let flags = WatchFlags::OPEN | WatchFlags::MOVED_FROM | WatchFlags::DELETE;
+        let watcher = Watcher::new(places, flags, &mut events)?;
         let (stopped, stop) = io::pipe()?;
         let follow = move || {
             let mut is_last = false;

@@ -46,6 +46,21 @@ pub struct Layer {
     pub kept_as: Option<PathBuf>,
     /// Whether such a layer shows a path of `host.share`.
     pub is_shared: bool,
+    pub parts: Parts,
+}
+
+/// The folders of a checkout that decide how much of it is copied. Some may not exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parts {
+    /// Installed dependencies, which a mount shows wherever one can.
+    pub environments: BTreeSet<PathBuf>,
+    /// What the suite has no reason to move or remove, so that a mount may show it if it is large.
+    pub stationary: BTreeSet<PathBuf>,
+    /// Folders of data or of build products. A mount may show a large one where the alternative is an
+    /// overlay of the whole checkout.
+    pub data: BTreeSet<PathBuf>,
+    /// The artifacts that the suite is meant to replace, whatever their size.
+    pub retrained: BTreeSet<PathBuf>,
 }
 
 impl Layer {

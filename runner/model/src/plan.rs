@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use super::mounts::{Layer, Mount, MountKind, Mounts};
+pub use super::mounts::{Layer, Mount, MountKind, Mounts, Parts};
 use super::network::Openings;
 use super::setup::BuiltFiles;
 use crate::{Engine, Limits, SandboxPath};

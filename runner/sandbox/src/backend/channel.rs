@@ -51,10 +51,20 @@ pub struct Setup {
     pub youki: Option<RawPath>,
     /// An empty folder to build the root on.
     pub root_folder: RawPath,
+    /// Without this, the root is in memory and read-only.
+    pub root_on_disk: Option<RootOnDisk>,
     pub steps: Vec<(RawPath, Step)>,
     pub injected_files: Vec<(RawPath, String)>,
     /// At `guarded`, all that Landlock is to leave writable.
     pub writable: Vec<RawPath>,
+}
+
+/// A root that holds writable folders itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RootOnDisk {
+    pub folder: RawPath,
+    /// The suite's paths of the folders that only lead to those, such as `/` and `/home`.
+    pub above: Vec<RawPath>,
 }
 
 /// What to put at a path of the new root. Sources are real paths on the host.
@@ -69,6 +79,8 @@ pub enum Step {
     /// A file with this content. It is used only for paths on the root's own file system.
     File(String),
     Memory,
+    /// A read-only folder that holds what other steps put in it.
+    Folder,
     Mask,
     Symlink(RawPath),
     Proc,
@@ -87,7 +99,7 @@ impl Step {
             Self::Bind { writable: false, .. } => "read-only",
             Self::Overlay(_) => "overlay",
             Self::File(_) => "file",
-            Self::Memory => "tmpfs",
+            Self::Memory | Self::Folder => "tmpfs",
             Self::Mask => "mask",
             Self::Symlink(_) => "link",
             Self::Proc => "proc",

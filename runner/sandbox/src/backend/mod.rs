@@ -21,6 +21,7 @@ mod loopback;
 mod mounts;
 mod namespaces;
 mod oci;
+mod one_mount;
 mod privileges;
 mod procfs;
 mod products;
@@ -47,8 +48,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use self::cgroup::{Cgroup, Hits};
-use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, ToSandbox};
+use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, Step, ToSandbox};
 use self::workspace::mirror::{self, MemoryOverlay};
+use self::workspace::overlay;
 use crate::{container, descriptor_path};
 use common::{Error, Result};
 use files::own_process::Dialogue;
@@ -69,6 +71,8 @@ pub use workspace::{Layers, Touched, Write};
 pub struct Sandbox {
     started: Started,
     launch: Launch,
+    /// Where overlays are mounted.
+    pub(crate) overlays: Vec<PathBuf>,
     /// This field comes last, so that the cgroup is removed after the processes in it have ended.
     group: Option<Cgroup>,
 }
@@ -187,7 +191,7 @@ impl Started {
 
 impl Sandbox {
     /// Sets the sandbox up, keeping what it writes under `scratch`. With no `workspace` asked
-    /// for, it uses an overlay where that works and otherwise a copy, with a notice.
+    /// for, it copies a small checkout, and a large one only where an overlay is refused.
     pub fn create(
         plan: &Plan,
         available: &AvailableIsolation,
@@ -195,12 +199,23 @@ impl Sandbox {
         workspace: Option<Workspace>,
         notices: &mut Vec<String>,
     ) -> Result<(Self, Prepared)> {
-        let mut attempt = |workspace, folder: &str| -> SetupResult<_> {
+        let mut attempt = |is_overlay_refused, folder: &str| -> SetupResult<_> {
+            let scratch = scratch.join(folder);
             let prepared = match &plan.root_folder {
                 Some(root_folder) => guarded::prepare(plan, root_folder, workspace)?,
-                None => steps::prepare(plan, available, &scratch.join(folder), workspace)?,
+                None => steps::prepare(plan, available, &scratch, workspace, is_overlay_refused)?,
             };
-            let sandbox = Self::start(&prepared, available.take_waiting())?;
+            let sandbox = match Self::start(&prepared, available.take_waiting()) {
+                Ok(sandbox) => sandbox,
+                Err(error) => {
+                    prepared.layers.release();
+                    return Err(error);
+                }
+            };
+            for folder in &prepared.layers.to_copy_up {
+                let inside = path::under(&sandbox.root_path(), folder);
+                overlay::copy_up(&inside).cannot_at("copy", folder)?;
+            }
             let degraded = &sandbox.started.degraded;
             if available.is_assumed
                 && let Some(gap) = degraded.unprotected.first()
@@ -211,11 +226,13 @@ impl Sandbox {
             notices.extend(prepared.layers.notices.iter().chain(&degraded.notices).cloned());
             Ok((sandbox, prepared))
         };
-        let mut result = attempt(workspace, "sandbox");
-        if let (Err(SetupError::Overlay(cause)), None) = (&result, workspace) {
+        let mut result = attempt(false, "sandbox");
+        if let Err(SetupError::Overlay(cause)) = &result
+            && workspace != Some(Workspace::Overlay)
+        {
             tracing::debug!(?cause, "an overlay was refused, so a copy is tried");
             let notice = format!("the run used a copy of the checkout: {cause}");
-            result = attempt(Some(Workspace::Copy), "sandbox-copy");
+            result = attempt(true, "sandbox-copy");
             notices.push(notice);
         }
         result.map_err(SetupError::into_error)
@@ -231,11 +248,13 @@ impl Sandbox {
         let is_youki = prepared.engine == Engine::Youki;
         let group = if is_youki { Some(Cgroup::make(setup.limits)?) } else { None };
         setup.youki = group.as_ref().map(|group| (&group.path).into());
+        let overlays = setup.steps.iter().filter(|(_, step)| matches!(step, Step::Overlay(_)));
+        let overlays = overlays.map(|(target, _)| target.to_path_buf()).collect();
         let started = Started::new(setup, waiting)?;
         if let Some(group) = &group {
             group.confirm(started.init)?;
         }
-        Ok(Self { started, launch: prepared.launch.clone(), group })
+        Ok(Self { started, launch: prepared.launch.clone(), overlays, group })
     }
 
     fn channel(&self) -> &Channel {
@@ -250,7 +269,8 @@ impl Sandbox {
         workspace: Option<Workspace>,
     ) -> Result<oci_spec::runtime::Spec> {
         let plan = &Plan { engine: Engine::Youki, ..plan.clone() };
-        let Prepared { setup, launch, .. } = steps::prepare(plan, available, scratch, workspace)?;
+        let Prepared { setup, launch, .. } =
+            steps::prepare(plan, available, scratch, workspace, false)?;
         Ok(oci::spec(&setup, &launch))
     }
 

@@ -10,7 +10,7 @@ use oci_spec::runtime::{
 
 use super::channel::{Launch, Overlay, Setup, Step};
 use super::privileges::FILE_ACCESS;
-use super::procfs::KERNEL_CONTROLS;
+use super::procfs;
 use files::path::{self, text};
 use model::plan::HOSTNAME;
 use model::{Level, Limits};
@@ -57,6 +57,8 @@ fn mount(target: &Path, step: &Step, level: Level) -> Option<Mount> {
         Step::Bind { source, writable, devices } => bind(source, *writable, *devices),
         Step::Overlay(overlay) => bind(&staged(overlay), true, false),
         Step::Memory => fresh("tmpfs", &["nosuid", "nodev", "mode=1777"]),
+        Step::Folder if target == Path::new("/dev") => return None,
+        Step::Folder => fresh("tmpfs", &["nosuid", "nodev", "mode=755"]),
         Step::Mask if target.is_dir() => fresh("tmpfs", &["nosuid", "nodev", "mode=755"]),
         Step::Mask if target.exists() => bind(Path::new("/dev/null"), false, true),
         Step::Mask | Step::Symlink(_) | Step::File(_) => return None,
@@ -122,7 +124,7 @@ fn linux(setup: &Setup) -> Linux {
     let mut linux = Linux::default();
     linux
         .set_namespaces(Some(namespaces.collect()))
-        .set_readonly_paths(Some(KERNEL_CONTROLS.map(String::from).into()))
+        .set_readonly_paths(Some(procfs::controls_to_protect().iter().map(text).collect()))
         .set_masked_paths(None)
         .set_resources(Some(resources(setup.limits)));
     linux
@@ -138,7 +140,8 @@ pub fn spec(setup: &Setup, launch: &Launch) -> Spec {
     });
     let links = serde_json::Value::from_iter(links).to_string();
     let mut root = Root::default();
-    root.set_path(text(&*setup.root_folder).into()).set_readonly(Some(true));
+    root.set_path(text(&*setup.root_folder).into());
+    root.set_readonly(Some(setup.root_on_disk.is_none()));
     let mut spec = Spec::default();
     spec.set_version("1.1.0".into())
         .set_hostname(Some(HOSTNAME.into()))

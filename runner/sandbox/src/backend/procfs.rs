@@ -1,5 +1,6 @@
 //! Mounts the sandbox's `/proc`, and makes the kernel's controls in it read-only.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::mount::MountFlags;
@@ -13,7 +14,7 @@ use model::Level;
 
 /// Root can change the host's kernel through these without any capability. The rest of `/proc`
 /// stays writable, because `cuInit` names its threads there.
-pub const KERNEL_CONTROLS: [&str; 7] = [
+const KERNEL_CONTROLS: [&str; 7] = [
     "/proc/sys",
     "/proc/sysrq-trigger",
     "/proc/irq",
@@ -22,6 +23,15 @@ pub const KERNEL_CONTROLS: [&str; 7] = [
     "/proc/acpi",
     "/proc/scsi",
 ];
+
+/// None for an ordinary user, who cannot write to them. With anything mounted in `/proc`, the kernel
+/// would refuse a new one to a sandbox that the suite starts.
+pub fn controls_to_protect() -> &'static [&'static str] {
+    let user = rustix::process::geteuid();
+    // A user namespace may give the host's root another id.
+    let is_foreign = Path::new("/proc/sys").metadata().is_ok_and(|it| it.uid() != user.as_raw());
+    if is_foreign && !user.is_root() { &[] } else { &KERNEL_CONTROLS }
+}
 
 pub fn mount(target: &Path, level: Level, degraded: &mut Degraded) -> Result<()> {
     let host = Path::new(HOST);
@@ -42,7 +52,9 @@ pub fn mount(target: &Path, level: Level, degraded: &mut Degraded) -> Result<()>
     let is_writable = |control: &Path| files::present(control) && !mounts::is_read_only(control);
     let mut unprotected = Vec::new();
     let mut outcome = Ok(());
-    for control in KERNEL_CONTROLS.into_iter().filter(|control| is_writable(Path::new(control))) {
+    for control in
+        controls_to_protect().iter().copied().filter(|control| is_writable(Path::new(control)))
+    {
         if let Err(error) = protect(Path::new(control)) {
             unprotected.push(control);
             outcome = outcome.and(Err(error));

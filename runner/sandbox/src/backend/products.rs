@@ -57,7 +57,10 @@ impl<'a> ProductWatch<'a> {
         let on_host = |own: &Path| path::join(stands_for, own.strip_prefix(folder).unwrap_or(own));
         let is_skipped = |own: &Path| {
             let host = on_host(own);
-            host == Path::new(plan::OWN) || self.plan.mounts.watched_around(&host).is_some()
+            // Where the paths are kept, a layer's own files may lie in the home folder.
+            host == Path::new(plan::OWN)
+                || self.plan.mounts.watched_around(&host).is_some()
+                || self.plan.abilities.keeps_paths && self.plan.mounts.is_layered(&host)
         };
         let all = Walk::new(folder).skipping(is_skipped).unlocking().list_whole()?;
         Ok(all.into_iter().map(|found| (on_host(&found.path), found)).collect())

@@ -20,7 +20,7 @@ use files::{OrCannot, path};
 use model::plan::Layer;
 
 pub fn build(channel: &Channel, setup: &Setup, degraded: &mut Degraded) -> SetupResult<()> {
-    enter_empty_root(&setup.root_folder)
+    enter_new_root(setup)
         .cannot("mount in the new namespace")
         .map_err(|error| error.cure(refusals::of_namespaces()))?;
     let host = Path::new(HOST);
@@ -35,6 +35,7 @@ pub fn build(channel: &Channel, setup: &Setup, degraded: &mut Degraded) -> Setup
             Step::Overlay(layers) => overlay(channel, layers, host, target, degraded)?,
             Step::File(content) => write(target, content)?,
             Step::Memory => fresh("tmpfs", target, PLAIN, c"mode=1777")?,
+            Step::Folder => fresh("tmpfs", target, PLAIN, c"mode=755")?,
             // A mask in /proc hides only a description of the host, and none of the user's files.
             Step::Mask if target.starts_with("/proc") => {
                 let gap = format!("{} can be read", target.display());
@@ -109,11 +110,14 @@ fn seal(setup: &Setup) -> Result<()> {
         rustix::fs::statfs(folder).is_ok_and(|found| found.f_type == rustix::fs::PROC_SUPER_MAGIC)
     };
     for (target, step) in &setup.steps {
-        if matches!(step, Step::Mask) && target.is_dir() && !is_procfs(target) {
+        if matches!(step, Step::Mask | Step::Folder) && target.is_dir() && !is_procfs(target) {
             make_read_only(target)?;
         }
     }
-    make_read_only(Path::new("/"))
+    let Some(root) = &setup.root_on_disk else { return make_read_only(Path::new("/")) };
+    // As on the host, only root can write in these.
+    let mode = if rustix::process::geteuid().is_root() { 0o755 } else { 0o555 };
+    root.above.iter().try_for_each(|it| files::set_mode(it, mode).cannot_at("protect", it))
 }
 
 fn keep_private() -> io::Result<()> {
@@ -121,13 +125,20 @@ fn keep_private() -> io::Result<()> {
     Ok(rustix::mount::mount_change("/", flags)?)
 }
 
-pub fn empty_root(root_folder: &Path) -> io::Result<()> {
-    Ok(mount("tmpfs", root_folder, "tmpfs", PLAIN, c"mode=755")?)
+/// Mounts the root on which the steps are carried out.
+pub fn mount_root(Setup { root_folder, root_on_disk, .. }: &Setup) -> io::Result<()> {
+    let Some(root) = root_on_disk else {
+        return Ok(mount("tmpfs", &**root_folder, "tmpfs", PLAIN, c"mode=755")?);
+    };
+    // An earlier run on the same folders has left it locked.
+    files::set_mode(&root.folder, 0o755)?;
+    bind(&root.folder, root_folder, true, false).map_err(|error| io::Error::other(error.message))
 }
 
-fn enter_empty_root(root_folder: &Path) -> io::Result<()> {
+fn enter_new_root(setup: &Setup) -> io::Result<()> {
+    let root_folder = &*setup.root_folder;
     keep_private()?;
-    empty_root(root_folder)?;
+    mount_root(setup)?;
     let parked = path::under(root_folder, Path::new(HOST));
     fs::create_dir(&parked)?;
     if rustix::process::pivot_root(root_folder, &parked).is_err() {

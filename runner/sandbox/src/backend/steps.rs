@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::AvailableIsolation;
 use super::channel::{Launch, RawPath, Setup, Step};
+use super::one_mount::OneMount;
 use super::workspace::Layers;
 use common::Result;
 use files::{OrCannot, path};
@@ -31,15 +32,21 @@ impl Prepared {
     }
 }
 
+/// `is_overlay_refused` says that an earlier attempt has failed for an overlay of the checkout.
 pub fn prepare(
     plan: &Plan,
     &AvailableIsolation { level, privileged, .. }: &AvailableIsolation,
     scratch: &Path,
     workspace: Option<Workspace>,
+    is_overlay_refused: bool,
 ) -> Result<Prepared> {
     let root_folder = scratch.join("root");
     fs::create_dir_all(&root_folder).cannot_at("create", &root_folder)?;
     let mut layers = Layers::new(plan, scratch, workspace, privileged)?;
+    if is_overlay_refused {
+        layers = layers.without_overlays();
+    }
+    let mut one_mount = OneMount::new(scratch);
     let mut steps: Vec<(RawPath, Step)> = Vec::new();
     let mut private = Vec::new();
     for (number, mount) in plan.mounts.iter().enumerate() {
@@ -54,17 +61,27 @@ pub fn prepare(
             }
             MountKind::Layer(layer) => {
                 let source = layer.from.as_ref().unwrap_or(&mount.target);
-                for (point, step) in layers.add(source, layer)? {
+                let added = layers.add(source, layer, one_mount.place_for(&plan.mounts, mount))?;
+                if added.iter().all(|(point, _)| **point != **source) {
+                    one_mount.join(&mount.target);
+                }
+                for (point, step) in added {
                     let below = point.strip_prefix(source).unwrap_or(&point);
                     steps.push((path::join(&mount.target, below).into(), step));
                 }
                 continue;
             }
             MountKind::Private(mode) => {
-                fs::create_dir(&place)
+                let joined = one_mount.place_for(&plan.mounts, mount);
+                let place = joined.clone().unwrap_or(place);
+                fs::create_dir_all(&place)
                     .and_then(|()| files::set_mode(&place, *mode))
                     .cannot_at("create", &place)?;
                 private.push((mount.target.clone(), place.clone()));
+                if joined.is_some() {
+                    one_mount.join(&mount.target);
+                    continue;
+                }
                 Step::bind(&place, true, false)
             }
             // Writing it into the root saves a file on disk and a mount. An OCI spec cannot do that.
@@ -85,6 +102,7 @@ pub fn prepare(
         };
         steps.push(((&mount.target).into(), step));
     }
+    let root_on_disk = one_mount.finish(&mut steps).cannot_at("write in", scratch)?;
     // A layer adds a step for each mount point inside it, and those may lie deeper than later
     // mounts. `/proc` comes first of its depth, because an overlay names its folders through it.
     steps.sort_by_key(|(target, step)| (target.components().count(), !matches!(step, Step::Proc)));
@@ -98,6 +116,7 @@ pub fn prepare(
         ports: ports.chain(plan.openings.proxy_port()).collect(),
         limits: plan.limits,
         root_folder: root_folder.into(),
+        root_on_disk,
         steps,
         injected_files: injected.collect(),
         ..Setup::default()

@@ -26,12 +26,16 @@ impl Prepared {
         Ok(written)
     }
 
+    /// One folder may lie in another, and then comes before it.
     fn add_private_folders(&self, plan: &Plan, written: &mut WrittenFolders) -> io::Result<()> {
-        for (name, folder) in &self.private {
-            written.own.extend(Walk::new(folder).list_files()?.into_iter().map(|file| file.path));
-            let kind =
-                if *name == plan.home { WrittenKind::OnlyWrites } else { WrittenKind::Temporary };
-            let (folder, name) = (folder.clone(), name.clone());
+        let root = self.setup.root_on_disk.as_ref();
+        let root = root.map(|root| (PathBuf::from("/"), root.folder.to_path_buf()));
+        for (name, folder) in self.private.iter().rev().cloned().chain(root) {
+            let is_inner = |place: &Path| written.folders.iter().any(|it| it.folder == place);
+            let files = Walk::new(&folder).skipping(is_inner).list_files()?;
+            written.own.extend(files.into_iter().map(|file| file.path));
+            let is_held = name == plan.home || name == Path::new("/");
+            let kind = if is_held { WrittenKind::OnlyWrites } else { WrittenKind::Temporary };
             written.folders.push(WrittenFolder { folder, name, kind });
         }
         Ok(())

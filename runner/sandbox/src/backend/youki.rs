@@ -103,7 +103,6 @@ fn write_bundle(setup: &Setup, group: &Path) -> common::Result<PathBuf> {
         fs::write(bundle.join("config.json"), serde_json::to_vec(&spec)?)
     };
     write().cannot_at("write", &bundle)?;
-    // The root is in memory, as under the native engine.
-    rootfs::empty_root(&setup.root_folder).cannot("mount the sandbox's root")?;
+    rootfs::mount_root(setup).cannot("mount the sandbox's root")?;
     Ok(bundle)
 }

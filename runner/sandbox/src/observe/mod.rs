@@ -105,14 +105,13 @@ pub fn observe(
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let root = sandbox.root().try_clone_to_owned().cannot("copy a descriptor")?;
-    let layers = plan.mounts.iter().filter(|mount| mount.is_layer());
     // A sandbox that has a `/dev` of its own shows each node at its usual path.
     let nodes = gpu.real_nodes.iter().map(|(usual, real)| {
         (usual.clone(), if plan.abilities.can_hide { usual } else { real }.clone())
     });
     let init = sandbox.init_pid();
     let recorder = Arc::new(Recorder {
-        files: MappedFiles::new(root, layers.map(|mount| plan.copy_of(&mount.target)).collect()),
+        files: MappedFiles::new(root, sandbox.overlays.clone()),
         devices: WatchedDevices::new(nodes.collect()),
         ancestor: if plan.abilities.has_private_processes { None } else { Some(init) },
     });

@@ -49,6 +49,7 @@ impl Session<'_> {
         written.keep_outside(root).cannot_at(cannot, run.path())?;
         let output = &written.output;
         let touched = prepared.layers.collect(&output.checkout_files())?;
+        written.keep_temporary_files().cannot_at(cannot, run.path())?;
         // Whatever uses the scratch space next is not this suite. A full disk may refuse the note,
         // and then refuses that use too.
         let _ = run.note_written(&WrittenFolders::default(), output.number);

@@ -3,6 +3,7 @@
 mod built;
 mod mounts;
 mod opening;
+mod parts;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -17,6 +18,7 @@ use crate::request::SetupRequest;
 use files::cache::CacheKind;
 use files::disk::FileSystem;
 use files::{path, state, tree};
+use model::Workspace;
 use model::config::Settings;
 use model::explanation::Grants;
 use model::network::Openings;
@@ -127,6 +129,9 @@ impl Inputs<'_> {
             built::show(built, &self.home(), self.available.abilities(), &mut mounts);
         }
         self.mark_kept_layers(&mut mounts);
+        if let Some(checkout) = mounts.layer_at(root) {
+            checkout.parts = self.parts(built.as_deref());
+        }
         let is_built = |file: &Path| built.as_ref().is_some_and(|built| built.covers(file));
         added.files.extend(git_settings(root, suite, &mounts).filter(|it| !is_built(&it.path)));
         tracing::debug!(
@@ -163,6 +168,12 @@ impl Inputs<'_> {
         let mut mounts = self.mounts(Vec::new(), settings, hidden, None);
         for (target, layer) in mounts.outside_layers() {
             layer.kept_as = Some(target.to_owned());
+        }
+        // A build may remove an environment to make it anew, and a mount point cannot be removed.
+        if invocation.request.options.workspace == Some(Workspace::Copy)
+            && let Some(checkout) = mounts.layer_at(invocation.root())
+        {
+            checkout.parts.environments = self.environments(None);
         }
         Plan {
             command: command.clone(),

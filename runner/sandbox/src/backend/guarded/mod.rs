@@ -39,7 +39,6 @@ pub fn prepare(
     for Mount { target, kind } in watched {
         let MountKind::Layer(layer) = kind else { continue };
         let place = plan.copy_of(target);
-        fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
         let adapt = |host: &Path, copy: &Path| relocate::adapt(plan, host, copy);
         layers.add_copy(layers.new_layer(target, layer), Some(place), &adapt)?;
     }

@@ -13,9 +13,20 @@ use model::ChangeKind;
 impl Layers {
     /// Finds what the run left alone in each copy. Call this after each run, before the rest.
     pub fn examine(&mut self) {
+        self.reach_copies();
         for layer in &mut self.all {
             if let Some(copied) = &layer.copied {
                 layer.untouched = copy::untouched(layer, copied);
+            }
+        }
+    }
+
+    /// A copy may lie among folders that the suite can change. One that a link now stands in front of
+    /// counts as lost, so that nothing is read or moved through that link.
+    fn reach_copies(&mut self) {
+        for layer in self.all.iter_mut().filter(|layer| layer.is_copy()) {
+            if !tree::unlock_way(&self.scratch, &layer.written) {
+                layer.written = self.scratch.join("lost");
             }
         }
     }
@@ -68,7 +79,8 @@ impl Layers {
     }
 
     /// Hands the copies on to later runs, which undo whatever this one did to them.
-    pub fn release(self) {
+    pub fn release(mut self) {
+        self.reach_copies();
         let (Some(copies), Some(cache)) = (self.copies, &self.cache_for_copies) else { return };
         // A copy that cannot be kept is made again.
         for layer in self.all.iter().rev().filter(|layer| layer.is_copy()) {

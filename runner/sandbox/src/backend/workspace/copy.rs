@@ -139,7 +139,7 @@ impl<'a> Copier<'a> {
             .and_then(|()| tree::entries(to));
         let mut present: HashMap<_, _> = listed.cannot_at("list", to)?.into_iter().collect();
         let wanted = baseline::entries(&self.layer.planned, host);
-        let wanted = unless_denied(wanted).cannot_at("list", host)?;
+        let wanted = unless_out_of_reach(wanted).cannot_at("list", host)?;
         let file_system = FileSystem::at(host);
         let mut children = Vec::with_capacity(wanted.len());
         for (name, (origin, metadata)) in wanted {
@@ -199,7 +199,7 @@ impl<'a> Copier<'a> {
         let mut first_copy = lock(&first_copy);
         if let Some(first) = &*first_copy {
             fs::hard_link(first, to)?;
-        } else if !unless_denied(copy::entry(&entry.origin, &entry.metadata, to))? {
+        } else if !unless_out_of_reach(copy::entry(&entry.origin, &entry.metadata, to))? {
             return Ok(None);
         } else if (self.adapt)(&entry.host, to)? {
             entry.is_settled = false;
@@ -210,10 +210,12 @@ impl<'a> Copier<'a> {
     }
 }
 
-/// What the caller may not read, the suite could not have read either.
-fn unless_denied<T: Default>(result: io::Result<T>) -> io::Result<T> {
+/// What the caller may not read, the suite could not have read either. The same goes for what has
+/// just been removed, as by a training that runs beside sealrun.
+fn unless_out_of_reach<T: Default>(result: io::Result<T>) -> io::Result<T> {
     match result {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(T::default()),
+        Err(error) if tree::is_absence(&error) => Ok(T::default()),
         other => other,
     }
 }

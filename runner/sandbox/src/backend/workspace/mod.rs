@@ -3,6 +3,7 @@
 mod after;
 mod baseline;
 mod changes;
+mod choice;
 mod copy;
 mod kept;
 pub(super) mod mirror;
@@ -20,19 +21,13 @@ pub use self::writes::Write;
 use super::channel::{Overlay, RawPath, Step};
 use common::{Error, Result};
 use files::cache::Cache;
-use files::disk::FileSystem;
-use files::{OrCannot, Walk, path};
+use files::{OrCannot, path};
 use model::plan::{Layer, Mount, MountKind, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 use model::{ChangeKind, Workspace};
 
 /// In a layer's own folder: the overlay's upper layer.
 const WRITTEN: &str = "written";
-
-/// A shared folder up to this size is copied where an overlay's writes would have to stay in
-/// memory.
-const SMALL_SHARE_ENTRIES: usize = 2000;
-const SMALL_SHARE_BYTES: u64 = 64 << 20;
 
 /// One change, by its path relative to the checkout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +41,7 @@ pub struct Touched {
 pub struct Layers {
     scratch: PathBuf,
     asked: Option<Workspace>,
+    is_overlay_refused: bool,
     features: Features,
     mount_points: Vec<PathBuf>,
     injected_files: BTreeSet<PathBuf>,
@@ -54,6 +50,8 @@ pub struct Layers {
     /// None until something has to be copied.
     copies: Option<KeptCopies>,
     all: Vec<WritableLayer>,
+    /// The artifacts under training that lie in an overlay whose folders cannot be renamed.
+    pub(super) to_copy_up: Vec<PathBuf>,
     pub(super) notices: Vec<String>,
 }
 
@@ -101,6 +99,14 @@ fn in_source(plan: &Plan, file: &Path) -> PathBuf {
     }
 }
 
+/// The layer for the `part` of the folder `source` that is mounted by itself.
+fn inner_layer(outer: &Layer, source: &Path, part: &Path) -> Layer {
+    let below = part.strip_prefix(source).unwrap_or(part);
+    let reported_as = outer.reported_as.as_ref().map(|name| name.join(below));
+    let kept_as = outer.kept_as.as_ref().map(|name| name.join(below));
+    Layer { reported_as, kept_as, ..outer.clone() }
+}
+
 impl Layers {
     pub(super) fn new(
         plan: &Plan,
@@ -122,6 +128,17 @@ impl Layers {
             cache_for_copies: plan.copies.clone().map(Cache),
             ..Self::default()
         })
+    }
+
+    /// The same, for after the kernel has refused an overlay. No part of the checkout is one.
+    pub(super) fn without_overlays(mut self) -> Self {
+        // Each run makes both attempts, and the copy of the first one lacks the environment.
+        if self.holds_overlays()
+            && let Some(Cache(folder)) = &mut self.cache_for_copies
+        {
+            folder.set_extension("whole");
+        }
+        Self { asked: Some(Workspace::Copy), is_overlay_refused: true, ..self }
     }
 
     /// The layers whose changes are reported.
@@ -151,21 +168,6 @@ impl Layers {
         written
     }
 
-    /// Whether a copy keeps the writes to this shared folder safer than an overlay would. Where the
-    /// scratch space cannot hold an upper layer, a kill loses what is still only in memory.
-    fn is_better_copied(&self, source: &Path, layer: &Layer) -> bool {
-        let holds_overlays = || {
-            matches!(FileSystem::at(&self.scratch), FileSystem::Local | FileSystem::Memory)
-                && !self.features.lacks_attributes(&self.scratch)
-        };
-        if !layer.is_shared || holds_overlays() {
-            return false;
-        }
-        let entries = Walk::new(source).at_most(SMALL_SHARE_ENTRIES).list().unwrap_or_default();
-        entries.len() < SMALL_SHARE_ENTRIES
-            && entries.iter().map(|found| found.metadata.len()).sum::<u64>() <= SMALL_SHARE_BYTES
-    }
-
     /// `Copy` if any folder of the checkout had to be copied.
     pub fn workspace(&self) -> Workspace {
         let copied = self.watched().any(|layer| layer.is_copy() && layer.source.is_dir());
@@ -184,13 +186,25 @@ impl Layers {
         WritableLayer { source: source.to_owned(), planned, ..WritableLayer::default() }
     }
 
-    /// Prepares `source`, and each mount inside it, and returns their steps.
-    pub(super) fn add(&mut self, source: &Path, layer: &Layer) -> Result<Vec<(RawPath, Step)>> {
+    /// Prepares `source`, and each mount inside it, and returns their steps. If a `place` is given and
+    /// the folder is copied, the copy lies there and needs no step.
+    pub(super) fn add(
+        &mut self,
+        source: &Path,
+        layer: &Layer,
+        place: Option<PathBuf>,
+    ) -> Result<Vec<(RawPath, Step)>> {
         let inner = self.mounts_inside(source);
+        let points = BTreeSet::from_iter(inner.iter().filter(|it| !layer.hides(it)).cloned());
+        let mut writable =
+            WritableLayer { covered: points.clone(), ..self.new_layer(source, layer) };
         let is_watched = layer.reported_as.is_some();
+        let is_checkout = layer.reported_as.as_deref() == Some(Path::new(""));
+        let of_small = if is_checkout { self.parts_of_small(&writable) } else { None };
         let mut use_overlay = source.is_dir()
+            && of_small.is_none()
             && !(is_watched && self.asked == Some(Workspace::Copy))
-            && !self.is_better_copied(source, layer);
+            && !self.copies_share(&writable, place.is_some());
         if use_overlay
             && let Some(cause) = overlay::obstacle(source, &inner, self.features, is_watched)
         {
@@ -209,20 +223,29 @@ impl Layers {
             use_overlay = false;
         }
 
-        let covered: BTreeSet<_> = inner.into_iter().filter(|point| !layer.hides(point)).collect();
-        let writable = WritableLayer { covered: covered.clone(), ..self.new_layer(source, layer) };
-        let step = if use_overlay {
-            Step::Overlay(self.add_overlay(writable)?)
+        let mut steps = Vec::new();
+        if use_overlay {
+            if is_checkout && self.features != Features::Trusted {
+                self.to_copy_up = self.folders_to_copy_up(&writable);
+            }
+            steps.push((source.into(), Step::Overlay(self.add_overlay(writable)?)));
         } else {
-            Step::bind(&self.add_copy(writable, None, &|_, _| Ok(false))?, true, false)
-        };
-        let mut steps = vec![(source.into(), step)];
-        for point in covered {
-            let below = point.strip_prefix(source).unwrap_or(&point);
-            let reported_as = layer.reported_as.as_ref().map(|outer| outer.join(below));
-            let kept_as = layer.kept_as.as_ref().map(|outer| outer.join(below));
+            let environments = layer.parts.environments.iter();
+            let parts = of_small.unwrap_or_else(|| self.overlaid(&writable, environments));
+            writable.covered.extend(parts.iter().cloned());
+            let place = if source.is_dir() { place } else { None };
+            let copy = self.add_copy(writable, place.clone(), &|_, _| Ok(false))?;
+            if place.is_none() {
+                steps.push((source.into(), Step::bind(&copy, true, false)));
+            }
+            for part in parts {
+                let overlay = self.new_layer(&part, &inner_layer(layer, source, &part));
+                steps.push((part.into(), Step::Overlay(self.add_overlay(overlay)?)));
+            }
+        }
+        for point in points {
             if point.is_dir() || point.is_file() {
-                steps.extend(self.add(&point, &Layer { reported_as, kept_as, ..layer.clone() })?);
+                steps.extend(self.add(&point, &inner_layer(layer, source, &point), None)?);
             } else {
                 steps.push((point.into(), Step::Mask));
             }
@@ -264,6 +287,7 @@ impl Layers {
         };
         let mut written = copies.place_of(&layer.source);
         if let Some(place) = place {
+            fs::create_dir_all(path::parent(&place)).cannot_at("create", &place)?;
             // If the earlier copy is missing or cannot be moved, a new one is made.
             let _ = fs::rename(written, &place);
             written = place;

@@ -123,6 +123,9 @@ pub fn mount(
     features: Features,
 ) -> io::Result<()> {
     let [middle, upper, work] = ["middle", super::WRITTEN, "work"].map(|name| folder.join(name));
+    let supplied = Vec::from_iter(supplied.iter().map(PathBuf::as_path).filter(|it| it.is_dir()));
+    // The host may lack an artifact that the store supplies, or an environment that was built.
+    let is_on_host = supplied.is_empty() || files::present(source);
     if work.join("work").exists() {
         // This is a second run. The kernel marks a volatile overlay against reuse after a crash,
         // and there has been none.
@@ -130,17 +133,19 @@ pub fn mount(
     } else {
         fs::create_dir(&upper)?;
         fs::create_dir(&work)?;
-        copy::attributes(&fs::metadata(source)?, &upper)?;
+        copy::attributes(&fs::metadata(if is_on_host { source } else { supplied[0] })?, &upper)?;
         white_out(source, layer, &middle)?;
     }
 
     let mut folders = vec![&*upper, &work];
-    folders.extend(supplied.iter().map(PathBuf::as_path).filter(|folder| folder.is_dir()));
+    folders.extend(supplied);
     // There is no middle layer where nothing is hidden. An error must not pass for that.
     if middle.try_exists()? {
         folders.push(&middle);
     }
-    folders.push(source);
+    if is_on_host {
+        folders.push(source);
+    }
     // `:`, `,` and `\` in a path would break the options; a descriptor's name has none.
     let open = folders.into_iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
     let names = Vec::from_iter(open.iter().map(descriptor_path).map(path::text));
@@ -154,6 +159,27 @@ pub fn mount(
         return Err(io::Error::other("it could only be mounted read-only"));
     }
     Ok(())
+}
+
+/// Makes `folder` of a mounted overlay anew, with the same content. Anyone may rename a folder that
+/// lies in the upper layer alone.
+pub fn copy_up(folder: &Path) -> io::Result<()> {
+    let around = path::parent(folder);
+    let around_before = fs::metadata(around)?;
+    let entries = Walk::new(folder).unlocking().list_whole()?;
+    let new = around.join(".sealrun-copy-up");
+    let moved = |old: &Path| path::join(&new, old.strip_prefix(folder).unwrap_or(old));
+    tree::unlock(around, &around_before)?;
+    for Found { path: old, metadata, .. } in &entries {
+        if metadata.is_dir() { fs::create_dir(moved(old)) } else { fs::rename(old, moved(old)) }?;
+    }
+    for Found { path: old, metadata, .. } in entries.iter().rev().filter(|it| it.metadata.is_dir())
+    {
+        copy::attributes(metadata, &moved(old))?;
+        fs::remove_dir(old)?;
+    }
+    fs::rename(&new, folder)?;
+    copy::attributes(&around_before, around)
 }
 
 fn white_out(source: &Path, layer: &Layer, middle: &Path) -> io::Result<()> {

@@ -1,7 +1,8 @@
 //! Watches which files the suite opens, in the places where a file's origin may be in doubt.
 //!
 //! A watch is set for each folder, and no file is looked at unless the suite used it. Where opens
-//! could not be seen, every file counts as used.
+//! could not be seen, every file counts as used. So does a file that got another name, by which it may
+//! have been opened.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use crate::preflight::Inputs;
 use crate::preflight::work_tree::WorkTree;
 use common::digest;
 use files::watcher::{Events, OpenWatcher};
-use files::{Walk, cache, path, tree};
+use files::{FileStamp, Walk, cache, path, tree};
 use model::plan::Plan;
 use tools::language::SandboxView;
 use tools::node_modules::strays;
@@ -32,11 +33,18 @@ pub struct Opens<'a> {
     /// The tops of all the installations that have many folders.
     large: Vec<PathBuf>,
     strays: BTreeSet<PathBuf>,
+    /// The files that no package lists: each by its path on the host and in the sandbox, and as it was
+    /// at the start. A new hard link causes no event in a file's folder, but changes its ctime.
+    unlisted: Vec<(PathBuf, PathBuf, Option<FileStamp>)>,
 }
 
 /// By their paths on the host.
 pub struct OpenedFiles {
     pub files: BTreeSet<PathBuf>,
+    /// Those of them that were renamed themselves.
+    pub moved: BTreeSet<PathBuf>,
+    /// The files that were removed.
+    pub deleted: BTreeSet<PathBuf>,
     /// Why some of them are not known to have been opened.
     pub unobserved: Option<String>,
     /// The entries of dependency folders that belong to no package.
@@ -126,15 +134,26 @@ impl<'a> Opens<'a> {
             (place.clone(), path::under(&view.root, view.inside(place).as_inside()))
         };
         let watcher = OpenWatcher::start(places.iter().map(inside).collect());
-        Some(Self { inputs, watcher, places, watched_in_part, large, strays })
+        let unlisted = tree.kept.iter().chain(&tree.pointers).chain(&strays).map(inside);
+        let unlisted =
+            unlisted.map(|(host, own)| (host, own.clone(), FileStamp::at(&own))).collect();
+        Some(Self { inputs, watcher, places, watched_in_part, large, strays, unlisted })
     }
 
     /// Call this as soon as the suite has ended.
     pub fn finish(self) -> OpenedFiles {
-        let Self { inputs, watcher, places, watched_in_part, large, strays } = self;
+        let Self { inputs, watcher, places, watched_in_part, large, strays, unlisted } = self;
         let events = watcher.finish();
         let mut unobserved = events.gap();
-        let Events { paths: mut files, unwatched, lost } = events;
+        let Events { paths: mut files, mut moved, deleted, unwatched, lost } = events;
+        // Bytecode and other files that the run wrote are often put in place by a rename.
+        moved.retain(|file| file.is_file());
+        files.extend(moved.iter().cloned());
+        for (host, own, before) in unlisted {
+            if own.is_file() && FileStamp::at(&own) != before {
+                files.insert(host);
+            }
+        }
         let is_used =
             |top: &Path| lost.is_some() || path::at_or_below(&files, top).next().is_some();
         let lines: String =
@@ -160,7 +179,7 @@ impl<'a> Opens<'a> {
         let checked_folders = checked_folders.map(PathBuf::from).collect();
         let unseen: HashSet<_> = unseen.into_iter().collect();
         files.extend(unseen.iter().flat_map(|folder| files_in(inputs, folder)));
-        OpenedFiles { files, unobserved, strays, checked_folders }
+        OpenedFiles { files, moved, deleted, unobserved, strays, checked_folders }
     }
 }
 

@@ -85,7 +85,30 @@ pub fn list(
         // A library that was replaced during the run was mapped with each of these contents.
         hashes.iter().map(|sha256| describe(true, sha256.clone())).collect()
     });
-    described.into_iter().flatten().collect()
+    let mut files = Vec::from_iter(described.into_iter().flatten());
+    let originals = Vec::from_iter(files.iter().filter_map(|file| before_move(view, seen, file)));
+    files.extend(originals);
+    files
+}
+
+/// The host's file, if the suite moved it or its folder away. It would otherwise pass for one that the
+/// run wrote.
+fn before_move(view: &SandboxView, seen: &Sightings, file: &UsedFile) -> Option<UsedFile> {
+    let (host, opens) = (&file.host, &seen.opens);
+    let went_with_folder =
+        file.metadata.is_none() && opens.files.contains(host) && !opens.deleted.contains(host);
+    let was_moved = went_with_folder || opens.moved.contains(host);
+    if !was_moved || !view.plan.mounts.show(host) || file.is_as_on_host() {
+        return None;
+    }
+    Some(UsedFile {
+        host: host.clone(),
+        place: host.clone(),
+        root: "/".into(),
+        metadata: Some(fs::metadata(host).ok().filter(fs::Metadata::is_file)?),
+        sha256: None,
+        ..*file
+    })
 }
 
 fn describe(
