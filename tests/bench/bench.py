@@ -189,7 +189,7 @@ def venv(work):
 
 if __name__ == "__main__":
     compared = [start, corpus, reads, forks, audit, add]
-    compared += [everyday.bytecode, everyday.torch, everyday.supplied]
+    compared += [everyday.bytecode, everyday.copied, everyday.torch, everyday.supplied]
     rows = {it.__name__: it for it in [*compared, holding, mappings, remote, artifact, venv, setup]}
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
     # It led to the corpus's modules, and `verify` would refuse it.

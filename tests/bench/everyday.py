@@ -13,9 +13,9 @@ PYTEST = [".venv/bin/python", "-m", "pytest", "-q"]
 READS_MODEL = "def test_it(): assert open('model/0.bin', 'rb').read(1 << 20)\n"
 
 
-def project(folder, test, *packages):
+def project(folder, test, *packages, files=20):
     """uv leaves the environment without bytecode."""
-    repository(folder)
+    repository(folder, files)
     (folder / "sealrun.toml").write_text("")
     (folder / "test_it.py").write_text(test)
     commit(folder, "Add a test")
@@ -43,6 +43,15 @@ def bytecode(work):
         folders = [work / f"{side}-{len(packages)}" for side in ["sealed", "bare"]]
         both = [project(it, f"{first}def test_it(): pass\n", *packages) for it in folders]
         compare(f"{name} without bytecode", *both)
+
+
+def copied(work):
+    """Checkouts that sealrun copies, and one that has too many files for that."""
+    for files in 2000, 9000, 12_000:
+        folders = [work / f"{side}-{files}" for side in ["sealed", "bare"]]
+        both = [project(it, "def test_it(): pass\n", files=files) for it in folders]
+        compare(f"pytest among {files:,} files", *both)
+        compare(f"pytest among {files:,} files, in an overlay", *both, "--workspace", "overlay")
 
 
 def torch(work):

@@ -75,6 +75,17 @@ def test_files_and_folders_move_between_all_the_writable_places(world, way):
     assert snapshot(project.root) == before and os.listdir(shared) == []
 
 
+@pytest.mark.parametrize("place", ["app", "team/app"])
+def test_a_checkout_in_a_system_folder_takes_a_file_from_tmp(world, place):
+    project = world.project(FILES, name=f"opt/{place}")
+    world.write(world.folder / "opt/tool/version", "1")
+    world.link(world.folder / "opt/link", "tool")
+    hosts.contain(world, f"mount --bind {world.folder}/opt /opt; cd /opt/{place}", cover_proc=False)
+    script = "touch /tmp/a; ln /tmp/a a; cat /opt/link/version; ! touch /opt/tool/new"
+    result = project.shell(script).exits(0)
+    assert (result.stdout, result.changes) == ("1", {"a": "added"})
+
+
 def test_a_static_program_moves_a_file_from_tmp(world):
     source = """
         #include <stdio.h>

@@ -10,8 +10,11 @@ use std::{fs, io};
 
 use super::channel::{RawPath, RootOnDisk, Step};
 use files::disk::FileSystem;
-use files::path;
+use files::{path, tree};
 use model::plan::{self, Mount, MountKind, Mounts};
+
+/// The most that a system folder may have to be shown entry by entry, with a mount for each.
+const MOST_ENTRIES: usize = 200;
 
 pub struct OneMount {
     folder: PathBuf,
@@ -26,8 +29,17 @@ impl OneMount {
 
     /// Where the files of `mount` can lie, unless another mount would cover them there.
     pub fn place_for(&self, mounts: &Mounts, mount: &Mount) -> Option<PathBuf> {
-        let can_hold = |other: &Mount| {
-            matches!(other.kind, MountKind::Private(_)) && self.joined.contains(&other.target)
+        let is_share = mount.is_layer() && !mount.is_watched();
+        let can_hold = |other: &Mount| match &other.kind {
+            _ if other.target == mount.target => false,
+            MountKind::Private(_) => self.joined.contains(&other.target),
+            // A checkout may lie in a system folder, as in `/usr/src/app`.
+            MountKind::ReadOnly(source) if !is_share && *source == other.target => {
+                let mut way = path::upward(path::parent(&mount.target), source);
+                way.all(|it| tree::children(it).is_ok_and(|all| all.len() <= MOST_ENTRIES))
+            }
+            MountKind::Mask => !is_share,
+            _ => false,
         };
         let is_covered =
             !mounts.around(&mount.target).all(|it| std::ptr::eq(it, mount) || can_hold(it));
@@ -51,6 +63,9 @@ impl OneMount {
         }
         let ways = BTreeSet::from_iter(self.joined.iter().flat_map(|target| target.ancestors()));
         let is_joined = |place: &Path| place.ancestors().any(|it| self.joined.contains(it));
+        for folder in &ways {
+            self.uncover(folder, steps)?;
+        }
         self.pin(&ways, steps)?;
 
         let targets = BTreeSet::from_iter(steps.iter().map(|(target, _)| target.to_path_buf()));
@@ -66,6 +81,22 @@ impl OneMount {
             folder: (&self.folder).into(),
             above: above.map(RawPath::from).collect(),
         }))
+    }
+
+    /// Replaces a mount on `folder`, which would cover what lies below, with mounts of its entries.
+    fn uncover(&self, folder: &Path, steps: &mut Vec<(RawPath, Step)>) -> io::Result<()> {
+        let on_top = steps.extract_if(.., |(target, _)| **target == *folder).last();
+        let Some((_, Step::Bind { source, .. })) = on_top else { return Ok(()) };
+        if self.joined.contains(folder) {
+            return Ok(());
+        }
+        let step_of = |entry: PathBuf| match fs::read_link(&entry) {
+            Ok(text) => (entry.into(), Step::Symlink(text.into())),
+            Err(_) => ((&entry).into(), Step::bind(&entry, false, false)),
+        };
+        // Any other step on the same path must come later, and lie on top.
+        steps.splice(..0, tree::children(&source)?.into_iter().map(step_of));
+        Ok(())
     }
 
     /// Keeps the suite from moving or removing these folders, since sealrun finds its files by them.

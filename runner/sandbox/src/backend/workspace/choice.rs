@@ -65,7 +65,7 @@ impl WritableLayer {
 
 impl Layers {
     /// Whether the scratch space can hold an overlay's upper layer.
-    pub(in crate::backend) fn holds_overlays(&self) -> bool {
+    pub(super) fn holds_overlays(&self) -> bool {
         matches!(FileSystem::at(&self.scratch), FileSystem::Local | FileSystem::Memory)
             && !self.features.lacks_attributes(&self.scratch)
     }
