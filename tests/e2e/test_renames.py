@@ -239,6 +239,14 @@ def test_a_stale_library_is_found_under_another_name(world, move):
     assert paths(project.sealrun("verify"), "stale-build") == ["pkg/_fast.so"]
 
 
+def test_the_workspace_key_acts_as_the_option_which_wins(world):
+    project = world.project({"sealrun.toml": 'workspace = "overlay"'})
+    for flags, expected in [([], "overlay"), (["--workspace", "copy"], "copy")]:
+        assert project.shell("true", *flags).exits(0).record["isolation"]["workspace"] == expected
+    project.write({"sealrun.toml": 'workspace = "cpy"'})
+    assert "did you mean `copy`?" in project.shell("true").exits(2).stderr
+
+
 def test_a_source_that_the_set_up_reads_through_a_link_counts(world):
     config = 'setup.command = ["sh", "-ec", "ln a /tmp/a; cat /tmp/a > out"]'
     project = world.project({"a": "old", "sealrun.toml": config, ".gitignore": "out"})

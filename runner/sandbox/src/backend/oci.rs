@@ -124,7 +124,9 @@ fn linux(setup: &Setup) -> Linux {
     let mut linux = Linux::default();
     linux
         .set_namespaces(Some(namespaces.collect()))
-        .set_readonly_paths(Some(procfs::controls_to_protect().iter().map(text).collect()))
+        .set_readonly_paths(Some(
+            procfs::controls_to_protect(setup.level).iter().map(text).collect(),
+        ))
         .set_masked_paths(None)
         .set_resources(Some(resources(setup.limits)));
     linux

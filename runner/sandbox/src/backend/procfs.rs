@@ -24,13 +24,13 @@ const KERNEL_CONTROLS: [&str; 7] = [
     "/proc/scsi",
 ];
 
-/// None for an ordinary user, who cannot write to them. With anything mounted in `/proc`, the kernel
-/// would refuse a new one to a sandbox that the suite starts.
-pub fn controls_to_protect() -> &'static [&'static str] {
+/// None in the own `/proc` of an ordinary user, who cannot write to them. With anything mounted in
+/// there, the kernel would refuse a new `/proc` to a sandbox that the suite starts.
+pub fn controls_to_protect(level: Level) -> &'static [&'static str] {
     let user = rustix::process::geteuid();
     // A user namespace may give the host's root another id.
     let is_foreign = Path::new("/proc/sys").metadata().is_ok_and(|it| it.uid() != user.as_raw());
-    if is_foreign && !user.is_root() { &[] } else { &KERNEL_CONTROLS }
+    if level == Level::Full && is_foreign && !user.is_root() { &[] } else { &KERNEL_CONTROLS }
 }
 
 pub fn mount(target: &Path, level: Level, degraded: &mut Degraded) -> Result<()> {
@@ -53,7 +53,7 @@ pub fn mount(target: &Path, level: Level, degraded: &mut Degraded) -> Result<()>
     let mut unprotected = Vec::new();
     let mut outcome = Ok(());
     for control in
-        controls_to_protect().iter().copied().filter(|control| is_writable(Path::new(control)))
+        controls_to_protect(level).iter().copied().filter(|control| is_writable(Path::new(control)))
     {
         if let Err(error) = protect(Path::new(control)) {
             unprotected.push(control);

@@ -7,6 +7,7 @@ use std::{fs, io};
 use super::changes::Leave;
 use super::{Layers, Touched, WritableLayer, changes, copy};
 use common::Result;
+use files::disk::FileSystem;
 use files::{OrCannot, disk, path, tree};
 use model::ChangeKind;
 
@@ -33,7 +34,12 @@ impl Layers {
 
     /// The host's files of which the suite had a copy that may differ from them.
     pub fn adapted(&self) -> HashSet<&Path> {
-        let copied = self.all.iter().filter_map(|layer| layer.copied.as_ref()).flatten();
+        // No stamp vouches for a file in memory. The caches go by its content, as under an overlay.
+        let is_known_by_content = |layer: &&WritableLayer| {
+            self.asked.is_none() && FileSystem::at(&layer.source) == FileSystem::Memory
+        };
+        let layers = self.all.iter().filter(|layer| !is_known_by_content(layer));
+        let copied = layers.filter_map(|layer| layer.copied.as_ref()).flatten();
         copied.filter(|(_, stamps)| stamps.origin.is_none()).map(|(host, _)| &**host).collect()
     }
 

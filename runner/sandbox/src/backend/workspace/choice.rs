@@ -14,18 +14,18 @@ use model::Workspace;
 use model::plan::{Layer, Parts};
 
 #[derive(Clone, Copy)]
-struct Size {
+struct CopyBudget {
     entries: usize,
     bytes: u64,
 }
 
 /// The most that is copied for a single run.
-const SMALL: Size = Size { entries: 2000, bytes: 64 << 20 };
+const SMALL: CopyBudget = CopyBudget { entries: 2000, bytes: 64 << 20 };
 /// The most that is copied of a checkout whose copy later runs can use.
-const KEPT: Size = Size { entries: 10_000, bytes: 1 << 30 };
+const KEPT: CopyBudget = CopyBudget { entries: 10_000, bytes: 1 << 30 };
 
 /// Whether what `layer` shows at `top` is no larger than `most`, without the folders `apart`.
-fn fits(layer: &Layer, top: &Path, apart: &BTreeSet<PathBuf>, most: Size) -> bool {
+fn fits(layer: &Layer, top: &Path, apart: &BTreeSet<PathBuf>, most: CopyBudget) -> bool {
     let mut left = most;
     for root in layer.supplied.iter().map(PathBuf::as_path).chain([Path::new("/")]) {
         let is_host = root == Path::new("/");
@@ -40,7 +40,7 @@ fn fits(layer: &Layer, top: &Path, apart: &BTreeSet<PathBuf>, most: Size) -> boo
         if found.len() >= left.entries || bytes > left.bytes || is_too_deep {
             return false;
         }
-        left = Size { entries: left.entries - found.len(), bytes: left.bytes - bytes };
+        left = CopyBudget { entries: left.entries - found.len(), bytes: left.bytes - bytes };
     }
     true
 }
@@ -118,7 +118,8 @@ impl Layers {
     fn affordable_trainings(&self, layer: &Layer) -> Vec<PathBuf> {
         let mut retrained = Vec::from_iter(layer.parts.retrained.iter().cloned());
         let bytes = self.spare_bytes() / retrained.len().max(1) as u64;
-        retrained.retain(|it| fits(layer, it, &BTreeSet::new(), Size { entries: 1 << 20, bytes }));
+        retrained
+            .retain(|it| fits(layer, it, &BTreeSet::new(), CopyBudget { entries: 1 << 20, bytes }));
         retrained
     }
 
