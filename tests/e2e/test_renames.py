@@ -4,7 +4,7 @@ import os
 
 import hosts
 import pytest
-from harness import PASSING, snapshot, suite
+from harness import PASSING, Project, snapshot, suite
 from models import IGNORE, MODEL, add, contents, with_model
 from test_origins import paths
 from test_provenance import with_venv
@@ -89,7 +89,9 @@ def test_a_checkout_in_a_system_folder_takes_a_file_from_tmp(world, place):
 def test_a_static_program_moves_a_file_from_tmp(world):
     source = """
         #include <stdio.h>
-        int main(void) { return !fopen("/tmp/a", "w") || rename("/tmp/a", "a") || rename("dir", "b"); }
+        int main(void) {
+            return !fopen("/tmp/a", "w") || rename("/tmp/a", "a") || rename("dir", "b");
+        }
     """
     project = world.project(FILES | {"move.c": source})
     project.sh("cc -static move.c -o move")
@@ -237,6 +239,17 @@ def test_a_stale_library_is_found_under_another_name(world, move):
     project.sealrun("verify").is_complete()
     make_older(project / "pkg/_fast.so")
     assert paths(project.sealrun("verify"), "stale-build") == ["pkg/_fast.so"]
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_git_finds_the_copy_clean_until_a_file_changes(world, is_linked):
+    check = "git diff-index --quiet HEAD"
+    project = world.project(FILES | {"sealrun.toml": f'setup.command = ["sh", "-c", "{check}"]'})
+    if is_linked:
+        project.sh("git worktree add --quiet ../linked")
+        project = Project(world, world.folder / "linked")
+    result = project.shell(f"{check}; printf b > dir/a; ! {check}").exits(0)
+    assert result.changes == {"dir/a": "modified"} and project.held() == ["dir/a"]
 
 
 def test_the_workspace_key_acts_as_the_option_which_wins(world):

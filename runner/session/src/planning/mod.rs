@@ -134,6 +134,7 @@ impl Inputs<'_> {
         }
         let is_built = |file: &Path| built.as_ref().is_some_and(|built| built.covers(file));
         added.files.extend(git_settings(root, suite, &mounts).filter(|it| !is_built(&it.path)));
+        added.files.extend(self.git_settings_for_copy(&mounts).filter(|it| !is_built(&it.path)));
         tracing::debug!(
             mounts = mounts.iter().count(),
             variables = env.len(),
@@ -180,7 +181,10 @@ impl Inputs<'_> {
             cwd: invocation.context.project.clone(),
             env,
             copies: self.cache_for_copies("commit"),
-            injected_files: Vec::from_iter(git_settings(invocation.root(), suite, &mounts)),
+            injected_files: git_settings(invocation.root(), suite, &mounts)
+                .into_iter()
+                .chain(self.git_settings_for_copy(&mounts))
+                .collect(),
             ..self.plan_without_command(folder, settings, mounts)
         }
     }

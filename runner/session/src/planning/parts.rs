@@ -1,4 +1,4 @@
-//! Names the folders of the checkout that need not be copied, and those that must be.
+//! Plans for a copy of the checkout: the folders that need not be in it, and those that must be.
 //!
 //! A folder that is not copied is a mount point, which cannot be renamed or removed, and nothing can be
 //! renamed into it. Tests have little reason to do that to their inputs. A training has, and must not
@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use crate::preflight::Inputs;
 use crate::request::Invocation;
 use files::{path, tree};
-use model::Terms;
-use model::plan::Parts;
+use model::plan::{InjectedFile, Mounts, Parts};
 use model::setup::BuiltFiles;
+use model::{Terms, Workspace};
 use project::TOOLS;
 
 /// A folder of data may have a few committed files, such as a README or `.gitkeep`.
@@ -57,6 +57,24 @@ impl Inputs<'_> {
         found.extend(self.tree.dependencies.iter().cloned());
         found.extend(self.suite.installations.environments().into_iter().map(PathBuf::from));
         found
+    }
+
+    /// The repository's settings, so changed that git's index still holds for a copy of the checkout.
+    /// Its files have other inodes and ctimes, and `git diff-index` would call them all modified.
+    pub(super) fn git_settings_for_copy(&self, mounts: &Mounts) -> Option<InjectedFile> {
+        let Invocation { request, context, .. } = self.invocation;
+        if request.options.workspace == Some(Workspace::Overlay)
+            || !self.available.abilities().keeps_paths
+        {
+            return None;
+        }
+        let path = path::resolve(&context.checkout.git_folders().first()?.join("config")).real;
+        if !mounts.is_layered(&path) || !mounts.show(&path) {
+            return None;
+        }
+        let content = std::fs::read_to_string(&path).ok()?
+            + "\n[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
+        Some(InjectedFile { path, content })
     }
 
     /// The entries of the checkout's root and of the project's folder.
