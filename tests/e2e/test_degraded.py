@@ -39,7 +39,7 @@ def test_a_call_with_a_fallback_costs_no_protection(world, level, calls):
     before = snapshot(project.root), snapshot(mine.parent)
     script = f"""
         rm -r model; cat {mine}; nvidia-smi -L >/dev/null
-        if rm {mine} || touch /new || ls /.host || ls {world.state}; then exit 9; fi
+        if rm {mine} || touch /run/new || ls /.host || ls {world.state}; then exit 9; fi
         for p in /proc/[0-9]*; do rm -f $p/root{mine} $p/root$PWD/test_ok.py || true; done
         unshare --user true
     """

@@ -20,7 +20,7 @@ def test_it_foretells_the_run_and_leaves_nothing(world, level):
     assert found["ready"] and found["isolation"]["level"] == level
     assert snapshot(project.root) == before
     assert [*world.state.glob("runs/*/*/"), *world.state.glob("runs/.sealrun-*")] == []
-    result = project.verify().is_complete()
+    result = project.verify("--workspace", found["isolation"]["workspace"]).is_complete()
     assert (found["isolation"], found["capture"]) == (
         result.record["isolation"],
         result.run["capture"],

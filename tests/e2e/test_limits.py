@@ -58,7 +58,7 @@ def test_youki_supplies_artifacts_and_has_the_same_root_and_rights(world):
     script = """
         cat model/weights.bin; rm -r model; hostname; ls / /dev
         grep -E '^(Cap|NoNew)' /proc/self/status
-        for it in /a /dev/a /usr/a /sys/a /proc/sys/kernel/domainname
+        for it in /run/a /dev/a /usr/a /sys/a /proc/sys/kernel/domainname
         do echo a > $it || echo no; done
         python -c 'import os, socket; os.openpty(); socket.create_server(("127.0.0.1", 0))'
     """

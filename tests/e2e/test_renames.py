@@ -252,6 +252,18 @@ def test_git_finds_the_copy_clean_until_a_file_changes(world, is_linked):
     assert result.changes == {"dir/a": "modified"} and project.held() == ["dir/a"]
 
 
+def test_an_edit_to_gits_settings_is_still_listed(world):
+    result = world.project(FILES).shell("git config my.key value").exits(0)
+    assert result.changes == {".git/config": "modified"}
+
+
+def test_a_folder_that_is_laid_over_the_copy_gets_a_hint_that_ends_the_failure(world):
+    project = world.project(FILES)
+    world.venv(project / ".venv")
+    assert 'workspace = "overlay"' in project.shell("rm -r .venv").exits(1).hints
+    project.write({"sealrun.toml": 'workspace = "overlay"'}).shell("rm -r .venv").exits(0)
+
+
 def test_the_workspace_key_acts_as_the_option_which_wins(world):
     project = world.project({"sealrun.toml": 'workspace = "overlay"'})
     for flags, expected in [([], "overlay"), (["--workspace", "copy"], "copy")]:

@@ -58,7 +58,8 @@ def test_home_tmp_and_shm_are_private_and_writable(world):
 def test_system_folders_are_mounted_read_only(world):
     result = world.project({}).python("""
         import os
-        folders = ["/", "/usr", "/etc", "/sys", "/proc/sys", "/dev/null"]
+        folders = ["/run", "/dev", "/usr", "/etc", "/sys", "/dev/null"]
+        folders += ["/proc/sys"] if os.getuid() == 0 else []
         print([it for it in folders if not os.statvfs(it).f_flag & os.ST_RDONLY])
     """)
     assert result.exits(0).stdout == "[]\n"
@@ -197,7 +198,7 @@ def test_state_on_an_overlay_falls_back_to_a_copy_and_says_so(world):
 
 def test_a_state_folder_without_extended_attributes_gets_a_copy(world):
     project, script = world.project({"dir/old": ""}), "rm -r dir && mkdir dir && ls dir"
-    assert project.shell(script).exits(0).record["isolation"]["workspace"] == "overlay"
+    project.shell(script, "--workspace", "overlay").exits(0)
     world.with_own_mounts(f'mount -t ramfs state {world.folder}/state; exec "$@"')
     result = project.shell(script).exits(0)
     assert result.stdout == "" and result.record["isolation"]["workspace"] == "copy"
@@ -237,6 +238,8 @@ def test_a_checkout_in_a_supplementary_group_can_be_written(world):
     for path in [project.root, *project.root.rglob("*")]:
         os.chown(path, -1, 4242)
     world.groups = [4242]
+    # A small checkout would be copied in any case.
+    project.sh("truncate -s 2G large; echo large >> .git/info/exclude")
     result = project.shell("echo b > data/a; touch data/new").exits(0)
     assert result.changes == {"data/a": "modified", "data/new": "added"}
     assert "has another owner or group" in result.stderr

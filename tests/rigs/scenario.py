@@ -114,7 +114,9 @@ def check(project, level, workspace, capture):
         print(printed, end="")
         flags = ["--isolation", "guarded"]
 
-    record, printed = project.attempt(0, "verify", "--twice", *flags)
+    # Without the option, a checkout as small as this one is copied.
+    asked = ["--workspace", workspace] if workspace == "overlay" else []
+    record, printed = project.attempt(0, "verify", "--twice", *asked, *flags)
     print(printed[printed.rindex("\n\n") :].strip())
     isolation, run = record["isolation"], record["runs"][0]
     found = (isolation["level"], isolation["workspace"], run["capture"])

@@ -22,6 +22,12 @@ pub const OVERLAY: [&str; 5] = [
     "value too large for defined data type",
     "eoverflow",
 ];
+pub const MOUNT_POINT: [&str; 2] = ["device or resource busy", "ebusy"];
+pub const BUBBLEWRAP: [&str; 3] = [
+    "bwrap: can't mount proc",
+    "bwrap: creating new namespace failed",
+    "bwrap: setting up uid map",
+];
 pub const GPU: [&str; 7] = [
     "no cuda",
     "cuda is not available",

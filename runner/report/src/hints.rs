@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::error_messages::{GPU, GPU_VIDEO, HOST_SERVICE, MISSING, NETWORK, OVERLAY, UNSET};
+use super::error_messages::{
+    BUBBLEWRAP, GPU, GPU_VIDEO, HOST_SERVICE, MISSING, MOUNT_POINT, NETWORK, OVERLAY, UNSET,
+};
 use files::path;
 use model::ContactOutcome;
 use model::network::{Contact, Openings};
@@ -39,7 +41,8 @@ pub struct Withheld<'a> {
     pub hides_gpus: bool,
     /// Whether the suite loaded the driver's video encoder or decoder.
     pub uses_gpu_video: bool,
-    pub uses_overlay: bool,
+    /// Whether the checkout is a copy, over which other folders may be mounted.
+    pub uses_copy: bool,
     /// The kernel counted a packet with no route.
     pub missed_the_network: bool,
 }
@@ -66,8 +69,14 @@ pub struct MissingModels {
 const OPEN_PORT: &str = "the host's own servers are out of reach; `network = { ports = [PORT] }` in \
                          sealrun.toml opens one, and `network = true` all";
 const GRANT_NETWORK: &str = "`network = true` in sealrun.toml turns the network on";
-const USE_COPY: &str = "an overlay cannot always rename a folder or change another owner's file; \
-                        `--workspace copy` can";
+const USE_COPY: &str = "nothing can be renamed into an overlay, nor always within one; `workspace = \
+                        \"copy\"` in sealrun.toml, or `--workspace copy`, copies all of the checkout but \
+                        its environments, and `shutil.move` works anywhere";
+const USE_OVERLAY: &str = "an environment or a large folder is a mount point in the checkout's copy, and \
+                           cannot be removed or renamed; with `workspace = \"overlay\"` in sealrun.toml it can be removed";
+const NESTED_SANDBOX: &str = "the suite starts a sandbox of its own; that needs an ordinary user, since \
+                              root has no CAP_SYS_ADMIN here, and a /proc of which nothing is covered, as \
+                              at the `full` level";
 const USE_GPU: &str =
     "this profile shows no GPU; use `--profile gpu`, or `--profile stub-gpu` where NVML is enough";
 const ALL_NODES: &str = "with drivers 570 and 580, NVENC and NVDEC can fail unless every GPU's node \
@@ -142,7 +151,9 @@ pub fn find(output: &str, withheld: &Withheld) -> Vec<String> {
         (lost_libraries && has(&["cannot open shared object file"]), pass("LD_LIBRARY_PATH")),
         (!withheld.has_gpu && has(&GPU), USE_GPU.into()),
         (withheld.hides_gpus && (withheld.uses_gpu_video || has(&GPU_VIDEO)), ALL_NODES.into()),
-        (withheld.uses_overlay && has(&OVERLAY), USE_COPY.into()),
+        (withheld.plan.abilities.keeps_paths && has(&OVERLAY), USE_COPY.into()),
+        (withheld.uses_copy && has(&MOUNT_POINT), USE_OVERLAY.into()),
+        (has(&BUBBLEWRAP), NESTED_SANDBOX.into()),
         (withheld.has_landlock && has(&["permission denied", "eacces"]), LANDLOCK.into()),
         (offline && has(&HOST_SERVICE), OPEN_PORT.into()),
         (offline && !has_proxy && has(&NETWORK) && !explains_the_network, tried),

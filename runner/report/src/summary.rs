@@ -124,7 +124,9 @@ fn changes(run: &Run, record: &Record, take_from: Option<TakeFrom>, lines: &mut 
     }
     let number = count(run.changes.len(), "file");
     lines.push(match record.isolation.workspace {
-        Some(Workspace::Copy) => format!("the run changed {number} in its copy of the checkout"),
+        Some(Workspace::Copy) if !record.isolation.unprotected.is_empty() => {
+            format!("the run changed {number} in its copy of the checkout")
+        }
         _ => format!("the run tried to change {number}; your checkout is untouched"),
     });
     // A thousand files under one folder must not crowd out the one beside it.

@@ -123,7 +123,7 @@ impl Session<'_> {
             has_gpu: self.inputs.gpu.facts.mode != GpuMode::None,
             hides_gpus: self.inputs.gpu.hides_some,
             uses_gpu_video,
-            uses_overlay: isolation.workspace == Some(Workspace::Overlay),
+            uses_copy: plan.abilities.keeps_paths && isolation.workspace == Some(Workspace::Copy),
             missed_the_network,
         };
         let output = match &plan.root_folder {

@@ -19,6 +19,13 @@ impl Layers {
             if let Some(copied) = &layer.copied {
                 layer.untouched = copy::untouched(layer, copied);
             }
+            // One of sealrun's own files that the suite has edited is the suite's from then on.
+            self.injected_files.retain(|host, content| {
+                let Ok(below) = host.strip_prefix(&layer.source) else { return true };
+                let file = layer.written.join(below);
+                !file.is_file()
+                    || files::head(&file, content.len() as u64 + 1) == content.as_bytes()
+            });
         }
     }
 

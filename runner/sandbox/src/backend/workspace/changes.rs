@@ -100,7 +100,7 @@ impl ChangeFinder<'_> {
             return self.discard(written);
         }
         let now = fs::symlink_metadata(written)?;
-        if self.layers.injected_files.contains(host) || layer.covered.contains(host) {
+        if self.layers.injected_files.contains_key(host) || layer.covered.contains(host) {
             return self.discard(written);
         }
         let before = if entry.may_have_existed { layer.original(host) } else { None };
@@ -172,7 +172,7 @@ impl ChangeFinder<'_> {
     fn end_folder(&mut self, folder: ComparedFolder) -> io::Result<()> {
         let WrittenEntry { written, host, .. } = &folder.entry;
         let is_empty = fs::read_dir(written)?.next().is_none();
-        let holds_injected = self.layers.injected_files.iter().any(|file| file.starts_with(host));
+        let holds_injected = self.layers.injected_files.keys().any(|file| file.starts_with(host));
         match folder.mode_before {
             Some(before) if before != folder.mode => self.note(host, ChangeKind::Modified),
             None if is_empty && !holds_injected => self.note(host, ChangeKind::Added),

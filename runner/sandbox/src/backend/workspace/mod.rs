@@ -11,7 +11,7 @@ pub(super) mod mirror;
 pub(super) mod overlay;
 mod writes;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use self::copy::Copied;
@@ -43,7 +43,8 @@ pub struct Layers {
     is_overlay_refused: bool,
     features: Features,
     mount_points: Vec<PathBuf>,
-    injected_files: BTreeSet<PathBuf>,
+    /// sealrun's own files in the layers, with their content.
+    injected_files: BTreeMap<PathBuf, String>,
     cached: Option<PathBuf>,
     cache_for_copies: Option<Cache>,
     /// None until something has to be copied.
@@ -113,7 +114,7 @@ impl Layers {
             injected_files: plan
                 .injected_files
                 .iter()
-                .map(|it| in_source(plan, &it.path))
+                .map(|it| (in_source(plan, &it.path), it.content.clone()))
                 .collect(),
             cached: plan.cached.clone(),
             cache_for_copies: plan.copies.clone().map(Cache),
@@ -146,7 +147,7 @@ impl Layers {
                 (None, Some(name)) if with_outside => name,
                 (None, _) => continue,
             };
-            let own = self.injected_files.iter().chain(&layer.covered);
+            let own = self.injected_files.keys().chain(&layer.covered);
             let own = own.filter_map(|host| host.strip_prefix(&layer.source).ok());
             written.own.extend(own.map(|below| layer.written.join(below)));
             for (host, stamps) in layer.copied.iter().flatten() {

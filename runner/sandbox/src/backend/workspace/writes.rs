@@ -30,7 +30,7 @@ impl Layers {
         for layer in &self.all {
             list(layer, self.features, |host| host.ends_with(".git"), &mut found)?;
         }
-        found.retain(|write| !self.injected_files.contains(&write.host));
+        found.retain(|write| !self.injected_files.contains_key(&write.host));
         Ok(found)
     }
 
@@ -43,7 +43,8 @@ impl Layers {
             changes::list(self, layer, Leave::Unlocked)?;
             let mut found = Vec::new();
             list(layer, self.features, |_| false, &mut found).cannot_at("list", &layer.source)?;
-            for write in found.into_iter().filter(|it| !self.injected_files.contains(&it.host)) {
+            for write in found.into_iter().filter(|it| !self.injected_files.contains_key(&it.host))
+            {
                 let before = baseline::origin(&layer.planned, &write.host);
                 match (&write.entry, before) {
                     // The kernel makes a new folder opaque too.
