@@ -284,3 +284,10 @@ def test_an_ordinary_users_suite_can_mount_a_new_proc(world):
     command = "unshare --map-root-user --pid --fork --mount-proc"
     script = f"{command} sh -c 'echo $$; test ! -w /proc/sys/kernel/core_pattern'"
     assert world.project({}).shell(script).exits(0).stdout == "1\n"
+
+
+def test_a_suite_whose_own_sandbox_is_refused_gets_a_hint(world):
+    project = world.project({})
+    message = "bwrap: Can't mount proc on /newroot/proc: Operation not permitted"
+    assert "a sandbox of its own" in project.shell(f'echo "{message}"; exit 1').exits(1).hints
+    assert "a sandbox of its own" not in project.shell("echo bwrap; exit 1").exits(1).hints

@@ -40,7 +40,7 @@ def mark_variables() -> None:
 
 class TestMarker:
     def pytest_collectstart(self, collector: "pytest.Collector") -> None:
-        is_in_file = collector.getparent(pytest.File) is not None
+        is_in_file = any(isinstance(node, pytest.File) for node in collector.listchain())
         _mark("test", collector.nodeid.partition("::")[0] if is_in_file else "")
 
     def pytest_collectreport(self) -> None:
