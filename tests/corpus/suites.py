@@ -113,7 +113,8 @@ expect.skips = ["tests/test_filelock.py::*"]
         + without("tests/test_winsize.py", "TestCaseWinsize::test_setwinsize"),
         ("ptyprocess==0.7.0",),
     ),
-    Suite("walkdir", "2.5.0", ("cargo", "nextest", "run", "--offline"), is_crate=True),
+    # Each of its processes numbers temporary folders from 0, so two at once can take the same one.
+    Suite("walkdir", "2.5.0", words("cargo nextest run --offline --test-threads=1"), is_crate=True),
     Suite("cookiecutter", "2.6.0", ("pytest",), words("pytest-cov pytest-mock freezegun")),
     Suite(
         "dulwich",
