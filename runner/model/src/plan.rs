@@ -103,6 +103,8 @@ impl Plan {
 pub struct InjectedFile {
     pub path: PathBuf,
     pub content: String,
+    /// Whether sealrun writes it again once the sandbox stands, so that other content is no sign of an edit.
+    pub is_rewritten: bool,
 }
 
 /// A host path that the suite needs, before it is worked into the mounts.

@@ -219,11 +219,9 @@ impl Installations for Pythons {
         match setup.root_folder {
             // They are injected as they are, so that what `before_run` changes in them does not count
             // as the suite's writes. Where the project has another path, uv installs it anew anyway.
-            None => additions.files.extend(
-                self.build_records()
-                    .into_iter()
-                    .map(|record| InjectedFile { path: record.file, content: record.content }),
-            ),
+            None => additions.files.extend(self.build_records().into_iter().map(|record| {
+                InjectedFile { path: record.file, content: record.content, is_rewritten: true }
+            })),
             Some(root) if self.imports_from(project.checkout) => {
                 redirect::add(
                     project.checkout,

@@ -84,6 +84,7 @@ pub fn install(suite: &RunnerSetup, sites: &[PathBuf]) -> Additions {
     let folder = path_literal(&path::under(root, Path::new(PACKAGE)));
     let content = format!("import sys; {folder} in sys.path or sys.path.append({folder})\n");
     let in_site = |site: &PathBuf| InjectedFile {
+        is_rewritten: false,
         path: site.join(format!("{MODULE}.pth")),
         content: content.clone(),
     };

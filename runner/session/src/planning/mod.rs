@@ -247,6 +247,6 @@ fn git_settings(root: &Path, suite: &Suite, mounts: &Mounts) -> Option<InjectedF
     if content.is_empty() || mounts.show(&path) {
         None
     } else {
-        Some(InjectedFile { path, content })
+        Some(InjectedFile { path, content, is_rewritten: false })
     }
 }

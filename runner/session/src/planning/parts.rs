@@ -74,7 +74,7 @@ impl Inputs<'_> {
         }
         let content = std::fs::read_to_string(&path).ok()?
             + "\n[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
-        Some(InjectedFile { path, content })
+        Some(InjectedFile { path, content, is_rewritten: false })
     }
 
     /// The entries of the checkout's root and of the project's folder.

@@ -10,6 +10,7 @@ use common::Result;
 use files::disk::FileSystem;
 use files::{OrCannot, disk, path, tree};
 use model::ChangeKind;
+use model::plan::InjectedFile;
 
 impl Layers {
     /// Finds what the run left alone in each copy. Call this after each run, before the rest.
@@ -20,10 +21,11 @@ impl Layers {
                 layer.untouched = copy::untouched(layer, copied);
             }
             // One of sealrun's own files that the suite has edited is the suite's from then on.
-            self.injected_files.retain(|host, content| {
+            self.injected_files.retain(|host, InjectedFile { content, is_rewritten, .. }| {
                 let Ok(below) = host.strip_prefix(&layer.source) else { return true };
                 let file = layer.written.join(below);
-                !file.is_file()
+                *is_rewritten
+                    || !file.is_file()
                     || files::head(&file, content.len() as u64 + 1) == content.as_bytes()
             });
         }

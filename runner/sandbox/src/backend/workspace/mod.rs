@@ -21,7 +21,7 @@ pub use self::writes::Write;
 use common::Result;
 use files::cache::Cache;
 use files::{OrCannot, path};
-use model::plan::{Layer, Mount, MountKind, Plan};
+use model::plan::{InjectedFile, Layer, Mount, MountKind, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
 use model::{ChangeKind, Workspace};
 
@@ -43,8 +43,8 @@ pub struct Layers {
     is_overlay_refused: bool,
     features: Features,
     mount_points: Vec<PathBuf>,
-    /// sealrun's own files in the layers, with their content.
-    injected_files: BTreeMap<PathBuf, String>,
+    /// sealrun's own files in the layers, by the host's path.
+    injected_files: BTreeMap<PathBuf, InjectedFile>,
     cached: Option<PathBuf>,
     cache_for_copies: Option<Cache>,
     /// None until something has to be copied.
@@ -114,7 +114,7 @@ impl Layers {
             injected_files: plan
                 .injected_files
                 .iter()
-                .map(|it| (in_source(plan, &it.path), it.content.clone()))
+                .map(|it| (in_source(plan, &it.path), it.clone()))
                 .collect(),
             cached: plan.cached.clone(),
             cache_for_copies: plan.copies.clone().map(Cache),
