@@ -71,7 +71,7 @@ def test_any_other_new_file_is_a_change(world, meanwhile, changed):
 def test_a_file_that_the_suite_found_before_it_was_covered_is_a_change(world, afterwards):
     project = world.project(FILES)
     script = "test -e answer.log && echo found > $SEALRUN_OUT/found"
-    process, out = start(project, script)
+    process, out = start(project, script, "--workspace", "overlay")
     process.send_signal(signal.SIGSTOP)
     os.waitpid(process.pid, os.WUNTRACED)
     project.write({"answer.log": "42"})

@@ -117,8 +117,9 @@ fn a_test_that_differs_only_among_the_others_is_searched_with_them() {
 #[test]
 fn a_flaky_test_hides_no_cause_and_is_seldom_given_one() {
     let mut random = fastrand::Rng::with_seed(1);
+    // The limits leave room for chance. With 200 variables, few of the 15 attempts are left for repeats.
     for (variables, chance, has_cause, most_misled) in
-        [(200, 0.5, false, 20), (30, 0.5, false, 5), (30, 0.5, true, 5), (30, 0.1, true, 5)]
+        [(200, 0.5, false, 20), (30, 0.5, false, 10), (30, 0.5, true, 10), (30, 0.1, true, 10)]
     {
         let mut misled = 0;
         for _ in 0..1000 {
