@@ -28,7 +28,8 @@ const KERNEL_CONTROLS: [&str; 7] = [
 /// there, the kernel would refuse a new `/proc` to a sandbox that the suite starts.
 pub fn controls_to_protect(level: Level) -> &'static [&'static str] {
     let user = rustix::process::geteuid();
-    // A user namespace may give the host's root another id.
+    // A user namespace may give the host's root another id. An owner with no id there appears as
+    // `nobody`, so that user cannot be told from root, and keeps the protection.
     let is_foreign = Path::new("/proc/sys").metadata().is_ok_and(|it| it.uid() != user.as_raw());
     if level == Level::Full && is_foreign && !user.is_root() { &[] } else { &KERNEL_CONTROLS }
 }
