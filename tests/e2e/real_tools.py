@@ -87,7 +87,8 @@ INSTALLERS = {
     "uv": ("uv sync", None),
     "poetry": ("poetry install", None),
     "pdm": ("pdm install", None),
-    "pipenv": ('pipenv install pytest six==1.16.0 "$URL#egg=lib" ../near', None),
+    # Without a Pipfile, Pipenv 2027 keeps its packages in pyproject.toml, and locks to pylock.toml.
+    "pipenv": ('touch Pipfile; pipenv install pytest six==1.16.0 "$URL#egg=lib" ../near', None),
     "pylock": ("uv pip compile pyproject.toml -o pylock.toml; uv pip sync pylock.toml", None),
     "pip": ("uv pip compile pyproject.toml -o r.txt; pip install -r r.txt", "r.txt"),
 }
