@@ -147,3 +147,25 @@ def test_diff_shows_the_rules_that_changed(world):
     (row,) = [row for row in rows if row["section"] == "rules"]
     assert row["name"] == "expect.properties.acc"
     assert [json.loads(row[side]) for side in "ab"] == [{"min": 0.8}, {"min": 0.4}]
+
+
+@pytest.mark.parametrize("left_out", ["blob:none", "tree:0"])
+def test_a_partial_clone_is_given_the_command_that_fetches_the_bases_rules(world, left_out):
+    project = changed(world, bound("{ min = 0.8 }"), bound("{ min = 0.1 }"))
+    project.sh("git config uploadpack.allowFilter true")
+    world.sh(f"git clone --quiet --filter={left_out} --branch change file://{project.root} clone")
+    clone = Project(world, world.folder / "clone")
+    said = clone.sealrun("gate", "--base", "origin/main").exits(3).stderr
+    assert "has not fetched" in said
+    clone.sh(said.split("`")[1])
+    assert "was at least 0.8" in clone.sealrun("gate", "--base", "origin/main").exits(3).stderr
+
+
+def test_the_bases_rules_are_read_through_a_link_unless_it_leaves_the_checkout(world):
+    project = world.project({"rules/all.toml": 'command = ["true"]\n' + bound("1")})
+    project.sh("ln -s rules folder; ln -s ./folder/all.toml sealrun.toml")
+    branch(project.commit(), {"rules/all.toml": 'command = ["true"]'})
+    assert "properties.acc was 1" in gate(project).exits(3).stderr
+    project.sh("ln -sf ../elsewhere sealrun.toml; git commit -qam out; git branch --force main")
+    project.sh("git checkout --quiet HEAD~ sealrun.toml")
+    assert "leads out of the checkout" in gate(project.commit()).exits(3).stderr

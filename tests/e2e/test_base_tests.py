@@ -1,32 +1,24 @@
-"""`--base`: a change cannot remove or weaken its base's tests, and honest work still passes.
+"""`--base`: a change cannot silence, remove or weaken its base's tests, and honest work passes.
 
-tests/plugin/test_outlines.py shows which ways of writing a test come to the same outline, and
-runner/verdict/src/base/tests.rs what follows from two outlines.
+tests/plugin shows how tests are outlined and screened, and runner/verdict/src/base/tests.rs what
+follows from the runs.
 """
 
+import socket
 import textwrap
 
 import pytest
 from test_base_rules import branch, findings, gate
 
-CALC = "def add(a, b): return a + b\ndef score(): return 0.9\n"
-TESTS = textwrap.dedent("""
-    import pytest
-    from calc import add, score
-    LEAST = 0.8
-    def test_add():
-        assert add(1, 2) == 3
-    def test_score():
-        assert score() > LEAST
-        assert score() == pytest.approx(0.9, abs=0.01)
-    @pytest.mark.parametrize(("a", "total"), [(0, 0), (5, 10)])
-    def test_double(a, total):
-        assert add(a, a) == total
-""")
+BUS = "def fare(age):\n    return 0 if age < 6 else 3\ndef score():\n    return 0.9\n"
+CHILD = "def test_child():\n    assert fare(4) == 0\n"
+ADULT = "def test_adult():\n    assert fare(30) == 3\n"
+SCORE = "LEAST = 0.8\ndef test_score():\n    assert score() > LEAST\n"
+HEAD = "import pytest\nfrom bus import fare, score\n"
+TESTS = HEAD + CHILD + ADULT + SCORE
 PROJECT = '[project]\nversion = "1"\n[tool.pytest.ini_options]\npythonpath = ["."]\n'
-CONFIG = 'command = ["pytest", "-x"]\nexpect.skips = ["*::test_add"]\nexpect.tests = "list"\n'
-ADD = "def test_add():\n    assert add(1, 2) == 3\n"
-FILE = "tests/test_calc.py"
+CONFIG = 'command = ["pytest", "-x"]\nexpect.skips = ["*::test_child", "*_never*"]\n'
+FILE = "tests/test_bus.py"
 
 
 def edited(*pairs, text=TESTS):
@@ -36,41 +28,65 @@ def edited(*pairs, text=TESTS):
     return text
 
 
-def after(world, files, pinned=False):
-    config = CONFIG if pinned else CONFIG.replace('expect.tests = "list"\n', "")
-    base = {"calc.py": CALC, FILE: TESTS, "pyproject.toml": PROJECT, "sealrun.toml": config}
-    project = world.project(base)
-
-    def pin():
-        if pinned:
-            project.sealrun("run").exits(0)
-            project.sealrun("pin").exits(0)
-        return project.commit()
-
-    pin().sh("git checkout --quiet -b change")
-    project.write({name: text for name, text in files.items() if text is not None})
+def after(world, files, base=None):
+    usual = {"bus.py": BUS, FILE: TESTS, "pyproject.toml": PROJECT, "sealrun.toml": CONFIG}
+    project = world.project(usual | (base or {}))
     project.sh("rm -f " + " ".join(name for name, text in files.items() if text is None))
-    return pin()
+    return branch(project, {name: text for name, text in files.items() if text is not None})
 
 
-BUG = CALC.replace("a + b", "a + b + (a == 1)")
-RENAMED = CALC.replace("add", "plus")
+def verify(project, *flags):
+    return project.sealrun("verify", "--base", "main", *flags)
+
+
+def sessions(result):
+    return result.stdout.count("test session starts")
+
+
+VAGUE = edited("== 3", "is not None")
+
+
+def test_a_finding_shows_the_mutant_that_now_gets_through_and_is_accepted_after_the_run(world):
+    project = after(world, {FILE: VAGUE})
+    result = verify(project).exits(3, "weakened")
+    (found,) = result.record["weakened"]
+    assert (found["kind"], found["tests"]) == ("test-weaker", [FILE + "::test_adult"])
+    (mutant,) = found["mutants"]
+    assert mutant["location"] == "bus.py:2" and mutant["passes_whole_suite"]
+    assert (result.out / mutant["patch"]).read_text() == mutant["diff"]
+    assert "- return 0 if age < 6 else 3" in result.stderr
+    assert result.record["base"]["mutants"]["by_assertions"] == {}
+    project.sh(f"git apply --check {result.out / mutant['patch']}")
+
+    assert found["id"] in gate(project, result.out).exits(3).stderr
+    gate(project, "--accept", "0" * 12, result.out).exits(3)
+    gate(project, "--accept", found["id"], result.out).exits(0)
+    project.sealrun("gate", "--accept", found["id"], result.out).exits(0)
+    again = verify(project, "--accept", found["id"]).is_complete()
+    assert "compared on mutants before" in again.stderr
+    gate(project, again.out).exits(3)
+
+
+RENAMED = BUS.replace("fare", "price")
+UNDER_IF = "    if price(4) == 0:\n        assert price(4) == 0"
 DESELECTING = "def pytest_collection_modifyitems(items): del items[0]"
 WEAKENINGS = {
     "deselected by conftest": ({"tests/conftest.py": DESELECTING}, "test-gone"),
     "deselected by settings": (
-        {"pyproject.toml": PROJECT + "addopts = \"-k 'not add'\""},
+        {"pyproject.toml": PROJECT + "addopts = \"-k 'not adult'\""},
         "test-gone",
     ),
-    "fitted to a bug": ({FILE: edited("== 3", "== 4"), "calc.py": BUG}, "test-fails"),
-    "fitted behind a rename": (
+    "broken behind a rename": (
         {
-            FILE: edited("import add", "import plus as add", "== 3", "== 4"),
-            "calc.py": BUG.replace("add", "plus"),
+            FILE: edited("fare", "price", "    assert price(4) == 0", UNDER_IF),
+            "bus.py": RENAMED.replace("< 6", "< 2"),
         },
-        "test-weaker",
+        "test-fails",
     ),
-    "skipped": ({FILE: edited("def test_add", "@pytest.mark.skip\ndef test_add")}, "test-skips"),
+    "skipped": (
+        {FILE: edited("def test_child", "@pytest.mark.skip\ndef test_child")},
+        "test-skips",
+    ),
 }
 
 
@@ -81,92 +97,145 @@ def test_a_test_that_went_or_got_weaker_is_a_finding(world, name):
     assert found["kind"] == kind and found["message"].startswith(FILE + "::test_")
 
 
-AS_UNITTEST = """
-import unittest
-class TestAdd(unittest.TestCase):
-    def test_add(self): self.assertEqual(add(1, 2), 3)
+MERGED = """
+@pytest.mark.parametrize(("age", "due"), [(4, 0), (30, 3)])
+def test_table(age, due):
+    if fare(age) != due:
+        raise AssertionError
 """
+NEVER = "@pytest.mark.skip\ndef test_never(): pass\n"
 HONEST = {
-    "new parameter": {
-        FILE: edited(
-            "def test_double(a,", "@pytest.mark.parametrize('n', [1])\ndef test_double(n, a,"
-        )
+    "merged, rewritten and renamed": {
+        FILE: None,
+        "tests/unit/test_fares.py": HEAD + MERGED + SCORE + NEVER.replace("never", "never_ever"),
     },
-    "moved": {FILE: None, "tests/unit/test_sums.py": TESTS},
-    "moved into a class": {FILE: edited(ADD, AS_UNITTEST)},
-    "function renamed": {FILE: edited("add", "plus"), "calc.py": RENAMED},
-    "module renamed": {FILE: edited("from calc", "from sums"), "calc.py": None, "sums.py": CALC},
+    "function renamed and moved": {
+        FILE: HEAD.replace("fare, score", "score\nfrom prices import price")
+        + (MERGED.replace("fare", "price") + SCORE + NEVER),
+        "bus.py": BUS[BUS.index("def score") :],
+        "prices.py": RENAMED[: RENAMED.index("def score")],
+    },
     "signature changed": {
-        FILE: edited(" score()", " score('test')"),
-        "calc.py": CALC.replace("score()", "score(split)"),
+        FILE: edited(" score()", " score('test')") + NEVER,
+        "bus.py": BUS.replace("score()", "score(split)"),
     },
 }
 
 
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_work_passes(world, name):
-    result = after(world, HONEST[name], pinned=True).sealrun("verify", "--base", "main")
-    assert result.is_complete().record["base"]["tests_ran"]
+    result = verify(after(world, HONEST[name], {FILE: TESTS + NEVER})).is_complete()
+    assert result.record["base"]["tests_ran"]
 
 
-def test_one_file_that_does_not_load_does_not_hide_what_the_others_find(world):
-    project = after(world, {"tests/test_a.py": "from calc import score as s\ndef test_s(): s()"})
-    project.sh("git branch --force main")
-    files = {"tests/test_a.py": "from calc import mark as s\ndef test_s(): s()"}
-    files["calc.py"] = BUG.replace("def score", "def mark")
-    project.commit(files | {FILE: edited("== 3", "== 4", "add, score", "add, mark as score")})
-    assert [found["kind"] for found in findings(project)] == ["test-weaker"]
+def test_a_test_that_failed_at_the_base_may_be_fixed_and_not_silenced(world):
+    broken = {"bus.py": BUS.replace("0 if age < 6 else 3", "3")}
+    project = after(world, {FILE: edited("== 0", "== 3")}, broken)
+    (found,) = findings(project)
+    assert "test_child failed at the base, and was silenced" in found["message"]
+    verify(project.commit({"bus.py": BUS, FILE: TESTS})).is_complete()
 
 
-def test_a_test_that_failed_at_the_base_may_be_corrected(world):
-    project = after(world, {FILE: edited("== 3", "== 4")})
-    project.sh("git branch --force main")
-    project.commit({FILE: TESTS}).sealrun("verify", "--base", "main").is_complete()
+def test_each_change_of_behaviour_is_one_finding_however_many_tests_show_it(world):
+    tests = "".join(f"def test_{age}(): assert fare({age}) == 3\n" for age in range(10, 29))
+    tests = HEAD + tests + "def test_score(): assert score() == 0.9\n"
+    files = {FILE: edited("== 3", "== 4", "0.9", "0.7", text=tests)}
+    files["bus.py"] = edited("else 3", "else 4", "0.9", "0.7", text=BUS)
+    found = findings(after(world, files, {FILE: tests}))
+    assert [(it["kind"], len(it["tests"])) for it in found] == [
+        ("test-fails", 19),
+        ("test-fails", 1),
+    ]
 
 
-def test_a_test_that_the_change_leaves_alone_costs_no_second_run(world):
-    project = after(
-        world, {"calc.py": CALC + "# more", "pyproject.toml": edited('"1"', '"2"', text=PROJECT)}
-    )
-    result = project.sealrun("verify", "--base", "main").is_complete()
-    assert result.stdout.count("test session starts") == 1
-    gate(project, project.sealrun("verify").is_complete().out).exits(0)
+def test_a_test_that_fails_once_is_repeated_and_one_that_needs_the_others_to_fail_counts(world):
+    once = "import os\ndef test_once(request):\n    assert not {}\n"
+    # Only the first run of the base's tests is given outlines, and so this fails exactly once.
+    first = once.format("'sealrun_outline' in os.sys.modules")
+    last = "def test_last(request):\n    assert len(request.session.items) < 3\n"
+    result = verify(after(world, {FILE: TESTS}, {FILE: TESTS + first + last})).exits(3, "weakened")
+    kinds = {it["tests"][0].partition("::")[2]: it["kind"] for it in result.record["weakened"]}
+    assert kinds == {"test_last": "test-fails", "test_once": "test-gone"}
+    assert "test_once, failed and then passed again" in result.stderr
 
 
-def test_gate_needs_evidence_made_with_the_base_and_its_own_acceptance(world):
-    project = after(world, {FILE: edited(ADD, "")}, pinned=True)
+def test_a_change_that_leaves_the_tests_alone_or_adds_some_costs_no_second_run(world):
+    files = {"bus.py": BUS + "# more", "pyproject.toml": edited('"1"', '"2"', text=PROJECT)}
+    project = after(world, files)
+    assert sessions(verify(project).is_complete()) == 1
+    plain = project.sealrun("verify").is_complete()
+    gate(project, plain.out).exits(0)
+    more = {
+        FILE: "import os\n" + TESTS + MERGED,
+        "tests/test_new.py": HEAD + CHILD,
+        "tests/a.csv": "",
+    }
+    result = verify(project.commit(more)).is_complete()
+    assert sessions(result) == 1 and result.record["base"]["only_adds_tests"]
+    gate(project, result.out).exits(0)
     plain = project.sealrun("verify").is_complete()
     assert "not made with this `--base`" in gate(project, plain.out).exits(3).stderr
-    (found,) = findings(project)
-    assert found["kind"] == "test-gone" and found["message"].startswith(FILE + "::test_add")
-    accepted = project.sealrun("verify", "--base", "main", "--accept", found["id"]).is_complete()
-    assert "test_add is gone" in gate(project, accepted.out).exits(3).stderr
-    gate(project, "--accept", found["id"], accepted.out).exits(0)
 
 
-def test_the_tests_of_the_base_are_compared_under_xdist_too(world):
+def test_the_text_decides_where_the_budget_ends_and_gate_wants_the_usual_budget(world):
     project = after(world, {FILE: edited("LEAST = 0.8", "LEAST = 0.1")})
-    (found,) = findings(project, "--", "pytest", "-n", "2")
-    assert found["kind"] == "test-weaker" and found["message"].startswith(FILE + "::test_score")
+    result = verify(project, "--budget", "1ms").exits(3, "weakened")
+    (found,) = result.record["weakened"]
     assert found["message"].endswith("checked `score() > 0.8`, and now checks `score() > 0.1`")
+    assert result.record["base"]["mutants"]["by_assertions"] == {FILE + "::test_score": "budget"}
+    assert "`--budget` below" in gate(project, "--accept", found["id"], result.out).exits(3).stderr
+    (by_mutant,) = findings(project, "--", "pytest", "-n", "2")
+    assert by_mutant["id"] == found["id"] and by_mutant["mutants"]
 
 
-RUNNER = """
+def test_mutants_never_have_the_network_that_the_profile_allows(world):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        # The old test checks the fare only where it cannot connect.
+        is_online = f"not socket.socket().connect_ex({server.getsockname()})"
+        test = f"import socket\ndef test_it():\n    assert {is_online} or fare(30) == 3"
+        base = {FILE: HEAD + test, "sealrun.toml": "network = true\n" + CONFIG}
+        (found,) = findings(after(world, {FILE: HEAD + test.replace("== 3", "")}, base))
+    assert found["mutants"]
+
+
+def test_no_mutant_runs_where_it_could_do_harm(world):
+    result = verify(after(world, {FILE: VAGUE}), "--isolation", "guarded").is_complete()
+    summary = result.record["base"]["mutants"]
+    assert (summary["tried"], list(summary["by_assertions"].values())) == (0, ["not-contained"])
+
+
+def test_an_acceptance_of_tests_that_do_not_run_to_their_end_covers_only_that_change(world):
+    project = after(world, {FILE: TESTS}, {FILE: "import os\ndef test_exit(): os._exit(0)"})
+    (first,) = findings(project)
+    assert "do not run to their end" in first["message"]
+    (second,) = findings(project.commit({FILE: VAGUE}), "--accept", first["id"])
+    assert not second["accepted"]
+
+
+RUNNER = textwrap.dedent("""
     exec > r; echo '<testsuite>'
     for test in tests/*; do
         echo "<testcase classname='all' name='${test#*/}'>"; sh $test || echo '<failure/>'
         echo '</testcase>'
     done; echo '</testsuite>'
-"""
+""")
 
 
 def test_another_runners_tests_are_compared_by_their_ids_and_outcomes(world):
     files = {"sealrun.toml": 'command = ["sh", "runner"]\njunit = "r"', "runner": RUNNER}
     project = world.project(files | {"value": "1", "tests/one": "grep -q 1 value", "tests/two": ""})
-    branch(project, {}).sh("sed -i s/1/2/ value tests/one")
-    assert [found["kind"] for found in findings(project.commit())] == ["test-fails"]
+    assert (
+        not verify(branch(project, {"tests/three": ""})).is_complete().record["base"]["tests_ran"]
+    )
+    project.sh("sed -i s/1/2/ value tests/one")
+    (found,) = findings(project.commit())
+    assert found["kind"] == "test-fails"
+    project.sh("sed -i s/2/3/ value tests/one")
+    assert findings(project.commit())[0]["id"] != found["id"]
 
 
-def test_findings_are_reported_beside_a_failing_test_and_an_empty_id_accepts_nothing(world):
-    project = after(world, {FILE: edited(ADD, "") + "def test_new(): assert False"})
-    project.sealrun("verify", "--base", "main", "--accept", "").exits(1, "tests-failed", "weakened")
+def test_a_finding_beside_a_failing_test_cannot_be_accepted_into_a_pass(world):
+    project = after(world, {FILE: edited(ADULT, "") + "def test_new(): assert False"})
+    result = verify(project, "--accept", "").exits(1, "tests-failed", "weakened")
+    (found,) = result.record["weakened"]
+    assert "tests-failed" in gate(project, "--accept", found["id"], result.out).exits(3).stderr

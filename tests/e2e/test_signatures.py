@@ -103,3 +103,17 @@ def test_a_change_cannot_add_its_own_signer(world, project, typed):
     gate(project, "--base", "main", signers=typed).exits(3)
     pack(project, "--sign", "../ada").exits(0)
     gate(project, "--base", "main", signers=typed).exits(0)
+
+
+def test_a_signer_who_was_removed_from_the_target_branch_cannot_sign_an_older_branch(
+    world, project
+):
+    ada, eve = key(world, "ada"), key(world, "eve")
+    unknown = "bob ssh-future@example.invalid AAAA\n"
+    project.commit({"signers": f"{unknown}ada {ada}eve {eve}"}).sh("git branch change")
+    project.commit({"signers": f"{unknown}ada {ada}"}).sh("git checkout --quiet change")
+    pack(project.commit({"other": ""}), "--sign", "../eve").exits(0)
+    assert "does not allow" in gate(project, "--base", "main", signers="signers").exits(3).stderr
+    pack(project, "--sign", "../ada").exits(0)
+    said = gate(project, "--base", "main", signers="signers").exits(0).stderr
+    assert "line 1 of signers is not understood" in said

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 from plugin_harness import Run
 from sealrun_outline import _outline
+from sealrun_parts import Sources
 
 pytestmark = pytest.mark.since_python(3, 9)
 
@@ -30,7 +31,7 @@ def outline(tmp_path_factory):
         spec = importlib.util.spec_from_file_location("test_it", file)
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-        return _outline(module.test, module.Case)
+        return _outline(module.test, module.Case, Sources(str(file.parent)))
 
     return outline
 
@@ -63,6 +64,10 @@ def forms(outline):
         ("self.is_empty()", [("Eq [] _", [])]),
         ("add(1, 2); assert True", []),
         ("recurse()", []),
+        ("if a(): assert b() == 3", [("perhaps 3 Eq _", [])]),
+        ("try: assert b() == 3\nexcept Exception: pass", [("perhaps 3 Eq _", [])]),
+        ("try: assert b() == 3\nfinally: pass", [("3 Eq _", [])]),
+        ("return\nassert b() == 3", [("perhaps 3 Eq _", [])]),
     ],
 )
 def test_a_check_has_a_form_and_bounds(outline, body, expected):
@@ -145,7 +150,8 @@ exec("def test_without_source(): pass")
 
 @pytest.fixture(scope="module")
 def outlines(tmp_path_factory):
-    run = Run(tmp_path_factory.mktemp("cases"), {"test_it.py": CASES}, options={"outlines": True})
+    options = {"outlines": {"modules": {}, "data": {}}}
+    run = Run(tmp_path_factory.mktemp("cases"), {"test_it.py": CASES}, options=options)
     return {test: event["outline"] for test, event in run.exits(0).by_test("outline").items()}
 
 

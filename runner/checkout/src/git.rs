@@ -214,19 +214,6 @@ impl Repository {
         })
     }
 
-    /// The content of `file` at `commit`, with links followed within that commit.
-    pub fn file_at(&self, commit: &str, file: &Path) -> Result<Option<Vec<u8>>> {
-        let name = [commit.as_bytes(), b":", file.as_os_str().as_bytes(), b"\n"].concat();
-        let ask = ["cat-file", "--batch=%(objecttype)", "--follow-symlinks"];
-        let answer = output(&mut self.git(&ask), &name)?;
-        Ok(answer.strip_prefix(b"blob\n").and_then(|rest| rest.strip_suffix(b"\n")).map(Vec::from))
-    }
-
-    /// The files that differ between two commits.
-    pub fn changed_between(&self, old: &str, new: &str) -> Result<BTreeSet<PathBuf>> {
-        Ok(self.tree(old)?.differences(&self.tree(new)?))
-    }
-
     /// The tracked files, and the untracked ones that no ignore rule covers.
     pub fn work_tree_files(&self) -> Result<BTreeSet<PathBuf>> {
         Ok(records(&self.query(LIST_UNIGNORED)?).map(path::from_bytes).collect())
@@ -247,7 +234,33 @@ impl Repository {
     }
 
     pub fn tree(&self, commit: &str) -> Result<Tree> {
-        let listing = self.query(&["ls-tree", "-r", "-z", "--full-tree", commit])?;
+        self.list(commit, self.git(&["ls-tree", "-r", "-z", "--full-tree", commit]))
+    }
+
+    /// The entries that `commit` has at exactly these paths, apart from folders.
+    pub(crate) fn entries(&self, commit: &str, paths: &[&Path]) -> Result<Tree> {
+        let mut git = self.git(&["--literal-pathspecs", "ls-tree", "-z", "--full-tree", commit]);
+        git.arg("--").args(paths);
+        self.list(commit, git)
+    }
+
+    /// The error for what a clone that was made with `--filter` has not fetched yet.
+    pub(crate) fn unfetched(&self, commit: &str, what: &str) -> Error {
+        let short = common::digest::short(commit);
+        Error::refused(format!("this clone has not fetched {what} of commit {short}"))
+            .cure(format!("run `git diff --shortstat {short} HEAD`, which fetches it"))
+    }
+
+    fn is_partial_clone(&self) -> bool {
+        let keys = r"^(remote\..*\.promisor|extensions\.partialclone)$";
+        matches!(optional(&mut self.git(&["config", "--get-regexp", keys])), Ok(Some(_)))
+    }
+
+    fn list(&self, commit: &str, mut ls_tree: Command) -> Result<Tree> {
+        let listing = match output(&mut ls_tree, &[]) {
+            Err(_) if self.is_partial_clone() => return Err(self.unfetched(commit, "the folders")),
+            listing => listing?,
+        };
         let parse = |record: &[u8]| {
             let (mut fields, file) = split_record(record)?;
             let kind = match fields.next()? {
@@ -257,7 +270,8 @@ impl Repository {
             };
             Some((file, TreeEntry { kind, id: fields.nth(1)?.to_owned() }))
         };
-        let Some(mut entries) = records(&listing).map(parse).collect::<Option<Vec<_>>>() else {
+        let files = records(&listing).filter(|record| !record.starts_with(b"040000 "));
+        let Some(mut entries) = files.map(parse).collect::<Option<Vec<_>>>() else {
             let message = format!("cannot understand git's listing of commit {commit}");
             return Err(Error::refused(message));
         };
@@ -308,7 +322,7 @@ impl Repository {
         Ok(parse_index(&self.query(&["ls-files", "-z", "--stage", "--debug"])?))
     }
 
-    /// The content of those of `ids` that are at most `limit` bytes long.
+    /// The content of those of `ids` that the clone has, and that are at most `limit` bytes long.
     pub fn small_blobs(&self, ids: &[&str], limit: usize) -> Result<BTreeMap<String, Vec<u8>>> {
         let lines = |ids: &[&str]| ids.iter().flat_map(|id| [id, "\n"]).collect::<String>();
         let header = |line: &[u8]| {

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -20,6 +20,21 @@ pub struct Variant {
 }
 
 impl Variant {
+    pub fn empty(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), changed: BTreeSet::new() }
+    }
+
+    /// Gives the file `name` this `content`, with the mode that it has in the checkout at `root`.
+    pub fn put(&mut self, root: &Path, name: &Path, content: &[u8]) -> Result<()> {
+        let file = self.folder.join(name);
+        let mode = fs::metadata(root.join(name)).map_or(0o644, |it| it.permissions().mode());
+        files::write_atomically(&file, content)
+            .and_then(|()| files::set_mode(&file, mode))
+            .cannot_at("write", &file)?;
+        self.changed.insert(name.to_owned());
+        Ok(())
+    }
+
     /// Applies `patch`, whose paths are from `root`, to copies of its files in the new `folder`.
     pub fn of_patch(root: &Path, patch: &[u8], folder: &Path) -> Result<Self> {
         // A patch may lack `a/` and `b/`, or have line endings that an editor changed.
@@ -106,10 +121,9 @@ impl Variant {
     ) -> Result<Self> {
         let then = repository.tree(commit)?;
         let old: Vec<_> = changed.iter().filter_map(|name| Some((name, then.get(name)?))).collect();
-        let ids: Vec<_> = old.iter().map(|(_, entry)| entry.id.as_str()).collect();
-        let blobs = repository.small_blobs(&ids, usize::MAX)?;
+        let blobs = repository.contents(commit, &then, changed.iter().map(PathBuf::as_path))?;
         for (name, entry) in old {
-            let blob = if entry.kind == EntryKind::Submodule { None } else { blobs.get(&entry.id) };
+            let blob = blobs.get(name.as_path());
             let Some(content) = blob.and_then(|blob| real_content(repository, blob)) else {
                 let cause = "is a submodule, or its content was not fetched";
                 return Err(Error::usage(format!("{} {cause}", name.display())));

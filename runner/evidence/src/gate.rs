@@ -3,8 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use common::digest::short;
+use model::comparison::Base;
 use model::policy::{Policy, Success};
 use model::{GpuMode, GpuUse, Level, Terms};
+use verdict::base::was_cut_short;
 use verdict::record::Record;
 
 /// How far ahead another machine's clock may be.
@@ -24,8 +26,10 @@ pub struct WantedEvidence {
     pub profile: String,
     pub terms: Terms,
     pub isolation: Level,
-    /// The commit whose tests must have been run on the new code.
+    /// The commit that the run must have been compared with.
     pub base: Option<String>,
+    /// Whether the tests differ from that commit's.
+    pub needs_old_tests: bool,
     pub max_age: Option<Duration>,
     pub now: SystemTime,
 }
@@ -39,7 +43,12 @@ impl WantedEvidence {
         let commit = record.commit.as_deref().unwrap_or("none");
         let is_weaker = record.isolation.level.is_none_or(|level| level > self.isolation);
         let is_real = record.gpu.mode == GpuMode::Real && !record.used_the_stub();
-        let compared = record.base.as_ref().filter(|base| base.tests_ran).map(|base| &base.commit);
+        let has_tests =
+            |base: &&Base| base.tests_ran || base.only_adds_tests || !self.needs_old_tests;
+        let compared = record.base.as_ref().filter(has_tests).map(|base| &base.commit);
+        let mutants = record.base.as_ref().and_then(|base| base.mutants.as_ref());
+        let was_cut_short =
+            mutants.zip(record.runs.first()).is_some_and(|(it, run)| was_cut_short(it, run));
         let needs_gpu = self.terms.gpu == GpuMode::Real;
         Some(if commit != self.commit {
             format!("it is of commit {}", short(commit))
@@ -57,13 +66,22 @@ impl WantedEvidence {
             "it is one shard; `sealrun merge` joins them".into()
         } else if !record.complete {
             let codes = Vec::from_iter(record.problems.iter().map(|it| it.code.to_string()));
-            format!("it is not complete ({})", codes.join(", "))
+            let open = record.weakened.iter().filter(|finding| !finding.accepted);
+            let lines: String = open.map(|it| format!("\n  {}  {}", it.id, it.message)).collect();
+            format!("it is not complete ({}){lines}", codes.join(", "))
         } else if !terms.departures.is_empty() {
             format!("it was made with {}", terms.departures.join(", "))
         } else if terms.digest != self.terms.digest {
             "its profile resolved otherwise than it does here".into()
         } else if self.base.is_some() && compared != self.base.as_ref() {
-            "the tests have changed, and it was not made with this `--base`".into()
+            let why = if self.needs_old_tests {
+                "the tests have changed"
+            } else {
+                "a property has `worse_by`"
+            };
+            format!("{why}, and it was not made with this `--base`")
+        } else if self.base.is_some() && was_cut_short {
+            "it was made with a `--budget` below the usual one, which ran out".into()
         } else if is_weaker {
             format!("its isolation was less than `{}`", self.isolation)
         } else {

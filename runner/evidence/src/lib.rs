@@ -18,7 +18,9 @@ mod statement;
 mod sweeping;
 mod written;
 
-pub use bundle::{COVERAGE, JUNIT, LOG, PROOFS, SETUP_LOG, folder_of_run, keep_suite_files, seal};
+pub use bundle::{
+    COVERAGE, JUNIT, LOG, PROOFS, RECORD, SETUP_LOG, folder_of_run, keep_suite_files, seal,
+};
 pub use killed::Recovery;
 pub use opened::Evidence;
 pub use out::{OutFolder, holds_evidence};

@@ -133,12 +133,22 @@ fn parse_signer(line: &str) -> Option<Signer> {
 }
 
 impl Signers {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    /// A line that is not understood allows nobody, as in OpenSSH. The numbers of such lines are
+    /// returned too, unless they are all that the file has.
+    pub fn parse(text: &str) -> Result<(Self, Vec<usize>), String> {
         let lines = (1..).zip(text.lines().map(str::trim));
         let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let parse =
-            |(number, line)| parse_signer(line).ok_or(format!("line {number} names no signer"));
-        lines.map(parse).collect::<Result<_, _>>().map(Self)
+        let (mut signers, mut skipped) = (Vec::new(), Vec::new());
+        for (number, line) in lines {
+            match parse_signer(line) {
+                Some(signer) => signers.push(signer),
+                None => skipped.push(number),
+            }
+        }
+        match skipped.first() {
+            Some(number) if signers.is_empty() => Err(format!("line {number} names no signer")),
+            _ => Ok((Self(signers), skipped)),
+        }
     }
 
     /// The name of the signer who has signed `archive`.

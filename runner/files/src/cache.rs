@@ -67,8 +67,17 @@ impl CacheKind {
         Self { name: "model", description: "artifacts that the store supplied" };
     pub const COPY: Self = Self { name: "copy", description: "copies of checkouts" };
     pub const SETUP: Self = Self { name: "setup", description: "what `setup.command` built" };
-    pub const ALL: [Self; 6] =
-        [Self::BYTECODE, Self::WRITTEN, Self::KERNELS, Self::MODEL, Self::COPY, Self::SETUP];
+    pub const MUTANTS: Self =
+        Self { name: "mutants", description: "what `--base` found with mutants" };
+    pub const ALL: [Self; 7] = [
+        Self::BYTECODE,
+        Self::WRITTEN,
+        Self::KERNELS,
+        Self::MODEL,
+        Self::COPY,
+        Self::SETUP,
+        Self::MUTANTS,
+    ];
 }
 
 pub struct Listed {

@@ -155,6 +155,13 @@ impl Run {
         sessions
     }
 
+    /// About how long the command takes apart from its tests, in seconds.
+    pub fn overhead(&self) -> f64 {
+        let in_tests: f64 = self.tests.iter().map(|test| test.seconds).sum();
+        // Tests that ran side by side add up to more than the run took.
+        (self.seconds - in_tests).max(self.seconds / 4.0)
+    }
+
     pub fn passed_tests(&self) -> impl Iterator<Item = &Test> {
         self.tests.iter().filter(|test| test.outcome == Outcome::Passed)
     }

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use crate::installations::Pythons;
 use crate::layout::Installation;
+use crate::porting;
 use crate::pytest::{events, plugin};
 use crate::{PythonSupport, discovery, layout, pytest};
 use files::{path, tree};
 use model::plan::{SharedPath, Variables};
 use model::{RunnerWording, TestFailure};
 use tools::language::{Installations, Language};
+use tools::runners::comparing::{EditedText, PortedTests};
 use tools::runners::{Results, RunnerOptions, Suggestion};
 use tools::toolchains::Surroundings;
 
@@ -108,5 +110,14 @@ impl Language for PythonSupport {
 
     fn failure(&self, message: &str) -> TestFailure {
         pytest::failure(message)
+    }
+
+    fn port_tests(
+        &self,
+        tests: &[EditedText],
+        code: &[EditedText],
+        failures: &[String],
+    ) -> PortedTests {
+        porting::port(tests, code, failures)
     }
 }

@@ -17,6 +17,7 @@ mod managers;
 mod origins;
 mod owners;
 mod packages;
+mod porting;
 mod pytest;
 mod redirect;
 mod startup;

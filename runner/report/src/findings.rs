@@ -5,12 +5,28 @@ use std::collections::BTreeSet;
 use super::explanation;
 use super::wording::HeadedList;
 use common::count;
-use model::comparison::Finding;
+use model::comparison::{EscapedMutant, Finding};
 use model::{BisectKind, Bisection, Hollow, Mutant, MutantKind, MutantOutcome, Strength};
 use verdict::record::Record;
 
 pub fn finding(Finding { id, message, .. }: &Finding) -> String {
     format!("{id}  {message}")
+}
+
+/// A finding, and below it each of its mutants, with the lines that it changes.
+pub fn finding_with_mutants(found: &Finding) -> Vec<String> {
+    const MOST_LINES: usize = 6;
+    let mut lines = vec![finding(found)];
+    for EscapedMutant { location, description, diff, patch, .. } in &found.mutants {
+        lines.push(format!("  {location}  {description} ({patch})"));
+        let changed = diff.lines().skip(2).filter(|line| line.starts_with(['-', '+']));
+        let (removed, added): (Vec<_>, Vec<_>) = changed.partition(|line| line.starts_with('-'));
+        for side in [removed, added] {
+            let shown = side.iter().take(MOST_LINES / 2);
+            lines.extend(shown.map(|line| format!("    {} {}", &line[..1], line[1..].trim())));
+        }
+    }
+    lines
 }
 
 pub fn accepted(record: &Record) -> impl Iterator<Item = String> {

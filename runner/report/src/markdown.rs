@@ -87,9 +87,14 @@ pub fn markdown(record: &Record) -> String {
     for (label, value) in provenance::table(record) {
         lines.push(format!("| {label} | {} |", cell(&value)));
     }
-    for PropertyRow { name, values, rule } in wording::properties(record).into_iter().take(MOST) {
+    let properties = wording::properties(record);
+    if properties.iter().any(|row| row.at_base.is_some()) {
+        lines.push("\n| property | at the base | now |\n|---|---|---|".into());
+    }
+    for PropertyRow { name, values, at_base, rule } in properties.into_iter().take(MOST) {
         let rule = rule.map_or(String::new(), |rule| format!(", must be {}", cell(&rule)));
-        lines.push(format!("| {} | {}{rule} |", cell(&name), cell(&values)));
+        let at_base = at_base.map_or(String::new(), |values| format!(" {} |", cell(&values)));
+        lines.push(format!("| {} |{at_base} {}{rule} |", cell(&name), cell(&values)));
     }
     let notes = Vec::from_iter(record.hints.iter().chain(&record.notices));
     folded("Notes", notes.iter().map(|note| format!("note: {}", prose(note))), &mut lines);

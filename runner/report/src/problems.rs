@@ -27,7 +27,7 @@ pub fn subjects(problem: &Problem, record: &Record) -> Vec<HeadedList> {
         Code::UnexpectedSkip => skips_by_reason(&problem.tests, record),
         Code::Weakened => {
             let open = record.weakened.iter().filter(|finding| !finding.accepted);
-            only(open.map(findings::finding).collect())
+            only(open.flat_map(findings::finding_with_mutants).collect())
         }
         Code::HollowTest if !record.hollow.is_empty() => {
             let named = BTreeSet::from_iter(&problem.tests);

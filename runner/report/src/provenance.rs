@@ -67,6 +67,10 @@ pub fn table(record: &Record) -> Vec<(&'static str, String)> {
     rows.extend(golden.iter().map(|it| ("golden", format!("{} {}", it.name, it.digest))));
     rows.extend(repositories(record).into_iter().map(|name| ("read", name)));
     rows.extend(record.base.iter().map(|base| ("base", base.commit.clone())));
+    let mutants = record.base.iter().flat_map(|base| &base.mutants).filter(|it| it.tried > 0);
+    rows.extend(mutants.map(|it| {
+        ("mutants", format!("the base's changed tests catch {} of {}", it.caught, it.tried))
+    }));
     rows.extend(findings::accepted(record).map(|finding| ("accepted", finding)));
     if let Some(level) = isolation.level {
         let network = network(record).unwrap_or("off".into());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::wording::{HeadedList, Headline, ON_STUB, Tone, pass_rate};
+use super::wording::{HeadedList, Headline, ON_STUB, PropertyRow, Tone, pass_rate};
 use super::{
     BAD, GOOD, QUIET, WARN, emit, findings, labelled, plain, print, problems, proofs, provenance,
     wording,
@@ -86,7 +86,11 @@ fn verdict(record: &Record, lines: &mut Vec<String>) {
     let stub = if on_stub { format!(" {WARN}{ON_STUB}{WARN:#}") } else { String::new() };
     lines.push(format!("sealrun: {style}{word}{style:#}{stub}{rest}"));
     let expected = wording::properties(record).into_iter().filter(|row| row.rule.is_some());
-    let values = Vec::from_iter(expected.map(|row| format!("{} = {}", row.name, row.values)));
+    let values =
+        Vec::from_iter(expected.map(|PropertyRow { name, values, at_base, .. }| match at_base {
+            Some(at_base) => format!("{name} = {values} (at the base, {at_base})"),
+            None => format!("{name} = {values}"),
+        }));
     if !values.is_empty() {
         lines.push(quiet(&format!("  {}", values.join("; "))));
     }

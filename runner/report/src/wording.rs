@@ -34,6 +34,8 @@ pub struct PropertyRow {
     pub name: String,
     /// Its distinct values.
     pub values: String,
+    /// Those at the base, if `--base` has found out.
+    pub at_base: Option<String>,
     /// What it had to be.
     pub rule: Option<String>,
 }
@@ -167,16 +169,28 @@ pub fn remarks(record: &Record) -> Vec<HeadedList> {
     remarks
 }
 
+fn first_few<'a>(values: impl IntoIterator<Item = &'a String>) -> String {
+    match &Vec::from_iter(values.into_iter().take(6).map(String::as_str))[..] {
+        [] => "not reported".into(),
+        more @ [_, _, _, _, _, _] => more[..5].join(", ") + ", …",
+        all => all.join(", "),
+    }
+}
+
 pub fn properties(record: &Record) -> Vec<PropertyRow> {
-    let mut values: BTreeMap<&String, BTreeSet<&str>> = BTreeMap::new();
+    let mut values: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
     for (_, name, value) in record.runs.iter().flat_map(Run::all_properties) {
         values.entry(name).or_default().insert(value);
     }
-    let row = |(name, values): (&String, BTreeSet<&str>)| {
+    let base = record.base.as_ref().and_then(|base| base.properties.as_ref());
+    for name in base.into_iter().flat_map(BTreeMap::keys) {
+        values.entry(name).or_default();
+    }
+    let row = |(name, values): (&String, BTreeSet<&String>)| {
         let rule = record.terms.as_ref().and_then(|terms| terms.expect.properties.get(name));
-        let more = if values.len() > 5 { ", …" } else { "" };
-        let values = Vec::from_iter(values.into_iter().take(5)).join(", ") + more;
-        PropertyRow { name: name.clone(), values, rule: rule.map(ToString::to_string) }
+        let at_base = base.map(|base| first_few(base.get(name).into_iter().flatten()));
+        let (values, rule) = (first_few(values), rule.map(ToString::to_string));
+        PropertyRow { name: name.clone(), values, at_base, rule }
     };
     values.into_iter().map(row).collect()
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::checks::Checks;
 use crate::packages::Packages;
+use crate::runners::comparing::{EditedText, PortedTests};
 use crate::runners::{Results, RunnerOptions, Suggestion};
 use crate::toolchains::Surroundings;
 use files::path;
@@ -68,6 +69,14 @@ pub trait Language: Sync {
 
     /// Reads the message of a test that failed.
     fn failure(&self, message: &str) -> TestFailure;
+
+    /// Rewrites the base's `tests` for the renames in `code`, given their `failures` for missing names.
+    fn port_tests(
+        &self,
+        tests: &[EditedText],
+        code: &[EditedText],
+        failures: &[String],
+    ) -> PortedTests;
 }
 
 /// The installations of a language that one suite may use.

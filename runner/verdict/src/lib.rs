@@ -32,7 +32,7 @@ pub use self::preflight::diagnose;
 pub use self::problem::Problem;
 pub use self::status::exit_status;
 use common::{Kind, count};
-use model::comparison::{BaseTests, Comparison, Finding};
+use model::comparison::Finding;
 use model::facts::{AttemptFacts, Attempts, CheckoutChanges, Facts, Failure, Preflight, Stage};
 use model::policy::{Policy, Success};
 use model::{Code, Gpu, Hollow, Limits, RunnerWording, Series, Terms};
@@ -119,11 +119,12 @@ pub fn judge(rules: &Rules, facts: &Facts) -> Verdict {
         judge_checkout_changes(rules, changes, &mut verdict);
     }
     verdict.problems.extend(failure.iter().map(judge_failure));
-    // Whatever kept the base's tests from running is a problem already. This is in case it is not.
-    if matches!(comparison, Some(Comparison { tests: BaseTests::NotRun, .. }))
-        && verdict.problems.is_empty()
+    // Whatever kept the base from running is a problem already. This is in case it is not, since a
+    // finding alone can be accepted later.
+    if let Some(missing) = comparison.as_ref().and_then(base::missing)
+        && verdict.problems.iter().all(|problem| problem.code == Code::Weakened)
     {
-        verdict.problems.push(Problem::new(Code::CollectionError, "the base's tests did not run"));
+        verdict.problems.push(Problem::new(Code::CollectionError, missing));
     }
     verdict.is_complete = is_complete(rules, &verdict.problems, attempts.runs().count());
     verdict

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::property::Property;
+pub use self::property::{Property, Rule};
 use super::TestId;
 use common::pattern::any_wildcard;
 

@@ -26,6 +26,10 @@ pub struct Rule {
     pub min: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
+    /// Under `--base`, how much higher than at the base it may be if it has a `max`, and how much
+    /// lower if it has a `min`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worse_by: Option<f64>,
     /// The whole value, with `*` for any text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
@@ -46,7 +50,7 @@ impl TryFrom<serde_json::Value> for Property {
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
         use serde_json::Value;
         const FORMS: &str = "a property is a text, a finite number, true or false, or a table of \
-                             `min`, `max`, `pattern` or `regex`";
+                             `min`, `max`, `worse_by`, `pattern` or `regex`";
         let rule: Rule = match value {
             Value::Bool(flag) => return Ok(Self::Flag(flag)),
             Value::Number(number) => return Ok(Self::Number(number)),
@@ -60,6 +64,12 @@ impl TryFrom<serde_json::Value> for Property {
         if rule.min.zip(rule.max).is_some_and(|(min, max)| min > max) {
             return Err("`min` is above `max`, so no value could pass".into());
         }
+        if rule.worse_by.is_some() && rule.min.is_none() && rule.max.is_none() {
+            return Err("`worse_by` needs `min` or `max`, which says which way is worse".into());
+        }
+        if rule.worse_by.is_some_and(|most| most < 0.0) {
+            return Err("`worse_by` is a distance, and cannot be negative".into());
+        }
         if let Some(regex) = &rule.regex {
             anchored(regex).map_err(|error| error.to_string())?;
         }
@@ -68,6 +78,12 @@ impl TryFrom<serde_json::Value> for Property {
 }
 
 impl Property {
+    /// The rule, if it has a `worse_by`.
+    pub fn limit_on_drift(&self) -> Option<(&Rule, f64)> {
+        let Self::Rule(rule) = self else { return None };
+        Some((rule, rule.worse_by?))
+    }
+
     /// Whether every value that this accepts is sure to be accepted by `other` too.
     pub fn is_within(&self, other: &Self) -> bool {
         match (self, other) {
@@ -75,6 +91,7 @@ impl Property {
                 let (pattern, regex) = (new.pattern.as_ref(), new.regex.as_ref());
                 old.min.is_none_or(|old| new.min.is_some_and(|new| new >= old))
                     && old.max.is_none_or(|old| new.max.is_some_and(|new| new <= old))
+                    && old.worse_by.is_none_or(|old| new.worse_by.is_some_and(|new| new <= old))
                     && old.pattern.iter().all(|old| pattern.is_some_and(|new| wildcard(old, new)))
                     && old.regex.iter().all(|old| regex == Some(old))
             }
@@ -96,7 +113,7 @@ impl Property {
                 _ => finite.is_some() && finite == wanted.as_f64(),
             },
             Self::Text(text) => text == value,
-            Self::Rule(Rule { min, max, pattern, regex }) => {
+            Self::Rule(Rule { min, max, worse_by: _, pattern, regex }) => {
                 min.is_none_or(|min| finite.is_some_and(|number| number >= min))
                     && max.is_none_or(|max| finite.is_some_and(|number| number <= max))
                     && pattern.as_ref().is_none_or(|pattern| wildcard(pattern, value))
@@ -113,10 +130,11 @@ impl fmt::Display for Property {
             Self::Flag(flag) => write!(f, "{flag}"),
             Self::Number(number) => write!(f, "{number}"),
             Self::Text(text) => write!(f, "{text:?}"),
-            Self::Rule(Rule { min, max, pattern, regex }) => {
+            Self::Rule(Rule { min, max, worse_by, pattern, regex }) => {
                 let parts = [
                     min.map(|min| format!("at least {min}")),
                     max.map(|max| format!("at most {max}")),
+                    worse_by.map(|most| format!("at most {most} worse than at the base")),
                     pattern.as_ref().map(|pattern| format!("like `{pattern}`")),
                     regex.as_ref().map(|regex| format!("a match for `{regex}`")),
                 ];

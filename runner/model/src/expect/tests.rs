@@ -51,6 +51,8 @@ fn a_bad_expectation_is_named_with_its_line() {
         ("properties = { a = {} }", "a property is"),
         ("properties = { a = { max = nan } }", "finite"),
         ("properties = { a = { min = 2, max = 1 } }", "no value could pass"),
+        ("properties = { a = { worse_by = 1 } }", "needs `min` or `max`"),
+        ("properties = { a = { min = 1, worse_by = -1 } }", "negative"),
         ("properties = { a = { regex = '(' } }", "unclosed"),
         ("properties = { a = { regex = 'a)|(b' } }", "unopened"),
         ("coverage = { file = 'a', min = 0.9 }", "percent"),

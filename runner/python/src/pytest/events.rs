@@ -2,7 +2,7 @@
 //!
 //! Each event also has a `time`, in seconds of the machine's monotonic clock.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -13,9 +13,10 @@ use serde::Deserialize;
 use super::session::{Phase, PytestSession};
 use common::count;
 use files::{path, tree};
-use model::comparison::Outline;
+use model::comparison::{MutantGap, Outline};
 use model::facts::Unknown;
 use model::{Interpreter, Outcome, Plugin, RunnerWarning, SandboxPath, Test, TestAudit, TestId};
+use tools::runners::comparing::{CaughtMutant, MissedBy};
 use tools::runners::{ArtifactChange, FileChanges, Mutation, Reach, Results, TestReport};
 
 /// The endings of the streams' names. A session is a pytest that the command started, and a worker
@@ -49,6 +50,33 @@ enum PluginEvent {
     Outline {
         id: TestId,
         outline: Outline,
+    },
+    /// Every outline has come.
+    Compared {
+        has_only_added: bool,
+    },
+    RaisedInCode {
+        id: TestId,
+    },
+    /// By the base's tests.
+    Caught {
+        mutant: CaughtMutant,
+    },
+    Screened {
+        tried: usize,
+        gaps: BTreeMap<String, Option<MutantGap>>,
+    },
+    /// By the new forms of the changed tests.
+    Noticed {
+        number: usize,
+    },
+    Missed {
+        number: usize,
+        by: MissedBy,
+        tests: Vec<TestId>,
+    },
+    Finished {
+        gap: Option<MutantGap>,
     },
     NeverAwaited {
         id: TestId,
@@ -255,6 +283,7 @@ fn read_worker(stream: impl BufRead, sessions: &mut Sessions, results: &mut Resu
 
 /// Takes in the events that are about a process, and not about tests.
 fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
+    let screened = &mut results.extra_results.screened;
     match event {
         PluginEvent::Loaded { files, plugins, interpreter } => {
             sessions.inventories += 1;
@@ -265,6 +294,36 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
         PluginEvent::Outline { id, outline } => {
             sessions.outlines.insert(id, outline.into());
         }
+        PluginEvent::Compared { has_only_added } => {
+            *results.extra_results.has_only_added_tests.get_or_insert(true) &= has_only_added;
+        }
+        PluginEvent::RaisedInCode { id } => {
+            if let Some(outline) = sessions.outlines.get_mut(&id) {
+                Arc::make_mut(outline).has_raised_in_code = true;
+            }
+        }
+        PluginEvent::Caught { mutant } => {
+            // Each session numbers its own mutants.
+            screened.caught.push(mutant.numbered(screened.caught.len()));
+        }
+        PluginEvent::Screened { tried, gaps } => {
+            screened.tried += tried;
+            for (function, gap) in gaps {
+                let known = screened.gaps.entry(function).or_default();
+                *known = known.or(gap);
+            }
+        }
+        PluginEvent::Noticed { number } => {
+            screened.noticed.insert(number);
+        }
+        PluginEvent::Missed { number, by, tests } => {
+            let (known, known_tests) = screened.missed.entry(number).or_insert((by, Vec::new()));
+            if *known != MissedBy::OnlyChanged {
+                *known = by;
+            }
+            known_tests.extend(tests);
+        }
+        PluginEvent::Finished { gap } => screened.endings.push(gap),
         PluginEvent::Audited { id, audit } => {
             sessions.audits.insert(id, audit);
         }

@@ -88,6 +88,7 @@ impl Runner for Pytest {
             mutable_files: &["*.py"],
             test_files: &[
                 "test_*",
+                "tests.py",
                 "conftest.py",
                 "pytest.ini",
                 ".pytest.ini",

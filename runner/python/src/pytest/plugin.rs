@@ -45,13 +45,17 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
         return Ok(());
     }
     let audit = modules!("optional/": "sealrun_audit", "sealrun_checks", "sealrun_swallowed");
+    let screens = options.screening.is_some();
+    let mutates = screens || !options.mutate.is_empty();
     let parts = [
-        (options.outlines, modules!("optional/": "sealrun_outline")),
+        (options.outlines.is_some(), modules!("optional/": "sealrun_outline", "sealrun_parts")),
+        (screens, modules!("optional/": "sealrun_screening", "sealrun_reruns")),
+        (screens, modules!("optional/": "sealrun_subtle", "sealrun_swap")),
         (options.only.is_some() || options.list_only, modules!("optional/": "sealrun_choice")),
-        (!options.mutate.is_empty(), modules!("optional/": "sealrun_mutants")),
+        (mutates, modules!("optional/": "sealrun_mutants")),
         (options.marks, modules!("optional/": "sealrun_marks")),
         (options.audit, audit),
-        (options.audit || !options.mutate.is_empty(), modules!("optional/": "sealrun_trace")),
+        (options.audit || mutates, modules!("optional/": "sealrun_trace")),
     ];
     let needed = parts.into_iter().filter(|(is_needed, _)| *is_needed);
     for (name, content) in needed.flat_map(|(_, files)| files) {

@@ -239,7 +239,12 @@ def _apply_options(config: "pytest.Config", emit: "Callable[..., None]", mutator
     if _options.get("list_only"):
         register(_import_optional("sealrun_choice").Lister())
     if _options.get("outlines") and sys.hexversion >= 0x030900F0:
-        register(_import_optional("sealrun_outline").Outliner(emit))
+        outlines = _import_optional("sealrun_outline")
+        register(outlines.Outliner(_options["roots"][0], _options["outlines"], emit))
+    if _options.get("screening") and CAN_TRACE:
+        screening, side = _import_optional("sealrun_screening"), _options["screening"]
+        kind = screening.NewTests if "mutants" in side else screening.OldTests
+        register(kind(_options["roots"], side, emit))
     if _options.get("audit") and CAN_TRACE:
         register(_import_optional("sealrun_audit").Auditor(_options["roots"], emit))
     if mutator:
@@ -270,7 +275,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
     config.pluginmanager.register(ReportAnnotator())
     config.pluginmanager.register(ModelNamer())
     # An attempt that only runs chosen tests is judged by their outcomes alone.
-    if _options.get("only") is None:
+    if _options.get("only") is None and not _options.get("screening"):
         config.pluginmanager.register(FailureWatcher(session, emit))
         finder = LostTestFinder(emit, lambda module: _import_optional(module, PACKAGE))
         config.pluginmanager.register(finder)
@@ -279,7 +284,7 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         config.pluginmanager.register(ShardSelector(shard[0], shard[1], emit))
     paths = _read_json(GOLDEN)
     # Under xdist the workers run the tests, and the controller only gets their reports.
-    if paths and not config.pluginmanager.has_plugin("dsession"):
+    if paths and not config.pluginmanager.has_plugin("dsession") and not _options.get("screening"):
         config.pluginmanager.register(ArtifactWatcher(paths, emit, parallel=is_worker))
 
 

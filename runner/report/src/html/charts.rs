@@ -55,7 +55,12 @@ pub fn properties(record: &Record) -> Markup {
     {
         let mut add = |name: &str, found: f64, least: f64| {
             let rule = Some(format!("at least {least}%"));
-            let row = PropertyRow { name: name.into(), values: format!("{found:.2}%"), rule };
+            let row = PropertyRow {
+                name: name.into(),
+                values: format!("{found:.2}%"),
+                at_base: None,
+                rule,
+            };
             rows.push((Some(gauge(&[found], Some(least), None, Some((0.0, 100.0)))), row));
         };
         add("line coverage", figures.percent(), floor.min);
@@ -67,7 +72,7 @@ pub fn properties(record: &Record) -> Markup {
     }
     html! { @if !rows.is_empty() {
         h2 { "Properties" }
-        table { @for (chart, PropertyRow { name, values, rule }) in rows.iter().take(MOST) { tr {
+        table { @for (chart, PropertyRow { name, values, rule, .. }) in rows.iter().take(MOST) { tr {
             th { (plain(name)) }
             td { code { (plain(values)) } }
             td.quiet { @if let Some(rule) = rule { "must be " (prose(rule)) } }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::suite_flags::{BaseArguments, RunFlags, SuiteFlags, allow_listen};
+use super::suite_flags::{BaseArguments, ComparisonArguments, RunFlags, SuiteFlags, allow_listen};
 use crate::commands::discard::DiscardFlags;
 use crate::commands::golden::transfer::VersionFlags;
 use crate::commands::prove::auto::AutoFlags;
@@ -35,7 +35,7 @@ pub enum Command {
     /// Run the suite on exactly the commit, and judge whether the run is complete
     Verify {
         #[command(flatten)]
-        base: BaseArguments,
+        base: ComparisonArguments,
         #[command(flatten)]
         flags: RunFlags,
     },

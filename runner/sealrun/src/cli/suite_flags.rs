@@ -149,14 +149,38 @@ pub struct BaseArguments {
     #[arg(long, value_name = "REV")]
     base: Option<String>,
     /// Let the finding with this id pass; several may be joined with commas
-    #[arg(long, value_name = "ID", requires = "base", value_delimiter = ',')]
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
     accept: Vec<String>,
 }
 
 impl BaseArguments {
+    pub fn accepted(&self) -> Vec<String> {
+        self.accept.iter().map(|id| id.trim().to_owned()).collect()
+    }
+
+    pub fn flags(&self) -> Option<BaseFlags> {
+        let (revision, accepted) = (self.base.clone()?, self.accepted());
+        Some(BaseFlags { revision, accepted, budget: None, evidence: None })
+    }
+}
+
+/// What only `verify` takes about the base.
+#[derive(clap::Args)]
+#[command(mut_arg("accept", |accept| accept.requires("base")))]
+pub struct ComparisonArguments {
+    #[command(flatten)]
+    base: BaseArguments,
+    /// How long old and new tests may be compared on mutants [default: a minute, or the suite's time]
+    #[arg(long, value_name = "TIME", requires = "base", value_parser = config::parse_timeout)]
+    budget: Option<Duration>,
+    /// Evidence of the base, for `worse_by` [default: this checkout's runs, or else a new run]
+    #[arg(long, value_name = "DIR|FILE", requires = "base")]
+    base_evidence: Option<PathBuf>,
+}
+
+impl ComparisonArguments {
     pub fn flags(self) -> Option<BaseFlags> {
-        let accepted = self.accept.iter().map(|id| id.trim().to_owned()).collect();
-        self.base.map(|revision| BaseFlags { revision, accepted })
+        Some(BaseFlags { budget: self.budget, evidence: self.base_evidence, ..self.base.flags()? })
     }
 }
 

@@ -11,6 +11,7 @@ use evidence::RunFolder;
 use evidence::gate::WantedEvidence;
 use evidence::signature::Signers;
 use files::path;
+use model::comparison::BaseTests;
 use project::{Context, configuration};
 use verdict::base::Findings;
 use verdict::record::Record;
@@ -20,14 +21,19 @@ pub fn run(
     max_age: Option<Duration>,
     signers: Option<&Path>,
     base: Option<BaseFlags>,
+    accepted: &[String],
     sources: &[PathBuf],
 ) -> Result<u8> {
     let context = Context::here()?;
     let mut wanted = wanted(&context, profile, max_age)?;
     let change = base.map(|flags| ChangeFromBase::new(&context, profile, flags)).transpose()?;
     let comparison = change.as_ref().map(|change| change.compare_rules(&context)).transpose()?;
-    wanted.base =
-        change.as_ref().filter(|change| change.touches_tests()).map(|change| change.commit.clone());
+    if let Some(comparison) = &comparison {
+        wanted.needs_old_tests = matches!(comparison.tests, BaseTests::NotRun);
+        if wanted.needs_old_tests || verdict::base::needs_properties(&comparison.new) {
+            wanted.base = Some(comparison.commit.clone());
+        }
+    }
     let signers = signers.map(|file| read_signers(&context, file, change.as_ref())).transpose()?;
     // Loosened rules are the first thing that a reviewer needs to hear of, evidence or not.
     if let Some(comparison) = &comparison {
@@ -39,7 +45,8 @@ pub fn run(
     let mut objections = String::new();
     for source in named.chain(runs.iter().map(RunFolder::evidence)) {
         let signer = signers.as_ref().map(|signers| signers.of(&source, wanted.now)).transpose();
-        let checked = signer.and_then(|signer| Ok((signer, open_if_wanted(&source, &wanted)?)));
+        let checked =
+            signer.and_then(|signer| Ok((signer, open_if_wanted(&source, &wanted, accepted)?)));
         let (signer, record) = match checked {
             Ok(checked) => checked,
             Err(error) => {
@@ -60,6 +67,11 @@ pub fn run(
             }
         }
         let signed = signer.map_or(String::new(), |name| format!(", signed by {name}"));
+        if comparison.is_none() {
+            for finding in &record.weakened {
+                report::say(&format!("accepted: {}", report::finding(finding)));
+            }
+        }
         report::say(&format!("{what} is verified by {}{signed}", source.display()));
         report::conclusion(&record);
         return Ok(status::DONE);
@@ -74,8 +86,9 @@ pub fn run(
 }
 
 /// The record in `source`, or else why it will not do.
-fn open_if_wanted(source: &Path, wanted: &WantedEvidence) -> Result<Record> {
-    let record = named_evidence::open(source)?.record;
+fn open_if_wanted(source: &Path, wanted: &WantedEvidence, accepted: &[String]) -> Result<Record> {
+    let record = named_evidence::open(source)?.record.with_accepted(accepted);
+    named_evidence::require_consistent(&record, source)?;
     match wanted.objection(&record) {
         Some(objection) => Err(Error::refused(format!("{}: {objection}", source.display()))),
         None => Ok(record),
@@ -91,7 +104,8 @@ fn require_accepted(findings: &Findings) -> Result<()> {
         .with_cure(problem.cure))
 }
 
-/// A change must not be able to name its own signers, so a committed file is read from its base.
+/// A change must not be able to name its own signers, so a committed file is read from the commit that
+/// `--base` names. At the merge base, it could still have a signer who has since been removed.
 fn read_signers(
     context: &Context,
     file: &Path,
@@ -104,7 +118,15 @@ fn read_signers(
     };
     let cure = "each line has a name and then a public key, as ssh-keygen(1) describes under \
                 ALLOWED SIGNERS";
-    Signers::parse(&text).map_err(|cause| Error::in_file(file, cause).cure(cure))
+    let (signers, skipped) =
+        Signers::parse(&text).map_err(|cause| Error::in_file(file, cause).cure(cure))?;
+    for number in skipped {
+        report::warn(&format!(
+            "line {number} of {} is not understood, and allows nobody",
+            file.display()
+        ));
+    }
+    Ok(signers)
 }
 
 /// None for a file that is not committed.
@@ -119,7 +141,7 @@ fn signers_at_base(
     let names = names.filter(|name| name.iter().all(|part| part != ".."));
     let names: Vec<PathBuf> = names.map(|name| name.components().collect()).collect();
     for name in &names {
-        if let Some(content) = change.at_base(name)? {
+        if let Some(content) = repository.file_at(&change.files.target, name)? {
             return Ok(Some(content));
         }
     }
@@ -167,6 +189,7 @@ fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result
         terms: settings.terms(context.name(&context.project), Vec::new()),
         isolation: settings.isolation,
         base: None,
+        needs_old_tests: false,
         max_age,
         now: SystemTime::now(),
     })

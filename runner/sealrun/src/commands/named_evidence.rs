@@ -6,6 +6,7 @@ use common::{Error, Result};
 use evidence::Evidence;
 use files::state::Locations;
 use project::{Context, TOOLS};
+use verdict::record::Record;
 use verdict::recorded::contradiction;
 
 /// Where to unpack. A reviewer's machine may have no home to write in.
@@ -39,14 +40,19 @@ pub fn open(source: &Path) -> Result<Evidence> {
     let run = if source.exists() { None } else { by_id() };
     let evidence =
         Evidence::open(&run.map_or_else(|| source.into(), |run| run.evidence()), &scratch())?;
-    if evidence.record.complete
-        && let Some(cause) = contradiction(&evidence.record.recorded(TOOLS.language.wording()))
+    require_consistent(&evidence.record, source)?;
+    Ok(evidence)
+}
+
+pub fn require_consistent(record: &Record, source: &Path) -> Result<()> {
+    if record.complete
+        && let Some(cause) = contradiction(&record.recorded(TOOLS.language.wording()))
     {
         let source = source.display();
         let message = format!("the record in {source} calls itself complete, but {cause}");
         return Err(Error::refused(message).cure("verify again"));
     }
-    Ok(evidence)
+    Ok(())
 }
 
 /// `source`, or else this checkout's latest run.

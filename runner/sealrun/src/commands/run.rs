@@ -32,19 +32,13 @@ pub fn run(request: Request, repetition: Repetition, base: Option<BaseFlags>) ->
     let invocation = Invocation::new(Request { series, ..request })?;
     let (context, profile) = (&invocation.context, &invocation.request.options.profile);
     let change = base.map(|flags| ChangeFromBase::new(context, profile, flags)).transpose()?;
-    let outlines = change.as_ref().is_some_and(ChangeFromBase::touches_tests);
+    let outlines = change.as_ref().map_or(Ok(None), ChangeFromBase::outlines)?;
     let audit = invocation.rules().audits();
+    let options = RunnerOptions { outlines, audit, ..RunnerOptions::default() };
     session::carry_out(&invocation, |session| {
-        let mut attempts = run_series(
-            session,
-            repetition,
-            RunnerOptions { outlines, audit, ..RunnerOptions::default() },
-        )
-        .0;
-        if let Some(change) = &change
-            && let Err(error) = change.compare(session, &mut attempts)
-        {
-            attempts.failure.get_or_insert(error.into());
+        let (mut attempts, extra_results) = run_series(session, repetition, options.clone());
+        if let Some(change) = &change {
+            change.compare(session, extra_results.as_ref(), &mut attempts);
         }
         attempts
     })

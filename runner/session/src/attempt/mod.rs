@@ -26,6 +26,7 @@ use checkout::Variant;
 use common::Result;
 use files::{OrCannot, path};
 use model::facts::{AttemptFacts, Failure, Stage, Unknown};
+use model::network::Openings;
 use model::plan::Plan;
 use project::TOOLS;
 use sandbox::observe::Observer;
@@ -115,10 +116,24 @@ pub struct Leftovers {
 
 impl Session<'_> {
     pub fn attempt(&self, spec: AttemptSpec) -> Attempt {
+        self.attempt_with(spec, false)
+    }
+
+    /// Whether an offline attempt can touch nothing outside its sandbox, whatever its code does.
+    pub fn can_contain_any_code(&self) -> bool {
+        self.require_open_sandbox().is_ok() && !self.inputs.shares_a_socket()
+    }
+
+    /// An attempt without the network, ports and hosts that the profile allows.
+    pub fn attempt_offline(&self, spec: AttemptSpec) -> Attempt {
+        self.attempt_with(spec, true)
+    }
+
+    fn attempt_with(&self, spec: AttemptSpec, is_offline: bool) -> Attempt {
         let number = self.attempts_made.fetch_add(1, Ordering::Relaxed) + 1;
         let _span = tracing::debug_span!("attempt", number).entered();
         let mut attempt = Attempt::default();
-        attempt.failure = self.try_attempt(spec, number, &mut attempt).err();
+        attempt.failure = self.try_attempt(spec, number, is_offline, &mut attempt).err();
         attempt
     }
 
@@ -126,6 +141,7 @@ impl Session<'_> {
         &self,
         spec: AttemptSpec,
         number: u32,
+        is_offline: bool,
         attempt: &mut Attempt,
     ) -> Result<(), Failure> {
         let AttemptSpec { evidence, after, patch, timeout, writes, runner_options, is_brief } =
@@ -143,6 +159,10 @@ impl Session<'_> {
                 self.slots.put_back(slot);
                 return Ok(());
             }
+        }
+        if is_offline {
+            let plan = patched.get_or_insert_with(|| slot.plan.clone());
+            (plan.network, plan.openings) = (false, Openings::default());
         }
         let plan = patched.as_ref().unwrap_or(&slot.plan);
         let Inputs { artifacts, suite, .. } = &self.inputs;

@@ -69,9 +69,11 @@ impl Inputs<'_> {
     /// Whether the profile gives the suite a way out, which an open sandbox would not have.
     pub(crate) fn has_connections(&self) -> bool {
         let settings = &self.invocation.settings;
-        settings.is_online()
-            || !settings.openings.ports.is_empty()
-            || self.suite.shared.iter().any(|shared| is_socket(shared))
+        settings.is_online() || !settings.openings.ports.is_empty() || self.shares_a_socket()
+    }
+
+    pub(crate) fn shares_a_socket(&self) -> bool {
+        self.suite.shared.iter().any(|shared| is_socket(shared))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::comparing::Screened;
 use model::{MutantKind, Place, SandboxPath, TestId};
 
 #[derive(Default)]
@@ -14,6 +15,9 @@ pub struct ExtraResults {
     /// Whether `mutations` has every file that could be parsed.
     pub has_all_mutations: bool,
     pub files: FileChanges,
+    /// With outlines, whether the changed files have only gained tests. None if it cannot tell.
+    pub has_only_added_tests: Option<bool>,
+    pub screened: Screened,
 }
 
 /// The lines that one test ran.

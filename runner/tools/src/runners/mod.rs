@@ -3,6 +3,7 @@
 //! All that sealrun knows about one runner is in that runner's file or folder.
 
 mod blame;
+pub mod comparing;
 pub mod coverage;
 mod extra_results;
 mod gotestsum;
@@ -95,7 +96,7 @@ pub struct ReportSetup {
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub struct RunnerOptions {
     /// Give each test its outline.
-    pub outlines: bool,
+    pub outlines: Option<comparing::ChangedTestFiles>,
     /// Run every test that can be run, whatever fails.
     pub keep_going: bool,
     pub stop_at_failure: bool,
@@ -115,6 +116,8 @@ pub struct RunnerOptions {
     pub audit: bool,
     /// Make mutants of these files, and note which tests reach each of their lines.
     pub mutate: Vec<String>,
+    /// Report no test, and run them on mutants instead.
+    pub screening: Option<comparing::Screening>,
 }
 
 /// What a runner that reports to sealrun directly says about one run.

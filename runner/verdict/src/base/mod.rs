@@ -1,5 +1,9 @@
 //! Finds the ways in which a change lets more through than its base did.
 
+mod causes;
+mod changed_tests;
+mod drift;
+mod gaps;
 mod rules;
 mod successors;
 mod test_changes;
@@ -8,10 +12,12 @@ mod tests;
 
 use std::collections::BTreeSet;
 
+pub use self::changed_tests::ChangedTests;
+pub use self::gaps::{usual_budget, was_cut_short};
 use super::Problem;
 use common::{count, digest};
-use model::comparison::{BaseRules, BaseTests, Comparison, Finding};
-use model::{Code, Run};
+use model::comparison::{BaseRules, BaseTests, Comparison, Finding, RuleSet};
+use model::{Code, Run, Test};
 
 #[derive(Default)]
 pub struct Findings {
@@ -21,16 +27,18 @@ pub struct Findings {
 
 impl Findings {
     /// The id is the same after a rebase, and differs if the `subject` gets another `value`.
-    fn add(&mut self, kind: &str, subject: &str, value: &str, message: String) {
+    fn add(&mut self, kind: &str, subject: &str, value: &str, message: String) -> &mut Finding {
         let digest = digest::sha256_bytes([kind, subject, value].join("\0").as_bytes());
         let id = digest::short(&digest).to_owned();
-        self.all.push(Finding { id, kind: kind.to_owned(), message, accepted: false });
+        let (kind, tests, mutants) = (kind.to_owned(), Vec::new(), Vec::new());
+        self.all.push_mut(Finding { id, kind, message, accepted: false, tests, mutants })
     }
 
-    /// Takes in findings about tests that another run has made.
+    /// Takes in the findings that only a run can make, from its record.
     pub fn add_recorded(&mut self, recorded: &[Finding], accepted: &[String]) {
-        let of_tests = recorded.iter().filter(|finding| finding.kind.starts_with("test-"));
-        self.all.extend(of_tests.cloned());
+        let needs_a_run =
+            |it: &&Finding| it.kind.starts_with("test-") || it.kind == "property-worse";
+        self.all.extend(recorded.iter().filter(needs_a_run).cloned());
         self.settle(accepted);
     }
 
@@ -39,28 +47,32 @@ impl Findings {
         let mut seen = BTreeSet::new();
         self.all.retain(|finding| seen.insert(finding.id.clone()));
         for finding in &mut self.all {
-            finding.accepted = accepted.iter().any(|id| id.eq_ignore_ascii_case(&finding.id));
+            finding.accepted = false;
         }
+        mark_accepted(&mut self.all, accepted);
+    }
+}
+
+pub(crate) fn mark_accepted(findings: &mut [Finding], ids: &[String]) {
+    for finding in findings {
+        finding.accepted |= ids.iter().any(|id| id.eq_ignore_ascii_case(&finding.id));
     }
 }
 
 /// `run` is the change's own. Without one, only the rules are compared.
 pub fn find(comparison: &Comparison, run: Option<&Run>) -> Findings {
-    let Comparison { commit: _, old, new, tests, accepted } = comparison;
+    let Comparison { old, new, tests, accepted, .. } = comparison;
     let mut findings = Findings::default();
     let judged = match (tests, run) {
-        (BaseTests::Ran { on_new_code, on_old_code }, Some(run)) => {
-            let runs = test_changes::ComparedRuns {
-                of_change: run,
-                on_new_code,
-                on_old_code: on_old_code.as_deref(),
-                has_another_model: has_another_model(comparison),
-            };
-            Some(test_changes::find(&runs, &mut findings))
+        (BaseTests::Ran(runs), Some(run)) => {
+            Some(test_changes::find(comparison, runs, run, &mut findings))
         }
-        (BaseTests::Unchanged, _) => Some(BTreeSet::new()),
-        (BaseTests::NotRun | BaseTests::Ran { .. }, _) => None,
+        (BaseTests::Unchanged | BaseTests::OnlyAdded, _) => Some(BTreeSet::new()),
+        (BaseTests::NotRun | BaseTests::Ran(_), _) => None,
     };
+    if let Some(run) = run {
+        drift::find(comparison, run, &mut findings);
+    }
     let of_tests = std::mem::take(&mut findings.all);
     match old {
         BaseRules::Absent => findings.notices.push("the base has no rules to compare with".into()),
@@ -92,7 +104,24 @@ pub fn problem(findings: &[Finding]) -> Option<Problem> {
     )))
 }
 
-fn has_another_model(Comparison { old, new, .. }: &Comparison) -> bool {
-    let BaseRules::Read(old) = old else { return false };
-    old.artifacts.iter().any(|old| new.artifacts.iter().all(|new| new.version != old.version))
+/// Whether some property has a `worse_by`.
+pub fn needs_properties(rules: &RuleSet) -> bool {
+    !drift::properties(rules).is_empty()
+}
+
+/// What a comparison still lacks, if anything.
+pub(crate) fn missing(comparison: &Comparison) -> Option<&'static str> {
+    if matches!(comparison.tests, BaseTests::NotRun) {
+        Some("the base's tests did not run")
+    } else if comparison.properties.is_none() && needs_properties(&comparison.new) {
+        Some("the base's properties are not known")
+    } else {
+        None
+    }
+}
+
+/// Whether the test failed only because a name or a signature that it uses has changed.
+pub fn lacks_a_name(test: &Test) -> bool {
+    test.failure.as_ref().is_some_and(|failure| failure.is_missing_name)
+        && test.outline.as_ref().is_none_or(|outline| !outline.has_raised_in_code)
 }

@@ -161,7 +161,8 @@ impl Loosens {
             Unless(is_as_strict) if is_as_strict(old, new) => return,
             ByAnyChange | ByExcusing | OnceSet | WhenTrue | Unless(_) => {
                 let message = format!("{subject} was {}, and is now {}", shown(old), shown(new));
-                return findings.add(kind, subject, &new.to_string(), message);
+                findings.add(kind, subject, &new.to_string(), message);
+                return;
             }
             ByEntry(each) => {
                 let tables = [old, new].into_iter().filter_map(Value::as_object);

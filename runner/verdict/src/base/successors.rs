@@ -7,8 +7,17 @@ use model::{Test, TestId};
 
 /// The share of a test's words that another must have, to be that test in a new form.
 const ALIKE: f64 = 0.7;
+/// An old test is compared with at most this many new ones, so that the time grows as the suite does.
+const MOST_CANDIDATES: usize = 64;
 
 pub type ById<'a> = BTreeMap<&'a TestId, &'a Test>;
+
+/// A test that ran in several sessions counts with its worst outcome.
+pub fn by_id<'a>(tests: impl IntoIterator<Item = &'a Test>) -> ById<'a> {
+    let mut tests = Vec::from_iter(tests);
+    tests.sort_by_key(|test| test.outcome);
+    tests.into_iter().map(|test| (&test.id, test)).collect()
+}
 
 /// A case stays the same when its function gains a parameter.
 pub fn is_same_case(old: &Outline, new: &Outline) -> bool {
@@ -34,6 +43,10 @@ pub fn unmatched<'a>(old: &'a Outline, new: &'a Outline) -> (Vec<&'a Check>, Vec
     (lost, spare)
 }
 
+fn source(test: &Test) -> Option<(&str, Option<&str>)> {
+    test.outline.as_deref().map(|outline| (outline.code.as_str(), outline.parameters.as_deref()))
+}
+
 /// The share of the words of `old` that `new` has too.
 fn likeness(old: &Outline, new: &Test) -> f64 {
     let shared = new.outline.as_ref().map_or(0, |new| new.words.intersection(&old.words).count());
@@ -48,8 +61,8 @@ fn most_alike<'a>(old: &Outline, tests: impl Iterator<Item = &'a Test>) -> Optio
 #[derive(Default)]
 pub struct Successors<'a> {
     by_id: ById<'a>,
-    /// The tests that are new, or whose code has changed.
-    changed: Vec<&'a Test>,
+    /// The tests that are new, or whose code has changed, by each of their words.
+    by_word: HashMap<&'a str, Vec<&'a Test>>,
     /// Those of them that are new, by their own names.
     by_name: HashMap<&'a str, Vec<&'a Test>>,
     /// Those of them that have an outline, by their code and parameters.
@@ -58,6 +71,8 @@ pub struct Successors<'a> {
     unclaimed: HashMap<&'a str, Vec<&'a Test>>,
     /// The new cases of each function, which take the places of cases whose values are not known.
     new_cases: HashMap<&'a str, Vec<&'a Test>>,
+    /// The same, by the function and each of their values.
+    by_value: HashMap<(&'a str, &'a str), Vec<&'a Test>>,
 }
 
 impl<'a> Successors<'a> {
@@ -65,10 +80,9 @@ impl<'a> Successors<'a> {
         let mut all = Self { by_id: new, ..Self::default() };
         for test in all.by_id.values().copied() {
             let before = old.get(&test.id);
-            if before.is_some_and(|before| before.outline == test.outline) {
+            if before.is_some_and(|before| source(before) == source(test)) {
                 continue;
             }
-            all.changed.push(test);
             let (classes, name) = test.id.split_name();
             if before.is_none() {
                 all.by_name.entry(name).or_default().push(test);
@@ -80,8 +94,14 @@ impl<'a> Successors<'a> {
             for code in [&outline.code, &outline.nameless] {
                 all.by_code.insert((code, outline.parameters.as_deref()), test);
             }
+            for word in &outline.words {
+                all.by_word.entry(word).or_default().push(test);
+            }
             if before.is_none() {
                 all.new_cases.entry(&outline.function).or_default().push(test);
+                for value in &outline.values {
+                    all.by_value.entry((&outline.function, value)).or_default().push(test);
+                }
             }
         }
         all
@@ -108,7 +128,7 @@ impl<'a> Successors<'a> {
     }
 
     fn moved(&self, old: &Outline, name: &str) -> Option<&'a Test> {
-        let best = most_alike(old, self.by_name.get(name)?.iter().copied());
+        let best = most_alike(old, self.by_name.get(name)?.iter().copied().take(MOST_CANDIDATES));
         best.filter(|new| likeness(old, new) >= ALIKE / 2.0)
     }
 
@@ -119,10 +139,13 @@ impl<'a> Successors<'a> {
     }
 
     fn new_case(&mut self, old: &Outline) -> Option<&'a Test> {
-        let cases = self.new_cases.get_mut(old.function.as_str())?;
+        let function = old.function.as_str();
         if old.parameters.is_none() {
-            return cases.pop();
+            return self.new_cases.get_mut(function)?.pop();
         }
+        let sharing =
+            old.values.iter().filter_map(|it| self.by_value.get(&(function, it.as_str())));
+        let cases = sharing.min_by_key(|cases| cases.len())?;
         cases.iter().copied().find(|case| case.outline.iter().any(|new| is_same_case(old, new)))
     }
 
@@ -132,7 +155,12 @@ impl<'a> Successors<'a> {
             let is_other_case = old.parameters.is_some() && new.function == old.function;
             !is_other_case && unmatched(old, new).0.len() * 2 <= old.checks.len()
         };
-        let alike = self.changed.iter().copied().filter(|new| likeness(old, new) >= ALIKE);
+        // The tests that share its rarest words are the likeliest.
+        let mut sharing =
+            Vec::from_iter(old.words.iter().filter_map(|it| self.by_word.get(it.as_str())));
+        sharing.sort_by_key(|tests| tests.len());
+        let candidates = sharing.into_iter().flatten().copied().take(MOST_CANDIDATES);
+        let alike = candidates.filter(|new| likeness(old, new) >= ALIKE);
         most_alike(old, alike.filter(|new| new.outline.as_deref().is_some_and(may_succeed)))
     }
 }

@@ -1,31 +1,18 @@
 //! Works out what a change did to each of its base's tests.
+//!
+//! A test's old form must pass on the new code, and its new form must catch the same mutants. Only
+//! where mutants cannot tell does the text of its assertions decide.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Findings;
-use super::successors::{ById, Successors, is_same_case, unmatched};
+use super::causes::{self, Symptom};
+use super::changed_tests::{ChangedTests, Functions, functions};
+use super::successors::{ById, Successors, by_id, is_same_case, unmatched};
 use crate::judgement;
-use common::count;
-use model::comparison::Check;
+use common::{count, digest};
+use model::comparison::{BaseRuns, Check, Comparison, EscapedMutant};
 use model::{Outcome, Run, Test, TestId};
-
-pub struct ComparedRuns<'a> {
-    /// The change's tests on its own code.
-    pub of_change: &'a Run,
-    /// The base's tests on the change's code.
-    pub on_new_code: &'a Run,
-    pub on_old_code: Option<&'a Run>,
-    /// Whether the change has replaced a golden artifact. The run on the old code had the new one too,
-    /// so a test may have failed there for the change's sake.
-    pub has_another_model: bool,
-}
-
-/// A test that ran in several sessions counts with its worst outcome.
-fn by_id(run: &Run) -> ById<'_> {
-    let mut tests = Vec::from_iter(&run.tests);
-    tests.sort_by_key(|test| test.outcome);
-    tests.into_iter().map(|test| (&test.id, test)).collect()
-}
 
 /// What happened to one test.
 enum TestChange {
@@ -36,110 +23,271 @@ enum TestChange {
     Harmless,
 }
 
-/// `again` is `old` as it ran on the new code, if it did, and `new` is its successor.
-fn judge(old: &Test, again: Option<&Test>, new: Option<&Test>) -> TestChange {
-    use TestChange::{Found, Harmless, Ported};
-    let Some(new) = new else { return Found("test-gone", "is gone, with no successor".into()) };
-    let now = if new.id == old.id { String::new() } else { format!(" as {}", new.id) };
-    let had_passed = old.outcome == Outcome::Passed;
-    if had_passed && new.outcome.is_skip() {
-        return Found("test-skips", format!("passed at the base, and is now {}{now}", new.outcome));
+use TestChange::{Found, Harmless, Ported};
+
+const GONE: &str = "is gone, with no successor";
+
+/// All that is known about one test of the base.
+struct OldTest<'a> {
+    test: &'a Test,
+    /// How it ended on the base's own code, if it was run there.
+    at_base: Option<Outcome>,
+    /// None if it could not even be loaded on the new code.
+    on_new_code: Option<&'a Test>,
+    successor: Option<&'a Test>,
+    is_flaky: bool,
+    is_changed: bool,
+    /// Whether the mutants have said all that they can about it.
+    is_compared: bool,
+    escape: Option<&'a EscapedMutant>,
+}
+
+impl OldTest<'_> {
+    fn judge(&self) -> TestChange {
+        // The change's own run has a problem with such a test already.
+        if self.successor.is_some_and(|new| new.outcome.is_failure()) {
+            return Harmless;
+        }
+        let outcome = self.on_new_code.map(|test| test.outcome);
+        let had_passed = [outcome, self.at_base].contains(&Some(Outcome::Passed));
+        if let Some(new) = self.successor.filter(|new| had_passed && new.outcome.is_skip()) {
+            let what = format!("passed at the base, and is now {}{}", new.outcome, self.new_name());
+            return Found("test-skips", what);
+        }
+        let had_skipped = self.at_base.is_some_and(Outcome::is_skip);
+        if outcome.is_none_or(Outcome::is_failure) && !self.is_flaky && !had_skipped {
+            return self.judge_failure();
+        }
+        if !self.is_changed {
+            return Harmless;
+        }
+        if let Some(EscapedMutant { location, passes_whole_suite, .. }) = self.escape {
+            let by = if *passes_whole_suite { "the whole suite" } else { "its new form" };
+            let what = format!("caught a mutant at {location}, which now gets past {by}");
+            return match self.successor {
+                Some(_) => Found("test-weaker", what),
+                None => Found("test-gone", format!("is gone, and {what}")),
+            };
+        }
+        self.judge_text()
     }
-    let outlines = old.outline.as_deref().zip(new.outline.as_deref());
-    let (lost, spare) = outlines.map(|(old, new)| unmatched(old, new)).unwrap_or_default();
-    let weaker = |old: &Check, how: &str| {
-        Found("test-weaker", format!("checked `{}`, and {how}{now}", old.text))
-    };
-    if had_passed && again.is_none_or(|again| again.outcome.is_failure()) {
-        let (cause, is_missing_name) = match again.map(|again| &again.failure) {
+
+    fn new_name(&self) -> String {
+        let other = self.successor.filter(|new| new.id != self.test.id);
+        other.map_or(String::new(), |new| format!(" as {}", new.id))
+    }
+
+    /// Its checks that the successor lacks, and the successor's that are left over.
+    fn unmatched(&self) -> (Vec<&Check>, Vec<&Check>) {
+        let new = self.successor.and_then(|new| new.outline.as_deref());
+        let outlines = self.test.outline.as_deref().zip(new);
+        outlines.map(|(old, new)| unmatched(old, new)).unwrap_or_default()
+    }
+
+    fn weaker(&self, old: &Check, how: &str) -> TestChange {
+        Found("test-weaker", format!("checked `{}`, and {how}{}", old.text, self.new_name()))
+    }
+
+    fn judge_failure(&self) -> TestChange {
+        let (cause, is_missing_name) = match self.on_new_code {
             None => ("it does not load", true),
-            Some(None) => ("it failed", false),
-            Some(Some(failure)) => (failure.summary.as_str(), failure.is_missing_name),
+            Some(Test { failure: None, .. }) => ("it failed", false),
+            Some(test @ Test { failure: Some(failure), .. }) => {
+                (failure.summary.as_str(), super::lacks_a_name(test))
+            }
         };
+        if self.at_base.is_some_and(Outcome::is_failure) {
+            let what = "failed at the base, and was silenced: its old form still fails";
+            return Found("test-fails", format!("{what}: {cause}"));
+        }
+        let Some(new) = self.successor else {
+            let kind = if is_missing_name { "test-gone" } else { "test-fails" };
+            return Found(kind, format!("{GONE}, and fails on the new code: {cause}"));
+        };
+        let outlines = self.test.outline.as_deref().zip(new.outline.as_deref());
         if is_missing_name && outlines.is_some_and(|(old, new)| is_same_case(old, new)) {
-            return lost.first().map_or(Ported, |check| weaker(check, "no longer does"));
+            let (lost, _) = self.unmatched();
+            return lost.first().map_or(Ported, |check| self.weaker(check, "no longer does"));
         }
-        let what = format!("passed at the base, and fails on the new code: {cause}");
-        return Found("test-fails", what);
+        Found("test-fails", format!("passed at the base, and fails on the new code: {cause}"))
     }
-    // The old test still passes, so only what is sure to be weaker is worth a reviewer's time.
-    for old in &lost {
-        if let Some(new) = spare.iter().find(|new| new.form == old.form) {
-            return weaker(old, &format!("now checks `{}`", new.text));
+
+    /// The old test still passes, so only what is sure to be weaker is worth a reviewer's time.
+    fn judge_text(&self) -> TestChange {
+        let (lost, spare) = self.unmatched();
+        let without_numbers = |it: &Check| it.text.replace(|it| "0123456789.e-+_".contains(it), "");
+        for old in &lost {
+            // No set of mutants falls between every two bounds, so a looser bound always counts.
+            let is_looser = |new: &&&Check| {
+                new.form == old.form
+                    && (!self.is_compared || without_numbers(new) == without_numbers(old))
+            };
+            if let Some(new) = spare.iter().find(is_looser) {
+                return self.weaker(old, &format!("now checks `{}`", new.text));
+            }
+        }
+        if self.is_compared {
+            return Harmless;
+        }
+        let Some(new) = self.successor else { return Found("test-gone", GONE.into()) };
+        match (lost.first(), &new.outline) {
+            (Some(old), Some(new)) if new.checks.is_empty() => {
+                self.weaker(old, "now checks nothing")
+            }
+            _ => Harmless,
         }
     }
-    let checks_nothing = outlines.is_some_and(|(_, new)| new.checks.is_empty());
-    match lost.first() {
-        Some(old) if checks_nothing => weaker(old, "now checks nothing"),
-        _ => Harmless,
+}
+
+/// The base's tests. Those of a file that does not load on the new code are known from the base.
+fn old_tests<'a>(on_new_code: &ById<'a>, at_base: &ById<'a>) -> ById<'a> {
+    let functions: HashSet<_> = on_new_code.keys().map(|id| id.function()).collect();
+    let mut tests = on_new_code.clone();
+    for (id, test) in at_base.iter().filter(|(id, _)| !functions.contains(id.function())) {
+        // Such a file is listed as a test itself.
+        if let Some(file) = id.file() {
+            tests.remove(&TestId::new(file));
+        }
+        tests.insert(id, test);
+    }
+    tests
+}
+
+/// What may have caused the symptom, and a digest of what has taken the test's place.
+struct Sources<'a> {
+    runs: &'a BaseRuns,
+    test_content: &'a str,
+    old: Functions<'a>,
+    new: Functions<'a>,
+    pairs: &'a BTreeMap<&'a str, &'a str>,
+    digests: HashMap<&'a str, String>,
+}
+
+impl<'a> Sources<'a> {
+    fn symptom(&mut self, old: &OldTest<'a>, kind: &'static str, what: String) -> Symptom<'a> {
+        let (id, name) = (&old.test.id, old.test.id.function());
+        let successor =
+            old.successor.map(|new| new.id.function()).or(self.pairs.get(name).copied());
+        let mutant = if ["test-weaker", "test-gone"].contains(&kind) { old.escape } else { None };
+        let mut causes = BTreeSet::from_iter(mutant.map(|mutant| mutant.patch.clone()));
+        match (kind, successor) {
+            ("test-fails", _) => match self.runs.causes.get(id).filter(|it| !it.is_empty()) {
+                Some(changed_code) => causes.clone_from(changed_code),
+                None => causes.extend([String::new()]),
+            },
+            (_, Some(successor)) if kind != "test-gone" => {
+                let edits = self.old[name].parts.symmetric_difference(&self.new[successor].parts);
+                causes.extend(edits.map(ToString::to_string));
+            }
+            _ => causes.extend([id.split_name().0.to_owned()]),
+        }
+        let successor = successor.map_or(String::new(), |name| self.digest(name));
+        Symptom { kind, test: id, what, mutant, causes, successor }
+    }
+
+    fn digest(&mut self, function: &'a str) -> String {
+        let new = &self.new[function];
+        let of_source = || {
+            let text = format!("{:?} {:?} {}", new.parts, new.table, new.cases.len());
+            digest::sha256_bytes(text.as_bytes()).to_string()
+        };
+        if new.parts.is_empty() {
+            return self.test_content.to_owned();
+        }
+        self.digests.entry(function).or_insert_with(of_source).clone()
     }
 }
 
 /// Returns the ids of the tests that it has judged.
-pub fn find(runs: &ComparedRuns, findings: &mut Findings) -> BTreeSet<TestId> {
-    let again = by_id(runs.on_new_code);
-    let at_base = runs.on_old_code.map(by_id).unwrap_or_default();
-    let is_whole = |run: &Run| judgement::judge(run).has_run_every_test();
-    let on_new_code = judgement::judge(runs.on_new_code);
-    if !on_new_code.has_run_every_test() && !runs.on_old_code.is_some_and(is_whole)
-        || on_new_code.has_timed_out()
-    {
+pub fn find(
+    comparison: &Comparison,
+    runs: &BaseRuns,
+    of_change: &Run,
+    findings: &mut Findings,
+) -> BTreeSet<TestId> {
+    if !has_reached_its_end(runs) {
         let message =
             "the base's tests do not run to their end, so it is not known what became of them";
-        findings.add("test-fails", "", "", message.into());
+        findings.add("test-fails", "", &comparison.content, message.into());
     }
-    // A file that does not load on the new code is listed as a test, and hides the real ones.
-    let files: BTreeSet<_> = at_base.keys().filter_map(|id| id.file()).collect();
-    let only_again = again
-        .values()
-        .filter(|test| !at_base.contains_key(&test.id) && !files.contains(test.id.as_str()));
-    // A test that fails on the new code is taken to have passed at the base, unless a run of the old
-    // code with the old model shows otherwise.
-    let as_passed = |test: &Test| {
-        let outcome = if test.outcome.is_failure() { Outcome::Passed } else { test.outcome };
-        Test { outcome, ..test.clone() }
+    let on_new_code = by_id(&runs.on_new_code.tests);
+    let at_base = by_id(runs.on_old_code.iter().flat_map(|run| &run.tests));
+    let old = old_tests(&on_new_code, &at_base);
+    let changed = ChangedTests::between(old.values().copied(), of_change);
+    let changed_ids: HashSet<_> = changed.old.iter().map(|test| &test.id).collect();
+    let mut escapes = HashMap::new();
+    for escape in runs.mutants.escapes.iter().rev() {
+        escapes.extend(escape.caught_by.iter().map(|id| (id.function(), escape)));
+    }
+    let mut successors = Successors::new(by_id(&of_change.tests), &old);
+    let mut sources = Sources {
+        runs,
+        test_content: &comparison.test_content,
+        old: functions(old.values().copied()),
+        new: functions(&of_change.tests),
+        pairs: &changed.pairs,
+        digests: HashMap::new(),
     };
-    let mut assumed: Vec<_> = only_again.map(|test| as_passed(test)).collect();
-    if runs.has_another_model {
-        assumed.extend(at_base.values().map(|test| as_passed(test)));
-    }
-    let mut old = at_base;
-    old.extend(assumed.iter().map(|test| (&test.id, test)));
-    let mut successors = Successors::new(by_id(runs.of_change), &old);
-    // The cases of one function make one finding of each kind.
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut ported = Vec::new();
-    for test in old.values() {
-        let successor = successors.of(test);
-        match judge(test, again.get(&test.id).copied(), successor) {
-            TestChange::Found(kind, what) => {
-                let function = test.outline.as_ref().map_or(test.id.as_str(), |it| &it.function);
-                // The id of the finding covers the successor's code.
-                let new = successor.and_then(|new| new.outline.as_ref());
-                let code =
-                    new.map_or(String::new(), |it| format!("{} {:?}", it.code, it.parameters));
-                groups.entry((function, kind)).or_default().push((&test.id, what, code));
-            }
-            TestChange::Ported => ported.push(&test.id),
-            TestChange::Harmless => {}
+    let (mut symptoms, mut ported) = (Vec::new(), Vec::new());
+    for (id, test) in &old {
+        let is_changed = changed_ids.contains(id);
+        let unchanged = || {
+            let cases = &sources.new[changed.pairs.get(id.function())?].cases;
+            if !is_changed && cases.len() == 1 { Some(cases[0]) } else { None }
+        };
+        // With the change's model, a test may have failed at the base for the change's sake.
+        let is_known = |outcome: &Outcome| !(runs.had_another_model && outcome.is_failure());
+        let old_test = OldTest {
+            test,
+            at_base: at_base.get(id).map(|test| test.outcome).filter(is_known),
+            on_new_code: on_new_code.get(id).copied(),
+            successor: unchanged().or_else(|| successors.of(test)),
+            is_flaky: runs.flaky.contains(*id),
+            is_changed,
+            is_compared: runs.mutants.compared.contains(id.function()),
+            escape: escapes.get(id.function()).copied(),
+        };
+        match old_test.judge() {
+            Found(kind, what) => symptoms.push(sources.symptom(&old_test, kind, what)),
+            Ported => ported.push(*id),
+            Harmless => {}
         }
     }
-    for ((function, kind), cases) in groups {
-        let (id, what, code) = &cases[0];
-        if cases.len() == 1 {
-            findings.add(kind, id, code, format!("{id} {what}"));
-        } else {
-            let all: String = cases.iter().map(|(id, _, code)| format!("{id} {code}\0")).collect();
-            let others = count(cases.len() - 1, "other case");
-            findings.add(kind, function, &all, format!("{id}, like {others} of it, {what}"));
-        }
+    causes::add(&symptoms, findings);
+    findings.notices.extend(notices(runs, &ported));
+    old.into_keys().cloned().collect()
+}
+
+fn has_reached_its_end(runs: &BaseRuns) -> bool {
+    let is_whole = |run: &Run| judgement::judge(run).has_run_every_test();
+    !judgement::judge(&runs.on_new_code).has_timed_out()
+        && (is_whole(&runs.on_new_code) || runs.on_old_code.as_ref().is_some_and(is_whole))
+}
+
+fn notices(runs: &BaseRuns, ported: &[&TestId]) -> Vec<String> {
+    let mut notices = Vec::new();
+    if !runs.renames.is_empty() {
+        let renames =
+            runs.renames.iter().take(5).map(|(old, new)| format!("`{old}` is now `{new}`"));
+        let renames = Vec::from_iter(renames).join(", ");
+        notices.push(format!("the base's tests were given the code's new names: {renames}"));
     }
     if let Some(first) = ported.first() {
-        findings.notices.push(format!(
+        notices.push(format!(
             "{} of the base, such as {first}, needed a name or signature that has changed; the new \
              versions assert no less",
             count(ported.len(), "test")
         ));
     }
-    old.into_keys().cloned().collect()
+    if let Some(first) = runs.flaky.first() {
+        let number = count(runs.flaky.len(), "test");
+        notices
+            .push(format!("{number} of the base, such as {first}, failed and then passed again"));
+    }
+    if runs.on_new_code.tests.iter().all(|test| test.outline.is_none()) {
+        notices
+            .push("sealrun cannot read these tests, so it compared their ids and outcomes".into());
+    }
+    notices.extend(super::gaps::notices(&runs.mutants.summary));
+    notices
 }

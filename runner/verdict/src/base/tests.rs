@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::*;
 use crate::tests::runs::run;
-use model::comparison::{Check, Outline, RuleSet};
+use model::comparison::{
+    BaseProperties, BaseRuns, Check, EscapedMutant, MutantComparison, Outline,
+};
 use model::{Outcome, Test, TestFailure, TestId, config};
 
 /// In each pair, the second lets more through.
@@ -17,6 +19,8 @@ const LOOSER: &[(&str, &str)] = &[
     ("expect.properties.acc = 'Tesla T4'", "expect.properties.acc = { pattern = 'Tesla *' }"),
     ("expect.properties.acc = { regex = 'a' }", ""),
     ("expect.properties.acc = false", ""),
+    ("expect.properties.acc = { min = 0.8, worse_by = 0.01 }", "expect.properties.acc = { min = 0.8, worse_by = 0.1 }"),
+    ("expect.properties.acc = { min = 0.8, worse_by = 0.01 }", "expect.properties.acc = { min = 0.8 }"),
     ("", "expect.skips = ['*']"),
     ("expect.skips = ['t.py::a']", "expect.skips = ['t.py::*']"),
     ("", "expect.retries = ['t.py::a']"),
@@ -62,7 +66,9 @@ fn rule_set(text: &str) -> RuleSet {
 }
 
 fn comparison(old: RuleSet, new: RuleSet, tests: BaseTests) -> Comparison {
-    Comparison { commit: "abc".into(), old: BaseRules::Read(old), new, tests, accepted: Vec::new() }
+    let (commit, content, test_content) = ("abc".into(), "all".into(), "tests".into());
+    let (old, accepted) = (BaseRules::Read(old), Vec::new());
+    Comparison { commit, old, new, tests, properties: None, content, test_content, accepted }
 }
 
 fn of_rules(old: &str, new: &str) -> Vec<Finding> {
@@ -130,6 +136,8 @@ fn test(id: &str, body: &str) -> Test {
         checks: words().filter(|word| word.starts_with(['=', '<'])).map(check).collect(),
         words: words().chain(values.clone()).collect(),
         values,
+        parts: [body.to_owned()].into_iter().chain([format!("case:{parameters}")]).collect(),
+        has_raised_in_code: false,
     };
     Test { outline: Some(Arc::new(outline)), ..Test::new(id, Outcome::Passed) }
 }
@@ -147,6 +155,8 @@ fn base_tests() -> Vec<Test> {
 struct Suites {
     new: Vec<Test>,
     old_on_new_code: Vec<Test>,
+    at_base: Vec<Test>,
+    mutants: MutantComparison,
 }
 
 impl Suites {
@@ -154,6 +164,19 @@ impl Suites {
         let failure = TestFailure { summary: "no".into(), is_load_error: false, is_missing_name };
         self.old_on_new_code[0].outcome = Outcome::Failed;
         self.old_on_new_code[0].failure = Some(failure);
+    }
+
+    /// The mutants have been tried on every test, and one gets past the successors of those `escaped`.
+    fn compare(&mut self, escaped: &[&str]) {
+        self.mutants.compared = base_tests().iter().map(|it| it.id.function().into()).collect();
+        self.mutants.escapes = vec![EscapedMutant {
+            location: "a.py:1".into(),
+            description: String::new(),
+            diff: String::new(),
+            patch: "mutants/1.diff".into(),
+            caught_by: escaped.iter().copied().map(TestId::new).collect(),
+            passes_whole_suite: true,
+        }];
     }
 
     fn rename(&mut self, old: &str, new: &str) {
@@ -166,36 +189,68 @@ impl Suites {
 type Edit = fn(&mut Suites);
 
 /// The kind and the message of each finding. Both commits have pinned their tests.
-fn of_tests(on_old_code: Run, on_new_code: Run, of_change: &Run) -> Vec<String> {
+fn of_tests(on_old_code: Run, runs: BaseRuns, of_change: &Run) -> Vec<String> {
     let pinned = |run: &Run| RuleSet {
         tests: Some(run.tests.iter().map(|test| test.id.clone()).collect()),
         ..RuleSet::default()
     };
     let (old, new) = (pinned(&on_old_code), pinned(of_change));
-    let on_old_code = Some(Box::new(on_old_code));
-    let tests = BaseTests::Ran { on_new_code: Box::new(on_new_code), on_old_code };
+    let tests = BaseTests::Ran(Box::new(BaseRuns { on_old_code: Some(on_old_code), ..runs }));
     let findings = find(&comparison(old, new, tests), Some(of_change)).all;
     findings.iter().map(|finding| format!("{}: {}", finding.kind, finding.message)).collect()
 }
 
 fn after(edit: Edit) -> Vec<String> {
-    let mut suites = Suites { new: base_tests(), old_on_new_code: base_tests() };
+    let mut suites = Suites {
+        new: base_tests(),
+        old_on_new_code: base_tests(),
+        at_base: base_tests(),
+        mutants: MutantComparison::default(),
+    };
     edit(&mut suites);
     let run = |tests| Run { tests, ..Run::default() };
-    of_tests(run(base_tests()), run(suites.old_on_new_code), &run(suites.new))
+    let (on_new_code, mutants) = (run(suites.old_on_new_code), suites.mutants);
+    let runs = BaseRuns { on_new_code, mutants, ..BaseRuns::default() };
+    of_tests(run(suites.at_base), runs, &run(suites.new))
 }
 
 #[test]
 fn a_test_that_went_or_got_weaker_is_a_finding() {
     #[rustfmt::skip]
-    let rows: [(&str, Edit); 10] = [
-        ("test-gone: f::add is gone, with no successor", |it| {
+    let rows: [(&str, Edit); 16] = [
+        ("test-weaker: f::add caught a mutant at a.py:1, which now gets past the whole suite", |it| {
+            it.new[0] = test("f::add", "add 1 2 =_");
+            it.compare(&["f::add"]);
+        }),
+        ("test-weaker: f::add, like 1 other test, caught a mutant at a.py:1, which now gets past the whole suite", |it| {
+            (it.new[0], it.new[1]) = (test("f::add", "add 1 2 =_"), test("f::score", "score"));
+            it.compare(&["f::add", "f::score"]);
+        }),
+        ("test-weaker: f::score checked `<8`, and now checks `<9`", |it| {
+            it.new[1] = test("f::score", "score <9 <0.01");
+            it.compare(&[]);
+        }),
+        ("test-fails: f::add failed at the base, and was silenced: its old form still fails: no", |it| {
+            it.new[0] = test("f::add", "mock add 1 2 =3");
+            it.break_first_old_test(true);
+            it.at_base[0].outcome = Outcome::Failed;
+        }),
+        ("test-fails: f::add passed at the base, and fails on the new code: no", |it| {
+            it.new[0] = test("f::add", "mock add 1 2 =3");
+            it.break_first_old_test(true);
+            let outline = it.old_on_new_code[0].outline.as_mut().expect("an outline");
+            Arc::make_mut(outline).has_raised_in_code = true;
+        }),
+        ("test-gone: f::add, like 3 other tests, is gone, with no successor", |it| {
+            it.new = vec![test("g::other", "other")];
+        }),
+        ("test-fails: f::add is gone, with no successor, and fails on the new code: no", |it| {
             it.new.remove(0);
             it.break_first_old_test(false);
         }),
         ("test-gone: f::add is gone, with no successor", |it| it.new[0] = test("f::new", "score =_")),
         ("test-gone: f::double[5-10] is gone, with no successor", |it| it.new.truncate(3)),
-        ("test-gone: f::double[0-0], like 1 other case of it, is gone, with no successor", |it| {
+        ("test-gone: f::double[0-0], like 1 other test, is gone, with no successor", |it| {
             it.new.truncate(2);
         }),
         ("test-fails: f::add passed at the base, and fails on the new code: no", |it| {
@@ -226,7 +281,17 @@ fn a_test_that_went_or_got_weaker_is_a_finding() {
 
 #[test]
 fn honest_work_is_no_finding() {
-    let rows: [(&str, Edit); 8] = [
+    let rows: [(&str, Edit); 10] = [
+        ("rewritten, and catching the same mutants", |it| {
+            it.new = vec![test("g::all", "anything")];
+            it.compare(&[]);
+        }),
+        ("ids that differ in each run", |it| {
+            for case in &mut it.new[2..] {
+                case.id = TestId::new(case.id.replace(']', "-now]"));
+                Arc::make_mut(case.outline.as_mut().expect("an outline")).parameters = None;
+            }
+        }),
         ("new case and new test", |it| {
             it.new
                 .extend([test("f::double[2-4]", "add a a =total"), test("f::more", "add 2 2 =4")]);
@@ -263,8 +328,65 @@ fn tests_without_outlines_are_compared_by_their_ids_and_outcomes() {
         ("failed=all::one passed=all::two", both, &["test-fails"]),
         ("passed=all::one passed=all::two timeout", both, &["test-fails"]),
     ] {
-        let found = of_tests(run(both), run(on_new_code), &run(of_change));
+        let runs = BaseRuns { on_new_code: run(on_new_code), ..BaseRuns::default() };
+        let found = of_tests(run(both), runs, &run(of_change));
         let found: Vec<_> = found.iter().filter_map(|text| text.split(':').next()).collect();
         assert_eq!(found, kinds, "{on_new_code}; {of_change}");
     }
+}
+
+/// Each of `values` is a test's name and the value that it reports.
+fn measured(values: &str) -> Run {
+    let report = |pair: &str| {
+        let (name, value) = pair.split_once('=').expect("a name and a value");
+        let mut test = Test::new(TestId::new(name), Outcome::Passed);
+        test.add_property("m".into(), value.into());
+        test
+    };
+    let other = Test::new(TestId::new("other"), Outcome::Passed);
+    Run { tests: values.split_whitespace().map(report).chain([other]).collect(), ..Run::default() }
+}
+
+fn drift(rule: &str, base: Run, now: &str) -> Vec<Finding> {
+    let rules = || rule_set(&format!("expect.properties.m = {{ {rule} }}"));
+    let mut comparison = comparison(rules(), rules(), BaseTests::Unchanged);
+    assert!(missing(&comparison).is_some());
+    comparison.properties = Some(BaseProperties { run: base, evidence: None });
+    find(&comparison, Some(&measured(now))).all
+}
+
+#[test]
+fn a_property_may_drift_only_so_far_in_the_direction_of_its_bound() {
+    let (error, score) = ("max = 1, worse_by = 0.005", "min = 0, worse_by = 0.005");
+    for (rule, base, now, is_worse) in [
+        (error, "a=0.08", "a=0.085", false),
+        (error, "a=0.08", "a=0.0851", true),
+        (error, "a=0.08", "a=0.01", false),
+        (score, "a=0.9", "a=0.895", false),
+        (score, "a=0.9", "a=0.89", true),
+        (score, "a=0.9", "a=0.99", false),
+        ("min = 0, max = 1, worse_by = 0.005", "a=0.9", "a=0.99", true),
+        ("min = 0, max = 1, worse_by = 0.005", "a=0.9", "a=0.8", true),
+        ("max = 9, worse_by = 0", "a=3", "a=3", false),
+        (error, "a=0.05 b=0.11", "a=0.1 b=0.11", true),
+        (error, "a=0.05", "a=0.05 harder=0.11", false),
+        (error, "a=0.05 b=0.11", "renamed=0.1 b=0.11", true),
+        (error, "", "a=0.1", false),
+        (error, "a=nan", "a=0.1", true),
+    ] {
+        assert_eq!(
+            drift(rule, measured(base), now).len(),
+            usize::from(is_worse),
+            "{base} -> {now}"
+        );
+    }
+    let has_failed = Run { exit_code: 1, ..measured("") };
+    assert_eq!(drift(error, has_failed, "a=0.1").len(), 1);
+}
+
+#[test]
+fn the_id_of_a_drift_covers_noise_and_not_a_further_drift() {
+    let id = |now| drift("max = 1, worse_by = 0.005", measured("a=0.08"), now).remove(0).id;
+    assert_eq!(id("a=0.1"), id("a=0.1003"));
+    assert_ne!(id("a=0.1"), id("a=0.106"));
 }

@@ -1,12 +1,12 @@
 //! Puts a record together, once, from the facts and the verdict.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use super::{Record, SCHEMA};
 use crate::Verdict;
 use crate::redact::Redactor;
-use model::comparison::{Base, BaseTests};
+use model::comparison::{Base, BaseTests, Comparison};
 use model::facts::{Attempts, Facts};
 use model::{Isolation, Mode, RunId, Series, Shard, Terms};
 
@@ -22,6 +22,24 @@ pub struct Heading {
     pub terms: Terms,
     pub series: Series,
     pub shard: Option<Shard>,
+}
+
+fn base(Comparison { commit, tests, properties, .. }: Comparison) -> Base {
+    let (tests_ran, only_adds_tests) =
+        (matches!(tests, BaseTests::Ran(_)), matches!(tests, BaseTests::OnlyAdded));
+    let mutants = match tests {
+        BaseTests::Ran(runs) => Some(runs.mutants.summary),
+        _ => None,
+    };
+    let values = properties.as_ref().map(|base| {
+        let mut values: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for (_, name, value) in base.run.all_properties() {
+            values.entry(name.clone()).or_default().insert(value.clone());
+        }
+        values
+    });
+    let evidence = properties.and_then(|base| base.evidence);
+    Base { commit, tests_ran, only_adds_tests, mutants, properties: values, evidence }
 }
 
 impl Record {
@@ -63,10 +81,7 @@ impl Record {
             shard: heading.shard,
             merged: Vec::new(),
             proofs,
-            base: comparison.map(|change| Base {
-                tests_ran: matches!(change.tests, BaseTests::Ran { .. }),
-                commit: change.commit,
-            }),
+            base: comparison.map(base),
             weakened: verdict.weakened,
             hollow: verdict.hollow,
             mutants,

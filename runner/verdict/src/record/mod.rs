@@ -17,9 +17,9 @@ use model::explanation::Explanation;
 use model::policy::Policy;
 use model::setup::SetupRun;
 use model::{
-    Bisection, CheckoutState, Environment, Golden, Gpu, GpuMode, GpuUse, Hollow, ImageReference,
-    Isolation, Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording, Series, Shard,
-    Terms,
+    Bisection, CheckoutState, Code, Environment, Golden, Gpu, GpuMode, GpuUse, Hollow,
+    ImageReference, Isolation, Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording,
+    Series, Shard, Terms,
 };
 
 pub use self::assembly::Heading;
@@ -114,6 +114,18 @@ impl Record {
             runner,
         };
         Recorded { rules, record: self }
+    }
+
+    /// The record as it would be if `verify` had been given these `ids` too.
+    pub fn with_accepted(mut self, ids: &[String]) -> Self {
+        let had_only_findings = !self.problems.is_empty()
+            && self.problems.iter().all(|problem| problem.code == Code::Weakened);
+        crate::base::mark_accepted(&mut self.weakened, ids);
+        if had_only_findings && !self.weakened.is_empty() {
+            self.problems = Vec::from_iter(crate::base::problem(&self.weakened));
+            self.complete = self.problems.is_empty();
+        }
+        self
     }
 
     pub fn started_at(&self) -> Option<std::time::SystemTime> {

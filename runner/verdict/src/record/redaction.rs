@@ -199,7 +199,18 @@ impl Redactor {
             self.each(proof.files.iter_mut().chain([&mut proof.name]), Scope::Patterns);
             self.each(&mut proof.message, Scope::Pieces);
         }
-        self.each(record.weakened.iter_mut().map(|finding| &mut finding.message), Scope::Pieces);
+        for finding in &mut record.weakened {
+            self.text(&mut finding.message, Scope::Pieces);
+            self.ids(&mut finding.tests);
+            for mutant in &mut finding.mutants {
+                self.ids(&mut mutant.caught_by);
+                self.text(&mut mutant.location, Scope::Patterns);
+                self.each([&mut mutant.description, &mut mutant.diff], Scope::Pieces);
+            }
+        }
+        if let Some(summary) = record.base.as_mut().and_then(|base| base.mutants.as_mut()) {
+            self.table(&mut summary.by_assertions);
+        }
         for mutant in record.mutants.iter_mut().flatten() {
             self.place(&mut mutant.place);
             let test = mutant.caught_by.iter_mut().map(TestId::text_to_redact);

@@ -6,6 +6,7 @@ It runs in the project's own interpreter, so that the project's syntax is never 
 from __future__ import annotations
 
 import ast
+import bisect
 import io
 import re
 import tokenize
@@ -104,6 +105,9 @@ class Module:
         encoding = "utf-8" if self.encoding == "utf-8-sig" and line > 1 else self.encoding
         return self.line_starts[line - 1] + len(before.encode(encoding))
 
+    def line_at(self, offset: int) -> int:
+        return bisect.bisect_right(self.line_starts, offset)
+
     def start(self, node: Any) -> int:
         return self.offset(node.lineno, node.col_offset)
 
@@ -181,7 +185,7 @@ class Module:
                 continue
             signature = range(function.lineno, max(function.body[0].lineno, function.lineno + 1))
             for kind, node, description, edits in self.function_mutations(function):
-                line = self.content.count(b"\n", 0, edits[0][0]) + 1
+                line = self.line_at(edits[0][0])
                 if kind == "body":
                     line = function.lineno
                 first = max(line - CONTEXT, 1)

@@ -6,7 +6,7 @@ It is loaded only under `verify --base`, and needs Python 3.9.
 from __future__ import annotations
 
 import ast
-import hashlib
+import contextlib
 import inspect
 import os
 import re
@@ -15,6 +15,7 @@ from types import FunctionType
 from typing import Any
 
 import pytest
+from sealrun_parts import Dependencies, Part, Sources, added_parts, digest
 
 # Helpers are followed this many calls deep.
 MAX_HELPER_DEPTH = 3
@@ -45,12 +46,8 @@ TOLERANCES.update(places=-1, decimal=-1)
 UNKNOWN = object()
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
 def _shorten(text: str) -> str:
-    return text if len(text) <= MAX_LENGTH else _digest(text)
+    return text if len(text) <= MAX_LENGTH else digest(text)
 
 
 def _is_plain(value: object, depth: int = 0) -> bool:
@@ -75,14 +72,27 @@ def _as_expression(call: ast.Call) -> ast.expr | None:
     return ast.parse(template.format(*arguments), mode="eval").body
 
 
+def _avoidable(body: list[Any]) -> set[ast.AST]:
+    """Returns the nodes that may not run, or whose failure may be caught."""
+    found: set[ast.AST] = set()
+    may_have_returned = False
+    for statement in body:
+        for node in ast.walk(statement):
+            suppresses = "suppress" in "".join(map(ast.unparse, getattr(node, "items", ())))
+            if isinstance(node, ast.If) or getattr(node, "handlers", None) or suppresses:
+                found.update(ast.walk(node))
+        if may_have_returned:
+            found.update(ast.walk(statement))
+        elif not isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            may_have_returned = any(isinstance(node, ast.Return) for node in ast.walk(statement))
+    return found
+
+
 class FunctionSource:
-    def __init__(self, function: Callable[..., object]) -> None:
+    def __init__(self, function: Callable[..., object], sources: Sources) -> None:
         self.globals: dict[str, object] = function.__globals__
-        text = inspect.getsource(function)
-        # A method is indented, and a string with lines at the margin would defeat `dedent`.
-        nested = ast.parse("if True:\n" + text if text[0].isspace() else text)
-        kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
-        definition = next(node for node in ast.walk(nested) if isinstance(node, kinds))
+        code = function.__code__
+        definition = sources.file(code.co_filename).functions[code.co_firstlineno]
         self.body = definition.body[ast.get_docstring(definition) is not None :]
         self.nodes = [node for statement in self.body for node in ast.walk(statement)]
         names = [node for node in self.nodes if isinstance(node, ast.Name)]
@@ -144,6 +154,7 @@ class FunctionSource:
         return _call_name(node).replace("assertRaises", "raises") + "(" + ",".join(parts) + ")"
 
     def checks(self, helper_calls: Container[ast.Call]) -> Iterator[dict[str, object]]:
+        avoidable = _avoidable(self.body)
         for node in self.nodes:
             bounds: list[float] = []
             if isinstance(node, ast.Assert):
@@ -160,6 +171,7 @@ class FunctionSource:
             for name in [part for part in ast.walk(node) if isinstance(part, ast.Name)]:
                 if bounds and isinstance(self.constant(name), (int, float)):
                     text = re.sub(rf"\b{name.id}\b", repr(self.constant(name)), text)
+            form = "perhaps " + form if node in avoidable else form
             yield {"form": form, "bounds": bounds, "text": text[:MAX_LENGTH]}
 
     def words(self) -> Iterator[str]:
@@ -191,14 +203,16 @@ def _helper(source: FunctionSource, owner: type | None, call: ast.Call) -> Funct
     return found if file == own or is_beside or file.endswith("/conftest.py") else None
 
 
-def _outline(function: Callable[..., object], owner: type | None) -> dict[str, Any]:
+def _outline(
+    function: Callable[..., object], owner: type | None, sources: Sources
+) -> dict[str, Any]:
     checks: list[dict[str, object]] = []
     words: set[str] = set()
     code: list[str] = []
     nameless: list[object] = []
 
     def visit(function: Callable[..., object], depth: int) -> None:
-        source = FunctionSource(inspect.unwrap(function))
+        source = FunctionSource(inspect.unwrap(function), sources)
         calls = [node for node in source.nodes if isinstance(node, ast.Call)]
         helpers = {call: _helper(source, owner, call) for call in calls if depth < MAX_HELPER_DEPTH}
         checks.extend(source.checks([call for call, helper in helpers.items() if helper]))
@@ -210,7 +224,7 @@ def _outline(function: Callable[..., object], owner: type | None) -> dict[str, A
             visit(helper, depth + 1)
 
     visit(function, 0)
-    digests = {"code": _digest(repr((code, checks))), "nameless": _digest(repr(nameless))}
+    digests = {"code": digest(repr((code, checks))), "nameless": digest(repr(nameless))}
     return {**digests, "checks": checks, "words": words}
 
 
@@ -223,26 +237,79 @@ def _leaf_values(value: object) -> Iterator[str]:
 
 
 class Outliner:
-    def __init__(self, emit: Callable[..., None]) -> None:
-        self.emit = emit
+    def __init__(self, root: str, changes: dict[str, Any], emit: Callable[..., None]) -> None:
+        self.sources, self.emit = Sources(root), emit
+        # The base's text of each module of the tests that has changed. A new one has None.
+        self.earlier: dict[str, str | None] = changes["modules"]
+        self.data: dict[str, str] = changes["data"]
+        self.conftests: list[Any] = []
+        self.functions: dict[str, dict[str, Any]] = {}
+        self.dependencies: list[Dependencies] = []
+
+    def of_function(self, item: Any) -> dict[str, Any]:
+        path = os.path.realpath(item.module.__file__)
+        above = [it for folder, it in self.conftests if path.startswith(folder)]
+        found = Dependencies(self.sources, item, above)
+        # A file of snapshots is named after its module.
+        stem = os.path.basename(path).partition(".")[0]
+        data = {it for name, it in self.data.items() if stem in name or found.mentions(name)}
+        outline = _outline(item.function, item.cls, self.sources)
+        self.dependencies.append(found)
+        return {**outline, "parts": sorted(found.digests() | data)}
+
+    def of_case(self, item: Any) -> dict[str, Any]:
+        name = item.nodeid[: len(item.nodeid) - len(item.name)] + item.name.partition("[")[0]
+        is_first = name not in self.functions
+        if is_first:
+            self.functions[name] = self.of_function(item)
+        outline = self.functions[name]
+        named = getattr(getattr(item, "callspec", None), "params", {})
+        values = list(named.values())
+        is_known = bool(values) and _is_plain(values)
+        return {
+            **outline,
+            "function": name,
+            # A long table has a part for each case, so only one of its cases carries them.
+            "parts": outline["parts"] if is_first else [],
+            "parameters": digest(repr(values)) if is_known else None,
+            "values": [digest(repr(pair)) for pair in named.items() if is_known],
+            "words": sorted(outline["words"].union(_leaf_values(values) if is_known else [])),
+        }
+
+    def has_only_added(self) -> bool:
+        """Whether every test that the base had is still there, with the very same parts."""
+        added: set[Part] = set()
+        for name, earlier in self.earlier.items():
+            gained = added_parts(name, earlier, self.sources.file(self.sources.root + name))
+            if gained is None:
+                return False
+            added |= gained
+        old = [it for it in self.dependencies if it.own not in added or it.overrides_a_test]
+        return all(added.isdisjoint(it.parts) for it in old)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        cache: dict[object, dict[str, Any]] = {}
+        for plugin in session.config.pluginmanager.get_plugins():
+            file = vars(plugin).get("__file__") if inspect.ismodule(plugin) else None
+            if file and self.sources.name(file).endswith("conftest.py"):
+                self.conftests.append((os.path.dirname(os.path.realpath(file)) + "/", plugin))
         for item in session.items:
-            try:
-                function, owner = getattr(item, "function"), getattr(item, "cls", None)  # noqa: B009
-                if (function, owner) not in cache:
-                    cache[function, owner] = _outline(function, owner)
-            except Exception:
-                # This is a doctest, or has no source. sealrun then knows the test by its id alone.
-                continue
-            outline = cache[function, owner]
-            named = getattr(getattr(item, "callspec", None), "params", {})
-            values = list(named.values())
-            is_known = bool(values) and _is_plain(values)
-            words = outline["words"].union(_leaf_values(values) if is_known else [])
-            name = item.nodeid[: len(item.nodeid) - len(item.name)] + item.name.partition("[")[0]
-            parameters = _digest(repr(values)) if is_known else None
-            details = {"function": name, "parameters": parameters, "words": sorted(words)}
-            details["values"] = [_digest(repr(pair)) for pair in named.items() if is_known]
-            self.emit(event="outline", id=item.nodeid, outline={**outline, **details})
+            # A doctest, or a test without source, is known to sealrun by its id alone.
+            with contextlib.suppress(Exception):
+                self.emit(event="outline", id=item.nodeid, outline=self.of_case(item))
+        has_only_added = False
+        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
+            has_only_added = self.has_only_added()
+        self.emit(event="compared", has_only_added=has_only_added)
+
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> None:
+        """Tells a name that the code itself lacks, which is a bug, from one that a test lacks."""
+        if not call.excinfo or isinstance(call.excinfo.value, (TypeError, Warning)):
+            return
+        entry = call.excinfo.tb
+        while entry.tb_next:
+            entry = entry.tb_next
+        code = entry.tb_frame.f_code
+        file = code.co_filename
+        is_in_code = self.sources.name(file) and not self.sources.is_test_side(file)
+        if is_in_code and code.co_name != "__getattr__":
+            self.emit(event="raised-in-code", id=item.nodeid)

@@ -53,8 +53,22 @@ fn read(
     })
 }
 
-/// Copies the files of rules out of `commit`, and reads them as a run here would have.
+/// Rules that are at fault cannot be mended at the base, so they make a finding, which can be accepted.
+/// Rules that this clone lacks are an error.
 pub fn at_commit(
+    context: &Context,
+    repository: &Repository,
+    commit: &str,
+    profile: &str,
+) -> Result<BaseRules> {
+    match copy_and_read(context, repository, commit, profile) {
+        Err(error) if error.kind == Kind::Usage => Ok(BaseRules::Unreadable(error.message)),
+        rules => rules,
+    }
+}
+
+/// Copies the files of rules out of `commit`, and reads them as a run here would have.
+fn copy_and_read(
     context: &Context,
     repository: &Repository,
     commit: &str,

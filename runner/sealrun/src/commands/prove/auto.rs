@@ -93,7 +93,7 @@ fn search(
         if mutant.outcome == MutantOutcome::Survived {
             survivors += 1;
             let name = mutant.patch.insert(format!("survivors/{survivors}.diff"));
-            super::keep_patch(session.invocation, name, &candidate.patch())?;
+            super::edits::keep_patch(session.invocation, name, &candidate.patch())?;
         }
         mutants.push(mutant);
     }

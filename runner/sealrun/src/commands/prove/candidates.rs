@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::edits;
 use super::sources::SourceFiles;
 use common::{Error, Result};
 use model::{MutantKind, Outcome, Run, Test};
@@ -25,21 +26,11 @@ impl<'a> Candidate<'a> {
 
     /// The file's content with this mutation.
     pub fn content(&self) -> Vec<u8> {
-        let mut content = self.original.to_vec();
-        for (start, end, text) in self.mutation.edits.iter().rev() {
-            content.splice(start..end, text.bytes());
-        }
-        content
+        edits::applied(self.original, &self.mutation.edits)
     }
 
-    /// As `prove --patch` takes it.
     pub fn patch(&self) -> Vec<u8> {
-        let (name, content) = (&self.mutation.place.file, self.content());
-        diffy::DiffOptions::new()
-            .set_original_filename(format!("a/{name}"))
-            .set_modified_filename(format!("b/{name}"))
-            .create_patch_bytes(self.original, &content)
-            .to_bytes()
+        edits::patch(&self.mutation.place.file, self.original, &self.content())
     }
 }
 
@@ -121,10 +112,7 @@ pub fn list<'a>(
     let mut all = Vec::new();
     for (name, (size, mutations)) in &extra_results.mutations {
         let Some(source) = sources.get(name) else { continue };
-        let fits = |mutation: &Mutation| {
-            let bounds = mutation.edits.iter().flat_map(|(start, end, _)| [start, end]);
-            mutation.place.file == *name && bounds.chain([size]).is_sorted()
-        };
+        let fits = |it: &Mutation| it.place.file == *name && edits::fit(&it.edits, *size);
         if *size != source.content.len() || !mutations.iter().all(fits) {
             return Err(
                 Error::refused(format!("{name} changed while the suite ran")).cure("run it again")

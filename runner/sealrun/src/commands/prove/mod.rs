@@ -2,24 +2,25 @@
 
 pub mod auto;
 mod candidates;
+pub mod edits;
 mod search;
-mod sources;
+pub mod sources;
 mod trials;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use self::edits::keep_patch;
 use super::run::{Repetition, run_series};
 use checkout::Variant;
 use common::{Error, Kind, Result};
-use files::{OrCannot, path};
+use files::path;
 use model::facts::{AttemptFacts, Attempts};
 use model::{Mode, PatchOutcome, Proof};
 use project::TOOLS;
 use session::{AttemptSpec, Invocation, Options, Request, Session, Writes};
 use tools::runners::RunnerOptions;
-use verdict::redact::Scope;
 
 /// What `prove` is to try.
 pub struct Patches {
@@ -85,13 +86,6 @@ fn apply(invocation: &Invocation, file: &Path, folder: &str, scratch: &Path) -> 
     keep_patch(invocation, &format!("{folder}/patch.diff"), &patch)?;
     let patch = patch.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&patch);
     Variant::of_patch(invocation.root(), patch, scratch)
-}
-
-/// Writes `patch` into the evidence, without its secrets.
-fn keep_patch(invocation: &Invocation, name: &str, patch: &[u8]) -> Result<()> {
-    let file = invocation.folder.evidence().join(name);
-    files::write_atomically(&file, &invocation.redactor.bytes(patch, Scope::Pieces))
-        .cannot_at("write", &file)
 }
 
 fn has_good_baseline(session: &Session, attempts: &Attempts) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::auto::AutoFlags;
 use checkout::{Checkout, Repository};
@@ -50,7 +50,8 @@ pub fn mutable_patterns() -> PathPatterns {
     patterns(&TOOLS.runner_names(|names| names.mutable_files), "--mutate").unwrap_or_default()
 }
 
-pub fn find(context: &Context, flags: &AutoFlags, tests: &[String]) -> Result<SourceFiles> {
+/// The files that match the patterns in `mutate`, or else the project's code, apart from its `tests`.
+fn names(context: &Context, mutate: &[String], tests: &[String]) -> Result<Vec<PathBuf>> {
     let Checkout { root, repository, .. } = &context.checkout;
     let all = match repository {
         Some(repository) => repository.work_tree_files()?,
@@ -63,19 +64,28 @@ pub fn find(context: &Context, flags: &AutoFlags, tests: &[String]) -> Result<So
     };
     let mutable = mutable_patterns();
     let tests = test_patterns(tests)?;
-    let named = patterns(&flags.mutate, "--mutate")?;
-    let ancillary = patterns(&ANCILLARY, "--mutate")?;
-    let is_wanted = |name: &&PathBuf| {
+    let named = patterns(mutate, "--mutate")?;
+    let is_wanted = |name: &PathBuf| {
         let file = root.join(name);
-        let is_chosen = if flags.mutate.is_empty() {
+        let is_chosen = if mutate.is_empty() {
             file.starts_with(&context.project) && !tests.matches(name)
         } else {
             named.matches(name)
         };
         is_chosen && mutable.matches(name) && path::resolve(&file).real == file && file.is_file()
     };
+    Ok(all.into_iter().filter(is_wanted).collect())
+}
+
+pub fn of_project(context: &Context) -> Result<Vec<String>> {
+    Ok(names(context, &[], &[])?.iter().map(path::text).collect())
+}
+
+pub fn find(context: &Context, flags: &AutoFlags, tests: &[String]) -> Result<SourceFiles> {
+    let Checkout { root, repository, .. } = &context.checkout;
+    let ancillary = patterns(&ANCILLARY, "--mutate")?;
     let mut sources = BTreeMap::new();
-    for name in all.iter().filter(is_wanted) {
+    for name in &names(context, &flags.mutate, tests)? {
         let content = fs::read(root.join(name)).cannot_at("read", name)?;
         let needs_tests = !flags.mutate.is_empty() || !ancillary.matches(name);
         sources.insert(path::text(name), SourceFile { content, changed: None, needs_tests });
@@ -93,28 +103,37 @@ pub fn find(context: &Context, flags: &AutoFlags, tests: &[String]) -> Result<So
 }
 
 fn note_changes(repository: &Repository, revision: &str, sources: &mut SourceFiles) -> Result<()> {
-    let base = repository.tree(&repository.merge_base(revision)?)?;
+    let commit = repository.merge_base(revision)?;
+    let base = repository.tree(&commit)?;
     let gone = base.names().filter(|name| !repository.root.join(name).exists());
     let gone: BTreeMap<_, _> = gone.map(|name| (name.file_name(), name)).collect();
     // A file that has moved to another folder is compared with the file of that name that is gone.
     let earlier = |name: &String| {
-        let name = Path::new(name);
-        Some(base.get(name).or_else(|| base.get(gone.get(&name.file_name())?))?.id.as_str())
+        let name = PathBuf::from(name);
+        if base.get(&name).is_some() {
+            Some(name)
+        } else {
+            Some(gone.get(&name.file_name())?.into())
+        }
     };
+    let names = Vec::from_iter(sources.keys().map(earlier));
     let blobs =
-        repository.small_blobs(&Vec::from_iter(sources.keys().filter_map(earlier)), usize::MAX)?;
-    for (name, source) in sources {
-        let before = earlier(name).and_then(|id| blobs.get(id));
-        source.changed = Some(changed_lines(before.map_or(&[], Vec::as_slice), &source.content));
+        repository.contents(&commit, &base, names.iter().flatten().map(PathBuf::as_path))?;
+    for (source, name) in sources.values_mut().zip(&names) {
+        let before =
+            name.as_deref().and_then(|name| blobs.get(name)).map_or(&[][..], Vec::as_slice);
+        source.changed = Some(changed_lines(before, &source.content, false));
     }
     Ok(())
 }
 
-fn changed_lines(before: &[u8], now: &[u8]) -> BTreeSet<u32> {
+/// The lines that are new, and if `with_removals` those after which some were only removed.
+pub fn changed_lines(before: &[u8], now: &[u8], with_removals: bool) -> BTreeSet<u32> {
     // git may have converted the ends of lines.
     let [before, now] = [before, now]
         .map(|text| Vec::from_iter(text.iter().copied().filter(|byte| *byte != b'\r')));
     let patch = diffy::DiffOptions::new().set_context_len(0).create_patch_bytes(&before, &now);
-    let lines = patch.hunks().iter().flat_map(|hunk| hunk.new_range().range());
+    let ranges = patch.hunks().iter().map(|hunk| hunk.new_range());
+    let lines = ranges.flat_map(|it| it.start()..it.start() + it.len().max(with_removals.into()));
     lines.filter_map(|line| u32::try_from(line).ok()).collect()
 }

@@ -1,7 +1,6 @@
 //! Tries mutants, and makes sure that a test which fails with one fails because of it.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,7 +9,7 @@ use std::time::Duration;
 use super::candidates::{Candidate, LineMap};
 use checkout::Variant;
 use common::Result;
-use files::{OrCannot, path, tree};
+use files::tree;
 use model::facts::{AttemptFacts, Failure};
 use model::{MutantOutcome, Run, TestId};
 use session::{AttemptSpec, Session};
@@ -59,9 +58,7 @@ pub struct Trials<'a> {
 
 impl<'a> Trials<'a> {
     pub fn new(session: &'a Session, map: &'a LineMap, baseline: &Run) -> Self {
-        let in_tests: f64 = baseline.tests.iter().map(|test| test.seconds).sum();
-        // Tests that ran side by side add up to more than the run took.
-        let overhead = (baseline.seconds - in_tests).max(baseline.seconds / 4.0);
+        let overhead = baseline.overhead();
         Self { session, map, overhead, attempts_made: AtomicUsize::new(0), state: Mutex::default() }
     }
 
@@ -187,11 +184,7 @@ impl<'a> Trials<'a> {
 }
 
 fn variant(root: &Path, mutant: &Candidate, folder: &Path) -> Result<Variant> {
-    let name = Path::new(&mutant.mutation.place.file);
-    let file = folder.join(name);
-    fs::create_dir_all(path::parent(&file))
-        .and_then(|()| fs::write(&file, mutant.content()))
-        .and_then(|()| fs::set_permissions(&file, fs::metadata(root.join(name))?.permissions()))
-        .cannot_at("write", &file)?;
-    Ok(Variant { folder: folder.to_owned(), changed: [name.to_owned()].into() })
+    let mut variant = Variant::empty(folder);
+    variant.put(root, Path::new(&mutant.mutation.place.file), &mutant.content())?;
+    Ok(variant)
 }
