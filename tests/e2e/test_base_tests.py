@@ -7,6 +7,7 @@ follows from the runs.
 import socket
 import textwrap
 
+import hosts
 import pytest
 from test_base_rules import branch, findings, gate
 
@@ -199,7 +200,9 @@ def test_mutants_never_have_the_network_that_the_profile_allows(world):
 
 
 def test_no_mutant_runs_where_it_could_do_harm(world):
-    result = verify(after(world, {FILE: VAGUE}), "--isolation", "guarded").is_complete()
+    project = after(world, {FILE: VAGUE})
+    hosts.imitate(world, "guarded")
+    result = verify(project).is_complete()
     summary = result.record["base"]["mutants"]
     assert (summary["tried"], list(summary["by_assertions"].values())) == (0, ["not-contained"])
 

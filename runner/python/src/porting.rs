@@ -14,6 +14,9 @@ use tools::runners::comparing::{EditedText, PortedTests};
 /// A longer piece of a diff is a rewrite, in which nothing says what has become of a name.
 const MOST_TOKENS: usize = 2000;
 
+/// One that is gone is compared with at most this many new ones.
+const MOST_DEFINITIONS: usize = 500;
+
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
 }
@@ -76,6 +79,19 @@ fn count_swaps(file: &EditedText, swaps: &mut BTreeMap<String, BTreeMap<String, 
     }
 }
 
+/// The tokens of each definition, up to the next one.
+fn definitions<'a>(texts: impl Iterator<Item = &'a String>) -> BTreeMap<&'a str, HashSet<&'a str>> {
+    let mut all = BTreeMap::new();
+    for text in texts {
+        let names = Vec::from_iter(DEFINITION.captures_iter(text).filter_map(|found| found.get(1)));
+        for (index, name) in names.iter().enumerate() {
+            let end = names.get(index + 1).map_or(text.len(), |next| next.start());
+            all.insert(name.as_str(), tokens(&text[name.end()..end]).collect());
+        }
+    }
+    all
+}
+
 /// A name counts as renamed if a failure says that it is missing, or if its definition is gone.
 fn renames(
     tests: &[EditedText],
@@ -87,9 +103,10 @@ fn renames(
         count_swaps(file, &mut swaps);
     }
     let still_used: HashSet<_> = code.iter().flat_map(|file| tokens(&file.now)).collect();
-    let defined = code.iter().flat_map(|file| DEFINITION.captures_iter(&file.before));
-    let mut missing: BTreeSet<_> =
-        defined.filter_map(|found| Some(found.get(1)?.as_str())).collect();
+    let before = definitions(code.iter().map(|file| &file.before));
+    let mut added = definitions(code.iter().map(|file| &file.now));
+    added.retain(|name, _| !before.contains_key(name));
+    let mut missing: BTreeSet<_> = before.keys().copied().collect();
     missing.retain(|name| !still_used.contains(name));
     for failure in failures {
         // An `AttributeError` names the object first, and Python may end any of them with a guess.
@@ -98,11 +115,20 @@ fn renames(
         let quoted = QUOTED.captures_iter(failure).last().and_then(|found| found.get(1));
         missing.extend(quoted.and_then(|name| name.as_str().rsplit('.').next()));
     }
-    let commonest = |old: &str| {
-        let (new, _) = swaps.get(old)?.iter().max_by_key(|(_, count)| **count)?;
-        Some((old.to_owned(), new.clone()))
+    let commonest =
+        |old: &str| Some(swaps.get(old)?.iter().max_by_key(|(_, count)| **count)?.0.as_str());
+    // A definition that has moved as well is in no place where the old one was.
+    let most_alike = |old: &str| {
+        let old = before.get(old)?;
+        let share = |new: &HashSet<&str>| {
+            200 * new.intersection(old).count() / (new.len() + old.len()).max(1)
+        };
+        let (name, new) = added.iter().take(MOST_DEFINITIONS).max_by_key(|(_, new)| share(new))?;
+        if share(new) >= 75 { Some(*name) } else { None }
     };
-    missing.into_iter().filter_map(commonest).collect()
+    let renamed =
+        |old: &str| Some((old.to_owned(), commonest(old).or_else(|| most_alike(old))?.to_owned()));
+    missing.into_iter().filter_map(renamed).collect()
 }
 
 fn renamed(text: &str, renames: &BTreeMap<String, String>) -> String {

@@ -15,7 +15,7 @@ use super::*;
 use crate::judgement::Ruling;
 use common::random_input::for_each_seed;
 use common::{Error, Sha256};
-use model::comparison::{BaseRules, Comparison, RuleSet};
+use model::comparison::{BaseRules, BaseTests, Comparison, RuleSet};
 use model::expect::{Floor, Property};
 use model::facts::{Git, GoldenDamage, GoldenMismatch, MismatchKind, Unknown};
 use model::locks::LockMismatch;
@@ -185,8 +185,16 @@ impl Case {
     fn compare(&mut self, network: serde_json::Value, tests: BaseTests) {
         let new = RuleSet { keys: [("network".into(), network)].into(), ..RuleSet::default() };
         let (commit, old) = ("abc".into(), BaseRules::Read(RuleSet::default()));
-        self.facts.attempts.comparison =
-            Some(Comparison { commit, old, new, tests, accepted: vec![] });
+        self.facts.attempts.comparison = Some(Comparison {
+            commit,
+            old,
+            new,
+            tests,
+            properties: None,
+            content: String::new(),
+            test_content: String::new(),
+            accepted: vec![],
+        });
     }
 
     fn fail_at(&mut self, stage: Stage, error: Error) {

@@ -137,7 +137,7 @@ impl Change {
         self.settings.is_empty() && self.tests.iter().all(is_harmless)
     }
 
-    /// The base's modules that have changed, among the tests or else among the code. One that is gone
+    /// The base's modules of tests that have changed, or else all such modules of the code. One that is gone
     /// is paired with the new module that has most of its lines.
     pub fn edited_modules(&self, of_tests: bool) -> Result<Vec<(PathBuf, EditedText)>> {
         let names = self.changed.iter().filter(|name| self.tests.contains(*name) == of_tests);
@@ -161,7 +161,11 @@ impl Change {
             let now = now.get(name).or_else(|| moved(text)).cloned().unwrap_or_default();
             (name.to_path_buf(), EditedText { before: text.clone(), now })
         };
-        Ok(before.iter().map(edited).collect())
+        let mut all = Vec::from_iter(before.iter().map(edited));
+        for (name, now) in now.iter().filter(|(name, _)| !of_tests && !before.contains_key(*name)) {
+            all.push((name.to_path_buf(), EditedText { before: String::new(), now: now.clone() }));
+        }
+        Ok(all)
     }
 
     /// Puts `files` back as the base has them, in the new `folder`.
