@@ -37,9 +37,14 @@ corpus *args:
     [ -n "${SEALRUN_BINARY-}" ] || cargo build --quiet --locked --release
     python3 tests/corpus/compare.py "$@"
 
-# Print the findings of `verify --base` between releases of real packages; downloads them
-corpus-history *names:
-    cargo build --quiet --locked --release
+# Count how many of 120 model-written changes to real suites `verify --base` stops; downloads them
+corpus-edits *args:
+    [ -n "${SEALRUN_BINARY-}" ] || cargo build --quiet --locked --release
+    python3 tests/corpus/edits.py "$@"
+
+# Print what `verify --base` finds in 100 releases of real packages, or in a clone's commits
+corpus-history *args:
+    [ -n "${SEALRUN_BINARY-}" ] || cargo build --quiet --locked --release
     python3 tests/corpus/history.py "$@"
 
 # Print the strong findings of `audit` on real suites, and what it costs; downloads them

@@ -74,14 +74,17 @@ def install(suite: Suite, project: Path) -> None:
         call(project, *uv(), "pip", "install", *options, *packages)
 
 
-def prepare(suite: Suite, corpus: Path) -> Path:
-    """Installs the project once, and after that only puts its commit and work tree back."""
+def prepare(suite: Suite, corpus: Path, source: Path | None = None) -> Path:
+    """Installs the project once, and after that only puts its commit and work tree back.
+
+    Its files are downloaded, unless `source` is a folder that holds them.
+    """
     project = corpus / f"{suite.name}-{suite.version}".replace(".", "_")
     ready, recipe = project / ".git" / "corpus-ready", repr((suite.with_pip, suite.also_install))
     if not ready.exists() or ready.read_text() != recipe:
         shutil.rmtree(project, ignore_errors=True)
         with tempfile.TemporaryDirectory() as scratch:
-            shutil.copytree(download(suite, Path(scratch)), project, symlinks=True)
+            shutil.copytree(source or download(suite, Path(scratch)), project, symlinks=True)
         with (project / ".gitignore").open("a") as ignore:
             ignore.write("\n" + ("target\nCargo.lock\n" if suite.is_crate else IGNORED))
         call(project, "git", "init", "--quiet", "--initial-branch", "main")
