@@ -22,6 +22,8 @@ def mean(values):
     if not values:
         raise ValueError("no values")
     return sum(values) / len(values)
+def sizes():
+    return map(len, [[None]])
 def pair():
     return {"low": 1, "high": [2, 3]}
 class Base:
@@ -52,6 +54,12 @@ TESTS = {
         "assert abs(mean([1, 2]) - 1.5) < 1e-6",
     ),
     "message": (RAISES.format("ValueError, match='no v'"), RAISES.format("ValueError"), None),
+    "error": (
+        "with pytest.raises(TypeError): mean(['a'])",
+        "with pytest.raises(Exception): mean(['a'])",
+        None,
+    ),
+    "iterator": ("assert list(sizes()) == [1]", "assert len(list(sizes())) == 1", None),
     "member": ("assert pair() == dict(low=1, high=[2, 3])", "assert pair()['low'] == 1", None),
     "effect": (
         "it = Account(); assert it.pay(2) == 'é'; assert it.log == [2]",

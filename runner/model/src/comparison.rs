@@ -185,6 +185,8 @@ pub struct Check {
     pub bounds: Vec<f64>,
     /// As it was written.
     pub text: String,
+    /// Whether it uses none of its test's variables, and so means the same in any test.
+    pub stands_alone: bool,
 }
 
 /// One way in which a change lets more through than its base did.

@@ -316,6 +316,12 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
         PluginEvent::Noticed { number } => {
             screened.noticed.insert(number);
         }
+        PluginEvent::Missed { number, by, tests } if by == MissedBy::Changed => {
+            screened.missed.entry(number).or_insert((by, Vec::new()));
+            if !tests.is_empty() {
+                screened.reached.insert(number);
+            }
+        }
         PluginEvent::Missed { number, by, tests } => {
             let (known, known_tests) = screened.missed.entry(number).or_insert((by, Vec::new()));
             if *known != MissedBy::OnlyChanged {

@@ -96,6 +96,8 @@ pub struct Screened {
     pub noticed: BTreeSet<usize>,
     /// For each of the others, how far it got, and the unchanged tests that could have caught it.
     pub missed: BTreeMap<usize, (MissedBy, Vec<TestId>)>,
+    /// Those of them whose code a changed test still runs.
+    pub reached: BTreeSet<usize>,
     /// One for each session of the new tests that came to its end, with the reason if it says too
     /// little.
     pub endings: Vec<Option<MutantGap>>,

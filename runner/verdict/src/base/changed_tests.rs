@@ -57,13 +57,20 @@ impl<'a> Function<'a> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LostChecks {
+    /// The successor has as many assertions.
+    Replaced,
+    Dropped,
+}
+
 pub struct ChangedTests<'a> {
     /// The base's tests that were edited or removed.
     pub old: Vec<&'a Test>,
     /// The change's test functions that are new or were edited.
     pub new: BTreeSet<String>,
     /// Those of the old functions whose successor lacks one of their assertions.
-    pub with_lost_checks: BTreeSet<String>,
+    pub with_lost_checks: BTreeMap<String, LostChecks>,
     /// The name that each old function has now, where its source says so.
     pub(super) pairs: BTreeMap<&'a str, &'a str>,
 }
@@ -100,25 +107,41 @@ impl<'a> ChangedTests<'a> {
         Self { new: changed.collect(), old: lost, with_lost_checks, pairs }
     }
 
+    /// Whether a mutant that gets past the new form of this old `function` counts, though a test that has
+    /// not changed may catch it. That a test no longer runs some code on its way is no loss.
+    pub fn answers_for_itself(&self, function: &str, still_reaches_mutant: bool) -> bool {
+        self.with_lost_checks
+            .get(function)
+            .is_some_and(|how| *how == LostChecks::Dropped || still_reaches_mutant)
+    }
+
     /// The old tests that can be run on mutants.
     pub fn passing(&self) -> impl Iterator<Item = &'a Test> {
         self.old.iter().copied().filter(|test| test.outcome == Outcome::Passed)
     }
 }
 
-fn with_lost_checks(old: &Functions, lost: &[&Test], of_change: &Run) -> BTreeSet<String> {
+fn with_lost_checks(
+    old: &Functions,
+    lost: &[&Test],
+    of_change: &Run,
+) -> BTreeMap<String, LostChecks> {
     let all_old = by_id(old.values().flat_map(|function| function.cases.iter().copied()));
     let mut successors = Successors::new(by_id(&of_change.tests), &all_old);
     let outlines = of_change.tests.iter().filter_map(|test| test.outline.as_deref());
-    // An assertion that makes its own call means the same in whichever test it stands.
-    let checks = outlines.flat_map(|outline| &outline.checks).filter(|it| it.text.contains('('));
+    let checks = outlines.flat_map(|outline| &outline.checks).filter(|it| it.stands_alone);
     let kept: HashSet<_> = checks.map(|check| (&check.form, &check.text)).collect();
-    let mut found = BTreeSet::new();
+    let mut found = BTreeMap::new();
     for test in lost {
         let new = successors.of(test).and_then(|new| new.outline.as_deref());
         let Some((old, new)) = test.outline.as_deref().zip(new) else { continue };
         if unmatched(old, new).0.iter().any(|check| !kept.contains(&(&check.form, &check.text))) {
-            found.insert(test.id.function().to_owned());
+            let how = if new.checks.len() < old.checks.len() {
+                LostChecks::Dropped
+            } else {
+                LostChecks::Replaced
+            };
+            found.insert(test.id.function().to_owned(), how);
         }
     }
     found

@@ -123,10 +123,13 @@ fn test(id: &str, body: &str) -> Test {
     let values: BTreeSet<_> = parameters.split_terminator('-').map(String::from).collect();
     let words = || body.split_whitespace().map(String::from);
     let check = |text: String| match text.strip_prefix('<') {
-        Some(most) => {
-            Check { form: "<".into(), bounds: vec![most.parse().expect("a bound")], text }
-        }
-        None => Check { form: text.clone(), bounds: Vec::new(), text },
+        Some(most) => Check {
+            form: "<".into(),
+            bounds: vec![most.parse().expect("a bound")],
+            text,
+            stands_alone: false,
+        },
+        None => Check { form: text.clone(), bounds: Vec::new(), text, stands_alone: false },
     };
     let outline = Outline {
         function: id.function().into(),

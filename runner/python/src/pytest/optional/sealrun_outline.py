@@ -172,7 +172,15 @@ class FunctionSource:
                 if bounds and isinstance(self.constant(name), (int, float)):
                     text = re.sub(rf"\b{name.id}\b", repr(self.constant(name)), text)
             form = "perhaps " + form if node in avoidable else form
-            yield {"form": form, "bounds": bounds, "text": text[:MAX_LENGTH]}
+            subjects = [node] if isinstance(node, ast.Assert) else node.args
+            names = {getattr(part, "id", None) for it in subjects for part in ast.walk(it)}
+            stands_alone = names.isdisjoint(self.assigned) and "raises" not in form.lower()
+            yield {
+                "form": form,
+                "bounds": bounds,
+                "text": text[:MAX_LENGTH],
+                "stands_alone": stands_alone,
+            }
 
     def words(self) -> Iterator[str]:
         for node in self.nodes:

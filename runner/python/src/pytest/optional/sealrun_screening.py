@@ -289,7 +289,7 @@ class NewTests(Screening):
                     self.emit(event="noticed", number=mutant["number"])
                 else:
                     missed.append(mutant)
-                    self.report(mutant, "changed", [])
+                    self.report(mutant, "changed", self.reaching(mutant)[:1])
             others = [item for item in items if function_of(item) not in wanted]
             if missed:
                 catchers.update(dict.fromkeys(self.try_others(missed, others)))

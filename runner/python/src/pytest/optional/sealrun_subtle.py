@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,8 @@ def nudges(value: Any, depth: int = 0) -> list[str]:
     if kind in (str, bytes):
         letter = repr("x" if kind is str else b"x")
         return ["VALUE + " + letter, "VALUE.swapcase()", letter + " + VALUE", "VALUE[::-1]"]
+    if hasattr(kind, "__next__"):
+        return ["(None for _ in VALUE)"]
     if kind in (set, frozenset):
         return ["VALUE | {None}"]
     return [] if depth > 1 else list(_member_nudges(value, depth))
@@ -104,6 +107,19 @@ class SubtleModule(Module):
             name = call.func if call else node.exc
             yield self.replaced("raise", node, name, other, f"it raised `{other}`")
 
+    def other_errors(self, function: Any) -> Iterator[Mutation]:
+        """Changes whatever the function raises. `try` is indented less than the body, which stays."""
+        first = min(
+            it.lineno for it in [function.body[0], *getattr(function.body[0], "decorator_list", ())]
+        )
+        own, body = (re.split(rb"\S", self.lines[line - 1])[0] for line in (function.lineno, first))
+        if len(body) >= len(own) + 2 and body.startswith(own + b" "):
+            indent, start, end = own.decode() + " ", self.line_starts[first - 1], self.end(function)
+            handler = f'\n{indent}except Exception: raise Exception("another error")'
+            whole = ast.Pass(lineno=first, end_lineno=function.end_lineno)
+            edits = [(start, start, indent + "try:\n"), (end, end, handler)]
+            yield "raise", whole, "it raised another kind of error", edits
+
     def constants(self, function: Any) -> Iterator[Mutation]:
         for statement in function.body[ast.get_docstring(function) is not None :]:
             for node in mutable_nodes(statement):
@@ -123,6 +139,7 @@ class SubtleModule(Module):
         """`returned` has the nudges for what each line was seen to return or yield."""
         yield from self.function_mutations(function)
         yield from self.constants(function)
+        yield from self.other_errors(function)
         for node in _own_statements(function):
             value = getattr(node, "value", None)
             targets = getattr(node, "targets", None) or [getattr(node, "target", None)]

@@ -97,7 +97,7 @@ impl Confirmation<'_> {
         let again = BTreeSet::from_iter(second.iter().map(|id| id.function()));
         let counts = |id: &&TestId| {
             again.contains(id.function())
-                && (others.is_some() || self.changed.with_lost_checks.contains(id.function()))
+                && (others.is_some() || self.changed.with_lost_checks.contains_key(id.function()))
         };
         let caught_by = Vec::from_iter(first.into_iter().filter(counts).cloned());
         if !gets_past || caught_by.iter().all(|id| id.function() != mutant.caught_by.function()) {

@@ -109,9 +109,11 @@ impl MutantSearch<'_> {
                 Some((MissedBy::All, others)) => {
                     suspicions.push(Suspicion { mutant, others: Some(others) })
                 }
-                // That another test covers for it does not excuse a test which has lost an assertion.
                 Some(_)
-                    if mutant.was_asserted && self.changed.with_lost_checks.contains(function) =>
+                    if mutant.was_asserted
+                        && self
+                            .changed
+                            .answers_for_itself(function, new.reached.contains(&mutant.number)) =>
                 {
                     suspicions.push(Suspicion { mutant, others: None });
                 }
@@ -144,7 +146,10 @@ impl MutantSearch<'_> {
     fn screen_old(&self, left: Duration) -> Result<Screened, Stop> {
         let context = &self.attempts.session.invocation.context;
         let files = sources::of_project(context)?;
-        let side = ScreenedSide::Old { files, suspects: self.changed.with_lost_checks.clone() };
+        let side = ScreenedSide::Old {
+            files,
+            suspects: self.changed.with_lost_checks.keys().cloned().collect(),
+        };
         let only = self.changed.passing().map(|test| test.id.clone()).collect();
         let variant = self.old_tests.variant(&self.attempts.folder())?;
         self.screen(Some(&variant), side, left, total_time(self.changed.passing()), Some(only))
