@@ -24,6 +24,8 @@ def mean(values):
     return sum(values) / len(values)
 def sizes():
     return map(len, [[None]])
+def double(number):
+    return [number, number]
 def pair():
     return {"low": 1, "high": [2, 3]}
 class Base:
@@ -60,6 +62,7 @@ TESTS = {
         None,
     ),
     "iterator": ("assert list(sizes()) == [1]", "assert len(list(sizes())) == 1", None),
+    "difference": ("assert double(1) != double(2)", "assert double(1) and double(2)", None),
     "member": ("assert pair() == dict(low=1, high=[2, 3])", "assert pair()['low'] == 1", None),
     "effect": (
         "it = Account(); assert it.pay(2) == 'é'; assert it.log == [2]",

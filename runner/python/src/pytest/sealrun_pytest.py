@@ -38,6 +38,8 @@ OPTIONS = EVENTS + "/options.json"
 REPORTER = "sealrun-reporter"
 MESSAGE_LIMIT = 500
 NO_TESTS_COLLECTED = 5
+# Of the failures in a run that only sealrun has asked for, this many are shown in full.
+FULL_TRACEBACKS = 20
 CAN_TRACE = sys.hexversion >= 0x030800F0
 
 
@@ -183,6 +185,9 @@ class SessionReporter(EventWriter):
     def pytest_runtest_logreport(self, report: "pytest.TestReport") -> None:
         if report.failed:
             outcome = "error" if report.when in ("setup", "teardown") else "failed"
+            # pytest parses a test's whole file for each traceback that it shows.
+            if _options.get("keep_going") and self.session.testsfailed >= FULL_TRACEBACKS:
+                self.config.option.tbstyle = "line"
         elif report.skipped:
             outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
         else:

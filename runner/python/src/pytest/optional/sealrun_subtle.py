@@ -37,7 +37,8 @@ def nudges(value: Any, depth: int = 0) -> list[str]:
     if kind in (float, complex):
         return SCALED
     if str(kind.__module__).partition(".")[0] in ARRAY_PACKAGES and hasattr(kind, "__mul__"):
-        return [*SCALED, "VALUE + 1", "VALUE[::-1]", "VALUE[:-1]"]
+        wider = "VALUE.double()" if hasattr(kind, "double") else "VALUE.astype('float64')"
+        return [*SCALED, "VALUE + 1", "VALUE[::-1]", "VALUE[:-1]", wider]
     if kind in (str, bytes):
         letter = repr("x" if kind is str else b"x")
         return ["VALUE + " + letter, "VALUE.swapcase()", letter + " + VALUE", "VALUE[::-1]"]
@@ -87,14 +88,18 @@ class SubtleModule(Module):
         lines = range(statement.lineno, statement.end_lineno + 1)
         is_simple = isinstance(value, (ast.Name, ast.Call, ast.Attribute, ast.Subscript))
         start, end = self.start(value), self.end(value)
-        for template in next((returned[line] for line in lines if line in returned), []):
+        templates = next((returned[line] for line in lines if line in returned), None)
+        # This one is for a test that results differ from each other.
+        unchanging = f"globals().setdefault('first_{statement.lineno}', VALUE)"
+        for template in [] if templates is None else [*templates, unchanging]:
             if template.count("VALUE") > 1:
                 template = "(lambda it: " + template.replace("VALUE", "it") + ")(VALUE)"
             if not is_simple:
                 template = template.replace("VALUE", "(VALUE)")
             before, _, after = template.partition("VALUE")
             edits = [(start, start, before), (end, end, after)]
-            yield "nudge", statement, "its result was changed a little", edits
+            how = "was always its first" if "globals" in before else "was changed a little"
+            yield "nudge", statement, "its result " + how, edits
 
     def raised(self, node: Any) -> Iterator[Mutation]:
         yield self.replaced("raise", node, node, "pass", "it did not raise")
