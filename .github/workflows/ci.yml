@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+    types: [opened, synchronize, reopened, edited, labeled, unlabeled]
 
 permissions:
   contents: read
@@ -14,16 +15,13 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v4
-      - name: Allow mounts in user namespaces
-        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - name: Verify the reference suite on the stub GPU
-        run: scripts/verify --profile stub-gpu --out "$RUNNER_TEMP/evidence"
-      - name: Show the verdict
-        if: ${{ !cancelled() }}
-        run: target/debug/sealrun show --markdown "$RUNNER_TEMP/evidence" >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
         with:
-          name: evidence
-          path: ${{ runner.temp }}/evidence
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Build sealrun, and make the reference suite ready
+        run: scripts/reference --version
+      - name: Verify the reference suite on the stub GPU
+        uses: ./
+        with:
+          install-from: target/debug/sealrun
+          profile: stub-gpu
