@@ -172,7 +172,8 @@ def test_a_base_that_cannot_be_fetched_fails_and_git_sends_the_token_once(runner
 
 
 def test_a_failed_install_fails_and_a_wheel_installs(world, runner):
-    world.mkdir(runner.workspace)
+    # The job's PYTHONPATH must not put the project's modules into the action.
+    runner.env["PYTHONPATH"] = world.write(runner.workspace / "secrets.py", "1 / 0").parent
     with zipfile.ZipFile(runner.workspace / "a.whl", "w") as wheel:
         wheel.writestr("sealrun-1.data/scripts/sealrun", "#!/bin/sh\necho sealrun from a wheel")
     world.write(runner.workspace / "half.whl", (runner.workspace / "a.whl").read_bytes()[:50])
