@@ -45,7 +45,8 @@ def verify(plan: Plan) -> None:
     status = workflow.run(plan.program, "verify", *flags, cwd=plan.project)
     if not (folder / "record.json").exists():
         raise Failure(f"`sealrun verify` exited {status}, and left no evidence; the log says why")
-    workflow.summarise(markdown(plan, folder), plan.about_base)
+    heading, _, details = markdown(plan, folder).partition("\n")
+    workflow.summarise(heading, plan.about_base, details)
     # An archive keeps every name that the checksums list. An uploaded folder may not.
     pack_status, output = workflow.capture(plan.program, "evidence", "pack", folder, archive)
     if pack_status != 0:
