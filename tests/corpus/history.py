@@ -181,6 +181,8 @@ def main() -> int:
         if options.names or options.commits < 1:
             parser.error("--clone takes no names, and at least one commit")
         clone = options.clone.resolve()
+        if not (clone / ".git").exists():
+            parser.error(f"{clone} is not the top folder of a git clone")
         histories = [from_clone(clone, options.commits, options.command, options.install)]
     else:
         histories = [from_releases(*it) for it in RELEASES]

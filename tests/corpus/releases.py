@@ -8,6 +8,7 @@ without regard to what `--base` says of them. sealrun's rules were not tuned on 
 from suites import Suite, without, words
 
 PYTEST = ("python", "-m", "pytest")
+VALIDATORS = Suite("validators", "0.35.0", PYTEST, words("eth-hash[pycryptodome]"))
 
 # A suite's own version is only the one that its environment is installed from.
 RELEASES = [
@@ -23,8 +24,9 @@ RELEASES = [
             "0.30.0",
             (*PYTEST, *without("referencing/tests/test_referencing_suite.py")),
         ),
-        "0.26.0 0.26.1 0.26.2 0.26.3 0.26.4 0.27.0 0.27.1 0.27.2 0.27.3 0.27.4 0.28.0 0.28.1 "
-        "0.28.2 0.28.3 0.28.4 0.28.5 0.28.6 0.29.0 0.29.1 0.29.3 0.30.0 0.30.1 0.30.2",
+        "0.25.0 0.25.1 0.25.2 0.25.3 0.26.0 0.26.1 0.26.2 0.26.3 0.26.4 0.27.0 0.27.1 0.27.2 "
+        "0.27.3 0.27.4 0.28.0 0.28.1 0.28.2 0.28.3 0.28.4 0.28.5 0.28.6 0.29.0 0.29.1 "
+        "0.29.3 0.30.0",
     ),
     (
         Suite(
@@ -35,11 +37,9 @@ RELEASES = [
         ),
         "11.0.0 11.1.0 11.2.0 11.2.1 12.0.0 13.0.0 14.0.0 14.1.0 14.1.1 14.2.0",
     ),
-    (
-        Suite("validators", "0.35.0", PYTEST, words("eth-hash[pycryptodome]")),
-        "0.23.0 0.23.1 0.23.2 0.24.0 0.25.0 0.26.0 0.27.0 0.28.0 0.28.1 0.28.2 0.28.3 0.29.0 "
-        "0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0",
-    ),
+    # The source package of 0.28.2 lacks a data file, so its suite is red.
+    (VALIDATORS, "0.23.0 0.23.1 0.23.2 0.24.0 0.25.0 0.26.0 0.27.0 0.28.0 0.28.1"),
+    (VALIDATORS, "0.28.3 0.29.0 0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0"),
     (
         Suite("markdownify", "0.12.1", PYTEST),
         "0.10.0 0.10.1 0.10.2 0.10.3 0.11.0 0.11.1 0.11.2 0.11.4 0.11.5 0.11.6 0.12.1",
