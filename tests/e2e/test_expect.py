@@ -44,6 +44,35 @@ def test_pin_writes_the_list_and_names_it_in_the_configuration(world):
     project.sealrun("verify", "--profile", "live", env={"SKIP": "*"}).exits(3, "unexpected-skip")
 
 
+CHANGING = """
+    import datetime, os, pytest, uuid
+    CASES = ["a", "b", str(uuid.uuid4())][: int(os.environ.get("CASES", 3))]
+    @pytest.mark.parametrize("value", CASES)
+    def test_random(value): pass
+    @pytest.mark.parametrize("value", [str(datetime.date.today())])
+    def test_today(value): pass
+    @pytest.mark.parametrize("value", ["steady"])
+    def test_steady(value): pass
+"""
+
+
+def test_init_pins_changing_ids_by_their_number_and_lets_new_tests_pass(world):
+    project = world.project({"test_ids.py": CHANGING})
+    said = project.sealrun("init", "--pin").exits(0).stderr
+    assert "pinned 5 tests" in said and "is pinned as 3 cases: test_ids.py::test_random" in said
+    assert (project / "expected-tests.cpu.txt").read_text().splitlines()[2:] == [
+        "3 cases of test_ids.py::test_random",
+        "test_ids.py::test_steady[steady]",
+        "1 case of test_ids.py::test_today",
+    ]
+    project.commit({"test_ids.py": CHANGING + "    def test_new(): pass\n"})
+    project.sealrun("verify", "--env", "CASES=2").exits(3, "test-set")
+    shards = [project.sealrun("verify", "--shard", f"{n}/2").is_complete().out for n in (1, 2)]
+    merged = project.sealrun("merge", *shards).is_complete()
+    assert "1 test is not in `expect.tests` yet" in merged.stderr
+    project.sealrun("gate", merged.out).exits(0)
+
+
 def test_the_list_must_be_there_committed_and_of_a_known_format(world):
     files = suite("pass", config='expect.tests = "list"') | {".gitignore": "list\n__pycache__"}
     project = world.project(files)

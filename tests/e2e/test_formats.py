@@ -73,8 +73,8 @@ PASSED = ["test_a.py::test_plain[a b]", "# no comment", "may-skip in name only"]
 MAY_SKIP = ['"two"\nlines, \u00e9', "test_a.py::test_gpu"]
 
 
-@released("tests.txt")
-def test_a_released_test_list_still_opens(world, stored):
+def verifier(world, stored):
+    """Returns a function that verifies a report of these tests against the `stored` list."""
     config = 'command = ["cp", "committed.xml", "r"]\njunit = "r"\nexpect.tests = "tests.txt"'
     project = world.project({"sealrun.toml": config, "tests.txt": stored.read_bytes()})
 
@@ -84,11 +84,26 @@ def test_a_released_test_list_still_opens(world, stored):
         report = f"<testsuite>{''.join(cases)}</testsuite>"
         return project.commit({"committed.xml": report}).sealrun("verify")
 
+    return verify
+
+
+def test_a_released_test_list_still_opens(world):
+    verify = verifier(world, FORMATS[0] / "tests.txt")
     verify(PASSED, MAY_SKIP).is_complete()
     result = verify(MAY_SKIP, PASSED).exits(3, "unexpected-skip")
     assert sorted(result.problem("unexpected-skip")["tests"]) == sorted(PASSED)
     result = verify(PASSED[:1], []).exits(3, "test-set")
     assert sorted(result.problem("test-set")["tests"]) == sorted(PASSED[1:] + MAY_SKIP)
+
+
+def test_a_released_test_list_with_counts_of_cases_still_opens(world):
+    verify = verifier(world, FORMATS[2] / "tests.txt")
+    never, *others = (f"test_a.py::test_now[{case}]" for case in ["never", "12:00", "12:01"])
+    passed = ["2 cases of a name", "test_a.py::test_random[7]"]
+    verify([*passed, others[0]], [never, others[1]]).is_complete()
+    result = verify(passed[:1], [never, *others]).exits(3, "unexpected-skip", "test-set")
+    assert result.problem("unexpected-skip")["tests"] == others
+    assert result.problem("test-set")["tests"] == ["test_a.py::test_random"]
 
 
 IMAGE = "sha256:259af5361ebe2004a73d841e9f9a30abea53a25158cd7598a69f36d26ad9a039"

@@ -47,3 +47,22 @@ def test_shards_divide_what_was_selected_and_one_without_tests_succeeds(tmp_path
     assert last.one("selected")["ids"] == last.called() == []
     assert first.one("divided")["digest"] == last.one("divided")["digest"]
     assert (first.one("collected")["id"], last.all("collected")) == ("test_skipped.py", [])
+
+
+def test_a_function_whose_ids_change_is_known_by_its_number_of_cases(tmp_path_factory):
+    source = """
+        import pytest, uuid
+        @pytest.mark.parametrize("value", [str(uuid.uuid4()) for _ in range({})])
+        def test_random(value): pass
+        def test_z(): pass
+    """
+
+    def shard(index, cases):
+        files = {"test_a.py": source.format(cases)}
+        options = {"counted_functions": ["test_a.py::test_random"]}
+        return Run(tmp_path_factory.mktemp("shard"), files, options=options, shard=[index, 2])
+
+    first, second, short = shard(1, 4), shard(2, 4), shard(2, 3)
+    assert (len(first.called()), second.called()) == (4, ["test_a.py::test_z"])
+    digests = [run.one("divided")["digest"] for run in (first, second, short)]
+    assert digests[0] == digests[1] != digests[2]

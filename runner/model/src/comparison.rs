@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::expect::Cases;
 use super::{Run, TestId};
 use common::Sha256;
 
@@ -16,6 +17,7 @@ pub struct RuleSet {
     pub tests: Option<BTreeSet<TestId>>,
     pub pinned_skips: BTreeSet<TestId>,
     pub pinned_sessions: BTreeMap<TestId, u32>,
+    pub pinned_cases: BTreeMap<TestId, Cases>,
     pub artifacts: Vec<ArtifactRules>,
 }
 

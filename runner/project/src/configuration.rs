@@ -46,6 +46,7 @@ pub fn read_tests(
     let list = list::parse(&read_text(&path)?).map_err(|cause| Error::in_file(&path, cause))?;
     settings.expect.tests = Some(Vec::from_iter(list.tests));
     settings.expect.pinned_sessions = list.sessions;
+    settings.expect.pinned_cases = list.cases;
     // A test that skipped for want of a GPU or a service must not be excused where there is one.
     // If the profile that pinned the list is gone, it is taken to have had neither.
     let has_more = list.origin.is_some_and(|origin| {
@@ -53,7 +54,11 @@ pub fn read_tests(
         settings.gpu.mode == GpuMode::Real && pinned_under.gpu.mode != GpuMode::Real
             || settings.is_live && !pinned_under.is_live
     });
-    if !has_more {
+    if has_more {
+        for cases in settings.expect.pinned_cases.values_mut() {
+            cases.may_skip = 0;
+        }
+    } else {
         settings.expect.pinned_skips = list.skips;
     }
     Ok(Some(path))

@@ -83,6 +83,9 @@ impl Comparable {
                 let may_skip = terms.expect.pinned_skips.contains(id);
                 facts.add("rules", id, if may_skip { "may skip" } else { "must pass" });
             }
+            for (function, cases) in &terms.expect.pinned_cases {
+                facts.add("rules", function, cases.to_string());
+            }
         }
         facts.add("gpu", "mode", record.gpu.mode);
         facts.add("gpu", "use", record.gpu_use());

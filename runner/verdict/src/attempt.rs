@@ -36,7 +36,15 @@ pub fn judge_series(rules: &Rules, gpu: &Gpu, attempts: &[AttemptFacts], verdict
             several => problem.within(&format!("runs {}", several.join(", "))),
         });
     }
-    verdict.problems.extend(series::judge(rules.series, runs));
+    verdict.problems.extend(series::judge(rules.series, runs.iter().copied()));
+    if let Some(problem) = series::changed_ids(rules, runs) {
+        // Only `verify` reads the list, which tells whether such ids are meant.
+        if rules.policy.requires_expectations {
+            verdict.problems.push(problem);
+        } else {
+            verdict.notices.push(format!("{}, such as {}", problem.message, problem.tests[0]));
+        }
+    }
 }
 
 /// Returns the problems that belong to this run. Those of the whole command go into `verdict`.

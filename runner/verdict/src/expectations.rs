@@ -1,5 +1,6 @@
 //! Holds a run against `[expect]` and `python.plugins`.
 
+pub mod test_set;
 mod warnings;
 
 use std::collections::BTreeSet;
@@ -12,8 +13,6 @@ use common::pattern::{any_wildcard, wildcard};
 use common::{REDACTED, count, path, shell_word};
 use model::expect::{Expect, Floor, Property, split_hash};
 use model::{Capture, Code, Coverage, Read, Run, RunnerWording, Terms, Test, TestId};
-
-const PIN: &str = "if that is meant, update `expect.tests`; `sealrun pin` writes its list";
 
 /// What must not happen, which counts however the run ended.
 pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
@@ -28,8 +27,7 @@ pub fn forbidden(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Proble
 /// What must happen, which only a run that reached its end can show.
 pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let expect = &terms.expect;
-    let mut problems = expect.tests.as_ref().map_or(Vec::new(), |tests| test_set(tests, run));
-    problems.extend(missing_sessions(expect, run));
+    let mut problems = test_set::problems(expect, run);
     for name in expect.properties.keys() {
         if run.values_of(name).next().is_none() {
             let message = format!("no test reported the property `{name}`");
@@ -54,8 +52,7 @@ pub fn required(terms: &Terms, runner: &RunnerWording, run: &Run) -> Vec<Problem
 /// The problems of tests that did not fail, and did not simply pass either.
 fn doubtful_tests(expect: &Expect, runner: &RunnerWording, run: &Run) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let skipped = run.tests.iter().filter(|test| test.outcome.is_skip()).map(|test| &test.id);
-    let skipped: Vec<_> = skipped.filter(|id| !expect.allows_skip(id)).cloned().collect();
+    let skipped = test_set::unexpected_skips(expect, run);
     if !skipped.is_empty() {
         let message = format!("{} skipped or xfailed", count(skipped.len(), "test"));
         let cure = "make them run, or allow them with `expect.skips` in sealrun.toml";
@@ -81,46 +78,9 @@ fn doubtful_tests(expect: &Expect, runner: &RunnerWording, run: &Run) -> Vec<Pro
     problems
 }
 
-/// A test that did not run at all is left to `test_set`.
-fn missing_sessions(expect: &Expect, run: &Run) -> Option<Problem> {
-    if expect.pinned_sessions.is_empty() {
-        return None;
-    }
-    let ran = run.sessions();
-    let counts = expect.pinned_sessions.iter();
-    let counts = counts.filter_map(|(id, pinned)| Some((id, pinned, ran.get(id)?)));
-    let short: Vec<_> = counts.filter(|(_, pinned, found)| found < pinned).collect();
-    let (_, pinned, found) = short.first()?;
-    let message = format!(
-        "{} ran in fewer sessions than `expect.tests` has, the first in {found} of {pinned}",
-        count(short.len(), "test")
-    );
-    let tests = short.iter().map(|(id, ..)| (*id).clone()).collect();
-    Some(Problem::new(Code::TestSet, message).tests(tests).cure(PIN))
-}
-
 /// Each id comes only once.
 fn sorted_ids<'a>(tests: impl Iterator<Item = &'a Test>) -> Vec<TestId> {
     Vec::from_iter(tests.map(|test| test.id.clone()).collect::<BTreeSet<_>>())
-}
-
-fn test_set(expected: &[TestId], run: &Run) -> Vec<Problem> {
-    let expected: BTreeSet<_> = expected.iter().collect();
-    let ran: BTreeSet<_> = run.tests.iter().map(|test| &test.id).collect();
-    let missing = expected.difference(&ran).copied().cloned().collect();
-    let unlisted = ran.difference(&expected).copied().cloned().collect();
-    let mut problems = Vec::new();
-    for (tests, what, cure) in [
-        (missing, "in `expect.tests` did not run", PIN),
-        (unlisted, "ran that `expect.tests` does not list", PIN),
-        (run.duplicates(), "ran more than once", "give each test its own name, and run it once"),
-    ] {
-        if !tests.is_empty() {
-            let message = format!("{} {what}", count(tests.len(), "test"));
-            problems.push(Problem::new(Code::TestSet, message).tests(tests).cure(cure));
-        }
-    }
-    problems
 }
 
 pub fn wrong_property(name: &str, expected: &Property, run: &Run) -> Option<Problem> {

@@ -101,11 +101,20 @@ pub fn judge(rules: &Rules, gpu: &Gpu, run: &Run) -> Vec<Problem> {
     problems
 }
 
-/// A policy that does not judge the list of libraries still mentions its gaps.
+/// What is let through, and is still worth a word.
 pub fn notice(rules: &Rules, run: &Run) -> Option<String> {
+    if !rules.policy.requires_expectations {
+        return capture_gaps(run);
+    }
+    // The new tests of all shards are counted together, when those are merged.
+    if rules.is_shard { None } else { expectations::test_set::notice(&rules.terms?.expect, run) }
+}
+
+/// A policy that does not judge the list of libraries still mentions its gaps.
+fn capture_gaps(run: &Run) -> Option<String> {
     let lost = run.capture_lost.saturating_add(run.capture_denied);
     let interrupted = run.capture_interrupted;
-    if rules.policy.requires_expectations || lost == 0 && interrupted == 0 {
+    if lost == 0 && interrupted == 0 {
         return None;
     }
     Some(format!("library capture lost {lost} events and interrupted {interrupted} loads"))

@@ -4,22 +4,75 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{Beta, ContinuousCDF};
 
-use super::Problem;
+use super::{Problem, Rules};
 use crate::judgement;
 use common::{count, shell_word};
 use model::{Code, Outcome, PassRate, Run, Series, TestId};
 
-/// Each test's outcome in each run; none where that run did not reach it.
-fn outcomes<'a>(runs: &[&'a Run]) -> BTreeMap<&'a TestId, Vec<Option<Outcome>>> {
-    let mut table = BTreeMap::new();
+pub const PIN_CHANGING_IDS: &str = "if ids hold a time or a random value, `sealrun run` and then \
+                                    `sealrun pin` list such a test by its number of cases";
+
+/// For each run, the sorted outcomes of a test, or of some cases of a function. There is none where
+/// that run did not reach it.
+type Row = Vec<Vec<Outcome>>;
+
+/// Each test's outcome in each run.
+fn by_id(runs: &[&Run]) -> BTreeMap<TestId, Row> {
+    let mut table: BTreeMap<TestId, Row> = BTreeMap::new();
     for (number, run) in runs.iter().enumerate() {
         for test in &run.tests {
-            let row = table.entry(&test.id).or_insert_with(|| vec![None; runs.len()]);
+            let row = table.entry(test.id.clone()).or_insert_with(|| vec![Vec::new(); runs.len()]);
             // A test that ran twice within one run counts with its worse outcome.
-            row[number] = row[number].max(Some(test.outcome));
+            row[number] = vec![row[number].pop().map_or(test.outcome, |it| it.max(test.outcome))];
         }
     }
     table
+}
+
+/// The functions that have as many cases in each run, but under other ids, with those cases' outcomes.
+fn with_changing_ids(table: &BTreeMap<TestId, Row>) -> BTreeMap<TestId, Row> {
+    let mut functions: BTreeMap<TestId, Row> = BTreeMap::new();
+    for (id, row) in table.iter().filter(|(_, row)| row.iter().any(Vec::is_empty)) {
+        let function = TestId::new(id.function());
+        let all = functions.entry(function).or_insert_with(|| vec![Vec::new(); row.len()]);
+        for (outcomes, more) in all.iter_mut().zip(row) {
+            outcomes.extend(more);
+        }
+    }
+    functions.retain(|_, row| row.iter().all(|outcomes| outcomes.len() == row[0].len()));
+    for outcomes in functions.values_mut().flatten() {
+        outcomes.sort();
+    }
+    functions
+}
+
+/// Each test's outcome in each run. The cases whose ids change share a row, under their function.
+fn outcomes(runs: &[&Run]) -> Vec<(TestId, Row)> {
+    let mut table = by_id(runs);
+    let changing = with_changing_ids(&table);
+    table.retain(|id, row| !changing.contains_key(id.function()) || !row.iter().any(Vec::is_empty));
+    let mut rows = Vec::from_iter(table.into_iter().chain(changing));
+    rows.sort();
+    rows
+}
+
+/// Under `--twice`, other ids may come from what the first run left, as when it renames the files
+/// that cases are made from. So they are a problem unless the list says that they always change.
+pub fn changed_ids<'a>(rules: &Rules, runs: impl IntoIterator<Item = &'a Run>) -> Option<Problem> {
+    if rules.series != Series::Twice {
+        return None;
+    }
+    let mut functions = Vec::from_iter(with_changing_ids(&by_id(&comparable(runs))).into_keys());
+    if let Some(terms) = rules.terms {
+        functions.retain(|function| !terms.expect.pinned_cases.contains_key(function));
+    }
+    if functions.is_empty() {
+        return None;
+    }
+    let number = count(functions.len(), "test");
+    let message = format!("the cases of {number} had other ids in the second run");
+    let cure = format!("have the tests put back what the cases are made from; {PIN_CHANGING_IDS}");
+    Some(Problem::new(Code::NotIdempotent, message).tests(functions).cure(cure))
 }
 
 /// A run that the user cut short says nothing about the tests.
@@ -33,8 +86,8 @@ pub fn judge<'a>(series: Series, runs: impl IntoIterator<Item = &'a Run>) -> Opt
     }
     let runs = comparable(runs);
     let mut mixed = outcomes(&runs);
-    mixed.retain(|_, row| row.iter().any(|outcome| *outcome != row[0]));
-    let mixed: Vec<_> = mixed.into_keys().cloned().collect();
+    mixed.retain(|(_, row)| row.iter().any(|outcome| *outcome != row[0]));
+    let mixed: Vec<_> = mixed.into_iter().map(|(id, _)| id).collect();
     let statuses = |run: &Run| (run.exit_code, run.session_status.is_some());
     let subject = match mixed.len() {
         0 if runs.iter().all(|run| statuses(run) == statuses(runs[0])) => return None,
@@ -68,9 +121,12 @@ pub fn judge<'a>(series: Series, runs: impl IntoIterator<Item = &'a Run>) -> Opt
 pub fn pass_rates(runs: &[Run]) -> Vec<PassRate> {
     let mut rates = Vec::new();
     for (id, row) in outcomes(&comparable(runs)) {
-        let passes = row.iter().filter(|outcome| **outcome == Some(Outcome::Passed)).count();
+        let has_passed = |outcomes: &&Vec<Outcome>| {
+            !outcomes.is_empty() && outcomes.iter().all(|outcome| *outcome == Outcome::Passed)
+        };
+        let passes = row.iter().filter(has_passed).count();
         let interval = clopper_pearson(passes, row.len());
-        rates.push(PassRate { id: id.clone(), passes, runs: row.len(), interval });
+        rates.push(PassRate { id, passes, runs: row.len(), interval });
     }
     rates
 }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::Record;
 use super::recorded::Recorded;
-use super::{Problem, recorded};
+use super::{Problem, recorded, series};
 use common::{Error, count};
 use model::expect::duplicates;
 use model::{Code, Part, Shard};
+
+const COLLECTED: &str = "tests that it collected";
 
 /// Whether `parts` are each shard once, and all complete.
 pub fn coverage(parts: &[Part]) -> Vec<Problem> {
@@ -48,7 +50,7 @@ fn shared_facts(record: &Record) -> [(&'static str, String); 7] {
         ("command", format!("{:?}", (&record.command, &record.cwd))),
         ("image", format!("{:?}", record.image.as_ref().map(|image| &image.digest))),
         ("kind of run", format!("{:?}", (record.mode, record.series, record.runs.len()))),
-        ("tests that it collected", format!("{:?}", record.runs.first().map(|run| &run.divided))),
+        (COLLECTED, format!("{:?}", record.runs.first().map(|run| &run.divided))),
     ]
 }
 
@@ -65,7 +67,11 @@ fn disagreements(shards: &[(Part, &Record)]) -> Vec<Problem> {
         let what = differing.map(|(name, _)| name).collect::<Vec<_>>().join(", ");
         if !what.is_empty() {
             let message = format!("shard {shard} differs from shard {first} in the {what}");
-            problems.push(Problem::new(Code::Shard, message));
+            let mut problem = Problem::new(Code::Shard, message);
+            if what == COLLECTED {
+                problem = problem.cure(series::PIN_CHANGING_IDS);
+            }
+            problems.push(problem);
         }
     }
     let twice = duplicates(tests_by_shard.values().flatten().copied());

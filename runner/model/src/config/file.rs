@@ -139,8 +139,10 @@ struct StubKeys {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct ExpectKeys {
-    /// The exact set of tests.
+    /// The tests that must run. No other may, unless `allow_new_tests` is true.
     tests: Option<Tests>,
+    /// Whether a test that `tests` does not list may run and pass.
+    allow_new_tests: Option<bool>,
     /// The tests that may skip or xfail.
     skips: Option<Vec<String>>,
     /// The tests that may pass on a retry.
@@ -234,6 +236,7 @@ impl Keys {
             Some(Tests::Listed(ids)) => (settings.tests_file, expect.tests) = (None, Some(ids)),
             None => {}
         }
+        replace(&mut expect.allow_new_tests, keys.allow_new_tests);
         replace(&mut expect.skips, keys.skips.clone());
         replace(&mut expect.retries, keys.retries.clone());
         replace(&mut expect.thread_failures, keys.thread_failures.clone());

@@ -108,6 +108,7 @@ impl Terms {
         keys.remove("expect.tests");
         keys.remove("expect.pinned_skips");
         keys.remove("expect.pinned_sessions");
+        keys.remove("expect.pinned_cases");
         keys.retain(|_, value| !value.is_null() && *value != json!({}));
         keys
     }

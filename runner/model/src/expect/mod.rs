@@ -7,6 +7,7 @@ mod property;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::de::Error;
@@ -19,8 +20,11 @@ use common::pattern::any_wildcard;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Expect {
-    /// The exact set.
+    /// The tests that must run.
     pub tests: Option<Vec<TestId>>,
+    /// Whether a test that is not among them may run and pass.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_new_tests: bool,
     /// Patterns for the tests that may skip or xfail.
     pub skips: Vec<String>,
     /// The tests that the pinned list lets skip. These are ids, in which `*` is plain text.
@@ -28,6 +32,9 @@ pub struct Expect {
     /// The least number of sessions in which a test must run, where the pinned list has several.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pinned_sessions: BTreeMap<TestId, u32>,
+    /// The functions whose cases have other ids in each run, and so are pinned by their number.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pinned_cases: BTreeMap<TestId, Cases>,
     /// Patterns for the tests that may pass on a retry.
     pub retries: Vec<String>,
     /// Patterns for the tests whose threads may fail.
@@ -41,6 +48,22 @@ pub struct Expect {
     pub reads: Vec<String>,
     /// Present if `verify` audits the tests. It has patterns for those that may be hollow.
     pub hollow: Option<Vec<String>>,
+}
+
+/// What is pinned of a function whose cases have other ids in each run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Cases {
+    /// How many of them run, in all sessions together.
+    pub count: usize,
+    /// How many may skip, besides those that are allowed to by their ids.
+    pub may_skip: usize,
+}
+
+impl fmt::Display for Cases {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&common::count(self.count, "case"))?;
+        if self.may_skip > 0 { write!(out, " ({} may skip)", self.may_skip) } else { Ok(()) }
+    }
 }
 
 /// The least coverage to accept.
@@ -75,6 +98,12 @@ impl Expect {
         serde_json::json!(self).to_string().contains(text)
     }
 
+    /// The function of the case `id`, if that is pinned by its number of cases.
+    pub fn counted_function(&self, id: &TestId) -> Option<&TestId> {
+        Some(self.pinned_cases.get_key_value(id.function())?.0)
+    }
+
+    /// Whether `id` may skip, whatever its function's other cases do.
     pub fn allows_skip(&self, id: &TestId) -> bool {
         // A module that skips as a whole has its path for an id, and a pattern for all of its tests
         // is meant to cover it.

@@ -64,9 +64,26 @@ fn a_bad_expectation_is_named_with_its_line() {
 fn a_list_with_a_repeated_test_or_of_a_later_format_is_refused() {
     for (text, words) in [
         ("a\nb\na", "line 3 repeats"),
-        ("# sealrun test list, format 3", "newer"),
+        ("# sealrun test list, format 4", "newer"),
+        ("# sealrun test list, format 3\n0 cases of a", "line 2 must have at least one case"),
+        ("# sealrun test list, format 3\n1 case (2 may skip) of a", "line 2 lets more cases skip"),
+        ("# sealrun test list, format 3\n2 cases of f::a[1]", "line 2 must name a function"),
+        ("# sealrun test list, format 3\n2 cases of a\n3 cases of a", "line 3 repeats"),
         ("# sealrun test list, format 2\n0x a", "line 2 cannot ask for 0"),
     ] {
         assert!(list::parse(text).is_err_and(|error| error.contains(words)), "{text}");
     }
+}
+
+#[test]
+fn new_tests_are_allowed_only_on_request_and_the_default_changes_no_digest() {
+    let digest = |text: &str| {
+        let settings = config::resolve(&config::parse(text).expect("valid keys"), "cpu");
+        settings.expect("a profile").terms(".".into(), Vec::new()).digest
+    };
+    assert!(!expect("").allow_new_tests);
+    assert_eq!(digest("expect.allow_new_tests = false"), digest(""));
+    assert_ne!(digest("expect.allow_new_tests = true"), digest(""));
+    let stored = serde_json::json!(expect("")).to_string();
+    assert!(!stored.contains("allow_new_tests") && !stored.contains("pinned_cases"), "{stored}");
 }

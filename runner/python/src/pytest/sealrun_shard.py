@@ -1,14 +1,22 @@
 """The part of sealrun's pytest plugin that keeps one shard of the selected tests.
 
 Every shard works out the same division from the ids alone, whatever order they were collected in.
+A function whose ids change from run to run is known only by its number of cases, and stays whole.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import pytest
 
 NO_TESTS_COLLECTED = 5
+
+
+def lasting_name(test: str, counted: "set[str]") -> str:
+    """The id, or the function in place of an id that changes from run to run."""
+    file, separator, name = test.partition("::")
+    function = file + separator + name.partition("[")[0]
+    return function if function in counted else test
 
 
 def divide(ids: "list[str]", total: int) -> "list[list[str]]":
@@ -28,8 +36,10 @@ def divide(ids: "list[str]", total: int) -> "list[list[str]]":
 
 
 class ShardSelector:
-    def __init__(self, index: int, total: int, emit: "Callable[..., None]") -> None:
-        self.index, self.total, self.emit = index, total, emit
+    def __init__(
+        self, index: int, total: int, emit: "Callable[..., None]", counted: "Sequence[str]" = ()
+    ) -> None:
+        self.index, self.total, self.emit, self.counted = index, total, emit, set(counted)
 
     # This wrapper is the outermost, so that it divides what `-k` and other plugins have left.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -37,11 +47,13 @@ class ShardSelector:
         self, config: "pytest.Config", items: "list[pytest.Item]"
     ) -> "Iterator[None]":
         yield
-        ids = sorted(item.nodeid for item in items)
+        names = [lasting_name(item.nodeid, self.counted) for item in items]
+        ids = sorted(names)
         self.emit(event="divided", digest=hashlib.sha256(ascii(ids).encode()).hexdigest())
         selected = set(divide(ids, self.total)[self.index - 1])
-        config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in selected])
-        items[:] = [item for item in items if item.nodeid in selected]
+        named = list(zip(items, names))
+        config.hook.pytest_deselected(items=[item for item, name in named if name not in selected])
+        items[:] = [item for item, name in named if name in selected]
 
     def pytest_sessionfinish(self, session: "pytest.Session") -> None:
         # Whether any test ran is judged when the shards are merged.

@@ -128,7 +128,7 @@ impl Session<'_> {
         number: u32,
         attempt: &mut Attempt,
     ) -> Result<(), Failure> {
-        let AttemptSpec { evidence, after, patch, timeout, writes, runner_options, is_brief } =
+        let AttemptSpec { evidence, after, patch, timeout, writes, mut runner_options, is_brief } =
             spec;
         let (mut slot, resumed, earlier) = match after {
             Some(Leftovers { slot, prepared, touched }) => (slot, Some(prepared), touched),
@@ -155,6 +155,10 @@ impl Session<'_> {
         caches::restore_kernels(&self.inputs, plan, &prepared);
         let results = slot.folder.join(RESULTS);
         let root = self.invocation.root();
+        if self.invocation.request.shard.is_some() {
+            let counted = self.invocation.settings.expect.pinned_cases.keys();
+            runner_options.counted_functions = counted.cloned().collect();
+        }
         let passed =
             TOOLS.language.pass_options(&results, &runner_options, &[&plan.copy_of(root), root]);
         passed.cannot_at("write in", &results)?;

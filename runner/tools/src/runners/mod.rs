@@ -109,6 +109,11 @@ pub struct RunnerOptions {
     pub watch_last_too: bool,
     /// Select the tests, and run none. The report then has them all as unfinished.
     pub list_only: bool,
+    /// With `list_only`, show the suite a later time, which differs in everything from the year to
+    /// the second.
+    pub later_clock: bool,
+    /// In a shard, the functions whose cases have other ids in each process.
+    pub counted_functions: Vec<TestId>,
     /// Tell the tracer which test is running, and which variables are read.
     pub marks: bool,
     /// Give each test its audit.

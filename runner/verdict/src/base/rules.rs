@@ -11,7 +11,7 @@ use common::digest::short;
 use common::pattern::{PathPatterns, wildcard};
 use model::comparison::{ArtifactRules, RuleSet};
 use model::config::parse_timeout;
-use model::expect::list::fewer_sessions;
+use model::expect::list::{cases_by_function, fewer_sessions};
 use model::expect::{Property, split_hash};
 use model::network::Openings;
 use model::{Level, TestId};
@@ -46,7 +46,7 @@ use Loosens::{
 };
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 35] = [
+const KEYS: [(&str, Loosens); 36] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     ("timeout", Unless(|old, new| at_most(old, new, |time| parse_timeout(time.as_str()?).ok()))),
@@ -78,6 +78,7 @@ const KEYS: [(&str, Loosens); 35] = [
     ("limits.processes", Unless(|old, new| at_most(old, new, Value::as_f64))),
     ("limits.cpus", Unless(|old, new| at_most(old, new, Value::as_f64))),
     ("stub.devices", ByAnyChange),
+    ("expect.allow_new_tests", WhenTrue),
     ("expect.skips", ByAdding(wildcard)),
     ("expect.retries", ByAdding(wildcard)),
     ("expect.thread_failures", ByAdding(wildcard)),
@@ -205,17 +206,48 @@ pub fn find(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
 
 fn compare_lists(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
     if let (Some(tests), None) = (&old.tests, &new.tests) {
-        let message = format!("expect.tests was a list of {}, and is now unset", tests.len());
+        let length = tests.len() + old.pinned_cases.len();
+        let message = format!("expect.tests was a list of {length}, and is now unset");
         findings.add("expect.tests", "", "", message);
     }
-    let patterns = old.keys.get("expect.skips").map_or(Vec::new(), entries);
+    let functions = required_cases(old);
     // A test that is new lets nothing through that the base checked.
-    let had_to_run = |id: &&TestId| {
-        old.tests.as_ref().is_none_or(|tests| tests.contains(*id))
-            && !patterns.iter().any(|pattern| wildcard(pattern, id))
+    let was_there = |id: &TestId| {
+        let is_counted = [old, new].iter().any(|it| it.pinned_cases.contains_key(id.function()));
+        old.tests.as_ref().is_none_or(|tests| tests.contains(id))
+            || is_counted && functions.contains_key(id.function())
     };
-    for id in new.pinned_skips.difference(&old.pinned_skips).filter(had_to_run) {
-        findings.add("expect.tests", id, "may-skip", format!("{id} had to pass, and may now skip"));
+    find_new_skips(old, new, was_there, findings);
+}
+
+/// How many cases of each function the list requires.
+fn required_cases(rules: &RuleSet) -> BTreeMap<&str, usize> {
+    cases_by_function(rules.tests.iter().flatten(), &rules.pinned_sessions, &rules.pinned_cases)
+}
+
+/// Finds the skips that the list newly allows. `was_there` says whether the base had a test.
+fn find_new_skips(
+    old: &RuleSet,
+    new: &RuleSet,
+    was_there: impl Fn(&TestId) -> bool,
+    findings: &mut Findings,
+) {
+    let patterns = old.keys.get("expect.skips").map_or(Vec::new(), entries);
+    let could_skip = |id: &str| patterns.iter().any(|pattern| wildcard(pattern, id));
+    for id in new.pinned_skips.difference(&old.pinned_skips) {
+        if was_there(id) && !could_skip(id) {
+            let message = format!("{id} had to pass, and may now skip");
+            findings.add("expect.tests", id, "may-skip", message);
+        }
+    }
+    for (function, cases) in &new.pinned_cases {
+        let before = old.pinned_cases.get(function).map_or(0, |cases| cases.may_skip);
+        let now = cases.may_skip;
+        if now > before && was_there(function) && !could_skip(&format!("{function}[*]")) {
+            let message =
+                format!("{function} could skip {before} of its cases, and may now skip {now}");
+            findings.add("expect.tests", function, &format!("{now} may skip"), message);
+        }
     }
 }
 
@@ -235,16 +267,56 @@ fn compare_sessions(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
 }
 
 /// Finds the tests that have left the list, apart from those that have been `judged` already.
+/// `judged` has the ids of the base's tests as they ran just now. It is empty if no test has changed.
 pub fn find_unlisted(
     old: &RuleSet,
     new: &RuleSet,
     judged: &BTreeSet<TestId>,
     findings: &mut Findings,
 ) {
-    let (Some(old), Some(new)) = (&old.tests, &new.tests) else { return };
-    for id in old.difference(new).filter(|id| !judged.contains(*id)) {
-        let message = format!("{id} was in the list of tests, and is now gone");
-        findings.add("test-gone", id, "", message);
+    let (Some(old_tests), Some(new_tests)) = (&old.tests, &new.tests) else { return };
+    let (old_counts, new_counts) = (required_cases(old), required_cases(new));
+    let mut judged_counts = BTreeMap::new();
+    for id in judged {
+        *judged_counts.entry(id.function()).or_default() += 1;
+    }
+    let mut counted: BTreeSet<_> = old.pinned_cases.keys().collect();
+    for id in old_tests.difference(new_tests).filter(|id| !judged.contains(*id)) {
+        match new.pinned_cases.get_key_value(id.function()) {
+            Some((function, _)) => counted.extend([function]),
+            None if old.pinned_cases.contains_key(id.function()) => {}
+            None => {
+                let message = format!("{id} was in the list of tests, and is now gone");
+                findings.add("test-gone", id, "", message);
+            }
+        }
+    }
+    for function in counted {
+        let [before, now, ran] = [&old_counts, &new_counts, &judged_counts]
+            .map(|counts| counts.get(function.as_str()).copied().unwrap_or(0));
+        if ran >= before {
+            continue;
+        }
+        if now < before {
+            let cases = count(before, "case");
+            let message = format!("{function} had {cases} in the list of tests, and now has {now}");
+            findings.add("test-gone", function, &now.to_string(), message);
+        } else if !old.pinned_cases.contains_key(function) {
+            // One case can now take the place of another, and nobody would be told.
+            let message =
+                format!("the cases of {function} were listed by id, and are now only counted");
+            findings.add("expect.tests", function, "counted", message);
+        }
+    }
+    // The base may then have had tests that its list lacks, and those had to pass too.
+    if old.keys.get("expect.allow_new_tests") == Some(&Value::Bool(true)) {
+        let was_there = |id: &TestId| {
+            let is_counted = new.pinned_cases.contains_key(id.function());
+            judged.is_empty()
+                || judged.contains(id)
+                || is_counted && judged_counts.contains_key(id.function())
+        };
+        find_new_skips(old, new, was_there, findings);
     }
 }
 
@@ -279,6 +351,67 @@ fn compare_artifacts(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
 mod tests {
     use super::*;
     use model::config::Keys;
+    use model::expect::list;
+
+    /// The kinds of the findings between two lists. The line `+` turns `allow_new_tests` on.
+    fn between(old: &str, new: &str, judged: &str) -> String {
+        let rule_set = |lines: &str| {
+            let text = format!("# sealrun test list, format 3\n{}", lines.replace(';', "\n"));
+            let mut list = list::parse(&text).expect("valid");
+            let mut keys = BTreeMap::new();
+            if list.tests.remove("+") {
+                keys.insert("expect.allow_new_tests".to_owned(), json!(true));
+            }
+            let (tests, pinned_skips, pinned_cases) = (Some(list.tests), list.skips, list.cases);
+            RuleSet { keys, tests, pinned_skips, pinned_cases, ..RuleSet::default() }
+        };
+        let (old, new, mut findings) = (rule_set(old), rule_set(new), Findings::default());
+        find(&old, &new, &mut findings);
+        let judged = judged.split_whitespace().map(TestId::new).collect();
+        find_unlisted(&old, &new, &judged, &mut findings);
+        findings.settle(&[]);
+        Vec::from_iter(findings.all.into_iter().map(|finding| finding.kind)).join(" ")
+    }
+
+    #[test]
+    fn a_counted_function_may_lose_no_case_and_gain_no_skip() {
+        for (old, new, judged, kinds) in [
+            ("2 cases of t", "2 cases of t", "", ""),
+            ("2 cases of t", "3 cases of t", "", ""),
+            ("2 cases of t", "t[a]; t[b]", "", ""),
+            ("2 cases of t", "1 case of t", "", "test-gone"),
+            ("2 cases of t", "t[a]", "", "test-gone"),
+            ("2 cases of t", "", "", "test-gone"),
+            ("2 cases of t", "", "u t[5]", "test-gone"),
+            ("2 cases of t", "2 cases of renamed", "t[5] t[6]", ""),
+            ("t[1]; t[2]", "1 case of t", "", "test-gone"),
+            ("t[1]; t[2]", "2 cases of t", "", "expect.tests"),
+            ("t[1]; t[2]", "2 cases of t", "t[5] t[6]", ""),
+            ("2 cases of t", "2 cases (1 may skip) of t", "t[5] t[6]", "expect.tests"),
+            ("2 cases of t", "2 cases of t; may-skip t[a]", "", "expect.tests"),
+            ("2 cases (1 may skip) of t", "2 cases of t", "", ""),
+            ("2 cases of t; may-skip t[a]", "2 cases of t", "", ""),
+            ("a", "a; 2 cases (1 may skip) of t", "a", ""),
+        ] {
+            assert_eq!(between(old, new, judged), kinds, "{old} -> {new}");
+        }
+    }
+
+    #[test]
+    fn allowing_new_tests_is_a_finding_and_so_is_a_skip_of_one_that_the_base_had() {
+        for (old, new, judged, kinds) in [
+            ("a", "+; a", "", "expect.allow_new_tests"),
+            ("+; a", "a", "", ""),
+            ("+; a", "+", "", "test-gone"),
+            ("+; a", "+; may-skip a", "", "expect.tests"),
+            ("+; a", "+; a; may-skip b", "", "expect.tests"),
+            ("+; a", "+; a; may-skip b", "a b", "expect.tests"),
+            ("+; a", "+; a; may-skip b", "a", ""),
+            ("+; a", "+; a; 2 cases (1 may skip) of t", "a t[5] t[6]", "expect.tests"),
+        ] {
+            assert_eq!(between(old, new, judged), kinds, "{old} -> {new}");
+        }
+    }
 
     #[test]
     fn every_key_of_the_configuration_is_classified() {

@@ -34,7 +34,11 @@ pub fn merge(
     let problems = crate::shards::judge(&whole, &shards, unusable);
     let complete = crate::is_complete(&whole.rules, &problems, all.runs.len());
     let hollow = crate::hollow::find(&whole.rules, &all.runs);
-    Record { problems, complete, hollow, ..all }
+    let mut notices = all.notices.clone();
+    if let Some(notice) = all.runs.first().and_then(|run| crate::run::notice(&whole.rules, run)) {
+        join(&mut notices, &[notice]);
+    }
+    Record { problems, complete, hollow, notices, ..all }
 }
 
 /// One shard's use of the GPU is enough. Each shard is read by its own host's probe, so that what one

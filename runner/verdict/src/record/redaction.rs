@@ -97,7 +97,11 @@ impl Redactor {
         let mut pinned = Vec::from_iter(std::mem::take(&mut expect.pinned_skips));
         let mut sessions = Vec::from_iter(std::mem::take(&mut expect.pinned_sessions));
         let repeated = sessions.iter_mut().map(|(id, _)| id);
-        self.ids(expect.tests.iter_mut().flatten().chain(&mut pinned).chain(repeated));
+        let mut cases = Vec::from_iter(std::mem::take(&mut expect.pinned_cases));
+        let counted = cases.iter_mut().map(|(function, _)| function);
+        let listed = expect.tests.iter_mut().flatten();
+        self.ids(listed.chain(&mut pinned).chain(repeated).chain(counted));
+        expect.pinned_cases = BTreeMap::from_iter(cases);
         expect.pinned_sessions = BTreeMap::from_iter(sessions);
         expect.pinned_skips = BTreeSet::from_iter(pinned);
         let Expect { skips, retries, thread_failures, reads, libraries, forbid_libraries, .. } =

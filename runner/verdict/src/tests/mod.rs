@@ -2,6 +2,7 @@
 
 mod doctor;
 mod judgement;
+mod lists;
 mod mutant;
 mod proof;
 mod records;

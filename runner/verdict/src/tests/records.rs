@@ -136,3 +136,21 @@ fn a_record_is_not_complete_without_a_good_run_of_its_set_up() {
         }
     }
 }
+
+#[test]
+fn the_new_tests_of_all_shards_are_judged_when_they_are_merged() {
+    let with_list = |lines: &str, allow_new_tests| {
+        let mut shards = [shard(1), shard(2)];
+        for shard in &mut shards {
+            lists::pin(shard.terms.as_mut().expect("terms"), lines, allow_new_tests);
+        }
+        merged(&shards.each_ref())
+    };
+    let mut all = with_list("test-1", true);
+    assert_eq!(all.notices, ["1 test is not in `expect.tests` yet; `sealrun pin` adds it"]);
+    assert_eq!((all.complete, recorded::contradiction(&all.recorded(RUNNER))), (true, None));
+    assert!(!with_list("test-1", false).complete && !with_list("test-3", true).complete);
+    all.runs[0].tests.remove(0);
+    let contradiction = recorded::contradiction(&all.recorded(RUNNER));
+    assert_eq!(contradiction.as_deref(), Some("1 test in `expect.tests` did not run (test-set)"));
+}

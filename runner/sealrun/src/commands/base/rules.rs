@@ -49,6 +49,7 @@ fn read(
         tests: settings.expect.tests.map(BTreeSet::from_iter),
         pinned_skips: settings.expect.pinned_skips,
         pinned_sessions: settings.expect.pinned_sessions,
+        pinned_cases: settings.expect.pinned_cases,
         artifacts: artifacts.collect(),
     })
 }

@@ -134,6 +134,8 @@ impl Survey {
         text += &format!("command = {command}\n");
         text.extend(junit.map(|junit| format!("junit = \"{junit}\"\n")));
         text.extend(setup.map(|it| format!("env.set.{} = \"{}\"\n", it.variable, it.value)));
+        text += "\n# Once `sealrun pin` has listed the tests, none may go missing. A new one may run and pass.\n";
+        text += "expect.allow_new_tests = true\n";
         if let (Some(plugins), None) = (&self.plugins, setup) {
             let runner = TOOLS.language.wording().name;
             text +=

@@ -1,20 +1,23 @@
 //! `sealrun pin`: writes the list of tests, with the skips to allow, from a run.
 //! With `--reads` it writes the files that the run opened, and with `--hollow` what an audit found.
 
+mod changing_ids;
+mod listing;
 mod settle;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use self::changing_ids::ChangingIds;
 use self::settle::Settled;
 pub use self::settle::request;
 use super::named_evidence;
 use common::pattern::wildcard;
-use common::{Error, Result, count, digest, status};
+use common::{Error, Kind, Result, count, digest, status};
 use files::{OrCannot, path};
-use model::config::FILE_NAME;
+use model::config::{FILE_NAME, Settings};
 use model::expect::list::{self, List, Origin};
-use model::{HollowKind, Outcome, Read, Strength, Terms};
+use model::{HollowKind, Outcome, Read, Strength, Terms, TestId};
 use project::{Context, configuration};
 use verdict::record::Record;
 
@@ -131,7 +134,7 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
             .cure(r#"name a file in its place, as in `tests = "tests.txt"`"#));
     }
     let Settled { record, causes } = settle::settle(&context, record)?;
-    let new = List { causes, ..tests_of(&record)? };
+    let mut new = List { causes, ..tests_of(&record)? };
     let profile = &record.profile;
     let word: String =
         profile.chars().map(|letter| if letter.is_alphanumeric() { letter } else { '-' }).collect();
@@ -146,22 +149,15 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
     let file = place(&name);
     let replaced = read_list(&file, named.is_some())?;
     let old = in_force.unwrap_or(replaced);
+    find_changing_ids(&context, &settings, &record)?.count_cases(&record.runs[0], &old, &mut new);
     if !force {
         require_whole_suite(&record, &old, &new)?;
     }
     files::write_atomically(&file, list::write(&new).as_bytes()).cannot_at("write", &file)?;
 
-    let tests = count(new.tests.len(), "test");
-    report::say(&format!("pinned {tests} in {name}, of which {} may skip", new.skips.len()));
-    for id in old.tests.difference(&new.tests) {
-        report::say(&format!("  no longer there: {id}"));
-    }
-    for (id, before, now) in list::fewer_sessions(&old.sessions, &new.sessions, &new.tests) {
-        report::say(&format!("  now runs in {now} of its {before} sessions: {id}"));
-    }
-    for id in new.skips.difference(&old.skips) {
-        report::say(&format!("  may now skip: {id}"));
-    }
+    let tests = count(new.test_count(), "test");
+    report::say(&format!("pinned {tests} in {name}, of which {} may skip", new.skip_count()));
+    say_changes(&old, &new);
     if named.is_none() {
         let is_first = settings.tests_file.is_none() && settings.profiles_with_tests.is_empty();
         let under = if is_first { None } else { Some(profile.as_str()) };
@@ -175,6 +171,77 @@ pub fn write(source: Option<&Path>, force: bool) -> Result<PathBuf> {
     Ok(file)
 }
 
+fn find_changing_ids(
+    context: &Context,
+    settings: &Settings,
+    record: &Record,
+) -> Result<ChangingIds> {
+    // A runner that only writes reports cannot list its tests without running them.
+    if !settings.junit.is_empty() {
+        return Ok(ChangingIds::default());
+    }
+    match changing_ids::find(&record.runs[0], |clock| listing::list(context, record, clock)) {
+        Ok(found) => {
+            for warning in &found.warnings {
+                report::warn(warning);
+            }
+            Ok(found)
+        }
+        Err(error) if error.kind == Kind::Host => {
+            let cause = error.message;
+            report::warn(&format!("cannot tell whether ids change from run to run: {cause}"));
+            Ok(ChangingIds::default())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// The ids that have left the list, apart from those of functions that either list counts.
+fn lost_ids<'a>(old: &'a List, new: &'a List) -> impl Iterator<Item = &'a TestId> {
+    let is_counted =
+        |id: &TestId| [&old.cases, &new.cases].iter().any(|it| it.contains_key(id.function()));
+    old.tests.difference(&new.tests).filter(move |id| !is_counted(id))
+}
+
+/// The functions that either list counts and that have lost cases, with the old and the new number.
+fn lost_cases<'a>(old: &'a List, new: &'a List) -> Vec<(&'a TestId, usize, usize)> {
+    let counts = [old, new].map(|it| list::cases_by_function(&it.tests, &it.sessions, &it.cases));
+    let mut lost = Vec::new();
+    for function in BTreeSet::from_iter(old.cases.keys().chain(new.cases.keys())) {
+        let [before, now] =
+            counts.each_ref().map(|it| it.get(function.as_str()).copied().unwrap_or(0));
+        if now < before {
+            lost.push((function, before, now));
+        }
+    }
+    lost
+}
+
+fn say_changes(old: &List, new: &List) {
+    for id in lost_ids(old, new) {
+        report::say(&format!("  no longer there: {id}"));
+    }
+    for (function, before, now) in lost_cases(old, new) {
+        report::say(&format!("  now has {now} of its {}: {function}", count(before, "case")));
+    }
+    for (id, before, now) in list::fewer_sessions(&old.sessions, &new.sessions, &new.tests) {
+        report::say(&format!("  now runs in {now} of its {before} sessions: {id}"));
+    }
+    for id in new.skips.difference(&old.skips) {
+        report::say(&format!("  may now skip: {id}"));
+    }
+    for (function, cases) in &new.cases {
+        let before = old.cases.get(function);
+        if before.is_none() {
+            let number = count(cases.count, "case");
+            report::say(&format!("  has ids that change, and is pinned as {number}: {function}"));
+        }
+        if cases.may_skip > before.map_or(0, |before| before.may_skip) {
+            report::say(&format!("  may now skip {} of its cases: {function}", cases.may_skip));
+        }
+    }
+}
+
 /// A run that was given its own command or variables may have selected only some of the tests.
 fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
     let as_before = old.origin.as_ref().is_some_and(|origin| origin.command == record.command);
@@ -184,11 +251,12 @@ fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
     };
     let departure = record.terms.iter().flat_map(|terms| &terms.departures).find(may_select);
     let in_fewer_sessions = list::fewer_sessions(&old.sessions, &new.sessions, &new.tests).len();
-    match (old.tests.difference(&new.tests).count() + in_fewer_sessions, departure) {
+    let cases: usize = lost_cases(old, new).iter().map(|(_, before, now)| before - now).sum();
+    match (lost_ids(old, new).count() + in_fewer_sessions + cases, departure) {
         (lost @ 1.., Some(departure)) => Err(Error::refused(format!(
             "run {} was made with {departure}, and lacks {lost} of the {} in the list",
             record.id,
-            count(old.tests.len(), "test")
+            count(old.test_count(), "test")
         ))
         .cure("pin a run of the whole suite; `sealrun pin --force` drops those tests")),
         _ => Ok(()),

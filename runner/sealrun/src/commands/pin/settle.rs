@@ -71,6 +71,16 @@ fn departures(record: &Record) -> &[String] {
     record.terms.as_ref().map_or(&[], |terms| &terms.departures)
 }
 
+/// What starts the suite as `record` says it was started.
+pub fn options_of(record: &Record) -> Options {
+    let mut options = Options { profile: record.profile.clone(), ..Options::default() };
+    options.image = record.image.as_ref().map(|image| image.name.clone());
+    if departures(record).iter().any(|departure| departure == Terms::OTHER_COMMAND) {
+        options.command = record.command.iter().map(Into::into).collect();
+    }
+    options
+}
+
 /// None if there is nothing to examine, or no way to do that.
 fn examine(context: &Context, record: &Record) -> Result<Option<Examined>> {
     let Some(run) = record.runs.first() else { return Ok(None) };
@@ -95,17 +105,12 @@ fn examine(context: &Context, record: &Record) -> Result<Option<Examined>> {
     if record.checkout.root != path::text(&context.checkout.root) {
         return cannot("that run was made in another checkout; `sealrun explain` there can tell");
     }
-    let mut options = Options { profile: record.profile.clone(), ..Options::default() };
-    options.image = record.image.as_ref().map(|image| image.name.clone());
-    if departures(record).iter().any(|departure| departure == Terms::OTHER_COMMAND) {
-        options.command = record.command.iter().map(Into::into).collect();
-    }
     report::say("sealrun: finding out whether the sandbox has changed an outcome");
     let examine = |session: &session::Session| {
         session.require_open_sandbox()?;
         explain::examine(session, run, subjects)
     };
-    match session::without_evidence(Request::new(Mode::Explain, options), examine) {
+    match session::without_evidence(Request::new(Mode::Explain, options_of(record)), examine) {
         // Such a host could pin nothing at all if this stopped it.
         Err(error) if error.kind == Kind::Host => cannot(&error.message),
         result => result.map(Some),
