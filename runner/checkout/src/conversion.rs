@@ -15,6 +15,7 @@ use common::{Result, digest};
 use files::{OrCannot, path};
 
 const ATTRIBUTES: &str = ".gitattributes";
+const NO_CONVERSION: &str = "* -text -ident !eol !working-tree-encoding\n";
 
 /// Those of `suspects`, files whose bytes differ from the commit's, that no conversion explains.
 pub fn edited(
@@ -58,8 +59,9 @@ fn converted_ids(repository: &Repository, tree: &Tree, paths: &[PathBuf]) -> Res
     let ids: Vec<_> = rules.iter().map(|(_, entry)| entry.id.as_str()).collect();
     let contents = repository.small_blobs(&ids, usize::MAX)?;
     for (file, entry) in rules {
-        fs::write(place(file)?, contents.get(&entry.id).map_or(&[][..], Vec::as_slice))
-            .cannot_at("copy", file)?;
+        // A partial clone may lack these rules. They might forbid any conversion in their folder.
+        let content = contents.get(&entry.id).map_or(NO_CONVERSION.as_bytes(), Vec::as_slice);
+        fs::write(place(file)?, content).cannot_at("copy", file)?;
     }
     let mut input = Vec::new();
     for file in paths {

@@ -46,7 +46,7 @@ pub fn is_cleared_up(run: &Path) -> bool {
     let is_absent = |name| run.join(name).try_exists().is_ok_and(|exists| !exists);
     has_ended(run)
         && ["scratch", FILES_OF_FORMAT_1, UNSAVED].into_iter().all(is_absent)
-        && Output::all_in_run(run).iter().all(Output::is_sorted)
+        && Output::all_in_run(run).is_ok_and(|all| all.iter().all(Output::is_sorted))
         && RunNote::read(run).is_ok()
 }
 
@@ -112,7 +112,7 @@ impl Runs {
                 )),
             }
         }
-        let outputs = Output::all_in_run(run);
+        let outputs = Output::all_in_run(run)?;
         for output in outputs.iter().filter(|output| !output.is_sorted()) {
             let was_killed = is_killed || run.join(KILLED).exists();
             self.sort(run, output, Sorting::afterwards(recovery.choose_fates, was_killed))?;

@@ -76,7 +76,9 @@ impl Runs {
                 continue;
             }
             let Ok(_lock) = locks::lock_folder(&old.folder) else { continue };
-            let is_idle = old.run_folders().iter().all(|run| locks::try_lock_run(run).is_ok());
+            let is_idle = old
+                .run_folders()
+                .is_ok_and(|runs| runs.iter().all(|run| locks::try_lock_run(run).is_ok()));
             let mut former = fs::read(old.folder.join(FORMER)).unwrap_or_default();
             former.extend([root.as_os_str().as_encoded_bytes(), &[0]].concat());
             if is_idle

@@ -27,7 +27,7 @@ impl Runs {
     /// Every run's folder, newest first, each locked if no other process is using it.
     fn lock_all(&self) -> Vec<(Option<File>, PathBuf)> {
         let Ok(_lock) = locks::lock_folder(&self.folder) else { return Vec::new() };
-        let runs = self.run_folders().into_iter().rev();
+        let runs = self.run_folders().unwrap_or_default().into_iter().rev();
         runs.map(|run| (locks::try_lock_run(&run).ok(), run)).collect()
     }
 
@@ -49,7 +49,7 @@ impl Runs {
         let mut had_any = false;
         for (lock, run) in self.lock_all().into_iter().rev() {
             if lock.is_some() && killed::has_ended(&run) {
-                for output in Output::all_in_run(&run) {
+                for output in Output::all_in_run(&run).unwrap_or_default() {
                     had_any |= output.drop_tree(keeping);
                 }
             }
@@ -74,7 +74,7 @@ impl Runs {
             if lock.is_none() || !killed::is_cleared_up(&folder) {
                 continue;
             }
-            let outputs = Output::all_in_run(&folder);
+            let Ok(outputs) = Output::all_in_run(&folder) else { continue };
             let has_temporary =
                 outputs.iter().any(|it| files::present(&it.tree(Keeping::Temporary)));
             let is_latest =

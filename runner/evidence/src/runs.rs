@@ -106,7 +106,7 @@ impl Runs {
         let mut text = String::new();
         let last = (&*file).read_to_string(&mut text).ok().and_then(|_| text.parse().ok());
         let highest_given = || {
-            let of_runs = self.numbered_folders().into_iter().map(|(number, _)| number);
+            let of_runs = self.numbered_folders().into_iter().flatten().map(|(number, _)| number);
             of_runs.filter(|number| *number < u64::MAX).fold(self.highest_order(), u64::max)
         };
         let number = last.unwrap_or_else(highest_given).saturating_add(1);
@@ -115,20 +115,22 @@ impl Runs {
     }
 
     /// Oldest first. A run of a later format comes last.
-    fn numbered_folders(&self) -> Vec<(u64, PathBuf)> {
+    fn numbered_folders(&self) -> io::Result<Vec<(u64, PathBuf)>> {
         let mut all = Vec::new();
-        for folder in tree::children_if_any(&self.folder) {
-            if id_of(&folder).started().is_some() && folder.is_dir() {
+        for folder in tree::children_if_present(&self.folder)? {
+            if id_of(&folder).started().is_some()
+                && tree::if_present(fs::metadata(&folder))?.is_some_and(|found| found.is_dir())
+            {
                 all.push((RunNote::read(&folder).map_or(u64::MAX, |note| note.number), folder));
             }
         }
         all.sort();
-        all
+        Ok(all)
     }
 
     /// Oldest first.
-    pub(super) fn run_folders(&self) -> Vec<PathBuf> {
-        self.numbered_folders().into_iter().map(|(_, folder)| folder).collect()
+    pub(super) fn run_folders(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.numbered_folders()?.into_iter().map(|(_, folder)| folder).collect())
     }
 
     fn open(&self, path: PathBuf) -> io::Result<RunFolder> {
@@ -138,7 +140,8 @@ impl Runs {
 
     /// The runs that have ended, newest first.
     pub fn finished(&self) -> Vec<RunFolder> {
-        let runs = self.run_folders().into_iter().rev().filter_map(|run| self.open(run).ok());
+        let runs =
+            self.run_folders().into_iter().flatten().rev().filter_map(|run| self.open(run).ok());
         runs.filter(|run| run.evidence().join(super::bundle::RECORD).exists()).collect()
     }
 }
@@ -187,9 +190,9 @@ impl RunFolder {
         tree::remove(&self.path.join(UNSAVED))
     }
 
-    /// Oldest first.
+    /// Those that can be listed, oldest first. A run is never removed on the strength of this.
     pub fn outputs(&self) -> Vec<Output> {
-        Output::all_in_run(&self.path)
+        Output::all_in_run(&self.path).unwrap_or_default()
     }
 
     /// Notes the folders that take the suite's writes, and the number of the output that they

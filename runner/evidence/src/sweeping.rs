@@ -52,7 +52,7 @@ impl Runs {
 
     fn remove_if_old(&self) {
         let Ok(_lock) = locks::lock_folder(&self.folder) else { return };
-        let runs = self.run_folders();
+        let Ok(runs) = self.run_folders() else { return };
         let is_over = |run: &PathBuf| {
             id_of(run).started().is_some_and(|time| time.elapsed().is_ok_and(|age| age > GRACE))
                 && killed::is_cleared_up(run)
@@ -62,9 +62,13 @@ impl Runs {
             return;
         }
         for run in &runs {
-            self.remove_run(run, &Output::all_in_run(run));
+            if let Ok(outputs) = Output::all_in_run(run) {
+                self.remove_run(run, &outputs);
+            }
         }
-        if self.run_folders().is_empty() && self.outliving_outputs().next().is_none() {
+        if self.run_folders().is_ok_and(|runs| runs.is_empty())
+            && self.outliving_outputs().is_ok_and(|outputs| outputs.is_empty())
+        {
             let _ = tree::remove(&self.folder);
         }
     }

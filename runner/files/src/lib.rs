@@ -38,9 +38,19 @@ pub use self::failure::OrCannot;
 pub use self::stamp::FileStamp;
 pub use self::walk::{Found, Walk};
 
-/// Whether anything is at `path`, a dangling link included.
+/// Whether anything is known to be at `path`, a dangling link included.
 pub fn present(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
+}
+
+/// Whether nothing is at `path`. Where it cannot be looked at, it is neither this nor [`present`].
+pub fn is_absent(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_err_and(|error| tree::is_absence(&error))
+}
+
+/// What `path` leads to, or None if nothing is there. It is an error if that cannot be told.
+pub fn metadata(path: &Path) -> Result<Option<Metadata>> {
+    tree::if_present(fs::metadata(path)).cannot_at("look at", path)
 }
 
 /// A folder, and not a link to one.
@@ -118,13 +128,19 @@ pub fn open_in_root(root: impl AsFd, path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
-/// The first `length` bytes of a regular file, or as many as can be read.
-pub fn head(file: &Path, length: u64) -> Vec<u8> {
+/// The first `length` bytes of a regular file, and none if there is no such file.
+pub fn read_head(file: &Path, length: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(512);
-    if file.is_file() {
-        let _ = File::open(file).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    if tree::if_present(fs::metadata(file))?.is_some_and(|metadata| metadata.is_file()) {
+        File::open(file)?.take(length).read_to_end(&mut bytes)?;
     }
-    bytes
+    Ok(bytes)
+}
+
+/// The same, and none if it cannot be read. This is only for callers to which no bytes are the safe
+/// answer.
+pub fn head(file: &Path, length: u64) -> Vec<u8> {
+    read_head(file, length).unwrap_or_default()
 }
 
 /// The last `length` bytes of `file` as text, after `…` if there are more.

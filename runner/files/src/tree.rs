@@ -18,7 +18,13 @@ pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// The paths in `folder`, for searches in which an absent folder is the usual case.
+/// The paths in `folder`, and none if it is absent. One that cannot be listed is not an empty one.
+pub fn children_if_present(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(if_present(children(folder))?.unwrap_or_default())
+}
+
+/// The paths in `folder`, and none if it is absent or cannot be listed. This is only for searches
+/// where a miss costs nothing, or where the suite could not list the folder either.
 pub fn children_if_any(folder: &Path) -> Vec<PathBuf> {
     children(folder).unwrap_or_default()
 }
@@ -48,6 +54,14 @@ pub fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
 /// Whether this error says that nothing is at a path, and not that it could not be looked at.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// None if `result` says that nothing is at its path. Any other error stays one.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_absence(&error) => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// The bytes that an entry takes on its disk.

@@ -58,10 +58,7 @@ impl Project<'_> {
     /// Every declared artifact, by name.
     pub fn artifacts(&self, store: &Store) -> Result<Vec<Artifact>> {
         let folder = self.folder.join("golden");
-        if !folder.is_dir() {
-            return Ok(Vec::new());
-        }
-        let files = tree::children(&folder).cannot_at("list", &folder)?;
+        let files = tree::children_if_present(&folder).cannot_at("list", &folder)?;
         let names = files.iter().filter_map(|file| path::name(file).strip_suffix(".json"));
         names.filter_map(|name| self.artifact(name, store).transpose()).collect()
     }
@@ -69,7 +66,7 @@ impl Project<'_> {
     /// None if there is no such file, or it is some other JSON.
     pub fn artifact(&self, name: &str, store: &Store) -> Result<Option<Artifact>> {
         let file = self.manifest_path(name);
-        if !file.is_file() {
+        if !files::metadata(&file)?.is_some_and(|found| found.is_file()) {
             return Ok(None);
         }
         let bytes = fs::read(&file).cannot_at("read", &file)?;

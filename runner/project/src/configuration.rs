@@ -13,7 +13,9 @@ use model::{GpuMode, config};
 
 /// The nearest `sealrun.toml` from `cwd` up to `root`. One above the checkout is not its own.
 pub fn find(cwd: &Path, root: &Path) -> Option<PathBuf> {
-    path::upward(cwd, root).map(|folder| folder.join(FILE_NAME)).find(|path| files::present(path))
+    path::upward(cwd, root)
+        .map(|folder| folder.join(FILE_NAME))
+        .find(|path| !files::is_absent(path))
 }
 
 fn read_keys(file: Option<&Path>) -> Result<Keys> {
@@ -39,7 +41,7 @@ pub fn read_tests(
 ) -> Result<Option<PathBuf>> {
     let Some(name) = &settings.tests_file else { return Ok(None) };
     let path = path::locate(&project.join(name));
-    if !files::present(&path) {
+    if files::is_absent(&path) {
         return Err(Error::in_file(&path, "`expect.tests` names this list, and it is not there")
             .cure("`sealrun run`, then `sealrun pin`, writes it"));
     }
@@ -76,8 +78,12 @@ pub fn set_expectation(
 
 /// The file as it is, or an empty one.
 pub(crate) fn document(config: Option<&Path>) -> Result<DocumentMut> {
-    let Some(config) = config.filter(|file| file.exists()) else { return Ok(DocumentMut::new()) };
-    read_text(config)?.parse().map_err(|cause| Error::in_file(config, cause))
+    match config {
+        Some(config) if !files::is_absent(config) => {
+            read_text(config)?.parse().map_err(|cause| Error::in_file(config, cause))
+        }
+        _ => Ok(DocumentMut::new()),
+    }
 }
 
 /// The place of `TABLE.KEY`, in `profile` or else at the top level. The tables around it are made.

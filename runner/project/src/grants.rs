@@ -15,7 +15,7 @@ const INDENT: &str = "\n    ";
 
 /// Adds the `needs` that are not withheld to the file `config`.
 pub fn write(config: &Path, profile: &str, needs: &[Need]) -> Result<()> {
-    let lists = lists(Some(config).filter(|file| file.exists()), profile, needs)?;
+    let lists = lists(Some(config).filter(|file| !files::is_absent(file)), profile, needs)?;
     configuration::edit(config, |document| set_all(document, lists))
 }
 

@@ -108,7 +108,8 @@ fn startup_file(entry: &Path, is_site: bool) -> Option<PathBuf> {
 
 /// The files that installers write without a package to own them.
 fn is_from_installer(file: &Path) -> bool {
-    let text = fs::read(file).unwrap_or_default();
+    // The suite could make it readable, and then start another Python.
+    let Ok(text) = fs::read(file) else { return false };
     let mut lines =
         text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     match path::name(file) {

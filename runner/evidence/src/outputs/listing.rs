@@ -56,14 +56,16 @@ pub struct AllOutputs {
 }
 
 impl Runs {
-    pub(crate) fn outliving_outputs(&self) -> impl Iterator<Item = Output> + use<> {
-        tree::children_if_any(&self.folder.join(HELD)).into_iter().filter_map(Output::outliving)
+    pub(crate) fn outliving_outputs(&self) -> std::io::Result<Vec<Output>> {
+        let folders = tree::children_if_present(&self.folder.join(HELD))?;
+        Ok(folders.into_iter().filter_map(Output::outliving).collect())
     }
 
-    /// Those of the runs that are still going, too.
+    /// All that can be listed, with those of the runs that are still going.
     fn every_output(&self) -> Vec<Output> {
-        let in_runs = self.run_folders().into_iter().flat_map(|run| Output::all_in_run(&run));
-        in_runs.chain(self.outliving_outputs()).collect()
+        let runs = self.run_folders().unwrap_or_default();
+        let in_runs = runs.iter().map(|run| Output::all_in_run(run));
+        in_runs.chain([self.outliving_outputs()]).flat_map(Result::unwrap_or_default).collect()
     }
 
     /// The highest place in the order that an output has.
@@ -78,7 +80,7 @@ impl Runs {
         let (mut outputs, mut ended) = (Vec::new(), Vec::new());
         // A run that is just beginning holds this lock until it has locked its own folder.
         let folder_lock = locks::lock_folder(&self.folder);
-        let runs = self.run_folders();
+        let runs = self.run_folders().cannot_at("list", &self.folder)?;
         drop(folder_lock);
         for run in runs.iter().rev() {
             let lock = lock_unless_running(run);
@@ -90,7 +92,7 @@ impl Runs {
             ended.push((note.number, id_of(run)));
             held_locks.extend(lock);
         }
-        for output in self.outliving_outputs() {
+        for output in self.outliving_outputs().cannot_at("list", &self.folder.join(HELD))? {
             outputs.push(ListedOutput::new(output, None)?);
         }
         let place =
@@ -121,7 +123,7 @@ impl Runs {
                 file.keeping = Keeping::Recent;
             }
         }
-        let mut all = Output::all_in_run(run);
+        let mut all = Output::all_in_run(run).cannot_at("list", &run.join(super::OUTPUTS))?;
         if !left.is_empty() && all.iter().all(|output| output.number != scratch.output.number) {
             all.push(scratch.output.clone());
         }

@@ -127,12 +127,12 @@ impl Output {
     }
 
     /// Oldest first.
-    pub(super) fn all_in_run(run: &Path) -> Vec<Self> {
-        let folders = tree::children_if_any(&run.join(OUTPUTS));
+    pub(super) fn all_in_run(run: &Path) -> io::Result<Vec<Self>> {
+        let folders = tree::children_if_present(&run.join(OUTPUTS))?;
         let numbers = folders.iter().filter_map(|folder| path::name(folder).parse().ok());
         let mut all = Vec::from_iter(numbers.map(|number| Self::in_run(run, number)));
         all.sort_by_key(|output| output.number);
-        all
+        Ok(all)
     }
 
     /// An output that has outlived its run is in a folder with the name `RUN.NUMBER`.

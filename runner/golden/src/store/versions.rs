@@ -119,7 +119,7 @@ fn write(file: &Path, value: &impl Serialize) -> Result<()> {
 
 /// What is in a folder that is made on first use. One that cannot be listed is not an empty one.
 fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
-    if !files::present(folder) {
+    if files::is_absent(folder) {
         return Ok(Vec::new());
     }
     tree::children(folder).cannot_at("list", folder)
@@ -150,9 +150,13 @@ impl Store {
 
     /// The artifacts of every project that uses this store.
     pub fn names(&self) -> Result<Vec<String>> {
-        let mut folders = contents(&self.root.join("versions"))?;
-        folders.retain(|folder| folder.is_dir());
-        Ok(folders.iter().map(|folder| path::name(folder).to_owned()).collect())
+        let mut names = Vec::new();
+        for folder in contents(&self.root.join("versions"))? {
+            if files::metadata(&folder)?.is_some_and(|found| found.is_dir()) {
+                names.push(path::name(&folder).to_owned());
+            }
+        }
+        Ok(names)
     }
 
     /// The digests of every saved version of `name`.

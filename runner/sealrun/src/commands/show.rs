@@ -30,7 +30,7 @@ fn write_page(evidence: &Evidence, file: &Path) -> Result<()> {
             .cure("name a file beside that folder"));
     }
     // `show --html evidence.tar` is an easy slip.
-    let start = files::head(file, 15);
+    let start = files::read_head(file, 15).cannot_at("read", file)?;
     if !start.is_empty() && !start.eq_ignore_ascii_case(b"<!DOCTYPE html>") {
         return Err(Error::usage(format!("{} is there, and is no page", file.display()))
             .cure("name another file"));

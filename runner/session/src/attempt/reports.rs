@@ -29,6 +29,8 @@ pub struct Reports<'a> {
     evidence: &'a Path,
     /// When each report last changed before the run. A second run finds the first one's there.
     old: HashMap<PathBuf, SystemTime>,
+    /// The places that could not be read even before the run, and so hold no report of it.
+    locked_before: HashSet<PathBuf>,
     /// How many more bytes of test reports may be read.
     bytes_left: u64,
     /// Whether the evidence has the runner's own report. Otherwise sealrun writes one.
@@ -53,21 +55,19 @@ impl<'a> Reports<'a> {
             sandbox,
             evidence,
             old: HashMap::new(),
+            locked_before: HashSet::new(),
             bytes_left: LARGEST,
             has_copy: false,
             found: HashSet::new(),
             not_kept: Vec::new(),
         };
-        let tests = invocation.settings.junit.iter().flat_map(|entry| reports.files(entry));
+        let (mut finder, project) = (ReportFinder::new(plan, sandbox), &invocation.context.project);
+        let tests = invocation.settings.junit.iter().flat_map(|entry| finder.files(project, entry));
         let all = tests.chain(invocation.coverage_report());
         let dated = all.filter_map(|report| Some((reports.open(&report)?.1, report)));
         reports.old = dated.map(|(changed, report)| (report, changed)).collect();
+        reports.locked_before = finder.unreadable.into_keys().collect();
         reports
-    }
-
-    fn files(&self, entry: &str) -> Vec<PathBuf> {
-        ReportFinder { plan: self.plan, sandbox: self.sandbox }
-            .files(&self.invocation.context.project, entry)
     }
 
     fn open(&self, report: &Path) -> Option<(File, SystemTime)> {
@@ -115,7 +115,8 @@ impl<'a> Reports<'a> {
         for entry in &settings.junit {
             let named = path::locate(&context.project.join(entry));
             let mut has_any = taken.contains(&named);
-            for report in self.files(entry) {
+            let mut finder = ReportFinder::new(self.plan, self.sandbox);
+            for report in finder.files(&context.project, entry) {
                 let is_other = |file| junit::is_other_xml(BufReader::new(file));
                 if report != named && self.open_new(&report).is_some_and(is_other) {
                     continue;
@@ -132,7 +133,13 @@ impl<'a> Reports<'a> {
                 }
                 last = Some(file);
             }
-            if !has_any {
+            finder.unreadable.retain(|place, _| !self.locked_before.contains(place));
+            if let Some((place, cause)) = finder.unreadable.first_key_value() {
+                reports.push(TestReport::missing(format!(
+                    "cannot read {}, which `junit` covers: {cause}; have the command leave it readable",
+                    context.name(place)
+                )));
+            } else if !has_any {
                 let missing =
                     format!("the command wrote no test report at {}", context.name(&named));
                 reports.push(TestReport::missing(missing));

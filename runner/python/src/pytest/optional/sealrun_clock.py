@@ -1,4 +1,4 @@
-"""The part of sealrun's pytest plugin that shows a later time to a pytest that only lists its tests.
+"""The part of sealrun's pytest plugin that shows a later time to a pytest that only lists tests.
 
 An id that holds the day is the same in two listings in a row, and differs under this clock.
 """

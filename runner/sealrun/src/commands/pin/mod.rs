@@ -265,7 +265,7 @@ fn require_whole_suite(record: &Record, old: &List, new: &List) -> Result<()> {
 
 /// Reads a list that is about to be replaced. Any other file is refused, so that it stays.
 fn read_list(file: &Path, is_named: bool) -> Result<List> {
-    let text = if files::present(file) { files::read_text(file)? } else { String::new() };
+    let text = if files::is_absent(file) { String::new() } else { files::read_text(file)? };
     if !text.trim().is_empty() && !list::is_generated(&text) {
         let cure =
             if is_named { "remove it, or name another in `expect.tests`" } else { "move it aside" };

@@ -85,7 +85,8 @@ pub fn options_of(record: &Record) -> Options {
 fn examine(context: &Context, record: &Record) -> Result<Option<Examined>> {
     let Some(run) = record.runs.first() else { return Ok(None) };
     let config = context.project.join(FILE_NAME);
-    let settings = configuration::load(Some(&*config).filter(|it| it.exists()), &record.profile)?;
+    let config = if files::is_absent(&config) { None } else { Some(config) };
+    let settings = configuration::load(config.as_deref(), &record.profile)?;
     let subjects = Subjects::skips_and_failures(run, &settings.expect);
     // A test may be missing without a word, if it is made from a file that the run did not see.
     let may_lack_tests =
