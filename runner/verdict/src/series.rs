@@ -14,11 +14,11 @@ pub const PIN_CHANGING_IDS: &str = "if ids hold a time or a random value, `sealr
 
 /// For each run, the sorted outcomes of a test, or of some cases of a function. There is none where
 /// that run did not reach it.
-type Row = Vec<Vec<Outcome>>;
+type OutcomesByRun = Vec<Vec<Outcome>>;
 
 /// Each test's outcome in each run.
-fn by_id(runs: &[&Run]) -> BTreeMap<TestId, Row> {
-    let mut table: BTreeMap<TestId, Row> = BTreeMap::new();
+fn by_id(runs: &[&Run]) -> BTreeMap<TestId, OutcomesByRun> {
+    let mut table: BTreeMap<TestId, OutcomesByRun> = BTreeMap::new();
     for (number, run) in runs.iter().enumerate() {
         for test in &run.tests {
             let row = table.entry(test.id.clone()).or_insert_with(|| vec![Vec::new(); runs.len()]);
@@ -30,8 +30,8 @@ fn by_id(runs: &[&Run]) -> BTreeMap<TestId, Row> {
 }
 
 /// The functions that have as many cases in each run, but under other ids, with those cases' outcomes.
-fn with_changing_ids(table: &BTreeMap<TestId, Row>) -> BTreeMap<TestId, Row> {
-    let mut functions: BTreeMap<TestId, Row> = BTreeMap::new();
+fn with_changing_ids(table: &BTreeMap<TestId, OutcomesByRun>) -> BTreeMap<TestId, OutcomesByRun> {
+    let mut functions: BTreeMap<TestId, OutcomesByRun> = BTreeMap::new();
     for (id, row) in table.iter().filter(|(_, row)| row.iter().any(Vec::is_empty)) {
         let function = TestId::new(id.function());
         let all = functions.entry(function).or_insert_with(|| vec![Vec::new(); row.len()]);
@@ -47,7 +47,7 @@ fn with_changing_ids(table: &BTreeMap<TestId, Row>) -> BTreeMap<TestId, Row> {
 }
 
 /// Each test's outcome in each run. The cases whose ids change share a row, under their function.
-fn outcomes(runs: &[&Run]) -> Vec<(TestId, Row)> {
+fn outcomes(runs: &[&Run]) -> Vec<(TestId, OutcomesByRun)> {
     let mut table = by_id(runs);
     let changing = with_changing_ids(&table);
     table.retain(|id, row| !changing.contains_key(id.function()) || !row.iter().any(Vec::is_empty));

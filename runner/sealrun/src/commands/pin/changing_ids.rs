@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::listing::{Clock, Listing, without_suffix};
+use super::listing::{CaseIds, Clock, without_suffix};
 use common::{Result, count};
 use model::expect::Cases;
 use model::expect::list::List;
@@ -19,9 +19,9 @@ pub struct ChangingIds {
 }
 
 /// `list` collects the tests again. Where no id changes, it is called at most once.
-pub fn find(run: &Run, mut list: impl FnMut(Clock) -> Result<Listing>) -> Result<ChangingIds> {
+pub fn find(run: &Run, mut list: impl FnMut(Clock) -> Result<CaseIds>) -> Result<ChangingIds> {
     let mut found = ChangingIds::default();
-    let pinned = Listing::of(run);
+    let pinned = CaseIds::of(run);
     if pinned.functions().next().is_none() {
         return Ok(found);
     }
@@ -115,7 +115,7 @@ mod tests {
     /// The lines for `f::t` in the new list, and the warnings. Every one of `listings` must be asked for.
     fn pin(old: &str, cases: &str, listings: &[&str]) -> (String, Vec<String>) {
         let (pinned, mut listings) = (run(cases), listings.iter());
-        let list = |_| Ok(Listing::of(&run(listings.next().expect("no further listing"))));
+        let list = |_| Ok(CaseIds::of(&run(listings.next().expect("no further listing"))));
         let found = find(&pinned, list).expect("listed");
         assert_eq!(listings.next(), None);
         let warnings = found.warnings.clone();

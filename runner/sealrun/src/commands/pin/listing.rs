@@ -21,9 +21,9 @@ pub enum Clock {
 }
 
 /// The sorted ids of each function that has parameters.
-pub struct Listing(BTreeMap<TestId, Vec<TestId>>);
+pub struct CaseIds(BTreeMap<TestId, Vec<TestId>>);
 
-impl Listing {
+impl CaseIds {
     pub fn of(run: &Run) -> Self {
         let mut functions: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for id in run.tests.iter().map(|test| &test.id).chain(&run.unfinished) {
@@ -53,7 +53,7 @@ pub fn without_suffix(id: &TestId) -> TestId {
 
 /// Each listing has a session of its own, as each later run will. An error of the kind `Host` means
 /// that none can be made here.
-pub fn list(context: &Context, record: &Record, clock: Clock) -> Result<Listing> {
+pub fn list(context: &Context, record: &Record, clock: Clock) -> Result<CaseIds> {
     if record.checkout.root != path::text(&context.checkout.root) {
         return Err(Error::host("that run was made in another checkout"));
     }
@@ -88,6 +88,6 @@ pub fn list(context: &Context, record: &Record, clock: Clock) -> Result<Listing>
         Some(signal) => {
             Err(Error::refused(format!("the listing was interrupted by signal {signal}")))
         }
-        None => Ok(Listing::of(&run)),
+        None => Ok(CaseIds::of(&run)),
     }
 }
