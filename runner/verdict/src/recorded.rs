@@ -17,6 +17,7 @@ pub(super) fn derive(Recorded { rules, record }: &Recorded) -> Vec<Problem> {
     let mut problems: Vec<_> = runs.iter().flat_map(|run| run::judge(rules, gpu, run)).collect();
     problems.extend(record.setup.iter().flat_map(|run| setup::problems(rules, run)));
     problems.extend(series::judge(rules.series, runs));
+    problems.extend(series::changed_ids(rules, runs));
     problems.extend(shards::coverage(&record.merged));
     problems.extend(base::problem(&record.weakened));
     if rules.policy.success != Success::Complete {

@@ -54,6 +54,7 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
         (options.only.is_some() || options.list_only, modules!("optional/": "sealrun_choice")),
         (mutates, modules!("optional/": "sealrun_mutants")),
         (options.marks, modules!("optional/": "sealrun_marks")),
+        (options.later_clock, modules!("optional/": "sealrun_clock")),
         (options.audit, audit),
         (options.audit || mutates, modules!("optional/": "sealrun_trace")),
     ];

@@ -286,7 +286,8 @@ def pytest_sessionstart(session: "pytest.Session") -> None:
         config.pluginmanager.register(finder)
     _apply_options(config, emit, mutator)
     if shard:
-        config.pluginmanager.register(ShardSelector(shard[0], shard[1], emit))
+        counted = _options.get("counted_functions", ())
+        config.pluginmanager.register(ShardSelector(shard[0], shard[1], emit, counted))
     paths = _read_json(GOLDEN)
     # Under xdist the workers run the tests, and the controller only gets their reports.
     if paths and not config.pluginmanager.has_plugin("dsession") and not _options.get("screening"):
@@ -346,6 +347,8 @@ def pytest_load_initial_conftests(early_config: "pytest.Config") -> None:
         open(EVENTS + "/started", "w").close()
     if _options.get("marks"):
         _import_optional("sealrun_marks").mark_variables()
+    if _options.pop("later_clock", None):
+        _import_optional("sealrun_clock").move_ahead()
     files = _options.pop("mutate", None)
     if files and CAN_TRACE:
         _mutators.append(_import_optional("sealrun_mutants").Mutator(_options["roots"], files))

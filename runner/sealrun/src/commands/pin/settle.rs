@@ -71,11 +71,22 @@ fn departures(record: &Record) -> &[String] {
     record.terms.as_ref().map_or(&[], |terms| &terms.departures)
 }
 
+/// What starts the suite as `record` says it was started.
+pub fn options_of(record: &Record) -> Options {
+    let mut options = Options { profile: record.profile.clone(), ..Options::default() };
+    options.image = record.image.as_ref().map(|image| image.name.clone());
+    if departures(record).iter().any(|departure| departure == Terms::OTHER_COMMAND) {
+        options.command = record.command.iter().map(Into::into).collect();
+    }
+    options
+}
+
 /// None if there is nothing to examine, or no way to do that.
 fn examine(context: &Context, record: &Record) -> Result<Option<Examined>> {
     let Some(run) = record.runs.first() else { return Ok(None) };
     let config = context.project.join(FILE_NAME);
-    let settings = configuration::load(Some(&*config).filter(|it| it.exists()), &record.profile)?;
+    let config = if files::is_absent(&config) { None } else { Some(config) };
+    let settings = configuration::load(config.as_deref(), &record.profile)?;
     let subjects = Subjects::skips_and_failures(run, &settings.expect);
     // A test may be missing without a word, if it is made from a file that the run did not see.
     let may_lack_tests =
@@ -95,17 +106,12 @@ fn examine(context: &Context, record: &Record) -> Result<Option<Examined>> {
     if record.checkout.root != path::text(&context.checkout.root) {
         return cannot("that run was made in another checkout; `sealrun explain` there can tell");
     }
-    let mut options = Options { profile: record.profile.clone(), ..Options::default() };
-    options.image = record.image.as_ref().map(|image| image.name.clone());
-    if departures(record).iter().any(|departure| departure == Terms::OTHER_COMMAND) {
-        options.command = record.command.iter().map(Into::into).collect();
-    }
     report::say("sealrun: finding out whether the sandbox has changed an outcome");
     let examine = |session: &session::Session| {
         session.require_open_sandbox()?;
         explain::examine(session, run, subjects)
     };
-    match session::without_evidence(Request::new(Mode::Explain, options), examine) {
+    match session::without_evidence(Request::new(Mode::Explain, options_of(record)), examine) {
         // Such a host could pin nothing at all if this stopped it.
         Err(error) if error.kind == Kind::Host => cannot(&error.message),
         result => result.map(Some),
