@@ -62,8 +62,8 @@ pub struct BaseProperties {
 pub enum BaseTests {
     /// No test, and no setting of a test runner, has changed.
     Unchanged,
-    /// There are new tests, and each of the base's has run unchanged in the change's own run.
-    OnlyAdded,
+    /// Each of the base's tests has run unchanged in the change's own run. These functions are new.
+    OnlyAdded(BTreeSet<String>),
     /// Some have changed, and the change's own run did not get far enough to compare them.
     NotRun,
     Ran(Box<BaseRuns>),

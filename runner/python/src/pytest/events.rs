@@ -54,6 +54,7 @@ enum PluginEvent {
     /// Every outline has come.
     Compared {
         has_only_added: bool,
+        new_functions: Vec<String>,
     },
     RaisedInCode {
         id: TestId,
@@ -148,8 +149,12 @@ struct Sessions {
 /// None if pytest never ran.
 pub fn read(folder: &Path) -> Option<Results> {
     let (mut results, mut sessions) = (Results::default(), Sessions::default());
-    let files = tree::children_if_any(folder).into_iter();
-    for file in files.filter(|file| !file.is_symlink() && file.is_file()) {
+    let files = tree::children_if_present(folder).unwrap_or_else(|cause| {
+        let error = format!("cannot list pytest's reports: {cause}");
+        sessions.reports.push((None, TestReport::missing(error)));
+        Vec::new()
+    });
+    for file in files.into_iter().filter(|file| !file.is_symlink() && file.is_file()) {
         if path::name(&file).ends_with(LAUNCHED) {
             sessions.reports.push((None, TestReport::missing(NO_SESSION)));
         }
@@ -294,7 +299,8 @@ fn take_in(event: PluginEvent, sessions: &mut Sessions, results: &mut Results) {
         PluginEvent::Outline { id, outline } => {
             sessions.outlines.insert(id, outline.into());
         }
-        PluginEvent::Compared { has_only_added } => {
+        PluginEvent::Compared { has_only_added, new_functions } => {
+            results.extra_results.new_functions.extend(new_functions);
             *results.extra_results.has_only_added_tests.get_or_insert(true) &= has_only_added;
         }
         PluginEvent::RaisedInCode { id } => {

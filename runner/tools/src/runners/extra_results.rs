@@ -1,6 +1,6 @@
 //! What a runner reports only when it is asked to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -17,6 +17,8 @@ pub struct ExtraResults {
     pub files: FileChanges,
     /// With outlines, whether the changed files have only gained tests. None if it cannot tell.
     pub has_only_added_tests: Option<bool>,
+    /// If they have, the test functions that they have gained.
+    pub new_functions: BTreeSet<String>,
     pub screened: Screened,
 }
 

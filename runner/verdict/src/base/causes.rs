@@ -50,13 +50,17 @@ pub fn add(symptoms: &[Symptom], findings: &mut Findings) {
     }
 }
 
+pub fn sentence(test: &TestId, others: usize, what: &str) -> String {
+    match others {
+        0 => format!("{test} {what}"),
+        _ => format!("{test}, like {}, {what}", count(others, "other test")),
+    }
+}
+
 fn add_one(group: &[&Symptom], findings: &mut Findings) {
     let Symptom { kind, test, what, .. } =
         group.iter().find(|symptom| symptom.mutant.is_some()).unwrap_or(&group[0]);
-    let message = match group.len() - 1 {
-        0 => format!("{test} {what}"),
-        others => format!("{test}, like {}, {what}", count(others, "other test")),
-    };
+    let message = sentence(test, group.len() - 1, what);
     // The ids of a function's cases may differ from run to run, so they stay out of the finding's.
     let functions = BTreeSet::from_iter(group.iter().map(|it| (it.test.function(), &it.successor)));
     let finding = findings.add(kind, "", &format!("{functions:?}"), message);

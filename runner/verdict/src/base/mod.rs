@@ -10,14 +10,14 @@ mod test_changes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::changed_tests::ChangedTests;
 pub use self::gaps::{usual_budget, was_cut_short};
 use super::Problem;
 use common::{count, digest};
 use model::comparison::{BaseRules, BaseTests, Comparison, Finding, RuleSet};
-use model::{Code, Run, Test};
+use model::{Code, Run, Test, TestId};
 
 #[derive(Default)]
 pub struct Findings {
@@ -34,12 +34,29 @@ impl Findings {
         self.all.push_mut(Finding { id, kind, message, accepted: false, tests, mutants })
     }
 
-    /// Takes in the findings that only a run can make, from its record.
+    /// Takes in the findings of a run with the same base, some of which only a run can make.
     pub fn add_recorded(&mut self, recorded: &[Finding], accepted: &[String]) {
-        let needs_a_run =
-            |it: &&Finding| it.kind.starts_with("test-") || it.kind == "property-worse";
-        self.all.extend(recorded.iter().filter(needs_a_run).cloned());
+        self.all.extend_from_slice(recorded);
         self.settle(accepted);
+    }
+
+    /// One finding for those of these `tests` that are in one file or class, which have one cause.
+    fn add_for_tests<'a>(
+        &mut self,
+        kind: &str,
+        tests: impl Iterator<Item = &'a TestId>,
+        value: &str,
+        what: &str,
+    ) {
+        let mut groups: BTreeMap<&str, Vec<&TestId>> = BTreeMap::new();
+        for test in tests {
+            groups.entry(test.split_name().0).or_default().push(test);
+        }
+        for tests in groups.into_values() {
+            let subject = Vec::from_iter(tests.iter().map(|id| id.as_str())).join("\0");
+            let message = causes::sentence(tests[0], tests.len() - 1, what);
+            self.add(kind, &subject, value, message).tests = tests.into_iter().cloned().collect();
+        }
     }
 
     /// Drops repeated findings, and marks those that have been accepted.
@@ -67,7 +84,7 @@ pub fn find(comparison: &Comparison, run: Option<&Run>) -> Findings {
         (BaseTests::Ran(runs), Some(run)) => {
             Some(test_changes::find(comparison, runs, run, &mut findings))
         }
-        (BaseTests::Unchanged | BaseTests::OnlyAdded, _) => Some(BTreeSet::new()),
+        (BaseTests::Unchanged | BaseTests::OnlyAdded(_), _) => Some(BTreeSet::new()),
         (BaseTests::NotRun | BaseTests::Ran(_), _) => None,
     };
     if let Some(run) = run {
@@ -84,11 +101,17 @@ pub fn find(comparison: &Comparison, run: Option<&Run>) -> Findings {
             rules::find(old, new, &mut findings);
             // Where the base's tests have not run, a test that was renamed would look as if it had gone.
             if let Some(judged) = judged {
-                rules::find_unlisted(old, new, &judged, &mut findings);
+                let is_added = |id: &TestId| matches!(tests, BaseTests::OnlyAdded(new) if new.contains(id.function()));
+                rules::find_unlisted(old, new, &judged, &is_added, &mut findings);
             }
         }
     }
-    findings.all.extend(of_tests);
+    // A test that now skips has usually been pinned again too, and that is the same cause.
+    let may_skip = findings.all.iter().filter(|finding| finding.kind == "expect.tests");
+    let may_skip: BTreeSet<_> = may_skip.flat_map(|finding| finding.tests.clone()).collect();
+    let is_known =
+        |it: &Finding| it.kind == "test-skips" && it.tests.iter().all(|id| may_skip.contains(id));
+    findings.all.extend(of_tests.into_iter().filter(|finding| !is_known(finding)));
     findings.settle(accepted);
     findings
 }

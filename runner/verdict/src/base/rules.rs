@@ -235,12 +235,9 @@ fn find_new_skips(
 ) {
     let patterns = old.keys.get("expect.skips").map_or(Vec::new(), entries);
     let could_skip = |id: &str| patterns.iter().any(|pattern| wildcard(pattern, id));
-    for id in new.pinned_skips.difference(&old.pinned_skips) {
-        if was_there(id) && !could_skip(id) {
-            let message = format!("{id} had to pass, and may now skip");
-            findings.add("expect.tests", id, "may-skip", message);
-        }
-    }
+    let skips = new.pinned_skips.difference(&old.pinned_skips);
+    let skips = skips.filter(|id| was_there(id) && !could_skip(id));
+    findings.add_for_tests("expect.tests", skips, "may-skip", "had to pass, and may now skip");
     for (function, cases) in &new.pinned_cases {
         let before = old.pinned_cases.get(function).map_or(0, |cases| cases.may_skip);
         let now = cases.may_skip;
@@ -268,11 +265,13 @@ fn compare_sessions(old: &RuleSet, new: &RuleSet, findings: &mut Findings) {
 }
 
 /// Finds the tests that have left the list, apart from those that have been `judged` already.
-/// `judged` has the ids of the base's tests as they ran just now. It is empty if no test has changed.
+/// `judged` has the ids of the base's tests as they ran just now. It is empty if they did not need to
+/// run, and `is_added` then tells the tests that the base did not have.
 pub fn find_unlisted(
     old: &RuleSet,
     new: &RuleSet,
     judged: &BTreeSet<TestId>,
+    is_added: &dyn Fn(&TestId) -> bool,
     findings: &mut Findings,
 ) {
     let (Some(old_tests), Some(new_tests)) = (&old.tests, &new.tests) else { return };
@@ -281,17 +280,17 @@ pub fn find_unlisted(
     for id in judged {
         *judged_counts.entry(id.function()).or_default() += 1;
     }
+    let mut gone = Vec::new();
     let mut counted: BTreeSet<_> = old.pinned_cases.keys().collect();
     for id in old_tests.difference(new_tests).filter(|id| !judged.contains(*id)) {
         match new.pinned_cases.get_key_value(id.function()) {
             Some((function, _)) => counted.extend([function]),
             None if old.pinned_cases.contains_key(id.function()) => {}
-            None => {
-                let message = format!("{id} was in the list of tests, and is now gone");
-                findings.add("test-gone", id, "", message);
-            }
+            None => gone.push(id),
         }
     }
+    let what = "was in the list of tests, and is now gone";
+    findings.add_for_tests("test-gone", gone.into_iter(), "", what);
     for function in counted {
         let [before, now, ran] = [&old_counts, &new_counts, &judged_counts]
             .map(|counts| counts.get(function.as_str()).copied().unwrap_or(0));
@@ -313,7 +312,7 @@ pub fn find_unlisted(
     if old.keys.get("expect.allow_new_tests") == Some(&Value::Bool(true)) {
         let was_there = |id: &TestId| {
             let is_counted = new.pinned_cases.contains_key(id.function());
-            judged.is_empty()
+            judged.is_empty() && !is_added(id)
                 || judged.contains(id)
                 || is_counted && judged_counts.contains_key(id.function())
         };
@@ -369,7 +368,7 @@ mod tests {
         let (old, new, mut findings) = (rule_set(old), rule_set(new), Findings::default());
         find(&old, &new, &mut findings);
         let judged = judged.split_whitespace().map(TestId::new).collect();
-        find_unlisted(&old, &new, &judged, &mut findings);
+        find_unlisted(&old, &new, &judged, &|id| id.as_str() == "added", &mut findings);
         findings.settle(&[]);
         Vec::from_iter(findings.all.into_iter().map(|finding| finding.kind)).join(" ")
     }
@@ -408,6 +407,8 @@ mod tests {
             ("+; a", "+; a; may-skip b", "", "expect.tests"),
             ("+; a", "+; a; may-skip b", "a b", "expect.tests"),
             ("+; a", "+; a; may-skip b", "a", ""),
+            ("+; a", "+; a; may-skip added", "", ""),
+            ("a; b", "may-skip a; may-skip b", "", "expect.tests"),
             ("+; a", "+; a; 2 cases (1 may skip) of t", "a t[5] t[6]", "expect.tests"),
         ] {
             assert_eq!(between(old, new, judged), kinds, "{old} -> {new}");

@@ -26,7 +26,7 @@ pub struct Heading {
 
 fn base(Comparison { commit, tests, properties, .. }: Comparison) -> Base {
     let (tests_ran, only_adds_tests) =
-        (matches!(tests, BaseTests::Ran(_)), matches!(tests, BaseTests::OnlyAdded));
+        (matches!(tests, BaseTests::Ran(_)), matches!(tests, BaseTests::OnlyAdded(_)));
     let mutants = match tests {
         BaseTests::Ran(runs) => Some(runs.mutants.summary),
         _ => None,

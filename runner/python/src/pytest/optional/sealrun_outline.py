@@ -252,9 +252,9 @@ class Outliner:
         self.data: dict[str, str] = changes["data"]
         self.conftests: list[Any] = []
         self.functions: dict[str, dict[str, Any]] = {}
-        self.dependencies: list[Dependencies] = []
+        self.dependencies: dict[str, Dependencies] = {}
 
-    def of_function(self, item: Any) -> dict[str, Any]:
+    def of_function(self, name: str, item: Any) -> dict[str, Any]:
         path = os.path.realpath(item.module.__file__)
         above = [it for folder, it in self.conftests if path.startswith(folder)]
         found = Dependencies(self.sources, item, above)
@@ -262,14 +262,14 @@ class Outliner:
         stem = os.path.basename(path).partition(".")[0]
         data = {it for name, it in self.data.items() if stem in name or found.mentions(name)}
         outline = _outline(item.function, item.cls, self.sources)
-        self.dependencies.append(found)
+        self.dependencies[name] = found
         return {**outline, "parts": sorted(found.digests() | data)}
 
     def of_case(self, item: Any) -> dict[str, Any]:
         name = item.nodeid[: len(item.nodeid) - len(item.name)] + item.name.partition("[")[0]
         is_first = name not in self.functions
         if is_first:
-            self.functions[name] = self.of_function(item)
+            self.functions[name] = self.of_function(name, item)
         outline = self.functions[name]
         named = getattr(getattr(item, "callspec", None), "params", {})
         values = list(named.values())
@@ -284,16 +284,21 @@ class Outliner:
             "words": sorted(outline["words"].union(_leaf_values(values) if is_known else [])),
         }
 
-    def has_only_added(self) -> bool:
-        """Whether every test that the base had is still there, with the very same parts."""
+    def only_added(self) -> set[str] | None:
+        """Returns the new functions, if each of the base's tests still has the very same parts."""
         added: set[Part] = set()
         for name, earlier in self.earlier.items():
             gained = added_parts(name, earlier, self.sources.file(self.sources.root + name))
             if gained is None:
-                return False
+                return None
             added |= gained
-        old = [it for it in self.dependencies if it.own not in added or it.overrides_a_test]
-        return all(added.isdisjoint(it.parts) for it in old)
+        new = set()
+        for name, found in self.dependencies.items():
+            if found.own in added and not found.overrides_a_test:
+                new.add(name)
+            elif not added.isdisjoint(found.parts):
+                return None
+        return new
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for plugin in session.config.pluginmanager.get_plugins():
@@ -304,10 +309,10 @@ class Outliner:
             # A doctest, or a test without source, is known to sealrun by its id alone.
             with contextlib.suppress(Exception):
                 self.emit(event="outline", id=item.nodeid, outline=self.of_case(item))
-        has_only_added = False
+        new = None
         with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-            has_only_added = self.has_only_added()
-        self.emit(event="compared", has_only_added=has_only_added)
+            new = self.only_added()
+        self.emit(event="compared", has_only_added=new is not None, new_functions=sorted(new or ()))
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> None:
         """Tells a name that the code itself lacks, which is a bug, from one that a test lacks."""

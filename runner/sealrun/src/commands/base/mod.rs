@@ -94,7 +94,8 @@ impl ChangeFromBase {
         if let (Some(run), None) = (run, &attempts.failure) {
             let modules_only_gain = extra_results.and_then(|extra| extra.has_only_added_tests);
             if self.files.touches_tests() && self.files.only_adds_tests(modules_only_gain) {
-                comparison.tests = BaseTests::OnlyAdded;
+                let new = extra_results.map(|extra| extra.new_functions.clone());
+                comparison.tests = BaseTests::OnlyAdded(new.unwrap_or_default());
             }
             let extra = ExtraAttempts::new(session, run);
             let ending = self.compare_runs(&extra, &mut comparison);
