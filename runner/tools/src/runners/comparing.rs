@@ -58,6 +58,8 @@ pub struct CaughtMutant {
     /// The size that the file had.
     pub size: usize,
     pub line: u32,
+    /// The line at which its function starts.
+    pub first_line: u32,
     pub description: String,
     /// Ranges of bytes in ascending order, each with what takes its place.
     pub edits: Vec<(usize, usize, String)>,

@@ -17,10 +17,17 @@ pub struct Symptom<'a> {
     /// The end of a sentence that starts with the test.
     pub what: String,
     pub mutant: Option<&'a EscapedMutant>,
-    /// What may have brought it about. Symptoms of one kind that share any of these have one cause.
+    /// What may have brought it about. Symptoms of one family that share any of these have one cause.
     pub causes: BTreeSet<String>,
     /// Stands for what has taken the test's place, which the finding's id covers.
     pub successor: String,
+}
+
+impl Symptom<'_> {
+    /// One edit can both weaken a test and remove some of its cases.
+    fn family(&self) -> &'static str {
+        if self.kind == "test-gone" { "test-weaker" } else { self.kind }
+    }
 }
 
 fn root(parents: &mut [usize], mut index: usize) -> usize {
@@ -36,7 +43,7 @@ pub fn add(symptoms: &[Symptom], findings: &mut Findings) {
     let mut first_with = HashMap::new();
     for (index, symptom) in symptoms.iter().enumerate() {
         for cause in symptom.causes.iter().map(String::as_str).chain([symptom.test.function()]) {
-            let first = *first_with.entry((symptom.kind, cause)).or_insert(index);
+            let first = *first_with.entry((symptom.family(), cause)).or_insert(index);
             let (a, b) = (root(&mut parents, first), root(&mut parents, index));
             parents[a.max(b)] = a.min(b);
         }
@@ -63,7 +70,8 @@ fn add_one(group: &[&Symptom], findings: &mut Findings) {
     let message = sentence(test, group.len() - 1, what);
     // The ids of a function's cases may differ from run to run, so they stay out of the finding's.
     let functions = BTreeSet::from_iter(group.iter().map(|it| (it.test.function(), &it.successor)));
-    let finding = findings.add(kind, "", &format!("{functions:?}"), message);
+    let finding = findings.add(group[0].family(), "", &format!("{functions:?}"), message);
+    finding.kind = (*kind).into();
     finding.tests = group.iter().map(|symptom| symptom.test.clone()).collect();
     for mutant in group.iter().filter_map(|symptom| symptom.mutant) {
         if finding.mutants.len() < MOST_MUTANTS && !finding.mutants.contains(mutant) {

@@ -64,6 +64,13 @@ pub enum LostChecks {
     Dropped,
 }
 
+/// How many mutants an old function's assertions catch, and how many of them the changed tests miss.
+#[derive(Clone, Copy, Default)]
+pub struct Catches {
+    pub before: usize,
+    pub lost: usize,
+}
+
 pub struct ChangedTests<'a> {
     /// The base's tests that were edited or removed.
     pub old: Vec<&'a Test>,
@@ -108,11 +115,22 @@ impl<'a> ChangedTests<'a> {
     }
 
     /// Whether a mutant that gets past the new form of this old `function` counts, though a test that has
-    /// not changed may catch it. That a test no longer runs some code on its way is no loss.
-    pub fn answers_for_itself(&self, function: &str, still_reaches_mutant: bool) -> bool {
-        self.with_lost_checks
-            .get(function)
-            .is_some_and(|how| *how == LostChecks::Dropped || still_reaches_mutant)
+    /// not changed may catch it. It does if the function has lost an assertion, or nearly all its `catches`.
+    pub fn answers_for_itself(
+        &self,
+        function: &str,
+        catches: Catches,
+        still_reaches_mutant: bool,
+    ) -> bool {
+        let is_gutted = self.pairs.contains_key(function)
+            && catches.lost >= 2
+            && 4 * catches.lost >= 3 * catches.before;
+        match self.with_lost_checks.get(function) {
+            Some(LostChecks::Dropped) => true,
+            // That a test no longer runs some code on its way is no loss.
+            Some(LostChecks::Replaced) => still_reaches_mutant || is_gutted,
+            None => is_gutted,
+        }
     }
 
     /// The old tests that can be run on mutants.

@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::changed_tests::ChangedTests;
+pub use self::changed_tests::{Catches, ChangedTests};
 pub use self::gaps::{usual_budget, was_cut_short};
 use super::Problem;
 use common::{count, digest};

@@ -175,7 +175,7 @@ impl<'a> Sources<'a> {
                 Some(changed_code) => causes.clone_from(changed_code),
                 None => causes.extend([String::new()]),
             },
-            (_, Some(successor)) if kind != "test-gone" => {
+            (_, Some(successor)) if kind != "test-gone" || self.pairs.contains_key(name) => {
                 let edits = self.old[name].parts.symmetric_difference(&self.new[successor].parts);
                 causes.extend(edits.map(ToString::to_string));
             }

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,8 +24,8 @@ from sealrun_trace import ProjectPaths, read
 MUTANTS_PER_FUNCTION = 400
 # A function whose assertions seem weaker gets this many turns for each turn of the others.
 TURNS_OF_A_SUSPECT = 4
-# Once this many mutants have got past one function's successors, no more are looked for.
-MISSES_PER_FUNCTION = 3
+# For one test function, no more misses than these are looked for: in all, and in one function.
+MISSES, MISSES_IN_ONE_PLACE = 12, 3
 # How often the tests must pass without a mutant afterwards, if there is time.
 CHECKS = 6
 PASSING = ("passed", "skipped")
@@ -53,6 +54,7 @@ class Screening:
         self.by_line: dict[tuple[str, int], list[Any]] = {}
         self.with_gaps: list[Any] = []
         self.slowest = Result("passed")
+        self.has_failures = False
 
     def time_left(self) -> float:
         return float(self.deadline - time.time())
@@ -90,6 +92,7 @@ class Screening:
             passed = [sum(it.outcome == "passed" for it in each) for each in (results, unforked)]
             self.rerunner.forks = passed[1] <= passed[0]
             results = results if self.rerunner.forks else unforked
+        self.has_failures = any(it.outcome not in PASSING for it in results)
         for item, result in zip(items, results):
             if result.outcome != "passed" or not result.reach:
                 continue
@@ -279,6 +282,8 @@ class NewTests(Screening):
         changed = [item for item in items if function_of(item) in wanted]
         seconds = 5 + 10 * self.options["milliseconds"] / 1000
         gap = None if self.trace(changed, files, seconds, wants_calls=False) else "budget"
+        if self.has_failures and not gap:
+            gap = "unreliable"
         catchers: dict[Any, None] = {}
         missed = []
         try:
@@ -306,10 +311,11 @@ class NewTests(Screening):
         self.by_line, self.with_gaps = {}, []
         if not self.trace(others, {it["file"] for it in missed}, self.time_left(), False):
             raise TimeoutError
-        misses: dict[str, int] = {}
+        misses: Counter[object] = Counter()
         for mutant in missed:
             function = mutant["caught_by"].partition("[")[0]
-            if misses.get(function, 0) >= MISSES_PER_FUNCTION:
+            place = (function, mutant["file"], mutant["first_line"])
+            if misses[function] >= MISSES or misses[place] >= MISSES_IN_ONE_PLACE:
                 continue
             tests = self.candidates(mutant, others)
             item, _ = self.first_failure(mutant, tests)
@@ -317,5 +323,5 @@ class NewTests(Screening):
                 self.report(mutant, "only-changed", [])
                 yield item
             else:
-                misses[function] = misses.get(function, 0) + 1
+                misses.update([function, place])
                 self.report(mutant, "all", tests)

@@ -11,15 +11,16 @@ use crate::commands::prove::edits;
 use checkout::Variant;
 use common::parallel;
 use files::path;
-use model::comparison::EscapedMutant;
+use model::comparison::{EscapedMutant, MutantGap};
 use model::{GpuMode, Run, Test, TestId};
 use tools::runners::RunnerOptions;
 use tools::runners::comparing::CaughtMutant;
 use verdict::base::ChangedTests;
 use verdict::judgement;
 
-/// After this many mutants that did not hold, a function is left to the text of its assertions.
-const TRIES_PER_FUNCTION: usize = 3;
+/// The screening misses what a function does while the tests are collected. Once the new tests have
+/// caught this many of one function's mutants after all, that is taken to be the reason for its others.
+const REFUTATIONS_PER_FUNCTION: usize = 3;
 
 pub struct Suspicion<'a> {
     pub mutant: &'a CaughtMutant,
@@ -33,6 +34,20 @@ enum Form {
     New,
 }
 
+enum Answer {
+    Escapes(EscapedMutant),
+    /// A new test fails with it.
+    Refuted,
+    Unclear,
+}
+
+#[derive(Default)]
+pub struct Confirmed {
+    pub escapes: Vec<EscapedMutant>,
+    /// The old functions that have no escape, and a suspicion that is still open.
+    pub open: BTreeMap<String, MutantGap>,
+}
+
 pub struct Confirmation<'a> {
     pub attempts: &'a ExtraAttempts<'a>,
     pub old_tests: &'a OldTests<'a>,
@@ -41,29 +56,39 @@ pub struct Confirmation<'a> {
 
 impl Confirmation<'_> {
     /// Finds one mutant for each old function that has any. The first is tried whatever time is `left`.
-    pub fn of(&self, suspicions: &[Suspicion], left: Duration) -> Result<Vec<EscapedMutant>, Stop> {
+    pub fn of(&self, suspicions: &[Suspicion], left: Duration) -> Result<Confirmed, Stop> {
         let started = Instant::now();
-        let mut escapes = Vec::new();
-        let mut tries: BTreeMap<String, usize> = BTreeMap::new();
-        for (index, suspicion) in suspicions.iter().enumerate() {
-            if index > 0 && started.elapsed() > left {
-                break;
-            }
-            let tried = tries.entry(suspicion.mutant.caught_by.function().into()).or_default();
-            if *tried >= TRIES_PER_FUNCTION {
+        let mut found = Confirmed::default();
+        let mut shown = BTreeSet::new();
+        let mut refutations = BTreeMap::new();
+        for (index, suspicion @ Suspicion { mutant, .. }) in suspicions.iter().enumerate() {
+            let function = mutant.caught_by.function();
+            let refuted =
+                refutations.entry((function, &mutant.file, mutant.first_line)).or_insert(0);
+            if shown.contains(function)
+                || found.open.contains_key(function)
+                || *refuted >= REFUTATIONS_PER_FUNCTION
+            {
                 continue;
             }
-            *tried += 1;
-            if let Some(escape) = self.of_one(suspicion, escapes.len() + 1)? {
-                let shown = escape.caught_by.iter().map(|id| id.function().to_owned());
-                tries.extend(shown.map(|function| (function, TRIES_PER_FUNCTION)));
-                escapes.push(escape);
+            if index > 0 && started.elapsed() > left {
+                found.open.insert(function.into(), MutantGap::Budget);
+                continue;
+            }
+            match self.of_one(suspicion, found.escapes.len() + 1)? {
+                Answer::Escapes(escape) => {
+                    shown.extend(escape.caught_by.iter().map(|id| id.function().to_owned()));
+                    found.escapes.push(escape);
+                }
+                Answer::Refuted => *refuted += 1,
+                Answer::Unclear => found.open.extend([(function.into(), MutantGap::Unreliable)]),
             }
         }
-        Ok(escapes)
+        found.open.retain(|function, _| !shown.contains(function));
+        Ok(found)
     }
 
-    fn of_one(&self, suspicion: &Suspicion, number: usize) -> Result<Option<EscapedMutant>, Stop> {
+    fn of_one(&self, suspicion: &Suspicion, number: usize) -> Result<Answer, Stop> {
         let Suspicion { mutant, others } = suspicion;
         let session = self.attempts.session;
         // The runner has named the file, and a suite can write in the runner's place.
@@ -72,7 +97,7 @@ impl Confirmation<'_> {
         let is_own = file.starts_with(root) && path::resolve(&file).real == file;
         let original = if is_own { fs::read(&file).unwrap_or_default() } else { Vec::new() };
         if original.len() != mutant.size || !edits::fit(&mutant.edits, mutant.size) {
-            return Ok(None);
+            return Ok(Answer::Unclear);
         }
         let content = edits::applied(&original, &mutant.edits);
 
@@ -80,30 +105,36 @@ impl Confirmation<'_> {
         let new_tests = Vec::from_iter(self.attempts.of_change.passed_tests().filter(|test| {
             self.changed.new.contains(test.id.function()) || wanted.contains(test.id.function())
         }));
-        let old_tests = Vec::from_iter(self.changed.passing());
+        let new = self.attempt(Form::New, &new_tests, mutant, &content)?;
+        if !judgement::judge(&new).culprits.is_empty() {
+            return Ok(Answer::Refuted);
+        }
+        let passed: HashSet<_> = new.passed_tests().map(|test| test.id.function()).collect();
+        if !new_tests.iter().all(|test| passed.contains(test.id.function())) {
+            return Ok(Answer::Unclear);
+        }
+
         // The old tests run twice, so that a flaky one does not seem to catch it.
-        let forms = [(Form::New, &new_tests), (Form::Old, &old_tests), (Form::Old, &old_tests)];
-        let jobs = if session.gpu().mode == GpuMode::None { forms.len() } else { 1 };
-        let runs = parallel::map_on(jobs, &forms, |(form, tests)| {
-            self.attempt(*form, tests, mutant, &content)
+        let old_tests = Vec::from_iter(self.changed.passing());
+        let jobs = if session.gpu().mode == GpuMode::None { 2 } else { 1 };
+        let runs = parallel::map_on(jobs, &[(), ()], |()| {
+            self.attempt(Form::Old, &old_tests, mutant, &content)
         });
         let runs: Vec<_> = runs.into_iter().collect::<Result<_, _>>()?;
-
-        let passed: HashSet<_> = runs[0].passed_tests().map(|test| test.id.function()).collect();
-        let gets_past = judgement::judge(&runs[0]).culprits.is_empty()
-            && new_tests.iter().all(|test| passed.contains(test.id.function()));
-        let [first, second] =
-            [&runs[1], &runs[2]].map(|run| Vec::from_iter(judgement::judge(run).failed_tests()));
-        let again = BTreeSet::from_iter(second.iter().map(|id| id.function()));
+        let again =
+            BTreeSet::from_iter(judgement::judge(&runs[1]).failed_tests().map(TestId::function));
+        let suspect = mutant.caught_by.function();
         let counts = |id: &&TestId| {
-            again.contains(id.function())
-                && (others.is_some() || self.changed.with_lost_checks.contains_key(id.function()))
+            let function = id.function();
+            let has_lost_checks = self.changed.with_lost_checks.contains_key(function);
+            again.contains(function) && (others.is_some() || function == suspect || has_lost_checks)
         };
-        let caught_by = Vec::from_iter(first.into_iter().filter(counts).cloned());
-        if !gets_past || caught_by.iter().all(|id| id.function() != mutant.caught_by.function()) {
-            return Ok(None);
+        let caught_by =
+            Vec::from_iter(judgement::judge(&runs[0]).failed_tests().filter(counts).cloned());
+        if caught_by.iter().all(|id| id.function() != suspect) {
+            return Ok(Answer::Unclear);
         }
-        Ok(Some(EscapedMutant {
+        Ok(Answer::Escapes(EscapedMutant {
             location: format!("{}:{}", mutant.file, mutant.line),
             description: mutant.description.clone(),
             diff: String::from_utf8_lossy(&edits::patch(&mutant.file, &original, &content)).into(),

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::confirming::{Confirmation, Suspicion};
+use super::confirming::{Confirmation, Confirmed, Suspicion};
 use super::extra_attempts::{ExtraAttempts, Stop};
 use super::old_tests::OldTests;
 use crate::commands::prove::sources;
@@ -14,8 +14,8 @@ use common::count;
 use model::comparison::{MutantComparison, MutantGap};
 use model::{Outcome, Test, TestId};
 use tools::runners::RunnerOptions;
-use tools::runners::comparing::{MissedBy, Screened, ScreenedSide, Screening};
-use verdict::base::ChangedTests;
+use tools::runners::comparing::{CaughtMutant, MissedBy, Screened, ScreenedSide, Screening};
+use verdict::base::{Catches, ChangedTests};
 use verdict::judgement::{self, Ruling};
 
 /// The shares of the budget by which the old and the new tests must be done. The rest is for confirming.
@@ -102,18 +102,47 @@ impl MutantSearch<'_> {
             [] => Some(MutantGap::Unreliable),
             endings => endings.iter().copied().flatten().next(),
         };
+        let (attempts, old_tests) = (self.attempts, self.old_tests);
+        let confirmation = Confirmation { attempts, old_tests, changed: self.changed };
+        let Confirmed { escapes, open } =
+            confirmation.of(&self.suspicions(&caught, &new), left(1.0))?;
+        let shown = escapes.iter().flat_map(|escape| &escape.caught_by).map(TestId::function);
+        let shown = BTreeSet::from_iter(shown);
+        for (function, own_gap) in &mut gaps {
+            let is_shown = shown.contains(function.as_str());
+            *own_gap =
+                if is_shown { None } else { own_gap.or(open.get(function).copied()).or(gap) };
+        }
+        found.escapes = escapes;
+        Ok(gaps)
+    }
+
+    /// The `caught` mutants that would make a finding, the most telling first.
+    fn suspicions<'a>(&self, caught: &'a [CaughtMutant], new: &'a Screened) -> Vec<Suspicion<'a>> {
+        let missed = |mutant: &CaughtMutant| {
+            if new.noticed.contains(&mutant.number) { None } else { new.missed.get(&mutant.number) }
+        };
+        let mut catches: BTreeMap<&str, Catches> = BTreeMap::new();
+        for mutant in caught.iter().filter(|mutant| mutant.was_asserted) {
+            let own = catches.entry(mutant.caught_by.function()).or_default();
+            own.before += 1;
+            own.lost += usize::from(missed(mutant).is_some());
+        }
         let mut suspicions = Vec::new();
-        for mutant in caught.iter().filter(|mutant| !new.noticed.contains(&mutant.number)) {
-            let function = mutant.caught_by.function();
-            match new.missed.get(&mutant.number) {
+        for mutant in caught {
+            let (function, is_reached) =
+                (mutant.caught_by.function(), new.reached.contains(&mutant.number));
+            match missed(mutant) {
                 Some((MissedBy::All, others)) => {
                     suspicions.push(Suspicion { mutant, others: Some(others) })
                 }
                 Some(_)
                     if mutant.was_asserted
-                        && self
-                            .changed
-                            .answers_for_itself(function, new.reached.contains(&mutant.number)) =>
+                        && self.changed.answers_for_itself(
+                            function,
+                            catches[function],
+                            is_reached,
+                        ) =>
                 {
                     suspicions.push(Suspicion { mutant, others: None });
                 }
@@ -121,26 +150,7 @@ impl MutantSearch<'_> {
             }
         }
         suspicions.sort_by_key(|it| (it.others.is_none(), !it.mutant.was_asserted));
-        let (attempts, old_tests) = (self.attempts, self.old_tests);
-        found.escapes = Confirmation { attempts, old_tests, changed: self.changed }
-            .of(&suspicions, left(1.0))?;
-
-        let shown = found.escapes.iter().flat_map(|escape| &escape.caught_by).map(TestId::function);
-        let shown = BTreeSet::from_iter(shown);
-        let suspected =
-            BTreeSet::from_iter(suspicions.iter().map(|it| it.mutant.caught_by.function()));
-        let unconfirmed =
-            if left(1.0).is_zero() { MutantGap::Budget } else { MutantGap::Unreliable };
-        for (function, own_gap) in &mut gaps {
-            if shown.contains(function.as_str()) {
-                *own_gap = None;
-            } else if suspected.contains(function.as_str()) {
-                *own_gap = Some(unconfirmed);
-            } else {
-                *own_gap = own_gap.or(gap);
-            }
-        }
-        Ok(gaps)
+        suspicions
     }
 
     fn screen_old(&self, left: Duration) -> Result<Screened, Stop> {
