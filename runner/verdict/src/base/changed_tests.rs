@@ -72,7 +72,7 @@ pub struct Catches {
 }
 
 pub struct ChangedTests<'a> {
-    /// The base's tests that were edited or removed.
+    /// The base's tests that were edited or removed, in the order in which they ran.
     pub old: Vec<&'a Test>,
     /// The change's test functions that are new or were edited.
     pub new: BTreeSet<String>,
@@ -84,7 +84,8 @@ pub struct ChangedTests<'a> {
 
 impl<'a> ChangedTests<'a> {
     pub fn between(old: impl IntoIterator<Item = &'a Test>, of_change: &'a Run) -> Self {
-        let (old, new) = (functions(old), functions(&of_change.tests));
+        let in_order = Vec::from_iter(old);
+        let (old, new) = (functions(in_order.iter().copied()), functions(&of_change.tests));
         let mut renamed: HashMap<_, Vec<&str>> = HashMap::new();
         for (name, function) in new.iter().rev().filter(|(name, _)| !old.contains_key(*name)) {
             if !function.parts.is_empty() {
@@ -109,9 +110,12 @@ impl<'a> ChangedTests<'a> {
                 old.lost_in(&new[name]).is_empty() && new[name].lost_in(old).is_empty()
             })
         };
-        let changed = new.keys().filter(|name| !is_unchanged(name)).map(|name| name.to_string());
+        let changed =
+            new.keys().filter(|name| !is_unchanged(name)).map(|it| it.to_string()).collect();
         let with_lost_checks = with_lost_checks(&old, &lost, of_change);
-        Self { new: changed.collect(), old: lost, with_lost_checks, pairs }
+        let lost: HashSet<_> = lost.iter().map(|test| &test.id).collect();
+        let old = in_order.into_iter().filter(|test| lost.contains(&test.id)).collect();
+        Self { new: changed, old, with_lost_checks, pairs }
     }
 
     /// Whether a mutant that gets past the new form of this old `function` counts, though a test that has

@@ -132,6 +132,12 @@ pub fn needs_properties(rules: &RuleSet) -> bool {
     !drift::properties(rules).is_empty()
 }
 
+/// Whether some id has left the list of tests. Only a run of the base's tests can say what became of it.
+pub fn has_unlisted_tests(Comparison { old, new, .. }: &Comparison) -> bool {
+    let BaseRules::Read(old) = old else { return false };
+    old.tests.as_ref().zip(new.tests.as_ref()).is_some_and(|(old, new)| !old.is_subset(new))
+}
+
 /// What a comparison still lacks, if anything.
 pub(crate) fn missing(comparison: &Comparison) -> Option<&'static str> {
     if matches!(comparison.tests, BaseTests::NotRun) {

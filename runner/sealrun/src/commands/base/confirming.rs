@@ -18,8 +18,8 @@ use tools::runners::comparing::CaughtMutant;
 use verdict::base::ChangedTests;
 use verdict::judgement;
 
-/// The screening misses what a function does while the tests are collected. Once the new tests have
-/// caught this many of one function's mutants after all, that is taken to be the reason for its others.
+/// The screening misses what a function does while the tests are collected. Once this many of one
+/// function's mutants have been refuted, that is taken to be the reason for its others.
 const REFUTATIONS_PER_FUNCTION: usize = 3;
 
 pub struct Suspicion<'a> {
@@ -36,7 +36,7 @@ enum Form {
 
 enum Answer {
     Escapes(EscapedMutant),
-    /// A new test fails with it.
+    /// A new test fails with it, or the old one does not.
     Refuted,
     Unclear,
 }
@@ -114,25 +114,28 @@ impl Confirmation<'_> {
             return Ok(Answer::Unclear);
         }
 
-        // The old tests run twice, so that a flaky one does not seem to catch it.
-        let old_tests = Vec::from_iter(self.changed.passing());
+        // The test must catch it twice, so that it is not flaky, and once by itself, so that the catch is
+        // not down to the order of the tests.
+        let suspect = mutant.caught_by.function();
+        let all = Vec::from_iter(self.changed.passing());
+        let alone = Vec::from_iter(all.iter().copied().filter(|it| it.id.function() == suspect));
         let jobs = if session.gpu().mode == GpuMode::None { 2 } else { 1 };
-        let runs = parallel::map_on(jobs, &[(), ()], |()| {
-            self.attempt(Form::Old, &old_tests, mutant, &content)
+        let runs = parallel::map_on(jobs, &[all, alone], |tests| {
+            self.attempt(Form::Old, tests, mutant, &content)
         });
         let runs: Vec<_> = runs.into_iter().collect::<Result<_, _>>()?;
-        let again =
-            BTreeSet::from_iter(judgement::judge(&runs[1]).failed_tests().map(TestId::function));
-        let suspect = mutant.caught_by.function();
         let counts = |id: &&TestId| {
             let function = id.function();
-            let has_lost_checks = self.changed.with_lost_checks.contains_key(function);
-            again.contains(function) && (others.is_some() || function == suspect || has_lost_checks)
+            others.is_some()
+                || function == suspect
+                || self.changed.with_lost_checks.contains_key(function)
         };
         let caught_by =
             Vec::from_iter(judgement::judge(&runs[0]).failed_tests().filter(counts).cloned());
-        if caught_by.iter().all(|id| id.function() != suspect) {
-            return Ok(Answer::Unclear);
+        match judgement::judge(&runs[1]).failed_tests().any(|id| id.function() == suspect) {
+            true if caught_by.iter().any(|id| id.function() == suspect) => {}
+            false if runs[1].passed_tests().next().is_some() => return Ok(Answer::Refuted),
+            _ => return Ok(Answer::Unclear),
         }
         Ok(Answer::Escapes(EscapedMutant {
             location: format!("{}:{}", mutant.file, mutant.line),

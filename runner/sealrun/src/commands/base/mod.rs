@@ -25,7 +25,7 @@ use project::Context;
 use session::Session;
 use tools::runners::ExtraResults;
 use tools::runners::comparing::ChangedTestFiles;
-use verdict::base::{ChangedTests, needs_properties, usual_budget};
+use verdict::base::{ChangedTests, has_unlisted_tests, needs_properties, usual_budget};
 use verdict::judgement;
 
 /// What the command line says about the base.
@@ -93,7 +93,10 @@ impl ChangeFromBase {
         let run = attempts.runs().next().filter(|run| judgement::judge(run).has_run_every_test());
         if let (Some(run), None) = (run, &attempts.failure) {
             let modules_only_gain = extra_results.and_then(|extra| extra.has_only_added_tests);
-            if self.files.touches_tests() && self.files.only_adds_tests(modules_only_gain) {
+            if self.files.touches_tests()
+                && self.files.only_adds_tests(modules_only_gain)
+                && !has_unlisted_tests(&comparison)
+            {
                 let new = extra_results.map(|extra| extra.new_functions.clone());
                 comparison.tests = BaseTests::OnlyAdded(new.unwrap_or_default());
             }
