@@ -64,6 +64,7 @@ def forms(outline):
         ("self.is_empty()", [("Eq [] _", [])]),
         ("add(1, 2); assert True", []),
         ("recurse()", []),
+        ("assert verify(a(), 1)", [("verify(_,1)", [])]),
         ("if a(): assert b() == 3", [("perhaps 3 Eq _", [])]),
         ("try: assert b() == 3\nexcept Exception: pass", [("perhaps 3 Eq _", [])]),
         ("try: assert b() == 3\nfinally: pass", [("3 Eq _", [])]),

@@ -145,7 +145,7 @@ class FunctionSource:
             return self.call(node, bounds)
         return "_"
 
-    def call(self, node: ast.Call, bounds: list[float]) -> str:
+    def call(self, node: Any, bounds: list[float]) -> str:
         parts = [self.form(argument, bounds) for argument in node.args]
         for keyword in sorted(node.keywords, key=lambda keyword: keyword.arg or ""):
             if keyword.arg not in ("msg", "err_msg", "reason"):
@@ -155,14 +155,17 @@ class FunctionSource:
 
     def checks(self, helper_calls: Container[ast.Call]) -> Iterator[dict[str, object]]:
         avoidable = _avoidable(self.body)
+        asserted = {node.test for node in self.nodes if isinstance(node, ast.Assert)}
         for node in self.nodes:
             bounds: list[float] = []
             if isinstance(node, ast.Assert):
                 if self.constant(node.test) is not UNKNOWN and self.constant(node.test):
                     continue
-                form, text = self.form(node.test, bounds), ast.unparse(node.test)
+                is_check = isinstance(node.test, ast.Call) and CHECKING.match(_call_name(node.test))
+                form = (self.call if is_check else self.form)(node.test, bounds)
+                text = ast.unparse(node.test)
             elif isinstance(node, ast.Call) and CHECKING.match(_call_name(node)):
-                if node in helper_calls:
+                if node in helper_calls or node in asserted:
                     continue
                 text, test = ast.unparse(node), _as_expression(node)
                 form = self.form(test, bounds) if test else self.call(node, bounds)

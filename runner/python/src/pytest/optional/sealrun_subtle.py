@@ -113,7 +113,7 @@ class SubtleModule(Module):
             yield self.replaced("raise", node, name, other, f"it raised `{other}`")
 
     def other_errors(self, function: Any) -> Iterator[Mutation]:
-        """Changes whatever the function raises. `try` is indented less than the body, which stays."""
+        """Changes whatever the function raises. Its body stays, below a shallower `try`."""
         first = min(
             it.lineno for it in [function.body[0], *getattr(function.body[0], "decorator_list", ())]
         )
