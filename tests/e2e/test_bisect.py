@@ -18,8 +18,8 @@ def project_with(world, *tests, filler=0):
     return world.project({"test_it.py": text, "sealrun.toml": 'command = ["pytest"]'})
 
 
-def answer(project, *flags, status=0):
-    found = project.sealrun("bisect", "test_it", *flags).exits(status).record["bisect"]
+def answer(project, *flags, status=0, test="test_it"):
+    found = project.sealrun("bisect", test, *flags).exits(status).record["bisect"]
     culprits = [culprit.removeprefix("test_it.py::test_") for culprit in found["culprits"]]
     return found["kind"], culprits, found["paths"]
 
@@ -35,10 +35,12 @@ def test_two_tests_that_break_it_together_are_found_among_many(world):
     assert "the effect is in memory" in result.stderr
 
 
-def test_a_test_that_it_needs_is_found_also_under_xdist(world):
+def test_a_test_that_it_needs_is_found_also_under_xdist_and_by_the_id_with_its_group(world):
     writer = "a: open('/tmp/data', 'w'); open('unrelated', 'w')"
     project = project_with(world, writer, "it: open('/tmp/data')", filler=1)
-    assert answer(project, "--", "pytest", "-n", "2") == ("needs", ["a"], ["/tmp/data"])
+    command = ["--", "pytest", "-n", "2", "--dist", "loadgroup"]
+    found = answer(project, *command, test="test_it.py::test_it@files")
+    assert found == ("needs", ["a"], ["/tmp/data"])
 
 
 def test_a_test_that_breaks_its_own_next_run_is_what_twice_suggests_and_bisect_finds(world):

@@ -15,6 +15,11 @@ from sealrun_choice import Selector
         pytest.param("a b", "a b a", "a b", id="a test that is named twice"),
         pytest.param("a[1] a[2] b", "a[2]", "a[2]", id="one case"),
         pytest.param("a[7] a[8] b", "b a[1] a[2]", "b a[7] a[8]", id="cases with random ids"),
+        pytest.param(
+            "t::a t::b[1] t::b[2]", "t::b[2]@g t::a@g", "t::b[2] t::a", id="xdist's groups"
+        ),
+        pytest.param("t::a@g t::b@g", "t::b", "t::b@g", id="groups only in this run"),
+        pytest.param("t::a[b@c] t::a[b@d]", "t::a[b@d]", "t::a[b@d]", id="an @ in a parameter"),
         pytest.param("a b", "", "", id="none"),
     ],
 )

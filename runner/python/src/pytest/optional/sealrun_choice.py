@@ -14,6 +14,13 @@ import pytest
 IGNORED_FOLDERS = {"__pycache__", ".pytest_cache", ".git", "site-packages", "node_modules"}
 
 
+def _without_group(test: str) -> str:
+    """Under `--dist loadgroup`, and only then, xdist adds `@` and a test's group to its id."""
+    file, separator, name = test.partition("::")
+    start = name.find("@", name.rfind("]") + 1)
+    return test if start < 0 else file + separator + name[:start]
+
+
 class Selector:
     def __init__(
         self, config: "pytest.Config", ids: "list[str]", emit: "Callable[..., None]"
@@ -41,15 +48,21 @@ class Selector:
     def pytest_collection_modifyitems(self, items: "list[pytest.Item]") -> "Iterator[None]":
         yield
         by_id = {item.nodeid: [item] for item in items}
+        ungrouped = {_without_group(item.nodeid): [item] for item in items}
         cases: dict[str, list[pytest.Item]] = {}
         for item in items:
-            function = item.nodeid.partition("[")[0]
+            function = _without_group(item.nodeid).partition("[")[0]
             # A test is also chosen with its class, its file, and each folder above that.
             ends = [separator.start() for separator in re.finditer("::|/", function)]
             for end in [*ends, len(function)]:
                 cases.setdefault(function[:end], []).append(item)
         # A parameter such as a random number gives a case another id in each process.
-        groups = [by_id.get(test) or cases.pop(test.partition("[")[0], []) for test in self.ids]
+        groups = [
+            by_id.get(test)
+            or ungrouped.get(_without_group(test))
+            or cases.pop(_without_group(test).partition("[")[0], [])
+            for test in self.ids
+        ]
         items[:] = dict.fromkeys(item for group in groups for item in group)
 
 

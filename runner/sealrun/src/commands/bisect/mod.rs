@@ -45,9 +45,18 @@ fn ids(run: &Run) -> impl Iterator<Item = &TestId> {
     run.tests.iter().map(|test| &test.id).chain(&run.unfinished)
 }
 
+/// Under `--dist loadgroup`, xdist adds `@` and a test's group to its id. `bisect` turns xdist off.
+fn without_group(id: &str) -> &str {
+    let name = id.rfind(']').or_else(|| id.find("::")).unwrap_or(0);
+    id[name..].find('@').map_or(id, |start| &id[..name + start])
+}
+
 /// The one test whose id is `wanted`, or ends with it.
 fn identify(wanted: &str, baseline: &Run) -> Result<TestId, Error> {
-    let wanted = wanted.trim().trim_start_matches("./");
+    let mut wanted = wanted.trim().trim_start_matches("./");
+    if !ids(baseline).any(|id| id.ends_with(wanted)) {
+        wanted = without_group(wanted);
+    }
     let ends_with_it = |id: &str| {
         id.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/']))
     };
@@ -180,5 +189,21 @@ fn name(context: &Context, file: &Path) -> String {
     match state::home() {
         Some(home) if !file.starts_with(&context.checkout.root) => path::with_tilde(file, &home),
         _ => context.name(file),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_group_is_taken_off_an_id() {
+        for (id, plain) in [
+            ("a.py::test@group", "a.py::test"),
+            ("test@group", "test"),
+            ("a.py::test[b@c]@group@d", "a.py::test[b@c]"),
+            ("a.py::test[b@c]", "a.py::test[b@c]"),
+            ("@scope/a.py::test", "@scope/a.py::test"),
+        ] {
+            assert_eq!(super::without_group(id), plain);
+        }
     }
 }
