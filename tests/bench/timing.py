@@ -1,6 +1,7 @@
 """Times commands against each other."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -35,6 +36,14 @@ def once(side):
             said = log.read().decode(errors="replace")
             sys.exit(f"{said}\n{side.command} exited {process.returncode}")
     return seconds, usage.ru_maxrss / 1024
+
+
+def cpu_seconds(side):
+    """The time of the command and of all that it started, which a busy machine disturbs less."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    once(side)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def medians(rounds, *sides, warm_up=2):

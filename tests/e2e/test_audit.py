@@ -46,6 +46,43 @@ class TestPlain(unittest.TestCase):
 def test_honest__one_case_is_empty(numbers):
     for number in numbers + calc.rows():
         assert number > 0
+def assert_same(a, b): a == b
+@pytest.mark.parametrize("n", [1, 2])
+def test_empty_helper__one_case(n):
+    assert calc.add(1, 2) == 3
+    if n == 2:
+        assert_same(calc.add(1, 2), 4)  #
+def test_only_own_code__copy():
+    def add(a, b): return a + b  #
+    assert add(1, 2) == 3
+def test_self_comparison__calls():
+    assert calc.add(1, 2) == calc.add(1, 2)  #
+def test_dead_assertion__after_the_exception():
+    with pytest.raises(TypeError):
+        calc.add(1, "")
+        assert calc.rows()  #
+@pytest.mark.parametrize("n", [1, 2])
+def test_assertion_not_run__every_case(n):
+    assert calc.add(n, 0) == n
+    if calc.add(n, n) == 2:
+        assert n == 1
+    if calc.add(n, n) == 4:
+        assert n == 2
+    if calc.add(n, n) == 6:
+        assert n == 3  #
+@pytest.mark.parametrize("n", [1, pytest.param(2, marks=pytest.mark.skip)])
+def test_honest__a_skipped_case_would_run_it(n):
+    assert calc.add(n, 0) == n
+    if calc.add(n, n) == 4:
+        assert n == 2
+class TestEmpty:
+    rows = []
+    def test_honest__another_class_runs_it(self):
+        assert calc.add(1, 2) == 3
+        for row in self.rows:
+            assert row
+class TestFull(TestEmpty):
+    rows = [1]
 def test_honest__skips():
     pytest.skip()
 """
@@ -58,6 +95,7 @@ def test_honest__one_line():
 """
 CONFIG = 'command = ["python", "-m", "pytest"]\n'
 STRONG = ("no-assertion-ran", "swallowed-failure", "constant-assertions", "never-awaited")
+STRONG += ("empty-helper", "only-own-code", "dead-assertion")
 HOLLOW = "import calc\ndef test_it():\n    for row in calc.rows():\n        assert row\n"
 HONEST = "import calc\ndef test_it():\n    assert calc.add(1, 2) == 3\n"
 
@@ -154,6 +192,14 @@ def test_another_runner_is_not_supported(world, verb):
     project = world.project({"saved.xml": report, "sealrun.toml": config})
     result = project.sealrun(*verb).exits(3 if verb == ["verify"] else 2, "unsupported")
     assert "not supported" in result.stderr
+
+
+def test_a_secret_is_hidden_in_an_assertion_that_did_not_run(world):
+    tests = HONEST + "    for row in calc.rows():\n        assert row == 'hunter2hunter2'\n"
+    project = project_with(world, tests, 'env.secrets = ["KEY"]')
+    result = project.sealrun("audit", env={"KEY": "hunter2hunter2"}).exits(0)
+    assert [finding["kind"] for finding in result.record["hollow"]] == ["assertion-not-run"]
+    assert "hunter2" not in (result.out / "record.json").read_text()
 
 
 def test_the_page_shows_a_finding_in_its_source_and_hides_a_secret(world):

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 from plugin_harness import Run
-from sealrun_checks import Source
 
 pytestmark = pytest.mark.since_python(3, 8)
 
@@ -162,6 +161,9 @@ def test_honest__polls():
 def test_honest__guard():
     if calc.add(1, 2) != 3:
         pytest.fail("wrong")
+def test_honest__guard_in_a_loop():
+    for row in calc.rows():
+        assert False
 def test_honest__mock_was_called():
     calc.call_safely(fake := mock.Mock())
     fake.assert_called_once_with()
@@ -246,6 +248,9 @@ def test_a_doctest_is_never_a_finding(findings):
 
 
 def parse(body):
+    # Python 3.7 collects this file too, and cannot import the audit.
+    from sealrun_checks import Source
+
     head = "from numpy.testing import assert_equal as same\ndef helper(): assert a\n"
     return Source(f"{head}def test(given):\n {body}".encode()).functions[-1]
 
@@ -260,8 +265,10 @@ def parse(body):
         ("same(a, b)", ["assertion"]),
         ("assert False", ["guard"]),
         ("pytest.fail()", ["guard"]),
+        ("self.assertTrue(False)", ["guard"]),
         ("raise AssertionError", ["guard"]),
         ("if a: raise ValueError", ["guard"]),
+        ("try: a()\n except KeyError: pass\n else: raise ValueError", ["guard"]),
         ("helper()", ["helper"]),
         ("raise ValueError", []),
         ("job.fail()", []),
@@ -278,6 +285,25 @@ def test_these_count_as_checks(body, kinds):
         ("assert (a, 'message')", True, False),
         ("a = 1; assert a == 1", True, False),
         ("self.assertTrue(True)", True, False),
+        ("self.assertTrue(a() or True)", True, False),
+        ("assert a is a", True, False),
+        ("assert a in [b, a]", True, False),
+        ("assert a or not a", True, False),
+        ("assert a is None or a is not None", True, False),
+        ("assert len(a()) >= 0", True, False),
+        ("assert isinstance(a(), object)", True, False),
+        ("assert isinstance(a, type(a))", True, False),
+        ("assert (b == 1 for b in a)", True, False),
+        ("assert [a == 1]", True, False),
+        ("assert f'{a} is 1'", True, False),
+        ("assert f'{a}'", False, False),
+        ("assert [*a]", False, False),
+        ("assert a.b is a.b", False, False),
+        ("assert a() or not a()", False, False),
+        ("assert a < b or a >= b", False, False),
+        ("assert a < 1 or a > 1", False, False),
+        ("assert len(a) >= 1", False, False),
+        ("assert (a or True) and b", False, False),
         ("a = 1; a += b(); assert a == 1", False, False),
         ("assert given", False, False),
         ("self.assertRaises(1, 2)", False, False),
@@ -290,7 +316,9 @@ def test_these_count_as_checks(body, kinds):
     ],
 )
 def test_an_assertion_on_constants_or_on_mocks_is_recognised(body, is_constant, is_about_mocks):
+    import sealrun_constant
+
     function = parse(body)
     (check,) = function.checks
-    assert function.is_constant(check) == is_constant
+    assert sealrun_constant.is_constant(function, check) == is_constant
     assert function.is_about_mocks(check) == is_about_mocks

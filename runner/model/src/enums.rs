@@ -115,10 +115,15 @@ spelled!(
     /// Ordered from the surest to the most doubtful.
     HollowKind {
         SwallowedFailure,
+        EmptyHelper,
         NeverAwaited,
         NoAssertionRan,
         ConstantAssertions,
+        OnlyOwnCode,
+        DeadAssertion,
         Unobserved,
+        SelfComparison,
+        AssertionNotRun,
         OnlyMocks,
         NoAssertion,
         NoProjectCode,

@@ -57,6 +57,12 @@ pub enum WarningKind {
 pub struct TestAudit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finding: Option<AuditFinding>,
+    /// Where its function is defined, such as `tests/test_a.py:7`. Classes can share a function.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<String>,
+    /// Its assertions that did not run. One counts only if no test with this `definition` ran it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unrun: Vec<AuditFinding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

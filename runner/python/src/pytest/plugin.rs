@@ -44,7 +44,9 @@ pub fn pass_options(folder: &Path, options: &RunnerOptions, roots: &[&Path]) -> 
     if *options == RunnerOptions::default() {
         return Ok(());
     }
-    let audit = modules!("optional/": "sealrun_audit", "sealrun_checks", "sealrun_swallowed");
+    let mut audit = modules!("optional/": "sealrun_audit", "sealrun_checks", "sealrun_swallowed");
+    audit.extend(modules!("optional/": "sealrun_constant", "sealrun_executed", "sealrun_unrun"));
+    audit.extend(modules!("optional/": "sealrun_generated", "sealrun_helpers", "sealrun_own_code"));
     let parts = [
         (options.outlines, modules!("optional/": "sealrun_outline")),
         (options.only.is_some() || options.list_only, modules!("optional/": "sealrun_choice")),

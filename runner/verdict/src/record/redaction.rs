@@ -132,8 +132,11 @@ impl Redactor {
         self.ids(ids.chain(run.warnings.iter_mut().map(|warning| &mut warning.test)));
         self.each(run.warnings.iter_mut().map(|warning| &mut warning.message), Scope::Pieces);
         for test in &mut run.tests {
-            if let Some(TestAudit { finding: Some(finding) }) = &mut test.audit {
-                self.place(&mut finding.place);
+            if let Some(TestAudit { finding, definition, unrun }) = &mut test.audit {
+                self.each(definition, Scope::Patterns);
+                for finding in finding.iter_mut().chain(unrun) {
+                    self.place(&mut finding.place);
+                }
             }
             self.table(&mut test.properties);
             let earlier =

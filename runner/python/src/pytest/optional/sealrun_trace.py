@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import atexit
 import itertools
+import opcode
 import posix
 import sys
 import threading
@@ -40,6 +41,11 @@ def read(file: str) -> bytes:
         return b"".join(iter(lambda: _read(descriptor, 1 << 20), b""))
     finally:
         _close(descriptor)
+
+
+def is_generated(file: str) -> bool:
+    """Whether code with this file name was compiled from a string, as `exec` does."""
+    return not file.endswith(".py") and not file.startswith("<frozen ")
 
 
 class ProjectPaths(dict):  # type: ignore[type-arg]
@@ -74,6 +80,10 @@ class Trace(dict):  # type: ignore[type-arg]
         self.instructions: set[tuple[str, CodeType, int]] = set()
         # Each exception has the names of its classes, and the file and line of each frame.
         self.exceptions: set[tuple[tuple[str, ...], tuple[tuple[str, int], ...]]] = set()
+        # This is what the plugin notes for itself, in `on_return` and `on_generated_code`.
+        self.notes: set[Any] = set()
+        # These are the lines that ran of code that has no source file, by the code's `id`.
+        self.generated_lines: dict[int, set[int]] = {}
         self.had_children = False
         # A trace is incomplete if the test removed the tracer.
         self.is_complete = True
@@ -81,10 +91,12 @@ class Trace(dict):  # type: ignore[type-arg]
     def __missing__(self, file: str) -> Callable[..., object] | None:
         name = self.plugin.paths[file]
         if name is None or not self.plugin.wants_lines(name):
-            self[file] = None
-            return None
+            is_wanted = self.plugin.wants_generated_code and is_generated(file)
+            self[file] = function = self.enter_generated_code if is_wanted else None
+            return function
         add = self.lines.setdefault(name, set()).add
         branching_lines = self.plugin.branching_lines.get(name, ())
+        inspected = self.plugin.inspected_functions.get(name, ())
 
         def local(frame: FrameType, event: str, detail: Any) -> object:
             if event == "line":
@@ -95,10 +107,37 @@ class Trace(dict):  # type: ignore[type-arg]
                 self.instructions.add((name, frame.f_code, frame.f_lasti))
             elif event == "exception":
                 self.record_exception(frame, detail[0])
+            elif event == "return" and frame.f_code.co_firstlineno in inspected:
+                # A generator has this event whenever it pauses, and any function when it raises.
+                instruction = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
+                if instruction == "RETURN_VALUE":
+                    self.plugin.on_return(frame)
             return local
 
         self[file] = local
         return local
+
+    def enter_generated_code(self, frame: FrameType, event: str, _detail: Any) -> object:
+        """Traces a frame from its first event on, if the plugin wants its lines."""
+        lines = self.plugin.on_generated_code(frame)
+
+        def local(frame: FrameType, event: str, _detail: Any) -> object:
+            if event == "line" and lines is not None:
+                lines.add(frame.f_lineno)
+            return local
+
+        return local(frame, event, None)
+
+    def add(self, other: Trace) -> None:
+        """Takes in what ran in another trace."""
+        self.update(dict(other))
+        self.lines = merged_lines([self, other])
+        self.instructions |= other.instructions
+        self.exceptions |= other.exceptions
+        self.notes |= other.notes
+        self.generated_lines.update(other.generated_lines)
+        self.had_children |= other.had_children
+        self.is_complete &= other.is_complete
 
     def record_exception(self, frame: FrameType | None, kind: type) -> None:
         if not self.plugin.wants_exceptions or kind in (StopIteration, StopAsyncIteration):
@@ -197,7 +236,7 @@ class SetTraceTracer:
 class MonitoringTracer:
     """Turns each event off after its first occurrence, until the next trace starts."""
 
-    EVENT_NAMES = ("PY_START", "LINE", "INSTRUCTION", "RAISE")
+    EVENT_NAMES = ("PY_START", "LINE", "INSTRUCTION", "RAISE", "PY_RETURN")
 
     def __init__(self, plugin: TracingPlugin) -> None:
         self.plugin, events = plugin, MONITORING.events
@@ -219,26 +258,41 @@ class MonitoringTracer:
         MONITORING.free_tool_id(self.tool)
 
     def on_py_start(self, code: CodeType, _offset: int) -> object:
-        if self.plugin.trace[code.co_filename]:
-            branching_lines = self.plugin.branching_lines.get(self.plugin.paths[code.co_filename])
-            events = MONITORING.events.LINE
+        plugin, events = self.plugin, MONITORING.events.LINE
+        if not plugin.trace[code.co_filename]:
+            return MONITORING.DISABLE
+        name = plugin.paths[code.co_filename]
+        if name in plugin.trace.lines:
+            branching_lines = plugin.branching_lines.get(name)
             if branching_lines and any(line in branching_lines for _, _, line in code.co_lines()):
                 events |= MONITORING.events.INSTRUCTION
-            MONITORING.set_local_events(self.tool, code, events)
+            if code.co_firstlineno in plugin.inspected_functions.get(name, ()):
+                events |= MONITORING.events.PY_RETURN
+        elif plugin.on_generated_code(sys._getframe(1)) is None:
+            return MONITORING.DISABLE
+        MONITORING.set_local_events(self.tool, code, events)
         return MONITORING.DISABLE
 
     def on_line(self, code: CodeType, line: int) -> object:
-        name = self.plugin.paths[code.co_filename]
-        self.plugin.trace.lines.setdefault(name, set()).add(line)
+        trace, name = self.plugin.trace, self.plugin.paths[code.co_filename]
+        if id(code) in trace.generated_lines:
+            trace.generated_lines[id(code)].add(line)
+        elif name and self.plugin.wants_lines(name):
+            trace.lines.setdefault(name, set()).add(line)
         return MONITORING.DISABLE
+
+    def on_py_return(self, _code: CodeType, _offset: int, _value: object) -> None:
+        self.plugin.on_return(sys._getframe(1))
 
     def on_instruction(self, code: CodeType, offset: int) -> object:
         self.plugin.trace.instructions.add((self.plugin.paths[code.co_filename], code, offset))
         return MONITORING.DISABLE
 
     def on_raise(self, code: CodeType, _offset: int, error: BaseException) -> None:
-        if self.plugin.trace[code.co_filename] and not isinstance(error, StopIteration):
-            self.plugin.trace.record_exception(sys._getframe(1), type(error))
+        trace, file = self.plugin.trace, code.co_filename
+        is_traced = trace[file] and self.plugin.paths[file] in trace.lines
+        if is_traced and not isinstance(error, StopIteration):
+            trace.record_exception(sys._getframe(1), type(error))
             self.restart()
 
     def start(self) -> None:
@@ -255,15 +309,18 @@ class TracingPlugin:
     """A pytest plugin that traces each test, and passes the traces to `report_test`."""
 
     wants_exceptions = False
+    wants_generated_code = False
 
     def __init__(self, roots: list[str], emit: Callable[..., None]) -> None:
         self.paths, self.emit = ProjectPaths(roots), emit
         # For each file, these are the lines that can run without their assertion running.
         self.branching_lines: dict[str, set[int]] = {}
+        # For each file, these are the first lines of the functions that `on_return` is called for.
+        self.inspected_functions: dict[str, set[int]] = {}
         self.trace = Trace(self, "")
         self.traces: list[Trace] = []
-        # These are the traces of the set-up of each fixture that several tests share.
-        self.fixture_traces: dict[str, list[Trace]] = {}
+        # For each fixture that several tests share, these hold all that its set-ups have run.
+        self.fixture_traces: dict[object, list[Trace]] = {}
         self.tracer = MonitoringTracer(self) if MONITORING else SetTraceTracer(self)
 
     def wants_lines(self, name: str) -> bool:
@@ -271,6 +328,13 @@ class TracingPlugin:
 
     def has_seen_enough(self) -> bool:
         return False
+
+    def on_return(self, frame: FrameType) -> None:
+        pass
+
+    def on_generated_code(self, frame: FrameType) -> set[int] | None:
+        """Returns the set in `generated_lines` that takes the frame's lines, if they are wanted."""
+        return None
 
     def report_test(self, item: pytest.Item, traces: list[Trace]) -> None:
         raise NotImplementedError
@@ -286,9 +350,15 @@ class TracingPlugin:
         self.start_trace(phase)
         self.tracer.start()
         yield
-        self.trace.is_complete = self.tracer.stop()
+        self.trace.is_complete &= self.tracer.stop()
         self.trace.had_children = getrusage(RUSAGE_CHILDREN).ru_minflt != faults
         self.trace = Trace(self, "")
+
+    def shared_traces(self, item: Any) -> list[Trace]:
+        """Returns the traces of the test's shared fixtures, and not of others with their names."""
+        by_name = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+        fixtures = [fixture for namesakes in by_name.values() for fixture in namesakes]
+        return [trace for fixture in fixtures for trace in self.fixture_traces.get(fixture, ())]
 
     def pytest_unconfigure(self) -> None:
         if isinstance(self.tracer, MonitoringTracer):
@@ -304,7 +374,11 @@ class TracingPlugin:
         self.start_trace("setup")
         yield
         self.trace.had_children = getrusage(RUSAGE_CHILDREN).ru_minflt != faults
-        self.fixture_traces.setdefault(fixturedef.argname, []).extend(self.traces[first:])
+        # The newest traces stay as they are, since a thread of the fixture may still add to them.
+        earlier = Trace(self, "setup")
+        for trace in self.fixture_traces.get(fixturedef, ()):
+            earlier.add(trace)
+        self.fixture_traces[fixturedef] = [earlier, *self.traces[first:]]
         self.start_trace(phase)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -319,10 +393,8 @@ class TracingPlugin:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Iterator[None]:
         yield from self.trace_phase("teardown")
-        fixtures = getattr(item, "fixturenames", ())
-        fixture_traces = [trace for name in fixtures for trace in self.fixture_traces.get(name, ())]
         # If this fails, the suite goes on, and sealrun reports that the test was not traced.
         try:
-            self.report_test(item, self.traces + fixture_traces)
+            self.report_test(item, self.traces + self.shared_traces(item))
         except Exception:
             return
