@@ -4,7 +4,7 @@ import sys
 
 from prepare import call, commit
 from projects import SEALRUN, repository
-from timing import Side, cpu_seconds, shown
+from timing import Side, cpu_seconds, once, shown
 
 USUAL = 1000
 HEAD = """\
@@ -57,6 +57,8 @@ def measure(work):
             commit(project, "Add the tests")
             audit = Side([SEALRUN, "audit", "--", *pytest], project, statuses=(0, 3))
             page = Side([SEALRUN, "show", "--html", "../page.html"], project)
+            # The first run also compiles the tests for later ones.
+            once(audit)
             times.append(cpu_seconds(audit) + cpu_seconds(page))
         cells = [
             shown(times[0]),

@@ -76,6 +76,9 @@ def test_self_comparison__is_not_nan():
 def test_honest__property_is_cached():
     point = calc.Point()
     assert point.cached is point.cached
+def test_self_comparison__equality_of_a_library():
+    x = calc.call(weakref.WeakSet)
+    assert x == x  #
 def test_self_comparison__several_values():
     for x in [calc.Point(), 1]:
         assert x == x  #
@@ -156,7 +159,7 @@ def test_assertion_not_run__empty_loop():
         assert row  #
 def test_assertion_not_run__condition():
     assert calc.add(1, 2) == 3
-    if calc.add(1, 1) == 3:
+    if calc.rows():
         assert calc.add(1, 2) == 4  #
 def test_assertion_not_run__early_return():
     assert calc.add(1, 2) == 3
@@ -190,6 +193,7 @@ def test_honest__guard_after_the_exception():
     with pytest.raises(ValueError):
         calc.refuse()
         pytest.fail("it did not raise")
+        assert 1 == 0
 @pytest.mark.parametrize("expectation", [pytest.raises(ValueError)])
 def test_honest__exception_is_a_parameter(expectation):
     with expectation:

@@ -256,7 +256,7 @@ class Auditor(TracingPlugin):
         has_processes = any(trace.started_processes() for trace in executed.traces)
         for check in test.checks:
             is_elsewhere = has_processes and (check.is_nested or check.is_conditional)
-            if check.kind != "guard" and check not in ran and not is_elsewhere:
+            if check not in ran and not is_elsewhere:
                 kind = kind_of(test, check, ran, executed.lines[name])
                 if kind:
                     yield self.finding(kind, name, check.node.lineno)

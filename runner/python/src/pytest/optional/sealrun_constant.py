@@ -227,7 +227,7 @@ class Values:
             callee = self.of(comparison.func)
             if type(callee) not in (FunctionType, BuiltinFunctionType):
                 return DOUBTFUL
-            if type(callee) is FunctionType and self.paths[callee.__code__.co_filename]:
+            if self.is_written_here(callee):
                 return TESTS_EQUALITY
             if str(callee.__module__).partition(".")[0] not in COMPARING_LIBRARIES:
                 return DOUBTFUL
@@ -236,18 +236,22 @@ class Values:
             # `a == a` is a way to say that `a` is not NaN. The other comparisons are not.
             is_approximate = not is_call and last_name(comparison.comparators[0]) == "approx"
             name = last_name(comparison)
-            is_array_assertion = name.startswith("assert_") and not self.is_ours(value)
+            is_array_assertion = name.startswith("assert_") and not self.has_the_projects_type(
+                value
+            )
             return ALWAYS_TRUE if is_approximate or is_array_assertion else DOUBTFUL
         if self.is_fixed(subject):
             return ALWAYS_TRUE
         if isinstance(subject, ast.Call):
             makes_objects = issubclass(type(self.of(subject.func)), type)
             return TESTS_EQUALITY if makes_objects and last_name(subject) not in PURE else DOUBTFUL
-        has_own_equality = getattr_static(type(value), "__eq__", None) is not object.__eq__
-        is_unknown = value is UNKNOWN or is_plain(value)
-        return TESTS_EQUALITY if has_own_equality and not is_unknown else DOUBTFUL
+        equality = getattr_static(type(value), "__eq__", None)
+        return TESTS_EQUALITY if self.is_written_here(equality) else DOUBTFUL
 
-    def is_ours(self, value: Any) -> bool:
+    def is_written_here(self, function: Any) -> bool:
+        return type(function) is FunctionType and bool(self.paths[function.__code__.co_filename])
+
+    def has_the_projects_type(self, value: Any) -> bool:
         module = sys.modules.get(type(value).__module__)
         file = vars(module).get("__file__") if type(module) is ModuleType else None
         return bool(file and self.paths[file])

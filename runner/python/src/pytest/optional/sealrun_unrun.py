@@ -17,33 +17,40 @@ from sealrun_checks import (
     last_name,
     names_bound_by,
 )
+from sealrun_constant import is_constant
 
 DEAD, NOT_RUN = "dead-assertion", "assertion-not-run"
 EXPECTING_AN_EXCEPTION = re.compile(r"raises|assert_?raises", re.IGNORECASE)
+HOST_MODULES = ("os", "platform", "shutil", "sys", "sysconfig")
 ASKS_ABOUT_THE_HOST = re.compile(
-    r"^(has|get)attr$|^get$|env|version|support|avail|exists|which|import|find_spec|swith$",
+    r"^(has|get)attr$|env|version|support|avail|import|find_spec|swith$"
+    r"|platform|windows|linux|macos|pypy|cuda|gpu|device",
     re.IGNORECASE,
 )
 JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
 def may_be_under_test(call: ast.Call) -> bool:
-    return last_name(call) not in PURE and not ASKS_ABOUT_THE_HOST.search(last_name(call))
+    name = last_name(call)
+    is_from_the_host = any(getattr(it, "id", "") in HOST_MODULES for it in ast.walk(call.func))
+    return not (name in PURE or is_from_the_host or ASKS_ABOUT_THE_HOST.search(name))
 
 
-def depends_on_results(function: Function, node: Any, seen: tuple[str, ...] = ()) -> bool:
+def depends_on_results(function: Function, condition: Any) -> bool:
     """Whether a condition may come from the code under test, and not from a setting or platform."""
-    for part in ast.walk(node):
-        if isinstance(part, ast.Call) and (part.args or part.keywords) and may_be_under_test(part):
-            return True
-        if isinstance(part, ast.Name) and part.id not in seen:
-            for _, (parent, *_) in function.bindings.get(part.id, ()):
-                value = getattr(parent, "value", None) or getattr(parent, "iter", None)
-                # A call with no arguments counts only if the test has kept its result.
-                if isinstance(value, ast.Call) and may_be_under_test(value):
-                    return True
-                if value and depends_on_results(function, value, (*seen, part.id)):
-                    return True
+    sources, seen = [condition], set()
+    for source in sources:
+        for part in ast.walk(source):
+            if isinstance(part, ast.Call) and may_be_under_test(part):
+                return True
+            if isinstance(part, ast.Name) and part.id not in seen:
+                seen.add(part.id)
+                for _, ancestors in function.bindings.get(part.id, ()):
+                    # A name that is unpacked lies inside a tuple.
+                    parent = next(it for it in ancestors if not isinstance(it, ast.Tuple))
+                    value = getattr(parent, "value", None) or getattr(parent, "iter", None)
+                    if value:
+                        sources.append(value)
     return False
 
 
@@ -69,6 +76,9 @@ def kind_of(function: Function, check: Check, ran: list[Check], lines: set[int])
             return not has_run(node.body[0])
         return isinstance(node, ast.stmt) and not has_run(node)
 
+    # Something like `assert 1 == 0` marks a line that is meant not to be reached.
+    if check.kind == "guard" or is_constant(function, check):
+        return ""
     if check.is_switched_off:
         return DEAD
     path = [*reversed(check.ancestors), check.node]
