@@ -392,6 +392,7 @@ def test_a_fixture_of_the_same_name_in_another_module_excuses_nothing(tmp_path):
         ("if a != b: stop()", "only calls"),
         ("if a != b: a.fail()", "checks"),
         ("if a != b: raise ValueError", "checks"),
+        ("np_assert_equal(a, b)", "checks"),
         ("a.last = a == b", "checks"),
         ("with a: b == 1", "checks"),
         ("return check(a) == b", "checks"),

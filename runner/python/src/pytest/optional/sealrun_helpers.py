@@ -13,6 +13,7 @@ from sealrun_checks import ASSERTING, PERHAPS_CHECKING, PURE, last_name, stateme
 CHECKS, ONLY_CALLS, DROPS_A_COMPARISON, NOTHING = "checks", "only calls", "drops", "nothing"
 PRINTING = re.compile(r"p?print$|debug$|info$|warn(ing)?$|error$")
 COMPARING = re.compile(r"(is|all)close$|(array_)?equals?$|isinstance$|all$|any$|(start|end)swith$")
+MAY_FAIL = (ASSERTING, PERHAPS_CHECKING, re.compile(r".*(assert|fail)"))
 # With any other statement, such as `with`, `try` or `import`, a helper may fail in its own way.
 SIMPLE = (ast.Pass, ast.Expr, ast.Return, ast.Assign, ast.AnnAssign, ast.If, ast.For)
 
@@ -42,7 +43,7 @@ def effect(helper: Any) -> str:
     decorators = {last_name(node) for node in helper.decorator_list}
     if (
         decorators - {"staticmethod", "classmethod"}
-        or any(ASSERTING.match(it) or PERHAPS_CHECKING.match(it) or "fail" in it for it in names)
+        or any(pattern.match(name) for name in names for pattern in MAY_FAIL)
         or any(isinstance(node, ast.stmt) and not isinstance(node, SIMPLE) for node in nodes)
     ):
         return CHECKS
