@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import comparison
 import everyday
 import growth
 import hollow
@@ -193,7 +194,7 @@ if __name__ == "__main__":
     compared += [everyday.bytecode, everyday.copied, everyday.torch, everyday.supplied]
     rows = {it.__name__: it for it in [*compared, holding, mappings, remote, artifact, venv, setup]}
     rows |= {name: functools.partial(growth.measure, name) for name in growth.WORK}
-    rows["hollow"] = hollow.measure
+    rows |= {"hollow": hollow.measure, "base": comparison.measure}
     # It led to the corpus's modules, and `verify` would refuse it.
     os.environ.pop("PYTHONPATH", None)
     # With it, a bare run would compile every module each time, and sealrun would look fast.

@@ -4,11 +4,13 @@ tests/plugin shows how tests are outlined and screened, and runner/verdict/src/b
 follows from the runs.
 """
 
+import signal
 import socket
 import textwrap
 
 import hosts
 import pytest
+from harness import read_until
 from test_base_rules import branch, findings, gate
 
 BUS = "def fare(age):\n    return 0 if age < 6 else 3\ndef score():\n    return 0.9\n"
@@ -197,6 +199,15 @@ def test_mutants_never_have_the_network_that_the_profile_allows(world):
         base = {FILE: HEAD + test, "sealrun.toml": "network = true\n" + CONFIG}
         (found,) = findings(after(world, {FILE: HEAD + test.replace("== 3", "")}, base))
     assert found["mutants"]
+
+
+def test_an_interruption_among_the_mutants_is_no_verdict(world):
+    waits = "def test_waits():\n    assert fare(4) == 0 or signal.pause()\n"
+    project = after(world, {FILE: TESTS}, {FILE: "import signal\n" + TESTS + waits})
+    process, out = project.start("verify", "--base", "main")
+    read_until(process.stderr, b"mutants of the code")
+    process.send_signal(signal.SIGINT)
+    world.finish(process, out).exits(3, "interrupted")
 
 
 def test_no_mutant_runs_where_it_could_do_harm(world):

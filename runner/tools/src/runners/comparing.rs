@@ -89,7 +89,7 @@ pub enum MissedBy {
 
 /// What the sessions of one screening have found.
 #[derive(Default)]
-pub struct Screened {
+pub struct ScreeningResults {
     pub tried: usize,
     pub caught: Vec<CaughtMutant>,
     /// Each old test function that was screened, with the reason if its mutants say too little.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::comparing::Screened;
+use super::comparing::ScreeningResults;
 use model::{MutantKind, Place, SandboxPath, TestId};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct ExtraResults {
     pub has_only_added_tests: Option<bool>,
     /// If they have, the test functions that they have gained.
     pub new_functions: BTreeSet<String>,
-    pub screened: Screened,
+    pub screened: ScreeningResults,
 }
 
 /// The lines that one test ran.

@@ -153,8 +153,8 @@ fn old_tests<'a>(on_new_code: &ById<'a>, at_base: &ById<'a>) -> ById<'a> {
     tests
 }
 
-/// What may have caused the symptom, and a digest of what has taken the test's place.
-struct Sources<'a> {
+/// Works out what may have caused a symptom, and a digest of what has taken the test's place.
+struct SymptomMaker<'a> {
     runs: &'a BaseRuns,
     test_content: &'a str,
     old: Functions<'a>,
@@ -163,7 +163,7 @@ struct Sources<'a> {
     digests: HashMap<&'a str, String>,
 }
 
-impl<'a> Sources<'a> {
+impl<'a> SymptomMaker<'a> {
     fn symptom(&mut self, old: &OldTest<'a>, kind: &'static str, what: String) -> Symptom<'a> {
         let (id, name) = (&old.test.id, old.test.id.function());
         let successor =
@@ -220,7 +220,7 @@ pub fn find(
         escapes.extend(escape.caught_by.iter().map(|id| (id.function(), escape)));
     }
     let mut successors = Successors::new(by_id(&of_change.tests), &old);
-    let mut sources = Sources {
+    let mut maker = SymptomMaker {
         runs,
         test_content: &comparison.test_content,
         old: functions(old.values().copied()),
@@ -232,7 +232,7 @@ pub fn find(
     for (id, test) in &old {
         let is_changed = changed_ids.contains(id);
         let unchanged = || {
-            let cases = &sources.new[changed.pairs.get(id.function())?].cases;
+            let cases = &maker.new[changed.pairs.get(id.function())?].cases;
             if !is_changed && cases.len() == 1 { Some(cases[0]) } else { None }
         };
         // With the change's model, a test may have failed at the base for the change's sake.
@@ -248,7 +248,7 @@ pub fn find(
             escape: escapes.get(id.function()).copied(),
         };
         match old_test.judge() {
-            Found(kind, what) => symptoms.push(sources.symptom(&old_test, kind, what)),
+            Found(kind, what) => symptoms.push(maker.symptom(&old_test, kind, what)),
             Ported => ported.push(*id),
             Harmless => {}
         }

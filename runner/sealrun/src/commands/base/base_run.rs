@@ -4,8 +4,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
-use super::change::{Change, Side};
-use super::extra_attempts::{ExtraAttempts, Stop};
+use super::change::{ChangedFiles, Side};
+use super::extra_attempts::{Abandoned, ExtraAttempts};
 use crate::commands::named_evidence;
 use checkout::Variant;
 use common::{Error, Result, digest};
@@ -91,7 +91,7 @@ fn replaced_artifacts(comparison: &Comparison) -> Vec<&ArtifactRules> {
 }
 
 /// Whether the base's own code and artifacts are the ones that the change has.
-pub fn has_same_code(change: &Change, comparison: &Comparison) -> bool {
+pub fn has_same_code(change: &ChangedFiles, comparison: &Comparison) -> bool {
     !change.touches_code() && replaced_artifacts(comparison).is_empty()
 }
 
@@ -143,7 +143,7 @@ fn put_back(
 
 /// All that the base had, or an error if some of it is not at hand.
 fn whole_base(
-    change: &Change,
+    change: &ChangedFiles,
     comparison: &Comparison,
     attempts: &ExtraAttempts,
 ) -> Result<Variant> {
@@ -167,11 +167,11 @@ pub struct BaseRun {
 
 /// Unless it `must_be_whole`, the run makes do with what is at hand, and there may be none.
 pub fn run(
-    change: &Change,
+    change: &ChangedFiles,
     comparison: &Comparison,
     attempts: &ExtraAttempts,
     must_be_whole: bool,
-) -> Result<Option<BaseRun>, Stop> {
+) -> Result<Option<BaseRun>, Abandoned> {
     let (variant, is_whole) = match whole_base(change, comparison, attempts) {
         Ok(variant) => (variant, true),
         Err(error) if must_be_whole => return Err(error.into()),

@@ -12,7 +12,7 @@ use tools::runners::comparing::{ChangedTestFiles, EditedText};
 
 use crate::commands::prove::sources;
 
-pub struct Change {
+pub struct ChangedFiles {
     pub repository: Repository,
     /// The commit that was named.
     pub target: String,
@@ -34,7 +34,7 @@ pub enum Side {
     Change,
 }
 
-impl Change {
+impl ChangedFiles {
     /// `rules` are the files that hold the profile's rules.
     pub fn new(context: &Context, revision: &str, rules: &BTreeSet<PathBuf>) -> Result<Self> {
         let root = &context.checkout.root;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::extra_attempts::{ExtraAttempts, Stop};
+use super::extra_attempts::{Abandoned, ExtraAttempts};
 use super::old_tests::OldTests;
 use crate::commands::prove::edits;
 use checkout::Variant;
@@ -56,7 +56,7 @@ pub struct Confirmation<'a> {
 
 impl Confirmation<'_> {
     /// Finds one mutant for each old function that has any. The first is tried whatever time is `left`.
-    pub fn of(&self, suspicions: &[Suspicion], left: Duration) -> Result<Confirmed, Stop> {
+    pub fn of(&self, suspicions: &[Suspicion], left: Duration) -> Result<Confirmed, Abandoned> {
         let started = Instant::now();
         let mut found = Confirmed::default();
         let mut shown = BTreeSet::new();
@@ -88,7 +88,7 @@ impl Confirmation<'_> {
         Ok(found)
     }
 
-    fn of_one(&self, suspicion: &Suspicion, number: usize) -> Result<Answer, Stop> {
+    fn of_one(&self, suspicion: &Suspicion, number: usize) -> Result<Answer, Abandoned> {
         let Suspicion { mutant, others } = suspicion;
         let session = self.attempts.session;
         // The runner has named the file, and a suite can write in the runner's place.
@@ -153,7 +153,7 @@ impl Confirmation<'_> {
         tests: &[&Test],
         mutant: &CaughtMutant,
         content: &[u8],
-    ) -> Result<Run, Stop> {
+    ) -> Result<Run, Abandoned> {
         if tests.is_empty() {
             return Ok(Run::default());
         }

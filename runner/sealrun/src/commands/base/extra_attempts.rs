@@ -9,18 +9,18 @@ use std::time::Duration;
 use checkout::Variant;
 use common::Error;
 use model::Run;
-use model::facts::{AttemptFacts, Attempts, Failure};
+use model::facts::{AttemptFacts, Failure};
 use session::{Attempt, AttemptSpec, Session};
 use tools::runners::{ExtraResults, RunnerOptions};
 
 /// Why the comparison cannot go on.
-pub enum Stop {
+pub enum Abandoned {
     Failure(Failure),
     /// It was interrupted, or an attempt's facts say what went wrong.
     Known,
 }
 
-impl From<Error> for Stop {
+impl From<Error> for Abandoned {
     fn from(error: Error) -> Self {
         Self::Failure(error.into())
     }
@@ -72,22 +72,26 @@ impl<'a> ExtraAttempts<'a> {
         patch: &Variant,
         folder: &str,
         options: RunnerOptions,
-    ) -> Result<Finished, Stop> {
+    ) -> Result<Finished, Abandoned> {
         let evidence = self.session.invocation.folder.evidence().join(folder);
-        self.finish(self.session.attempt(AttemptSpec {
-            patch: Some(patch),
-            timeout: Some(self.usual_timeout()),
-            is_brief: false,
-            ..AttemptSpec::brief(evidence, RunnerOptions { keep_going: true, ..options })
-        }))
+        self.make(|| {
+            self.session.attempt(AttemptSpec {
+                patch: Some(patch),
+                timeout: Some(self.usual_timeout()),
+                is_brief: false,
+                ..AttemptSpec::brief(evidence, RunnerOptions { keep_going: true, ..options })
+            })
+        })
     }
 
-    pub fn brief(&self, patch: &Variant, options: RunnerOptions) -> Result<Finished, Stop> {
-        self.finish(self.session.attempt(AttemptSpec {
-            patch: Some(patch),
-            timeout: Some(self.usual_timeout()),
-            ..AttemptSpec::brief(self.folder(), options)
-        }))
+    pub fn brief(&self, patch: &Variant, options: RunnerOptions) -> Result<Finished, Abandoned> {
+        self.make(|| {
+            self.session.attempt(AttemptSpec {
+                patch: Some(patch),
+                timeout: Some(self.usual_timeout()),
+                ..AttemptSpec::brief(self.folder(), options)
+            })
+        })
     }
 
     /// A brief attempt in which mutants run, one test at a time. They must not reach a real service.
@@ -96,40 +100,37 @@ impl<'a> ExtraAttempts<'a> {
         patch: Option<&Variant>,
         timeout: Duration,
         options: RunnerOptions,
-    ) -> Result<Finished, Stop> {
+    ) -> Result<Finished, Abandoned> {
         let options = RunnerOptions { in_order: true, keep_going: true, ..options };
-        self.finish(self.session.attempt_offline(AttemptSpec {
-            patch,
-            timeout: Some(timeout),
-            ..AttemptSpec::brief(self.folder(), options)
-        }))
+        self.make(|| {
+            self.session.attempt_offline(AttemptSpec {
+                patch,
+                timeout: Some(timeout),
+                ..AttemptSpec::brief(self.folder(), options)
+            })
+        })
     }
 
-    fn finish(&self, mut attempt: Attempt) -> Result<Finished, Stop> {
+    fn make(&self, attempt: impl FnOnce() -> Attempt) -> Result<Finished, Abandoned> {
+        if sandbox::interruption().is_some() {
+            return Err(Abandoned::Known);
+        }
+        let mut attempt = attempt();
         let is_usable = attempt.allows_another();
         let run = attempt.facts.run.take();
         self.facts.lock().unwrap_or_else(PoisonError::into_inner).push(attempt.facts);
         match (run, attempt.failure) {
             // Ctrl-C also reaches a sandbox that is being set up, and that is no fault of the host.
-            _ if sandbox::interruption().is_some() => Err(Stop::Known),
-            (_, Some(failure)) => Err(Stop::Failure(failure)),
+            _ if sandbox::interruption().is_some() => Err(Abandoned::Known),
+            (_, Some(failure)) => Err(Abandoned::Failure(failure)),
             (Some(run), None) if is_usable => {
                 Ok(Finished { run, extra_results: attempt.extra_results })
             }
-            _ => Err(Stop::Known),
+            _ => Err(Abandoned::Known),
         }
     }
 
     pub fn into_facts(self) -> Vec<AttemptFacts> {
         self.facts.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Stop {
-    pub fn note_in(self, attempts: &mut Attempts) {
-        match self {
-            Self::Failure(failure) => attempts.failure = Some(failure),
-            Self::Known => attempts.interrupted_by = sandbox::interruption(),
-        }
     }
 }

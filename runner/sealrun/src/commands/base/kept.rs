@@ -3,13 +3,13 @@
 
 use std::fs;
 
-use super::change::Change;
-use super::extra_attempts::Stop;
-use super::mutants::MutantSearch;
+use super::change::ChangedFiles;
+use super::extra_attempts::Abandoned;
+use super::mutants::MutantComparer;
 use files::cache::{self, Cache, CacheKind, INDEX};
 use model::comparison::MutantComparison;
 
-fn cache(change: &Change, search: &MutantSearch) -> Option<Cache> {
+fn cache(change: &ChangedFiles, search: &MutantComparer) -> Option<Cache> {
     let (session, run) = (search.attempts.session, search.attempts.of_change);
     let own = fs::metadata(std::env::current_exe().ok()?).ok()?;
     let terms = session.invocation.rules().terms?;
@@ -35,7 +35,10 @@ fn cache(change: &Change, search: &MutantSearch) -> Option<Cache> {
 }
 
 /// What an earlier search of the same content found, or else what this one does.
-pub fn or_search(change: &Change, search: &MutantSearch) -> Result<MutantComparison, Stop> {
+pub fn or_search(
+    change: &ChangedFiles,
+    search: &MutantComparer,
+) -> Result<MutantComparison, Abandoned> {
     let cache = if search.obstacle().is_none() { cache(change, search) } else { None };
     let index = cache.as_ref().and_then(|cache| cache.open()?.index());
     let kept = index.and_then(|index| serde_json::from_slice::<MutantComparison>(&index).ok());

@@ -13,9 +13,9 @@ mod rules;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use self::change::{Change, Side};
-use self::extra_attempts::{ExtraAttempts, Stop};
-use self::mutants::MutantSearch;
+use self::change::{ChangedFiles, Side};
+use self::extra_attempts::{Abandoned, ExtraAttempts};
+use self::mutants::MutantComparer;
 use self::old_tests::OldTests;
 use super::prove::edits::keep_patch;
 use common::{Error, Result};
@@ -38,7 +38,7 @@ pub struct BaseFlags {
 }
 
 pub struct ChangeFromBase {
-    pub files: Change,
+    pub files: ChangedFiles,
     flags: BaseFlags,
     profile: String,
 }
@@ -48,7 +48,7 @@ impl ChangeFromBase {
         if context.checkout.repository.is_none() {
             return Err(Error::usage("`--base` needs a git checkout"));
         }
-        let files = Change::new(context, &flags.revision, &rules::files(context, profile)?)?;
+        let files = ChangedFiles::new(context, &flags.revision, &rules::files(context, profile)?)?;
         Ok(Self { files, flags, profile: profile.to_owned() })
     }
 
@@ -104,8 +104,9 @@ impl ChangeFromBase {
             let ending = self.compare_runs(&extra, &mut comparison);
             let facts = extra.into_facts();
             attempts.patched.extend(facts);
-            if let Err(stop) = ending {
-                stop.note_in(attempts);
+            attempts.interrupted_by = sandbox::interruption();
+            if let Err(Abandoned::Failure(failure)) = ending {
+                attempts.failure = Some(failure);
             }
         }
         attempts.comparison = Some(comparison);
@@ -115,7 +116,7 @@ impl ChangeFromBase {
         &self,
         attempts: &ExtraAttempts,
         comparison: &mut Comparison,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), Abandoned> {
         let has_properties = attempts.of_change.all_properties().next().is_some();
         if has_properties || self.flags.evidence.is_some() {
             let named = self.flags.evidence.as_deref();
@@ -143,7 +144,7 @@ impl ChangeFromBase {
         &self,
         attempts: &ExtraAttempts,
         comparison: &Comparison,
-    ) -> Result<BaseRuns, Stop> {
+    ) -> Result<BaseRuns, Abandoned> {
         let files = &self.files;
         let budget = self.flags.budget.unwrap_or_else(|| usual_budget(attempts.of_change));
         let (old_tests, first) = OldTests::run(files, attempts)?;
@@ -162,7 +163,7 @@ impl ChangeFromBase {
 
         let changed = ChangedTests::between(&first.run.tests, attempts.of_change);
         let can_choose_tests = first.extra_results.is_some();
-        let search = MutantSearch {
+        let search = MutantComparer {
             attempts,
             old_tests: &old_tests,
             changed: &changed,

@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::confirming::{Confirmation, Confirmed, Suspicion};
-use super::extra_attempts::{ExtraAttempts, Stop};
+use super::extra_attempts::{Abandoned, ExtraAttempts};
 use super::old_tests::OldTests;
 use crate::commands::prove::sources;
 use common::count;
 use model::comparison::{MutantComparison, MutantGap};
 use model::{Outcome, Test, TestId};
 use tools::runners::RunnerOptions;
-use tools::runners::comparing::{CaughtMutant, MissedBy, Screened, ScreenedSide, Screening};
+use tools::runners::comparing::{
+    CaughtMutant, MissedBy, ScreenedSide, Screening, ScreeningResults,
+};
 use verdict::base::{Catches, ChangedTests};
 use verdict::judgement::{self, Ruling};
 
@@ -22,7 +24,7 @@ use verdict::judgement::{self, Ruling};
 const OLD_SHARE: f64 = 0.45;
 const NEW_SHARE: f64 = 0.9;
 
-pub struct MutantSearch<'a> {
+pub struct MutantComparer<'a> {
     pub attempts: &'a ExtraAttempts<'a>,
     pub old_tests: &'a OldTests<'a>,
     pub changed: &'a ChangedTests<'a>,
@@ -34,7 +36,7 @@ fn total_time<'a>(tests: impl Iterator<Item = &'a Test>) -> Duration {
     Duration::try_from_secs_f64(tests.map(|test| test.seconds).sum()).unwrap_or_default()
 }
 
-impl MutantSearch<'_> {
+impl MutantComparer<'_> {
     /// What keeps any mutant from being tried.
     pub fn obstacle(&self) -> Option<MutantGap> {
         let has_passed = judgement::judge(self.attempts.of_change).ruling() == Ruling::Passed;
@@ -49,7 +51,7 @@ impl MutantSearch<'_> {
         }
     }
 
-    pub fn run(&self) -> Result<MutantComparison, Stop> {
+    pub fn run(&self) -> Result<MutantComparison, Abandoned> {
         let mut found = MutantComparison::default();
         let mut gaps = BTreeMap::new();
         let obstacle = self.obstacle();
@@ -78,12 +80,12 @@ impl MutantSearch<'_> {
     fn search(
         &self,
         found: &mut MutantComparison,
-    ) -> Result<BTreeMap<String, Option<MutantGap>>, Stop> {
+    ) -> Result<BTreeMap<String, Option<MutantGap>>, Abandoned> {
         let started = Instant::now();
         let left = |share: f64| self.budget.mul_f64(share).saturating_sub(started.elapsed());
         let number = count(self.changed.passing().count(), "edited or removed test");
         report::say(&format!("sealrun: mutants of the code that is reached by {number}"));
-        let Screened { tried, caught, mut gaps, .. } = self.screen_old(left(OLD_SHARE))?;
+        let ScreeningResults { tried, caught, mut gaps, .. } = self.screen_old(left(OLD_SHARE))?;
         (found.summary.tried, found.summary.caught) = (tried, caught.len());
         if caught.is_empty() {
             for gap in gaps.values_mut() {
@@ -118,7 +120,11 @@ impl MutantSearch<'_> {
     }
 
     /// The `caught` mutants that would make a finding, the most telling first.
-    fn suspicions<'a>(&self, caught: &'a [CaughtMutant], new: &'a Screened) -> Vec<Suspicion<'a>> {
+    fn suspicions<'a>(
+        &self,
+        caught: &'a [CaughtMutant],
+        new: &'a ScreeningResults,
+    ) -> Vec<Suspicion<'a>> {
         let missed = |mutant: &CaughtMutant| {
             if new.noticed.contains(&mutant.number) { None } else { new.missed.get(&mutant.number) }
         };
@@ -153,7 +159,7 @@ impl MutantSearch<'_> {
         suspicions
     }
 
-    fn screen_old(&self, left: Duration) -> Result<Screened, Stop> {
+    fn screen_old(&self, left: Duration) -> Result<ScreeningResults, Abandoned> {
         let context = &self.attempts.session.invocation.context;
         let files = sources::of_project(context)?;
         let side = ScreenedSide::Old {
@@ -172,7 +178,7 @@ impl MutantSearch<'_> {
         left: Duration,
         time_of_tests: Duration,
         only: Option<Vec<TestId>>,
-    ) -> Result<Screened, Stop> {
+    ) -> Result<ScreeningResults, Abandoned> {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let deadline_ms = now.saturating_add(left).as_millis();
         let screening = Screening { deadline_ms, milliseconds: time_of_tests.as_millis(), side };

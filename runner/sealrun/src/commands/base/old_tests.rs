@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::change::{Change, Side};
-use super::extra_attempts::{ExtraAttempts, Finished, Stop};
+use super::change::{ChangedFiles, Side};
+use super::extra_attempts::{Abandoned, ExtraAttempts, Finished};
 use checkout::Variant;
 use common::{Result, digest};
 use model::Run;
@@ -18,7 +18,7 @@ const MOST_ROUNDS: usize = 3;
 
 /// The base's tests, as they are laid over the change.
 pub struct OldTests<'a> {
-    change: &'a Change,
+    change: &'a ChangedFiles,
     /// The files whose text is not the base's, because it has been given new names.
     ported: BTreeMap<PathBuf, String>,
     pub renames: BTreeMap<String, String>,
@@ -33,13 +33,16 @@ impl<'a> OldTests<'a> {
         Ok(variant)
     }
 
-    fn attempt(&self, attempts: &ExtraAttempts, folder: &str) -> Result<Finished, Stop> {
+    fn attempt(&self, attempts: &ExtraAttempts, folder: &str) -> Result<Finished, Abandoned> {
         let outlines = Some(self.change.test_files(Side::Base)?);
         let options = RunnerOptions { outlines, ..RunnerOptions::default() };
         attempts.shown(&self.variant(&attempts.folder())?, folder, options)
     }
 
-    pub fn run(change: &'a Change, attempts: &ExtraAttempts) -> Result<(Self, Finished), Stop> {
+    pub fn run(
+        change: &'a ChangedFiles,
+        attempts: &ExtraAttempts,
+    ) -> Result<(Self, Finished), Abandoned> {
         let short = digest::short(&change.commit);
         report::say(&format!("sealrun: the tests of the base, {short}, on the new code"));
         let mut best = Self { change, ported: BTreeMap::new(), renames: BTreeMap::new() };
@@ -68,7 +71,7 @@ impl<'a> OldTests<'a> {
         Ok((best, finished))
     }
 
-    fn ported(change: &'a Change, failures: &[String]) -> Result<Self> {
+    fn ported(change: &'a ChangedFiles, failures: &[String]) -> Result<Self> {
         let (names, tests): (Vec<_>, Vec<_>) = change.edited_modules(true)?.into_iter().unzip();
         let code = Vec::from_iter(change.edited_modules(false)?.into_iter().map(|(_, text)| text));
         let PortedTests { texts, renames } = TOOLS.language.port_tests(&tests, &code, failures);

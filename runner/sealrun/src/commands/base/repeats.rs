@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::change::Change;
-use super::extra_attempts::{ExtraAttempts, Finished, Stop};
+use super::change::ChangedFiles;
+use super::extra_attempts::{Abandoned, ExtraAttempts, Finished};
 use super::old_tests::OldTests;
 use crate::commands::prove::sources::changed_lines;
 use common::count;
@@ -40,12 +40,12 @@ fn passed<'a>(tests: &BTreeSet<&'a TestId>, run: &Run) -> BTreeSet<&'a TestId> {
 
 /// Each kind of repeat is made once, and again only within the `budget`.
 pub fn repeat(
-    change: &Change,
+    change: &ChangedFiles,
     old_tests: &OldTests,
     first: &Finished,
     attempts: &ExtraAttempts,
     budget: Duration,
-) -> Result<Repeats, Stop> {
+) -> Result<Repeats, Abandoned> {
     let own = attempts.of_change.tests.iter().filter(|test| test.outcome.is_failure());
     let fail_anyway: HashSet<_> = own.map(|test| &test.id).collect();
     let failed = first.run.tests.iter().filter(|test| {
@@ -108,7 +108,7 @@ pub fn repeat(
 }
 
 /// The lines of the code's modules that have changed, or that stand beside what was removed.
-fn changed_code(change: &Change) -> common::Result<BTreeMap<String, BTreeSet<u32>>> {
+fn changed_code(change: &ChangedFiles) -> common::Result<BTreeMap<String, BTreeSet<u32>>> {
     let edited = change.edited_modules(false)?.into_iter();
     let kept = edited.filter(|(name, _)| change.repository.root.join(name).is_file());
     let lines = |before: &str, now: &str| changed_lines(before.as_bytes(), now.as_bytes(), true);

@@ -6,14 +6,14 @@ use session::Invocation;
 use verdict::redact::Scope;
 
 /// A range of bytes, and what takes its place.
-type Edit = (usize, usize, String);
+type Replacement = (usize, usize, String);
 
 /// Whether the `edits` are in order, and lie within a file of this `size`.
-pub fn fit(edits: &[Edit], size: usize) -> bool {
+pub fn fit(edits: &[Replacement], size: usize) -> bool {
     edits.iter().flat_map(|(start, end, _)| [*start, *end]).chain([size]).is_sorted()
 }
 
-pub fn applied(original: &[u8], edits: &[Edit]) -> Vec<u8> {
+pub fn applied(original: &[u8], edits: &[Replacement]) -> Vec<u8> {
     let mut content = original.to_vec();
     for (start, end, text) in edits.iter().rev() {
         content.splice(start..end, text.bytes());
