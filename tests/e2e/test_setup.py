@@ -433,5 +433,5 @@ def test_the_bases_tests_do_not_pass_by_breaking_the_build(world):
     config = (
         (project / "sealrun.toml").read_text().replace("mkdir", "grep -q new test_it.py; mkdir")
     )
-    project.commit({"sealrun.toml": config}).commit({"test_it.py": TESTS + "# new"})
+    project.commit({"sealrun.toml": config}).commit({"test_it.py": TESTS + "print('new')"})
     assert not project.sealrun("verify", "--base", "HEAD~1").exits(3).record["complete"]

@@ -74,7 +74,7 @@ pub struct BaseRuns {
     pub on_new_code: Run,
     /// Each old name, with the new one that the base's tests were given for that run.
     pub renames: BTreeMap<String, String>,
-    /// Made only where some test did not pass on the new code.
+    /// From evidence of the base, or else made only where some test did not pass on the new code.
     pub on_old_code: Option<Run>,
     /// Whether that run had the change's golden artifacts in place of the base's own.
     pub had_another_model: bool,

@@ -173,7 +173,7 @@ pub struct ComparisonArguments {
     /// How long old and new tests may be compared on mutants [default: a minute, or the suite's time]
     #[arg(long, value_name = "TIME", requires = "base", value_parser = config::parse_timeout)]
     budget: Option<Duration>,
-    /// Evidence of the base, for `worse_by` [default: this checkout's runs, or else a new run]
+    /// Evidence of the base, in place of a run of it [default: this checkout's runs]
     #[arg(long, value_name = "DIR|FILE", requires = "base")]
     base_evidence: Option<PathBuf>,
 }

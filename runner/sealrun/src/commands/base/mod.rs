@@ -26,7 +26,7 @@ use session::Session;
 use tools::runners::ExtraResults;
 use tools::runners::comparing::ChangedTestFiles;
 use verdict::base::{ChangedTests, has_unlisted_tests, needs_properties, usual_budget};
-use verdict::judgement;
+use verdict::judgement::{self, Fault};
 
 /// What the command line says about the base.
 #[derive(Clone)]
@@ -118,12 +118,13 @@ impl ChangeFromBase {
         comparison: &mut Comparison,
     ) -> Result<(), Abandoned> {
         let has_properties = attempts.of_change.all_properties().next().is_some();
-        if has_properties || self.flags.evidence.is_some() {
+        let needs_old_tests = matches!(comparison.tests, BaseTests::NotRun);
+        if has_properties || needs_old_tests || self.flags.evidence.is_some() {
             let named = self.flags.evidence.as_deref();
             comparison.properties =
                 base_run::evidence(attempts.session, &self.files.commit, named)?;
         }
-        if matches!(comparison.tests, BaseTests::NotRun) {
+        if needs_old_tests {
             let runs = self.compare_tests(attempts, comparison)?;
             if let Some(run) = runs.on_old_code.as_ref().filter(|_| !runs.had_another_model) {
                 comparison
@@ -152,13 +153,19 @@ impl ChangeFromBase {
         let judged = judgement::judge(&first.run);
         let has_passed = judged.has_run_every_test()
             && judged.failed_tests().all(|id| repeats.flaky.contains(id));
+        // Evidence says how each test ended, and not what it checks.
+        let has_loaded = judged.has_run_every_test()
+            && judged.culprits.iter().all(|it| it.fault == Fault::Failed);
         let mut runs =
             BaseRuns { flaky: repeats.flaky, causes: repeats.causes, ..BaseRuns::default() };
         if base_run::has_same_code(files, comparison) {
             runs.on_old_code = Some(first.run.clone());
-        } else if !has_passed && let Some(base) = base_run::run(files, comparison, attempts, false)?
-        {
-            (runs.on_old_code, runs.had_another_model) = (Some(base.run), !base.is_whole);
+        } else if !has_passed {
+            if has_loaded && let Some(base) = &comparison.properties {
+                runs.on_old_code = Some(base.run.clone());
+            } else if let Some(base) = base_run::run(files, comparison, attempts, false)? {
+                (runs.on_old_code, runs.had_another_model) = (Some(base.run), !base.is_whole);
+            }
         }
 
         let changed = ChangedTests::between(&first.run.tests, attempts.of_change);
