@@ -111,7 +111,13 @@ def run(tmp_path_factory):
     return Run(tmp_path_factory.mktemp("events"), FILES, "--tb=line", *options).exits(1)
 
 
-@pytest.mark.parametrize("module", [module.stem for module in MODULES])
+def is_loaded_here(module):
+    """The other optional modules trace tests or read their source, which Python 3.7 cannot do."""
+    always = ("sealrun_choice", "sealrun_clock", "sealrun_marks")
+    return sys.version_info >= (3, 8) or module.parent.name != "optional" or module.stem in always
+
+
+@pytest.mark.parametrize("module", [module.stem for module in MODULES if is_loaded_here(module)])
 def test_each_module_can_be_imported(module):
     assert importlib.import_module(module).__doc__
 
@@ -226,7 +232,7 @@ def test_a_process_that_dies_leaves_its_events_so_far_and_a_forked_copy_adds_non
 
 def test_each_feature_reports_only_on_a_python_that_supports_it(tmp_path):
     tests = "import pytest\ndef test_it(): pass\ndef test_exits(): pytest.exit('enough')"
-    options = {"audit": True, "mutate": ["calc.py"], "outlines": True}
+    options = {"audit": True, "mutate": ["calc.py"], "outlines": {"modules": {}, "data": {}}}
     run = Run(tmp_path, {"test_it.py": tests, "calc.py": ""}, options=options)
     oldest = {"stopped": (3, 7), "audited": (3, 8), "mutated": (3, 8), "outline": (3, 9)}
     assert run.status == 2

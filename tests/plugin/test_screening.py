@@ -26,6 +26,8 @@ def sizes():
     return map(len, [[None]])
 def double(number):
     return [number, number]
+def look_up(key):
+    return {}[key]
 def pair():
     return {"low": 1, "high": [2, 3]}
 class Base:
@@ -57,8 +59,8 @@ TESTS = {
     ),
     "message": (RAISES.format("ValueError, match='no v'"), RAISES.format("ValueError"), None),
     "error": (
-        "with pytest.raises(TypeError): mean(['a'])",
-        "with pytest.raises(Exception): mean(['a'])",
+        "with pytest.raises(KeyError): look_up('a')",
+        "with pytest.raises(Exception): look_up('a')",
         None,
     ),
     "iterator": ("assert list(sizes()) == [1]", "assert len(list(sizes())) == 1", None),
