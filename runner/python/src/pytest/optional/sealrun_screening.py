@@ -59,6 +59,10 @@ class Screening:
     def time_left(self) -> float:
         return float(self.deadline - time.time())
 
+    def time_for_changed_tests(self) -> float:
+        """OpenMP can hang after a fork, and there must then be time to do without one."""
+        return float(min(5 + 10 * self.options["milliseconds"] / 1000, self.time_left() / 2))
+
     def screen(self, items: list[Any]) -> None:
         raise NotImplementedError
 
@@ -211,7 +215,7 @@ class OldTests(Screening):
         return list(dict.fromkeys(number for _, number in sorted(turns, key=lambda it: it[0])))
 
     def screen(self, items: list[Any]) -> None:
-        seconds = 5 + 10 * self.options["milliseconds"] / 1000
+        seconds = self.time_for_changed_tests()
         self.trace(items, set(self.options["files"]), seconds, wants_calls=True)
         positions = {item: position for position, item in enumerate(items)}
         by_function: dict[str, list[int]] = {}
@@ -280,7 +284,7 @@ class NewTests(Screening):
         mutants, wanted = self.options["mutants"], set(self.options["changed"])
         files = {mutant["file"] for mutant in mutants}
         changed = [item for item in items if function_of(item) in wanted]
-        seconds = 5 + 10 * self.options["milliseconds"] / 1000
+        seconds = self.time_for_changed_tests()
         gap = None if self.trace(changed, files, seconds, wants_calls=False) else "budget"
         if self.has_failures and not gap:
             gap = "unreliable"
