@@ -31,9 +31,9 @@ CHECKS = 6
 PASSING = ("passed", "skipped")
 
 
-def function_of(item: Any) -> str:
-    file, separator, name = item.nodeid.partition("::")
-    return str(file + separator + name.partition("[")[0])
+def function_of(test: str) -> str:
+    file, separator, name = test.partition("::")
+    return file + separator + name.partition("[")[0]
 
 
 def _functions(node: Any, owner: str = "_") -> Iterator[tuple[Any, str]]:
@@ -83,10 +83,10 @@ class Screening:
 
         def run() -> list[Result]:
             limits = Limits(min(seconds, self.time_left()))
-            return self.rerunner.run(items, limits, False, lambda: tracer(self.roots, files))
+            return self.rerunner.run(items, limits, False, tracer)
 
-        def tracer(roots: list[str], files: set[str]) -> ReachTracer:
-            return ReachTracer(roots, files, wants_calls)
+        def tracer() -> ReachTracer:
+            return ReachTracer(self.roots, files, wants_calls)
 
         results = run()
         if not self.passes and any(it.outcome not in PASSING for it in results):
@@ -200,7 +200,9 @@ class OldTests(Screening):
         for number, mutant in enumerate(mutants):
             if self.time_left() <= 0:
                 raise TimeoutError
-            for function, item in {function_of(it): it for it in self.reaching(mutant)}.items():
+            for function, item in {
+                function_of(it.nodeid): it for it in self.reaching(mutant)
+            }.items():
                 ranked.setdefault(function, []).append((self.rank(mutant, item), number))
         best = {function: sorted(it)[:MUTANTS_PER_FUNCTION] for function, it in ranked.items()}
         return mutants, {function: [number for _, number in it] for function, it in best.items()}
@@ -242,17 +244,17 @@ class OldTests(Screening):
                 mutant = {**mutants[number], "caught_by": item.nodeid}
                 self.emit(event="caught", mutant={**mutant, "was_asserted": how == "asserted"})
 
-        reasons = {function_of(item): "" for item in items}
+        reasons = {function_of(item.nodeid): "" for item in items}
         for function in reasons:
             if not tried.issuperset(by_function.get(function, ())):
                 reasons[function] = "budget"
             elif caught.keys().isdisjoint(by_function.get(function, ())):
                 reasons[function] = "budget" if self.time_left() <= 0 else "no-mutant"
-        reasons.update((function_of(item), "other-process") for item in self.with_gaps)
+        reasons.update((function_of(item.nodeid), "other-process") for item in self.with_gaps)
         for item in items:
             if item in unreliable or item not in self.passes:
                 is_late = item not in unreliable and not tried and self.time_left() <= 0
-                reasons[function_of(item)] = "budget" if is_late else "unreliable"
+                reasons[function_of(item.nodeid)] = "budget" if is_late else "unreliable"
         self.emit(
             event="screened", tried=len(tried), gaps={k: v or None for k, v in reasons.items()}
         )
@@ -266,11 +268,11 @@ class NewTests(Screening):
         reaching = self.reaching(mutant)
         # Only the first test to call a cached function runs its lines.
         others = among if mutant["is_cached"] and reaching else self.with_gaps
-        function, file = mutant["caught_by"].partition("[")[0], mutant["caught_by"].split("::")[0]
+        function, file = function_of(mutant["caught_by"]), mutant["caught_by"].split("::")[0]
 
         def distance(item: Any) -> tuple[bool, ...]:
             name = item.nodeid
-            is_same = name.partition("[")[0] == function
+            is_same = function_of(name) == function
             return name != mutant["caught_by"], not is_same, not name.startswith(file)
 
         found = sorted(reaching, key=distance) + [it for it in others if it in self.passes]
@@ -283,7 +285,7 @@ class NewTests(Screening):
     def screen(self, items: list[Any]) -> None:
         mutants, wanted = self.options["mutants"], set(self.options["changed"])
         files = {mutant["file"] for mutant in mutants}
-        changed = [item for item in items if function_of(item) in wanted]
+        changed = [item for item in items if function_of(item.nodeid) in wanted]
         seconds = self.time_for_changed_tests()
         gap = None if self.trace(changed, files, seconds, wants_calls=False) else "budget"
         if self.has_failures and not gap:
@@ -299,7 +301,7 @@ class NewTests(Screening):
                 else:
                     missed.append(mutant)
                     self.report(mutant, "changed", self.reaching(mutant)[:1])
-            others = [item for item in items if function_of(item) not in wanted]
+            others = [item for item in items if function_of(item.nodeid) not in wanted]
             if missed:
                 catchers.update(dict.fromkeys(self.try_others(missed, others)))
         except TimeoutError:
@@ -317,7 +319,7 @@ class NewTests(Screening):
             raise TimeoutError
         misses: Counter[object] = Counter()
         for mutant in missed:
-            function = mutant["caught_by"].partition("[")[0]
+            function = function_of(mutant["caught_by"])
             place = (function, mutant["file"], mutant["first_line"])
             if misses[function] >= MISSES or misses[place] >= MISSES_IN_ONE_PLACE:
                 continue
