@@ -1,5 +1,6 @@
 //! Work that is spread over the cores.
 
+use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -54,6 +55,24 @@ fn in_batches<T: Sync, R: Send>(
     });
     done.sort_by_key(|(number, _)| *number);
     done.into_iter().flat_map(|(_, results)| results).collect()
+}
+
+/// Does each of `tasks` on a thread, `at_once` of them at a time, and hands their results to `take`
+/// in order. No task is made before there is room for it, or after `take` has failed.
+pub fn pipeline<R: Send, E>(
+    at_once: usize,
+    tasks: impl Iterator<Item = impl FnOnce() -> R + Send>,
+    mut take: impl FnMut(R) -> Result<(), E>,
+) -> Result<(), E> {
+    std::thread::scope(|scope| {
+        let mut tasks = tasks.map(|task| scope.spawn(task));
+        let mut running = VecDeque::from_iter(tasks.by_ref().take(at_once));
+        while let Some(first) = running.pop_front() {
+            take(finish(first))?;
+            running.extend(tasks.next());
+        }
+        Ok(())
+    })
 }
 
 /// Does `aside` on another thread while it does `main`.

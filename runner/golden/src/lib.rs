@@ -24,14 +24,19 @@ use serde::Deserialize;
 
 use common::{Error, Result};
 
-/// Refuses a stored format that only a later sealrun can read whole.
-fn check_schema(json: &[u8], known: u32, file: &std::path::Path) -> Result<()> {
+/// The format version that a stored JSON file states.
+fn schema_of(json: &[u8]) -> Option<u64> {
     #[derive(Deserialize)]
     struct Versioned {
         schema: u64,
     }
-    match serde_json::from_slice(json) {
-        Ok(Versioned { schema }) if schema > known.into() => Err(Error::usage(format!(
+    serde_json::from_slice(json).ok().map(|Versioned { schema }| schema)
+}
+
+/// Refuses a stored format that only a later sealrun can read whole.
+fn check_schema(json: &[u8], known: u32, file: &std::path::Path) -> Result<()> {
+    match schema_of(json) {
+        Some(schema) if schema > known.into() => Err(Error::usage(format!(
             "{} has format version {schema}, which is newer than this sealrun's {known}",
             file.display()
         ))

@@ -55,9 +55,9 @@ impl Context {
         Ok(configuration::load(self.config.as_deref(), "cpu")?.remote)
     }
 
-    pub fn remote(&self, access: RemoteAccess) -> Result<Option<Remote>> {
+    pub fn remote(&self, access: RemoteAccess, warn: fn(&str)) -> Result<Option<Remote>> {
         self.remote_address()?
-            .map(|address| Remote::open(&address, &self.project, access))
+            .map(|address| Remote::open(&address, &self.project, access, warn))
             .transpose()
     }
 

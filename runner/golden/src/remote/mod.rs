@@ -2,56 +2,50 @@
 //! store is, and a version appears in it only after all of its objects.
 
 mod address;
-mod objects;
+mod folder;
+mod http;
+mod partial;
+mod progress;
+mod quoting;
+mod s3;
+mod storage;
+mod transfer;
+mod web;
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::runtime::Runtime;
-
+use self::address::OpenStorage;
 pub use self::address::RemoteAccess;
-use self::address::RemoteKind;
-use self::objects::Transfer;
+use self::progress::TransferProgress;
+use self::storage::{ByteRequest, Lookup, Object, Storage, WritableStorage};
+use self::transfer::Download;
+pub use self::transfer::Moved;
 use super::store::SCHEMA;
-use super::{Listing, Reason, Store, Version, check_schema};
-use common::{Error, Result, Sha256, digest, parallel};
-use files::OrCannot;
+use super::{Listing, Reason, Store, Version, check_schema, schema_of};
+use common::{Error, Result, Sha256, digest};
 
-const SECRETS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+const MARKER: &str = "store.json";
+const LARGEST_MARKER: u64 = 1 << 20;
 /// This is enough for a version of about a million files.
-const LARGEST_JSON: u64 = 256 << 20;
+const LARGEST_DESCRIPTION: u64 = 256 << 20;
 
 pub struct Remote {
     pub address: String,
-    kind: RemoteKind,
-    store: Arc<dyn ObjectStore>,
-    runtime: Runtime,
+    storage: OpenStorage,
+    progress: Arc<TransferProgress>,
+    /// Whether its marker could be read. Only then does a refusal to read mean that a key is absent.
+    is_readable: bool,
 }
 
-/// What one push or pull moved.
-#[derive(Default)]
-pub struct Moved {
-    pub files: usize,
-    pub bytes: u64,
-}
-
-/// An object, with the name of one file that has its content.
-#[derive(Clone, Copy)]
-struct Object<'a> {
-    name: &'a str,
-    size: u64,
-    sha256: &'a Sha256,
-}
-
-impl Object<'_> {
-    fn key(&self) -> Key {
-        Key::from_iter(["objects", &self.sha256[..2], &self.sha256[2..]])
-    }
+/// What a remote has in the place of a version's description.
+enum Description {
+    Valid(Version),
+    Corrupt,
+    Absent,
+    /// The server does not say which.
+    AbsentOrForbidden,
 }
 
 fn objects(listing: &Listing) -> Vec<Object<'_>> {
@@ -59,130 +53,136 @@ fn objects(listing: &Listing) -> Vec<Object<'_>> {
     all.collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
-fn version_key(name: &str, digest: &Sha256) -> Key {
-    let text = format!("versions/{name}/{digest}.json");
-    Key::parse(&text).unwrap_or_else(|_| Key::from(text))
+fn version_key(name: &str, digest: &Sha256) -> String {
+    format!("versions/{name}/{digest}.json")
 }
 
-/// `work` for each object, of which none is begun after the first error.
-fn each<T: Send>(
-    threads: usize,
-    all: &[Object],
-    work: impl Fn(&Object) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let has_failed = AtomicBool::new(false);
-    let results = parallel::map_on(threads, all, |object| {
-        if has_failed.load(Ordering::Relaxed) {
-            return None;
-        }
-        let result = work(object);
-        has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
-        Some(result)
-    });
-    results.into_iter().flatten().collect()
+fn version_name(name: &str, listing: &Listing) -> String {
+    format!("version {} of `{name}`", digest::short(&listing.digest()))
 }
 
 impl Remote {
-    /// A relative folder is taken from `base`.
-    pub fn open(address: &str, base: &Path, access: RemoteAccess) -> Result<Self> {
-        let (kind, store) = address::open(address.trim(), base, access)?;
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(4).enable_all().build().cannot("start threads")?;
-        let remote = Self { address: address.trim().to_owned(), kind, store, runtime };
-        let marker = Key::from("store.json");
-        match remote.read_json(&marker)? {
-            Some(json) => check_schema(&json, SCHEMA, Path::new(&remote.address))?,
-            None if access == RemoteAccess::Write => remote.write(&marker, Store::marker())?,
-            None => {}
+    /// A relative folder is taken from `base`. `warn` is told of a link that stalls.
+    pub fn open(address: &str, base: &Path, access: RemoteAccess, warn: fn(&str)) -> Result<Self> {
+        let (address, progress) = (address.trim(), Arc::new(TransferProgress::new(warn)?));
+        let storage = address::open(address, base, access, &progress)?;
+        let mut remote =
+            Self { address: address.to_owned(), storage, progress, is_readable: false };
+        if access == RemoteAccess::Write {
+            remote.writable()?;
         }
+        let mut marker = remote.check_marker()?;
+        if access == RemoteAccess::Write && !matches!(marker, Lookup::Found) {
+            // A marker that we may not read could be that of a newer format, and must stay.
+            remote.writable()?.write_if_absent(MARKER, &Store::marker())?;
+            marker = remote.check_marker()?;
+            if let Lookup::Denied(refusal) = marker {
+                return Err(refusal);
+            }
+        }
+        remote.is_readable = matches!(marker, Lookup::Found);
         Ok(remote)
     }
 
-    fn failed(&self, error: object_store::Error) -> Error {
-        use object_store::Error::{PermissionDenied, Unauthenticated};
-        let mut cause = String::from_iter(error.to_string().chars().take(600));
-        let causes = std::iter::successors(error.source(), |&cause| cause.source());
-        if let Some(innermost) = causes.last().map(ToString::to_string)
-            && !error.to_string().contains(&innermost)
-        {
-            cause += &format!(": {innermost}");
-        }
-        // A server repeats the key that it did not know.
-        let secrets = SECRETS.iter().filter_map(|name| std::env::var(name).ok());
-        for secret in secrets.filter(|secret| secret.len() > 3) {
-            cause = cause.replace(&secret, common::REDACTED);
-        }
-        let message = |what| format!("the remote {} {what}: {cause}", self.address);
-        let is_s3 = self.kind == RemoteKind::S3;
-        if !matches!(error, PermissionDenied { .. } | Unauthenticated { .. }) {
-            let what = if is_s3 {
-                "the bucket, AWS_REGION and AWS_ENDPOINT_URL"
-            } else {
-                "that it can be reached"
-            };
-            Error::host(message("failed"))
-                .cure(format!("check {what}, and try again; finished files are kept"))
-        } else if !is_s3 {
-            Error::refused(message("refused the request"))
-        } else if address::has_credentials() {
-            Error::refused(message("refused these credentials"))
-                .cure("check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION")
-        } else {
-            Error::refused(message("needs credentials")).cure(
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `aws configure \
-                 export-credentials --format env` prints those of a profile",
-            )
+    fn storage(&self) -> &dyn Storage {
+        match &self.storage {
+            OpenStorage::ReadOnly(storage) => &**storage,
+            OpenStorage::Writable(storage) => &**storage,
         }
     }
 
-    /// Waits for a request. None if what it asks for is not there.
-    fn find<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>> {
-        match self.runtime.block_on(request) {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            answer => answer.map(Some).map_err(|error| self.failed(error)),
-        }
-    }
-
-    fn wait<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-        self.runtime.block_on(request).map_err(|error| self.failed(error))
-    }
-
-    fn read_json(&self, key: &Key) -> Result<Option<Vec<u8>>> {
-        match self.find(self.store.get(key))? {
-            Some(found) if found.meta.size > LARGEST_JSON => {
-                Err(Error::refused(format!("{key} in the remote {} is over 256 MiB", self.address)))
+    fn writable(&self) -> Result<&dyn WritableStorage> {
+        match &self.storage {
+            OpenStorage::Writable(storage) => Ok(&**storage),
+            OpenStorage::ReadOnly(_) => {
+                Err(Error::usage(format!("{} can only be read", self.address))
+                    .cure("push to the folder or bucket behind it, with `--remote`"))
             }
-            found => found.map(|found| self.wait(found.bytes()).map(Vec::from)).transpose(),
         }
     }
 
-    fn write(&self, key: &Key, content: Vec<u8>) -> Result<()> {
-        self.wait(self.store.put(key, content.into())).map(drop)
+    fn read_whole(&self, key: &str, largest: u64) -> Result<(Lookup, Vec<u8>)> {
+        let request = ByteRequest { key, bytes: 0..largest + 1, sizes: 0..=largest };
+        let mut content = Vec::new();
+        let lookup = self.storage().read(&request, &mut |chunk| {
+            content.extend_from_slice(chunk);
+            Ok(())
+        })?;
+        Ok((if content.len() as u64 > largest { Lookup::WrongSize } else { lookup }, content))
     }
 
-    pub fn has_version(&self, name: &str, digest: &Sha256) -> Result<bool> {
-        Ok(self.find(self.store.head(&version_key(name, digest)))?.is_some())
+    /// Fails unless the marker is missing, or is one of a format that we know.
+    fn check_marker(&self) -> Result<Lookup> {
+        match self.read_whole(MARKER, LARGEST_MARKER)? {
+            (lookup @ (Lookup::Absent | Lookup::Denied(_)), _) => Ok(lookup),
+            (Lookup::Found, json) if schema_of(&json).is_some() => {
+                check_schema(&json, SCHEMA, Path::new(&self.address)).map(|()| Lookup::Found)
+            }
+            _ => Err(Error::refused(format!(
+                "{} does not answer as a remote does: its {MARKER} is something else, such as a \
+                 login page",
+                self.address
+            ))
+            .cure(format!(
+                "check the address, and log in to the network or VPN; if {MARKER} itself is \
+                 damaged, delete it"
+            ))),
+        }
+    }
+
+    fn description(&self, name: &str, listing: &Listing) -> Result<Description> {
+        let key = version_key(name, &listing.digest());
+        let json = match self.read_whole(&key, LARGEST_DESCRIPTION)? {
+            (Lookup::Found, json) => json,
+            (Lookup::Denied(refusal), _) if !self.is_readable => return Err(refusal),
+            (Lookup::Denied(_), _) => return Ok(Description::AbsentOrForbidden),
+            (Lookup::Absent, _) => return Ok(Description::Absent),
+            (Lookup::WrongSize, _) => {
+                let message = format!("{key} in the remote {} is over 256 MiB", self.address);
+                return Err(Error::refused(message).cure("delete it there, and push again"));
+            }
+        };
+        check_schema(&json, SCHEMA, Path::new(&key))?;
+        Ok(match serde_json::from_slice::<Version>(&json) {
+            Ok(version) if version.is_sound() && version.entries == *listing => {
+                Description::Valid(version)
+            }
+            _ => Description::Corrupt,
+        })
+    }
+
+    /// Whether the remote has a valid description of this version. Its objects are not looked at.
+    pub fn has_version(&self, name: &str, listing: &Listing) -> Result<bool> {
+        Ok(matches!(self.description(name, listing)?, Description::Valid(_)))
     }
 
     /// Sends what the remote lacks of `version`, or with `anew` all of it.
     pub fn push(&self, store: &Store, name: &str, version: &Version, anew: bool) -> Result<Moved> {
-        let _hold = store.hold();
-        let mut missing = objects(&version.entries);
+        let (_hold, storage, listing) = (store.hold(), self.writable()?, &version.entries);
+        let mut missing = objects(listing);
         if !anew {
-            let size_there = |object: &Object| {
-                Ok(self.find(self.store.head(&object.key()))?.map(|found| found.size))
-            };
-            let mut sizes = each(16, &missing, size_there)?.into_iter();
-            missing.retain(|object| sizes.next().flatten() != Some(object.size));
+            let mut is_there = transfer::each(16, &missing, |it| storage.has(it))?.into_iter();
+            missing.retain(|_| is_there.next() != Some(true));
         }
-        let moved = Transfer::run(self, store, name, &missing, "pushing", Transfer::upload)?;
-        let digest = version.entries.digest();
-        let mut shared = version.clone();
-        // The artifact's path on this machine is private.
-        shared.from.clear();
-        shared.reason = Reason::Added;
-        if anew || moved.files > 0 || !self.has_version(name, &digest)? {
-            self.write(&version_key(name, &digest), super::to_json(&shared))?;
+        let moved = transfer::move_all(&missing, &self.progress, "pushing", |object, parts| {
+            let source = store.object(object.sha256);
+            if store.has(object.size, object.sha256) && storage.upload(object, &source, parts)? {
+                Ok(())
+            } else {
+                Err(store.lacking(name, &[object.name]))
+            }
+        })?;
+        if anew || moved.files > 0 || !self.has_version(name, listing)? {
+            let mut shared = version.clone();
+            // The artifact's path on this machine is private.
+            shared.from.clear();
+            shared.reason = Reason::Added;
+            storage.write(&version_key(name, &listing.digest()), &super::to_json(&shared))?;
+            if !self.has_version(name, listing)? {
+                let (address, what) = (&self.address, version_name(name, listing));
+                return Err(Error::host(format!("the remote {address} did not keep {what}"))
+                    .cure("check that what is written there can be read, and push again"));
+            }
         }
         Ok(moved)
     }
@@ -195,32 +195,41 @@ impl Remote {
         listing: &Listing,
         is_stored: impl Fn(u64, &Sha256) -> bool,
     ) -> Result<Moved> {
-        let digest = listing.digest();
-        let what = format!("version {} of `{name}`", digest::short(&digest));
         let mut missing = objects(listing);
         missing.retain(|object| !is_stored(object.size, object.sha256));
-        if missing.is_empty() {
-            // A pull may have been killed after its last object.
-            if store.version(name, &digest).is_ok_and(|version| version.is_some())
-                || !self.has_version(name, &digest)?
-            {
-                return store.protect(name, listing, Reason::Added).map(|()| Moved::default());
-            }
+        let protect = || store.protect(name, listing, Reason::Added).map(|()| Moved::default());
+        // If only the version is not stored, a pull was killed after its last object.
+        if missing.is_empty() && matches!(store.version(name, &listing.digest()), Ok(Some(_))) {
+            return protect();
         }
-        let key = version_key(name, &digest);
-        let json = self.read_json(&key)?.ok_or_else(|| {
-            Error::refused(format!("the remote {} does not have {what}", self.address))
-                .cure("run `sealrun golden push` where it was added")
-        })?;
-        check_schema(&json, SCHEMA, Path::new(key.as_ref()))?;
-        let mut version = match serde_json::from_slice::<Version>(&json) {
-            Ok(version) if version.is_sound() && version.entries == *listing => version,
-            _ => return Err(self.damaged(&format!("the description of {what} is corrupt"))),
+        let what = version_name(name, listing);
+        let mut version = match self.description(name, listing)? {
+            Description::Valid(version) => version,
+            _ if missing.is_empty() => return protect(),
+            Description::Corrupt => {
+                return Err(self.damaged(&format!("the description of {what} is corrupt")));
+            }
+            Description::Absent => return Err(self.lacks(&what)),
+            Description::AbsentOrForbidden => {
+                return Err(self.lacks(&format!("{what}, or does not let you read it")));
+            }
         };
-        let _hold = store.prepare()?;
-        let moved = Transfer::run(self, store, name, &missing, "pulling", Transfer::download)?;
+        let (_hold, storage) = (store.prepare()?, self.storage());
+        let moved =
+            transfer::move_all(&missing, &self.progress, "pulling", |object, parts_at_once| {
+                let damaged = |fault: &str| {
+                    self.damaged(&format!("the file {} of `{name}` {fault}", object.name))
+                };
+                Download { storage, object, parts_at_once, damaged: &damaged }
+                    .run(store, &self.progress)
+            })?;
         version.reason = Reason::Added;
         store.record(name, version).map(|_| moved)
+    }
+
+    fn lacks(&self, what: &str) -> Error {
+        Error::refused(format!("the remote {} does not have {what}", self.address))
+            .cure("run `sealrun golden push` where it was added")
     }
 
     fn damaged(&self, what: &str) -> Error {

@@ -60,7 +60,8 @@ impl Store {
         Ok(hold)
     }
 
-    fn keep(&self, staged: NamedTempFile, sha256: &Sha256) -> io::Result<()> {
+    /// Makes `staged`, which has been checked, the object with this hash.
+    pub(crate) fn keep(&self, staged: NamedTempFile, sha256: &Sha256) -> io::Result<()> {
         let object = self.object(sha256);
         fs::create_dir_all(path::parent(&object))?;
         // A Drive has no modes.
@@ -80,7 +81,7 @@ impl Store {
 
     /// Keeps what `write` writes, if that has the hash `sha256`, in place of any corrupt object.
     /// `write` returns the hash of what it wrote.
-    pub(crate) fn put(
+    pub(super) fn put(
         &self,
         sha256: &Sha256,
         write: impl FnOnce(&mut File) -> io::Result<Sha256>,

@@ -30,7 +30,7 @@ fn fetch(context: &Context, store: &Store, artifact: &Artifact) -> Result<()> {
     let is_intact = || artifact.condition().is_ok_and(|condition| condition.differences.is_empty());
     if !store.lacks(entries).is_empty()
         && !is_intact()
-        && let Some(remote) = context.remote(RemoteAccess::Read)?
+        && let Some(remote) = context.remote(RemoteAccess::Read, report::warn)?
     {
         remote.pull(store, name, entries, |size, sha256| store.has(size, sha256))?;
         report::say(&format!("fetched `{name}` from {}", remote.address));

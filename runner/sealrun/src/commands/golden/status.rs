@@ -9,7 +9,11 @@ use project::Context;
 pub fn run(context: &Context, store: &Store) -> Result<u8> {
     let mut exit = status::DONE;
     let artifacts = declared(context, store, None)?;
-    let remote = if artifacts.is_empty() { Ok(None) } else { context.remote(RemoteAccess::Read) };
+    let remote = if artifacts.is_empty() {
+        Ok(None)
+    } else {
+        context.remote(RemoteAccess::Read, report::warn)
+    };
     for artifact in &artifacts {
         let Condition { scan, differences } = artifact.condition()?;
         let (name, entries) = (&artifact.name, &artifact.manifest.entries);
@@ -64,13 +68,18 @@ fn report_sharing(
         return Ok(false);
     };
     let (name, wanted) = (&artifact.name, artifact.manifest.entries.digest());
+    let is_shared = remote.has_version(name, &artifact.manifest.entries)?;
     let mut only_here = Vec::new();
     for digest in store.digests(name)? {
-        if !remote.has_version(name, &digest)? {
+        let is_there = match store.version(name, &digest) {
+            _ if digest == wanted => is_shared,
+            Ok(Some(version)) => remote.has_version(name, &version.entries)?,
+            _ => false,
+        };
+        if !is_there {
             only_here.push(digest);
         }
     }
-    let is_shared = remote.has_version(name, &wanted)?;
     report::list(&if is_shared {
         format!("  in the remote {}", remote.address)
     } else if only_here.contains(&wanted) {

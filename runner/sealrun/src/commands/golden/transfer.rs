@@ -122,10 +122,12 @@ fn report_moved(done: &str, name: &str, entries: &Listing, Moved { files, bytes 
 
 fn remote(context: &Context, address: Option<&str>, access: RemoteAccess) -> Result<Remote> {
     if let Some(address) = address {
-        return Remote::open(address, &context.checkout.cwd, access);
+        return Remote::open(address, &context.checkout.cwd, access, report::warn);
     }
     let cure = "set `remote` under `[golden]` in sealrun.toml, or give `--remote`";
-    context.remote(access)?.ok_or_else(|| Error::usage("this project has no remote").cure(cure))
+    context
+        .remote(access, report::warn)?
+        .ok_or_else(|| Error::usage("this project has no remote").cure(cure))
 }
 
 pub fn push(

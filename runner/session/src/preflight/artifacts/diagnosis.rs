@@ -54,6 +54,6 @@ impl Artifacts {
 
 fn is_in_remote(invocation: &Invocation, Tracked { artifact, .. }: &Tracked) -> Result<bool> {
     let Some(address) = &invocation.settings.remote else { return Ok(false) };
-    Remote::open(address, &invocation.context.project, RemoteAccess::Read)?
-        .has_version(&artifact.name, &artifact.manifest.entries.digest())
+    Remote::open(address, &invocation.context.project, RemoteAccess::Read, report::warn)?
+        .has_version(&artifact.name, &artifact.manifest.entries)
 }

@@ -39,7 +39,8 @@ impl Artifacts {
         if needed.is_empty() {
             return Ok(Vec::new());
         }
-        let remote = Remote::open(address, &invocation.context.project, RemoteAccess::Read)?;
+        let remote =
+            Remote::open(address, &invocation.context.project, RemoteAccess::Read, report::warn)?;
         let fetch = |Tracked { artifact, .. }: &Tracked| {
             let (name, entries) = (&artifact.name, &artifact.manifest.entries);
             report::say(&format!("sealrun: fetching `{name}` from {}", remote.address));

@@ -1,0 +1,126 @@
+//! Moves the objects of one artifact to or from a remote, several at once, checking every byte.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+
+use super::partial;
+use super::progress::TransferProgress;
+use super::storage::{ByteRequest, Lookup, Object, PART, PARTS_AT_ONCE, Sink, Storage};
+use crate::Store;
+use common::{Error, Result, parallel};
+use files::OrCannot;
+
+/// Moving a file of up to this size is mostly waiting for an answer.
+const SMALL: u64 = 1 << 20;
+
+/// What one push or pull moved.
+#[derive(Default)]
+pub struct Moved {
+    pub files: usize,
+    pub bytes: u64,
+}
+
+/// `work` for each object, of which none is begun after the first error.
+pub fn each<T: Send>(
+    threads: usize,
+    all: &[Object],
+    work: impl Fn(&Object) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let has_failed = AtomicBool::new(false);
+    let results = parallel::map_on(threads, all, |object| {
+        if has_failed.load(Ordering::Relaxed) {
+            return None;
+        }
+        let result = work(object);
+        has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
+        Some(result)
+    });
+    results.into_iter().flatten().collect()
+}
+
+/// Does `work` for each of `objects`, behind a progress bar that says what it is `doing`. `work` is
+/// told how many parts of its object may be on their way at once.
+pub fn move_all(
+    objects: &[Object],
+    progress: &TransferProgress,
+    doing: &'static str,
+    work: impl Fn(&Object, usize) -> Result<()> + Sync,
+) -> Result<Moved> {
+    let bytes = objects.iter().fold(0, |sum, object| object.size.saturating_add(sum));
+    let (small, large): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.size <= SMALL);
+    let threads = large.len().clamp(1, 4);
+    progress.with_bar(bytes, doing, || {
+        each(32, &small, |object| work(object, 1))?;
+        each(threads, &large, |object| work(object, PARTS_AT_ONCE / threads))
+    })?;
+    Ok(Moved { files: objects.len(), bytes })
+}
+
+/// Brings one object into the store.
+pub struct Download<'a> {
+    pub storage: &'a dyn Storage,
+    pub object: &'a Object<'a>,
+    pub parts_at_once: usize,
+    /// The error for an object of which this is true in the remote, as in "is missing".
+    pub damaged: &'a (dyn Fn(&str) -> Error + Sync),
+}
+
+impl Download<'_> {
+    pub fn run(&self, store: &Store, progress: &TransferProgress) -> Result<()> {
+        let fetch = |start, take: Sink| {
+            if self.storage.reads_in_parallel() && self.object.size > PART {
+                self.read_in_parts(start, take)
+            } else {
+                self.read(start, self.object.size, take)
+            }
+        };
+        let sha256 = self.object.sha256;
+        match partial::receive(&store.object(sha256), self.object, progress, fetch)? {
+            Some(staged) => store.keep(staged, sha256).cannot_at("write in the store", &store.root),
+            None => Err((self.damaged)("is corrupt")),
+        }
+    }
+
+    fn read(&self, start: u64, end: u64, take: Sink) -> Result<()> {
+        let (key, size) = (self.object.key(), self.object.size);
+        let request = ByteRequest { key: &key, bytes: start..end, sizes: size..=size };
+        Err((self.damaged)(match self.storage.read(&request, take)? {
+            Lookup::Found => return Ok(()),
+            Lookup::Absent => "is missing",
+            Lookup::Denied(_) => "is missing, or may not be read",
+            Lookup::WrongSize => "is corrupt",
+        }))
+    }
+
+    /// The first part goes to `take` as it arrives, and the later ones wait in memory for their turn.
+    fn read_in_parts(&self, start: u64, take: Sink) -> Result<()> {
+        let size = self.object.size;
+        let mut starts = std::iter::successors(Some(start), |start| Some(start + PART))
+            .take_while(|start| *start < size);
+        std::thread::scope(|scope| {
+            let begin = |start| {
+                let (sender, chunks) = mpsc::channel();
+                scope.spawn(move || {
+                    let stopped = |_| Error::host("the download was stopped");
+                    let mut pass_on =
+                        |chunk: &[u8]| sender.send(Ok(chunk.to_vec())).map_err(stopped);
+                    if let Err(error) = self.read(start, size.min(start + PART), &mut pass_on) {
+                        // This fails only if an earlier part's error has been reported.
+                        let _ = sender.send(Err(error));
+                    }
+                });
+                chunks
+            };
+            let mut coming =
+                VecDeque::from_iter(starts.by_ref().take(self.parts_at_once).map(begin));
+            while let Some(chunks) = coming.pop_front() {
+                for chunk in chunks {
+                    take(&chunk?)?;
+                }
+                coming.extend(starts.next().map(begin));
+            }
+            Ok(())
+        })
+    }
+}
