@@ -1,13 +1,18 @@
-"""Times `golden push` and `pull` beside DVC. `tests/rigs/team bench` starts it."""
+"""Times `golden push` and `pull` beside DVC, and counts what they move on a bad link.
+
+`tests/rigs/team bench` starts it.
+"""
 
 import itertools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import real_s3
+from links import link_to
 from real_s3 import DVC
 from timing import Side, medians, once, row
 
@@ -45,10 +50,19 @@ def measure(work, project, files):
         if verb == "push":
             once(Side(commands[1], project))
 
+    for verb, before in [("push", empty_remote), ("pull", empty_caches)]:
+        before()
+        with link_to(8333, drops_every=50 << 20) as link:
+            variables = os.environ | {"AWS_ENDPOINT_URL": link.address}
+            subprocess.run([SEALRUN, "golden", verb], cwd=project, env=variables, check=True)
+        title = f"`golden {verb}`, 1 GiB in {files}, with a drop every 50 MiB"
+        print(f"{title}: {link.moved / (1 << 30):.3f} GiB moved (at most 1.2), {link.drops} drops")
+
 
 with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sealrun-bench-") as folder:
     work = Path(folder)
     places = {"SEALRUN_HOME": f"{work}/state", "DVC_SITE_CACHE_DIR": f"{work}/dvc"}
     os.environ |= real_s3.VARIABLES | places
     with real_s3.server(work):
-        measure(work, work / "project", 4)
+        for files in map(int, sys.argv[1:] or [4]):
+            measure(work, work / f"project-{files}", files)

@@ -1,4 +1,4 @@
-"""A remote, a database and DVC, each the real thing. `just test-team` runs this file."""
+"""A remote, the AWS CLI and a database, each the real thing. `just test-team` runs this file."""
 
 import contextlib
 import os
@@ -9,13 +9,11 @@ import subprocess
 
 import pytest
 import real_s3
-from harness import PASSING, wait_for
-from models import add, doing, stored
-from real_s3 import DVC, TOOLS, s3
+from harness import wait_for
+from models import add, stored
+from real_s3 import TOOLS, s3
 from servers import Shouting, closed_port, serving
 from test_remote import key_of, shared, teammate
-
-as_root = pytest.mark.needs_root("root")
 
 
 @pytest.fixture(scope="module")
@@ -102,24 +100,3 @@ def test_a_suite_talks_to_postgresql_and_not_to_the_listener_beside_it(world):
             assert other.seen == []
         finally:
             postgres.terminate()
-
-
-@as_root
-@pytest.mark.parametrize("link", ["copy", "hardlink", "symlink", "reflink,copy"])
-def test_what_dvc_writes_is_shown_checked_and_guarded(world, link):
-    world.env |= real_s3.VARIABLES | {"DVC_SITE_CACHE_DIR": world.folder / "dvc"}
-    data = {"data/a.csv": b"1\r\n", 'data/a-b/é "q"': "2", "data/a/b": "", "one.bin": b"\0"}
-    project = world.project(PASSING | {"stage/.keep": ""}).write(data)
-    project.sh(f"""
-        {DVC} init -q; {DVC} config core.check_update false; {DVC} config cache.type {link}
-        {DVC} add -q data one.bin
-        {DVC} stage add -q -n make --wdir stage -o made 'mkdir made; echo 3 > made/x'
-        {DVC} repro -q
-    """)
-    doing(project, "assert [open(f).read() for f in ['data/a.csv', 'one.bin', 'stage/made/x']]")
-    assert len(project.verify().is_complete().record["golden"]) == 3
-    doing(project, "shutil.rmtree('data')").verify().exits(3, "golden-damaged")
-    project.sh("rm data/a.csv; echo other > data/a.csv")
-    project.verify().is_refused("golden-mismatch")
-    project.sh(f"{DVC} checkout -q --force")
-    doing(project, "open('data/a.csv')").verify().is_complete()

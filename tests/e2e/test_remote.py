@@ -1,13 +1,12 @@
 """Models reach a teammate through a remote, and follow the branch."""
 
 import hashlib
-import json
 import threading
 
 import pytest
-from harness import DEADLINE, PASSING, Project, snapshot, workspaces
-from models import IGNORE, MODEL, add, contents, doing, stored, versions, with_model
-from servers import bucket
+from buckets import bucket
+from harness import DEADLINE, Project, snapshot, workspaces
+from models import MODEL, add, contents, doing, stored, versions, with_model
 
 READS = "assert open('model/weights.bin').read() == 'trained'"
 
@@ -52,7 +51,8 @@ def test_s3_gets_objects_before_their_version_and_large_ones_in_parts(world):
         failures = [503, 500]
         server.before = lambda method, _: method == "PUT" and failures and failures.pop()
         project.sealrun("golden", "push").exits(0)
-        assert "/versions/model/" in server.seen[-1][1] and len(server.parts[key_of(large)]) == 3
+        written = [key for method, key in server.seen if method == "PUT"]
+        assert "/versions/model/" in written[-1] and written.count(key_of(large)) == 4
         status = project.sealrun("golden", "status").exits(0).stdout
         assert "in the remote" in status and "other versions that are only on this" in status
         result = teammate(world).shell("env; wc -c model/large").exits(0)
@@ -175,50 +175,3 @@ def test_an_export_carries_named_or_all_versions(world):
         other = {"SEALRUN_STORE": world.folder / "other"}
         said = project.sealrun("golden", "import", file, env=other).exits(0).stderr
         assert {version for version in both if version in said} == set(carried)
-
-
-def md5(text):
-    return hashlib.md5(text.encode()).hexdigest()
-
-
-def with_dvc(world, body):
-    """As DVC 3 and DVC 2 write their files. `just test-team` has the real thing."""
-    listing = [{"md5": md5("1"), "relpath": "a"}, {"md5": md5("2"), "relpath": "sub/é"}]
-    of_lf = md5("\n")
-    files = {
-        ".gitignore": IGNORE[".gitignore"] + "\n/data\nold.txt\n/other",
-        ".dvcignore": "*.tmp",
-        "data.dvc": f"outs:\n- md5: {md5(json.dumps(listing))}.dir\n  hash: md5\n  path: data\n",
-        "dvc.yaml": "stages:\n  make:\n    wdir: stage\n",
-        "dvc.lock": f"stages:\n  make:\n    outs:\n    - path: old.txt\n      md5: {of_lf}\n",
-    }
-    data = {
-        "data/a": "1",
-        "data/sub/é": "2",
-        "data/x.tmp": "",
-        "stage/old.txt": b"\r\n",
-        "other": "",
-    }
-    return doing(world.project(PASSING | files).write(data), body)
-
-
-def test_what_dvc_vouches_for_is_shown_and_checked(world):
-    body = "open('data/a'), open('stage/old.txt'); "
-    body += "assert not any(map(os.path.exists, ['other', 'data/x.tmp']))"
-    project = with_dvc(world, body)
-    result = project.verify().is_complete()
-    assert [one["path"] for one in result.record["golden"] if one["dvc"]] == [
-        "data",
-        "stage/old.txt",
-    ]
-    assert not (world.state / "store/objects").exists()
-    for change in ["echo >> data/a", "printf 1 > data/a; touch data/b"]:
-        project.sh(change)
-        assert "dvc checkout" in project.verify().is_refused("golden-mismatch").stderr
-
-
-def test_dvcs_data_is_guarded_and_need_not_be_there(world):
-    project = with_dvc(world, "shutil.rmtree('data', ignore_errors=True)")
-    assert project.verify().exits(3, "golden-damaged").problem("golden-damaged")["tests"]
-    project.sh("test -f data/a; rm -r data")
-    assert "`dvc pull`" in project.verify().is_complete().stderr

@@ -91,8 +91,8 @@ impl Bucket {
         parts_at_once: usize,
     ) -> Result<bool, RequestFailure> {
         let key = object.key();
-        let url = self.url("", &S3Request::new(Method::PUT, &key, &[]));
-        let purpose = format!("upload-{}", digest::short(&digest::sha256_bytes(url.as_bytes())));
+        let remote = digest::sha256_bytes(self.client.address.as_bytes());
+        let purpose = format!("upload-{}", digest::short(&remote));
         let journal = UploadJournal(partial::claim(source, &purpose).map(Mutex::new));
         let upload = MultipartUpload { bucket: self, object, source, key, journal, parts_at_once };
         let is_intact = match upload.journal.read().map(|(id, sent)| upload.finish(&id, &sent)) {

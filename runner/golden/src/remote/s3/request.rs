@@ -150,7 +150,7 @@ impl Bucket {
         answer
     }
 
-    pub(super) fn url(&self, region: &str, request: &S3Request) -> String {
+    fn url(&self, region: &str, request: &S3Request) -> String {
         let endpoint = endpoint(self.settings.endpoint.as_ref(), region);
         let path = format!("{}/{}{}", self.name, self.prefix, request.key);
         format!("{endpoint}/{}{}", utf8_percent_encode(&path, ESCAPED), request.query)

@@ -14,7 +14,7 @@ use aws_smithy_runtime_api::client::http::{
 };
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
-use aws_types::os_shim_internal::Env;
+use aws_types::os_shim_internal::{Env, Fs};
 use aws_types::service_config::ServiceConfigKey;
 use tokio::runtime::Runtime;
 use url::Url;
@@ -24,7 +24,9 @@ use common::{Error, Result};
 use files::OrCannot;
 
 const KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+const WEB_IDENTITY: [&str; 2] = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"];
 const OTHER_SECRETS: [&str; 2] = ["AWS_SESSION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN"];
+const FIRST_REGION: &str = "us-east-1";
 /// Temporary credentials are renewed this long before they expire, but not for every request.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(5 * 60);
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(30);
@@ -54,16 +56,18 @@ fn variables() -> Result<HashMap<String, String>> {
                 .cure("set it again without that"));
         }
     }
-    if all.contains_key(KEYS[0]) && !all.contains_key(KEYS[1]) {
-        return Err(Error::usage(format!("{} is set, and {} is not", KEYS[0], KEYS[1]))
-            .cure("set both, or neither"));
+    for [name, needed] in [KEYS, WEB_IDENTITY] {
+        if all.contains_key(name) && !all.contains_key(needed) {
+            return Err(Error::usage(format!("{name} is set, and {needed} is not"))
+                .cure("set both, or neither"));
+        }
     }
     // Only the CLI knows this variable.
     if let Some(profile) = all.remove("AWS_DEFAULT_PROFILE") {
-        all.insert("AWS_PROFILE".into(), profile);
+        all.entry("AWS_PROFILE".into()).or_insert(profile);
     }
     // The CLI prefers a web identity to stored keys, and the SDK does the opposite.
-    if all.contains_key("AWS_WEB_IDENTITY_TOKEN_FILE") {
+    if all.contains_key(WEB_IDENTITY[0]) {
         all.insert("AWS_SHARED_CREDENTIALS_FILE".into(), "/dev/null".into());
     }
     // Asking an instance's metadata service keeps every other machine waiting.
@@ -97,6 +101,14 @@ fn endpoint(config: &SdkConfig) -> Result<Option<Url>> {
     }
 }
 
+/// The SDK's errors say little themselves, and give the details in their sources.
+fn causes(error: &dyn std::error::Error) -> String {
+    let sources = std::iter::successors(error.source(), |cause| cause.source());
+    let mut causes = Vec::from_iter(sources.map(ToString::to_string));
+    causes.dedup();
+    if causes.is_empty() { error.to_string() } else { causes.join(": ") }
+}
+
 /// The SDK's log can hold tokens, and users paste ours into bug reports.
 pub fn unlogged<T>(work: impl FnOnce() -> T) -> T {
     tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), work)
@@ -111,17 +123,33 @@ impl AwsSettings {
         let profile = variables.get("AWS_PROFILE").cloned();
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().build().cannot("look for AWS credentials")?;
+        let env = Env::from(variables);
+        // The SDK would pass over a file that it cannot parse, and so over the endpoint in it.
+        let (disk, usual_files) = (Fs::real(), Default::default());
+        let profiles = aws_config::profile::load(&disk, &env, &usual_files, None);
+        if let Err(error) = unlogged(|| runtime.block_on(profiles)) {
+            let cause = client.secrets.quote(&causes(&error));
+            return Err(Error::usage(format!("cannot read your AWS profiles: {cause}"))
+                .cure("correct that line, and save the file as UTF-8 without a byte-order mark"));
+        }
         let connector = SharedHttpConnector::new(SdkConnector(client.clone()));
-        let loader = aws_config::defaults(BehaviorVersion::latest())
-            .env(Env::from(variables))
-            .http_client(http_client_fn(move |_, _| connector.clone()));
-        let config = unlogged(|| runtime.block_on(loader.load()));
-        let region = config.region().map_or("us-east-1", AsRef::as_ref).to_owned();
+        let loader = || {
+            let connector = connector.clone();
+            aws_config::defaults(BehaviorVersion::latest())
+                .env(env.clone())
+                .http_client(http_client_fn(move |_, _| connector.clone()))
+        };
+        let mut config = unlogged(|| runtime.block_on(loader().load()));
+        // The CLI can assume a role without a region, and the SDK cannot.
+        if config.region().is_none() {
+            config = unlogged(|| runtime.block_on(loader().region(FIRST_REGION).load()));
+        }
+        let region = config.region().map_or(FIRST_REGION, AsRef::as_ref).to_owned();
         if !is_region(&region) {
             return Err(Error::usage(format!("{region:?} is not the name of an AWS region"))
                 .cure("correct AWS_REGION, or the profile's `region`"));
         }
-        let endpoint = endpoint(&config)?;
+        let endpoint = unlogged(|| endpoint(&config))?;
         Ok(Self { profile, region, endpoint, client, config, runtime, found: Mutex::default() })
     }
 
@@ -146,13 +174,7 @@ impl AwsSettings {
         let credentials = match unlogged(|| self.runtime.block_on(provider.provide_credentials())) {
             Ok(credentials) => credentials,
             Err(CredentialsError::CredentialsNotLoaded(_)) => return Ok(None),
-            Err(error) => {
-                let causes =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-                let mut causes = Vec::from_iter(causes.skip(1).map(ToString::to_string));
-                causes.dedup();
-                return Err(self.unusable(&causes.join(": ")));
-            }
+            Err(error) => return Err(self.unusable(&causes(&error))),
         };
         let keys = [credentials.access_key_id(), credentials.secret_access_key()];
         for secret in keys.into_iter().chain(credentials.session_token()) {
@@ -177,6 +199,14 @@ impl AwsSettings {
 /// has nothing else to do.
 struct SdkConnector(Arc<HttpClient>);
 
+impl SdkConnector {
+    /// A service's error may repeat the token that it was sent. Nothing else is as long.
+    fn note_tokens(&self, sent: &str) {
+        let words = sent.split(['&', '"', '=', '%', ' ', ';']).filter(|word| word.len() > 64);
+        words.for_each(|word| self.0.secrets.add(word));
+    }
+}
+
 impl fmt::Debug for SdkConnector {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("SdkConnector")
@@ -187,6 +217,10 @@ impl HttpConnector for SdkConnector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let exchange = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
             let (head, body) = request.try_into_http1x()?.into_parts();
+            let sent = head.headers.values().map(|value| value.as_bytes());
+            for text in sent.chain(body.bytes()) {
+                self.note_tokens(&String::from_utf8_lossy(text));
+            }
             let request = http::Request::from_parts(head, body.bytes().unwrap_or_default());
             Ok(HttpResponse::try_from(self.0.send_privately(request)?.map(Into::into))?)
         };
