@@ -21,6 +21,8 @@ class Link(socketserver.BaseRequestHandler):
             for end in ends:
                 end.settimeout(DEADLINE)
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                # What waits in this buffer counts as moved, and is lost in a drop.
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK)
             is_cut = threading.Event()
             with link.lock:
                 link.open[ends] = is_cut

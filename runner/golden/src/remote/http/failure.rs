@@ -58,6 +58,14 @@ impl RequestFailure {
         }
     }
 
+    /// A failure that reads the same, for another request.
+    pub fn copy(&self) -> Self {
+        match self {
+            Self::Stalled => Self::Stalled,
+            other => Self::Dropped(other.to_string()),
+        }
+    }
+
     /// Whether the server said no, and would say so again.
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Rejected(_)) && !self.may_pass()

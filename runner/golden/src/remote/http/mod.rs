@@ -6,8 +6,8 @@ mod socket;
 
 use std::env;
 use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Request, Response, Uri};
@@ -42,6 +42,8 @@ pub struct HttpClient {
     through_proxy: [Agent; 2],
     proxy_rules: Matcher,
     has_succeeded: AtomicBool,
+    /// Why a request gave up on the link. The others then do too, and do not each wait their turn.
+    gave_up: OnceLock<RequestFailure>,
 }
 
 /// The failures of one request since it last got further.
@@ -95,6 +97,7 @@ impl HttpClient {
             through_proxy: ["http", "https"].map(|scheme| agent(proxy_for(scheme), &progress)),
             proxy_rules: Matcher::from_env(),
             has_succeeded: AtomicBool::new(false),
+            gave_up: OnceLock::new(),
             progress,
         }
     }
@@ -111,6 +114,9 @@ impl HttpClient {
         &self,
         request: Request<impl AsSendBody>,
     ) -> Result<Response<Body>, RequestFailure> {
+        if let Some(failure) = self.gave_up.get() {
+            return Err(failure.copy());
+        }
         let response = self.agent_for(request.uri()).run(request)?;
         if response.status().is_success() {
             self.has_succeeded.store(true, Ordering::Relaxed);
@@ -139,7 +145,7 @@ impl HttpClient {
         let mut retries = Retries::default();
         loop {
             let failure = match attempt(&mut retries) {
-                Err(failure) if failure.may_pass() => failure,
+                Err(failure) if failure.may_pass() && self.gave_up.get().is_none() => failure,
                 result => return result,
             };
             retries.stalls += u32::from(matches!(failure, RequestFailure::Stalled));
@@ -147,7 +153,7 @@ impl HttpClient {
             let is_patient =
                 self.has_succeeded.load(Ordering::Relaxed) && waited < self.progress.stall_timeout;
             if retries.stalls >= MOST_STALLS || retries.count >= FEWEST_RETRIES && !is_patient {
-                return Err(failure);
+                return Err(self.gave_up.get_or_init(|| failure).copy());
             }
             self.progress.note_waiting(waited);
             // The first retry comes at once, since a link that drops is usually back at once.

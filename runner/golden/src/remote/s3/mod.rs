@@ -14,10 +14,14 @@ use http::header::{CONTENT_LENGTH, ETAG, IF_NONE_MATCH, RANGE};
 use self::request::S3Request;
 use self::settings::AwsSettings;
 use self::throttle::Throttle;
-use super::http::{HttpClient, RequestFailure, header, read_text};
+use super::http::{HttpClient, RequestFailure, Retries, header, read_text};
 use super::storage::{ByteRequest, Lookup, Object, PART, Sink, Storage, WritableStorage};
 use common::{Error, Result};
 use files::OrCannot;
+
+const READING: &str = "s3:GetObject";
+const WRITING: &str = "s3:PutObject";
+const NOT_S3: &str = "its answer is not one that S3 gives";
 
 pub struct Bucket {
     client: Arc<HttpClient>,
@@ -86,21 +90,24 @@ impl Bucket {
 
     /// Sends a file or a part of one, and returns its ETag.
     fn put(&self, request: &S3Request) -> Result<String, RequestFailure> {
+        let mut finished = self.throttle.finished_requests();
         self.client.retrying(|retries| {
-            self.throttle.pass(request.body.len() as u64, || {
+            let tag = self.throttle.pass(request.body.len() as u64, || {
                 let (head, body) = self.send(request, retries.is_retry())?.into_parts();
                 read_text(body)?;
                 // A login page says 200 too.
                 let tag = header(&head.headers, ETAG).map(str::to_owned);
                 tag.ok_or_else(|| RequestFailure::Dropped(NOT_S3.to_owned()))
-            })
+            });
+            // While other parts arrive, the link works, and this one has only been unlucky.
+            if finished < self.throttle.finished_requests() {
+                finished = self.throttle.finished_requests();
+                *retries = Retries::default();
+            }
+            tag
         })
     }
 }
-
-const READING: &str = "s3:GetObject";
-const WRITING: &str = "s3:PutObject";
-const NOT_S3: &str = "its answer is not one that S3 gives";
 
 impl Storage for Bucket {
     fn reads_in_parallel(&self) -> bool {

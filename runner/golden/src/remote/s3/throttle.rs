@@ -4,7 +4,7 @@
 //! its way, and one that drops often would never let any of a dozen parts finish. After a drop,
 //! only one part goes at a time; the limit doubles again while the link holds.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::remote::storage::PART;
 
@@ -16,7 +16,9 @@ struct InFlight {
     bytes: u64,
     /// None until the first drop.
     limit: Option<u64>,
+    /// The bytes that have arrived since the limit last changed.
     arrived: u64,
+    finished_requests: u64,
 }
 
 #[derive(Default)]
@@ -26,20 +28,28 @@ pub struct Throttle {
 }
 
 impl Throttle {
+    fn lock(&self) -> MutexGuard<'_, InFlight> {
+        self.in_flight.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn finished_requests(&self) -> u64 {
+        self.lock().finished_requests
+    }
+
     /// Waits until `bytes` more may be sent, and then calls `send`.
     pub fn pass<T, E>(&self, bytes: u64, send: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        let lock = || self.in_flight.lock().unwrap_or_else(PoisonError::into_inner);
         let is_full = |now: &mut InFlight| {
             now.bytes > 0 && now.limit.is_some_and(|limit| now.bytes + bytes > limit)
         };
-        let waited = self.has_changed.wait_while(lock(), is_full);
+        let waited = self.has_changed.wait_while(self.lock(), is_full);
         waited.unwrap_or_else(PoisonError::into_inner).bytes += bytes;
 
         let result = send();
 
-        let mut now = lock();
+        let mut now = self.lock();
         now.bytes -= bytes;
         now.arrived += bytes;
+        now.finished_requests += u64::from(result.is_ok());
         if result.is_err() {
             (now.limit, now.arrived) = (Some(PART), 0);
         } else if now.arrived >= STEADY {
