@@ -13,6 +13,7 @@ pub mod image;
 pub mod network;
 #[allow(unsafe_code)]
 pub mod observe;
+mod open_files;
 mod processes;
 mod threads;
 

@@ -162,7 +162,8 @@ impl Degraded {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToSandbox {
-    Setup(Setup),
+    /// With the caller's soft limit on open files.
+    Setup(Setup, Option<u64>),
     Proceed,
     Filter(Vec<Instruction>),
     /// Run sealrun itself, with the arguments in `command`. Comes with a socket for its streams.

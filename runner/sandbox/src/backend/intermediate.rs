@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::channel::{Channel, Degraded, FromSandbox, ToSandbox};
 use super::{SetupResult, init, namespaces, reaper, youki};
+use crate::open_files;
 use common::{Error, Result, status};
 use files::{OrCannot, path, tree};
 use model::Level;
@@ -47,9 +48,10 @@ fn close_inherited() {
 fn run(channel: &Channel) -> SetupResult<()> {
     // The terminal's signals go to the supervisor alone, which forwards each of them once.
     start_session()?;
-    let (ToSandbox::Setup(setup), _) = channel.receive()? else {
+    let (ToSandbox::Setup(setup, callers_limit), _) = channel.receive()? else {
         return Err(Error::host("the sandbox was not told what to set up").into());
     };
+    open_files::set_limit(callers_limit).cannot("restore the limit on open files")?;
     // A scheduler signals every process of a job. Ours must stay to end the others.
     SigSet::all().thread_block().cannot("block signals")?;
     let mut degraded = Degraded::default();

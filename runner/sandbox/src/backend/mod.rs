@@ -51,7 +51,8 @@ use self::cgroup::{Cgroup, Hits};
 use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, Step, ToSandbox};
 use self::workspace::mirror::{self, MemoryOverlay};
 use self::workspace::overlay;
-use crate::{container, descriptor_path};
+use crate::network::Listeners;
+use crate::{container, descriptor_path, open_files};
 use common::{Error, Result};
 use files::own_process::Dialogue;
 use files::{OrCannot, own_process, path};
@@ -81,7 +82,7 @@ pub struct Sandbox {
 struct Started {
     root: OwnedFd,
     init: i32,
-    listeners: Vec<TcpListener>,
+    listeners: Listeners,
     in_memory: Vec<MemoryOverlay>,
     degraded: Degraded,
     intermediate: Intermediate,
@@ -156,9 +157,9 @@ impl Started {
             tracing::trace!(target = ?&**target, kind = step.name(), "mount");
         }
         let needs_mapping = !setup.privileged;
-        channel.send(&ToSandbox::Setup(setup))?;
+        channel.send(&ToSandbox::Setup(setup, open_files::callers_limit()))?;
         let (mut init, mut ready) = (None, None);
-        let mut listeners = Vec::new();
+        let mut listeners = Listeners::default();
         let mut in_memory = Vec::new();
         loop {
             match channel.receive()? {
@@ -169,7 +170,7 @@ impl Started {
                     channel.send(&ToSandbox::Proceed)?;
                 }
                 (FromSandbox::Listening, fds) => {
-                    listeners.extend(fds.into_iter().map(TcpListener::from))
+                    listeners.sockets.extend(fds.into_iter().map(TcpListener::from))
                 }
                 (FromSandbox::InMemory(overlay), mut fds) => {
                     in_memory.extend(fds.pop().map(|tmpfs| MemoryOverlay { overlay, tmpfs }))
@@ -275,7 +276,7 @@ impl Sandbox {
     }
 
     /// The listeners on the sandbox's loopback, for the plan's ports and its proxy.
-    pub fn listeners(&self) -> &[TcpListener] {
+    pub fn listeners(&self) -> &Listeners {
         &self.started.listeners
     }
 
@@ -381,7 +382,9 @@ impl Sandbox {
     ) -> Result<Ending> {
         let supervise = || supervise::run(self, timeout, log, is_quiet, started);
         let (ending, mirrored) = mirror::during(&self.started.in_memory, supervise);
-        Ok(Ending { mirror_error: mirrored.err(), ..ending? })
+        let ending = Ending { mirror_error: mirrored.err(), ..ending? };
+        self.started.listeners.deadline.set(timeout, &ending);
+        Ok(ending)
     }
 
     /// Whether the suite tried to reach an address that it had no route to.

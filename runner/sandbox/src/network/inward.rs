@@ -1,26 +1,24 @@
 //! Carries connections from a port of the host's loopback to the same port in the sandbox.
 
-use std::io::{self, PipeReader};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::thread;
 
-use rustix::net::{AddressFamily, sockopt};
-
-use super::{PATIENCE, accept, forward, reset};
-use crate::threads::PollingThread;
+use super::local_port::LocalPort;
+use super::peer::{Peer, family};
+use super::service::{Arrival, Carrier, RelayThread};
+use super::{Listeners, wire};
 use crate::{Sandbox, SocketSource};
 use common::{Error, Result};
-use files::OrCannot;
 use model::config::Settings;
 use model::plan::Plan;
 
-/// The port is closed when this is dropped.
+/// The port is closed when this is dropped, so that the next run of a series can have it.
 #[derive(Default)]
 pub struct InwardPort {
     /// Until the suite has started, connections wait in the listeners' queues.
-    waiting: Option<(Vec<TcpListener>, SocketSource)>,
-    accepting: Option<PollingThread<()>>,
+    waiting: Option<(Listeners, SocketSource)>,
+    accepting: Option<RelayThread>,
 }
 
 impl InwardPort {
@@ -30,53 +28,38 @@ impl InwardPort {
         if plan.network {
             return Ok(Self::default());
         }
-        let listeners = listen(port)?;
-        for listener in &listeners {
-            listener.set_nonblocking(true).cannot(format_args!("listen on port {port}"))?;
-        }
+        let deadline = sandbox.listeners().deadline.clone();
+        let listeners = Listeners { sockets: listen(port)?, deadline };
         Ok(Self { waiting: Some((listeners, sandbox.socket_source()?)), accepting: None })
     }
 
     pub fn suite_started(&mut self) {
         let Some((listeners, sockets)) = self.waiting.take() else { return };
-        let sockets = Arc::new(sockets);
-        let serve = move |ended: PipeReader| {
-            accept(&listeners, &ended, |outside, port| {
-                let sockets = Arc::clone(&sockets);
-                // Without a thread the connection is dropped, as a server that is too busy would.
-                let _ = thread::Builder::new().spawn(move || match reach_suite(&sockets, port) {
-                    Some(inside) => forward(&inside, &inside, &outside),
-                    None => reset(&outside),
-                });
-            })
-        };
+        let suite = Arc::new(SuitePort { sockets: Arc::new(sockets), port: LocalPort::default() });
         // Without this thread the port is closed again, which whoever connects is told.
-        self.accepting = PollingThread::start(serve).ok();
+        self.accepting = RelayThread::start(listeners.sockets, listeners.deadline, suite).ok();
     }
 }
 
-impl Drop for InwardPort {
-    fn drop(&mut self) {
-        // The next run of a series needs the port.
-        if let Some(accepting) = self.accepting.take() {
-            let _ = accepting.finish();
+struct SuitePort {
+    sockets: Arc<SocketSource>,
+    port: LocalPort,
+}
+
+impl SuitePort {
+    async fn connect(&self, address: SocketAddr) -> io::Result<Peer> {
+        let sockets = Arc::clone(&self.sockets);
+        let socket = tokio::task::spawn_blocking(move || sockets.make(family(address))).await?;
+        Peer::connect_with(socket.ok_or(io::ErrorKind::AddrNotAvailable)?, address).await
+    }
+}
+
+impl Carrier for SuitePort {
+    async fn carry(&self, arrival: Arrival) {
+        if let Ok(inside) = self.port.reach(&arrival, |address| self.connect(address)).await {
+            wire::join(inside, arrival.client, None, &arrival.suite_ended).await;
         }
     }
-}
-
-fn reach_suite(sockets: &SocketSource, port: u16) -> Option<TcpStream> {
-    let loopback = [
-        (AddressFamily::INET, SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-        (AddressFamily::INET6, SocketAddr::from((Ipv6Addr::LOCALHOST, port))),
-    ];
-    loopback.into_iter().find_map(|(family, address)| {
-        let socket = sockets.make(family)?;
-        // This limit holds for `connect` too. A debugger may then pause the suite for any time.
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE)).ok()?;
-        rustix::net::connect(&socket, &address).ok()?;
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, None).ok()?;
-        Some(TcpStream::from(socket))
-    })
 }
 
 /// Fails if `port` cannot be opened inwards, so that nothing is built or run in vain.

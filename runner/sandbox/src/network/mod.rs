@@ -1,35 +1,39 @@
 //! Carries a suite's connections to the ports and hosts that it may reach, and notes each contact.
 //!
-//! The listeners belong to the sandbox's network, and the threads here to the host's. Nothing else
+//! The listeners belong to the sandbox's network, and the onward connections to the host's. Nothing else
 //! joins the two.
 
+mod contacts;
 mod inward;
+mod local_port;
+mod names;
+mod peer;
 mod proxy;
 mod servers;
+mod service;
 mod upstream;
+mod wire;
 
 use std::collections::BTreeMap;
-use std::io::PipeReader;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-use std::{io, thread};
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags};
-
+use self::contacts::ContactCounts;
 pub use self::inward::{InwardPort, check_inward_port};
+use self::local_port::LocalPort;
+use self::names::NameResolver;
+use self::peer::Peer;
 pub use self::servers::listening_ports;
+use self::service::{Arrival, Carrier, RelayThread, RunDeadline};
 pub(crate) use self::upstream::check_upstream;
-use crate::threads::{PollingThread, lock};
-use model::ContactOutcome::{self, Reached, Unreachable};
+use model::ContactOutcome::{Reached, Unreachable};
 use model::network::{Contact, Openings};
 use model::plan::Variables;
 
 /// What messages call `network = { ports, hosts }`.
 pub(crate) const LIST: &str = "a list of ports and hosts in `network`";
 pub(crate) const SETUP_LIST: &str = "a list of ports and hosts in `setup.network`";
-const MOST_CONTACTS: usize = 1000;
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Offers the proxy to the suite, in place of any proxy of the caller's.
 pub fn add_variables(env: &mut Variables, openings: &Openings) {
@@ -47,119 +51,69 @@ pub fn add_variables(env: &mut Variables, openings: &Openings) {
     env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
 }
 
+/// The listeners on a sandbox's loopback, and the deadline of the run that connects to them.
+#[derive(Default)]
+pub struct Listeners {
+    pub(crate) sockets: Vec<TcpListener>,
+    pub(crate) deadline: RunDeadline,
+}
+
 /// What the connections of one run have in common.
 struct RelayState {
     openings: Openings,
-    contacts: Mutex<BTreeMap<(String, u16, ContactOutcome), u64>>,
+    ports: BTreeMap<u16, LocalPort>,
+    names: NameResolver,
+    contacts: ContactCounts,
 }
 
-impl RelayState {
-    fn note(&self, host: &str, port: u16, outcome: ContactOutcome) {
-        let mut contacts = lock(&self.contacts);
-        let key = (host.to_owned(), port, outcome);
-        let fits = contacts.len() < MOST_CONTACTS || contacts.contains_key(&key);
-        *contacts.entry(if fits { key } else { ("*".into(), 0, outcome) }).or_default() += 1;
+impl Carrier for RelayState {
+    async fn carry(&self, arrival: Arrival) {
+        let port = arrival.address.port();
+        let Some(listed) = self.ports.get(&port) else {
+            return proxy::serve(arrival, self).await;
+        };
+        let contact = self.contacts.begin("localhost", port);
+        // If this fails the client is reset, which is the nearest thing to a refusal.
+        if let Ok(outside) = listed.reach(&arrival, Peer::connect).await {
+            contact.settle(Reached);
+            wire::join(arrival.client, outside, None, &arrival.suite_ended).await;
+        }
+    }
+
+    fn turned_away(&self, port: u16) {
+        if self.ports.contains_key(&port) {
+            self.contacts.note("localhost", port, Unreachable);
+        }
     }
 }
 
 pub struct Relay {
     state: Arc<RelayState>,
-    accepting: PollingThread<()>,
+    thread: RelayThread,
 }
 
 impl Relay {
     /// None if there is nothing to listen to.
-    pub fn start(listeners: &[TcpListener], openings: &Openings) -> io::Result<Option<Self>> {
-        if listeners.is_empty() {
+    pub fn start(listeners: &Listeners, openings: &Openings) -> io::Result<Option<Self>> {
+        let Listeners { sockets, deadline } = listeners;
+        if sockets.is_empty() {
             return Ok(None);
         }
-        let listeners =
-            listeners.iter().map(TcpListener::try_clone).collect::<io::Result<Vec<_>>>()?;
-        for listener in &listeners {
-            listener.set_nonblocking(true)?;
-        }
-        let state = Arc::new(RelayState { openings: openings.clone(), contacts: Mutex::default() });
-        let for_thread = Arc::clone(&state);
-        let accepting = PollingThread::start(move |ended| {
-            accept(&listeners, &ended, |inside, port| relay(inside, port, Arc::clone(&for_thread)))
-        })?;
-        Ok(Some(Self { state, accepting }))
+        crate::open_files::raise_limit();
+        let sockets = sockets.iter().map(TcpListener::try_clone).collect::<io::Result<_>>()?;
+        let state = Arc::new(RelayState {
+            openings: openings.clone(),
+            ports: openings.ports.iter().map(|port| (port.get(), LocalPort::default())).collect(),
+            names: NameResolver::default(),
+            contacts: ContactCounts::default(),
+        });
+        let thread = RelayThread::start(sockets, deadline.clone(), Arc::clone(&state))?;
+        Ok(Some(Self { state, thread }))
     }
 
     /// Call this once the suite has ended.
     pub fn finish(self) -> Vec<Contact> {
-        let _ = self.accepting.finish();
-        let mut contacts = Vec::new();
-        for ((host, port, outcome), connections) in lock(&self.state.contacts).clone() {
-            contacts.push(Contact { host, port, outcome, connections });
-        }
-        contacts
+        drop(self.thread);
+        self.state.contacts.list()
     }
-}
-
-/// Gives `serve` each connection and its port, until the pipe has `ended`.
-fn accept(listeners: &[TcpListener], ended: &PipeReader, serve: impl Fn(TcpStream, u16)) {
-    loop {
-        let mut waiting =
-            Vec::from_iter(listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
-        waiting.push(PollFd::new(ended, PollFlags::IN));
-        let _ = rustix::event::poll(&mut waiting, None);
-        for listener in listeners {
-            let port = listener.local_addr().map_or(0, |address| address.port());
-            for (connection, _) in std::iter::from_fn(|| listener.accept().ok()) {
-                serve(connection, port);
-            }
-        }
-        if waiting.last().is_some_and(|end| !end.revents().is_empty()) {
-            return;
-        }
-    }
-}
-
-fn relay(inside: TcpStream, port: u16, state: Arc<RelayState>) {
-    // Without a thread the connection is dropped, as a server that is too busy would.
-    if state.openings.proxy_port() == Some(port) {
-        let _ = thread::Builder::new().spawn(move || proxy::serve(inside, &state));
-    } else if let Some(outside) = reach_port(&inside, port, &state) {
-        let _ = thread::Builder::new().spawn(move || forward(&inside, &inside, &outside));
-    }
-}
-
-/// Has `connection` end with a reset, which is the nearest thing to a refusal.
-fn reset(connection: &TcpStream) {
-    let _ = rustix::net::sockopt::set_socket_linger(connection, Some(Duration::ZERO));
-}
-
-fn connect(addresses: impl IntoIterator<Item = SocketAddr>) -> io::Result<TcpStream> {
-    let mut last = Err(io::ErrorKind::NotFound.into());
-    for address in addresses {
-        last = last.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
-    }
-    last
-}
-
-fn reach_port(inside: &TcpStream, port: u16, state: &RelayState) -> Option<TcpStream> {
-    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-    let outside = connect(loopback.map(|address| SocketAddr::new(address, port))).ok();
-    state.note("localhost", port, if outside.is_some() { Reached } else { Unreachable });
-    if outside.is_none() {
-        reset(inside);
-    }
-    outside
-}
-
-/// Copies `request` out and the answer back in, until both have ended.
-fn forward(mut request: impl io::Read + Send, inside: &TcpStream, outside: &TcpStream) {
-    // Each side has chosen already when to send.
-    let _ = (inside.set_nodelay(true), outside.set_nodelay(true));
-    let end = |copied: io::Result<u64>, to: &TcpStream| match copied {
-        Ok(_) => to.shutdown(Shutdown::Write),
-        Err(_) => inside.shutdown(Shutdown::Both).and(outside.shutdown(Shutdown::Both)),
-    };
-    let send = || end(io::copy(&mut request, &mut &*outside), outside);
-    thread::scope(|scope| {
-        if thread::Builder::new().spawn_scoped(scope, send).is_ok() {
-            let _ = end(io::copy(&mut &*outside, &mut &*inside), inside);
-        }
-    });
 }

@@ -1,15 +1,22 @@
 //! An HTTP proxy for the hosts in the list. It never looks inside a tunnel.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use http::Uri;
+use tokio::time::timeout;
 
-use super::{RelayState, connect, forward, upstream};
+use super::names::NameResolver;
+use super::peer::Peer;
+use super::service::Arrival;
+use super::{RelayState, upstream, wire};
 use model::ContactOutcome::{Reached, Refused, Unreachable};
 use model::network::plain_host;
 
-const LONGEST_HEAD: u64 = 64 << 10;
+const LONGEST_HEAD: usize = 64 << 10;
+/// How long one of a host's addresses may take to answer, before the next is tried.
+const PATIENCE: Duration = Duration::from_secs(30);
 /// The headers that are about the connection to the proxy.
 const CONNECTION_HEADERS: [&str; 4] =
     ["connection", "keep-alive", "proxy-connection", "proxy-authorization"];
@@ -25,13 +32,20 @@ struct ProxyRequest {
     body_length: Option<u64>,
 }
 
-/// The lines up to the first empty one.
-fn read_head(stream: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let (mut head, mut stream) = (Vec::new(), stream.take(LONGEST_HEAD));
-    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
-        if stream.read_until(b'\n', &mut head)? == 0 {
+/// The lines up to the first empty one. What follows them stays in the socket.
+async fn read_head(peer: &Peer) -> io::Result<Vec<u8>> {
+    let is_whole = |head: &[u8]| head.ends_with(b"\n\r\n") || head.ends_with(b"\n\n");
+    let (mut head, mut buffer) = (Vec::new(), vec![0; 1024]);
+    while !is_whole(&head) {
+        let (start, count) = (head.len(), peer.peek(&mut buffer).await?);
+        if count == 0 || start >= LONGEST_HEAD {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        head.extend_from_slice(&buffer[..count]);
+        if let Some(end) = (start..head.len()).find(|&end| is_whole(&head[..end])) {
+            head.truncate(end);
+        }
+        peer.consume(&mut buffer[..head.len() - start])?;
     }
     Ok(head)
 }
@@ -70,10 +84,20 @@ fn parse(head: &[u8]) -> Option<ProxyRequest> {
     })
 }
 
-fn answer(mut inside: &TcpStream, status: &str, text: &str) -> io::Result<()> {
+async fn answer(inside: Peer, status: &str, text: &str) {
     let text = format!("sealrun: {text}\n");
     let size = text.len();
-    write!(inside, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {size}\r\n\r\n{text}")
+    let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {size}\r\n\r\n");
+    inside.send_all((head + &text).as_bytes()).await;
+    inside.half_close();
+    // A client that was reset while it sent its body would never read the answer.
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(count @ 1..) = inside.peek(&mut buffer).await
+        && inside.consume(&mut buffer[..count]).is_ok()
+    {
+        tokio::task::yield_now().await;
+    }
+    inside.close();
 }
 
 /// Whether this is the host itself or its own link, where a cloud keeps its credentials.
@@ -88,25 +112,41 @@ fn is_local(address: IpAddr) -> bool {
     }
 }
 
-fn addresses(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    Ok((host.trim_matches(['[', ']']), port).to_socket_addrs()?.collect())
+async fn connect(addresses: Vec<SocketAddr>) -> io::Result<Peer> {
+    let mut cause = io::ErrorKind::NotFound.into();
+    for address in addresses {
+        cause = match timeout(PATIENCE, Peer::connect(address)).await {
+            Ok(Ok(server)) => return Ok(server),
+            Ok(Err(cause)) => cause,
+            Err(elapsed) => elapsed.into(),
+        };
+    }
+    Err(cause)
 }
 
 /// Connects, and sends the request on. Returns None if the host has only local addresses, which
 /// an entry with a wildcard does not allow.
-fn open(request: &ProxyRequest, may_be_local: bool) -> io::Result<Option<BufReader<TcpStream>>> {
+async fn open(
+    request: &ProxyRequest,
+    may_be_local: bool,
+    names: &NameResolver,
+) -> io::Result<Option<Peer>> {
     let ProxyRequest { method, target, host, port, headers, .. } = request;
     let is_tunnel = method == "CONNECT";
     let upstream = upstream::proxy_for(if is_tunnel { "https" } else { "http" }, host, *port);
     let mut found = match upstream.as_ref().map(|proxy| proxy.uri()) {
-        Some(proxy) => addresses(proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80))?,
-        None => addresses(host, *port)?,
+        Some(proxy) => {
+            names
+                .addresses(proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80))
+                .await?
+        }
+        None => names.addresses(host, *port).await?,
     };
     found.retain(|address| may_be_local || upstream.is_some() || !is_local(address.ip()));
     if found.is_empty() {
         return Ok(None);
     }
-    let mut outside = BufReader::new(connect(found)?);
+    let outside = connect(found).await?;
     if is_tunnel && upstream.is_none() {
         return Ok(Some(outside));
     }
@@ -118,9 +158,9 @@ fn open(request: &ProxyRequest, may_be_local: bool) -> io::Result<Option<BufRead
     }
     // A second request on this connection could be for another host.
     head.extend_from_slice(if is_tunnel { b"\r\n" } else { b"Connection: close\r\n\r\n" });
-    outside.get_mut().write_all(&head)?;
+    outside.send_all(&head).await;
     if is_tunnel {
-        let reply = String::from_utf8_lossy(&read_head(&mut outside)?).into_owned();
+        let reply = String::from_utf8_lossy(&read_head(&outside).await?).into_owned();
         if !reply.split(' ').nth(1).is_some_and(|status| status.starts_with('2')) {
             let line = reply.lines().next().unwrap_or_default();
             return Err(io::Error::other(format!("your own proxy answered {line}")));
@@ -129,51 +169,41 @@ fn open(request: &ProxyRequest, may_be_local: bool) -> io::Result<Option<BufRead
     Ok(Some(outside))
 }
 
-/// An error here means that the suite has closed the connection.
-pub fn serve(inside: TcpStream, state: &RelayState) -> io::Result<()> {
-    let mut from_inside = BufReader::new(&inside);
-    let Some(request) = parse(&read_head(&mut from_inside)?) else {
+pub async fn serve(arrival: Arrival, state: &RelayState) {
+    let Ok(head) = read_head(&arrival.client).await else { return };
+    let Some(request) = parse(&head) else {
         let text = "this proxy takes CONNECT, and requests for http:// addresses";
-        return answer(&inside, "400 Bad Request", text);
+        return answer(arrival.client, "400 Bad Request", text).await;
     };
     let (host, port) = (&request.host, request.port);
+    let contact = state.contacts.begin(host, port);
     let entries = state.openings.allowing(host, port);
     let may_be_local =
         entries.iter().any(|name| !name.contains('*') || name.ends_with(".localhost"));
-    let opened = if entries.is_empty() { Ok(None) } else { open(&request, may_be_local) };
-    let outside = match opened {
-        Ok(Some(outside)) => outside,
+    let opened = if entries.is_empty() {
+        Ok(None)
+    } else {
+        arrival.wait_for(open(&request, may_be_local, &state.names), || 0).await
+    };
+    let inside = arrival.client;
+    match opened {
+        Ok(Some(outside)) => {
+            contact.settle(Reached);
+            if request.method == "CONNECT" {
+                inside.send_all(b"HTTP/1.1 200 OK\r\n\r\n").await;
+            }
+            // Some servers take the end of the stream for a client that has gone, so the end of the
+            // body is not passed on as one.
+            wire::join(inside, outside, request.body_length, &arrival.suite_ended).await;
+        }
         Ok(None) => {
-            state.note(host, port, Refused);
+            contact.settle(Refused);
             let text = format!("`network` in sealrun.toml does not list {host}");
-            return answer(&inside, "403 Forbidden by sealrun", &text);
+            answer(inside, "403 Forbidden by sealrun", &text).await;
         }
         Err(cause) => {
-            state.note(host, port, Unreachable);
-            return answer(&inside, "502 Bad Gateway", &format!("cannot reach {host}: {cause}"));
+            contact.settle(Unreachable);
+            answer(inside, "502 Bad Gateway", &format!("cannot reach {host}: {cause}")).await;
         }
-    };
-    state.note(host, port, Reached);
-    if request.method == "CONNECT" {
-        (&inside).write_all(&[b"HTTP/1.1 200 OK\r\n\r\n", outside.buffer()].concat())?;
-    }
-    match request.body_length {
-        None => forward(from_inside, &inside, outside.get_ref()),
-        // Some servers take the end of the stream for a client that has gone, so it comes only then.
-        Some(length) => forward(
-            from_inside.take(length).chain(UntilClosed(&inside)),
-            &inside,
-            outside.get_ref(),
-        ),
-    }
-    Ok(())
-}
-
-/// Gives nothing, and ends when the stream does.
-struct UntilClosed<'a>(&'a TcpStream);
-
-impl Read for UntilClosed<'_> {
-    fn read(&mut self, _buffer: &mut [u8]) -> io::Result<usize> {
-        io::copy(&mut self.0, &mut io::sink()).map(|_| 0)
     }
 }

@@ -11,8 +11,6 @@ mod seccomp;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 pub use self::devices::DevicesSeen;
 use self::devices::WatchedDevices;
 use self::mapped_files::MappedFiles;
@@ -21,6 +19,7 @@ use self::sample::Sampler;
 use self::seccomp::Seccomp;
 use crate::backend::Sandbox;
 use crate::gpu::Passthrough;
+use crate::open_files;
 use common::{Error, Result, Sha256};
 use files::OrCannot;
 use model::plan::Plan;
@@ -89,8 +88,6 @@ pub struct Observer {
     pub obstacle: Option<Error>,
     source: Box<dyn MappingSource>,
     recorder: Arc<Recorder>,
-    /// The caller's limit on open files, which the next sandbox must inherit.
-    limit: Rlimit,
 }
 
 /// Starts watching what the processes of `sandbox` will map, by the source that was `asked` for or
@@ -101,9 +98,8 @@ pub fn observe(
     gpu: &Passthrough,
     asked: Option<Capture>,
 ) -> Result<Observer> {
-    // Files stay open while they wait to be hashed. The sandbox has its own limit by now.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    // Files stay open while they wait to be hashed.
+    open_files::raise_limit();
     let root = sandbox.root().try_clone_to_owned().cannot("copy a descriptor")?;
     // A sandbox that has a `/dev` of its own shows each node at its usual path.
     let nodes = gpu.real_nodes.iter().map(|(usual, real)| {
@@ -141,7 +137,7 @@ pub fn observe(
             })?
         }
     };
-    Ok(Observer { capture, obstacle, source, recorder, limit })
+    Ok(Observer { capture, obstacle, source, recorder })
 }
 
 impl Observer {
@@ -174,6 +170,5 @@ impl Drop for Observer {
     fn drop(&mut self) {
         self.source.finish();
         self.recorder.files.close();
-        let _ = setrlimit(Resource::Nofile, self.limit);
     }
 }
