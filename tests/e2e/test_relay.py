@@ -96,6 +96,28 @@ def test_a_server_that_answers_and_resets_at_once_was_reached(world):
     assert contacts(result) == {(port, "reached"): 200}
 
 
+@pytest.mark.parametrize(
+    ("then", "seen"),
+    [
+        pytest.param("read_all", describe(DATA, "ECONNRESET"), id="reads"),
+        pytest.param("pending_error", "ECONNRESET", id="never-reads", marks=pytest.mark.slow),
+    ],
+)
+def test_a_reset_waits_behind_the_data_only_for_a_suite_that_reads(world, then, seen):
+    with listen() as listener:
+        port = port_of(listener)
+        code = f"""
+            stream = connect("plain", {port})
+            read_all(connect("plain", {port}))
+            print({then}(stream))
+        """
+        started = start(world, f"{{ ports = [{port}] }}", code)
+        stream = wires.accept("plain", listener)
+        with wires.accept("plain", listener):
+            wires.resets_after_data(stream, None)
+    assert world.finish(*started).exits(0).stdout.strip() == seen
+
+
 def test_the_proxys_refusal_reaches_a_client_that_is_still_sending(world):
     code = """
         stream = connect("http", 2)
@@ -169,6 +191,24 @@ def test_a_port_that_hung_gets_what_waited_for_it(world):
         with wires.accept("plain", listener) as stream:
             assert wires.read_all(stream) == describe(b"last words")
     assert contacts(world.finish(process, out).exits(0)) == {(port, "reached"): 1}
+
+
+@pytest.mark.slow
+def test_a_server_with_a_short_queue_gets_all_who_waited(world):
+    """Tried all at once, these would get in a few at a time, and with ever longer pauses."""
+    code = """
+        streams = [connect("plain", PORT) for _ in range(900)]
+        print("ready", flush=True)
+        print(*set(map(read_all, streams)))
+    """
+    with socket.create_server(("127.0.0.1", 0), backlog=5) as listener:
+        port = port_of(listener)
+        process, out = start(world, f"{{ ports = [{port}] }}", code.replace("PORT", str(port)))
+        read_until(process.stdout, b"ready\n")
+        for _ in range(900):
+            with wires.accept("plain", listener) as stream:
+                stream.sendall(b"hello")
+    assert world.finish(process, out).exits(0).stdout.strip() == describe(b"hello")
 
 
 def test_a_port_that_hangs_does_not_hold_up_the_timeout(world):
@@ -257,7 +297,8 @@ def test_a_crowd_is_carried_and_the_suite_keeps_its_limit(world, count, hanging,
 def test_beyond_the_hard_limit_a_connection_is_reset_and_the_run_goes_on(world):
     code = """
         streams = [connect("plain", ECHO) for _ in range(600)]
-        print(*sorted(set(map(ask, streams, range(600)))))
+        seen = collections.Counter(map(ask, streams, range(600)))
+        print(seen["answered"], seen["reset"])
         for stream in streams:
             stream.close()
         # The relay has to notice these ends first.
@@ -266,5 +307,8 @@ def test_beyond_the_hard_limit_a_connection_is_reset_and_the_run_goes_on(world):
         print(*{ask(connect("plain", ECHO), number) for number in range(600)})
     """
     result = run_in_own_network(world, code, hard_limit=1024).exits(0)
-    assert result.stdout.splitlines() == ["answered reset", "answered"]
+    answered, were_reset, afterwards = result.stdout.split()
+    assert int(answered) + int(were_reset) == 600 and afterwards == "answered"
+    # Each takes two descriptors, and sealrun needs some for itself.
+    assert 300 < int(answered) < 400
     assert sum(contacts(result).values()) >= 1200 and result.run["libraries"]
