@@ -66,6 +66,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_root(*users): only root can set this test up")
+    config.addinivalue_line("markers", "slow: CI leaves this out, and `just test-slow` runs it")
     if not hasattr(config, "workerinput") and "SEALRUN_BINARY" not in os.environ:
         subprocess.run(["cargo", "build", "--quiet", "--locked"], cwd=REPOSITORY, check=True)
 

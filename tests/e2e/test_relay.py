@@ -288,6 +288,7 @@ def test_a_crowd_is_carried_and_the_suite_keeps_its_limit(world, count, hanging,
     code = f"COUNT, HANGING, ROUTE = {count, hanging, route}" + textwrap.dedent(CROWD)
     limit = count * 3
     result = run_in_own_network(world, code, hard_limit=limit, queue=queue).exits(0)
+    assert "ulimit" not in result.stderr
     assert result.stdout.splitlines() == [f"1024 {limit}", str({"answered": count})]
     seen = contacts(result)
     assert seen[crowd.ECHO, "reached"] == count
@@ -311,4 +312,6 @@ def test_beyond_the_hard_limit_a_connection_is_reset_and_the_run_goes_on(world):
     assert int(answered) + int(were_reset) == 600 and afterwards == "answered"
     # Each takes two descriptors, and sealrun needs some for itself.
     assert 300 < int(answered) < 400
-    assert sum(contacts(result).values()) >= 1200 and result.run["libraries"]
+    assert contacts(result) == {(crowd.ECHO, "reached"): int(answered) + 601}
+    assert "`ulimit -Hn`" in result.stderr and "did not answer" not in result.stderr
+    assert result.run["libraries"]

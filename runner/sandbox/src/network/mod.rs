@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use self::contacts::ContactCounts;
 pub use self::inward::{InwardPort, check_inward_port};
@@ -27,7 +28,7 @@ use self::peer::Peer;
 pub use self::servers::listening_ports;
 use self::service::{Arrival, Carrier, RelayThread, RunDeadline};
 pub(crate) use self::upstream::check_upstream;
-use model::ContactOutcome::{Reached, Unreachable};
+use model::ContactOutcome::Reached;
 use model::network::{Contact, Openings};
 use model::plan::Variables;
 
@@ -64,6 +65,7 @@ struct RelayState {
     ports: BTreeMap<u16, LocalPort>,
     names: NameResolver,
     contacts: ContactCounts,
+    turned_away: AtomicUsize,
 }
 
 impl Carrier for RelayState {
@@ -80,11 +82,17 @@ impl Carrier for RelayState {
         }
     }
 
-    fn turned_away(&self, port: u16) {
-        if self.ports.contains_key(&port) {
-            self.contacts.note("localhost", port, Unreachable);
-        }
+    fn turned_away(&self) {
+        self.turned_away.fetch_add(1, Ordering::Relaxed);
     }
+}
+
+/// What the relay saw during one run.
+#[derive(Default)]
+pub struct Relayed {
+    pub contacts: Vec<Contact>,
+    /// Says so if connections were reset for lack of descriptors.
+    pub notice: Option<String>,
 }
 
 pub struct Relay {
@@ -106,14 +114,23 @@ impl Relay {
             ports: openings.ports.iter().map(|port| (port.get(), LocalPort::default())).collect(),
             names: NameResolver::default(),
             contacts: ContactCounts::default(),
+            turned_away: AtomicUsize::new(0),
         });
         let thread = RelayThread::start(sockets, deadline.clone(), Arc::clone(&state))?;
         Ok(Some(Self { state, thread }))
     }
 
     /// Call this once the suite has ended.
-    pub fn finish(self) -> Vec<Contact> {
+    pub fn finish(self) -> Relayed {
         drop(self.thread);
-        self.state.contacts.list()
+        let notice = match self.state.turned_away.load(Ordering::Relaxed) {
+            0 => None,
+            number => Some(format!(
+                "sealrun reset {} for lack of file descriptors; raise `ulimit -Hn` to three times \
+                 the number that are open at once",
+                common::count(number, "connection")
+            )),
+        };
+        Relayed { contacts: self.state.contacts.list(), notice }
     }
 }

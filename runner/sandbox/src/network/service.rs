@@ -88,8 +88,8 @@ impl Arrival {
 pub trait Carrier: Send + Sync + 'static {
     fn carry(&self, arrival: Arrival) -> impl Future<Output = ()> + Send;
 
-    /// A connection to `port` was reset, because there were no descriptors for it.
-    fn turned_away(&self, _port: u16) {}
+    /// A connection was reset, because there were no descriptors for it.
+    fn turned_away(&self) {}
 }
 
 /// Drop this once the suite has ended. That waits for the suite's last bytes to go out, resets each
@@ -182,7 +182,7 @@ async fn accept(
         let patience = *full_since.get_or_insert_with(Instant::now) + LONGEST_STALL;
         let Ok(permit) = timeout_at(patience.into(), CAPACITY.acquire()).await else {
             tracing::debug!(%address, "`ulimit -Hn` allows no more connections, so one is reset");
-            carrier.turned_away(address.port());
+            carrier.turned_away();
             continue;
         };
         full_since = None;

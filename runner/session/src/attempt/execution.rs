@@ -142,6 +142,8 @@ impl Execution<'_> {
         let own = if has_reported { Some(std::mem::take(&mut results.report)) } else { None };
         let report = reports.tests(own, &results.own_junit);
         let probe = self.gpu_probe.get();
+        let relayed = relay.map(Relay::finish).unwrap_or_default();
+        facts.notices.extend(relayed.notice);
         let mut run = Run {
             capture,
             capture_lost: disturbance.lost,
@@ -152,7 +154,7 @@ impl Execution<'_> {
             device_mappings: devices.mappings,
             reads,
             reads_error,
-            contacts: relay.map(Relay::finish).unwrap_or_default(),
+            contacts: relayed.contacts,
             coverage: reports.coverage(),
             divided: Vec::from_iter(results.divided.iter().cloned()),
             ..run_of(&ending, report)

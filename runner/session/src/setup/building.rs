@@ -111,6 +111,10 @@ impl Builder<'_> {
             let error = io::Error::other(cause);
             return Err(error).cannot_at("keep the output of `setup.command` in", self.evidence);
         }
+        let relayed = relay.map(Relay::finish).unwrap_or_default();
+        if let Some(notice) = &relayed.notice {
+            report::warn(notice);
+        }
         Ok(SetupRun {
             exit_code: ending.status,
             seconds: ending.elapsed.as_secs_f64(),
@@ -118,7 +122,7 @@ impl Builder<'_> {
             interrupted_by: ending.interrupted_by,
             start_error: ending.start_error,
             killed_for_memory: sandbox.limit_hits()?.memory,
-            contacts: relay.map(Relay::finish).unwrap_or_default(),
+            contacts: relayed.contacts,
             ..SetupRun::default()
         })
     }
