@@ -73,6 +73,20 @@ impl Scan {
         Self::under(Path::new("/"), location, &KnownEntries::new())
     }
 
+    /// For a caller that chooses the entries itself, and adds them with [`Self::add`].
+    pub(crate) fn empty() -> Self {
+        Self { root: PathBuf::from("/"), ..Self::default() }
+    }
+
+    /// Adds the file or the folder at `real`, but not what is in it.
+    pub(crate) fn add(&mut self, name: String, real: PathBuf) -> Result<()> {
+        let metadata = fs::symlink_metadata(&real).cannot_at("read", &real)?;
+        let entry =
+            if metadata.is_dir() { Entry::Folder } else { self.read_file(&real, &metadata)? };
+        self.insert(name, real, metadata, entry);
+        Ok(())
+    }
+
     /// Reads `location` as a process whose root is `root` finds it.
     pub fn under(root: &Path, location: &Path, known: &KnownEntries) -> Result<Self> {
         let mut scan = Self { root: root.to_owned(), ..Self::default() };
@@ -140,15 +154,23 @@ impl Scan {
         {
             entry.clone()
         } else {
-            let file = self.open(&here, &metadata).cannot_at("read", &real)?;
-            let (sha256, size) = hashes::of_open(&real, &file).cannot_at("read", &real)?;
-            Entry::File { size, sha256 }
+            self.read_file(&real, &metadata)?
         };
+        self.insert(name, real, metadata, entry);
+        Ok(children)
+    }
+
+    fn read_file(&self, real: &Path, metadata: &Metadata) -> Result<Entry> {
+        let file = self.open(&path::under(&self.root, real), metadata).cannot_at("read", real)?;
+        let (sha256, size) = hashes::of_open(real, &file).cannot_at("read", real)?;
+        Ok(Entry::File { size, sha256 })
+    }
+
+    fn insert(&mut self, name: String, real: PathBuf, metadata: Metadata, entry: Entry) {
         let mtime = (metadata.mtime(), metadata.mtime_nsec());
         self.attributes.insert(name.clone(), Attributes { mode: metadata.mode() & 0o777, mtime });
         self.sources.insert(name.clone(), (real, metadata));
         self.listing.0.insert(name, entry);
-        Ok(children)
     }
 
     /// Notes a link that leads to `real`, and returns the entry to read there, if there is one.

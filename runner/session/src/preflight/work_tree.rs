@@ -94,6 +94,9 @@ impl WorkTree {
         // These decide what is tested, so an ignore rule does not excuse them from being committed.
         let rules = context.config.iter().chain(&invocation.tests_file);
         let rules = rules.chain(artifacts.manifests()).chain(&locks);
+        // A file of variables may itself be DVC's data, which its hash holds to the commit.
+        let is_golden = |file: &Path| file.ancestors().any(|part| golden.contains(part));
+        let rules = rules.chain(artifacts.dvc_pipeline_files().filter(|file| !is_golden(file)));
         let rules = rules.flat_map(|file| [file.clone(), path::resolve(file).real]);
         let rules = BTreeSet::from_iter(rules);
         audit.untracked.extend(rules.iter().filter(|it| !audit.committed.contains(it)).cloned());
@@ -101,7 +104,7 @@ impl WorkTree {
         let is_read = |file: &&PathBuf| {
             rules.contains(*file)
                 || READ_BY_SEALRUN.iter().any(|name| wildcard(name, path::name(file)))
-                || file.ancestors().any(|part| golden.contains(part))
+                || is_golden(file)
         };
         audit.edited.extend(audit.filtered.paths().filter(is_read).cloned());
         if let Some(first) = audit.filtered.paths().next()
@@ -150,8 +153,11 @@ impl WorkTree {
             }
             tree.hidden = visibility.hidden;
         }
-        let undeclared = artifacts.undeclared(*policy).into_iter();
-        tree.hidden.extend(undeclared.filter(|path| !audit.committed.contains(path)));
+        let mut undeclared = artifacts.undeclared(*policy);
+        if !policy.shows_ignored_files {
+            undeclared.extend(artifacts.outside_dvcs_hashes(&mut audit));
+        }
+        tree.hidden.extend(undeclared.into_iter().filter(|path| !audit.committed.contains(path)));
         facts.checkout.hidden = context.names(&tree.hidden);
         let Audit { committed, pointers, filtered, watch, commit, .. } = audit;
         Ok(Self { committed, pointers, filtered, watch, commit, ..tree })

@@ -1,16 +1,13 @@
 //! Finds a run's artifacts, sealrun's and DVC's, and fetches what the store lacks of them.
 
-use std::collections::BTreeSet;
-
 use super::Artifacts;
+use super::dvc::DvcExtras;
 use super::tracked::Tracked;
 use crate::request::Invocation;
 use checkout::Audit;
 use common::{Result, count};
-use golden::{Remote, RemoteAccess, Store, dvc};
+use golden::{Remote, RemoteAccess, Store};
 use model::facts::Preflight;
-use model::policy::Policy;
-use project::Context;
 
 impl Artifacts {
     pub fn gather(
@@ -23,10 +20,11 @@ impl Artifacts {
         for artifact in context.project().artifacts(&store)? {
             all.push(Tracked::new(artifact, *policy, audit, &store, settings.remote.is_some())?);
         }
+        let mut artifacts = Self { store, all, supplied: None, dvc: DvcExtras::default() };
         if let Some(audit) = audit {
-            add_dvc_data(context, *policy, audit, &mut all, facts);
+            artifacts.add_dvc_data(context, *policy, audit, facts);
         }
-        Ok(Self { store, all, supplied: None })
+        Ok(artifacts)
     }
 
     /// Gets from the remote what the suite needs and the store lacks. Returns notices.
@@ -78,59 +76,5 @@ impl Tracked {
     fn needs_fetching(&self, store: &Store) -> bool {
         let lacking = || store.lacks(&self.artifact.manifest.entries);
         !self.wanted.is_empty() && lacking().iter().any(|name| self.wanted.contains(*name))
-    }
-}
-
-fn add_dvc_data(
-    context: &Context,
-    policy: Policy,
-    audit: &Audit,
-    all: &mut Vec<Tracked>,
-    facts: &mut Preflight,
-) {
-    let root = &context.checkout.root;
-    let own = Vec::from_iter(all.iter().map(|tracked| tracked.artifact.location.clone()));
-    let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
-    let mut add = |output: dvc::DvcOutput| {
-        let (place, name) = (&output.location, context.name(&output.location));
-        let is_taken = own.iter().any(|other| other.starts_with(place) || place.starts_with(other));
-        // With `cache: false`, git has the file.
-        if is_taken
-            || audit.committed.contains(place)
-            || audit.committed.below(place).next().is_some()
-            || !seen.insert(place.clone())
-        {
-            return Ok(());
-        }
-        match output.artifact(&name, root)? {
-            Some((artifact, condition, is_right)) => all.push(Tracked {
-                matches_dvc: Some(is_right),
-                ..Tracked::as_found(artifact, condition)
-            }),
-            None => absent.push(name),
-        }
-        Result::Ok(())
-    };
-    for file in audit.committed.named(dvc::is_declaration).filter(|file| file.is_file()) {
-        let outputs = match dvc::outputs(&file, root) {
-            Err(_) if dvc::is_ignored(&file, root) => continue,
-            Err(error) if policy.refuses_golden_mismatch => {
-                facts.unknown.push(error.into());
-                continue;
-            }
-            outputs => outputs,
-        };
-        // Data that cannot be checked stays hidden under `verify`, like any other ignored file.
-        if let Err(error) = outputs.and_then(|all| all.into_iter().try_for_each(&mut add)) {
-            facts
-                .notices
-                .push(format!("DVC's data could not be checked, so `verify` hides it: {error}"));
-        }
-    }
-    if let Some(first) = absent.first() {
-        let outputs = count(absent.len(), "output");
-        facts.notices.push(format!(
-            "the work tree lacks {outputs} of DVC's, such as {first}; `dvc pull` fetches them"
-        ));
     }
 }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod diagnosis;
+mod dvc;
 mod gathering;
 mod originals;
 mod supplied;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use self::dvc::DvcExtras;
 use self::supplied::Supplied;
 use self::tracked::Tracked;
 use crate::request::Invocation;
@@ -37,6 +39,7 @@ pub struct Artifacts {
     all: Vec<Tracked>,
     /// The tree of what the store supplies, once there is any.
     supplied: Option<Supplied>,
+    dvc: DvcExtras,
 }
 
 impl Artifacts {
@@ -157,11 +160,14 @@ impl Artifacts {
 
     /// The artifacts, and whatever their links pass through or lead to, within `checkout`.
     pub fn places_in(&self, checkout: &Path) -> BTreeSet<PathBuf> {
+        self.places().filter(|place| place.starts_with(checkout)).collect()
+    }
+
+    fn places(&self) -> impl Iterator<Item = PathBuf> {
         let resolved = self.links().map(|(link, _)| path::resolve(&link.at));
         let linked =
             resolved.flat_map(|way| way.links.into_iter().map(|(hop, _)| hop).chain([way.real]));
-        let own = self.locations().into_iter().map(PathBuf::from);
-        own.chain(linked).filter(|place| place.starts_with(checkout)).collect()
+        self.locations().into_iter().map(PathBuf::from).chain(linked)
     }
 
     /// What lies in an artifact without being in its manifest, and that `policy` does not show: mutable
