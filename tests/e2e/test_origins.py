@@ -8,7 +8,7 @@ import hosts
 import pytest
 from harness import suite
 from test_provenance import install, with_venv
-from test_reads import LOAD, cache
+from test_reads import LOAD, cache, sha256
 
 
 def paths(result, code):
@@ -271,6 +271,21 @@ def test_a_cached_model_must_have_the_hash_in_its_name(world, level):
     assert paths(project.sealrun("verify"), "unknown-origin") == sorted([str(small), str(large)])
     world.write(small, "{}")
     world.write(large, "weights")
+    project.sealrun("verify").is_complete()
+
+
+@pytest.mark.parametrize("level", ["full", "guarded"])
+def test_a_blob_of_the_shared_store_must_have_the_hash_in_each_link_to_it(world, level):
+    link = cache(world, "a" * 40, "weights", has_store=True) / "blobs" / sha256("weights")
+    config = 'host.share = ["~/.cache/huggingface"]'
+    project = world.project(suite(config=config) | {"test_it.py": LOAD})
+    hosts.imitate(world, level)
+    world.write(link, "fine-tuned")
+    assert paths(project.sealrun("verify"), "unknown-origin") == [str(link.resolve())]
+    world.write(link, "weights")
+    world.link(wrong := link.with_name("0" * 64), link.readlink())
+    assert paths(project.sealrun("verify"), "unknown-origin") == [str(wrong)]
+    wrong.unlink()
     project.sealrun("verify").is_complete()
 
 

@@ -60,12 +60,16 @@ def test_a_file_that_the_suite_replaced_does_not_count_as_the_real_one(world):
     project.sealrun("verify").is_complete()
 
 
-def cache(world, revision, weights):
+def cache(world, revision, weights, repository="encoder", has_store=False):
     """Puts a revision of a repository in the Hugging Face cache, and makes it `main`."""
-    folder = world.home / ".cache/huggingface/hub/models--org--encoder"
+    folder = world.home / f".cache/huggingface/hub/models--org--{repository}"
     for name, content in {"config.json": "{}", "onnx/model.onnx": weights}.items():
         link = folder / "snapshots" / revision / name
-        blob = world.write(folder / "blobs" / sha256(content), content)
+        blob = folder / "blobs" / sha256(content)
+        if has_store and content == weights:
+            xet_hash = sha256(content)[::-1]
+            world.link(blob, f"../../blobs/{xet_hash[:2]}/{xet_hash}")
+        world.write(blob.resolve(), content)
         world.link(link, os.path.relpath(blob, link.parent))
     world.write(folder / "refs/main", revision)
     return folder
@@ -99,6 +103,19 @@ def test_a_swapped_model_in_the_hugging_face_cache_shows_and_can_be_pinned(world
     shown = project.sealrun("diff", first.out, second.out).stdout
     assert "org/encoder/onnx/model.onnx: {} -> {}".format(*hashes) in shown
     assert "config.json" not in shown
+
+
+def test_a_blob_of_the_shared_store_is_given_only_to_the_repository_that_was_used(world):
+    name = "snapshots/" + "a" * 40 + "/onnx/model.onnx"
+    encoder, fork = (cache(world, "a" * 40, "w", it, True) / name for it in ["encoder", "fork"])
+    project = world.project({"sealrun.toml": SHARING, "test_it.py": LOAD})
+    _, read = project.sealrun("verify").is_complete().run["reads"]
+    expected = {"path": str(encoder), "repository": "org/encoder", "revision": "a" * 40}
+    assert read == expected | {"sha256": sha256("w")}
+
+    project.commit({"test_it.py": f"def test_it(): open('{fork}').close()"})
+    (read,) = project.sealrun("verify").is_complete().run["reads"]
+    assert read["path"] == str(fork.resolve()) and not {"repository", "revision"} & set(read)
 
 
 def test_an_unused_cache_is_never_hashed_and_the_hosts_own_reads_do_not_count(world):

@@ -1,78 +1,75 @@
 //! The layout of a Hugging Face cache.
 //!
 //! ```text
-//! models--OWNER--NAME/blobs/HASH                  the content
-//! models--OWNER--NAME/snapshots/REVISION/FILE     a link to it
+//! models--OWNER--NAME/blobs/HASH                  the content, or a link into the shared store
+//! models--OWNER--NAME/snapshots/REVISION/FILE     a link to that; where there are no links, a copy
 //! models--OWNER--NAME/refs/main                   the revision that this name stands for
+//! models--OWNER--NAME/trees/REVISION.json         the files of a revision, with their hashes
+//! models--OWNER--NAME/.no_exist/REVISION/FILE     says that the server has no such file
+//! blobs/XX/XET_HASH                               the store that all the repositories share
 //! ```
 
+mod hashes;
+mod names;
+mod store;
+#[cfg(test)]
+mod tests;
 mod wanted;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+pub use self::hashes::{StatedHash, StatedHashes, folders_with_hashes};
+pub use self::names::{names, narrow_down, origin};
+pub use self::store::{LinkedStore, linked_stores};
 pub use self::wanted::{WantedRepository, wanted};
-use files::{path, tree};
+use files::path;
+
+const KINDS: [&str; 4] = ["model", "dataset", "space", "kernel"];
+const PARTS: [&str; 5] = ["blobs", "snapshots", "refs", "trees", ".no_exist"];
+
+fn is_repository(folder: &Path) -> bool {
+    path::name(folder).split_once("s--").is_some_and(|(kind, _)| KINDS.contains(&kind))
+}
+
+/// Where a file or a folder lies in a repository.
+struct RepositoryPlace<'a> {
+    repository: &'a Path,
+    /// One of [`PARTS`].
+    part: &'a str,
+    below: &'a Path,
+}
+
+impl<'a> RepositoryPlace<'a> {
+    fn of(file: &'a Path) -> Option<Self> {
+        let is_part =
+            |it: &&Path| PARTS.contains(&path::name(it)) && is_repository(path::parent(it));
+        // A repository's own files may have any names, so the outermost one counts.
+        let part = file.ancestors().filter(is_part).last()?;
+        let below = file.strip_prefix(part).ok()?;
+        Some(Self { repository: path::parent(part), part: path::name(part), below })
+    }
+}
 
 pub fn repository_around(file: &Path) -> Option<&Path> {
-    let kinds = ["models--", "datasets--", "spaces--"];
-    file.ancestors().find(|folder| kinds.iter().any(|kind| path::name(folder).starts_with(kind)))
-}
-
-/// The repository and the revision of a file in a snapshot.
-pub fn origin(file: &Path) -> Option<(String, String)> {
-    let folder = repository_around(file)?;
-    let revision = file.strip_prefix(folder.join("snapshots")).ok()?.iter().next()?;
-    Some((path::name(folder).split_once("--")?.1.replace("--", "/"), path::text(revision)))
-}
-
-/// Gives each of the `opened` files the names by which a program asks for it. A blob gets those of
-/// its links, and the cache's own bookkeeping gets none.
-pub fn names(opened: &BTreeSet<PathBuf>) -> Vec<(PathBuf, &PathBuf)> {
-    let mut links_by_repository = BTreeMap::new();
-    let mut named = Vec::new();
-    for file in opened {
-        match repository_around(file) {
-            Some(folder) if file.starts_with(folder.join("blobs")) => {
-                let links = links_by_repository.entry(folder);
-                match links.or_insert_with(|| links_to_blobs(folder, opened)).get(file) {
-                    Some(links) => named.extend(links.iter().map(|link| (link.clone(), file))),
-                    None => named.push((file.clone(), file)),
-                }
-            }
-            Some(folder) if !file.starts_with(folder.join("snapshots")) => {}
-            _ => named.push((file.clone(), file)),
-        }
+    match RepositoryPlace::of(file) {
+        Some(place) => Some(place.repository),
+        None => file.ancestors().find(|folder| is_repository(folder)),
     }
-    named
 }
 
-/// Revisions share blobs. Where the suite looked some revisions up, only their links count.
-fn links_to_blobs(folder: &Path, opened: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Vec<PathBuf>> {
-    let snapshots = folder.join("snapshots");
-    let mut looked_up = Vec::new();
-    for reference in path::at_or_below(opened, &folder.join("refs")) {
-        looked_up.push(snapshots.join(path::from_bytes(files::head(reference, 100).trim_ascii())));
-    }
-    let mut by_blob: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for link in tree::leaves(&snapshots).unwrap_or_default() {
-        by_blob.entry(path::resolve(&link).real).or_default().push(link);
-    }
-    let is_looked_up = |link: &PathBuf| looked_up.iter().any(|snapshot| link.starts_with(snapshot));
-    for links in by_blob.values_mut().filter(|links| links.iter().any(is_looked_up)) {
-        links.retain(is_looked_up);
-    }
-    by_blob
+/// Whether `file` lies in a repository, or is a blob of the shared store.
+pub fn is_in_cache(file: &Path) -> bool {
+    repository_around(file).is_some() || store::around(file).is_some()
 }
 
-pub fn holds_blobs(folder: &Path) -> bool {
-    folder.ends_with("blobs") && repository_around(folder) == folder.parent()
+/// The folder `snapshots/REVISION` that `file` lies in.
+fn snapshot_around(file: &Path) -> Option<&Path> {
+    let place = RepositoryPlace::of(file).filter(|place| place.part == "snapshots")?;
+    let levels = place.below.iter().count();
+    if levels > 1 { file.ancestors().nth(levels - 1) } else { None }
 }
 
-/// The hash that a blob has for its name: a SHA-256, or git's id for a file that is not in LFS.
-pub fn hash_in_name(file: &Path) -> Option<&str> {
-    let name = path::name(file);
-    let is_hash =
-        [40, 64].contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if is_hash && holds_blobs(path::parent(file)) { Some(name) } else { None }
+/// Whether `text` has the form of a SHA-256 or of git's id for a file.
+fn is_hash(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

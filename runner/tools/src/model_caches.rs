@@ -67,8 +67,21 @@ pub static ALL: [ModelCache; 7] = [
     ),
 ];
 
-fn absolute_path_in<'a>(caller: &'a Variables, name: &str) -> Option<&'a Path> {
-    caller.get(OsStr::new(name)).map(Path::new).filter(|value| value.is_absolute())
+/// The libraries expand a `~` themselves, as an `.env` file or a Dockerfile leaves it.
+fn absolute_path_in(caller: &Variables, name: &str) -> Option<PathBuf> {
+    let value = Path::new(caller.get(OsStr::new(name))?);
+    let folder = match (value.strip_prefix("~"), caller.get(OsStr::new("HOME"))) {
+        (Ok(rest), Some(home)) => path::join(Path::new(home), rest),
+        _ => value.to_owned(),
+    };
+    if folder.is_absolute() { Some(folder) } else { None }
+}
+
+/// The folder `hub` in `folder`, if it is a link that leads elsewhere, as to a larger disk. Sharing
+/// `folder` shows only the link.
+fn linked_hub(folder: &Path) -> Option<PathBuf> {
+    let hub = folder.join("hub");
+    if path::resolve(&hub).real.starts_with(path::resolve(folder).real) { None } else { Some(hub) }
 }
 
 impl ModelCache {
@@ -76,7 +89,7 @@ impl ModelCache {
     fn moved_by(&self, name: &str, caller: &Variables) -> Option<PathBuf> {
         let value = absolute_path_in(caller, name)?;
         if name != XDG_CACHE {
-            return Some(value.to_owned());
+            return Some(value);
         }
         let below = self.default.strip_prefix(".cache/")?;
         if self.is_moved_whole(caller) { None } else { Some(value.join(below)) }
@@ -86,7 +99,7 @@ impl ModelCache {
         self.variables.first().is_some_and(|name| absolute_path_in(caller, name).is_some())
     }
 
-    /// Its outermost folders that exist.
+    /// The folders that exist, and that must be shared to show it.
     pub fn folders(&self, caller: &Variables, home: &Path) -> Vec<PathBuf> {
         let moved = self.variables.iter().filter_map(|name| self.moved_by(name, caller));
         let mut folders = Vec::from_iter(moved);
@@ -96,12 +109,14 @@ impl ModelCache {
         folders.retain(|folder| folder.is_dir());
         folders.sort();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
+        let linked = Vec::from_iter(folders.iter().filter_map(|folder| linked_hub(folder)));
+        folders.extend(linked.into_iter().filter(|hub| hub.is_dir()));
         folders
     }
 }
 
-/// The folder of Hugging Face's library, and the one in which it keeps repositories. These are
-/// where `variables` put them, and need not exist.
+/// The folder to share for Hugging Face's library, and the one in which it keeps repositories. These
+/// are where `variables` put them, and need not exist.
 pub fn hub_folders(variables: &Variables, home: &Path) -> (PathBuf, PathBuf) {
     let named = |name: &str| {
         let value = variables.get(OsStr::new(name)).filter(|value| !value.is_empty())?;
@@ -112,7 +127,7 @@ pub fn hub_folders(variables: &Variables, home: &Path) -> (PathBuf, PathBuf) {
     }
     let usual = || named(XDG_CACHE).unwrap_or(home.join(".cache")).join("huggingface");
     let own = named("HF_HOME").unwrap_or_else(usual);
-    (own.clone(), own.join("hub"))
+    (linked_hub(&own).unwrap_or(own.clone()), own.join("hub"))
 }
 
 /// The caller's variables without which a library would not look in the real folder `shared`.
@@ -121,8 +136,9 @@ pub fn variables_for(shared: &Path, caller: &Variables) -> Vec<(OsString, OsStri
     for cache in &ALL {
         for name in cache.variables.iter().chain(&[XDG_CACHE]) {
             let Some(folder) = cache.moved_by(name, caller) else { continue };
-            let real = path::resolve(&folder).real;
-            if shared.starts_with(&real) || real.starts_with(shared) {
+            let mut reals =
+                linked_hub(&folder).into_iter().chain([folder]).map(|it| path::resolve(&it).real);
+            if reals.any(|real| shared.starts_with(&real) || real.starts_with(shared)) {
                 needed.push((name.into(), caller[OsStr::new(name)].clone()));
             }
         }

@@ -9,19 +9,23 @@ from typing import Any
 
 import pytest
 
-NOT_CACHED = ("LocalEntryNotFoundError", "OfflineModeIsEnabled")
+NOT_CACHED = ("LocalEntryNotFoundError", "IncompleteSnapshotError", "OfflineModeIsEnabled")
 LONGEST_CHAIN = 20
 
 
 def _arguments(error: BaseException) -> "dict[str, Any]":
-    """Those of the innermost call of the library that names a repository."""
+    """The variables of the library's calls that name a repository. The innermost call's win."""
     found: dict[str, Any] = {}
     step = error.__traceback__
     while step:
         frame, step = step.tb_frame, step.tb_next
         is_of_library = str(frame.f_globals.get("__name__")).startswith("huggingface_hub")
         if is_of_library and isinstance(frame.f_locals.get("repo_id"), str):
-            found = frame.f_locals
+            found.update(frame.f_locals)
+    # A revision that was downloaded in part would pass for cached unless a file is named.
+    missing = found.get("missing")
+    if missing and isinstance(missing, list):
+        found["filename"] = missing[0]
     return found
 
 

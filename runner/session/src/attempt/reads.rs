@@ -39,6 +39,15 @@ pub struct FilesRead {
     pub golden: HashSet<PathBuf>,
 }
 
+/// An opened file, under one name that the record gives it.
+struct NamedFile<'a> {
+    file: &'a PathBuf,
+    name: PathBuf,
+    /// The names in a Hugging Face cache by which the suite may have asked for it.
+    in_hub: Vec<PathBuf>,
+    golden: Option<&'a GoldenFile>,
+}
+
 /// Adds `top` and the folders in it. Returns false if there are too many.
 fn add_folders(top: &Path, found: &mut BTreeSet<PathBuf>) -> bool {
     let walk = Walk::new(top).only_folders().at_most(MOST_FOLDERS + 1);
@@ -82,25 +91,22 @@ impl<'a> Reads<'a> {
                 && inputs.suite.shared.iter().any(|top| file.starts_with(top))
         };
         let shared: BTreeSet<_> = opened.paths.iter().filter(is_shared).cloned().collect();
-        let of_shares = hub::names(&shared).into_iter().map(|(name, file)| (name, file, None));
-        let mut of_golden = Vec::new();
-        for file in &opened.paths {
-            for known in golden.get(file).into_iter().flatten() {
-                of_golden.push((known.name.clone(), file, Some(known)));
-            }
+        let root = sandbox.root_path();
+        let mut all = in_artifacts(&golden, &opened.paths, &root);
+        for (file, in_hub) in hub::names(&root, &shared) {
+            let name = if let [only] = &in_hub[..] { only.clone() } else { file.clone() };
+            all.push(NamedFile { file, name, in_hub, golden: None });
         }
-        let (all, root) =
-            (Vec::from_iter(of_golden.into_iter().chain(of_shares)), sandbox.root_path());
-        let hashes = parallel::map(&all, 16, |(_, file, known)| {
+        let hashes = parallel::map(&all, 16, |NamedFile { file, golden, .. }| {
             let own = path::under(&root, plan.to_sandbox(file).as_inside());
-            hash_if_unchanged(file, &own, *known)
+            hash_if_unchanged(file, &own, *golden)
         });
-        let read = |((name, ..), sha256): (&(PathBuf, _, _), _)| {
-            let (repository, revision) = hub::origin(name).unzip();
+        let read = |(NamedFile { name, in_hub, .. }, sha256): (&NamedFile, _)| {
+            let (repository, revision) = hub::origin(in_hub);
             Read { path: context.name(name), sha256, repository, revision }
         };
         let reads: BTreeSet<_> = all.iter().zip(hashes).map(read).collect();
-        let used: BTreeSet<_> = all.iter().map(|(_, file, _)| (*file).clone()).collect();
+        let used: BTreeSet<_> = all.iter().map(|named| named.file.clone()).collect();
 
         FilesRead {
             reads: Vec::from_iter(reads),
@@ -109,6 +115,28 @@ impl<'a> Reads<'a> {
             golden: golden.into_keys().collect(),
         }
     }
+}
+
+/// Each `opened` file of the golden artifacts, under each of its names. Where an artifact holds a
+/// Hugging Face cache, only the name that the suite is known to have used stands for a repository.
+fn in_artifacts<'a>(
+    golden: &'a BTreeMap<PathBuf, Vec<GoldenFile>>,
+    opened: &'a BTreeSet<PathBuf>,
+    root: &Path,
+) -> Vec<NamedFile<'a>> {
+    let all_names = |file| golden[file].iter().map(|known| known.name.clone()).collect();
+    let files = opened.iter().filter(|file| golden.contains_key(*file));
+    let mut names = BTreeMap::from_iter(files.map(|file| (file, all_names(file))));
+    hub::narrow_down(&mut names, root, opened);
+    let mut found = Vec::new();
+    for (file, used) in names {
+        for known in &golden[file] {
+            let name = known.name.clone();
+            let in_hub = if used == [name.as_path()] { used.clone() } else { Vec::new() };
+            found.push(NamedFile { file, name, in_hub, golden: Some(known) });
+        }
+    }
+    found
 }
 
 /// The hash of the host's `file`, if the sandbox's `own` still has that content.

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::KINDS;
 use common::shell_word;
 use files::{path, tree};
 use model::expect::split_hash;
@@ -15,7 +16,7 @@ const USUAL_REVISION: &str = "main";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WantedRepository {
     pub name: String,
-    /// `model`, `dataset` or `space`. None where a pattern leaves that open.
+    /// `model`, `dataset`, `space` or `kernel`. None where a pattern leaves that open.
     pub kind: Option<String>,
     /// None where a pattern leaves that open.
     pub revision: Option<String>,
@@ -59,15 +60,16 @@ fn joined(all: impl IntoIterator<Item = WantedRepository>) -> Vec<WantedReposito
 /// The look-ups that failed. A traceback also shows source and docstrings, whose URLs do not count.
 fn looked_up(output: &str) -> Vec<WantedRepository> {
     static FORMS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let kinds = KINDS.join("|");
         let name = r"(?<name>\w[\w.-]*(?:/[\w.-]+)?)";
         let (revision, file) = (r"(?<revision>\w[\w.%+-]*)", r"(?<file>\w[\w./+-]*)");
         let failed = r"(?:(?:Cannot reach|while requesting [A-Z]+) https?://[\w.:-]+|with url: )";
         [
             format!(
-                r"\(repo_id: {name}, repo_type: (?<kind>model|dataset|space), revision: (?<revision>\w[\w./+-]*), filename: (?:None|{file})\)"
+                r"\(repo_id: {name}, repo_type: (?<kind>{kinds}), revision: (?<revision>\w[\w./+-]*), filename: (?:None|{file})\)"
             ),
-            format!(r"{failed}/(?:(?<kind>dataset|space)s/)?{name}/resolve/{revision}/{file}"),
-            format!(r"{failed}/api/(?<kind>model|dataset|space)s/{name}/(?:revision|tree)/{revision}"),
+            format!(r"{failed}/(?:(?<kind>{kinds})s/)?{name}/resolve/{revision}/{file}"),
+            format!(r"{failed}/api/(?<kind>{kinds})s/{name}/(?:revision|tree)/{revision}"),
         ]
         .map(|form| Regex::new(&format!("(?-u){form}")).expect("valid"))
     });
@@ -101,8 +103,6 @@ fn in_pattern(entry: &str) -> Option<WantedRepository> {
         is_listed: plain(file).is_some(),
     })
 }
-
-const KINDS: [&str; 3] = ["model", "dataset", "space"];
 
 impl WantedRepository {
     pub fn revision(&self) -> &str {
@@ -167,6 +167,7 @@ mod tests {
             ("'no name' thrown while requesting HEAD https://hf.example/gpt2/resolve/refs%2Fpr%2F1/x.bin", "download gpt2 --revision refs/pr/1"),
             ("Max retries exceeded with url: /datasets/a/b/resolve/abc/x.csv (Caused", "download a/b --repo-type dataset --revision abc"),
             ("(repo_id: a/b, repo_type: model, revision: v2, filename: None)", "download a/b --revision v2"),
+            ("(repo_id: a/b, repo_type: kernel, revision: v2, filename: None)", "download a/b --repo-type kernel --revision v2"),
             (">>> url = 'https://huggingface.co/a/b/resolve/main/x.bin'", ""),
             ("Cannot reach https://huggingface.co/a/lo...ng/resolve/main/x.bin", ""),
             ("(repo_id: {repo_id}, repo_type: {repo_type}, revision: {revision}, filename: x)", ""),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::clones::Clones;
@@ -14,6 +15,7 @@ use files::{OrCannot, hashes};
 use model::plan::Plan;
 use model::{Flaw, Loaded, Origin};
 use tools::commit::Commit;
+use tools::hub::StatedHash;
 use tools::packages::{Traced, UsedFile};
 use tools::products::{Product, SourceIndex};
 use tools::{hub, products};
@@ -26,6 +28,7 @@ pub struct Classifier<'a> {
     /// The names of the extension modules that `checkout.keep` shows.
     kept_modules: BTreeSet<String>,
     clones: Clones,
+    hub_hashes: hub::StatedHashes<'a>,
 }
 
 impl<'a> Classifier<'a> {
@@ -38,6 +41,7 @@ impl<'a> Classifier<'a> {
             sources: SourceIndex::new(inputs.invocation.root(), &inputs.tree),
             kept_modules: products::module_names(inputs.tree.kept.iter().map(PathBuf::as_path)),
             clones: Clones::default(),
+            hub_hashes: hub::StatedHashes::new(&plan.mounts),
         }
     }
 
@@ -119,9 +123,9 @@ impl<'a> Classifier<'a> {
         if places::was_written(inputs, self.plan, file) {
             return Ok(Traced::to(Origin::Run));
         }
-        if let Some(hash) = hub::hash_in_name(host) {
-            let flaw = if has_hash(file, hash)? { None } else { Some(Flaw::HashInName) };
-            return Ok(Traced { flaw, ..Traced::to(Origin::ContentAddressed) });
+        let stated = self.hub_hashes.of(host)?;
+        if !stated.is_empty() {
+            return held_against(host, stated).cannot_at("read", host);
         }
         let is_shared = inputs.suite.shared.iter().any(|top| host.starts_with(top));
         if is_kept || is_shared && !host.starts_with(inputs.invocation.root()) {
@@ -162,12 +166,32 @@ impl<'a> Classifier<'a> {
     }
 }
 
-fn has_hash(file: &UsedFile, hash: &str) -> Result<bool> {
-    if digest::is_sha256(hash) {
-        return Ok(hashes::of(&file.host).cannot_at("read", &file.host)?.as_str() == hash);
+fn held_against(file: &Path, stated: Vec<StatedHash>) -> io::Result<Traced> {
+    let (mut wrong, mut is_any_right) = (None, false);
+    for StatedHash { hash, file: link } in stated {
+        if has_hash(file, &hash)? {
+            is_any_right = true;
+        } else {
+            wrong = Some(link);
+        }
     }
-    let blob_id = |content: File| checkout::blob_id(&content, content.metadata()?.len(), hash);
-    let found = File::open(&file.host)
-        .and_then(|opened| hashes::other("blob", &file.host, &opened, blob_id));
-    Ok(found.cannot_at("read", &file.host)? == hash)
+    let Some(link) = wrong else { return Ok(Traced::to(Origin::ContentAddressed)) };
+    // The library takes whatever the shared store has, so deleting a link to an altered blob cures
+    // nothing. But if another link vouches for the blob, this link is what is wrong.
+    let culprit = if is_any_right { Some(link) } else { None };
+    Ok(Traced::flawed(Origin::ContentAddressed, Flaw::HashInName, culprit))
+}
+
+fn has_hash(file: &Path, hash: &str) -> io::Result<bool> {
+    /// The Hub keeps any larger file in LFS.
+    const LARGEST_IN_GIT: u64 = 10 << 20;
+    let opened = File::open(file)?;
+    let size = opened.metadata()?.len();
+    if !digest::is_sha256(hash) {
+        let blob_id = |content| checkout::blob_id(content, size, hash);
+        return Ok(hashes::other("blob", file, &opened, blob_id)? == hash);
+    }
+    // In a repository that git keeps with SHA-256, git's id is as long as the hash of a file in LFS.
+    Ok(hashes::of(file)?.as_str() == hash
+        || size <= LARGEST_IN_GIT && checkout::blob_id(opened, size, hash)? == hash)
 }

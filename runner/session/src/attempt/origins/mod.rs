@@ -24,7 +24,7 @@ use crate::preflight::Inputs;
 use common::Result;
 use model::facts::Unknown;
 use model::origins::{FlawedFile, Origins};
-use model::{Loaded, Origin, Run};
+use model::{Flaw, Loaded, Origin, Run};
 use tools::language::SandboxView;
 use tools::packages::{Traced, UsedFile};
 use verdict::redact::Scope;
@@ -62,8 +62,13 @@ fn origins_of(
             if let Some(entry) = &mut entry {
                 inputs.invocation.redactor.text(entry, Scope::Patterns);
             }
-            let (path, source) =
-                (recorded(inputs, &file.host), source.map(|it| recorded(inputs, &it)));
+            let (path, source) = match (flaw, source) {
+                // The cure is to delete the file that is named, and here that is a link to the used one.
+                (Flaw::HashInName, Some(link)) => (recorded(inputs, &link), None),
+                (_, source) => {
+                    (recorded(inputs, &file.host), source.map(|it| recorded(inputs, &it)))
+                }
+            };
             origins.flawed.insert(FlawedFile { flaw, path, source, entry });
         }
         let is_hashed_elsewhere = || {

@@ -192,12 +192,12 @@ pub fn files_in(inputs: &Inputs, folder: &Path) -> Vec<PathBuf> {
     entries
 }
 
-/// The folders in `host.share` in which a model cache keeps files under their hashes.
-pub fn blob_folders(inputs: &Inputs) -> Vec<PathBuf> {
-    let mut folders = Vec::new();
+/// The folders in `host.share` in which a model cache keeps the files that it has hashes for.
+pub fn blob_folders(inputs: &Inputs) -> BTreeSet<PathBuf> {
+    let mut folders = BTreeSet::new();
     for top in &inputs.suite.shared {
         let all = Walk::new(top).only_folders().levels(BLOB_LEVELS).list().into_iter().flatten();
-        folders.extend(all.map(|folder| folder.path).filter(|folder| hub::holds_blobs(folder)));
+        folders.extend(all.flat_map(|folder| hub::folders_with_hashes(&folder.path)));
     }
     folders
 }

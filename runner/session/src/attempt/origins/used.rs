@@ -11,6 +11,7 @@ use common::{Sha256, parallel};
 use files::path;
 use model::SandboxPath;
 use sandbox::observe::MappedFile;
+use tools::hub;
 use tools::language::SandboxView;
 use tools::packages::UsedFile;
 
@@ -40,6 +41,9 @@ pub fn list(
     let mut blobs = Vec::new();
     if !has_all_reads && view.plan.abilities.can_hide {
         blobs.extend(opens::blob_folders(inputs).iter().flat_map(|it| opens::files_in(inputs, it)));
+        let mut hashes = hub::StatedHashes::new(&view.plan.mounts);
+        // The classifier reports an error here when it meets the same one.
+        blobs.retain(|file| !file.is_symlink() && !hashes.of(file).is_ok_and(|it| it.is_empty()));
     }
     // By their paths on the host, whose bytes are quicker to compare than their parts.
     let mut names: BTreeMap<OsString, Sighting> = BTreeMap::new();
