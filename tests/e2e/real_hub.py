@@ -190,7 +190,7 @@ def test_a_blob_of_several_revisions_and_repositories_goes_to_the_one_that_was_u
 
 
 @pytest.mark.parametrize("layout", ["plain", "store"])
-def test_no_name_is_guessed(library, layout):
+def test_no_name_is_guessed_and_a_pin_holds_all_the_same(library, layout):
     library.download_all(layout)
     main = commit_of("org/encoder", MAIN)
     asked = [asking("org/encoder", "onnx/model.bin", main), asking("org/twice", "a.bin")]
@@ -202,6 +202,17 @@ def test_no_name_is_guessed(library, layout):
     assert weights.get("repository") == {"plain": "org/encoder", "store": None}[layout]
     assert "revision" not in weights
     assert twice["repository"] == "org/twice" and twice["revision"]
+    both = library.reads([asking("org/twice", "a.bin"), asking("org/twice", "b.bin")])
+    assert twice["possible_paths"] == [read["path"] for read in both]
+    project.sealrun("pin", "--reads").exits(0)
+    project.commit().sealrun("verify").is_complete()
+    # The pin holds on a machine that has only these files, in the other layout.
+    shutil.rmtree(library.cache)
+    library.env["HF_HUB_DISABLE_SHARED_BLOBS"] = str(layout == "store")
+    library.python(f"for it in {asked!r}: hf_hub_download(**it)")
+    project.sealrun("verify").is_complete()
+    project.commit({"test_it.py": "def test_it(): pass"})
+    project.sealrun("verify").exits(3, "unread", "unread")
 
 
 @layouts
@@ -272,6 +283,39 @@ def test_init_shares_a_cache_that_lies_elsewhere(world, library, place):
     assert recorded(project) == library.reads(ENCODER)
 
 
+@hosts.levels
+def test_one_shared_repository_brings_its_own_blobs_and_no_others(world, library, level):
+    library.download_all("store")
+    hosts.imitate(world, level)
+    (other,) = library.reads([asking("org/twice", "a.bin")])
+    more = f"assert not os.path.exists({str(Path(other['path']).resolve())!r})"
+    share = f"{CACHE}/hub/models--org--encoder"
+    project = library.project(ENCODER, share, "pass" if level == "guarded" else more)
+    expected = library.reads(ENCODER)
+    assert recorded(project) == ([] if level == "guarded" else expected)
+    writable(Path(expected[1]["path"])).write_bytes(b"altered")
+    project.sealrun("verify").exits(3, "unknown-origin")
+
+
+def test_a_blob_that_only_its_owner_may_read_is_not_taken_for_a_credential(world, library):
+    world.mkdir(library.cache).chmod(0o700)
+    library.sh("hf download org/fork")
+    file = Path(library.reads([asking("org/fork", "copy.bin")])[0]["path"])
+    assert file.stat().st_mode & 0o777 == 0o400
+    result = library.project([], share=[], more=f"open('{file}').close()").sealrun("explain")
+    assert "models--org--fork" in result.stderr and "credential" not in result.stderr
+
+
+def test_one_shared_repository_does_not_hide_a_blob_that_an_artifact_links_to(world, library):
+    library.download_all("store")
+    project = library.project(ENCODER, f"{CACHE}/hub/models--org--encoder", "open('model/a')")
+    project.commit({".gitignore": "/model\n__pycache__\n.pytest_cache"})
+    world.link(project / "model/a", library.reads([asking("org/twice", "a.bin")])[0]["path"])
+    project.sealrun("golden", "add", "model").exits(0)
+    golden = {"path": "model/a", "sha256": sha256(b"twice")}
+    assert recorded(project.commit()) == [*library.reads(ENCODER), golden]
+
+
 @pytest.mark.parametrize("target", ["file", "snapshot", "repository", "cache"])
 def test_a_golden_artifact_may_link_into_the_shared_store(world, library, target):
     library.download_all("store")
@@ -303,6 +347,8 @@ def test_a_cache_in_a_golden_artifact_names_only_the_repository_that_was_used(wo
     project.sealrun("golden", "add", "model").exits(0)
     reads = recorded(project.commit())
     assert [read for read in reads if "repository" in read] == expected
+    project.sh("rm -rf model")
+    assert recorded(project) == reads
 
 
 def test_a_repository_that_the_suite_downloads_is_not_taken_for_one_with_the_same_blob(library):

@@ -116,6 +116,17 @@ def test_a_blob_of_the_shared_store_is_given_only_to_the_repository_that_was_use
     project.commit({"test_it.py": f"def test_it(): open('{fork}').close()"})
     (read,) = project.sealrun("verify").is_complete().run["reads"]
     assert read["path"] == str(fork.resolve()) and not {"repository", "revision"} & set(read)
+    assert read["possible_paths"] == [str(encoder), str(fork)]
+    pinned = SHARING + 'expect.reads = ["*--org--fork/snapshots/*/onnx/model.onnx"]'
+    project.commit({"sealrun.toml": pinned}).sealrun("verify").is_complete()
+
+
+def test_one_shared_repository_brings_only_its_own_blobs_of_the_shared_store(world):
+    name = "snapshots/" + "a" * 40 + "/onnx/model.onnx"
+    own, other = (cache(world, "a" * 40, it, it, True) for it in ["encoder", "other"])
+    project = world.project({"sealrun.toml": f'host.share = ["{own}"]'})
+    result = project.shell(f"cat {own / name}; test ! -e {(other / name).resolve()}").exits(0)
+    assert reads(result) == {str(own / name): sha256("encoder")}
 
 
 def test_an_unused_cache_is_never_hashed_and_the_hosts_own_reads_do_not_count(world):

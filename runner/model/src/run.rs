@@ -100,13 +100,33 @@ pub struct Read {
     pub repository: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// For a blob of a Hugging Face cache with several names, those by which the suite may have opened it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub possible_paths: Vec<String>,
 }
 
 impl Read {
-    /// For a file of a Hugging Face cache, its path in the repository.
+    /// For a file of a Hugging Face cache, its path in the repository, if that is known.
     pub fn name_in_repository(&self) -> Option<&str> {
-        Some(self.path.split_once(&format!("/snapshots/{}/", self.revision.as_ref()?))?.1)
+        let Some((first, others)) = self.possible_paths.split_first() else {
+            return Some(
+                self.path.split_once(&format!("/snapshots/{}/", self.revision.as_ref()?))?.1,
+            );
+        };
+        let name = name_in_snapshot(first)?;
+        if others.iter().all(|it| name_in_snapshot(it) == Some(name)) { Some(name) } else { None }
     }
+
+    /// Each path that leads to the file.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.possible_paths.iter().chain([&self.path])
+    }
+}
+
+/// The end of a path such as `models--OWNER--NAME/snapshots/REVISION/FILE`.
+fn name_in_snapshot(path: &str) -> Option<&str> {
+    let in_repository = path.split_once("s--")?.1;
+    Some(in_repository.split_once("/snapshots/")?.1.split_once('/')?.1)
 }
 
 /// Lines and branches of code, as the coverage report counts them.

@@ -144,7 +144,8 @@ fn read(entry: &str, run: &Run) -> Option<Problem> {
     let (pattern, hash) = split_hash(entry);
     // The home folder is another on every machine.
     let pattern = pattern.strip_prefix("~/").map_or(pattern.to_owned(), |rest| format!("*/{rest}"));
-    let named: Vec<_> = run.reads.iter().filter(|read| names_file(&pattern, &read.path)).collect();
+    let named: Vec<_> =
+        run.reads.iter().filter(|read| read.paths().any(|it| names_file(&pattern, it))).collect();
     if named.iter().any(|read| read.sha256.as_ref().is_some_and(|found| found.starts_with(&hash))) {
         return None;
     }

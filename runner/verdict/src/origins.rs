@@ -97,7 +97,7 @@ fn problem(flaw: Flaw, files: &[&FlawedFile]) -> Problem {
         ),
         Flaw::HashInName => (
             Code::UnknownOrigin,
-            format!("the suite read {} whose content does not have the hash in its name", number("cached file")),
+            format!("the suite read {} whose content does not have the hash that it was downloaded with", number("cached file")),
             "delete it, and download it again; keep a model that you changed outside the cache".to_owned(),
         ),
         Flaw::Bytecode => (

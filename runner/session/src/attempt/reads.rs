@@ -103,7 +103,9 @@ impl<'a> Reads<'a> {
         });
         let read = |(NamedFile { name, in_hub, .. }, sha256): (&NamedFile, _)| {
             let (repository, revision) = hub::origin(in_hub);
-            Read { path: context.name(name), sha256, repository, revision }
+            let others = in_hub.iter().filter(|other| *other != name);
+            let possible_paths = others.map(|other| context.name(other)).collect();
+            Read { path: context.name(name), sha256, repository, revision, possible_paths }
         };
         let reads: BTreeSet<_> = all.iter().zip(hashes).map(read).collect();
         let used: BTreeSet<_> = all.iter().map(|named| named.file.clone()).collect();

@@ -193,6 +193,6 @@ impl<'a> HostPlaces<'a> {
 fn is_private_file(file: &Path, metadata: &Metadata) -> bool {
     let has_content = metadata.is_file() && metadata.len() > 0;
     // A library that saves through a temporary file leaves such a mode without meaning to.
-    let is_of_model = is_in_model_format(file) || hub::repository_around(file).is_some();
+    let is_of_model = is_in_model_format(file) || hub::is_in_cache(file);
     has_content && !is_of_model && (metadata.mode() & 0o044 == 0 || is_env_file(file))
 }

@@ -9,7 +9,7 @@ use crate::preflight::work_tree::WorkTree;
 use files::path;
 use model::config::Settings;
 use model::explanation::Grants;
-use model::plan::{Access, Layer, Mount, Mounts, SharedPath};
+use model::plan::{Access, Layer, Mount, MountKind, Mounts, SharedPath};
 use project::TOOLS;
 use sandbox::image::View;
 
@@ -76,8 +76,22 @@ impl Inputs<'_> {
         let above = root.ancestors().skip(1);
         view.conceal(above.flat_map(|folder| inherited.iter().map(|name| folder.join(name))));
         let mut mounts = view.finish(root, layer(root, Some(PathBuf::new())));
+        self.show_linked_blobs(&mut mounts);
         self.hold_to_the_commit(&mut mounts);
         mounts
+    }
+
+    /// Shows what a shared Hugging Face repository has in its cache's store, and not the rest of that.
+    /// A layer for each file would be a copy of it.
+    fn show_linked_blobs(&self, mounts: &mut Mounts) {
+        for store in &self.suite.linked_stores {
+            if !mounts.show(&store.folder) && !store.folder.starts_with(self.invocation.root()) {
+                let hidden = store
+                    .rest(|entry| mounts.show(entry) || mounts.at_or_below(entry).next().is_some());
+                let layer = Layer { hidden, ..Layer::default() };
+                mounts.push(Mount::new(&store.folder, MountKind::Layer(layer)));
+            }
+        }
     }
 
     /// Lays the commit's bytes over the filtered files, and the screen over files yet to come.

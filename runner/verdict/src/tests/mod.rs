@@ -180,7 +180,13 @@ impl Case {
     fn add_read(&mut self, hash: Option<&str>) {
         self.terms.expect.reads.push("*/w@AAAAAAAA".into());
         let (path, sha256) = ("model/w".into(), hash.map(Sha256::new));
-        self.run().reads.push(Read { path, sha256, repository: None, revision: None });
+        self.run().reads.push(Read {
+            path,
+            sha256,
+            repository: None,
+            revision: None,
+            possible_paths: Vec::new(),
+        });
     }
 
     fn compare(&mut self, network: serde_json::Value, tests: BaseTests) {

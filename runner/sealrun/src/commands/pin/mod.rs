@@ -116,12 +116,14 @@ fn entry_for(read: &Read, record: &Record) -> Option<String> {
     if record.golden.iter().any(|artifact| file.starts_with(&artifact.path)) {
         return Some(read.path.clone());
     }
-    Some(match read.repository.as_ref().zip(read.name_in_repository()) {
-        Some((repository, name)) => {
-            format!("*--{}/snapshots/*/{name}@{hash}", repository.replace('/', "--"))
-        }
-        None if file.is_relative() => format!("{}@{hash}", read.path),
-        None => format!("*/{}@{hash}", path::name(file)),
+    let repository = read.repository.as_ref().map(|name| name.replace('/', "--"));
+    Some(match (repository, read.name_in_repository()) {
+        (Some(repository), Some(name)) => format!("*--{repository}/snapshots/*/{name}@{hash}"),
+        // Which names share a blob depends on what else a machine has in its cache.
+        (Some(repository), None) => format!("*--{repository}/snapshots/*@{hash}"),
+        _ if !read.possible_paths.is_empty() => format!("*/snapshots/*@{hash}"),
+        _ if file.is_relative() => format!("{}@{hash}", read.path),
+        _ => format!("*/{}@{hash}", path::name(file)),
     })
 }
 

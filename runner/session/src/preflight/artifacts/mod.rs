@@ -25,6 +25,9 @@ use model::Golden;
 use model::policy::Policy;
 use project::Context;
 
+/// The kernel follows no more links than this in one path.
+const MOST_HOPS: usize = 40;
+
 /// A file of an artifact, as the suite starts with it.
 #[derive(Clone)]
 pub struct GoldenFile {
@@ -121,7 +124,7 @@ impl Artifacts {
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<GoldenFile>> {
         let mut files: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for Tracked { artifact, condition, start, wanted, .. } in &self.all {
-            let mut links = Vec::new();
+            let (mut links, mut hops) = (Vec::new(), BTreeMap::new());
             for (entry, (metadata, content)) in start {
                 let (name, source) = (artifact.place(entry), condition.scan.sources.get(entry));
                 let real = match source {
@@ -134,12 +137,18 @@ impl Artifacts {
                             GoldenFile { name, metadata: metadata.clone(), sha256: sha256.clone() };
                         files.entry(real).or_default().push(file);
                     }
-                    Entry::Symlink { target } => links.push((name, real.with_file_name(target))),
+                    Entry::Symlink { target } => {
+                        let next = path::resolve(&real.with_file_name(target)).real;
+                        hops.insert(real, next.clone());
+                        links.push((name, next));
+                    }
                     Entry::Folder => {}
                 }
             }
             for (name, target) in links {
-                if let Some(names) = files.get_mut(&path::resolve(&target).real) {
+                // A link may lead to another, which the work tree lacks if the store supplies it.
+                let way = std::iter::successors(Some(&target), |hop| hops.get(*hop));
+                if let Some(names) = way.take(MOST_HOPS).last().and_then(|end| files.get_mut(end)) {
                     names.push(GoldenFile { name, ..names[0].clone() });
                 }
             }

@@ -20,7 +20,7 @@ use sandbox::image::{self, Identity, Image};
 use tools::language::Installations;
 use tools::toolchains::variables::SuiteVariables;
 use tools::toolchains::{Surroundings, allocation, gpu_settings, variables};
-use tools::{model_caches, toolchains};
+use tools::{hub, model_caches, toolchains};
 
 pub struct Suite {
     pub identity: Identity,
@@ -38,6 +38,8 @@ pub struct Suite {
     pub tool_caches: Vec<PathBuf>,
     /// Hidden wherever they lie.
     pub concealed: Vec<PathBuf>,
+    /// Where shared Hugging Face repositories keep their large files. These folders are among `shared`.
+    pub linked_stores: Vec<hub::LinkedStore>,
     /// What the private home's `.gitconfig` needs of the real one.
     pub git_settings: String,
     pub notices: Vec<String>,
@@ -123,12 +125,15 @@ impl Suite {
             shared: Vec::new(),
             tool_caches: found.caches,
             concealed: Vec::new(),
+            linked_stores: Vec::new(),
             notices,
         };
         if let Some(setup) = &invocation.setup {
             suite.add_setup(invocation, setup);
         }
         settings.share.iter().try_for_each(|text| suite.share_by_name(invocation, text))?;
+        suite.linked_stores = hub::linked_stores(&suite.shared);
+        suite.shared.extend(suite.linked_stores.iter().map(|store| store.folder.clone()));
         suite.share_what_variables_name(invocation);
         if settings.gpu.mode != GpuMode::None {
             suite.notices.extend(gpu_settings::dropped(caller, &suite.env, settings));
