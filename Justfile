@@ -24,6 +24,10 @@ idempotence *args:
 test *args:
     scripts/test "$@"
 
+# Run only the end-to-end tests that CI leaves out
+test-slow *args:
+    scripts/test -m slow "$@"
+
 # Test the pytest plugin by itself on old and new Pythons; needs micromamba, or SEALRUN_PYTHONS
 test-plugin *args:
     scripts/test-plugin "$@"
@@ -136,7 +140,7 @@ test-tools *args:
 test-setup *args:
     tests/rigs/setup "$@"
 
-# Try a remote on a real S3 server, a named port on PostgreSQL, and data that DVC tracks
+# Hold sealrun against real S3 servers, the AWS CLI, PostgreSQL, DVC and Hugging Face's library
 test-team *args:
     tests/rigs/team "$@"
 

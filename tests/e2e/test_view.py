@@ -122,6 +122,25 @@ def test_the_environment_is_an_allowlist(world):
     assert seen.keys() - given.keys() == own
 
 
+@pytest.mark.parametrize(
+    "moved",
+    [
+        {"HF_HOME": "~/disk/a/huggingface"},
+        {"HF_HOME": "${DISK}/$PART/huggingface"},
+        {"XDG_CACHE_HOME": "~/disk/a"},
+        {"HF_TOKEN_PATH": "~/disk/a/huggingface/token"},
+    ],
+    ids=["tilde", "variables", "xdg", "token path"],
+)
+def test_a_token_stays_hidden_wherever_the_library_would_find_it(world, moved):
+    for name in ["token", "stored_tokens", "model"]:
+        world.write(world.home / "disk/a/huggingface" / name, name)
+    project = world.project({"sealrun.toml": 'host.share = ["~/disk"]'})
+    env = moved | {"DISK": world.home / "disk", "PART": "a"}
+    result = project.shell(f"cat {world.home}/disk/a/huggingface/*", env=env).exits(0)
+    assert result.stdout == "model"
+
+
 def test_a_shared_cache_is_copy_on_write_and_its_token_stays_hidden(world):
     cache = world.home / ".cache/huggingface"
     world.write(cache / "hub/blob", "weights")

@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use regex::{Captures, Regex};
+
 use files::path;
 use model::plan::Variables;
 
@@ -67,9 +69,20 @@ pub static ALL: [ModelCache; 7] = [
     ),
 ];
 
-/// The libraries expand a `~` themselves, as an `.env` file or a Dockerfile leaves it.
-fn absolute_path_in(caller: &Variables, name: &str) -> Option<PathBuf> {
-    let value = Path::new(caller.get(OsStr::new(name))?);
+/// The path in the caller's variable `name`. The libraries expand a `~` themselves, as an `.env` file
+/// or a Dockerfile leaves it, and Hugging Face's also expands `$NAME` and `${NAME}`.
+pub(crate) fn absolute_path_in(caller: &Variables, name: &str) -> Option<PathBuf> {
+    let mut value = caller.get(OsStr::new(name))?.clone();
+    if let Some(text) = value.to_str().filter(|text| text.contains('$')) {
+        let reference = Regex::new(r"\$(\w+|\{\w+\})").expect("the pattern is valid");
+        let expand =
+            |found: &Captures| match caller.get(OsStr::new(found[1].trim_matches(['{', '}']))) {
+                Some(other) => other.to_string_lossy().into_owned(),
+                None => found[0].to_owned(),
+            };
+        value = reference.replace_all(text, expand).into_owned().into();
+    }
+    let value = Path::new(&value);
     let folder = match (value.strip_prefix("~"), caller.get(OsStr::new("HOME"))) {
         (Ok(rest), Some(home)) => path::join(Path::new(home), rest),
         _ => value.to_owned(),

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use crate::model_caches::absolute_path_in;
 use files::path;
 use model::plan::Variables;
 
@@ -41,13 +42,16 @@ pub fn moved_credentials(caller: &Variables) -> Vec<PathBuf> {
 
 /// The credential files that may lie in a shown folder. `shared` are the folders of `host.share`.
 pub fn credentials(caller: &Variables, home: &Path, shared: &[PathBuf]) -> Vec<PathBuf> {
-    let moved = |name: &str| caller.get(OsStr::new(name)).map(PathBuf::from);
+    let moved = |name: &str| absolute_path_in(caller, name);
     let mut folders = Vec::from(FOLDERS.map(|name| home.join(name)));
     folders.extend(["CARGO_HOME", "HF_HOME"].into_iter().filter_map(moved));
+    folders.extend(moved("XDG_CACHE_HOME").map(|folder| folder.join("huggingface")));
     folders.extend(shared.iter().flat_map(|folder| [folder.clone(), folder.join("huggingface")]));
     let candidates = folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name)));
     let mut files = Vec::from_iter(candidates.filter(|file| file.is_file()));
-    files.extend(moved("HF_TOKEN_PATH"));
+    if let Some(token) = moved("HF_TOKEN_PATH") {
+        files.extend([token.with_file_name("stored_tokens"), token]);
+    }
     files.extend(IN_HOME.map(|name| home.join(name)));
     // A credential that is a link must not stay readable under its other name.
     let links = files.iter().filter(|file| file.is_symlink());
