@@ -52,6 +52,7 @@ def test_a_working_gpu_is_accepted_at_the_hosts_best_level(world, level, inside)
 
 
 @pytest.mark.parametrize("maps_uvm", ["WITH_INIT", "NEVER"])
+@pytest.mark.slow
 def test_a_driver_whose_sign_is_not_ours_fails_one_check_and_leaves_what_was_seen(world, maps_uvm):
     Driver(world, TWO_GPUS, maps_uvm=maps_uvm).ubuntu().start()
     _, failed, details = accept(world)

@@ -180,6 +180,7 @@ def test_a_change_that_leaves_the_tests_alone_or_adds_some_costs_no_second_run(w
     assert "not made with this `--base`" in gate(project, plain.out).exits(3).stderr
 
 
+@pytest.mark.slow
 def test_the_text_decides_where_the_budget_ends_and_gate_wants_the_usual_budget(world):
     project = after(world, {FILE: edited("LEAST = 0.8", "LEAST = 0.1")})
     result = verify(project, "--budget", "1ms").exits(3, "weakened")

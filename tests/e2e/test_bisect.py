@@ -5,6 +5,7 @@ test_snapshots.py has a later test that breaks it through files.
 
 import signal
 
+import pytest
 from harness import read_until
 
 
@@ -24,6 +25,7 @@ def answer(project, *flags, status=0, test="test_it"):
     return found["kind"], culprits, found["paths"]
 
 
+@pytest.mark.slow
 def test_two_tests_that_break_it_together_are_found_among_many(world):
     tests = ["a: seen.append(1)", "b: seen.append(2)", "it: assert len(seen) < 2"]
     result = (
@@ -35,6 +37,7 @@ def test_two_tests_that_break_it_together_are_found_among_many(world):
     assert "the effect is in memory" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_test_that_it_needs_is_found_also_under_xdist_and_by_the_id_with_its_group(world):
     writer = "a: open('/tmp/data', 'w'); open('unrelated', 'w')"
     project = project_with(world, writer, "it: open('/tmp/data')", filler=1)
@@ -43,6 +46,7 @@ def test_a_test_that_it_needs_is_found_also_under_xdist_and_by_the_id_with_its_g
     assert found == ("needs", ["a"], ["/tmp/data"])
 
 
+@pytest.mark.slow
 def test_a_test_that_breaks_its_own_next_run_is_what_twice_suggests_and_bisect_finds(world):
     project = project_with(world, "it: open('lock', 'x')")
     cure = project.sealrun("run", "--twice").problem("not-idempotent")["cure"]
@@ -50,6 +54,7 @@ def test_a_test_that_breaks_its_own_next_run_is_what_twice_suggests_and_bisect_f
     assert answer(project) == ("polluted", ["it"], ["lock"])
 
 
+@pytest.mark.slow
 def test_a_test_that_fails_alone_is_an_answer_and_one_that_passes_is_none(world):
     project = project_with(world, "it: assert 0")
     assert answer(project) == ("fails-alone", [], [])

@@ -68,6 +68,7 @@ def test_a_file_a_variable_and_an_ignored_path_are_found_each_with_its_tests(wor
     assert explain(project)["needs"] == []
 
 
+@pytest.mark.slow
 def test_one_of_200_variables_that_native_code_reads_takes_at_most_15_attempts(world):
     world.env |= {f"SETTING_{number}": "1" for number in range(200)}
     asks = "ctypes.CDLL(None).getenv(b'SETTING_137') or pytest.skip()"
@@ -77,6 +78,7 @@ def test_one_of_200_variables_that_native_code_reads_takes_at_most_15_attempts(w
     assert result.stderr.count("the whole suite") == 2
 
 
+@pytest.mark.slow
 def test_one_grant_reveals_the_next(world):
     world.write(world.folder / "audio/index.txt", str(world.home / "clips"))
     for name in "abc":
@@ -121,6 +123,7 @@ def test_a_folder_of_the_system_that_the_suite_writes_in_is_found(world):
     assert not (folder / "new").exists()
 
 
+@pytest.mark.slow
 def test_tests_that_are_missing_in_silence_are_found(world):
     world.write(world.home / "cases/b", "")
     conftest = """
@@ -131,6 +134,7 @@ def test_tests_that_are_missing_in_silence_are_found(world):
     assert granted(explain(world.project(files))) == {"~/cases/b": "test_b"}
 
 
+@pytest.mark.slow
 def test_a_test_that_needs_an_earlier_one_is_searched_with_it(world):
     world.env["MODE"] = "1"
     stores = "sys.mode = os.environ.get('MODE')"
@@ -156,6 +160,7 @@ def test_it_says_when_the_sandbox_is_not_the_cause(world):
     assert "answered: the sandbox is not the cause" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_flaky_test_gets_no_cause_and_hides_none(world):
     """The test passes in the second attempt alone, which it knows by the options that it finds."""
     world.env |= {"MODE": "1", "UNUSED": "1"}
@@ -253,6 +258,7 @@ def test_the_open_sandbox_has_none_of_the_hosts_sockets(world):
     assert not granted(found)
 
 
+@pytest.mark.slow
 def test_what_verify_exists_to_keep_out_is_named_and_not_granted(world):
     world.write(world.folder / "lib/helper.py", "")
     world.env["PYTHONPATH"] = world.folder / "lib"

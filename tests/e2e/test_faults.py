@@ -13,6 +13,7 @@ import uuid
 from pathlib import Path
 
 import hosts
+import pytest
 from harness import PASSING, children, processes_named, read_until, snapshot, wait_for, workspaces
 from models import MODEL, contents, with_model
 
@@ -23,6 +24,7 @@ def runs(world):
     return sorted(world.state.glob("runs/*/2*"))
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_costs_nothing_and_leaves_nothing(world):
     project, marker = with_model(world), uuid.uuid4().hex
     command = ("run", "--", "sh", "-c", "echo new > model/weights.bin; (sleep 600; :) &", marker)

@@ -23,6 +23,7 @@ def text(project, name="sealrun.toml"):
     return (project / name).read_text()
 
 
+@pytest.mark.slow
 def test_a_skip_for_want_of_a_variable_or_of_an_ignored_link_is_ended(world):
     world.write(world.folder / "corpus/a.wav", "")
     world.write(world.home / "audio/b.wav", "")
@@ -37,6 +38,7 @@ def test_a_skip_for_want_of_a_variable_or_of_an_ignored_link_is_ended(world):
     assert '# for test_it.py::test_1\n    "AUDIO_DIR",' in text(project)
 
 
+@pytest.mark.slow
 def test_a_failure_for_want_of_something_in_the_home_folder_is_ended(world):
     world.write(world.home / ".local/share/jupyter/kernels/py/kernel.json", "{}")
     world.write(world.home / ".local/share/jupyter/runtime/secret", "hunter2", 0o600)
@@ -59,6 +61,7 @@ def test_a_failure_for_want_of_something_in_the_home_folder_is_ended(world):
     ]
 
 
+@pytest.mark.slow
 def test_a_test_that_needs_an_ignored_file_and_is_not_committed_yet_verifies(world):
     project = set_up(world, "pass", ignored="*.csv")
     project.write({"new/test_new.py": "def test_new(): open('a.csv')", "a.csv": "", "b.csv": ""})
@@ -67,6 +70,7 @@ def test_a_test_that_needs_an_ignored_file_and_is_not_committed_yet_verifies(wor
     assert list(record["checkout"]["kept"]) == ["a.csv"] and len(record["runs"][0]["tests"]) == 2
 
 
+@pytest.mark.slow
 def test_cases_that_are_made_from_ignored_files_are_not_left_out_in_silence(world):
     test = """
         import glob, pytest
@@ -125,6 +129,7 @@ def test_a_stray_conftest_does_not_get_a_failing_suite_pinned(world):
     assert verified_after_init(project)[1] == ["passed"]
 
 
+@pytest.mark.slow
 def test_a_test_that_fails_once_it_runs_is_not_pinned_as_a_skip(world):
     world.env["MODE"] = "1"
     project = set_up(world, f"{SKIPS_WITHOUT_MODE}; assert 0", "pass")
@@ -132,6 +137,7 @@ def test_a_test_that_fails_once_it_runs_is_not_pinned_as_a_skip(world):
     assert "the sandbox is not the cause" in said and not (project / LIST).exists()
 
 
+@pytest.mark.slow
 def test_pin_adds_to_the_list_of_the_runs_profile_and_pins_a_new_run(world):
     world.env["MODE"] = "1"
     project = world.project(suite(SKIPS_WITHOUT_MODE, config='env.pass = ["A"]\r\n[profile.own]'))
@@ -142,6 +148,7 @@ def test_pin_adds_to_the_list_of_the_runs_profile_and_pins_a_new_run(world):
     assert list(result.outcomes.values()) == ["passed"]
 
 
+@pytest.mark.slow
 def test_a_run_with_its_own_variables_must_be_made_again_by_hand(world):
     world.env["MODE"] = "1"
     project = world.project(suite(SKIPS_WITHOUT_MODE))

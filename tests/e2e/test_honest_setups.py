@@ -90,6 +90,7 @@ def test_uv_finds_the_environment_as_it_left_it(world):
 
 
 @workspaces
+@pytest.mark.slow
 def test_uv_does_not_rebuild_a_project_whose_bytecode_is_hidden(world, workspace):
     project = uv_project(world)
     site = next((project / ".venv").glob("lib/*/site-packages"))

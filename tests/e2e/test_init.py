@@ -74,6 +74,7 @@ def test_what_a_build_put_in_a_package_is_kept_and_what_a_person_did_is_named(wo
     "recipe, serves",
     [("cp $< $@", True), ("false", False), ("true", False), ("cp $< $@; echo >> $<", False)],
 )
+@pytest.mark.slow
 def test_a_build_that_it_can_name_takes_the_place_of_its_products_if_it_serves(
     world, recipe, serves
 ):

@@ -91,6 +91,7 @@ def test_code_that_an_import_or_a_subprocess_reaches_is_tried(world):
     ]
 
 
+@pytest.mark.slow
 def test_a_mutant_that_hangs_is_stopped_and_counts_as_caught(world):
     tests = """
         import calc, signal
@@ -112,6 +113,7 @@ def test_a_test_that_fails_for_another_reason_catches_nothing(world):
     assert "test_second caught nothing" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_file_as_windows_saves_it_gets_the_same_mutants(world):
     code = "def is_long(größe):\n    return len('ü') + größe >= 3\n"
     tests = "import calc\ndef test_it(): assert calc.is_long(9)"
@@ -171,6 +173,7 @@ def test_a_mutant_with_which_no_test_ran_proves_nothing(world, place):
 
 
 @pytest.mark.parametrize("place", ["conftest.py", "test_calc.py"])
+@pytest.mark.slow
 def test_a_mutant_that_breaks_the_code_as_it_is_imported_is_caught(world, place):
     project = project_with(world, "def sizes():\n    return [1]\n", "def test_it(): pass")
     project.write({place: "import calc\nFIRST = calc.sizes()[0]\ndef test_it(): pass\n"})

@@ -93,6 +93,7 @@ def run_all(world, profile, has_gpu, changes=None):
 
 
 @pytest.mark.parametrize(("profile", "has_gpu"), [("stub-gpu", False), ("t4", True)])
+@pytest.mark.slow
 def test_the_notebook_verifies_this_repository_and_leaves_packed_evidence(world, profile, has_gpu):
     result, records = run_all(world, profile, has_gpu)
     result.exits(0)

@@ -189,6 +189,7 @@ def test_a_training_swaps_its_artifact_and_promote_takes_it(world, way):
 
 
 @pytest.mark.parametrize("is_supplied", [False, True])
+@pytest.mark.slow
 def test_a_large_artifact_is_not_copied_and_is_still_guarded(world, is_supplied):
     project = world.project(suite(f"open('model/weights.bin'); {FROM_TMP}") | IGNORE).write(MODEL)
     project.sh("cd model; seq 2000 | xargs touch")

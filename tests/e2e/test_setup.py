@@ -169,6 +169,7 @@ def test_an_install_into_an_outside_environment_and_the_home_reaches_only_the_su
 
 
 @levels
+@pytest.mark.slow
 def test_an_environment_that_the_set_up_made_is_the_suites(world, level):
     python = (world.tools.venv / "bin/python").resolve()
     script = f"""

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::partial;
 use super::progress::TransferProgress;
-use super::storage::{ByteRequest, Lookup, Object, Sink, Storage, WritableStorage};
+use super::storage::{ByteRequest, ChunkSink, Object, ReadOutcome, Storage, WritableStorage};
 use common::{Error, Result};
 use files::{OrCannot, path, tree};
 
@@ -40,21 +40,21 @@ fn size_of(file: &Path) -> Result<Option<u64>> {
     Ok(found.filter(fs::Metadata::is_file).map(|found| found.len()))
 }
 
-fn read_file(file: &Path, start: u64, end: u64, take: Sink) -> Result<()> {
+fn read_file(file: &Path, start: u64, end: u64, take: ChunkSink) -> Result<()> {
     let mut opened = File::open(file).cannot_at("read", file)?;
     opened.seek(SeekFrom::Start(start)).cannot_at("read", file)?;
     partial::read_chunks(opened.take(end - start), file, take).map(drop)
 }
 
 impl Storage for RemoteFolder {
-    fn read(&self, request: &ByteRequest, take: Sink) -> Result<Lookup> {
+    fn read(&self, request: &ByteRequest, take: ChunkSink) -> Result<ReadOutcome> {
         let file = self.root.join(request.key);
         match size_of(&file)? {
-            None => Ok(Lookup::Absent),
-            Some(size) if !request.sizes.contains(&size) => Ok(Lookup::WrongSize),
+            None => Ok(ReadOutcome::Absent),
+            Some(size) if !request.sizes.contains(&size) => Ok(ReadOutcome::WrongSize),
             Some(_) => {
                 read_file(&file, request.bytes.start, request.bytes.end, take)?;
-                Ok(Lookup::Found)
+                Ok(ReadOutcome::Found)
             }
         }
     }
@@ -76,7 +76,7 @@ impl WritableStorage for RemoteFolder {
 
     fn upload(&self, object: &Object, source: &Path, _: usize) -> Result<bool> {
         let target = self.root.join(object.key());
-        let fetch = |start, take: Sink| read_file(source, start, object.size, take);
+        let fetch = |start, take: ChunkSink| read_file(source, start, object.size, take);
         let Some(staged) = partial::receive(&target, object, &self.progress, fetch)? else {
             return Ok(false);
         };

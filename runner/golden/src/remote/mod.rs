@@ -19,9 +19,9 @@ use std::sync::Arc;
 use self::address::OpenStorage;
 pub use self::address::RemoteAccess;
 use self::progress::TransferProgress;
-use self::storage::{ByteRequest, Lookup, Object, Storage, WritableStorage};
-use self::transfer::Download;
+use self::storage::{ByteRequest, Object, ReadOutcome, Storage, WritableStorage};
 pub use self::transfer::Moved;
+use self::transfer::ObjectDownload;
 use super::store::SCHEMA;
 use super::{Listing, Reason, Store, Version, check_schema, schema_of};
 use common::{Error, Result, Sha256, digest};
@@ -40,7 +40,7 @@ pub struct Remote {
 }
 
 /// What a remote has in the place of a version's description.
-enum Description {
+enum RemoteDescription {
     Valid(Version),
     Corrupt,
     Absent,
@@ -72,15 +72,15 @@ impl Remote {
             remote.writable()?;
         }
         let mut marker = remote.check_marker()?;
-        if access == RemoteAccess::Write && !matches!(marker, Lookup::Found) {
+        if access == RemoteAccess::Write && !matches!(marker, ReadOutcome::Found) {
             // A marker that we may not read could be that of a newer format, and must stay.
             remote.writable()?.write_if_absent(MARKER, &Store::marker())?;
             marker = remote.check_marker()?;
-            if let Lookup::Denied(refusal) = marker {
+            if let ReadOutcome::Denied(refusal) = marker {
                 return Err(refusal);
             }
         }
-        remote.is_readable = matches!(marker, Lookup::Found);
+        remote.is_readable = matches!(marker, ReadOutcome::Found);
         Ok(remote)
     }
 
@@ -101,22 +101,22 @@ impl Remote {
         }
     }
 
-    fn read_whole(&self, key: &str, largest: u64) -> Result<(Lookup, Vec<u8>)> {
+    fn read_whole(&self, key: &str, largest: u64) -> Result<(ReadOutcome, Vec<u8>)> {
         let request = ByteRequest { key, bytes: 0..largest + 1, sizes: 0..=largest };
         let mut content = Vec::new();
-        let lookup = self.storage().read(&request, &mut |chunk| {
+        let outcome = self.storage().read(&request, &mut |chunk| {
             content.extend_from_slice(chunk);
             Ok(())
         })?;
-        Ok((if content.len() as u64 > largest { Lookup::WrongSize } else { lookup }, content))
+        Ok((if content.len() as u64 > largest { ReadOutcome::WrongSize } else { outcome }, content))
     }
 
     /// Fails unless the marker is missing, or is one of a format that we know.
-    fn check_marker(&self) -> Result<Lookup> {
+    fn check_marker(&self) -> Result<ReadOutcome> {
         match self.read_whole(MARKER, LARGEST_MARKER)? {
-            (lookup @ (Lookup::Absent | Lookup::Denied(_)), _) => Ok(lookup),
-            (Lookup::Found, json) if schema_of(&json).is_some() => {
-                check_schema(&json, SCHEMA, Path::new(&self.address)).map(|()| Lookup::Found)
+            (outcome @ (ReadOutcome::Absent | ReadOutcome::Denied(_)), _) => Ok(outcome),
+            (ReadOutcome::Found, json) if schema_of(&json).is_some() => {
+                check_schema(&json, SCHEMA, Path::new(&self.address)).map(|()| ReadOutcome::Found)
             }
             _ => Err(Error::refused(format!(
                 "{} does not answer as a remote does: its {MARKER} is something else, such as a \
@@ -130,14 +130,14 @@ impl Remote {
         }
     }
 
-    fn description(&self, name: &str, listing: &Listing) -> Result<Description> {
+    fn description(&self, name: &str, listing: &Listing) -> Result<RemoteDescription> {
         let key = version_key(name, &listing.digest());
         let json = match self.read_whole(&key, LARGEST_DESCRIPTION)? {
-            (Lookup::Found, json) => json,
-            (Lookup::Denied(refusal), _) if !self.is_readable => return Err(refusal),
-            (Lookup::Denied(_), _) => return Ok(Description::AbsentOrForbidden),
-            (Lookup::Absent, _) => return Ok(Description::Absent),
-            (Lookup::WrongSize, _) => {
+            (ReadOutcome::Found, json) => json,
+            (ReadOutcome::Denied(refusal), _) if !self.is_readable => return Err(refusal),
+            (ReadOutcome::Denied(_), _) => return Ok(RemoteDescription::AbsentOrForbidden),
+            (ReadOutcome::Absent, _) => return Ok(RemoteDescription::Absent),
+            (ReadOutcome::WrongSize, _) => {
                 let message = format!("{key} in the remote {} is over 256 MiB", self.address);
                 return Err(Error::refused(message).cure("delete it there, and push again"));
             }
@@ -145,15 +145,15 @@ impl Remote {
         check_schema(&json, SCHEMA, Path::new(&key))?;
         Ok(match serde_json::from_slice::<Version>(&json) {
             Ok(version) if version.is_sound() && version.entries == *listing => {
-                Description::Valid(version)
+                RemoteDescription::Valid(version)
             }
-            _ => Description::Corrupt,
+            _ => RemoteDescription::Corrupt,
         })
     }
 
     /// Whether the remote has a valid description of this version. Its objects are not looked at.
     pub fn has_version(&self, name: &str, listing: &Listing) -> Result<bool> {
-        Ok(matches!(self.description(name, listing)?, Description::Valid(_)))
+        Ok(matches!(self.description(name, listing)?, RemoteDescription::Valid(_)))
     }
 
     /// Sends what the remote lacks of `version`, or with `anew` all of it.
@@ -204,13 +204,13 @@ impl Remote {
         }
         let what = version_name(name, listing);
         let mut version = match self.description(name, listing)? {
-            Description::Valid(version) => version,
+            RemoteDescription::Valid(version) => version,
             _ if missing.is_empty() => return protect(),
-            Description::Corrupt => {
+            RemoteDescription::Corrupt => {
                 return Err(self.damaged(&format!("the description of {what} is corrupt")));
             }
-            Description::Absent => return Err(self.lacks(&what)),
-            Description::AbsentOrForbidden => {
+            RemoteDescription::Absent => return Err(self.lacks(&what)),
+            RemoteDescription::AbsentOrForbidden => {
                 return Err(self.lacks(&format!("{what}, or does not let you read it")));
             }
         };
@@ -220,7 +220,7 @@ impl Remote {
                 let damaged = |fault: &str| {
                     self.damaged(&format!("the file {} of `{name}` {fault}", object.name))
                 };
-                Download { storage, object, parts_at_once, damaged: &damaged }
+                ObjectDownload { storage, object, parts_at_once, damaged: &damaged }
                     .run(store, &self.progress)
             })?;
         version.reason = Reason::Added;

@@ -12,7 +12,7 @@ use sha2::Digest;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::progress::TransferProgress;
-use super::storage::{Object, PART, Sink};
+use super::storage::{ChunkSink, Object, PART};
 use common::Result;
 use files::cleanup::TEMPORARY;
 use files::copy::FlushingWriter;
@@ -42,7 +42,7 @@ pub fn receive(
     target: &Path,
     object: &Object,
     progress: &TransferProgress,
-    mut fetch: impl FnMut(u64, Sink) -> Result<()>,
+    mut fetch: impl FnMut(u64, ChunkSink) -> Result<()>,
 ) -> Result<Option<NamedTempFile>> {
     let folder = path::parent(target);
     fs::create_dir_all(folder).cannot_at("create", folder)?;
@@ -88,7 +88,7 @@ pub fn receive(
 }
 
 /// Hands the rest of `reader`, which reads `file`, to `take`. Returns how many bytes that was.
-pub fn read_chunks(reader: impl Read, file: &Path, take: Sink) -> Result<u64> {
+pub fn read_chunks(reader: impl Read, file: &Path, take: ChunkSink) -> Result<u64> {
     let mut reader = BufReader::with_capacity(256 << 10, reader);
     let mut total = 0;
     loop {

@@ -12,7 +12,7 @@ const STALL_TIMEOUT: &str = "SEALRUN_STALL_TIMEOUT";
 const USUAL_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-struct Shown {
+struct BarState {
     bar: ProgressBar,
     doing: &'static str,
     last_traffic: Instant,
@@ -23,7 +23,7 @@ struct Shown {
 pub struct TransferProgress {
     /// A connection on which nothing moves for this long is given up.
     pub stall_timeout: Duration,
-    shown: Mutex<Shown>,
+    shown: Mutex<BarState>,
     /// Tells of a stall where there is no bar, as in a CI log.
     warn: fn(&str),
 }
@@ -35,11 +35,11 @@ impl TransferProgress {
             _ => USUAL_STALL_TIMEOUT,
         };
         let bar = ProgressBar::hidden();
-        let shown = Shown { bar, doing: "", last_traffic: Instant::now(), is_stalled: false };
+        let shown = BarState { bar, doing: "", last_traffic: Instant::now(), is_stalled: false };
         Ok(Self { stall_timeout, shown: Mutex::new(shown), warn })
     }
 
-    fn shown(&self) -> MutexGuard<'_, Shown> {
+    fn shown(&self) -> MutexGuard<'_, BarState> {
         self.shown.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -31,7 +31,7 @@ pub struct ByteRequest<'a> {
     pub sizes: RangeInclusive<u64>,
 }
 
-pub enum Lookup {
+pub enum ReadOutcome {
     Found,
     Absent,
     /// The file has another size than was asked for.
@@ -42,7 +42,7 @@ pub enum Lookup {
 }
 
 /// Takes the next bytes of a file.
-pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+pub type ChunkSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 pub trait Storage: Sync {
     /// Whether a large file arrives sooner if several of its parts are asked for at once.
@@ -51,7 +51,7 @@ pub trait Storage: Sync {
     }
 
     /// Hands the bytes to `take`, in order and each once, however often the link drops.
-    fn read(&self, request: &ByteRequest, take: Sink) -> Result<Lookup>;
+    fn read(&self, request: &ByteRequest, take: ChunkSink) -> Result<ReadOutcome>;
 }
 
 pub trait WritableStorage: Storage {

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use super::partial;
 use super::progress::TransferProgress;
-use super::storage::{ByteRequest, Lookup, Object, PART, PARTS_AT_ONCE, Sink, Storage};
+use super::storage::{ByteRequest, ChunkSink, Object, PART, PARTS_AT_ONCE, ReadOutcome, Storage};
 use crate::Store;
 use common::{Error, Result, parallel};
 use files::OrCannot;
@@ -58,7 +58,7 @@ pub fn move_all(
 }
 
 /// Brings one object into the store.
-pub struct Download<'a> {
+pub struct ObjectDownload<'a> {
     pub storage: &'a dyn Storage,
     pub object: &'a Object<'a>,
     pub parts_at_once: usize,
@@ -66,9 +66,9 @@ pub struct Download<'a> {
     pub damaged: &'a (dyn Fn(&str) -> Error + Sync),
 }
 
-impl Download<'_> {
+impl ObjectDownload<'_> {
     pub fn run(&self, store: &Store, progress: &TransferProgress) -> Result<()> {
-        let fetch = |start, take: Sink| {
+        let fetch = |start, take: ChunkSink| {
             if self.storage.reads_in_parallel() && self.object.size > PART {
                 self.read_in_parts(start, take)
             } else {
@@ -82,19 +82,19 @@ impl Download<'_> {
         }
     }
 
-    fn read(&self, start: u64, end: u64, take: Sink) -> Result<()> {
+    fn read(&self, start: u64, end: u64, take: ChunkSink) -> Result<()> {
         let (key, size) = (self.object.key(), self.object.size);
         let request = ByteRequest { key: &key, bytes: start..end, sizes: size..=size };
         Err((self.damaged)(match self.storage.read(&request, take)? {
-            Lookup::Found => return Ok(()),
-            Lookup::Absent => "is missing",
-            Lookup::Denied(_) => "is missing, or may not be read",
-            Lookup::WrongSize => "is corrupt",
+            ReadOutcome::Found => return Ok(()),
+            ReadOutcome::Absent => "is missing",
+            ReadOutcome::Denied(_) => "is missing, or may not be read",
+            ReadOutcome::WrongSize => "is corrupt",
         }))
     }
 
     /// The first part goes to `take` as it arrives, and the later ones wait in memory for their turn.
-    fn read_in_parts(&self, start: u64, take: Sink) -> Result<()> {
+    fn read_in_parts(&self, start: u64, take: ChunkSink) -> Result<()> {
         let size = self.object.size;
         let mut starts = std::iter::successors(Some(start), |start| Some(start + PART))
             .take_while(|start| *start < size);

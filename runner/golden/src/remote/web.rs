@@ -8,7 +8,7 @@ use ureq::Body;
 use url::Url;
 
 use super::http::{ESCAPED, HttpClient, RequestFailure, header};
-use super::storage::{ByteRequest, Lookup, Sink, Storage};
+use super::storage::{ByteRequest, ChunkSink, ReadOutcome, Storage};
 use common::{Error, Result};
 
 const MOST_REDIRECTS: usize = 10;
@@ -49,18 +49,18 @@ fn redirection(from: &Url, answer: &Result<Response<Body>, RequestFailure>) -> O
 }
 
 impl Storage for WebServer {
-    fn read(&self, request: &ByteRequest, take: Sink) -> Result<Lookup> {
+    fn read(&self, request: &ByteRequest, take: ChunkSink) -> Result<ReadOutcome> {
         let failure =
             match self.client.download(request, take, |range| self.get(request.key, range)) {
-                Ok(lookup) => return Ok(lookup),
+                Ok(outcome) => return Ok(outcome),
                 Err(failure) => failure,
             };
         let refusal = Error::refused(self.client.describe("refused the request", &failure))
             .cure("sealrun sends no password; use an address that needs none, or the bucket's own");
         match failure.status() {
-            Some(404 | 410) => Ok(Lookup::Absent),
+            Some(404 | 410) => Ok(ReadOutcome::Absent),
             // The server may stand in front of a bucket.
-            Some(403) => Ok(Lookup::Denied(refusal)),
+            Some(403) => Ok(ReadOutcome::Denied(refusal)),
             Some(401) => Err(refusal),
             _ => Err(self.client.failed(failure, "that it can be reached")),
         }

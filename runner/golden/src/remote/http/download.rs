@@ -7,23 +7,23 @@ use http::{Response, StatusCode};
 use ureq::Body;
 
 use super::{HttpClient, RequestFailure, Retries, header};
-use crate::remote::storage::{ByteRequest, Lookup, Sink};
+use crate::remote::storage::{ByteRequest, ChunkSink, ReadOutcome};
 
 impl HttpClient {
     /// `get` asks for the file once, with this `Range` header if there is one.
     pub fn download(
         &self,
         request: &ByteRequest,
-        take: Sink,
+        take: ChunkSink,
         get: impl Fn(Option<&str>) -> Result<Response<Body>, RequestFailure>,
-    ) -> Result<Lookup, RequestFailure> {
+    ) -> Result<ReadOutcome, RequestFailure> {
         let (mut position, end) = (request.bytes.start, request.bytes.end);
         self.retrying(|retries| {
             let is_whole = position == 0 && end >= *request.sizes.end();
             let range = if is_whole { None } else { Some(format!("bytes={position}-{}", end - 1)) };
             let response = match get(range.as_deref()) {
                 // The file ends before the range starts.
-                Err(failure) if failure.status() == Some(416) => return Ok(Lookup::WrongSize),
+                Err(failure) if failure.status() == Some(416) => return Ok(ReadOutcome::WrongSize),
                 response => response?,
             };
             let before = position;
@@ -52,14 +52,14 @@ fn read_response(
     response: Response<Body>,
     request: &ByteRequest,
     position: &mut u64,
-    take: Sink,
-) -> Result<Lookup, RequestFailure> {
+    take: ChunkSink,
+) -> Result<ReadOutcome, RequestFailure> {
     let dropped = |cause: &str| Err(RequestFailure::Dropped(cause.to_owned()));
     let Some((mut offset, size)) = extent(&response).filter(|(start, _)| start <= position) else {
         return dropped("it sent another range than was asked for");
     };
     if size.is_some_and(|size| !request.sizes.contains(&size)) {
-        return Ok(Lookup::WrongSize);
+        return Ok(ReadOutcome::WrongSize);
     }
     // Without a size or chunks, the end of the file looks like a link that dropped.
     let ends_with_file =
@@ -83,9 +83,9 @@ fn read_response(
     }
     let is_whole = size.is_none() && request.sizes.contains(position);
     if *position == end || is_whole {
-        Ok(Lookup::Found)
+        Ok(ReadOutcome::Found)
     } else if ends_with_file {
-        Ok(Lookup::WrongSize)
+        Ok(ReadOutcome::WrongSize)
     } else {
         dropped("its answer ended early")
     }

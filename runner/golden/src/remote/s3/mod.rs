@@ -15,7 +15,7 @@ use self::request::S3Request;
 use self::settings::AwsSettings;
 use self::throttle::Throttle;
 use super::http::{HttpClient, RequestFailure, Retries, header, read_text};
-use super::storage::{ByteRequest, Lookup, Object, PART, Sink, Storage, WritableStorage};
+use super::storage::{ByteRequest, ChunkSink, Object, PART, ReadOutcome, Storage, WritableStorage};
 use common::{Error, Result};
 use files::OrCannot;
 
@@ -114,16 +114,16 @@ impl Storage for Bucket {
         true
     }
 
-    fn read(&self, request: &ByteRequest, take: Sink) -> Result<Lookup> {
+    fn read(&self, request: &ByteRequest, take: ChunkSink) -> Result<ReadOutcome> {
         let get = |range: Option<&str>| {
             let header = range.map(|range| (RANGE, range));
             self.send(&S3Request { header, ..S3Request::new(Method::GET, request.key, &[]) }, false)
         };
         match self.client.download(request, take, get) {
-            Ok(lookup) => Ok(lookup),
-            Err(failure) if is_absence(&failure) => Ok(Lookup::Absent),
+            Ok(outcome) => Ok(outcome),
+            Err(failure) if is_absence(&failure) => Ok(ReadOutcome::Absent),
             Err(failure) if is_denial(&failure) => {
-                Ok(Lookup::Denied(self.explain(failure, READING)))
+                Ok(ReadOutcome::Denied(self.explain(failure, READING)))
             }
             Err(failure) => Err(self.explain(failure, READING)),
         }
