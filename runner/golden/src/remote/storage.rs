@@ -5,10 +5,8 @@ use std::path::Path;
 
 use common::{Error, Result, Sha256};
 
-/// A larger file moves in parts of this size. S3 takes no smaller ones.
+/// A larger file is sent in parts of this size. S3 takes no smaller ones.
 pub const PART: u64 = 5 << 20;
-/// How many parts are on their way at once. This bounds the memory.
-pub const PARTS_AT_ONCE: usize = 12;
 
 /// An object, with the name of one file that has its content.
 #[derive(Clone, Copy)]

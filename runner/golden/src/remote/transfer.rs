@@ -6,13 +6,17 @@ use std::sync::mpsc;
 
 use super::partial;
 use super::progress::TransferProgress;
-use super::storage::{ByteRequest, ChunkSink, Object, PART, PARTS_AT_ONCE, ReadOutcome, Storage};
+use super::storage::{ByteRequest, ChunkSink, Object, ReadOutcome, Storage};
 use crate::Store;
 use common::{Error, Result, parallel};
 use files::OrCannot;
 
 /// Moving a file of up to this size is mostly waiting for an answer.
 const SMALL: u64 = 1 << 20;
+/// A larger file is fetched in ranges of this size. A drop wastes none of one, so they can be large.
+const RANGE: u64 = 16 << 20;
+/// How many parts or ranges are on their way at once. This bounds the memory.
+const PARTS_AT_ONCE: usize = 8;
 
 /// What one push or pull moved.
 #[derive(Default)]
@@ -69,8 +73,8 @@ pub struct ObjectDownload<'a> {
 impl ObjectDownload<'_> {
     pub fn run(&self, store: &Store, progress: &TransferProgress) -> Result<()> {
         let fetch = |start, take: ChunkSink| {
-            if self.storage.reads_in_parallel() && self.object.size > PART {
-                self.read_in_parts(start, take)
+            if self.storage.reads_in_parallel() && self.object.size > RANGE {
+                self.read_in_ranges(start, take)
             } else {
                 self.read(start, self.object.size, take)
             }
@@ -93,10 +97,10 @@ impl ObjectDownload<'_> {
         }))
     }
 
-    /// The first part goes to `take` as it arrives, and the later ones wait in memory for their turn.
-    fn read_in_parts(&self, start: u64, take: ChunkSink) -> Result<()> {
+    /// The first range goes to `take` as it arrives, and the later ones wait in memory for their turn.
+    fn read_in_ranges(&self, start: u64, take: ChunkSink) -> Result<()> {
         let size = self.object.size;
-        let mut starts = std::iter::successors(Some(start), |start| Some(start + PART))
+        let mut starts = std::iter::successors(Some(start), |start| Some(start + RANGE))
             .take_while(|start| *start < size);
         std::thread::scope(|scope| {
             let begin = |start| {
@@ -105,8 +109,8 @@ impl ObjectDownload<'_> {
                     let stopped = |_| Error::host("the download was stopped");
                     let mut pass_on =
                         |chunk: &[u8]| sender.send(Ok(chunk.to_vec())).map_err(stopped);
-                    if let Err(error) = self.read(start, size.min(start + PART), &mut pass_on) {
-                        // This fails only if an earlier part's error has been reported.
+                    if let Err(error) = self.read(start, size.min(start + RANGE), &mut pass_on) {
+                        // This fails only if an earlier range's error has been reported.
                         let _ = sender.send(Err(error));
                     }
                 });

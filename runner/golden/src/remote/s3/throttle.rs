@@ -1,7 +1,7 @@
 //! Limits how much is being sent at once.
 //!
 //! A request that is cut off must be sent again whole. So a link that drops wastes all that was on
-//! its way, and one that drops often would never let any of a dozen parts finish. After a drop,
+//! its way, and one that drops often would never let any of several parts finish. After a drop,
 //! only one part goes at a time; the limit doubles again while the link holds.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
