@@ -70,16 +70,15 @@ def test_a_pull_through_a_link_that_drops_goes_on_at_the_next_byte(world, scheme
 
 def test_a_stall_is_told_and_ends_and_the_next_pull_goes_on(world):
     with bucket(world) as server:
-        large = Large(world, 12 * MIB)
+        large = Large(world, 24 * MIB)
         large.project.sealrun("golden", "push").exits(0)
-        clone, server.key = teammate(world), None
-        with link_to(server.port, stalls_at=8 * MIB) as link:
-            pull = ["golden", "pull", "--remote", f"{link.address}/models/team"]
-            said = clone.sealrun(*pull, env=IMPATIENT).exits(125).stderr
+        clone = teammate(world)
+        with link_to(server.port, stalls_at=14 * MIB) as link:
+            said = clone.sealrun("golden", "pull", env=through(link) | IMPATIENT).exits(125).stderr
         assert "has stalled for" in said and "nothing moved for 500ms" in said
         with link_to(server.port) as link:
             clone.sealrun("golden", "pull", env=through(link)).exits(0)
-        assert large.stored.read_bytes() == large.content and link.moved < 4.5 * MIB
+        assert large.stored.read_bytes() == large.content and link.moved < 10.5 * MIB
         assert not leftovers(world.state)
 
 

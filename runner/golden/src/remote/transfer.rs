@@ -116,13 +116,14 @@ impl ObjectDownload<'_> {
                 });
                 chunks
             };
-            let mut coming =
-                VecDeque::from_iter(starts.by_ref().take(self.parts_at_once).map(begin));
+            let mut coming = VecDeque::from_iter(starts.next().map(begin));
             while let Some(chunks) = coming.pop_front() {
                 for chunk in chunks {
                     take(&chunk?)?;
                 }
-                coming.extend(starts.next().map(begin));
+                // What waits in memory is lost if the command ends, so it grows only with what is kept.
+                let room = self.parts_at_once - coming.len();
+                coming.extend(starts.by_ref().take(room.min(2)).map(begin));
             }
             Ok(())
         })
