@@ -153,7 +153,6 @@ def test_the_last_bytes_of_a_suite_arrive_after_it_has_exited(world, pause):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("then", ["pass", "signal.pause()"])
-@pytest.mark.slow
 def test_a_slow_server_is_reset_when_the_runs_time_is_up(world, then):
     code = f"fill(stream := connect('plain', PORT)); {then}"
     with listen() as listener:
@@ -194,7 +193,6 @@ def test_a_port_that_hung_gets_what_waited_for_it(world):
     assert contacts(world.finish(process, out).exits(0)) == {(port, "reached"): 1}
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_a_server_with_a_short_queue_gets_all_who_waited(world):
     """Tried all at once, these would get in a few at a time, and with ever longer pauses."""
