@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// The absolute `path`, in a tree whose root is at `root`.
 pub fn under(root: &Path, path: &Path) -> PathBuf {
@@ -61,6 +61,19 @@ pub fn expand_home(path: &str, home: Option<&Path>) -> PathBuf {
         (Ok(rest), Some(home)) => join(home, rest),
         _ => PathBuf::from(path),
     }
+}
+
+/// `name` as a path from the top, where `..` leads no higher.
+pub fn from_top(name: &Path) -> PathBuf {
+    let mut path = PathBuf::from("/");
+    for part in name.components() {
+        if let Component::Normal(part) = part {
+            path.push(part);
+        } else if part == Component::ParentDir {
+            path.pop();
+        }
+    }
+    path
 }
 
 /// `path` for records and messages: relative to `root` where it lies inside.

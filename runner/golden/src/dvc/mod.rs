@@ -16,7 +16,7 @@ mod yaml;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 pub use self::data::DvcData;
 use self::ignore::FolderRules;
@@ -81,7 +81,8 @@ impl<'a> DvcReader<'a> {
         };
         let mut outputs = Vec::new();
         for (work_folder, recorded) in recorded {
-            let named = normalized(&work_folder.join(&recorded.path));
+            // DVC takes `.` and `..` out before it follows any link.
+            let named = path::from_top(&work_folder.join(&recorded.path));
             let location = path::locate(&named);
             if !location.starts_with(self.checkout) || location == self.checkout {
                 continue;
@@ -185,17 +186,4 @@ fn read_text(file: &Path) -> Result<String, String> {
 
 fn read_yaml(file: &Path) -> Result<DvcValue, String> {
     yaml::parse(&read_text(file)?)
-}
-
-/// `path` without `.` and `..`. DVC takes them out before it follows any link.
-fn normalized(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(normal.pop()),
-            Component::CurDir => {}
-            other => normal.push(other),
-        }
-    }
-    normal
 }

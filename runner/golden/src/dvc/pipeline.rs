@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::normalized;
 use super::record::RecordedOutput;
 use super::value::{DvcKey, DvcTable, DvcValue};
 use super::variables::{PipelineVariables, StageVariables, sole_expression};
@@ -236,7 +235,7 @@ impl StageReader<'_> {
         let mut own = StageVariables { of_loop, sources: Vec::new() };
         let work_folder = match stage.get("wdir").map(|it| self.variables.resolve(it, &own)) {
             None | Some(Ok(DvcValue::Null)) => self.folder.to_owned(),
-            Some(Ok(DvcValue::Text(folder))) => normalized(&self.folder.join(&*folder)),
+            Some(Ok(DvcValue::Text(folder))) => files::path::from_top(&self.folder.join(&*folder)),
             Some(Ok(_)) => return Err("`wdir` is not text".into()),
             Some(Err(cause)) => return Err(cause),
         };
@@ -269,6 +268,6 @@ fn as_in_lock(path: String, work_folder: &Path) -> String {
     if !path.starts_with('/') {
         return path;
     }
-    let relative = files::path::typed_from(work_folder, &normalized(Path::new(&path)));
+    let relative = files::path::typed_from(work_folder, &files::path::from_top(Path::new(&path)));
     relative.trim_start_matches("./").to_owned()
 }

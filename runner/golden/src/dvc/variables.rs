@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::read_yaml;
 use super::value::{DvcKey, DvcTable, DvcValue};
-use super::{normalized, read_yaml};
 
 /// How much text the loops and templates of one `dvc.yaml` may go through.
 const MOST_TEXT: usize = 64 << 20;
@@ -32,7 +32,10 @@ impl VariableSource {
             DvcValue::Text(text) => {
                 let (file, only) = text.split_once(':').unwrap_or((text, ""));
                 let only = only.split(',').filter(|name| !name.is_empty()).map(String::from);
-                Ok(Self::File { path: normalized(&folder.join(file)), only: only.collect() })
+                Ok(Self::File {
+                    path: files::path::from_top(&folder.join(file)),
+                    only: only.collect(),
+                })
             }
             _ => Err("one of its `vars` is neither a file nor a table".to_owned()),
         };

@@ -9,7 +9,7 @@ use super::partial;
 use super::progress::TransferProgress;
 use super::storage::{ByteRequest, ChunkSink, Object, ReadOutcome, Storage, WritableStorage};
 use common::{Error, Result};
-use files::{OrCannot, path, tree};
+use files::{OrCannot, path};
 
 pub struct RemoteFolder {
     root: PathBuf,
@@ -36,8 +36,7 @@ impl RemoteFolder {
 
 /// None if there is no regular file.
 fn size_of(file: &Path) -> Result<Option<u64>> {
-    let found = tree::if_present(fs::metadata(file)).cannot_at("read", file)?;
-    Ok(found.filter(fs::Metadata::is_file).map(|found| found.len()))
+    Ok(files::metadata(file)?.filter(fs::Metadata::is_file).map(|found| found.len()))
 }
 
 fn read_file(file: &Path, start: u64, end: u64, take: ChunkSink) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use files::path;
 
@@ -21,19 +21,6 @@ pub fn decompressed<'a>(stream: impl Read + 'a) -> io::Result<(Box<dyn Read + 'a
         }
         _ => (Box::new(stream), false),
     })
-}
-
-/// `name` as a path from the top, where `..` leads no higher.
-pub fn from_top(name: &Path) -> PathBuf {
-    let mut path = PathBuf::from("/");
-    for part in name.components() {
-        if let Component::Normal(part) = part {
-            path.push(part);
-        } else if part == Component::ParentDir {
-            path.pop();
-        }
-    }
-    path
 }
 
 pub enum Member {
@@ -54,16 +41,16 @@ impl Container {
         let mut members = HashMap::new();
         for entry in tar::Archive::new(File::open(file)?).entries_with_seek()? {
             let entry = entry?;
-            let name = from_top(&entry.path()?);
+            let name = path::from_top(&entry.path()?);
             // An image's own files lie near the top, and a root file system has many more.
             if name.components().count() > 4 {
                 continue;
             }
             let member = match entry.link_name()? {
                 Some(text) if entry.header().entry_type().is_symlink() => {
-                    Member::Link(from_top(&path::parent(&name).join(text)))
+                    Member::Link(path::from_top(&path::parent(&name).join(text)))
                 }
-                Some(text) => Member::Link(from_top(&text)),
+                Some(text) => Member::Link(path::from_top(&text)),
                 None => Member::File { offset: entry.raw_file_position(), size: entry.size() },
             };
             members.insert(name, member);
@@ -73,7 +60,7 @@ impl Container {
 
     pub fn open(&self, name: &str) -> io::Result<io::Take<File>> {
         let missing = || io::Error::new(ErrorKind::NotFound, format!("it lacks {name}"));
-        let name = from_top(Path::new(name));
+        let name = path::from_top(Path::new(name));
         match self {
             Self::Folder(folder) => {
                 let file = path::under(folder, &name);

@@ -13,7 +13,6 @@ use std::{fs, io};
 
 use tar::EntryType;
 
-use super::container::from_top;
 use files::{Walk, path, tree};
 
 const DEEPEST: usize = 128;
@@ -48,7 +47,7 @@ impl<'a> Root<'a> {
         let mut unpacked = HashSet::new();
         for entry in tar::Archive::new(layer).entries()? {
             let mut entry = entry?;
-            let name = from_top(&entry.path()?);
+            let name = path::from_top(&entry.path()?);
             self.count(&name, entry.size())?;
             let Some(last) = name.file_name().map(OsStr::as_bytes) else { continue };
             let place = self.locate(&name)?;
@@ -102,7 +101,7 @@ impl<'a> Root<'a> {
         let (kind, mode, mtime) = (header.entry_type(), header.mode()? & 0o777, header.mtime()?);
         let text = || entry.link_name()?.ok_or_else(|| io::Error::other("a link leads nowhere"));
         let original =
-            if kind.is_hard_link() { Some(self.locate(&from_top(&text()?))?) } else { None };
+            if kind.is_hard_link() { Some(self.locate(&path::from_top(&text()?))?) } else { None };
         if kind.is_pax_global_extensions() || original.as_deref() == Some(place) {
             return Ok(());
         }
