@@ -2,7 +2,8 @@
 
 It needs Python 3.10 and this checkout: no network, no Rust and no Python package. With git it uses
 `sealrun verify`, and without git `sealrun run`. Every check runs, whatever became of the others.
-All the work is done in a temporary project, with a temporary store.
+All the work is done in a temporary project, with a temporary store. `--frameworks` adds the checks
+that need pytest and PyTorch in this Python.
 """
 
 import argparse
@@ -24,13 +25,28 @@ from typing import Any
 REPOSITORY = Path(__file__).resolve().parents[1]
 SUITE = "tests/reference/without_pytest.py"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+# sealrun also checks the start-up code of the `pytest` on PATH, which is not what is being tried.
 # Under `reporting`, the suite's word counts where the host gives no sign of a context.
 CONFIG = """\
 junit = "report.xml"
+python.allow_startup = ["*"]
 
 [profile.reporting]
 extends = "gpu"
 expect.properties = { device = "cuda" }
+"""
+# The tests of a framework that is not installed skip.
+FRAMEWORKS_CONFIG = """\
+expect.skips = ["*"]
+python.allow_startup = ["*"]
+"""
+PYTEST = [Path(sys.executable).name, "-m", "pytest", "-rp"]
+ON_THE_CPU = """\
+import torch
+
+def test_on_the_cpu():
+    assert torch.cuda.is_available() and torch.cuda.get_device_name(0)
+    assert torch.ones(8).sum() == 8
 """
 # The time that a command gets to end after SIGTERM, in seconds.
 GRACE = 5
@@ -100,6 +116,16 @@ class Project:
         options = ["--isolation", "guarded", "--out", self.folder / name, *flags]
         return [self.sealrun, verb, *options, "--", "python", SUITE, check]
 
+    def commit(self) -> None:
+        author = ["-c", "user.name=sealrun", "-c", "user.email=sealrun@example.invalid"]
+        self.succeed("git", "init", "--quiet")
+        self.succeed("git", "add", "--all")
+        self.succeed("git", *author, "commit", "--quiet", "--message", "Add the suite")
+
+    def activate(self, environment: Path) -> None:
+        """Chooses the suite's Python. One that is on the caller's PATH would otherwise win."""
+        self.env["PATH"] = os.pathsep.join([str(environment / "bin"), *os.get_exec_path()])
+
     def record(self, name: str) -> Any:
         return json.loads((self.folder / name / "record.json").read_bytes())
 
@@ -126,11 +152,9 @@ def set_up(project: Project) -> str:
     project.succeed(sys.executable, "tests/reference/train.py")
     # An empty environment keeps out what the host has put in its Python, which `verify` may refuse.
     project.succeed(sys.executable, "-m", "venv", "--without-pip", ".venv")
+    project.activate(project.root / ".venv")
     if project.verb == "verify":
-        author = ["-c", "user.name=sealrun", "-c", "user.email=sealrun@example.invalid"]
-        project.succeed("git", "init", "--quiet")
-        project.succeed("git", "add", "--all")
-        project.succeed("git", *author, "commit", "--quiet", "--message", "Add the suite")
+        project.commit()
     version = project.succeed(project.sealrun, "--version").strip()
     return f"{version}, with `sealrun {project.verb}`"
 
@@ -266,8 +290,52 @@ def golden_damage(project: Project) -> str:
     return "a test deleted the model; sealrun reported it, and the model is intact"
 
 
-# Each check with its time limit in seconds. With the grace periods they come to under five minutes.
-CHECKS: list[tuple[str, Callable[[Project], str], int]] = [
+def verify_on_the_gpu(project: Project) -> tuple[int, str, Any]:
+    """Commits the project, and verifies it. Returns the status, the suite's output and the record."""
+    project.commit()
+    options = ["--isolation", "guarded", "--profile", "gpu", "--out", project.folder / "evidence"]
+    status, printed, stderr = project.call(project.sealrun, "verify", *options, "--", *PYTEST)
+    require((project.folder / "evidence/record.json").exists(), stderr.strip())
+    return status, printed, project.record("evidence")
+
+
+def move_to_frameworks(project: Project, name: str) -> None:
+    """Starts another project, whose suite uses the packages of this Python."""
+    require(project.verb == "verify", "this check needs git")
+    project.root = project.root.with_name(name)
+    project.root.mkdir()
+    (project.root / ".gitignore").write_text("__pycache__\n.pytest_cache\n")
+    (project.root / "sealrun.toml").write_text(FRAMEWORKS_CONFIG)
+    project.activate(Path(sys.executable).parents[1])
+
+
+def frameworks(project: Project) -> str:
+    def passed(printed: str) -> set[str]:
+        return {line for line in printed.splitlines() if line.startswith("PASSED ")}
+
+    move_to_frameworks(project, "frameworks")
+    for file in (REPOSITORY / "tests/frameworks").glob("test_*.py"):
+        shutil.copy(file, project.root)
+    bare = passed(project.succeed(*PYTEST))
+    status, printed, record = verify_on_the_gpu(project)
+    require(status == 0, f"exit status {status}: {problems(record)}")
+    require(passed(printed) == bare, f"these differ from a bare run: {passed(printed) ^ bare}")
+    return f"the same {len(bare)} tests passed as in a bare run, and the run is complete"
+
+
+def cpu_fallback(project: Project) -> str:
+    move_to_frameworks(project, "cpu-fallback")
+    (project.root / "test_it.py").write_text(ON_THE_CPU)
+    status, _, record = verify_on_the_gpu(project)
+    codes = [problem["code"] for problem in record["problems"]]
+    require((status, codes) == (3, ["gpu"]), f"exit status {status}, with the problems {codes}")
+    return "a suite in which PyTorch finds the GPU, and computes on the CPU, is refused"
+
+
+# A name, the check, and its time limit in seconds.
+Check = tuple[str, Callable[[Project], str], int]
+# With the grace periods, these limits come to under five minutes.
+CHECKS: list[Check] = [
     ("set-up", set_up, 20),
     ("doctor", doctor, 40),
     ("kernel", kernel, 45),
@@ -276,11 +344,15 @@ CHECKS: list[tuple[str, Callable[[Project], str], int]] = [
     ("selection", selection, 65),
     ("golden-damage", golden_damage, 15),
 ]
+FRAMEWORK_CHECKS: list[Check] = [
+    ("frameworks", frameworks, 600),
+    ("cpu-fallback", cpu_fallback, 60),
+]
 
 
-def run_checks(project: Project, out: Path, patience: int) -> list[Outcome]:
+def run_checks(checks: list[Check], project: Project, out: Path, patience: int) -> list[Outcome]:
     outcomes = []
-    for name, check, limit in CHECKS:
+    for name, check, limit in checks:
         started = time.monotonic()
         project.folder, project.deadline = out / name, started + limit * patience
         project.folder.mkdir()
@@ -307,6 +379,8 @@ def main() -> int:
     parser.add_argument("--out", type=Path, help="an empty or new folder for the results")
     about = "multiply each check's time limit by this, for a slow machine or one with many GPUs"
     parser.add_argument("--patience", type=int, default=1, metavar="N", help=about)
+    about = "also run real PyTorch, JAX, CuPy and nvcc, bare and sealed; needs pytest and PyTorch"
+    parser.add_argument("--frameworks", action="store_true", help=about)
     arguments = parser.parse_args()
     binary = shutil.which(arguments.binary) or shutil.which(str(arguments.binary.absolute()))
     if binary is None:
@@ -318,7 +392,8 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
         project = Project(Path(binary).absolute(), Path(work).resolve())
-        outcomes = run_checks(project, out, arguments.patience)
+        checks = CHECKS + FRAMEWORK_CHECKS if arguments.frameworks else CHECKS
+        outcomes = run_checks(checks, project, out, arguments.patience)
     failed = [outcome.check for outcome in outcomes if not outcome.passed]
     verdict = f"not accepted: {', '.join(failed)} failed" if failed else "accepted"
     host = f"{platform.platform()}, Python {platform.python_version()}, uid {os.geteuid()}"

@@ -77,6 +77,14 @@ def test_it_needs_no_git_and_keeps_to_the_schedulers_allocation(world):
     assert "=0 gave 1 of 1" in details["selection"]
 
 
+def test_start_up_code_in_the_callers_environment_does_not_stop_it(world):
+    Driver(world, TWO_GPUS).ubuntu().start()
+    site = world.venv(world.folder / "active")
+    world.write(site / "certificates.pth", "import os\n")
+    result, failed, _ = accept(world, {"PATH": f"{world.folder}/active/bin:{world.env['PATH']}"})
+    assert failed == [], result.stdout
+
+
 def test_colabs_imitation_is_accepted(world):
     colab_host.imitate(world, gpus=TWO_GPUS[:1])
     result, failed, details = accept(world)
