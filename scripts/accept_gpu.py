@@ -291,7 +291,7 @@ def golden_damage(project: Project) -> str:
 
 
 def verify_on_the_gpu(project: Project) -> tuple[int, str, Any]:
-    """Commits the project, and verifies it. Returns the status, the suite's output and the record."""
+    """Commits and verifies the project. Returns the status, the suite's output and the record."""
     project.commit()
     options = ["--isolation", "guarded", "--profile", "gpu", "--out", project.folder / "evidence"]
     status, printed, stderr = project.call(project.sealrun, "verify", *options, "--", *PYTEST)
