@@ -25,21 +25,18 @@ from typing import Any
 REPOSITORY = Path(__file__).resolve().parents[1]
 SUITE = "tests/reference/without_pytest.py"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-# sealrun also checks the start-up code of the `pytest` on PATH, which is not what is being tried.
+# What the host has changed in its own Python, such as its certificates, is not what is being tried.
+HOSTS_PYTHON = 'python = { allow_startup = ["*"], allow_modified = ["*"] }\n'
 # Under `reporting`, the suite's word counts where the host gives no sign of a context.
 CONFIG = """\
 junit = "report.xml"
-python.allow_startup = ["*"]
 
 [profile.reporting]
 extends = "gpu"
 expect.properties = { device = "cuda" }
 """
 # The tests of a framework that is not installed skip.
-FRAMEWORKS_CONFIG = """\
-expect.skips = ["*"]
-python.allow_startup = ["*"]
-"""
+FRAMEWORKS_CONFIG = 'expect.skips = ["*"]\n'
 PYTEST = [Path(sys.executable).name, "-m", "pytest", "-rp"]
 ON_THE_CPU = """\
 import torch
@@ -148,7 +145,7 @@ def set_up(project: Project) -> str:
     for part in ["tests/reference", "golden"]:
         shutil.copytree(REPOSITORY / part, project.root / part, ignore=litter)
     (project.root / ".gitignore").write_text(".venv\nmodel\n__pycache__\nreport.xml\n")
-    (project.root / "sealrun.toml").write_text(CONFIG)
+    (project.root / "sealrun.toml").write_text(HOSTS_PYTHON + CONFIG)
     project.succeed(sys.executable, "tests/reference/train.py")
     # An empty environment keeps out what the host has put in its Python, which `verify` may refuse.
     project.succeed(sys.executable, "-m", "venv", "--without-pip", ".venv")
@@ -305,7 +302,7 @@ def move_to_frameworks(project: Project, name: str) -> None:
     project.root = project.root.with_name(name)
     project.root.mkdir()
     (project.root / ".gitignore").write_text("__pycache__\n.pytest_cache\n")
-    (project.root / "sealrun.toml").write_text(FRAMEWORKS_CONFIG)
+    (project.root / "sealrun.toml").write_text(HOSTS_PYTHON + FRAMEWORKS_CONFIG)
     project.activate(Path(sys.executable).parents[1])
 
 

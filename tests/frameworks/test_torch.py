@@ -105,5 +105,5 @@ def test_another_process_writes_to_a_shared_tensor(tmp_path):
 
 
 def test_nccl_reduces_under_torchrun(tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=1"]
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"]
     assert output_of(REDUCING, tmp_path, *launcher).endswith("4.0\n")
