@@ -1,4 +1,5 @@
 //! Compiles the stub GPU driver, which the binary carries so that no run needs a compiler.
+//! It also sets `cfg(has_sandbox)`, for Linux.
 
 use std::path::Path;
 
@@ -13,6 +14,12 @@ const CAPACITY: usize = 16384;
 
 fn main() {
     let out = std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
+    let has_sandbox = std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux")
+        && std::env::var_os("CARGO_FEATURE_AS_IF_NOT_LINUX").is_none();
+    println!("cargo::rustc-check-cfg=cfg(has_sandbox)");
+    if has_sandbox {
+        println!("cargo::rustc-cfg=has_sandbox");
+    }
     let folder = Path::new("../../images/stub-gpu");
     let products: [(&str, &[&str]); 3] = [
         ("libnvidia-ml.so.1", &["nvml.c"]),
@@ -20,6 +27,11 @@ fn main() {
         ("nvidia-smi", &["smi.c", "nvml.c"]),
     ];
     for (product, sources) in products {
+        if !has_sandbox {
+            // Only a sandbox loads these files, and they are made for Linux's linker.
+            std::fs::write(Path::new(&out).join(product), []).expect("OUT_DIR can be written");
+            continue;
+        }
         let mut compiler = cc::Build::new().debug(false).opt_level(2).get_compiler().to_command();
         if product.starts_with("lib") {
             compiler.args(["-shared", "-fPIC", &format!("-Wl,-soname,{product}")]);

@@ -51,9 +51,21 @@ def test_only_the_policy_and_the_wording_ask_which_command_is_running():
     assert below == {"model/policy", "report/wording"}
 
 
+def test_few_files_ask_which_system_they_are_built_for():
+    assert files_with(r"\bcfg(_attr|_select)?\b.*(target_|has_sandbox|as-if-not-linux)") == {
+        "files/system/elsewhere",
+        "files/system/mod",
+        "golden/remote/http/socket",
+        "sandbox/gpu/nvml",
+        "sandbox/lib",
+    }
+
+
 def test_no_two_types_have_one_name():
     pattern = r"(?m)^(?:pub(?:\(\w+\))? )?(?:struct|enum|trait|type) (\w+)"
-    names = Counter(name for _, code in sources() for name in re.findall(pattern, code))
+    # The stand-ins for other systems must have the names of Linux's types.
+    on_linux = [code for module, code in sources() if "elsewhere" not in module.split("/")]
+    names = Counter(name for code in on_linux for name in re.findall(pattern, code))
     assert [name for name, count in names.items() if count > 1] == []
 
 

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{CWD, FileType, Mode};
 
 use super::watch::FolderListing;
 use files::watcher::{Events, Watcher};
@@ -60,14 +59,10 @@ struct NewFile {
 /// One running sandbox. Drop this while its root can still be reached.
 pub struct Screened<'a>(&'a ScreenState, PathBuf);
 
-fn white_out(place: &Path) -> io::Result<()> {
-    Ok(rustix::fs::mknodat(CWD, place, FileType::CharacterDevice, Mode::empty(), 0)?)
-}
-
 /// Makes nothing where the file system takes no whiteouts. A copy of the checkout needs none.
 fn make_folders(top: &Path, folders: &BTreeSet<&Path>) -> io::Result<()> {
     let trial = top.join("trial");
-    if white_out(&trial).is_err() {
+    if tree::white_out(&trial).is_err() {
         return Ok(());
     }
     fs::remove_file(trial)?;
@@ -179,7 +174,7 @@ impl ScreenState {
             if !is_new || new.by_path.contains_key(&file) || (self.is_exempt)(&file) {
                 continue;
             }
-            let is_covered = white_out(&path::under(&self.tree, &file)).is_ok()
+            let is_covered = tree::white_out(&path::under(&self.tree, &file)).is_ok()
                 && new.last_look.elapsed() < IN_TIME;
             let may_be_seen = new.sandboxes.iter().any(|root| self.shows(root, &file, is_covered));
             new.by_path.insert(file, NewFile { is_covered, may_be_seen });

@@ -14,12 +14,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, statat};
 
 use common::parallel;
 use files::watcher::{Events, Watcher};
-use files::{FileStamp, path};
-
-#[cfg(target_os = "linux")]
-const ONLY_TO_SEARCH: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-const ONLY_TO_SEARCH: OFlags = OFlags::DIRECTORY;
+use files::{FileStamp, ONLY_TO_SEARCH, path};
 
 #[derive(Default)]
 pub struct Watch {

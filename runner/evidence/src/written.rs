@@ -29,7 +29,7 @@ const OWN: &str = "own";
 const OUTPUT: &str = "output";
 
 pub fn host() -> Vec<u8> {
-    rustix::system::uname().nodename().to_bytes().to_owned()
+    files::host_id()
 }
 
 /// `output` is the number of the output that will get the files.

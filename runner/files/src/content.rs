@@ -8,11 +8,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
+use crate::system;
+
 /// The parts of `file` that are not holes. This moves its position.
 pub fn data_ranges(file: &File) -> io::Result<Vec<Range<u64>>> {
     let metadata = file.metadata()?;
     let whole = std::iter::once(0..metadata.len());
-    if metadata.blocks() * 512 >= metadata.len() {
+    if !system::TELLS_OF_HOLES || metadata.blocks() * 512 >= metadata.len() {
         return Ok(whole.collect());
     }
     let (mut ranges, mut position) = (Vec::new(), 0);

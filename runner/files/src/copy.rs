@@ -7,18 +7,18 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{CWD, FileType, Mode};
+use nix::sys::stat::Mode;
 
 use crate::cleanup::{TemporaryFolder, temporary_folder_in};
 use crate::content::data_ranges;
 use crate::tree::set_mtime;
-use crate::{OrCannot, open_own, path, progress, set_mode};
+use crate::{OrCannot, open_own, path, progress, set_mode, system};
 use common::{Result, Sha256, digest, parallel};
 
 const FLUSH_SIZE: u64 = 8 << 20;
 
 /// Copies the bytes of `from` to the empty file `to`, and leaves the holes of a sparse file as
-/// holes. This uses `copy_file_range`, which shares the blocks where the file system can.
+/// holes. On Linux this uses `copy_file_range`, which shares the blocks where the file system can.
 pub fn content(mut from: &File, mut to: &File) -> io::Result<()> {
     let size = from.metadata()?.len();
     let mut end = 0;
@@ -34,8 +34,7 @@ pub fn content(mut from: &File, mut to: &File) -> io::Result<()> {
 /// says what it is `doing` to the file `name`.
 pub fn hashing(from: File, to: &mut File, doing: &str, name: &Path) -> io::Result<Sha256> {
     // A reflink shares blocks until either side is written to, so it is as safe as a copy.
-    #[cfg(target_os = "linux")]
-    if rustix::fs::ioctl_ficlone(&*to, &from).is_ok() {
+    if system::reflink(&from, to).is_ok() {
         return digest::sha256(progress::reading(to.try_clone()?, doing, name));
     }
     Ok(digest::sha256_copy(progress::reading(from, doing, name), FlushingWriter::new(to))?.0)
@@ -59,13 +58,7 @@ impl io::Write for FlushingWriter<'_> {
         let before = self.written / FLUSH_SIZE;
         self.written += count as u64;
         if self.written / FLUSH_SIZE > before {
-            // For dirty pages, this advice only starts their writing.
-            let _ = rustix::fs::fadvise(
-                self.file,
-                before * FLUSH_SIZE,
-                FLUSH_SIZE.try_into().ok(),
-                rustix::fs::Advice::DontNeed,
-            );
+            system::start_writing(self.file, before * FLUSH_SIZE, FLUSH_SIZE);
         }
         Ok(count)
     }
@@ -119,7 +112,7 @@ fn entry_opened_by(
     } else if metadata.is_file() {
         content(&open()?, &File::create(to)?)?;
     } else if metadata.file_type().is_fifo() {
-        rustix::fs::mknodat(CWD, to, FileType::Fifo, Mode::RUSR, 0)?;
+        nix::unistd::mkfifo(to, Mode::S_IRUSR)?;
     } else {
         return Ok(false);
     }

@@ -3,6 +3,8 @@
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use crate::system;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileSystem {
     /// ext4, XFS, btrfs, ZFS, F2FS or bcachefs.
@@ -15,36 +17,18 @@ pub enum FileSystem {
     Network,
     /// Such as a mounted Google Drive.
     Fuse,
+    /// Any other, and every file system off Linux.
     Unknown,
 }
 
 impl FileSystem {
     pub fn at(path: &Path) -> Self {
-        Self::from_statfs(rustix::fs::statfs(path))
+        rustix::fs::statfs(path).map_or(Self::Unknown, |disk| system::file_system(&disk))
     }
 
     pub fn of(file: impl AsFd) -> Self {
-        Self::from_statfs(rustix::fs::fstatfs(file))
+        rustix::fs::fstatfs(file).map_or(Self::Unknown, |disk| system::file_system(&disk))
     }
-
-    fn from_statfs(result: rustix::io::Result<rustix::fs::StatFs>) -> Self {
-        match result.map_or(0, |found| found.f_type) {
-            0xEF53 | 0x5846_5342 | 0x9123_683E | 0x2FC1_2FC1 | 0xF2F5_2010 | 0xCA45_1A4E => {
-                Self::Local
-            }
-            0x0102_1994 | 0x8584_58F6 => Self::Memory,
-            0x794C_7630 => Self::Overlay,
-            0x6969 | 0x0BD0_0BD0 | 0x4750_4653 | 0x00C3_6400 => Self::Network,
-            0x6573_5546 => Self::Fuse,
-            _ => Self::Unknown,
-        }
-    }
-}
-
-/// Whether a folder here has one link for each folder in it, as on ext4, XFS and tmpfs.
-pub fn counts_folders_as_links(path: &Path) -> bool {
-    rustix::fs::statfs(path)
-        .is_ok_and(|disk| matches!(disk.f_type, 0xEF53 | 0x5846_5342 | 0x0102_1994))
 }
 
 /// Why the disk that holds `folder` will not outlast this machine, if it will not.

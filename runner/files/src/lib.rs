@@ -1,7 +1,6 @@
 //! Everything that sealrun does with files, in one place each: walking, copying, stamping and
 //! watching them, and looking after caches and temporary files. It knows nothing of test suites.
 
-pub mod attributes;
 pub mod cache;
 pub mod cleanup;
 pub mod content;
@@ -10,25 +9,24 @@ pub mod disk;
 mod failure;
 pub mod hashes;
 pub mod mounts;
+pub mod names;
 pub mod own_process;
 pub mod path;
 pub mod privacy;
 pub mod progress;
 pub mod stamp;
 pub mod state;
+mod system;
 pub mod tree;
 mod walk;
 pub mod watcher;
 
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use common::{Error, Result, Sha256, digest};
@@ -36,6 +34,7 @@ use common::{Error, Result, Sha256, digest};
 pub use self::cleanup::{temporary_folder_in, temporary_in, trash};
 pub use self::failure::OrCannot;
 pub use self::stamp::FileStamp;
+pub use self::system::{ONLY_TO_SEARCH, host_id};
 pub use self::walk::{Found, Walk};
 
 /// Whether anything is known to be at `path`, a dangling link included.
@@ -106,26 +105,6 @@ pub fn persist_durably(file: NamedTempFile, path: &Path) -> io::Result<()> {
     // Some FUSE file systems, such as a mounted Drive, cannot sync a folder.
     let _ = File::open(path::parent(path)).and_then(|folder| folder.sync_all());
     Ok(())
-}
-
-/// Opens a regular file as a process whose root is `root` would find it.
-pub fn open_in_root(root: impl AsFd, path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let open = || rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
-    // The kernel answers EAGAIN when any rename on the system races a `..` in a link.
-    let opened = (0..16).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
-    let file = File::from(match opened.unwrap_or_else(open) {
-        // gVisor lacks `openat2`, and older seccomp filters deny it. The links are then followed
-        // here, one at a time.
-        Err(Errno::NOSYS | Errno::PERM) => {
-            let folder = format!("/proc/self/fd/{}", root.as_fd().as_raw_fd());
-            let real = path::resolve_under(Path::new(&folder), path).real;
-            let inside = path::under(Path::new("."), &real);
-            rustix::fs::openat(&root, inside, flags | OFlags::NOFOLLOW, Mode::empty())?
-        }
-        other => other?,
-    });
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
 /// The first `length` bytes of a regular file, and none if there is no such file.

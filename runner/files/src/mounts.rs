@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// It is an error where there is no procfs, as on macOS.
 pub fn points() -> io::Result<Vec<PathBuf>> {
     points_in(Path::new("/proc"))
 }

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::OrCannot;
+use crate::{OrCannot, system};
 use common::{Error, Result};
 
 /// Without persistence mode, `cuInit` takes seconds for each GPU.
@@ -16,8 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A command that starts this very binary, with all its streams closed.
 pub fn command() -> Command {
-    // The link reaches the binary even where no mount shows it.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(system::own_program());
     command.arg0("sealrun").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command
 }

@@ -29,10 +29,11 @@ fn is_opened_to_a_team(folder: &Path, metadata: &Metadata) -> bool {
 }
 
 /// It can be read only by setting it, so no other thread may be making a file.
+#[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
 fn current_umask() -> u32 {
     let mask = umask(Mode::empty());
     umask(mask);
-    mask.bits()
+    mask.bits().into()
 }
 
 /// Closes the folders that exist. An earlier release made them open to all. Call this before any

@@ -6,9 +6,10 @@
 //! - one in the same tick of the disk's clock as the write before it;
 //! - one through a shared mapping, to a page that is dirty already;
 //! - on tmpfs, nearly any write through a shared mapping.
+//!
+//! These are facts about Linux. Elsewhere no stamp is trusted, and each file is read again.
 
 use std::fs::{self, File, Metadata};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -16,6 +17,7 @@ use std::time::{Duration, SystemTime};
 use sha2::Digest;
 
 use crate::disk::FileSystem;
+use crate::system;
 
 /// Part of each stored key that rests on these rules. It changes when they become stricter, so that
 /// what was trusted under the old ones is read again.
@@ -133,16 +135,8 @@ pub fn will_show_writes(file: &File, file_stamp: &FileStamp) -> bool {
             file_stamp.changed() + WRITEBACK < now
                 || file_stamp.size() >= 1 << 20 && file.sync_data().is_ok()
         }
-        _ => start_writeback(file),
+        _ => system::start_writeback(file),
     }
-}
-
-/// Hands the dirty pages of `file` to the disk, and does not wait for it to write them.
-#[allow(unsafe_code)]
-fn start_writeback(file: &File) -> bool {
-    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
-    // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) == 0 }
 }
 
 /// Whether `file` still has `file_stamp`.
@@ -156,7 +150,7 @@ pub fn wait_for_next_tick(time: SystemTime) {
     let Ok(time) = time.duration_since(SystemTime::UNIX_EPOCH) else { return };
     // The bound is for a clock that has been set back.
     for _ in 0..25 {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        let now = rustix::time::clock_gettime(system::FILE_CLOCK);
         if Duration::try_from(now).is_ok_and(|now| now > time) {
             return;
         }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use nix::sys::stat::{Mode, SFlag, mknod};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use sha2::{Digest, Sha256};
 
@@ -121,6 +122,11 @@ pub fn set_mtime(path: &Path, seconds: i64, nanos: i64) -> io::Result<()> {
     let time = Timespec { tv_sec: seconds, tv_nsec: nanos };
     let times = Timestamps { last_access: time, last_modification: time };
     Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Makes the device by which a layer of an overlay hides what lies below it at `place`.
+pub fn white_out(place: &Path) -> io::Result<()> {
+    Ok(mknod(place, SFlag::S_IFCHR, Mode::empty(), 0)?)
 }
 
 /// Makes the folders above `to`. Each gets the mode of the folder at the same height above `like`,

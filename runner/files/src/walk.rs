@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::{disk, tree};
+use crate::{system, tree};
 use common::parallel;
 
 /// In bytes. A path may have 4,095, and this leaves space for a name and for a longer start.
@@ -91,7 +91,7 @@ impl<'a> Walk<'a> {
             Err(error) if tree::is_absence(&error) => return Ok(Vec::new()),
             metadata => metadata?,
         };
-        let counts_folders = self.only_folders && disk::counts_folders_as_links(self.top);
+        let counts_folders = self.only_folders && system::counts_folders_as_links(self.top);
         let counting_device = if counts_folders { Some(metadata.dev()) } else { None };
         let path = self.top.to_owned();
         let mut all = vec![Found { path, metadata, depth: 0, has_entries: false, error: None }];

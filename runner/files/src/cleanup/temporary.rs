@@ -16,7 +16,7 @@ use std::{fs, io};
 use tempfile::NamedTempFile;
 
 use crate::state::Locations;
-use crate::{path, privacy, tree};
+use crate::{host_id, path, privacy, tree};
 use common::digest;
 
 /// How the name of each of our temporary files and folders starts.
@@ -32,7 +32,7 @@ static RUNS: LazyLock<Option<PathBuf>> = LazyLock::new(|| Some(Locations::find()
 
 /// Each host has its own, because a lock may not show on another one.
 fn journals(runs: &Path) -> PathBuf {
-    let host = digest::sha256_bytes(rustix::system::uname().nodename().to_bytes());
+    let host = digest::sha256_bytes(&host_id());
     runs.join(format!("temporary-{}", digest::short(&host)))
 }
 

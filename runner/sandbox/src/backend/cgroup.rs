@@ -10,6 +10,7 @@ use std::{fs, io};
 use rustix::mount::{MountFlags, UnmountFlags};
 
 use super::oci;
+use crate::data::Hits;
 use common::{Error, Result};
 use files::{OrCannot, path, tree};
 use model::Limits;
@@ -62,13 +63,6 @@ pub struct Cgroup {
     /// One for each of `CONTROLLERS`.
     folders: [PathBuf; 4],
     limits: Limits,
-}
-
-/// How often a limit stopped something.
-#[derive(Default)]
-pub struct Hits {
-    pub memory: u64,
-    pub processes: u64,
 }
 
 impl Cgroup {

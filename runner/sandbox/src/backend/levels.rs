@@ -6,11 +6,10 @@ use std::sync::Mutex;
 
 use super::channel::{Setup, Step};
 use super::{Intermediate, SetupError, Started, privileges};
-use crate::network;
 use crate::threads::lock;
+use crate::{Needs, network};
 use common::{Error, Result};
 use files::OrCannot;
-use model::config::Settings;
 use model::diagnosis::Subject;
 use model::network::{Network, Openings};
 use model::plan::Abilities;
@@ -28,15 +27,6 @@ pub struct AvailableIsolation {
     /// How many optional steps of the set-up the host refused.
     gaps: usize,
     waiting: Mutex<Option<Intermediate>>,
-}
-
-/// What a run asks of the host's isolation.
-pub struct Needs<'a> {
-    pub settings: &'a Settings,
-    /// The lowest level to accept.
-    pub least: Level,
-    pub engine: Engine,
-    pub has_image: bool,
 }
 
 impl AvailableIsolation {
@@ -61,8 +51,8 @@ impl AvailableIsolation {
     }
 
     /// `full`, untried. The first real sandbox fails if the host refuses any part of it.
-    pub(crate) fn assume_best_possible() -> Self {
-        Self { is_assumed: true, ..Self::new(Level::Full, privileges::can_mount(), 0) }
+    pub(crate) fn assume_best_possible() -> Option<Self> {
+        Some(Self { is_assumed: true, ..Self::new(Level::Full, privileges::can_mount(), 0) })
     }
 
     /// `scratch` is a folder for the probes.

@@ -12,6 +12,7 @@
 mod cgroup;
 mod channel;
 mod guarded;
+mod in_root;
 mod init;
 mod intermediate;
 mod landlock;
@@ -28,7 +29,6 @@ mod products;
 mod reaper;
 mod refusals;
 mod rootfs;
-mod signals;
 mod sockets;
 mod steps;
 mod streams;
@@ -47,10 +47,11 @@ use std::process::Child;
 use std::time::Duration;
 use std::{fs, io};
 
-use self::cgroup::{Cgroup, Hits};
+use self::cgroup::Cgroup;
 use self::channel::{Channel, Degraded, FromSandbox, Launch, Setup, Step, ToSandbox};
 use self::workspace::mirror::{self, MemoryOverlay};
 use self::workspace::overlay;
+use crate::data::{Ending, Hits};
 use crate::network::Listeners;
 use crate::{container, descriptor_path, open_files};
 use common::{Error, Result};
@@ -59,14 +60,23 @@ use files::{OrCannot, own_process, path};
 use model::plan::Plan;
 use model::{Engine, Isolation, SandboxPath, Workspace};
 
+pub(crate) use in_root::open_in_root;
 pub use intermediate::{ARGUMENT, main as intermediate_main};
-pub use levels::{AvailableIsolation, Needs};
+pub use levels::AvailableIsolation;
 pub use products::ProductWatch;
-pub use signals::{expect_children, hold_interruptions, interruption};
 pub use sockets::SocketSource;
 pub use steps::Prepared;
-pub use supervise::Ending;
-pub use workspace::{Layers, Touched, Write};
+pub use workspace::Layers;
+
+/// Fails on a system that can make no sandbox at all. On Linux some level always works.
+pub fn require_linux() -> Result<()> {
+    Ok(())
+}
+
+/// Waits until all that was written to the file system of `folder` is on its disk.
+pub(crate) fn sync_disk(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(fs::File::open(folder)?)?)
+}
 
 /// A sandbox that is set up. Dropping it ends everything inside.
 pub struct Sandbox {
@@ -296,7 +306,7 @@ impl Sandbox {
 
     /// Opens a regular file as the suite would find it.
     pub fn open(&self, file: &SandboxPath) -> io::Result<fs::File> {
-        files::open_in_root(self.root(), file.as_inside())
+        open_in_root(self.root(), file.as_inside())
     }
 
     /// A path at which this process finds what the suite has at `inside`, with its links followed.

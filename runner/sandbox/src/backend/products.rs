@@ -5,7 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::workspace::mirror::MemoryOverlay;
-use super::{Prepared, Sandbox, Write};
+use super::{Prepared, Sandbox};
+use crate::Write;
 use common::Result;
 use files::{FileStamp, Found, OrCannot, Walk, path};
 use model::plan::{self, Plan};

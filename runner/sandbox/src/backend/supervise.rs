@@ -8,9 +8,10 @@ use signal_hook::consts::{
     SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
 };
 
+use super::Sandbox;
 use super::channel::{Channel, FromSandbox, Launch, ToSandbox};
 use super::streams::{Sink, Streams};
-use super::{Sandbox, signals};
+use crate::{Ending, signals};
 use common::{Error, Result};
 use files::OrCannot;
 
@@ -18,20 +19,6 @@ use files::OrCannot;
 const GRACE: Duration = Duration::from_secs(3);
 /// `timeout`, `just` and `uv` pass on a signal that we also get directly. That is one signal.
 const ECHO: Duration = Duration::from_millis(250);
-
-#[derive(Default)]
-pub struct Ending {
-    pub status: u8,
-    pub elapsed: Duration,
-    pub timed_out: bool,
-    pub interrupted_by: Option<i32>,
-    pub start_error: Option<String>,
-    pub survivors: Vec<String>,
-    /// Why the log lacks some of the output.
-    pub log_error: Option<String>,
-    /// Why some of what the suite wrote to an overlay in memory did not reach the disk.
-    pub mirror_error: Option<Error>,
-}
 
 enum Wakeup {
     Signal(i32),

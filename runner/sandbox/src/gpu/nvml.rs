@@ -104,6 +104,9 @@ fn describe(handle: &Device) -> NvmlResult<WorkingCard> {
     let device = GpuDevice {
         name: name(handle)?,
         uuid: handle.uuid()?,
+        #[cfg(not(target_os = "linux"))]
+        minor: None,
+        #[cfg(target_os = "linux")]
         minor: match handle.minor_number() {
             // WSL2 has no node for each GPU.
             Err(NvmlError::NotSupported) => None,

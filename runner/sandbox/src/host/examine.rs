@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::{Probe, observe, try_cuda};
-use crate::backend::{AvailableIsolation, Needs};
+use crate::Needs;
+use crate::backend::AvailableIsolation;
 use crate::gpu::{self, GpuRequest, Passthrough};
 use common::{Error, Result, status};
 use model::config::{GpuRequirement, Settings};

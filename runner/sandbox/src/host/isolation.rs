@@ -13,7 +13,7 @@ fn note(locations: &Locations) -> PathBuf {
 
 /// `full`, if this host gave it last time. If it no longer does, call [`find`].
 pub fn as_last_time(locations: &Locations) -> Option<AvailableIsolation> {
-    if note(locations).exists() { Some(AvailableIsolation::assume_best_possible()) } else { None }
+    if note(locations).exists() { AvailableIsolation::assume_best_possible() } else { None }
 }
 
 /// Tries the levels in the folder `scratch`, and remembers the answer.

@@ -10,12 +10,14 @@ use super::container::{Container, decompressed};
 use super::layers::Root;
 use super::source::{self, ImageLayer, Recipe};
 use super::store::{Image, ImageInfo, Images, SCHEMA};
+use crate::backend::{require_linux, sync_disk};
 use common::{Error, Result, digest};
 use files::{OrCannot, hashes, path, progress};
 
 impl Images<'_> {
     /// Unpacks the image at `source`, which may end in `:TAG`, unless that has been done.
     pub fn import(&self, source: &Path) -> Result<Image> {
+        require_linux()?;
         let text = path::text(source);
         let splits =
             text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
@@ -85,7 +87,7 @@ impl Images<'_> {
         let info = ImageInfo { schema: SCHEMA, digests, env, bytes: root.bytes };
         let keep = || {
             fs::write(folder.join("image.json"), serde_json::to_vec_pretty(&info)?)?;
-            rustix::fs::syncfs(File::open(&folder)?)?;
+            sync_disk(&folder)?;
             fs::rename(&folder, self.0.join(hex.as_str()))
         };
         // Another import of the same image may have been faster.

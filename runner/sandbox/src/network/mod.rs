@@ -12,6 +12,7 @@ mod proxy;
 mod servers;
 mod service;
 mod upstream;
+mod variables;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -28,29 +29,14 @@ use self::peer::Peer;
 pub use self::servers::listening_ports;
 use self::service::{Arrival, Carrier, RelayThread, RunDeadline};
 pub(crate) use self::upstream::check_upstream;
+pub use self::variables::add_variables;
+pub use crate::data::Relayed;
 use model::ContactOutcome::Reached;
-use model::network::{Contact, Openings};
-use model::plan::Variables;
+use model::network::Openings;
 
 /// What messages call `network = { ports, hosts }`.
 pub(crate) const LIST: &str = "a list of ports and hosts in `network`";
 pub(crate) const SETUP_LIST: &str = "a list of ports and hosts in `setup.network`";
-
-/// Offers the proxy to the suite, in place of any proxy of the caller's.
-pub fn add_variables(env: &mut Variables, openings: &Openings) {
-    let Some(port) = openings.proxy_port() else { return };
-    let address = format!("http://127.0.0.1:{port}");
-    // The suite's own servers are on the sandbox's loopback, unless the list means the host's.
-    let local = [("localhost", "localhost"), ("127.0.0.1", "127.0.0.1"), ("[::1]", "::1")];
-    let direct = local.into_iter().filter(|(entry, _)| !openings.names(entry));
-    let direct = Vec::from_iter(direct.map(|(_, name)| name)).join(",");
-    for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
-        let value = if name == "no_proxy" { &direct } else { &address };
-        env.insert(name.into(), value.into());
-        env.insert(name.to_uppercase().into(), value.into());
-    }
-    env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
-}
 
 /// The listeners on a sandbox's loopback, and the deadline of the run that connects to them.
 #[derive(Default)]
@@ -85,14 +71,6 @@ impl Carrier for RelayState {
     fn turned_away(&self) {
         self.turned_away.fetch_add(1, Ordering::Relaxed);
     }
-}
-
-/// What the relay saw during one run.
-#[derive(Default)]
-pub struct Relayed {
-    pub contacts: Vec<Contact>,
-    /// Says so if connections were reset for lack of descriptors.
-    pub notice: Option<String>,
 }
 
 pub struct Relay {

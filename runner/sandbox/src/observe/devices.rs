@@ -4,17 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
+use super::DevicesSeen;
 use super::maps::Mapping;
 use crate::threads::lock;
 use files::path;
-use model::DeviceMappings;
-
-#[derive(Clone, Default)]
-pub struct DevicesSeen {
-    pub mappings: DeviceMappings,
-    /// Whether some mappings may have gone unseen.
-    pub has_gaps: bool,
-}
 
 pub struct WatchedDevices {
     /// The real path of each node as the suite's processes have it, by its name in the record.

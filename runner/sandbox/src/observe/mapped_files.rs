@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use super::maps::Mapping;
 use super::{MappedFile, maps};
+use crate::backend::open_in_root;
 use crate::threads::lock;
 use common::{Sha256, digest};
 use files::{FileStamp, hashes, path, tree};
@@ -121,7 +122,7 @@ impl MappedFiles {
     }
 
     fn open(&self, path: &Path) -> Option<File> {
-        files::open_in_root(lock(&self.root).as_ref()?, path).ok()
+        open_in_root(lock(&self.root).as_ref()?, path).ok()
     }
 
     /// Records a mapping that `process`, a folder of `/proc`, had at the time `when`.

@@ -8,51 +8,21 @@ mod ring;
 mod sample;
 mod seccomp;
 
-use std::path::Path;
 use std::sync::Arc;
 
-pub use self::devices::DevicesSeen;
 use self::devices::WatchedDevices;
 use self::mapped_files::MappedFiles;
 use self::perf::Perf;
 use self::sample::Sampler;
 use self::seccomp::Seccomp;
 use crate::backend::Sandbox;
+pub use crate::data::{DevicesSeen, Disturbance, MappedFile, Observed};
 use crate::gpu::Passthrough;
 use crate::open_files;
-use common::{Error, Result, Sha256};
+use common::{Error, Result};
 use files::OrCannot;
+use model::Capture;
 use model::plan::Plan;
-use model::{Capture, SandboxPath};
-
-/// A file that a process of the suite mapped as code.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct MappedFile {
-    pub path: SandboxPath,
-    /// None if it was deleted or replaced before it could be read.
-    pub sha256: Option<Sha256>,
-}
-
-impl MappedFile {
-    fn new(path: &Path, sha256: Option<Sha256>) -> Self {
-        Self { path: SandboxPath::new(path), sha256 }
-    }
-}
-
-/// Counts of the events that may have kept a mapping from being seen.
-#[derive(Default)]
-pub struct Disturbance {
-    pub lost: u64,
-    pub interrupted: u64,
-    pub denied: u64,
-}
-
-/// All that was seen of a suite.
-pub struct Observed {
-    pub files: Vec<MappedFile>,
-    pub devices: DevicesSeen,
-    pub disturbance: Disturbance,
-}
 
 /// One way of learning of mappings.
 trait MappingSource {

@@ -16,11 +16,11 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 use std::{fs, io};
 
+use super::attributes::HiddenAttributes;
 use super::kept::KeptCopies;
 use super::{WritableLayer, baseline};
 use crate::threads::lock;
 use common::{Result, parallel};
-use files::attributes::HiddenAttributes;
 use files::disk::FileSystem;
 use files::{FileStamp, Found, OrCannot, Walk, copy, path, stamp, tree};
 use model::plan::Layer;

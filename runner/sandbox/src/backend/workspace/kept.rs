@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::WritableLayer;
+use super::attributes::HiddenAttributes;
 use super::copy::{Copied, CopyStamps};
 use common::digest;
-use files::attributes::HiddenAttributes;
 use files::cache::{Cache, INDEX, TREE};
 use files::{FileStamp, cache, path, stamp, tree};
 

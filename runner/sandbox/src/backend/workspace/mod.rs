@@ -2,6 +2,7 @@
 
 mod adding;
 mod after;
+mod attributes;
 mod baseline;
 mod changes;
 mod choice;
@@ -17,23 +18,16 @@ use std::path::{Path, PathBuf};
 use self::copy::Copied;
 use self::kept::KeptCopies;
 use self::overlay::Features;
-pub use self::writes::Write;
+use crate::Touched;
 use common::Result;
 use files::cache::Cache;
 use files::{OrCannot, path};
+use model::Workspace;
 use model::plan::{InjectedFile, Layer, Mount, MountKind, Plan};
 use model::written::{WrittenFolder, WrittenFolders, WrittenKind};
-use model::{ChangeKind, Workspace};
 
 /// In a layer's own folder: the overlay's upper layer.
 const WRITTEN: &str = "written";
-
-/// One change, by its path relative to the checkout.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Touched {
-    pub path: PathBuf,
-    pub kind: ChangeKind,
-}
 
 /// The layers of one sandbox.
 #[derive(Default)]

@@ -3,25 +3,16 @@
 //! Unlike the list of changes, this one has the files that were written again with the same content.
 //! Build tools go by the mtimes of such files.
 
-use std::fs::Metadata;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::changes::Leave;
 use super::mirror::MemoryOverlay;
 use super::overlay::Features;
 use super::{Layers, WRITTEN, WritableLayer, baseline, changes, overlay};
-use crate::descriptor_path;
+use crate::{Write, descriptor_path};
 use common::Result;
 use files::{Found, OrCannot, Walk};
-
-pub struct Write {
-    pub host: PathBuf,
-    /// Where the entry is now. None if what was at `host` has been deleted.
-    pub entry: Option<(PathBuf, Metadata)>,
-    /// Whether the layer's changes are reported.
-    pub is_watched: bool,
-}
 
 impl Layers {
     /// All that the run wrote, in any layer, apart from sealrun's own files.
