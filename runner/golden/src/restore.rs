@@ -14,8 +14,8 @@ use super::artifact::Artifact;
 use super::listing::{self, Entry, Listing};
 use super::scan::{Attributes, Scan};
 use super::store::{Reason, Store};
-use common::{Result, Sha256};
-use files::{OrCannot, copy, path, tree};
+use common::{Error, Result, Sha256};
+use files::{OrCannot, copy, names, path, tree};
 use model::ChangeKind;
 
 #[derive(Default)]
@@ -48,6 +48,7 @@ pub fn restore(
         return Ok(Restored::default());
     }
 
+    require_distinct_names(artifact, wanted, &scan.listing)?;
     let staging = files::temporary_folder_in(beside).cannot_at("write in", beside)?;
     let staged = stage(artifact, wanted, &work.write, store, staging.path())?;
     let holds_content =
@@ -63,6 +64,25 @@ pub fn restore(
     };
     let written = count_files(&work.write, wanted);
     Ok(Restored { written, removed: count_files(&work.remove, &scan.listing), rescued })
+}
+
+/// On a disk that ignores case, a write or a removal could otherwise reach another entry's file.
+fn require_distinct_names(artifact: &Artifact, wanted: &Listing, now: &Listing) -> Result<()> {
+    let beside = path::parent(&artifact.location);
+    let all = wanted.0.keys().chain(now.0.keys()).map(Path::new);
+    let Some((one, other)) = names::find_clash(all, beside).cannot_at("write in", beside)? else {
+        return Ok(());
+    };
+    let (one, other) = (path::text(one), path::text(other));
+    let error = Error::host(format!(
+        "`{}` was not restored, because this disk takes {one} and {other} for one name",
+        artifact.name
+    ));
+    let stray = [&one, &other].into_iter().find(|name| !wanted.0.contains_key(*name));
+    Err(match stray {
+        Some(name) => error.cure(format!("move {} aside", artifact.place(name).display())),
+        None => error.cure("move the checkout to a case-sensitive disk"),
+    })
 }
 
 /// A `chmod` is damage too, and one that would keep the rest from being read.
