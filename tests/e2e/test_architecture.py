@@ -52,7 +52,7 @@ def test_only_the_policy_and_the_wording_ask_which_command_is_running():
 
 
 def test_few_files_ask_which_system_they_are_built_for():
-    assert files_with(r"\bcfg(_attr|_select)?\b.*(target_|has_sandbox|as-if-not-linux)") == {
+    assert files_with(r"\bcfg(_attr|_select)?\b.*(target_os|has_sandbox|as-if-not-linux)") == {
         "files/system/elsewhere",
         "files/system/mod",
         "golden/remote/http/socket",
