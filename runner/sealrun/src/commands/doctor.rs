@@ -20,6 +20,7 @@ pub fn run(profile: &str, json: bool) -> Result<u8> {
 }
 
 fn diagnose(profile: &str) -> Result<Diagnosis> {
+    sandbox::require_linux()?;
     // The host can be examined from anywhere, even from the home folder, where no run may start.
     let context = Context::here();
     let project = context.as_ref().ok();

@@ -57,6 +57,7 @@ impl Invocation {
     }
 
     fn open(mut request: Request, will_run: bool) -> Result<Self> {
+        sandbox::require_linux()?;
         let (context, options, policy) = (Context::here()?, &request.options, request.policy);
         let out = match &options.out {
             Some(folder) if will_run => Some(claim_out(folder, &context, policy)?),

@@ -29,6 +29,9 @@ const RECIPES: [(&str, &str, &str); 3] = [
 ];
 
 pub fn run(pin: bool, stage: bool, command: &[String]) -> Result<u8> {
+    if pin {
+        sandbox::require_linux()?;
+    }
     let checkout = Checkout::here()?;
     if stage && checkout.repository.is_none() {
         return Err(Error::usage("`--stage` needs a git checkout").cure("run `git init` first"));

@@ -7,7 +7,7 @@ use rustix::fs::{Access, access};
 use super::plan::{ChosenFile, TakePlan};
 use common::{Error, Result, count, shell_word};
 use evidence::Keeping;
-use files::path;
+use files::{OrCannot, names, path};
 use golden::Artifact;
 use model::ChangeKind;
 use project::Context;
@@ -30,6 +30,12 @@ pub fn leave_out_replacements_outside(context: &Context, plan: &mut TakePlan) {
 
 pub fn check(context: &Context, new: &[&ChosenFile], force: bool) -> Result<()> {
     let artifacts = context.project().artifacts(&context.store()?)?;
+    let (root, all) = (&context.checkout.root, new.iter().map(|chosen| &*chosen.file.name));
+    if let Some((one, other)) = names::find_clash(all, root).cannot_at("write in", root)? {
+        let (one, other) = (path::text(one), path::text(other));
+        let message = format!("nothing was taken: this disk takes {one} and {other} for one name");
+        return Err(Error::host(message).cure("take one of them, rename it, and take the other"));
+    }
     let mut objections = Vec::new();
     for chosen @ ChosenFile { file, from, destination, replaces_other, .. } in new {
         check_destination(context, chosen, &artifacts)?;

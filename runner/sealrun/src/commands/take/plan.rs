@@ -34,8 +34,9 @@ pub struct TakePlan<'a> {
     pub remarks: Vec<String>,
 }
 
+/// On a disk that ignores case, `.GIT` is git's folder too.
 fn is_in_git_folder(path: &Path) -> bool {
-    path.iter().any(|part| part == ".git")
+    path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
 }
 
 impl<'a> TakePlan<'a> {
