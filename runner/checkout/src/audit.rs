@@ -40,6 +40,8 @@ pub struct Audit {
     /// The commit's files, those of submodules included.
     pub committed: Committed,
     pub edited: BTreeSet<PathBuf>,
+    /// The files whose bytes differ from the commit's by a conversion, such as that of Git LFS.
+    pub converted: BTreeSet<PathBuf>,
     /// The files of which the suite must get the commit's bytes, in place of the work tree's.
     pub filtered: Filtered,
     /// Files that are neither committed nor ignored.
@@ -60,6 +62,10 @@ pub struct Audit {
 pub struct Committed(Vec<(PathBuf, Tree)>);
 
 impl Committed {
+    pub fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(root, _)| root.as_path())
+    }
+
     /// The committed files in `folder`.
     pub fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
         self.0.iter().flat_map(move |(root, tree)| {
@@ -255,7 +261,11 @@ impl Auditor {
                 FileComparison::Edited => edited.push(committed.file.to_owned()),
             }
         }
+        self.audit.converted.extend(suspects.iter().map(|file| repository.root.join(file)));
         let mut unexplained = conversion::edited(repository, tree, suspects)?;
+        for file in &unexplained {
+            self.audit.converted.remove(&repository.root.join(file));
+        }
         if self.thoroughness == Thoroughness::ContentAndFilters {
             self.audit.filtered.take_from(repository, tree, &mut unexplained)?;
         }

@@ -77,8 +77,7 @@ fn converted_ids(repository: &Repository, tree: &Tree, paths: &[PathBuf]) -> Res
 
     let git = || {
         let mut git = git::command(folder.path());
-        git.env_remove("HOME").env_remove("XDG_CONFIG_HOME").env_remove("GIT_CONFIG_GLOBAL");
-        git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
+        git::ignore_settings(&mut git);
         git
     };
     let is_sha256 = tree.0.iter().any(|(_, entry)| digest::is_sha256(&entry.id));

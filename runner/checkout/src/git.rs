@@ -1,6 +1,7 @@
 //! Runs git's plumbing. A failure is always an error, never an empty list.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -75,13 +76,34 @@ pub fn command(root: &Path) -> Command {
     git
 }
 
+/// Keeps the user's and the machine's settings and attributes from `git`.
+pub fn ignore_settings(git: &mut Command) {
+    git.env_remove("HOME").env_remove("XDG_CONFIG_HOME").env_remove("GIT_CONFIG_GLOBAL");
+    git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1")]);
+}
+
 /// Unlike [`output`], this leaves git's status to the caller.
 pub fn execute(git: &mut Command, input: &[u8]) -> Result<Output> {
+    execute_as_connected(git.stdin(Stdio::piped()).stdout(Stdio::piped()), input)
+}
+
+/// For an output that is too large for memory.
+pub fn output_to(git: &mut Command, input: &[u8], file: File) -> Result<()> {
+    let output = execute_as_connected(git.stdin(Stdio::piped()).stdout(file), input)?;
+    if output.status.success() { Ok(()) } else { Err(failure(git, &output)) }
+}
+
+/// For an input that is too large for memory.
+pub fn input_from(git: &mut Command, file: File) -> Result<()> {
+    let output = execute_as_connected(git.stdin(file).stdout(Stdio::null()), &[])?;
+    if output.status.success() { Ok(()) } else { Err(failure(git, &output)) }
+}
+
+fn execute_as_connected(git: &mut Command, input: &[u8]) -> Result<Output> {
     let failed = |error| {
         Error::host(format!("cannot run git: {error}")).cure("install git and put it on PATH")
     };
-    git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = git.spawn().map_err(failed)?;
+    let mut child = git.stderr(Stdio::piped()).spawn().map_err(failed)?;
     std::thread::scope(|scope| {
         // A git that stops reading has failed, and its status says so.
         if let Some(mut stdin) = child.stdin.take()
@@ -106,7 +128,7 @@ pub fn output(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// The answer to a query for which git's status 1 means "there is none".
-fn optional(git: &mut Command) -> Result<Option<String>> {
+pub fn optional(git: &mut Command) -> Result<Option<String>> {
     let output = execute(git, &[])?;
     match output.status.code() {
         Some(0) => Ok(Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())),
@@ -134,7 +156,7 @@ impl Repository {
 
     /// Naming both folders overrules `core.worktree`, and lets root read a checkout that another
     /// user owns. That is safe because no query here runs a hook, monitor or filter.
-    fn git(&self, arguments: &[&str]) -> Command {
+    pub(crate) fn git(&self, arguments: &[&str]) -> Command {
         let mut git = command(&self.root);
         git.args(["--git-dir=.git", "--work-tree=."]);
         git.args(["-c", "core.fsmonitor=", "-c", "core.untrackedCache=false"]).args(arguments);
@@ -251,7 +273,7 @@ impl Repository {
             .cure(format!("run `git diff --shortstat {short} HEAD`, which fetches it"))
     }
 
-    fn is_partial_clone(&self) -> bool {
+    pub(crate) fn is_partial_clone(&self) -> bool {
         let keys = r"^(remote\..*\.promisor|extensions\.partialclone)$";
         matches!(optional(&mut self.git(&["config", "--get-regexp", keys])), Ok(Some(_)))
     }

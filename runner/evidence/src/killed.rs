@@ -16,7 +16,7 @@ use files::tree;
 use model::RunId;
 
 /// Marks a killed run that has been cleared up.
-const KILLED: &str = "killed";
+pub const KILLED: &str = "killed";
 /// The note that is there until the suite's golden artifacts have been saved.
 pub const UNSAVED: &str = "unsaved";
 /// Where a run of format 1 kept what it wrote in the checkout.

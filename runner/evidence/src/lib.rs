@@ -1,6 +1,7 @@
 //! A run's folder: the files that it wrote, its evidence, the archive of that, and checking either.
 
 mod archive;
+mod arrival;
 mod bundle;
 mod checksums;
 pub mod gate;
@@ -18,6 +19,7 @@ mod statement;
 mod sweeping;
 mod written;
 
+pub use arrival::ArrivingRun;
 pub use bundle::{
     COVERAGE, JUNIT, LOG, PROOFS, RECORD, SETUP_LOG, folder_of_run, keep_suite_files, seal,
 };

@@ -52,6 +52,10 @@ impl RunNote {
         files::write_atomically(&run.join(RUN_NOTE), &serde_json::to_vec(self)?)
     }
 
+    pub fn set_written_at(run: &Path, time: std::time::SystemTime) -> io::Result<()> {
+        fs::File::options().write(true).open(run.join(RUN_NOTE))?.set_modified(time)
+    }
+
     /// When the note was written, by the disk's own clock.
     pub fn written_at(run: &Path) -> Option<std::time::SystemTime> {
         fs::metadata(run.join(RUN_NOTE)).and_then(|note| note.modified()).ok()

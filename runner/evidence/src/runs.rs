@@ -133,7 +133,7 @@ impl Runs {
         Ok(self.numbered_folders()?.into_iter().map(|(_, folder)| folder).collect())
     }
 
-    fn open(&self, path: PathBuf) -> io::Result<RunFolder> {
+    pub(super) fn open(&self, path: PathBuf) -> io::Result<RunFolder> {
         let lock = locks::share_run(&path)?;
         Ok(RunFolder { id: id_of(&path), path, runs: self.clone(), _lock: lock })
     }

@@ -10,6 +10,17 @@ use super::network::Openings;
 use super::{Engine, GpuMode, Level, Workspace};
 use common::Sha256;
 
+/// The machine on which a run was made for another one.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OtherHost {
+    /// As it was given to `--on`.
+    pub name: String,
+    /// The launcher that was given to `--via`.
+    pub via: Option<String>,
+    /// The name that the machine gives itself. Behind a launcher, that is the scheduler's node.
+    pub node: String,
+}
+
 /// What the run was asked to be.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {

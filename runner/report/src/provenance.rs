@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{doctor, findings};
 use common::digest::short;
 use common::{count, shell_word};
-use model::{Capture, GpuMode, GpuUse, Run};
+use model::{Capture, GpuMode, GpuUse, OtherHost, Run};
 use verdict::record::Record;
 
 pub fn line(record: &Record) -> String {
@@ -18,6 +18,7 @@ pub fn line(record: &Record) -> String {
     }
     parts.extend(record.base.iter().map(|base| format!("base {}", short(&base.commit))));
     parts.push(format!("profile {}", record.profile));
+    parts.extend(record.host.iter().map(|host| format!("on {}", host.name)));
     parts.extend(record.shard.map(|shard| format!("shard {shard}")));
     if !record.merged.is_empty() {
         parts.push(count(record.merged.len(), "shard"));
@@ -59,6 +60,10 @@ pub fn table(record: &Record) -> Vec<(&'static str, String)> {
     rows.push(("command", words.join(" ")));
     rows.extend(setup(record).map(|text| ("set-up", text)));
     rows.push(("started", record.started.clone()));
+    if let Some(OtherHost { name, via, node }) = &record.host {
+        rows.push(("ran on", format!("{name} ({node})")));
+        rows.extend(via.iter().map(|launcher| ("via", launcher.clone())));
+    }
     rows.extend(record.shard.map(|shard| ("shard", shard.to_string())));
     rows.extend(merged.iter().map(|part| ("shard", format!("{}, run {}", part.shard, part.id))));
     rows.extend(image.iter().map(|image| ("image", format!("{} ({})", image.name, image.digest))));

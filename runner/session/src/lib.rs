@@ -24,6 +24,9 @@ mod request;
 mod setup;
 
 pub use self::attempt::{Attempt, AttemptSpec, Experiment, ExperimentResult, Session, Writes};
-pub use self::conclusion::{carry_out, diagnose, preview, without_evidence};
+pub use self::conclusion::{
+    LocalCheck, ProjectToSend, carry_out, check_before_sending, diagnose, held_files, preview,
+    without_evidence,
+};
 pub use self::outside::{Outside, Seeker};
 pub use self::request::{Invocation, Options, Request};

@@ -29,6 +29,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::listing::{AllOutputs, ListedOutput, RunEnding};
 pub use self::sorting::{ChooseFates, Fate, Sorting};
+pub(crate) use self::times::UNSEEN;
 pub use self::total::HeldTotal;
 use super::run_note;
 use super::runs::id_of;
@@ -43,7 +44,7 @@ const CHECKOUT: &str = "checkout";
 const HOST: &str = "host";
 
 /// How long a file is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Keeping {
     Held,
     Recent,

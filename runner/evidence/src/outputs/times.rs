@@ -2,7 +2,7 @@
 //!
 //! Files with equal bytes share an inode, and so cannot have their own mtimes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,8 @@ use files::{FileStamp, path};
 const TIMES: &str = "times";
 /// In the folder of a run of format 1: a `stat` result and a name for each file that it replaced.
 const ORIGINALS_OF_FORMAT_1: &str = "originals";
+/// In the folder of a run on another machine: each name that it wrote and had not been sent.
+pub const UNSEEN: &str = "unseen";
 /// No file has this `stat` result.
 const NO_FILE: [u8; 48] = [0; 48];
 
@@ -34,6 +36,7 @@ struct Originals<'a> {
     /// From the start of the run until now, by the disk's own clock where that is known.
     since_start: RangeInclusive<SystemTime>,
     of_format_1: Option<HashMap<PathBuf, [u8; 48]>>,
+    unseen: HashSet<PathBuf>,
 }
 
 impl Originals<'_> {
@@ -50,6 +53,7 @@ impl Originals<'_> {
         // If the clock has been set back since, the times say nothing.
         let is_untouched = !self.since_start.is_empty()
             && !self.since_start.contains(&file_stamp.changed())
+            && !self.unseen.contains(name)
             && !self.was_moved(&file, top);
         let is_as_noted = |noted: &HashMap<_, _>| noted.get(name) == Some(&file_stamp.bytes());
         let is_original = is_untouched && self.of_format_1.as_ref().is_none_or(is_as_noted);
@@ -81,7 +85,9 @@ impl Times {
         let since_start = started.unwrap_or(UNIX_EPOCH)..=now.unwrap_or_else(|_| SystemTime::now());
         let note = fs::read(run.join(ORIGINALS_OF_FORMAT_1)).ok();
         let of_format_1 = note.map(|note| records(&note).collect());
-        let originals = Originals { checkout, rules, since_start, of_format_1 };
+        let unseen = fs::read(run.join(UNSEEN)).unwrap_or_default();
+        let unseen = records::<0>(&unseen).map(|(name, _)| name).collect();
+        let originals = Originals { checkout, rules, since_start, of_format_1, unseen };
         for KeptFile { name, metadata, .. } in files {
             let mtime = (metadata.mtime(), metadata.mtime_nsec());
             let original = originals.of(name).unwrap_or(NO_FILE);

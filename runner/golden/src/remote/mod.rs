@@ -173,9 +173,7 @@ impl Remote {
             }
         })?;
         if anew || moved.files > 0 || !self.has_version(name, listing)? {
-            let mut shared = version.clone();
-            // The artifact's path on this machine is private.
-            shared.from.clear();
+            let mut shared = version.clone().for_sending();
             shared.reason = Reason::Added;
             storage.write(&version_key(name, &listing.digest()), &super::to_json(&shared))?;
             if !self.has_version(name, listing)? {

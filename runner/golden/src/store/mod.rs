@@ -12,6 +12,7 @@
 //! leaves at most some unused files for `gc`.
 
 mod archive;
+mod exchange;
 mod gc;
 mod objects;
 mod versions;
@@ -71,7 +72,7 @@ impl Store {
     }
 
     /// Makes the store if need be, and holds it.
-    pub(super) fn prepare(&self) -> Result<Hold> {
+    pub fn prepare(&self) -> Result<Hold> {
         privacy::create(&self.root).cannot_at("create the store", &self.root)?;
         let hold = self.hold();
         let marker = self.root.join("store.json");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use super::host_flags::HostFlags;
 use super::suite_flags::{BaseArguments, ComparisonArguments, RunFlags, SuiteFlags, allow_listen};
 use crate::commands::discard::DiscardFlags;
 use crate::commands::golden::transfer::VersionFlags;
@@ -30,6 +31,8 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         retrain: Vec<String>,
         #[command(flatten)]
+        host: HostFlags,
+        #[command(flatten)]
         flags: RunFlags,
     },
     /// Run the suite on exactly the commit, and judge whether the run is complete
@@ -37,7 +40,23 @@ pub enum Command {
         #[command(flatten)]
         base: ComparisonArguments,
         #[command(flatten)]
+        host: HostFlags,
+        /// Launch this many shards there at once, and merge them
+        #[arg(long, value_name = "N", requires = "on", conflicts_with_all = ["shard", "base"], value_parser = clap::value_parser!(u16).range(1..=256))]
+        shards: Option<u16>,
+        #[command(flatten)]
         flags: RunFlags,
+    },
+    /// Return to a run on another machine, and bring its results home
+    Attach {
+        /// The job's id [default: this checkout's only job]
+        job: Option<String>,
+        /// Bring only the evidence and the trainings, and leave the other files there
+        #[arg(long)]
+        leave_files: bool,
+        /// Give the job up without contacting its machine, as when that is gone
+        #[arg(long, conflicts_with = "leave_files")]
+        forget: bool,
     },
     /// Break the code on purpose, in the sandbox, and see which tests notice
     #[command(group(clap::ArgGroup::new("generated").args(["revisions", "auto"])))]
@@ -208,6 +227,8 @@ pub enum Command {
         /// Print the findings as JSON
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        host: HostFlags,
     },
 }
 

@@ -1,6 +1,7 @@
 //! Parses the arguments, calls one command, and renders its error.
 
 mod arguments;
+mod host_flags;
 mod logging;
 mod suite_flags;
 
@@ -11,18 +12,19 @@ use clap::{CommandFactory, Parser};
 use self::arguments::{
     CacheCommand, Cli, Command, Document, EvidenceCommand, GoldenCommand, ImageCommand,
 };
+use self::host_flags::HostFlags;
 use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
 use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge, pin,
-    prove, run, schema, show, take,
+    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge,
+    other_host, pin, prove, run, schema, show, take,
 };
 use common::{Error, Result, status};
 use files::{cleanup, trash};
 use model::Mode;
 use sandbox::gpu;
-use session::Request;
+use session::{Options, Request};
 
 pub fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([sandbox::ARGUMENT]) {
@@ -35,6 +37,9 @@ pub fn main() -> ExitCode {
         return trash::main(std::env::args_os().nth(2).unwrap_or_default().as_ref());
     }
     sandbox::expect_children();
+    if let Some(status) = ssh::host::main(&Vec::from_iter(std::env::args_os().skip(1))) {
+        return status;
+    }
     let Cli { verbose, command } = Cli::parse();
     cleanup::at_start();
     let result = logging::start(verbose).and_then(|()| call(command));
@@ -50,8 +55,15 @@ pub fn main() -> ExitCode {
 /// Returns the exit status.
 fn call(command: Command) -> Result<u8> {
     match command {
-        Command::Run { retrain, flags } => run_suite(Mode::Run, flags, retrain, None),
-        Command::Verify { base, flags } => run_suite(Mode::Verify, flags, Vec::new(), base.flags()),
+        Command::Run { retrain, host, flags } => {
+            run_suite(Mode::Run, flags, retrain, None, Some((host, None)))
+        }
+        Command::Verify { base, host, shards, flags } => {
+            run_suite(Mode::Verify, flags, Vec::new(), base.flags(), Some((host, shards)))
+        }
+        Command::Attach { job, leave_files, forget } => {
+            other_host::attach(job.as_deref(), leave_files, forget)
+        }
         Command::Prove { tests, auto, suite, .. } if auto.auto => {
             prove::auto::run(suite.into(), &auto, &tests)
         }
@@ -62,7 +74,7 @@ fn call(command: Command) -> Result<u8> {
             "`audit` judges the cases of a test together, so it needs the whole suite",
         )
         .cure("leave out `--shard`; with `expect.hollow`, `merge` audits the shards of `verify`")),
-        Command::Audit { flags } => run_suite(Mode::Audit, flags, Vec::new(), None),
+        Command::Audit { flags } => run_suite(Mode::Audit, flags, Vec::new(), None, None),
         Command::Bisect { test, suite } => bisect::run(suite.into(), &test),
         Command::Explain { suite } => explain::run(suite.into()),
         Command::Plan { verify, oci, run } => {
@@ -79,7 +91,10 @@ fn call(command: Command) -> Result<u8> {
         Command::Discard(flags) => discard::run(&flags),
         Command::Cache(CacheCommand::Status) => cache::status(),
         Command::Cache(CacheCommand::Clear) => cache::clear(),
-        Command::Doctor { profile, json } => doctor::run(&profile, json),
+        Command::Doctor { profile, json, host } => match host.destination(None) {
+            Some(destination) => other_host::doctor(destination, &profile),
+            None => doctor::run(&profile, json),
+        },
         Command::Pin { reads: true, source, .. } => pin::reads(source.as_deref()),
         Command::Pin { hollow: true, source, .. } => pin::hollow(source.as_deref()),
         Command::Pin { force, source, .. } => pin::run(source.as_deref(), force),
@@ -123,13 +138,25 @@ fn run_suite(
     flags: RunFlags,
     retrain: Vec<String>,
     base: Option<BaseFlags>,
+    host: Option<(HostFlags, Option<u16>)>,
 ) -> Result<u8> {
     if base.is_some() && flags.shard.is_some() {
         return Err(Error::usage("`--base` needs the whole suite, to tell which tests are gone")
             .cure("leave out `--shard`"));
     }
     let repetition = flags.repetition();
-    let request = run::request(mode, flags.suite.into(), flags.shard)?;
+    let mut options = Options::from(flags.suite);
+    if let Some((host, shards)) = host {
+        if let Some(destination) = host.destination(shards) {
+            let request = Request { retrain, ..Request::new(mode, options) };
+            return other_host::run(destination, request, flags.shard, base);
+        }
+        options.host = host.asked_by_client();
+        if options.host.is_some() {
+            other_host::receive_values(&mut options);
+        }
+    }
+    let request = run::request(mode, options, flags.shard)?;
     run::run(Request { retrain, ..request }, repetition, base)
 }
 

@@ -75,6 +75,7 @@ impl From<SuiteFlags> for Options {
             engine: flags.engine,
             capture: flags.capture,
             allow_ci: flags.allow_ci,
+            host: None,
             command: flags.command,
         }
     }

@@ -11,7 +11,7 @@ use files::{OrCannot, path};
 use model::{Coverage, Part};
 use project::TOOLS;
 use tools::runners::coverage::Lines;
-use verdict::record;
+use verdict::record::{self, Record};
 
 pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
     let out = path::resolve(out).real;
@@ -27,8 +27,15 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
         return Err(Error::usage(message).cure("name another folder"));
     }
     let out = OutFolder::claim(&out)?;
+    let record = join(&sources, &out)?;
+    report::summary(&record, &[], &out.path, None);
+    Ok(if record.complete { status::DONE } else { status::REFUSED })
+}
+
+/// Fills `out` with the evidence of the whole suite.
+pub fn join(sources: &[PathBuf], out: &OutFolder) -> Result<Record> {
     let (mut shards, mut unusable) = (Vec::new(), Vec::new());
-    for source in &sources {
+    for source in sources {
         match named_evidence::open(source) {
             Ok(evidence) => match evidence.record.shard {
                 Some(shard) => shards.push((shard, evidence)),
@@ -60,8 +67,7 @@ pub fn run(out: &Path, sources: &[PathBuf]) -> Result<u8> {
     let record = record::merge(parts, coverage_of_run, &unusable, TOOLS.language.wording());
     seal(staging.path(), &record)?;
     out.fill(staging.path())?;
-    report::summary(&record, &[], &out.path, None);
-    Ok(if record.complete { status::DONE } else { status::REFUSED })
+    Ok(record)
 }
 
 /// A line counts as covered if it ran in any shard.

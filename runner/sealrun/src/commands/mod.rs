@@ -15,6 +15,7 @@ pub mod init;
 pub mod merge;
 mod named_evidence;
 mod narrow;
+pub mod other_host;
 pub mod pin;
 pub mod prove;
 pub mod run;

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use crate::request::Invocation;
 use common::shell_word;
-use evidence::{HeldTotal, Keeping, KeptFile, Output};
+use evidence::{HeldTotal, HoldingRules, Keeping, KeptFile, Output, RunFolder};
 use files::{Found, Walk, disk, path};
-use project::describe_total;
+use project::holding::DiscardPatterns;
+use project::{Context, describe_total};
+use verdict::record::Record;
 
 /// From this size on, a run's files are more likely its purpose than litter.
 const LARGE: u64 = 10 << 20;
@@ -14,16 +15,35 @@ const MUCH: HeldTotal = HeldTotal { files: 10_000, bytes: 1 << 30 };
 /// How many entries of `/tmp` are looked at for a large file.
 const LOOKED_AT: usize = 2000;
 
-pub fn notices(invocation: &Invocation) -> Vec<String> {
+/// Prints the summary, which says how to take a file that the run wrote.
+pub fn summary(
+    context: &Context,
+    rules: &HoldingRules,
+    record: &Record,
+    notices: &[String],
+    evidence: &Path,
+) {
+    let discarded = DiscardPatterns::new(rules);
+    let as_typed = |changed: &str| {
+        if discarded.matches(changed.as_ref()) {
+            None
+        } else {
+            Some(context.as_typed(changed.as_ref()))
+        }
+    };
+    report::summary(record, notices, evidence, Some(&as_typed));
+}
+
+pub fn notices(context: &Context, run: &RunFolder) -> Vec<String> {
     let mut notices = Vec::new();
-    if let Some(output) = invocation.folder.outputs().last() {
-        let held = output.files(Keeping::Held, invocation.root(), Path::new("/"));
+    if let Some(output) = run.outputs().last() {
+        let held = output.files(Keeping::Held, &context.checkout.root, Path::new("/"));
         let held = held.unwrap_or_default();
         notices.extend(of_outside_files(&held));
-        notices.extend(of_large_files(invocation, output, &held));
+        notices.extend(of_large_files(context, output, &held));
         notices.extend(of_temporary_files(output));
     }
-    let total = invocation.context.runs().held_total();
+    let total = context.runs().held_total();
     if total.files >= MUCH.files || total.bytes >= MUCH.bytes {
         notices.push(format!(
             "sealrun holds {} from this checkout's runs; `sealrun take --list` shows them, \
@@ -54,13 +74,13 @@ fn of_outside_files(held: &[KeptFile]) -> Option<String> {
     })
 }
 
-fn of_large_files(invocation: &Invocation, output: &Output, held: &[KeptFile]) -> Vec<String> {
+fn of_large_files(context: &Context, output: &Output, held: &[KeptFile]) -> Vec<String> {
     let bytes = held.iter().fold(0, |sum, file| file.metadata.len().saturating_add(sum));
     if bytes < LARGE {
         return Vec::new();
     }
     let Some(largest) = largest(held.iter()) else { return Vec::new() };
-    let typed = invocation.context.as_typed(&largest.name);
+    let typed = context.as_typed(&largest.name);
     let how = match held.len() {
         1 => format!("`sealrun take {}` gets it", shell_word(&typed)),
         _ => format!(

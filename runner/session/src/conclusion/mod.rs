@@ -1,8 +1,9 @@
 //! Takes a command from the preflight to the verdict, the evidence and the summary.
 
-mod held_files;
+pub mod held_files;
 mod hints;
 mod preview;
+mod sending;
 
 use std::fs;
 
@@ -12,12 +13,12 @@ use crate::setup::SetupOutcome;
 use common::{Kind, Result};
 use files::{OrCannot, trash, tree};
 use model::facts::{Attempts, Facts, Stage};
-use project::holding::DiscardPatterns;
 use sandbox::{AvailableIsolation, host};
 use verdict::Verdict;
 use verdict::record::Record;
 
 pub use self::preview::{diagnose, preview, without_evidence};
+pub use self::sending::{LocalCheck, ProjectToSend, check_before_sending};
 
 /// Prepares a session, and has `work` make its attempts. Returns the exit status.
 pub fn carry_out(invocation: &Invocation, work: impl Fn(&Session) -> Attempts) -> Result<u8> {
@@ -98,7 +99,7 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     let kept = keep_evidence(invocation, &record);
     let holds_files = has_run && invocation.policy.holds_writes;
     let mut notices = context.clean_up_after(folder, &invocation.caches, holds_files);
-    notices.extend(held_files::notices(invocation));
+    notices.extend(held_files::notices(context, folder));
     // What stopped the run matters more than a record of it that could not be written either.
     if let Some(error) = failure.map(|failure| failure.error).or(kept.err()) {
         for notice in &notices {
@@ -111,15 +112,10 @@ fn conclude(invocation: &Invocation, Judged { mut facts, verdict, hints }: Judge
     }
 
     let evidence = out.as_ref().map_or_else(|| folder.evidence(), |out| out.path.clone());
-    let discarded = DiscardPatterns::new(&invocation.holding);
-    let as_typed = |changed: &str| {
-        if discarded.matches(changed.as_ref()) {
-            None
-        } else {
-            Some(context.as_typed(changed.as_ref()))
-        }
-    };
-    report::summary(&record, &notices, &evidence, Some(&as_typed));
+    // The machine that asked for this run prints the summary, with its own paths.
+    if record.host.is_none() {
+        held_files::summary(context, &invocation.holding, &record, &notices, &evidence);
+    }
     let success = invocation.policy.success;
     let interrupted =
         record.setup.as_ref().and_then(|run| verdict::setup::status_of_interruption(success, run));

@@ -48,16 +48,22 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn new(request: Request) -> Result<Self> {
+        sandbox::require_linux()?;
         Self::open(request, true)
     }
 
     /// For showing the plan. It needs no command, and leaves `--out` alone.
     pub(crate) fn dry(request: Request) -> Result<Self> {
+        sandbox::require_linux()?;
         Self::open(request, false)
     }
 
+    /// For a command that another machine carries out, so that this one needs no sandbox.
+    pub fn for_sending(request: Request, will_run: bool) -> Result<Self> {
+        Self::open(request, will_run)
+    }
+
     fn open(mut request: Request, will_run: bool) -> Result<Self> {
-        sandbox::require_linux()?;
         let (context, options, policy) = (Context::here()?, &request.options, request.policy);
         let out = match &options.out {
             Some(folder) if will_run => Some(claim_out(folder, &context, policy)?),
@@ -159,6 +165,7 @@ impl Invocation {
             terms: self.terms.clone(),
             series: self.request.series,
             shard: self.request.shard,
+            host: self.request.options.host.clone(),
         }
     }
 

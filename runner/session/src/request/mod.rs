@@ -12,7 +12,7 @@ use std::time::Duration;
 use model::config::Settings;
 use model::network::Network;
 use model::policy::Policy;
-use model::{Capture, Engine, Level, Mode, Series, Shard, Workspace};
+use model::{Capture, Engine, Level, Mode, OtherHost, Series, Shard, Workspace};
 use tools::toolchains::variables::EnvFlag;
 
 pub use self::invocation::Invocation;
@@ -60,6 +60,8 @@ pub struct Options {
     /// The port of the host's loopback that leads to the suite's.
     pub listen: Option<u16>,
     pub allow_ci: bool,
+    /// Present where another machine has asked for this run.
+    pub host: Option<OtherHost>,
     /// Empty for the configured command.
     pub command: Vec<OsString>,
 }

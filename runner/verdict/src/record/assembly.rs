@@ -8,7 +8,7 @@ use crate::Verdict;
 use crate::redact::Redactor;
 use model::comparison::{Base, BaseTests, Comparison};
 use model::facts::{Attempts, Facts};
-use model::{Isolation, Mode, RunId, Series, Shard, Terms};
+use model::{Isolation, Mode, OtherHost, RunId, Series, Shard, Terms};
 
 /// What was asked for, which is known before any fact is.
 pub struct Heading {
@@ -22,6 +22,7 @@ pub struct Heading {
     pub terms: Terms,
     pub series: Series,
     pub shard: Option<Shard>,
+    pub host: Option<OtherHost>,
 }
 
 fn base(Comparison { commit, tests, properties, .. }: Comparison) -> Base {
@@ -62,6 +63,7 @@ impl Record {
             profile: heading.profile,
             command: heading.command,
             cwd: heading.cwd,
+            host: heading.host,
             terms: Some(heading.terms),
             problems: verdict.problems,
             notices: [verdict.notices, preflight.notices].concat(),

@@ -18,8 +18,8 @@ use model::policy::Policy;
 use model::setup::SetupRun;
 use model::{
     Bisection, CheckoutState, Code, Environment, Golden, Gpu, GpuMode, GpuUse, Hollow,
-    ImageReference, Isolation, Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording,
-    Series, Shard, Terms,
+    ImageReference, Isolation, Mode, Mutant, OtherHost, Part, PassRate, Proof, Run, RunId,
+    RunnerWording, Series, Shard, Terms,
 };
 
 pub use self::assembly::Heading;
@@ -40,6 +40,9 @@ pub struct Record {
     pub profile: String,
     pub command: Vec<String>,
     pub cwd: String,
+    /// Present where the run was made with `--on`. In a merged record it is the first shard's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<OtherHost>,
     /// How the profile resolved, and what flags changed about it.
     #[serde(default)]
     pub terms: Option<Terms>,

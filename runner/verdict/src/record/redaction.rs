@@ -202,6 +202,7 @@ impl Redactor {
             self.each(&mut terms.departures, Scope::Patterns);
         }
         self.each(record.image.iter_mut().map(|image| &mut image.name), Scope::Patterns);
+        self.each(record.host.iter_mut().flat_map(|host| &mut host.via), Scope::Patterns);
         for proof in &mut record.proofs {
             self.each(proof.files.iter_mut().chain([&mut proof.name]), Scope::Patterns);
             self.each(&mut proof.message, Scope::Pieces);

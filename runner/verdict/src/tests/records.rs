@@ -22,6 +22,7 @@ fn shard(index: u32) -> Record {
         terms: case.terms,
         series: Series::Once,
         shard: Some(Shard { index, total: 2 }),
+        host: None,
     };
     Record::assemble(heading, case.facts, verdict, Vec::new(), &Redactor::default())
 }

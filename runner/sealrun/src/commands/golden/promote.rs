@@ -13,6 +13,7 @@ use golden::{Artifact, Manifest, Reason, Rewrite, Store, Version};
 use project::Context;
 
 pub fn run(context: &Context, store: &Store, name: &str, run: Option<&str>) -> Result<u8> {
+    ssh::client::remind(context);
     let artifact = declared(context, store, Some(name))?.remove(0);
     let _hold = store.hold();
     let (rewrite, version) = choose(context, store, &artifact, run)?;

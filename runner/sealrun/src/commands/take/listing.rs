@@ -37,6 +37,7 @@ struct JsonRow<'a> {
 pub fn run(run: Option<&str>, json: bool, paths: &[PathBuf]) -> Result<u8> {
     let context = Context::here()?;
     context.recover_runs();
+    ssh::client::remind(&context);
     let all = context.outputs()?;
     let mut rows = rows(&all, run, &[Keeping::Held, Keeping::Temporary], paths)?;
     drop_repeats(&mut rows);

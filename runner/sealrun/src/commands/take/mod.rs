@@ -23,6 +23,7 @@ const LISTED_DELETIONS: usize = 10;
 pub fn run(run: Option<&str>, force: bool, paths: Option<&Vec<PathBuf>>) -> Result<u8> {
     let context = Context::here()?;
     context.recover_runs();
+    ssh::client::remind(&context);
     let all = context.outputs()?;
     let mut plan = match paths {
         Some(paths) => TakePlan::of_paths(&context, &all, run, paths)?,

@@ -5,6 +5,7 @@ mod diagnosis;
 mod dvc;
 mod gathering;
 mod originals;
+mod sending;
 mod supplied;
 mod tracked;
 
@@ -13,6 +14,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::dvc::DvcExtras;
+pub use self::sending::ArtifactsToSend;
 use self::supplied::Supplied;
 use self::tracked::Tracked;
 use crate::request::Invocation;

@@ -1,0 +1,156 @@
+//! Lists what a job has left on the host, and removes that once the client has it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::copy::CheckoutCopy;
+use super::job::JobNote;
+use crate::messages::{Blob, JobResults, OutputResults, RunResults, Training, WrittenFile};
+use crate::transfer::Outbox;
+use crate::wire::RawText;
+use common::Result;
+use evidence::{AllOutputs, Keeping, KeptFile, ListedOutput, RECORD, RunEnding};
+use files::{OrCannot, path, state, tree};
+use model::RunId;
+
+/// An output's files that are not held, such as its reports and its `/tmp`, go home up to this size.
+const SMALL: u64 = 64 << 20;
+const FEW: usize = 10_000;
+
+fn of_job<'a>(all: &'a AllOutputs, note: &'a JobNote) -> impl Iterator<Item = &'a ListedOutput> {
+    all.outputs.iter().rev().filter(|listed| !note.earlier_runs.contains(&listed.output.run))
+}
+
+/// A folder is listed as held only if it could not be entered, and then cannot be sent.
+fn can_send(file: &KeptFile) -> bool {
+    !file.metadata.is_dir() || file.keeping == Keeping::Recent
+}
+
+/// The job must be over. Each blob that the results name is added to `outbox`.
+pub fn list(copy: &CheckoutCopy, note: &JobNote, outbox: &mut Outbox) -> Result<JobResults> {
+    let context = &copy.context;
+    // A run that was killed has yet to save its training, and to sort its files.
+    let ids = Vec::from_iter(context.outputs()?.run_ids().into_iter().cloned());
+    let ids = Vec::from_iter(ids.into_iter().filter(|id| !note.earlier_runs.contains(id)));
+    for id in ids.iter().filter(|id| context.runs().folder.join(id.as_str()).exists()) {
+        context.recover_as_ended(id);
+    }
+
+    let mut runs = BTreeMap::new();
+    for task in copy.job.tasks() {
+        runs.extend(evidence_in(&task.join("evidence"), outbox)?.map(|run| (run.id.clone(), run)));
+    }
+    let mut files_left = 0;
+    for listed in of_job(&context.outputs()?, note) {
+        let id = &listed.output.run;
+        let run = runs.entry(id.clone()).or_insert_with(|| RunResults {
+            id: id.clone(),
+            command: Vec::new(),
+            evidence: Vec::new(),
+            outputs: Vec::new(),
+        });
+        run.command.clone_from(&listed.description.command);
+        run.outputs.push(written_files(copy.root(), listed, outbox, &mut files_left)?);
+    }
+    Ok(JobResults {
+        ending: copy.job.ending(note)?,
+        trainings: trainings(copy, &ids, outbox)?,
+        runs: runs.into_values().collect(),
+        home: RawText::new(path::resolve(&state::home().unwrap_or_default()).real),
+        checkout: RawText::new(copy.root()),
+        files_left,
+    })
+}
+
+/// None if the task did not get as far as its record.
+fn evidence_in(folder: &Path, outbox: &mut Outbox) -> Result<Option<RunResults>> {
+    #[derive(serde::Deserialize)]
+    struct Identified {
+        id: RunId,
+        command: Vec<String>,
+    }
+    // A task that was killed may have left half a record.
+    let Ok(Some(Identified { id, command })) = crate::notes::read(&folder.join(RECORD)) else {
+        return Ok(None);
+    };
+    let mut evidence = Vec::new();
+    for file in tree::leaves(folder).cannot_at("list", folder)? {
+        let name = RawText::new(file.strip_prefix(folder).unwrap_or(&file));
+        evidence.push((name, outbox.add_file(&file).cannot_at("read", &file)?));
+    }
+    Ok(Some(RunResults { id, command, evidence, outputs: Vec::new() }))
+}
+
+fn written_files(
+    root: &Path,
+    listed: &ListedOutput,
+    outbox: &mut Outbox,
+    files_left: &mut usize,
+) -> Result<OutputResults> {
+    let times = listed.times(root)?;
+    let mut files = Vec::new();
+    for keeping in [Keeping::Held, Keeping::Recent, Keeping::Temporary] {
+        let all = listed.files(&[keeping], root, Path::new("/"))?;
+        let bytes: u64 = all.iter().map(|file| file.metadata.len()).sum();
+        let is_sent = keeping == Keeping::Held || bytes <= SMALL && all.len() <= FEW;
+        for file @ KeptFile { name, place, .. } in &all {
+            if !is_sent || !can_send(file) {
+                *files_left += 1;
+                continue;
+            }
+            let mut file = outbox.add_entry(name, place).cannot_at("read", place)?;
+            file.mtime = times.mtime(name).unwrap_or(file.mtime);
+            let was_seen = name.is_relative() && files::present(&root.join(name));
+            files.push(WrittenFile { file, keeping, was_seen });
+        }
+    }
+    Ok(OutputResults {
+        number: listed.output.number,
+        deleted: listed.description.deleted.clone(),
+        was_killed: listed.ending != RunEnding::Ended,
+        files,
+    })
+}
+
+fn trainings(copy: &CheckoutCopy, runs: &[RunId], outbox: &mut Outbox) -> Result<Vec<Training>> {
+    let (store, mut found) = (copy.context.store()?, Vec::new());
+    let root = PathBuf::from(path::text(copy.root()));
+    for name in store.names()? {
+        for rewrite in store.rewrites(&name)? {
+            // The runs of a series are `ID.1`, `ID.2` and so on.
+            if runs.iter().any(|id| rewrite.run.starts_with(id.as_str()))
+                && let Ok(location) = Path::new(&rewrite.location).strip_prefix(&root)
+                && let Some(version) = store.version(&name, &rewrite.digest)?
+            {
+                for (_, size, sha256) in version.entries.files() {
+                    outbox
+                        .add_known(store.place_of(sha256), &Blob { sha256: sha256.clone(), size });
+                }
+                let location = RawText::new(location);
+                found.push(Training { name: name.clone(), location, version, rewrite });
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Frees the copy for the next job. The host's store keeps the trainings, and its runs are pruned as usual.
+pub fn release(copy: &CheckoutCopy, keeps_files: bool) -> Result<()> {
+    let _lock = copy.lock()?;
+    let Some(note) = copy.job.note()?.filter(|note| note.id == copy.job_id) else { return Ok(()) };
+    if !keeps_files {
+        let all = copy.context.outputs()?;
+        for listed in of_job(&all, &note) {
+            let held = listed.files(&[Keeping::Held], copy.root(), Path::new("/"))?;
+            for file in held.iter().filter(|file| can_send(file)) {
+                listed.remove(file).cannot_at("remove", &file.place)?;
+            }
+        }
+        all.tidy_up()?;
+    }
+    let folder = &copy.job.0;
+    tree::remove(&copy.job.file("job.json")).cannot_at("remove", folder)?;
+    // What is left of the folder goes when the next job starts.
+    let _ = tree::remove(folder);
+    Ok(())
+}
