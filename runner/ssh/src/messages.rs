@@ -92,6 +92,8 @@ pub struct JobDescription {
     pub commands: Vec<Vec<RawText>>,
     /// Whether those commands take `--out`.
     pub leaves_evidence: bool,
+    /// The names of the project's golden artifacts.
+    pub artifacts: Vec<String>,
     /// From the checkout's root.
     pub cwd: RawText,
     pub via: Option<String>,

@@ -16,7 +16,12 @@ use files::{OrCannot, Walk, path, tree};
 use golden::Version;
 use model::facts::{Facts, Git, Preflight};
 use project::TOOLS;
+use tools::CachePaths;
 use tools::toolchains::variables;
+
+/// On another machine, these would mislead sealrun itself, or take the place of a scheduler's choices.
+const OF_THIS_MACHINE: [&str; 8] =
+    ["HOME", "PATH", "TMPDIR", "XDG_*", "SEALRUN_*", "LD_*", "SLURM_*", "CUDA_VISIBLE_DEVICES"];
 
 pub enum LocalCheck {
     /// The summary has been printed. This is the exit status.
@@ -38,6 +43,8 @@ pub struct ProjectToSend {
     pub versions: Vec<(String, Version)>,
     pub variables: Vec<(OsString, OsString)>,
     pub notices: Vec<String>,
+    /// What to say if the suite fails there.
+    pub hint: Option<String>,
 }
 
 /// Unless the run is refused, this leaves no run behind.
@@ -81,7 +88,7 @@ fn check(invocation: &Invocation) -> Result<LocalCheck> {
         return Ok(LocalCheck::Refused(status));
     }
     let fetched = artifacts.fetch(invocation)?;
-    let mut project = choose_files(invocation, audit, artifacts.to_send()?)?;
+    let mut project = choose_files(invocation, audit, &golden, artifacts.to_send()?)?;
     project.notices.extend(fetched);
     Ok(LocalCheck::Passed(project))
 }
@@ -89,6 +96,7 @@ fn check(invocation: &Invocation) -> Result<LocalCheck> {
 fn choose_files(
     invocation: &Invocation,
     mut audit: Audit,
+    golden: &BTreeSet<PathBuf>,
     ArtifactsToSend { versions, mut files }: ArtifactsToSend,
 ) -> Result<ProjectToSend> {
     let Invocation { context, policy, settings, out, .. } = invocation;
@@ -123,9 +131,30 @@ fn choose_files(
     };
     let ignored = audit.extra.iter().filter(is_sent).filter(|top| !audit.has_untracked_in(top));
     let ignored = ignored.cloned().collect();
+    let mut caches = CachePaths::new(&TOOLS, invocation.root(), std::iter::empty());
+    let is_missed = |top: &&PathBuf| {
+        let is_sent_as_artifact = golden.iter().any(|place| place.starts_with(top));
+        let is_out = out.as_ref().is_some_and(|out| out.path.starts_with(top));
+        let is_cache =
+            context.checkout.relative(top).is_some_and(|name| caches.contains(&name.join("file")));
+        !(is_sent(top)
+            || is_sent_as_artifact
+            || is_out
+            || is_cache
+            || TOOLS.holds_dependencies(top))
+    };
+    // `verify` hides those files on any machine.
+    let missed = if policy.shows_ignored_files { audit.extra.iter().find(is_missed) } else { None };
+    let hint = missed.map(|file| {
+        let name = context.name(file);
+        format!(
+            "files that git ignores, such as {name}, were not sent; if the suite needs some, name them \
+             in `checkout.keep` in sealrun.toml"
+        )
+    });
     let dated = audit.committed.named(|_| !kept.is_empty()).collect();
     let variables = variables_to_send(invocation);
-    Ok(ProjectToSend { repositories, files, ignored, dated, versions, variables, notices })
+    Ok(ProjectToSend { repositories, files, ignored, dated, versions, variables, notices, hint })
 }
 
 /// Returns the files to send, and the paths that stay here unless they are `kept`.
@@ -159,11 +188,11 @@ fn untracked_files(
     Ok((sent, left_out))
 }
 
-/// Those that the configuration names, apart from those that say where things are on this machine.
+/// Those that the configuration names, apart from those that describe this machine.
 fn variables_to_send(
     Invocation { caller, settings, .. }: &Invocation,
 ) -> Vec<(OsString, OsString)> {
-    let of_this_machine = ["HOME", "PATH", "TMPDIR", "XDG_*", "SEALRUN_*"].map(String::from);
+    let of_this_machine = OF_THIS_MACHINE.map(String::from);
     let is_sent = |name: &str| {
         (any_wildcard(&settings.env_pass, name) || any_wildcard(&settings.secrets, name))
             && !any_wildcard(&settings.env_drop, name)

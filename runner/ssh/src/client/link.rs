@@ -20,13 +20,12 @@ const MOST_NOISE: u64 = 1 << 20;
 /// With this, `ssh` says that the fault is its own, and not the remote command's.
 const SSH_FAILED: i32 = 255;
 
-const OPTIONS: [&str; 7] = [
+const OPTIONS: [&str; 6] = [
     "RequestTTY=no",
     "RemoteCommand=none",
     // The job outlives the connection, and needs neither the user's keys nor their display.
     "ForwardAgent=no",
     "ForwardX11=no",
-    "ConnectTimeout=30",
     "ServerAliveInterval=10",
     "ServerAliveCountMax=3",
 ];

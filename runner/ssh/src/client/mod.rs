@@ -51,6 +51,7 @@ pub fn run(context: &Context, request: JobRequest) -> Result<FinishedJob> {
     let description = JobDescription {
         commands: commands.into_iter().map(raw).collect(),
         leaves_evidence: expected.mode.is_some(),
+        artifacts: expected.golden.keys().cloned().collect(),
         cwd: RawText::new(cwd),
         via,
         streams: following::streams(expected.is_sharded),

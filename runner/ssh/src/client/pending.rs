@@ -48,6 +48,8 @@ pub struct ExpectedRun {
     pub out: Option<RawText>,
     /// Whether the runs are shards, which are to be merged.
     pub is_sharded: bool,
+    /// What to say if the suite fails.
+    pub hint: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

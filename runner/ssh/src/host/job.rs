@@ -4,18 +4,18 @@
 //! ```text
 //! job.json        what to run; the job exists once this does
 //! lock            shared by the supervisor and the tasks
-//! heartbeat       a number that the supervisor raises, for nodes on which that lock does not show
 //! start-N         the script that a launcher is given
 //! launcher.log    what the launchers printed
-//! launched.json   their exit statuses, once they have all ended
 //! signals         a byte for each signal that the client has passed on
 //! input-wanted    the number of the next piece of standard input, which arrives as `input-N`
-//! tasks/N/        a task's `stdout`, `stderr` and `evidence`, and at its end its `status`
+//! heartbeat       rewritten by the supervisor, for the nodes on which its lock does not show
+//! ended.json      the launchers' exit statuses, once they have all ended
+//! tasks/N/        a task's own `heartbeat` and `ended.json`, its `stdout`, `stderr` and `evidence`
 //! ```
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -25,16 +25,18 @@ use crate::messages::{JobDescription, JobEnding};
 use crate::notes;
 use crate::wire::RawText;
 use common::{Error, Result, status};
-use files::{OrCannot, path, tree};
+use files::{OrCannot, tree};
 use model::RunId;
 
 /// Carries the client's variables to the tasks, so that they are never in a file or on a command line.
 pub const VARIABLES: &str = "SEALRUN_JOB_VARIABLES";
 /// How often the files are looked at.
 pub const TICK: Duration = Duration::from_millis(20);
-pub const HEARTBEAT: Duration = Duration::from_secs(2);
-/// After this long without a heartbeat, a job on another node is taken to be dead.
-const SILENCE: Duration = Duration::from_secs(180);
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// After this long without a heartbeat, a process on another node is taken to be dead. NFS can hide a
+/// change for a minute.
+const SILENCE: Duration = Duration::from_secs(120);
+pub const ENDED: &str = "ended.json";
 
 #[derive(Serialize, Deserialize)]
 pub struct JobNote {
@@ -46,8 +48,6 @@ pub struct JobNote {
     pub runs: RawText,
     /// The runs that this copy of the checkout had before.
     pub earlier_runs: Vec<RunId>,
-    /// The machine that the supervisor is on.
-    pub node: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -70,9 +70,10 @@ impl JobFolder {
         notes::read_versioned(&self.file("job.json"))
     }
 
-    pub fn required_note(&self) -> Result<JobNote> {
-        self.note()?.ok_or_else(|| {
-            Error::host(format!("there is no job in {}", self.0.display())).cure(
+    /// A later job has the same folder, so a task that has waited in a queue must name its own.
+    pub fn note_of(&self, id: &str) -> Result<JobNote> {
+        self.note()?.filter(|note| note.id == id).ok_or_else(|| {
+            Error::host(format!("there is no job {id} in {}", self.0.display())).cure(
                 "the launcher must wait for its job, as `srun` and `sbatch --wait` do, and start it \
                  on a node that has the same home folder",
             )
@@ -114,10 +115,11 @@ impl JobFolder {
 
     /// How a job that is over has ended.
     pub fn ending(&self, note: &JobNote) -> Result<JobEnding> {
-        let status_of = |task: &PathBuf| self.read(&format!("tasks/{}/status", path::name(task)));
+        // A task whose sealrun was killed notes `null`.
+        let status_of = |task: &PathBuf| Ok(notes::read(&task.join(ENDED))?.flatten());
         let statuses: Vec<Option<u8>> =
             self.tasks().iter().map(status_of).collect::<Result<_>>()?;
-        let launched: Option<Vec<u8>> = self.read("launched.json")?;
+        let launched: Option<Vec<u8>> = self.read(ENDED)?;
         let failure = launched.iter().flatten().find(|status| **status != 0);
         let have_started = statuses.len() >= note.description.commands.len();
         if have_started && statuses.iter().all(Option::is_some) {
@@ -140,30 +142,52 @@ impl JobFolder {
     }
 }
 
+/// Shows that the supervisor or a task is alive, for as long as this process is.
+pub fn start_heartbeat(folder: &Path) -> Result<()> {
+    let (file, node) = (folder.join("heartbeat"), files::host_id());
+    notes::write(&file, &(&node, 0))?;
+    std::thread::spawn(move || {
+        for count in 1_u64.. {
+            std::thread::sleep(HEARTBEAT);
+            // A full disk must not end the job.
+            let _ = notes::write(&file, &(&node, count));
+        }
+    });
+    Ok(())
+}
+
 /// Tells when a job is over.
 pub struct JobWatch<'a> {
     job: &'a JobFolder,
-    is_on_this_node: bool,
-    last_heartbeat: (Option<u64>, Instant),
+    /// What the heartbeats of the processes that may be alive last said, and since when.
+    heartbeats: (Vec<u64>, Instant),
 }
 
 impl<'a> JobWatch<'a> {
-    pub fn new(job: &'a JobFolder, note: &JobNote) -> Self {
-        let is_on_this_node = note.node == files::host_id();
-        Self { job, is_on_this_node, last_heartbeat: (None, Instant::now()) }
+    pub fn new(job: &'a JobFolder) -> Self {
+        Self { job, heartbeats: (Vec::new(), Instant::now()) }
     }
 
     pub fn is_over(&mut self) -> Result<bool> {
         let lock = files::open_lock(&self.job.file("lock")).cannot_at("read", &self.job.0)?;
-        match lock.try_lock() {
+        let has_locks = match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(false),
-            Ok(()) if self.is_on_this_node => return Ok(true),
-            _ => {}
+            locked => locked.is_ok(),
+        };
+        drop(lock);
+        let mut heartbeats = Vec::new();
+        for folder in [self.job.0.clone()].into_iter().chain(self.job.tasks()) {
+            let (node, count): (Vec<u8>, u64) =
+                notes::read(&folder.join("heartbeat"))?.unwrap_or_else(|| (files::host_id(), 0));
+            // A lock that is free shows only that the processes of this node have gone.
+            let has_gone = has_locks && node == files::host_id();
+            if !has_gone && !folder.join(ENDED).exists() {
+                heartbeats.push(count);
+            }
         }
-        let heartbeat = self.job.read("heartbeat")?;
-        if heartbeat != self.last_heartbeat.0 {
-            self.last_heartbeat = (heartbeat, Instant::now());
+        if heartbeats != self.heartbeats.0 {
+            self.heartbeats = (heartbeats, Instant::now());
         }
-        Ok(self.job.file("launched.json").exists() || self.last_heartbeat.1.elapsed() > SILENCE)
+        Ok(self.heartbeats.0.is_empty() || self.heartbeats.1.elapsed() > SILENCE)
     }
 }

@@ -24,10 +24,12 @@ pub fn main(arguments: &[OsString]) -> Option<ExitCode> {
     let job = |folder: &OsString| JobFolder(Path::new(folder).to_owned());
     let result: Result<u8> = match arguments {
         [role] if role == SERVE => Ok(server::serve()),
-        [role, folder] if role == SUPERVISE => {
-            supervisor::supervise(&job(folder)).map(|()| status::DONE)
+        [role, folder, id] if role == SUPERVISE => {
+            supervisor::supervise(&job(folder), &id.to_string_lossy()).map(|()| status::DONE)
         }
-        [role, folder, number] if role == TASK => task::run(&job(folder), number),
+        [role, folder, id, number] if role == TASK => {
+            task::run(&job(folder), &id.to_string_lossy(), number)
+        }
         _ => return None,
     };
     Some(ExitCode::from(result.unwrap_or_else(|error| {

@@ -54,7 +54,7 @@ pub fn list(copy: &CheckoutCopy, note: &JobNote, outbox: &mut Outbox) -> Result<
     }
     Ok(JobResults {
         ending: copy.job.ending(note)?,
-        trainings: trainings(copy, &ids, outbox)?,
+        trainings: trainings(copy, note, &Vec::from_iter(ids.iter().chain(runs.keys())), outbox)?,
         runs: runs.into_values().collect(),
         home: RawText::new(path::resolve(&state::home().unwrap_or_default()).real),
         checkout: RawText::new(copy.root()),
@@ -112,15 +112,20 @@ fn written_files(
     })
 }
 
-fn trainings(copy: &CheckoutCopy, runs: &[RunId], outbox: &mut Outbox) -> Result<Vec<Training>> {
+fn trainings(
+    copy: &CheckoutCopy,
+    note: &JobNote,
+    runs: &[&RunId],
+    outbox: &mut Outbox,
+) -> Result<Vec<Training>> {
     let (store, mut found) = (copy.context.store()?, Vec::new());
     let root = PathBuf::from(path::text(copy.root()));
-    for name in store.names()? {
-        for rewrite in store.rewrites(&name)? {
+    for name in &note.description.artifacts {
+        for rewrite in store.rewrites(name)? {
             // The runs of a series are `ID.1`, `ID.2` and so on.
             if runs.iter().any(|id| rewrite.run.starts_with(id.as_str()))
                 && let Ok(location) = Path::new(&rewrite.location).strip_prefix(&root)
-                && let Some(version) = store.version(&name, &rewrite.digest)?
+                && let Some(version) = store.version(name, &rewrite.digest)?
             {
                 for (_, size, sha256) in version.entries.files() {
                     outbox

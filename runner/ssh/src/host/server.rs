@@ -92,7 +92,7 @@ impl Server {
             }
             ToHost::Follow(offsets) => self.follow(copy, offsets).map(|()| FromHost::Ended)?,
             ToHost::ListResults => {
-                let (_lock, note) = (copy.lock()?, copy.job.required_note()?);
+                let (_lock, note) = (copy.lock()?, copy.job.note_of(&copy.job_id)?);
                 FromHost::Results(results::list(copy, &note, &mut self.outbox)?)
             }
             ToHost::Fetch(wanted) => {
@@ -110,8 +110,8 @@ impl Server {
 
     /// Returns when the job is over, and all of its output has been sent.
     fn follow(&self, copy: &CheckoutCopy, offsets: BTreeMap<String, u64>) -> Result<()> {
-        let (job, note) = (&copy.job, copy.job.required_note()?);
-        let (mut watch, mut logs) = (JobWatch::new(job, &note), LogReader { job, offsets });
+        let (job, note) = (&copy.job, copy.job.note_of(&copy.job_id)?);
+        let (mut watch, mut logs) = (JobWatch::new(job), LogReader { job, offsets });
         let mut input_asked_for = None;
         loop {
             let is_over = watch.is_over()?;
@@ -156,7 +156,6 @@ fn start(
         checkout: RawText::new(copy.root()),
         runs: RawText::new(&copy.context.locations.runs),
         earlier_runs: copy.context.outputs()?.run_ids().into_iter().cloned().collect(),
-        node: files::host_id(),
     };
     supervisor::start(&copy.job, &note, variables)
 }

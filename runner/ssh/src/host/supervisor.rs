@@ -3,11 +3,10 @@
 use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Instant;
 
 use rustix::process::{Pid, Signal};
 
-use super::job::{HEARTBEAT, JobFolder, JobNote, TICK, VARIABLES};
+use super::job::{ENDED, JobFolder, JobNote, TICK, VARIABLES, start_heartbeat};
 use super::{SUPERVISE, TASK};
 use crate::wire::RawText;
 use common::{Result, shell_word, status};
@@ -19,10 +18,14 @@ pub fn start(job: &JobFolder, note: &JobNote, variables: &[(RawText, RawText)]) 
         tree::make_empty(&job.0)?;
         fs::create_dir(job.file("tasks"))?;
         let [program, folder] = [&program, &job.0].map(|it| shell_word(&path::text(it)));
+        let id = shell_word(&note.id);
         // A script suits every launcher, also those such as `sbatch` that take nothing else.
         for number in 0..note.description.commands.len() {
             let script = job.file(&format!("start-{number}"));
-            fs::write(&script, format!("#!/bin/sh\nexec {program} {TASK} {folder} {number}\n"))?;
+            fs::write(
+                &script,
+                format!("#!/bin/sh\nexec {program} {TASK} {folder} {id} {number}\n"),
+            )?;
             files::set_mode(&script, 0o700)?;
         }
         File::options().append(true).create(true).open(job.file("launcher.log"))
@@ -32,7 +35,7 @@ pub fn start(job: &JobFolder, note: &JobNote, variables: &[(RawText, RawText)]) 
     let lock = job.share_lock()?;
     job.write("job.json", note)?;
     let mut supervisor = Command::new(&program);
-    supervisor.arg(SUPERVISE).arg(&job.0).current_dir(&job.0);
+    supervisor.arg(SUPERVISE).arg(&job.0).arg(&note.id).current_dir(&job.0);
     supervisor.env(VARIABLES, serde_json::json!(variables).to_string());
     supervisor.stdin(lock).stdout(log.try_clone().cannot("copy a descriptor")?).stderr(log);
     let mut started = supervisor.spawn().cannot("start the job")?;
@@ -40,9 +43,10 @@ pub fn start(job: &JobFolder, note: &JobNote, variables: &[(RawText, RawText)]) 
     Ok(())
 }
 
-pub fn supervise(job: &JobFolder) -> Result<()> {
+pub fn supervise(job: &JobFolder, id: &str) -> Result<()> {
     rustix::process::setsid().cannot("leave the connection's session")?;
-    let description = job.required_note()?.description;
+    let description = job.note_of(id)?.description;
+    start_heartbeat(&job.0)?;
     let launch = |number| {
         let mut shell = Command::new("/bin/sh");
         // The launcher is the user's own shell text. The script's path is only ever an argument.
@@ -52,17 +56,12 @@ pub fn supervise(job: &JobFolder) -> Result<()> {
     };
     let mut running = (0..description.commands.len()).map(launch).collect::<Result<Vec<_>>>()?;
     let mut statuses = Vec::new();
-    let (started, mut heartbeats, mut cancelled) = (Instant::now(), 0, Vec::new());
+    let mut cancelled = Vec::new();
     while !running.is_empty() {
         std::thread::sleep(TICK);
-        if started.elapsed() > HEARTBEAT * heartbeats {
-            heartbeats += 1;
-            // A full disk must not end the job.
-            let _ = job.write("heartbeat", &heartbeats);
-        }
         // A task reads the signals itself, because a launcher may answer one by killing it. Once no
         // task is running, the launchers that are left are still in a queue.
-        let is_running = |task: &std::path::PathBuf| !task.join("status").exists();
+        let is_running = |task: &std::path::PathBuf| !task.join(ENDED).exists();
         if !job.signals().is_empty() && !job.tasks().iter().any(is_running) {
             for launcher in running.iter().map(Pid::from_child) {
                 if !cancelled.contains(&launcher) {
@@ -80,7 +79,7 @@ pub fn supervise(job: &JobFolder) -> Result<()> {
             }
         });
     }
-    job.write("launched.json", &statuses)
+    job.write(ENDED, &statuses)
 }
 
 pub fn as_shell_status(status: ExitStatus) -> u8 {

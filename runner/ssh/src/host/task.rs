@@ -16,17 +16,18 @@ use rustix::termios::{self, OptionalActions, OutputModes, Winsize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
-use super::job::{JobFolder, JobNote, TICK, VARIABLES};
+use super::job::{ENDED, JobFolder, JobNote, TICK, VARIABLES, start_heartbeat};
 use super::supervisor::as_shell_status;
 use crate::messages::ClientStreams;
+use crate::notes;
 use crate::wire::RawText;
 use common::{Error, Result};
 use files::state::Locations;
 use files::{OrCannot, path};
 
 /// Returns the exit status.
-pub fn run(job: &JobFolder, number: &OsStr) -> Result<u8> {
-    let note = job.required_note()?;
+pub fn run(job: &JobFolder, id: &str, number: &OsStr) -> Result<u8> {
+    let note = job.note_of(id)?;
     let _lock = job.share_lock()?;
     // A scheduler signals every process of a job. This one must live to note how sealrun ended.
     let mut own_signals =
@@ -34,6 +35,7 @@ pub fn run(job: &JobFolder, number: &OsStr) -> Result<u8> {
     let mut command = command(&note)?;
     let mut arguments = arguments(&note, number)?.iter().map(|argument| &argument.0);
     let folder = job.new_task().cannot_at("write in", &job.0)?;
+    start_heartbeat(&folder)?;
     command.args(arguments.next());
     if note.description.leaves_evidence {
         command.arg("--out").arg(folder.join("evidence"));
@@ -66,9 +68,11 @@ pub fn run(job: &JobFolder, number: &OsStr) -> Result<u8> {
     if let Some(relay) = relay {
         let _ = relay.join();
     }
-    if status.signal() != Some(SIGKILL) {
-        job.write(&format!("tasks/{}/status", path::name(&folder)), &as_shell_status(status))?;
-    }
+    let was_killed = status.signal() == Some(SIGKILL);
+    notes::write(
+        &folder.join(ENDED),
+        &if was_killed { None } else { Some(as_shell_status(status)) },
+    )?;
     Ok(as_shell_status(status))
 }
 
@@ -143,8 +147,8 @@ fn open_terminal((rows, columns): (u16, u16)) -> io::Result<(File, File)> {
 
 /// Asks for one piece of input at a time, so that an endless input does not fill the disk.
 fn feed(job: &JobFolder, mut stdin: ChildStdin) -> Result<()> {
+    job.write("input-wanted", &0)?;
     for number in 0_u64.. {
-        job.write("input-wanted", &number)?;
         let file = job.file(&format!("input-{number}"));
         let piece = loop {
             match fs::read(&file) {
@@ -156,6 +160,7 @@ fn feed(job: &JobFolder, mut stdin: ChildStdin) -> Result<()> {
         if piece.is_empty() {
             break;
         }
+        job.write("input-wanted", &(number + 1))?;
         stdin.write_all(&piece).cannot("pass the input on")?;
     }
     Ok(())

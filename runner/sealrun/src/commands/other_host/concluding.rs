@@ -32,6 +32,9 @@ pub fn conclude(context: &Context, job: FinishedJob, out: Option<&OutFolder>) ->
         let caches = Caches::at(&context.locations.caches)?;
         notices.extend(context.clean_up_after(run, &caches, holds_files));
         notices.extend(held_files::notices(context, run));
+        if record.runs.iter().any(|run| run.exit_code != 0 && run.interrupted_by.is_none()) {
+            notices.extend(expected.hint.clone());
+        }
         let mut evidence = run.evidence();
         if let Some(out) = out.filter(|_| records.is_empty()) {
             out.fill(&evidence)?;

@@ -109,6 +109,7 @@ fn send(
         rules: HoldingRules { shared: Vec::new(), ..holding.clone() },
         out: out.as_ref().map(|out| RawText::new(&out.path)),
         is_sharded,
+        hint: project.hint.take(),
     };
     let request = JobRequest { host: &host, via, commands, base, project, began, expected };
     concluding::conclude(context, client::run(context, request)?, out.as_ref())

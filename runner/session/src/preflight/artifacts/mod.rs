@@ -86,7 +86,8 @@ impl Artifacts {
             let names: Vec<_> = wanted.iter().map(String::as_str).collect();
             supplies.push(Supply::new(artifact, &names, &self.store));
             starts.push((&artifact.manifest.entries, start));
-            if *is_absent {
+            // A copy of another machine's checkout always lacks it.
+            if *is_absent && invocation.request.options.host.is_none() {
                 notices.push(format!(
                     "the store supplied the golden artifact `{name}`, which the work tree lacks"
                 ));
