@@ -5,7 +5,7 @@ import records
 from harness import Project, suite
 
 
-def test_it_passes_for_this_very_commit_in_any_clone(world):
+def test_it_passes_for_this_commit_in_any_clone(world):
     project = world.project(suite("pass"))
     project.sealrun("gate").exits(3)
     result = project.sealrun("verify").is_complete()

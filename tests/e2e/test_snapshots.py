@@ -225,13 +225,15 @@ def test_merge_joins_shards_and_names_a_missing_one(world, transcript):
     transcript.check()
 
 
-def test_gate_accepts_only_evidence_of_this_commit(world, transcript):
+def test_gate_accepts_only_evidence_of_these_files(world, transcript):
     project = shell_project(world)
     transcript.sealrun(project, "gate").exits(3)
     out = project.sealrun("verify").is_complete().out
     transcript.sealrun(project, "gate").exits(0)
     transcript.sealrun(project, "gate", "--profile", "gpu", out).exits(3)
-    transcript.sealrun(project.commit(), "gate", out).exits(3)
+    transcript.sealrun(project.commit(), "gate", out).exits(0)
+    transcript.sealrun(project, "gate", "--exact", out).exits(3)
+    transcript.sealrun(project.commit({"new": ""}), "gate", out).exits(3)
     transcript.check()
 
 

@@ -14,11 +14,13 @@ use super::clean::CleanFiles;
 use super::content::FileComparison;
 use super::filters::Filtered;
 use super::git::{EntryKind, Repository, Tree};
+use super::omission::Omission;
 use super::walk::{CommittedFile, WalkedFiles, walk};
 use super::watch::Watch;
-use super::{annex, content, conversion};
+use super::{annex, content, conversion, git_folders};
 use common::{Result, parallel};
 use files::{OrCannot, path, progress, tree};
+use model::ties::TreeId;
 
 /// With fewer files to read than this, asking git about them takes longer.
 const FEW: usize = 64;
@@ -37,6 +39,8 @@ pub enum Thoroughness {
 #[derive(Default)]
 pub struct Audit {
     pub commit: Option<String>,
+    /// The id of its tree.
+    pub tree: Option<String>,
     /// The commit's files, those of submodules included.
     pub committed: Committed,
     pub edited: BTreeSet<PathBuf>,
@@ -79,6 +83,23 @@ impl Committed {
         })
     }
 
+    pub fn links(&self) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().flat_map(|(root, tree)| {
+            let links = tree.0.iter().filter(|(_, entry)| entry.kind == EntryKind::Symlink);
+            links.map(|(name, _)| root.join(name))
+        })
+    }
+
+    /// The entries of the repository at `root`, without the files of its submodules.
+    pub fn tree_at(&self, root: &Path) -> Option<&Tree> {
+        self.0.iter().find(|(own, _)| own == root).map(|(_, tree)| tree)
+    }
+
+    /// The real path of each folder from which git takes the objects of these repositories.
+    pub fn object_stores(&self) -> BTreeSet<PathBuf> {
+        self.0.iter().flat_map(|(root, _)| git_folders::object_stores(root)).collect()
+    }
+
     pub fn contains(&self, file: &Path) -> bool {
         let tidy: PathBuf = file.components().collect();
         let mut trees = self.0.iter();
@@ -88,17 +109,28 @@ impl Committed {
 
 impl Audit {
     pub fn of(repository: &Repository, thoroughness: Thoroughness) -> Result<Self> {
-        let mut commit = None;
+        let (mut commit, mut tree_id) = (None, None);
         let mut clean = CleanFiles::default();
         let (tree, others) = repository.unignored(|| {
             commit = repository.head()?;
             clean = CleanFiles::load(&repository.root);
-            commit.as_ref().map_or(Ok(Tree::default()), |commit| repository.tree(commit))
+            let Some(commit) = &commit else { return Ok(Tree::default()) };
+            let (id, tree) =
+                parallel::both(|| repository.tree_id(commit), || repository.tree(commit));
+            let tree = tree?;
+            tree_id = Some(id?);
+            Ok(tree)
         })?;
         let mut auditor = Auditor { audit: Self::default(), thoroughness, clean };
         auditor.add(repository, tree, &others)?;
         auditor.clean.save();
-        Ok(Self { commit, ..auditor.audit })
+        Ok(Self { commit, tree: tree_id, ..auditor.audit })
+    }
+
+    /// `root` is the checkout's. None before the first commit.
+    pub fn tree_id(&self, root: &Path, omission: &Omission) -> Option<TreeId> {
+        let without_omitted = omission.digest(self.committed.tree_at(root)?);
+        Some(TreeId { whole: self.tree.clone()?, without_omitted })
     }
 
     /// Whether there is an untracked file at or below `location`.
@@ -117,11 +149,7 @@ impl Audit {
     /// name, and returns it if its name has no hash.
     pub fn check_links_into(&mut self, git_folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let folders: Vec<_> = git_folders.iter().map(|folder| path::resolve(folder).real).collect();
-        let mut links = Vec::new();
-        for (root, tree) in &self.committed.0 {
-            let own = tree.0.iter().filter(|(_, entry)| entry.kind == EntryKind::Symlink);
-            links.extend(own.map(|(name, _)| root.join(name)));
-        }
+        let links = Vec::from_iter(self.committed.links());
         let check = |link: &PathBuf| {
             let target = path::resolve(link).real;
             let is_in_git = folders.iter().any(|folder| target.starts_with(folder))

@@ -185,6 +185,12 @@ impl Repository {
         optional(&mut self.git(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit]))
     }
 
+    pub fn tree_id(&self, commit: &str) -> Result<String> {
+        let tree = format!("{commit}^{{tree}}");
+        let id = self.query(&["rev-parse", "--verify", "--end-of-options", &tree])?;
+        Ok(String::from_utf8_lossy(&id).trim().to_owned())
+    }
+
     /// The latest commit that HEAD and `revision` have in common.
     pub fn merge_base(&self, revision: &str) -> Result<String> {
         let known = self.commit(revision)?;

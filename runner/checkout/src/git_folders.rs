@@ -1,14 +1,13 @@
 //! Finds the folders that git needs beside the work tree.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use files::{Walk, path, tree};
 
-/// Those of a linked worktree or a submodule, and borrowed object stores. Each is given by the path
-/// that git takes to it, links and all.
-pub fn of(root: &Path) -> Vec<PathBuf> {
+/// The work tree's own folder, and the one that it shares with the repository's other work trees.
+pub fn own_and_common(root: &Path) -> (PathBuf, PathBuf) {
     let pointer = |file: &Path, prefix: &str| {
         let text = fs::read(file).ok()?;
         let target = text.trim_ascii_end().strip_prefix(prefix.as_bytes())?;
@@ -17,12 +16,28 @@ pub fn of(root: &Path) -> Vec<PathBuf> {
     let dot_git = root.join(".git");
     let own = pointer(&dot_git, "gitdir: ").unwrap_or(dot_git);
     let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
+    (own, common)
+}
+
+/// Those of a linked worktree or a submodule, and borrowed object stores. Each is given by the path
+/// that git takes to it, links and all.
+pub fn of(root: &Path) -> Vec<PathBuf> {
+    let (own, common) = own_and_common(root);
     // Google's `repo`, and people short of disk, make parts of git's folder links to elsewhere.
     let parts = tree::children_if_any(&common).into_iter().chain([common.join("lfs/objects")]);
     let linked = Vec::from_iter(parts.filter(|part| part.is_symlink()));
     let mut stores = stores_of_submodules(&own);
     stores.push(common.join("objects"));
     [vec![common, own], borrowed_by(stores), linked].concat()
+}
+
+/// The real path of each folder from which git takes objects there, or in a submodule.
+pub fn object_stores(root: &Path) -> BTreeSet<PathBuf> {
+    let (own, common) = own_and_common(root);
+    let mut stores = stores_of_submodules(&own);
+    stores.push(common.join("objects"));
+    stores.extend(borrowed_by(stores.clone()));
+    stores.iter().map(|store| path::resolve(store).real).collect()
 }
 
 fn stores_of_submodules(git_folder: &Path) -> Vec<PathBuf> {

@@ -9,6 +9,7 @@ mod filters;
 mod git;
 mod git_folders;
 mod history;
+mod omission;
 mod pointer;
 pub mod questions;
 mod screen;
@@ -27,6 +28,7 @@ pub use audit::{Audit, Committed, Thoroughness};
 pub use content::blob_id;
 pub use filters::Filtered;
 pub use git::{EntryKind, Repository, Tree};
+pub use omission::{Omission, READ_BY_SEALRUN, is_never_omitted};
 pub use pointer::LARGEST_POINTER;
 pub use screen::{Screen, Screened};
 pub use user_settings::content_settings;
@@ -68,5 +70,10 @@ impl Checkout {
     /// submodule, and borrowed object stores.
     pub fn git_folders(&self) -> Vec<PathBuf> {
         git_folders::of(&self.root)
+    }
+
+    /// The real path of git's index.
+    pub fn index(&self) -> PathBuf {
+        files::path::resolve(&git_folders::own_and_common(&self.root).0.join("index")).real
     }
 }

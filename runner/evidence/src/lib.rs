@@ -2,6 +2,7 @@
 
 mod archive;
 mod bundle;
+pub mod carrying;
 mod checksums;
 pub mod gate;
 mod killed;

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::expect::Cases;
+use super::ties::TreeId;
 use super::{Run, RunId, TestId};
 use common::Sha256;
 
@@ -39,6 +40,7 @@ pub enum BaseRules {
 pub struct Comparison {
     /// The merge base.
     pub commit: String,
+    pub tree: TreeId,
     pub old: BaseRules,
     pub new: RuleSet,
     pub tests: BaseTests,
@@ -212,6 +214,12 @@ pub struct Finding {
 pub struct Base {
     /// The merge base of `--base` and the commit.
     pub commit: String,
+    /// The id of that commit's tree.
+    #[serde(default)]
+    pub tree: Option<String>,
+    /// A digest of that tree without the files that the change's `checkout.omit` names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree_without_omitted: Option<Sha256>,
     /// Whether the base's tests were run on the new code.
     pub tests_ran: bool,
     /// Whether they did not need to be, because the change only adds tests.

@@ -27,6 +27,17 @@ macro_rules! spelled {
 
 spelled!(Mode { Run, Verify, Prove, Audit, Bisect, Explain });
 spelled!(Series { Once, Twice, Repeat });
+spelled!(TiedCommand { Suite, Setup });
+spelled!(TieCause {
+    /// It opened a file of one of git's object stores.
+    GitObjects,
+    GitObjectsUnobserved,
+    /// It opened git's index, which lists the files that `checkout.omit` hides.
+    GitIndex,
+    /// It used a product or an installed copy, which sealrun held against an omitted source.
+    OmittedFile,
+    OmittedFilesUnobserved,
+});
 spelled!(Code {
     Override,
     Untracked,

@@ -6,6 +6,7 @@ use super::comparison::Comparison;
 use super::explanation::Explanation;
 use super::locks::LockMismatch;
 use super::setup::SetupFacts;
+use super::ties::{Tie, TreeId};
 use super::{
     Bisection, CheckoutState, Environment, Golden, Gpu, GpuProbe, ImageReference, Isolation,
     Mutant, Proof, Run, TestId,
@@ -51,6 +52,7 @@ pub struct Preflight {
     /// None if an error came first.
     pub git: Option<Git>,
     pub commit: Option<String>,
+    pub tree: Option<TreeId>,
     pub checkout: CheckoutState,
     /// A Python environment among the untracked files.
     pub untracked_environment: Option<String>,
@@ -170,6 +172,8 @@ pub struct AttemptFacts {
     pub stray_startup_files: Vec<String>,
     /// Whether the kernel counted a packet that had no route.
     pub missed_the_network: bool,
+    /// What keeps the evidence from standing for another commit. None if that was not watched.
+    pub ties: Option<Vec<Tie>>,
     /// What could not be observed.
     pub unknown: Vec<Unknown>,
     /// What could not be kept, of the evidence or of the suite's files. No further run follows.

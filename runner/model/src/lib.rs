@@ -28,6 +28,7 @@ mod runner_wording;
 mod sandbox_path;
 mod setting;
 pub mod setup;
+pub mod ties;
 pub mod written;
 
 pub use self::enums::*;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::RunId;
 use crate::facts::GoldenRepair;
 use crate::network::Contact;
+use crate::ties::Tie;
 use common::path;
 
 /// One run of `setup.command`. The command is in `terms.resolved`, and its output in `setup.log`.
@@ -32,6 +33,10 @@ pub struct SetupRun {
     pub changed: Vec<String>,
     /// The files of golden artifacts that it added, deleted, or gave other content.
     pub changed_golden: Vec<String>,
+    /// They are kept with the build. A record has them among its own `ties`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub ties: Vec<Tie>,
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::configuration;
-use checkout::Checkout;
+use checkout::{Checkout, Omission};
 use common::Result;
 use evidence::Runs;
 use files::state::Locations;
@@ -40,6 +40,11 @@ impl Context {
             }
         }
         Ok(artifacts)
+    }
+
+    /// What these patterns of `checkout.omit` mean in this project.
+    pub fn omission(&self, patterns: &[String]) -> Result<Omission> {
+        Omission::new(patterns, self.checkout.relative(&self.project).unwrap_or(Path::new("")))
     }
 
     pub fn runs(&self) -> Runs {

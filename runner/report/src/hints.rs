@@ -25,6 +25,8 @@ pub struct Withheld<'a> {
     pub hidden: &'a BTreeSet<PathBuf>,
     /// Those of them that lie in one of the project's packages.
     pub hidden_in_packages: Vec<&'a PathBuf>,
+    /// What `checkout.omit` hid.
+    pub omitted: &'a BTreeSet<PathBuf>,
     /// The store and credentials, which no hint should lead to.
     pub concealed: &'a [PathBuf],
     /// The caller's variables that were not passed.
@@ -301,10 +303,15 @@ impl Withheld<'_> {
 
     fn file(&self, name: &str) -> Option<String> {
         let wanted = path::resolve(&self.plan.cwd.join(path::expand_home(name, Some(self.home))));
-        let mut hops = wanted.links.iter().map(|(link, _)| link).chain([&wanted.real]);
-        let hidden = hops.find_map(|hop| hop.ancestors().find(|it| self.hidden.contains(*it)));
         // A bare word such as "build" or "data" is too likely to be prose.
         let looks_like_path = name.contains(['/', '.']);
+        let is_omitted = wanted.real.ancestors().any(|it| self.omitted.contains(it));
+        if is_omitted && looks_like_path && wanted.real.exists() {
+            let relative = path::typed_from(self.project, &wanted.real);
+            return Some(format!("`checkout.omit` hides {relative}; narrow it in sealrun.toml"));
+        }
+        let mut hops = wanted.links.iter().map(|(link, _)| link).chain([&wanted.real]);
+        let hidden = hops.find_map(|hop| hop.ancestors().find(|it| self.hidden.contains(*it)));
         match hidden {
             Some(hidden) if wanted.real.exists() && !path::name(hidden).contains("cache") => {
                 Some(self.keep(hidden))

@@ -69,6 +69,8 @@ fn judge_one(
         golden_rewrites: _,
         // What this means for the run is in its `cuda_context`.
         gpu_probe: _,
+        // These matter only to `gate`, for another commit.
+        ties: _,
         // These only describe the run.
         isolation: _,
         variables: _,

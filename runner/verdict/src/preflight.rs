@@ -27,6 +27,7 @@ pub fn judge(rules: &Rules, facts: &Preflight, verdict: &mut Verdict) {
         unknown,
         // These only describe the run. Failing to find an image or a GPU is a `Failure`.
         image: _,
+        tree: _,
         golden: _,
         gpu: _,
         injected: _,

@@ -51,6 +51,8 @@ pub(super) fn problems(rules: &Rules, run: &SetupRun) -> Vec<Problem> {
         interrupted_by: _,
         start_error: _,
         killed_for_memory: _,
+        // These matter only to `gate`, for another commit.
+        ties: _,
         // These only describe the build.
         reused_from: _,
         seconds: _,

@@ -78,6 +78,8 @@ struct EnvKeys {
 struct CheckoutKeys {
     /// Ignored files that `verify` shows.
     keep: Option<UpwardPatterns>,
+    /// Tracked files that the suite does not see, so that a change to them needs no new evidence.
+    omit: Option<UpwardPatterns>,
     /// What `run` writes here is not kept. A pattern that starts with `~/` is for the home folder.
     discard: Option<Patterns>,
 }
@@ -216,6 +218,7 @@ impl Keys {
         replace(&mut settings.secrets, env.secrets.as_ref().map(names));
         settings.env_set.extend(env.set.iter().map(|(name, text)| (name.0.clone(), text.clone())));
         replace(&mut settings.keep, checkout.keep.as_ref().map(|list| list.0.clone()));
+        replace(&mut settings.omit, checkout.omit.as_ref().map(|list| list.0.clone()));
         replace(&mut settings.discard, checkout.discard.as_ref().map(|list| list.0.clone()));
         replace(&mut settings.remote, self.golden.remote.as_ref().map(|word| word.0.clone()));
         replace(&mut settings.all_gpu_nodes, self.gpu.all_nodes);

@@ -43,6 +43,7 @@ pub struct Settings {
     pub env_drop: Vec<String>,
     pub secrets: Vec<String>,
     pub keep: Vec<String>,
+    pub omit: Vec<String>,
     pub discard: Vec<String>,
     pub share: Vec<String>,
     pub allow_startup: Vec<String>,

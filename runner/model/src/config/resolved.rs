@@ -52,7 +52,7 @@ impl Settings {
                     None => Value::Null,
                 },
             },
-            "checkout": { "keep": self.keep },
+            "checkout": { "keep": self.keep, "omit": self.omit },
             "host": { "share": self.share },
             "python": {
                 "allow_startup": self.allow_startup,

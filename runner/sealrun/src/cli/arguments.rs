@@ -1,12 +1,12 @@
 //! The commands and their flags. Scripts depend on every name here.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
 use super::suite_flags::{BaseArguments, ComparisonArguments, RunFlags, SuiteFlags, allow_listen};
 use crate::commands::discard::DiscardFlags;
+use crate::commands::gate::GateFlags;
 use crate::commands::golden::transfer::VersionFlags;
 use crate::commands::prove::auto::AutoFlags;
 
@@ -150,22 +150,12 @@ pub enum Command {
     /// Pack a run's evidence, or check it
     #[command(subcommand)]
     Evidence(EvidenceCommand),
-    /// Exit 0 only if this very commit has complete evidence
+    /// Exit 0 only if this commit, or one with the same files, has complete evidence
     Gate {
-        /// The profile that the evidence must have been made with
-        #[arg(long, value_name = "NAME", default_value = "cpu")]
-        profile: String,
-        /// Accept nothing older than this, such as 30d
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-        max_age: Option<Duration>,
-        /// Accept only an archive that one of these keys has signed, in OpenSSH's allowed-signers format
-        #[arg(long, value_name = "FILE")]
-        signers: Option<PathBuf>,
+        #[command(flatten)]
+        flags: GateFlags,
         #[command(flatten)]
         base: BaseArguments,
-        /// Evidence, or folders with several [default: this checkout's runs]
-        #[arg(value_name = "DIR|FILE")]
-        sources: Vec<PathBuf>,
     },
     /// Import, list and remove images to run on
     #[command(subcommand)]

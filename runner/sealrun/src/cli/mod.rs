@@ -87,14 +87,7 @@ fn call(command: Command) -> Result<u8> {
             show::run(source.as_deref(), markdown, html.as_deref())
         }
         Command::Diff { a, b, json, exit_code } => diff::run(&a, &b, json, exit_code),
-        Command::Gate { profile, max_age, signers, base, sources } => gate::run(
-            &profile,
-            max_age,
-            signers.as_deref(),
-            base.flags(),
-            &base.accepted(),
-            &sources,
-        ),
+        Command::Gate { flags, base } => gate::run(&flags, base.flags(), &base.accepted()),
         Command::Init { pin, stage, command } => init::run(pin, stage, &command),
         Command::Evidence(EvidenceCommand::Pack { source, file, sign }) => {
             evidence::pack(&source, &file, sign.as_deref())

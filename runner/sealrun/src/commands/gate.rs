@@ -1,4 +1,4 @@
-//! `sealrun gate`: whether this very commit has been verified as its profile says.
+//! `sealrun gate`: whether this commit, or one with the same files, has been verified as its profile says.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -8,30 +8,45 @@ use super::named_evidence;
 use checkout::{Audit, Thoroughness};
 use common::{Error, Result, digest, status};
 use evidence::RunFolder;
+use evidence::carrying::{CommitContent, CommitLikeness};
 use evidence::gate::WantedEvidence;
 use evidence::signature::Signers;
 use files::path;
-use model::comparison::BaseTests;
+use model::comparison::{BaseRules, BaseTests, Comparison, RuleSet};
 use project::{Context, configuration};
 use verdict::base::Findings;
 use verdict::record::Record;
 
-pub fn run(
-    profile: &str,
+#[derive(clap::Args)]
+pub struct GateFlags {
+    /// The profile that the evidence must have been made with
+    #[arg(long, value_name = "NAME", default_value = "cpu")]
+    profile: String,
+    /// Accept only evidence of this very commit, and not of another with the same files
+    #[arg(long)]
+    exact: bool,
+    /// Accept nothing older than this, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
-    signers: Option<&Path>,
-    base: Option<BaseFlags>,
-    accepted: &[String],
-    sources: &[PathBuf],
-) -> Result<u8> {
+    /// Accept only an archive that one of these keys has signed, in OpenSSH's allowed-signers format
+    #[arg(long, value_name = "FILE")]
+    signers: Option<PathBuf>,
+    /// Evidence, or folders with several [default: this checkout's runs]
+    #[arg(value_name = "DIR|FILE")]
+    sources: Vec<PathBuf>,
+}
+
+pub fn run(flags: &GateFlags, base: Option<BaseFlags>, accepted: &[String]) -> Result<u8> {
+    let GateFlags { profile, signers, sources, .. } = flags;
+    let signers = signers.as_deref();
     let context = Context::here()?;
-    let mut wanted = wanted(&context, profile, max_age)?;
+    let mut wanted = wanted(&context, flags)?;
     let change = base.map(|flags| ChangeFromBase::new(&context, profile, flags)).transpose()?;
     let comparison = change.as_ref().map(|change| change.compare_rules(&context)).transpose()?;
     if let Some(comparison) = &comparison {
         wanted.needs_old_tests = matches!(comparison.tests, BaseTests::NotRun);
         if wanted.needs_old_tests || verdict::base::needs_properties(&comparison.new) {
-            wanted.base = Some(comparison.commit.clone());
+            wanted.base = Some(base_content(comparison));
         }
     }
     let signers = signers.map(|file| read_signers(&context, file, change.as_ref())).transpose()?;
@@ -41,7 +56,8 @@ pub fn run(
     }
     let runs = if sources.is_empty() { context.runs().finished() } else { Vec::new() };
     let named = named_evidence::several(sources).into_iter();
-    let what = format!("commit {} under profile {}", digest::short(&wanted.commit), wanted.profile);
+    let what =
+        format!("commit {} under profile {}", digest::short(&wanted.head.commit), wanted.profile);
     let mut objections = String::new();
     for source in named.chain(runs.iter().map(RunFolder::evidence)) {
         let signer = signers.as_ref().map(|signers| signers.of(&source, wanted.now)).transpose();
@@ -56,7 +72,7 @@ pub fn run(
         };
         if let Some(comparison) = &comparison {
             let mut findings = verdict::base::find(comparison, None);
-            let recorded = if wanted.base.is_some() { &record.weakened[..] } else { &[] };
+            let recorded = if wanted.needs_base(&record) { &record.weakened[..] } else { &[] };
             findings.add_recorded(recorded, &comparison.accepted);
             require_accepted(&findings)?;
             for notice in &findings.notices {
@@ -73,16 +89,34 @@ pub fn run(
             }
         }
         report::say(&format!("{what} is verified by {}{signed}", source.display()));
+        let tested = CommitContent::tested_by(&record);
+        if let Some(likeness) = tested.likeness(&wanted.head)
+            && likeness != CommitLikeness::SameCommit
+        {
+            let commit = digest::short(&tested.commit);
+            report::say(&format!("that evidence is of commit {commit}, {}", likeness.clause()));
+        }
         report::conclusion(&record);
         return Ok(status::DONE);
     }
-    let base = wanted.base.map_or(String::new(), |it| format!(" --base {}", digest::short(&it)));
+    let base =
+        wanted.base.map_or(String::new(), |it| format!(" --base {}", digest::short(&it.commit)));
     let sign =
         if signers.is_some() { ", and `sealrun evidence pack --sign KEY` signs it" } else { "" };
     Err(Error::refused(format!("nothing verifies {what}{objections}")).cure(format!(
         "`sealrun verify --profile {}{base}`, with no command or `--env`, makes such evidence{sign}",
         common::shell_word(&wanted.profile)
     )))
+}
+
+fn base_content(Comparison { commit, tree, old, new, .. }: &Comparison) -> CommitContent {
+    let mut tree = tree.clone();
+    // A pattern that is new may cover a file that held some of the base's rules.
+    let omit = |rules: &RuleSet| rules.keys.get("checkout.omit").cloned();
+    if !matches!(old, BaseRules::Read(old) if omit(old) == omit(new)) {
+        tree.without_omitted = None;
+    }
+    CommitContent { commit: commit.clone(), tree: Some(tree) }
 }
 
 /// The record in `source`, or else why it will not do.
@@ -156,7 +190,8 @@ fn signers_at_base(
     Ok(None)
 }
 
-fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result<WantedEvidence> {
+fn wanted(context: &Context, flags: &GateFlags) -> Result<WantedEvidence> {
+    let profile = &flags.profile;
     let mut settings = configuration::load(context.config.as_deref(), profile)?;
     let tests_file =
         configuration::read_tests(&mut settings, context.config.as_deref(), &context.project)?;
@@ -183,14 +218,16 @@ fn wanted(context: &Context, profile: &str, max_age: Option<Duration>) -> Result
             Error::refused(message).cure("set `command` in sealrun.toml, commit, and verify")
         );
     }
+    let tree = audit.tree_id(&context.checkout.root, &context.omission(&settings.omit)?);
     Ok(WantedEvidence {
-        commit,
+        head: CommitContent { commit, tree },
+        is_exact: flags.exact,
         profile: profile.to_owned(),
         terms: settings.terms(context.name(&context.project), Vec::new()),
         isolation: settings.isolation,
         base: None,
         needs_old_tests: false,
-        max_age,
+        max_age: flags.max_age,
         now: SystemTime::now(),
     })
 }

@@ -12,13 +12,14 @@ use super::reads::{FilesRead, Reads};
 use super::reports::Reports;
 use super::{origins, provenance, reads};
 use crate::planning::{RESULTS, SUITE_FILES};
+use crate::preflight::ties::{self, TieWatch};
 use crate::preflight::{Inputs, locks};
 use crate::request::Invocation;
 use common::{Error, Result, Sha256, count, digest, shell_word};
 use files::{OrCannot, disk, state};
 use model::facts::{AttemptFacts, Unknown};
 use model::plan::Plan;
-use model::{GpuProbe, Run, SandboxPath};
+use model::{GpuProbe, Run, SandboxPath, TiedCommand};
 use project::TOOLS;
 use report::hints;
 use sandbox::network::{InwardPort, Relay};
@@ -104,6 +105,7 @@ impl Execution<'_> {
         let view = SandboxView { plan, root: sandbox.root_path() };
         suite.installations.before_run(&view);
         let mut reports = Reports::expect(invocation, plan, &sandbox, evidence);
+        let tie_watch = TieWatch::start(inputs, &view);
         let opens = origins::Opens::watch(inputs, &view);
         let reads = Reads::watch(inputs, plan, &sandbox);
         let capture = observer.capture;
@@ -116,6 +118,9 @@ impl Execution<'_> {
             inward.suite_started();
         })?;
         drop((inward, screened));
+        if let Some(watch) = tie_watch {
+            facts.ties.get_or_insert_default().extend(watch.finish(TiedCommand::Suite));
+        }
         let opens = opens.map(origins::Opens::finish);
         let FilesRead { reads, error: reads_error, opened: read, golden } = reads.finish();
         let Observed { files: mapped, devices, disturbance } = observer.finish();
@@ -182,6 +187,9 @@ impl Execution<'_> {
                 originals,
             };
             origins::trace(inputs, &view, seen, &mut run, &mut facts.unknown);
+        }
+        if let Some(found) = &mut facts.ties {
+            found.extend(ties::of_comparisons(inputs));
         }
         facts.unredacted = invocation.redactor.run(&mut run, &invocation.settings.expect);
         for test in run.tests.iter_mut().filter(|test| test.outcome.is_failure()) {

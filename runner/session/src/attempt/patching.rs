@@ -47,6 +47,7 @@ impl Session<'_> {
         let wanted = PatchedBuild { slot: &slot.folder, folder, evidence, is_quiet };
         let (setup, files) = build.again(inputs, request, wanted, patch)?;
         facts.golden_repairs = setup.golden_repairs;
+        facts.ties = Some(setup.run.ties.clone());
         let failure = verdict::setup::failure_with_patch(&setup.run);
         if failure.is_some() {
             facts.run = Some(Run {

@@ -112,6 +112,7 @@ impl Session<'_> {
             project,
             home: &suite.identity.home,
             hidden,
+            omitted: &self.inputs.tree.omitted.hidden,
             hidden_in_packages: in_packages.collect(),
             concealed: &suite.concealed,
             variables: not_passed.map(path::text).collect(),

@@ -40,6 +40,7 @@ impl Inputs<'_> {
                 hidden.remove(file);
             }
         }
+        hidden.extend(self.tree.omitted.hidden.iter().cloned());
         hidden
     }
 

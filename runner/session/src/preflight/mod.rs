@@ -3,7 +3,9 @@
 pub mod artifacts;
 mod changes;
 pub mod locks;
+mod omitted;
 pub mod suite;
+pub mod ties;
 pub mod work_tree;
 
 use std::path::{Path, PathBuf};

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::preflight::artifacts::Artifacts;
+use crate::preflight::omitted::OmittedFiles;
 use crate::preflight::suite::Suite;
 use crate::request::Invocation;
 use checkout::{
-    Audit, Committed, Filtered, Screen, Selection, Thoroughness, Visibility, Watch, questions,
+    Audit, Committed, Filtered, READ_BY_SEALRUN, Screen, Selection, Thoroughness, Visibility,
+    Watch, questions,
 };
 use common::pattern::{PathPatterns, wildcard};
 use common::{Error, Result, count};
@@ -17,25 +19,12 @@ use model::policy::Policy;
 use project::{Context, TOOLS};
 use tools::commit::Commit;
 
-/// Besides its own files and Python's locks, sealrun reads these from the work tree to judge a run.
-const READ_BY_SEALRUN: [&str; 10] = [
-    ".gitignore",
-    "pyproject.toml",
-    "setup.cfg",
-    "package*.json",
-    "npm-shrinkwrap.json",
-    "requirements*",
-    "constraints*",
-    "*.dvc",
-    "dvc.*",
-    ".dvcignore",
-];
-
 #[derive(Default)]
 pub struct WorkTree {
     /// The ignored files that the suite does not see.
     pub hidden: BTreeSet<PathBuf>,
     pub committed: Committed,
+    pub omitted: OmittedFiles,
     /// The committed pointers that stand in place of their content.
     pub pointers: BTreeSet<PathBuf>,
     /// The patterns of `checkout.keep`, and the ignored files that they show.
@@ -145,7 +134,7 @@ impl WorkTree {
                 PathPatterns::leading_upwards(&invocation.settings.keep).map_err(Error::usage)?;
             tree.dependencies = dependencies(&audit, suite, invocation.root());
             let (visibility, links) =
-                tree.visibility(invocation, &mut audit, golden, links, suite)?;
+                tree.visibility(invocation, &mut audit, golden.clone(), links, suite)?;
             facts.unverified_links = context.names(&links);
             for (file, sha256) in visibility.kept {
                 facts.checkout.kept.insert(context.name(&file), sha256);
@@ -159,6 +148,15 @@ impl WorkTree {
         }
         tree.hidden.extend(undeclared.into_iter().filter(|path| !audit.committed.contains(path)));
         facts.checkout.hidden = context.names(&tree.hidden);
+
+        let (root, omission) = (invocation.root(), context.omission(&invocation.settings.omit)?);
+        let shown = audit.extra.difference(&tree.hidden).chain(&golden).chain([&invocation.cwd]);
+        tree.omitted = OmittedFiles::find(&omission, root, &audit, shown);
+        let image = invocation.settings.image.iter().map(|name| context.project.join(name));
+        // A file that is never omitted may be a link to one that is.
+        let linked = audit.committed.links().filter(|link| checkout::is_never_omitted(link));
+        tree.omitted.require_none_of(rules.into_iter().chain(image).chain(linked), invocation)?;
+        facts.tree = audit.tree_id(root, &omission);
         let Audit { committed, pointers, filtered, watch, commit, .. } = audit;
         Ok(Self { committed, pointers, filtered, watch, commit, ..tree })
     }
@@ -243,6 +241,9 @@ impl Commit for WorkTree {
     }
 
     fn place_of(&self, file: &Path) -> PathBuf {
+        if self.omitted.covers(file) {
+            self.omitted.compared.get_or_init(|| file.to_owned());
+        }
         match &self.filtered_tree {
             Some(top) if self.filtered.contains(file) => path::under(top, file),
             _ => file.to_owned(),

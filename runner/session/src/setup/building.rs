@@ -8,15 +8,17 @@ use std::{fs, io};
 use super::products::{self, Products};
 use super::usage::{Usage, UsageWatch};
 use crate::preflight::Inputs;
+use crate::preflight::ties::TieWatch;
 use common::Result;
 use files::cache::TREE;
 use files::{OrCannot, tree};
-use model::Isolation;
 use model::facts::{Failure, Stage};
 use model::plan::Plan;
 use model::setup::{SetupFacts, SetupRun};
+use model::{Isolation, TiedCommand};
 use sandbox::network::Relay;
 use sandbox::{ProductWatch, Sandbox};
+use tools::language::SandboxView;
 use verdict::redact::{Scope, Stream};
 
 pub struct Builder<'a> {
@@ -97,6 +99,7 @@ impl Builder<'_> {
         let relay =
             Relay::start(sandbox.listeners(), &plan.openings).cannot("open the listed ports")?;
         let _screened = inputs.tree.screen_from(sandbox.root_path());
+        let ties = TieWatch::start(inputs, &SandboxView { plan, root: sandbox.root_path() });
         let ending = match usage {
             None => sandbox.run(plan.timeout, log, true, drop)?,
             Some(usage) => {
@@ -107,6 +110,7 @@ impl Builder<'_> {
                 ending
             }
         };
+        let ties = ties.map_or(Vec::new(), |watch| watch.finish(TiedCommand::Setup));
         if let Some(cause) = ending.log_error {
             let error = io::Error::other(cause);
             return Err(error).cannot_at("keep the output of `setup.command` in", self.evidence);
@@ -123,6 +127,7 @@ impl Builder<'_> {
             start_error: ending.start_error,
             killed_for_memory: sandbox.limit_hits()?.memory,
             contacts: relayed.contacts,
+            ties,
             ..SetupRun::default()
         })
     }

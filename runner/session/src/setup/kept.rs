@@ -19,7 +19,7 @@ use model::setup::{BuiltFiles, SetupRun};
 use verdict::redact::Scope;
 
 /// A part of the cache's key. It changes with the index, and with the rules for what a build depends on.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 
 /// The index starts with this, as a line of JSON. The dependencies follow, each as its signature, its
 /// path and a NUL.

@@ -57,12 +57,15 @@ impl KeyPart {
 impl SetupKey {
     pub fn of(inputs: &Inputs, request: &SetupRequest, preflight: &Preflight) -> Self {
         let SetupRequest { command, settings } = request;
-        let [mut words, mut network, mut variables, mut packages] =
+        let [mut words, mut network, mut variables, mut packages, mut omit] =
             std::array::from_fn(|_| KeyPart::default());
         for word in command {
             words.add(word);
         }
         network.add(format!("{} {}", settings.network, settings.openings));
+        for pattern in &settings.omit {
+            omit.add(pattern);
+        }
         for (name, value) in &inputs.suite.setup.env {
             variables.add(name);
             variables.add(value);
@@ -79,6 +82,7 @@ impl SetupKey {
             ("a variable has changed", variables),
             ("the installed packages have changed", packages),
             ("the toolchain has changed", toolchain(inputs)),
+            ("`checkout.omit` has changed", omit),
             ("a file was added or removed", names(inputs, preflight)),
         ];
         Self(parts.map(|(change, part)| (change.into(), part.0.finalize().into())).into())
@@ -139,6 +143,7 @@ fn names(Inputs { invocation, tree, .. }: &Inputs, preflight: &Preflight) -> Key
     let untracked = checkout.untracked.iter().map(|name| root.join(name));
     let untracked = untracked.filter(|file| !file.ancestors().any(|it| TOOLS.is_named_cache(it)));
     let mut all = Vec::from_iter(tree.committed.named(|_| true).chain(untracked));
+    all.retain(|file| !tree.omitted.covers(file));
     // Committing a new file does not change the list.
     all.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     let deleted = checkout.edited.iter().map(|name| root.join(name));

@@ -4,11 +4,11 @@
 //! whole folder is reported as unseen. In a toolchain, only the folders near the top are watched.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::preflight::Inputs;
+use crate::preflight::ties::reports_open_of;
 use common::Result;
 use files::watcher::{OpenWatcher, Places};
 use files::{Walk, path, stamp};
@@ -62,7 +62,8 @@ impl<'a> UsageWatch<'a> {
         let Inputs { invocation, suite, gpu, .. } = inputs;
         let view = SandboxView { plan, root: sandbox.root_path() };
         let (root, tops) = (invocation.root(), tops(inputs, plan));
-        let has_events = reports_opens(&view, invocation.context.config.as_deref());
+        let config = invocation.context.config.as_ref();
+        let has_events = config.is_some_and(|file| reports_open_of(&view.resolve(file)));
         let mut places = Vec::new();
         for top in &tops {
             // Where nothing can be hidden, a shared file has several paths.
@@ -148,11 +149,4 @@ fn folders_in(view: &SandboxView, top: &Path, most: usize) -> Places {
     let named =
         |place: PathBuf| (path::join(top, place.strip_prefix(&own).unwrap_or(&place)), place);
     walk.list().into_iter().flatten().map(|folder| named(folder.path)).collect()
-}
-
-/// Some file systems take a watch, and then report nothing. `file` is one of the checkout's.
-fn reports_opens(view: &SandboxView, file: Option<&Path>) -> bool {
-    let Some(own) = file.map(|file| view.resolve(file)) else { return false };
-    let watcher = OpenWatcher::start(vec![(PathBuf::new(), path::parent(&own).to_owned())]);
-    fs::File::open(&own).is_ok() && !watcher.finish().paths.is_empty()
 }

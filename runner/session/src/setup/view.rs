@@ -44,6 +44,8 @@ impl SetupView {
         let selection = Selection { whole: &whole, keep, base: &context.project, never: out };
         let mut hidden = Visibility::of(&mut audit, &selection)?.hidden;
         hidden.extend(tree.hidden.iter().cloned());
+        // A folder that stays for the suite only because of its ignored files is left empty here.
+        hidden.extend(tree.omitted.hidden.iter().cloned());
         audit.watch.start();
         Ok(Self { hidden, audit: Some(audit) })
     }

@@ -46,7 +46,7 @@ use Loosens::{
 };
 
 /// A key that is not here loosens by any change.
-const KEYS: [(&str, Loosens); 36] = [
+const KEYS: [(&str, Loosens); 37] = [
     ("command", OnceSet),
     ("junit", ByWidening(|old, new| old == new)),
     ("timeout", Unless(|old, new| at_most(old, new, |time| parse_timeout(time.as_str()?).ok()))),
@@ -65,6 +65,8 @@ const KEYS: [(&str, Loosens); 36] = [
     // A new secret is a variable that is passed in, and one that is gone is no longer required.
     ("env.secrets", ByAnyChange),
     ("checkout.keep", ByAdding(covers_path)),
+    // A test, or a file that would make one fail, can be omitted. Edits to it then need no new run.
+    ("checkout.omit", ByAdding(covers_path)),
     ("gpu.all_nodes", WhenTrue),
     // A path inside a shared folder may be a credential that the folder alone keeps hidden.
     ("host.share", ByAdding(|old, new| Path::new(old) == Path::new(new))),

@@ -68,7 +68,17 @@ fn rule_set(text: &str) -> RuleSet {
 fn comparison(old: RuleSet, new: RuleSet, tests: BaseTests) -> Comparison {
     let (commit, content, test_content) = ("abc".into(), "all".into(), "tests".into());
     let (old, accepted) = (BaseRules::Read(old), Vec::new());
-    Comparison { commit, old, new, tests, properties: None, content, test_content, accepted }
+    Comparison {
+        commit,
+        tree: Default::default(),
+        old,
+        new,
+        tests,
+        properties: None,
+        content,
+        test_content,
+        accepted,
+    }
 }
 
 fn of_rules(old: &str, new: &str) -> Vec<Finding> {

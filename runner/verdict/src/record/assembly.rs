@@ -8,6 +8,7 @@ use crate::Verdict;
 use crate::redact::Redactor;
 use model::comparison::{Base, BaseTests, Comparison};
 use model::facts::{Attempts, Facts};
+use model::ties::Tie;
 use model::{Isolation, Mode, RunId, Series, Shard, Terms};
 
 /// What was asked for, which is known before any fact is.
@@ -24,7 +25,7 @@ pub struct Heading {
     pub shard: Option<Shard>,
 }
 
-fn base(Comparison { commit, tests, properties, .. }: Comparison) -> Base {
+fn base(Comparison { commit, tree, tests, properties, .. }: Comparison) -> Base {
     let (tests_ran, only_adds_tests) =
         (matches!(tests, BaseTests::Ran(_)), matches!(tests, BaseTests::OnlyAdded(_)));
     let mutants = match tests {
@@ -39,17 +40,40 @@ fn base(Comparison { commit, tests, properties, .. }: Comparison) -> Base {
         values
     });
     let evidence = properties.and_then(|base| base.evidence);
-    Base { commit, tests_ran, only_adds_tests, mutants, properties: values, evidence }
+    Base {
+        commit,
+        tree: Some(tree.whole),
+        tree_without_omitted: tree.without_omitted,
+        tests_ran,
+        only_adds_tests,
+        mutants,
+        properties: values,
+        evidence,
+    }
+}
+
+/// Those of the set-up, of each run, and of the base's runs. None unless each run was watched.
+fn ties(attempts: &Attempts, of_setup: Vec<Tie>) -> Option<Vec<Tie>> {
+    attempts.runs().next()?;
+    let mut all = BTreeSet::from_iter(of_setup);
+    for attempt in &attempts.series {
+        all.extend(attempt.ties.clone()?);
+    }
+    // A brief attempt is not watched. It runs some of the tests that a watched one has run.
+    all.extend(attempts.patched.iter().flat_map(|attempt| attempt.ties.clone()).flatten());
+    Some(Vec::from_iter(all))
 }
 
 impl Record {
     pub fn assemble(
         heading: Heading,
-        Facts { preflight, setup, attempts, .. }: Facts,
+        Facts { preflight, mut setup, attempts, .. }: Facts,
         verdict: Verdict,
         hints: Vec<String>,
         redactor: &Redactor,
     ) -> Self {
+        let of_setup = setup.as_mut().map(|facts| std::mem::take(&mut facts.run.ties));
+        let ties = ties(&attempts, of_setup.unwrap_or_default());
         let Attempts { series, proofs, mutants, bisection, explanation, comparison, .. } = attempts;
         let mut record = Self {
             schema: SCHEMA,
@@ -59,6 +83,9 @@ impl Record {
             complete: verdict.is_complete,
             started: humantime::format_rfc3339_seconds(heading.started).to_string(),
             commit: preflight.commit,
+            tree: preflight.tree.as_ref().map(|tree| tree.whole.clone()),
+            tree_without_omitted: preflight.tree.and_then(|tree| tree.without_omitted),
+            ties,
             profile: heading.profile,
             command: heading.command,
             cwd: heading.cwd,

@@ -120,6 +120,10 @@ fn add(all: &mut Record, shard: &Record) {
             all.gpu.devices.push(device.clone());
         }
     }
+    match (&mut all.ties, &shard.ties) {
+        (Some(ties), Some(theirs)) => join(ties, theirs),
+        _ => all.ties = None,
+    }
     join(&mut all.notices, &shard.notices);
     join(&mut all.hints, &shard.hints);
     for (all, run) in all.runs.iter_mut().zip(&shard.runs) {

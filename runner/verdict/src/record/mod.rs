@@ -12,10 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::recorded::Recorded;
 use crate::{Problem, Rules};
+use common::Sha256;
 use model::comparison::{Base, Finding};
 use model::explanation::Explanation;
 use model::policy::Policy;
 use model::setup::SetupRun;
+use model::ties::{Tie, TreeId};
 use model::{
     Bisection, CheckoutState, Code, Environment, Golden, Gpu, GpuMode, GpuUse, Hollow,
     ImageReference, Isolation, Mode, Mutant, Part, PassRate, Proof, Run, RunId, RunnerWording,
@@ -37,6 +39,15 @@ pub struct Record {
     pub complete: bool,
     pub started: String,
     pub commit: Option<String>,
+    /// The id of that commit's tree.
+    #[serde(default)]
+    pub tree: Option<String>,
+    /// A digest of that tree without the files that `checkout.omit` names, where that key is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree_without_omitted: Option<Sha256>,
+    /// What keeps this evidence from standing for another commit. Null where that was not watched.
+    #[serde(default)]
+    pub ties: Option<Vec<Tie>>,
     pub profile: String,
     pub command: Vec<String>,
     pub cwd: String,
@@ -126,6 +137,10 @@ impl Record {
             self.complete = self.problems.is_empty();
         }
         self
+    }
+
+    pub fn tree_id(&self) -> Option<TreeId> {
+        TreeId::recorded(self.tree.as_ref(), self.tree_without_omitted.as_ref())
     }
 
     pub fn started_at(&self) -> Option<std::time::SystemTime> {

@@ -194,6 +194,7 @@ impl Case {
         let (commit, old) = ("abc".into(), BaseRules::Read(RuleSet::default()));
         self.facts.attempts.comparison = Some(Comparison {
             commit,
+            tree: Default::default(),
             old,
             new,
             tests,

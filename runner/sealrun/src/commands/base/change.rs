@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use checkout::{EntryKind, Repository, Tree, Variant};
+use checkout::{EntryKind, Omission, Repository, Tree, Variant};
 use common::pattern::PathPatterns;
 use common::{Error, Kind, Result, digest};
 use files::path;
+use model::ties::TreeId;
 use project::{Context, TOOLS};
 use tools::runners::comparing::{ChangedTestFiles, EditedText};
 
@@ -18,9 +19,11 @@ pub struct ChangedFiles {
     pub target: String,
     /// The merge base.
     pub commit: String,
+    pub tree: TreeId,
     before: Tree,
     now: Tree,
-    /// Every file that differs from the base, from the checkout's root. Files of rules are left out.
+    /// Every file that differs from the base, from the checkout's root. Files of rules and omitted
+    /// files are left out.
     pub changed: BTreeSet<PathBuf>,
     /// Those of them that are tests.
     pub tests: BTreeSet<PathBuf>,
@@ -36,14 +39,23 @@ pub enum Side {
 
 impl ChangedFiles {
     /// `rules` are the files that hold the profile's rules.
-    pub fn new(context: &Context, revision: &str, rules: &BTreeSet<PathBuf>) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        revision: &str,
+        rules: &BTreeSet<PathBuf>,
+        omission: &Omission,
+    ) -> Result<Self> {
         let root = &context.checkout.root;
         let repository = Repository::at(root);
         let commit = repository.merge_base(revision)?;
         let target = repository.commit(revision)?.unwrap_or_else(|| revision.to_owned());
         let (before, now) = (repository.tree(&commit)?, repository.tree("HEAD")?);
         let mut changed = before.differences(&now);
-        changed.retain(|name| !rules.contains(&root.join(name)));
+        changed.retain(|name| !rules.contains(&root.join(name)) && !omission.covers(name));
+        let tree = TreeId {
+            whole: repository.tree_id(&commit)?,
+            without_omitted: omission.digest(&before),
+        };
 
         // In a monorepo, the settings in the folders above a project are its own too.
         let is_in_project = |name: &&PathBuf| {
@@ -62,7 +74,7 @@ impl ChangedFiles {
             let earlier = TOOLS.with_earlier_settings(&name, &text("HEAD")?, &text(&commit)?);
             settings.extend(earlier.map(|text| (name.clone(), text)));
         }
-        Ok(Self { repository, target, commit, before, now, changed, tests, settings })
+        Ok(Self { repository, target, commit, tree, before, now, changed, tests, settings })
     }
 
     pub fn touches_tests(&self) -> bool {

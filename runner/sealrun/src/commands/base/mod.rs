@@ -21,7 +21,7 @@ use super::prove::edits::keep_patch;
 use common::{Error, Result};
 use model::comparison::{BaseProperties, BaseRuns, BaseTests, Comparison};
 use model::facts::Attempts;
-use project::Context;
+use project::{Context, configuration};
 use session::Session;
 use tools::runners::ExtraResults;
 use tools::runners::comparing::ChangedTestFiles;
@@ -48,7 +48,9 @@ impl ChangeFromBase {
         if context.checkout.repository.is_none() {
             return Err(Error::usage("`--base` needs a git checkout"));
         }
-        let files = ChangedFiles::new(context, &flags.revision, &rules::files(context, profile)?)?;
+        let omit = configuration::load(context.config.as_deref(), profile)?.omit;
+        let (rules, omission) = (rules::files(context, profile)?, context.omission(&omit)?);
+        let files = ChangedFiles::new(context, &flags.revision, &rules, &omission)?;
         Ok(Self { files, flags, profile: profile.to_owned() })
     }
 
@@ -66,6 +68,7 @@ impl ChangeFromBase {
         let files = &self.files;
         Ok(Comparison {
             commit: files.commit.clone(),
+            tree: files.tree.clone(),
             old: rules::at_commit(context, &files.repository, &files.commit, &self.profile)?,
             new: rules::now(context, &self.profile)?,
             tests: if files.touches_tests() { BaseTests::NotRun } else { BaseTests::Unchanged },
