@@ -27,7 +27,9 @@ inputs:
     description: Further arguments for `verify` or `gate`, quoted as for a shell
     default: ""
   evidence:
-    description: For `gate`, the path or URL of the archive, which has its `.sig` file beside it
+    description: >-
+      For `gate`, the path or URL of an archive, which has its `.sig` file beside it. Empty means
+      looking in the project's remote
     default: ""
   signers:
     description: For `gate`, the path of the allowed signers' file

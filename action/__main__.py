@@ -20,7 +20,7 @@ def prepare() -> None:
     if plan.mode != "install":
         token = os.environ["INPUT_TOKEN"]
         clone = history.Clone(Path(plan.project), token)
-        event.require_its_commit(clone, needs_head=plan.mode == "gate")
+        event.require_its_commit(clone)
         plan.base, plan.about_base = event.base(clone, os.environ["INPUT_BASE"], plan.mode)
         if plan.base:
             plan.accepted = event.accepted(token)

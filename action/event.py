@@ -66,7 +66,7 @@ def trusts_cache() -> bool:
     return not may_be_fork() and name() != "pull_request_target"
 
 
-def require_its_commit(clone: Clone, needs_head: bool) -> None:
+def require_its_commit(clone: Clone) -> None:
     """GitHub shows the result on the event's commit, so no other commit may earn it."""
     here = f"the checkout is at {clone.head[:12]}"
     if not is_pull_request():
@@ -79,8 +79,6 @@ def require_its_commit(clone: Clone, needs_head: bool) -> None:
     head = required("pull_request.head.sha")
     if clone.head == head:
         return
-    if needs_head:
-        raise Failure(f"{here}, but evidence is made for {head[:12]}\n{CHECK_OUT_HEAD}")
     is_merged = optional("pull_request.merged")
     is_result = is_merged and clone.head == optional("pull_request.merge_commit_sha")
     if clone.parents()[1:] != [head] and not is_result:

@@ -62,7 +62,7 @@ def has_findings(folder: Path) -> bool:
     return any(problem["code"] == "weakened" for problem in record["problems"])
 
 
-def gate(plan: Plan) -> None:
+def named_archive(plan: Plan) -> Path:
     archive = Path(plan.folder, "signed.tar")
     try:
         archive = fetch(plan.evidence, archive, "the evidence")
@@ -74,15 +74,22 @@ def gate(plan: Plan) -> None:
             "a maintainer verifies this commit, uploads the signed archive, and runs the job again"
         )
         raise Failure(f"{failure}\n{cure}") from None
-    flags = [*shared_flags(plan), f"--signers={plan.signers}", *plan.arguments]
-    status, output = workflow.capture(plan.program, "gate", archive, *flags, cwd=plan.project)
+    return archive
+
+
+def gate(plan: Plan) -> None:
+    # With no source, sealrun looks in the remote that the base names.
+    sources = [named_archive(plan)] if plan.evidence else []
+    accepted = Path(plan.folder, "accepted")
+    flags = [*shared_flags(plan), f"--signers={plan.signers}", f"--out={accepted}", *plan.arguments]
+    status, output = workflow.capture(plan.program, "gate", *sources, *flags, cwd=plan.project)
     # Refused evidence may call itself complete, so it is not shown.
     if status != 0:
         labels = f"\n{about_labels(plan)}" if "--accept" in output else ""
         raise Failure(f"`sealrun gate` exited {status}\n{output}{labels}")
     workflow.log(output)
     heading = "## sealrun accepts the signed evidence"
-    workflow.summarise(heading, workflow.quoted(output), plan.about_base, markdown(plan, archive))
+    workflow.summarise(heading, workflow.quoted(output), plan.about_base, markdown(plan, accepted))
 
 
 def markdown(plan: Plan, evidence: Path) -> str:

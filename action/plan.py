@@ -39,8 +39,8 @@ class Plan:
     @staticmethod
     def from_inputs() -> Plan:
         mode = choice("mode", "verify", "gate", "install")
-        if (mode == "gate") != bool(given("evidence")):
-            raise Failure("`mode: gate` needs the input `evidence`, and no other mode takes it")
+        if mode != "gate" and given("evidence"):
+            raise Failure("only `mode: gate` takes the input `evidence`")
         folder = tempfile.mkdtemp(prefix="sealrun-", dir=os.environ["RUNNER_TEMP"])
         return Plan(
             mode=mode,

@@ -11,6 +11,7 @@ from github_runner import ACTION, NAME, TOKEN, GitHub, Runner
 from harness import REPOSITORY, suite
 from models import IGNORE, MODEL, add
 from servers import serving
+from test_carrying import shell_suite
 
 # git allows this name, and a shell that read it would make a file.
 TARGET = "--x/$(touch${IFS}hacked);`touch${IFS}hacked`'\""
@@ -132,7 +133,7 @@ def test_what_would_judge_another_commit_or_nothing_is_refused(world, runner, or
     world.link(runner.workspace / "link", ".")
     for reason, inputs in {
         "`mode` is empty": {"mode": ""},
-        "needs the input `evidence`": {"mode": "gate"},
+        "takes the input `evidence`": {"evidence": "e.tar"},
         "cannot hold -vh": {"args": "--twice -vh"},
         "cannot hold --base=HEAD": {"args": "--base=HEAD"},
         "leads through a link": {"working_directory": "link"},
@@ -219,7 +220,6 @@ def test_gate_takes_only_evidence_that_a_signer_of_the_base_has_signed(world, ru
     origin.commit({".github/allowed_signers": ada}).sh("git branch --force change")
     event = pull_request(runner, origin, {".github/allowed_signers": ada + eve})
     inputs = {"mode": "gate", "evidence": f"{runner.url}/e.tar"}
-    runner.run("pull_request", event, **inputs).fails("give actions/checkout `ref:")
     runner.check_out(origin, "change")
     runner.run("pull_request", event, **inputs, base="none").fails("reads the signers at the base")
     runner.run("pull_request", event, **inputs).fails("cannot download the evidence")
@@ -238,6 +238,26 @@ def test_gate_takes_only_evidence_that_a_signer_of_the_base_has_signed(world, ru
     assert "1 passed" not in signed_by("eve").fails("nothing verifies").summary
     assert "signed by ada" in signed_by("ada").passes().summary
     assert runner.calls.read_text() == ""
+
+
+def test_gate_finds_pushed_evidence_on_the_merge_commit_and_after_a_squash(world, runner, origin):
+    world.sh("unshare --map-root-user ssh-keygen -q -t ed25519 -N '' -f ada")
+    files = shell_suite(config=f'golden.remote = "{world.folder}/remote"')
+    files[".github/allowed_signers"] = f"ada {(world.folder / 'ada.pub').read_text()}"
+    origin.commit(files).sh("git branch --force change")
+    event = pull_request(runner, origin, {"code": ""})
+    origin.sh("git switch --quiet change")
+    origin.sealrun("verify").is_complete()
+    origin.sealrun("evidence", "push", "--sign", "../ada").exits(0)
+    origin.sh("git switch --quiet main")
+    summary = runner.run("pull_request", event, mode="gate").passes().summary
+    assert "signed by ada" in summary and "1 passed" in summary
+
+    origin.sh("git merge --quiet --squash change; git commit --quiet -m squashed")
+    runner.check_out(origin, "main")
+    assert "the same tree" in runner.run("push", {}, mode="gate").passes().summary
+    runner.check_out(origin.commit({"code": "untested"}), "main")
+    runner.run("push", {}, mode="gate").fails("evidence push --sign")
 
 
 def workflows():

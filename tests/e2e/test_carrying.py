@@ -11,7 +11,7 @@ OMIT = 'checkout.omit = ["docs", "*.md"]\n'
 DOCS = {"README.md": "", "docs/guide/page": ""}
 
 
-def script(lines="", config=""):
+def shell_suite(lines="", config=""):
     """The files of a project whose suite is these lines of shell."""
     return {
         "sealrun.toml": f'command = ["sh", "-e", "check"]\njunit = "report.xml"\n{config}',
@@ -48,23 +48,23 @@ def test_omitted_files_are_hidden_and_reading_the_history_ties_the_evidence(worl
     world.flags += [] if way == "guarded" else ["--workspace", way]
     config = OMIT + 'isolation = "guarded"\n'
     absent = "test ! -e docs; test ! -e README.md; git rev-parse HEAD"
-    project = world.project(script(absent, config) | DOCS)
+    project = world.project(shell_suite(absent, config) | DOCS)
     assert project.sealrun("verify").is_complete().record["ties"] == []
 
     # Only the index, or at `guarded` the real checkout, still tells of the omitted files.
     peek = f"cat {project / 'README.md'}" if way == "guarded" else "git ls-files"
-    out = project.commit(script(peek, config)).sealrun("verify").is_complete().out
+    out = project.commit(shell_suite(peek, config)).sealrun("verify").is_complete().out
     said(project.commit(), 0, out)
     assert "omitted files" in said(project.commit({"README.md": "typo"}), 3, out)
 
-    out = project.commit(script("git log", config)).sealrun("verify").is_complete().out
+    out = project.commit(shell_suite("git log", config)).sealrun("verify").is_complete().out
     said(project, 0, out)
     assert "the suite read git's objects" in said(project.commit(), 3, out)
 
 
 def test_every_store_is_watched_and_without_inotify_it_is_unknown(world):
     world.project({}, "library")
-    project = world.project(script('eval "${PEEK:-}"'))
+    project = world.project(shell_suite('eval "${PEEK:-}"'))
     project.sh("git submodule --quiet add ../library; git commit -q -m add; git gc -q")
     project.sh("git worktree add --quiet ../linked; git clone --quiet --shared . ../borrower")
 
@@ -80,14 +80,14 @@ def test_every_store_is_watched_and_without_inotify_it_is_unknown(world):
 
 
 def test_a_tie_of_a_kept_build_a_later_run_or_one_shard_counts_for_all(world):
-    project = world.project(script(config='setup.command = ["sh", "-c", "git log > built"]'))
+    project = world.project(shell_suite(config='setup.command = ["sh", "-c", "git log > built"]'))
     project.sealrun("verify").is_complete()
     again = project.sealrun("verify").is_complete()
     assert again.record["setup"]["reused_from"]
     assert "`setup.command` read git's objects" in said(project.commit(), 3, again.out)
 
     peek = 'if [ -e ~/ran ] || [ "${SEALRUN_SHARD_INDEX:-}" = 2 ]; then git log; fi; touch ~/ran'
-    project.commit(script(peek))
+    project.commit(shell_suite(peek))
     twice = project.sealrun("verify", "--twice").is_complete()
     shards = [project.sealrun("verify", "--shard", f"{n}/2").is_complete() for n in (1, 2)]
     merged = project.sealrun("merge", *(shard.out for shard in shards)).is_complete()
@@ -97,7 +97,7 @@ def test_a_tie_of_a_kept_build_a_later_run_or_one_shard_counts_for_all(world):
 
 def test_what_decides_the_verdict_is_never_omitted(world):
     config = 'checkout.omit = ["*.txt", "*.toml"]\nexpect.tests = "list"\n'
-    project = world.project(script("cat sealrun.toml notes.txt", config))
+    project = world.project(shell_suite("cat sealrun.toml notes.txt", config))
     project.sh("echo t > tests.txt; ln -s tests.txt list")
     refusal = project.commit({"notes.txt": ""}).sealrun("verify").exits(2).stderr
     assert "covers tests.txt, which decides the verdict" in refusal
@@ -109,7 +109,7 @@ def test_what_decides_the_verdict_is_never_omitted(world):
 
 def test_the_base_may_be_another_commit_with_the_same_files_before_and_after_the_merge(world):
     drift = "expect.properties.wer = { max = 1, worse_by = 0.01 }\n"
-    project = world.project(script(config=OMIT + drift) | DOCS)
+    project = world.project(shell_suite(config=OMIT + drift) | DOCS)
     project.sh("git switch --quiet --create change")
     project.commit({"code": ""})
     plain = project.sealrun("verify").is_complete().out
@@ -124,12 +124,12 @@ def test_the_base_may_be_another_commit_with_the_same_files_before_and_after_the
     assert "not made with this `--base`" in said(project, 3, "--base", "main", elsewhere)
     said(project, 0, "--base", "HEAD", out)
 
-    project.commit(script(config='checkout.omit = ["docs", "*.md", "tests"]\n' + drift))
+    project.commit(shell_suite(config='checkout.omit = ["docs", "*.md", "tests"]\n' + drift))
     assert 'checkout.omit gained "tests"' in said(project, 3, "--base", "main", out)
 
 
 def test_a_test_of_the_base_that_reads_the_history_ties_the_evidence(world):
-    project = world.project(script(". tests/part") | {"tests/part": "git log"})
+    project = world.project(shell_suite(". tests/part") | {"tests/part": "git log"})
     project.sh("git switch --quiet --create change")
     result = project.commit({"tests/part": ""}).sealrun("verify", "--base", "main")
     assert [tie["cause"] for tie in result.record["ties"]] == ["git-objects"]
@@ -140,6 +140,6 @@ def test_a_kept_product_ties_the_evidence_only_if_its_source_is_omitted(world):
     project = world.project(files)
     for pattern, causes in [("*.md", []), ("*.c", ["omitted-file"])]:
         config = f'checkout = {{ keep = ["*.so"], omit = ["{pattern}"] }}'
-        project.commit(script("cat native/fast.so", config)).write({"native/fast.so": ""})
+        project.commit(shell_suite("cat native/fast.so", config)).write({"native/fast.so": ""})
         ties = project.sealrun("verify").is_complete().record["ties"]
         assert [tie["cause"] for tie in ties] == causes

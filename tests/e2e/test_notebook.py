@@ -14,6 +14,7 @@ import colab_host
 import pytest
 from drivers import T4
 from harness import REPOSITORY
+from test_carrying import shell_suite
 
 FILES = "Justfile .gitignore sealrun.toml golden/* scripts/* tests/reference/*.p*"
 # What is written to Drive lasts only once it has been flushed, which here copies it to $CLOUD.
@@ -60,7 +61,8 @@ def run_all(world, profile, has_gpu, changes=None):
     files = {
         str(path.relative_to(REPOSITORY)): path.read_bytes() for path in paths if path.is_file()
     }
-    origin = world.project(files | (changes or {}), "origin")
+    files = {name: text for name, text in (files | (changes or {})).items() if text is not None}
+    origin = world.project(files, "origin")
     origin.sh("chmod +x scripts/*")
     origin.commit()
 
@@ -105,6 +107,19 @@ def test_the_notebook_verifies_this_repository_and_leaves_packed_evidence(world,
     assert record["gpu"]["use"] == ("context" if has_gpu else "none")
     drive = world.folder / "cloud/sealrun"
     assert len(list(drive.glob("evidence/*.tar"))) == 1 and any((drive / "store").iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("remote", ["remote", "not/mounted"])
+def test_the_notebook_pushes_to_a_remote_and_keeps_the_archive_if_it_cannot(world, remote):
+    changes = shell_suite(config=f'golden.remote = "{world.folder / remote}"')
+    changes["Justfile"] = "verify-gpu *args:\n    sealrun verify {{args}}\n"
+    changes |= {str(file.relative_to(REPOSITORY)): None for file in REPOSITORY.glob("golden/*")}
+    result, (record,) = run_all(world, "stub-gpu", has_gpu=False, changes=changes)
+    assert record["complete"]
+    is_pushed = any(world.folder.glob("remote/evidence/1/trees/*/1.json"))
+    assert is_pushed == (remote == "remote") == (result.status == 0), result.stdout
+    assert is_pushed or "the evidence was not pushed" in result.stderr
 
 
 def test_a_runtime_without_a_gpu_fails_the_notebook_and_still_leaves_evidence(world):

@@ -22,6 +22,25 @@ pub fn lacks_gpu_use(record: &Record) -> bool {
     is_whole && record.gpu.mode == GpuMode::Real && record.gpu_use() == GpuUse::None
 }
 
+/// Why `record` is not that of a whole, complete `verify` of its profile, if it is not.
+pub fn general_objection(record: &Record) -> Option<String> {
+    let departures = record.terms.as_ref().map_or(&[][..], |terms| &terms.departures);
+    Some(if Policy::of(record.mode).success != Success::Complete {
+        format!("it was made by `{}`", record.mode)
+    } else if record.shard.is_some() {
+        "it is one shard; `sealrun merge` joins them".into()
+    } else if !record.complete {
+        let codes = Vec::from_iter(record.problems.iter().map(|it| it.code.to_string()));
+        let open = record.weakened.iter().filter(|finding| !finding.accepted);
+        let lines: String = open.map(|it| format!("\n  {}  {}", it.id, it.message)).collect();
+        format!("it is not complete ({}){lines}", codes.join(", "))
+    } else if !departures.is_empty() {
+        format!("it was made with {}", departures.join(", "))
+    } else {
+        return None;
+    })
+}
+
 pub struct WantedEvidence {
     pub head: CommitContent,
     /// Whether no other commit may stand for `head`, or for `base`.
@@ -101,17 +120,8 @@ impl WantedEvidence {
             NO_GPU_USE.into()
         } else if record.profile != self.profile {
             format!("it is of profile {}", record.profile)
-        } else if Policy::of(record.mode).success != Success::Complete {
-            format!("it was made by `{}`", record.mode)
-        } else if record.shard.is_some() {
-            "it is one shard; `sealrun merge` joins them".into()
-        } else if !record.complete {
-            let codes = Vec::from_iter(record.problems.iter().map(|it| it.code.to_string()));
-            let open = record.weakened.iter().filter(|finding| !finding.accepted);
-            let lines: String = open.map(|it| format!("\n  {}  {}", it.id, it.message)).collect();
-            format!("it is not complete ({}){lines}", codes.join(", "))
-        } else if !terms.departures.is_empty() {
-            format!("it was made with {}", terms.departures.join(", "))
+        } else if let Some(objection) = general_objection(record) {
+            objection
         } else if terms.digest != self.terms.digest {
             "its profile resolved otherwise than it does here".into()
         } else if self.needs_base(record) && !self.was_compared_with_base(record) {

@@ -18,8 +18,14 @@ const NAMESPACE: &str = "sealrun";
 /// No key or signature is larger.
 const LARGEST: u64 = 64 << 10;
 
-fn beside(archive: &Path) -> PathBuf {
+pub fn beside(archive: &Path) -> PathBuf {
     archive.with_added_extension("sig")
+}
+
+/// The signature that lies beside `archive`, if there is one. It may be anyone's.
+pub fn text_beside(archive: &Path) -> Option<String> {
+    let text = armoured(&beside(archive));
+    if archive.is_file() && SshSig::from_pem(&text).is_ok() { Some(text) } else { None }
 }
 
 fn hash(archive: &Path, kind: HashAlg) -> io::Result<Vec<u8>> {

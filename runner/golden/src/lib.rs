@@ -14,7 +14,7 @@ pub mod unsaved;
 pub use artifact::{Artifact, Condition};
 pub use listing::{Difference, Entry, Listing};
 pub use manifest::{Manifest, Project};
-pub use remote::{Moved, Remote, RemoteAccess};
+pub use remote::{EvidenceKey, Moved, PushedArchive, Pushes, Remote, RemoteAccess};
 pub use restore::{Restored, restore};
 pub use scan::{KnownEntries, Link, Scan};
 pub use store::{Reason, Rewrite, Store, Sweep, Version};

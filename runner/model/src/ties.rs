@@ -16,6 +16,11 @@ pub struct TreeId {
 }
 
 impl TreeId {
+    /// What all commits have in common for which evidence of this one may stand.
+    pub fn shared_part(&self) -> &str {
+        self.without_omitted.as_ref().map_or(&self.whole, |digest| digest.as_str())
+    }
+
     /// From the two fields of a record.
     pub fn recorded(whole: Option<&String>, without_omitted: Option<&Sha256>) -> Option<Self> {
         Some(Self { whole: whole?.clone(), without_omitted: without_omitted.cloned() })

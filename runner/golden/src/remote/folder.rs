@@ -1,7 +1,7 @@
 //! A remote that is a folder, usually on a mounted disk.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -70,7 +70,21 @@ impl WritableStorage for RemoteFolder {
     }
 
     fn write_if_absent(&self, key: &str, content: &[u8]) -> Result<()> {
-        if files::is_absent(&self.root.join(key)) { self.write(key, content) } else { Ok(()) }
+        let file = self.root.join(key);
+        let write = || {
+            fs::create_dir_all(path::parent(&file))?;
+            let mut staged = files::temporary_in(path::parent(&file))?;
+            staged.write_all(content)?;
+            staged.as_file().sync_all()?;
+            match staged.persist_noclobber(&file) {
+                // Some FUSE file systems can neither link nor rename without replacing.
+                Err(refused) if files::is_absent(&file) => {
+                    files::persist_durably(refused.file, &file)
+                }
+                _ => Ok(()),
+            }
+        };
+        write().cannot_at("write", &file)
     }
 
     fn upload(&self, object: &Object, source: &Path, _: usize) -> Result<bool> {

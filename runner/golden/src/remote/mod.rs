@@ -1,7 +1,8 @@
 //! A store that a team shares: a folder, an S3 bucket, or a web server. It is laid out as the local
-//! store is, and a version appears in it only after all of its objects.
+//! store is, and a version appears in it only after all of its objects. Evidence lies beside that.
 
 mod address;
+mod evidence;
 mod folder;
 mod http;
 mod partial;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use self::address::OpenStorage;
 pub use self::address::RemoteAccess;
+pub use self::evidence::{EvidenceKey, PushedArchive, Pushes};
 use self::progress::TransferProgress;
 use self::storage::{ByteRequest, Object, ReadOutcome, Storage, WritableStorage};
 pub use self::transfer::Moved;
@@ -49,7 +51,9 @@ enum RemoteDescription {
 }
 
 fn objects(listing: &Listing) -> Vec<Object<'_>> {
-    let all = listing.files().map(|(name, size, sha256)| (sha256, Object { name, size, sha256 }));
+    let all = listing
+        .files()
+        .map(|(name, size, sha256)| (sha256, Object { folder: "objects", name, size, sha256 }));
     all.collect::<BTreeMap<_, _>>().into_values().collect()
 }
 

@@ -11,6 +11,8 @@ pub const PART: u64 = 5 << 20;
 /// An object, with the name of one file that has its content.
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
+    /// The part of the remote that holds it.
+    pub folder: &'static str,
     pub name: &'a str,
     pub size: u64,
     pub sha256: &'a Sha256,
@@ -18,7 +20,7 @@ pub struct Object<'a> {
 
 impl Object<'_> {
     pub fn key(&self) -> String {
-        format!("objects/{}/{}", &self.sha256[..2], &self.sha256[2..])
+        format!("{}/{}/{}", self.folder, &self.sha256[..2], &self.sha256[2..])
     }
 }
 

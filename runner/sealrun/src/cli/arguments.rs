@@ -6,6 +6,7 @@ use clap::{Parser, Subcommand};
 
 use super::suite_flags::{BaseArguments, ComparisonArguments, RunFlags, SuiteFlags, allow_listen};
 use crate::commands::discard::DiscardFlags;
+use crate::commands::evidence_push::PushFlags;
 use crate::commands::gate::GateFlags;
 use crate::commands::golden::transfer::VersionFlags;
 use crate::commands::prove::auto::AutoFlags;
@@ -147,7 +148,7 @@ pub enum Command {
         #[arg(long)]
         exit_code: bool,
     },
-    /// Pack a run's evidence, or check it
+    /// Pack a run's evidence, push it to the remote, or check it
     #[command(subcommand)]
     Evidence(EvidenceCommand),
     /// Exit 0 only if this commit, or one with the same files, has complete evidence
@@ -286,6 +287,8 @@ pub enum EvidenceCommand {
         #[arg(long, value_name = "KEY")]
         sign: Option<PathBuf>,
     },
+    /// File a run's evidence in the remote, where `gate` looks for it
+    Push(PushFlags),
     /// Find any changed, missing or extra file, and derive the verdict again
     Check {
         #[arg(value_name = "DIR|FILE")]

@@ -15,8 +15,8 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
 use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge, pin,
-    prove, run, schema, show, take,
+    bisect, cache, diff, discard, doctor, evidence, evidence_push, explain, gate, golden, image,
+    init, merge, pin, prove, run, schema, show, take,
 };
 use common::{Error, Result, status};
 use files::{cleanup, trash};
@@ -92,6 +92,7 @@ fn call(command: Command) -> Result<u8> {
         Command::Evidence(EvidenceCommand::Pack { source, file, sign }) => {
             evidence::pack(&source, &file, sign.as_deref())
         }
+        Command::Evidence(EvidenceCommand::Push(flags)) => evidence_push::run(&flags),
         Command::Evidence(EvidenceCommand::Check { source }) => evidence::check(&source),
         Command::Image(ImageCommand::Import { source, name }) => {
             image::import(&source, name.as_deref())

@@ -7,6 +7,7 @@ pub mod diff;
 pub mod discard;
 pub mod doctor;
 pub mod evidence;
+pub mod evidence_push;
 pub mod explain;
 pub mod gate;
 pub mod golden;
