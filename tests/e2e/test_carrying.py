@@ -124,6 +124,13 @@ def test_the_base_may_be_another_commit_with_the_same_files_before_and_after_the
     assert "not made with this `--base`" in said(project, 3, "--base", "main", elsewhere)
     said(project, 0, "--base", "HEAD", out)
 
+    # An acceptance does not carry over with the evidence, and such evidence masks no other.
+    finding = {"id": "a" * 12, "kind": "property-worse", "message": "worse", "accepted": True}
+    accepted = records.rewritten(world, out, {"weakened": [finding]})
+    assert finding["id"] in said(project, 3, "--base", "main", accepted)
+    said(project, 0, "--base", "main", "--accept", finding["id"], accepted)
+    said(project, 0, "--base", "main", accepted, out)
+
     project.commit(shell_suite(config='checkout.omit = ["docs", "*.md", "tests"]\n' + drift))
     assert 'checkout.omit gained "tests"' in said(project, 3, "--base", "main", out)
 
