@@ -39,7 +39,7 @@ pub enum Thoroughness {
 #[derive(Default)]
 pub struct Audit {
     pub commit: Option<String>,
-    /// The id of its tree.
+    /// The id of its tree. An audit that trusts the index saves the process that finds it.
     pub tree: Option<String>,
     /// The commit's files, those of submodules included.
     pub committed: Committed,
@@ -115,6 +115,9 @@ impl Audit {
             commit = repository.head()?;
             clean = CleanFiles::load(&repository.root);
             let Some(commit) = &commit else { return Ok(Tree::default()) };
+            if thoroughness == Thoroughness::TrustIndex {
+                return repository.tree(commit);
+            }
             let (id, tree) =
                 parallel::both(|| repository.tree_id(commit), || repository.tree(commit));
             let tree = tree?;
@@ -127,10 +130,10 @@ impl Audit {
         Ok(Self { commit, tree: tree_id, ..auditor.audit })
     }
 
-    /// `root` is the checkout's. None before the first commit.
+    /// `root` is the checkout's. None where [`Self::tree`] is.
     pub fn tree_id(&self, root: &Path, omission: &Omission) -> Option<TreeId> {
-        let without_omitted = omission.digest(self.committed.tree_at(root)?);
-        Some(TreeId { whole: self.tree.clone()?, without_omitted })
+        let whole = self.tree.clone()?;
+        Some(TreeId { whole, without_omitted: omission.digest(self.committed.tree_at(root)?) })
     }
 
     /// Whether there is an untracked file at or below `location`.

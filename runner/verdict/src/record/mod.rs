@@ -39,7 +39,7 @@ pub struct Record {
     pub complete: bool,
     pub started: String,
     pub commit: Option<String>,
-    /// The id of that commit's tree.
+    /// The id of that commit's tree, under `verify`. Other commands test the work tree as it is.
     #[serde(default)]
     pub tree: Option<String>,
     /// A digest of that tree without the files that `checkout.omit` names, where that key is set.
