@@ -10,6 +10,7 @@ mod git;
 mod git_folders;
 mod history;
 mod mirror;
+mod omission;
 mod pointer;
 pub mod questions;
 mod screen;
@@ -29,6 +30,7 @@ pub use content::blob_id;
 pub use filters::Filtered;
 pub use git::{EntryKind, Repository, Tree};
 pub use mirror::{Mirror, ReceivedHistory, RepositoryState, WorkInProgress};
+pub use omission::{Omission, READ_BY_SEALRUN, is_never_omitted};
 pub use pointer::LARGEST_POINTER;
 pub use screen::{Screen, Screened};
 pub use user_settings::content_settings;
@@ -70,5 +72,10 @@ impl Checkout {
     /// submodule, and borrowed object stores.
     pub fn git_folders(&self) -> Vec<PathBuf> {
         git_folders::of(&self.root)
+    }
+
+    /// The real path of git's index.
+    pub fn index(&self) -> PathBuf {
+        files::path::resolve(&git_folders::own_and_common(&self.root).0.join("index")).real
     }
 }

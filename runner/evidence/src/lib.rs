@@ -3,6 +3,7 @@
 mod archive;
 mod arrival;
 mod bundle;
+pub mod carrying;
 mod checksums;
 pub mod gate;
 mod killed;

@@ -17,8 +17,8 @@ use self::suite_flags::RunFlags;
 use crate::commands::base::BaseFlags;
 use crate::commands::prove::Patches;
 use crate::commands::{
-    bisect, cache, diff, discard, doctor, evidence, explain, gate, golden, image, init, merge,
-    other_host, pin, prove, run, schema, show, take,
+    bisect, cache, diff, discard, doctor, evidence, evidence_push, explain, gate, golden, image,
+    init, merge, other_host, pin, prove, run, schema, show, take,
 };
 use common::{Error, Result, status};
 use files::{cleanup, trash};
@@ -102,18 +102,12 @@ fn call(command: Command) -> Result<u8> {
             show::run(source.as_deref(), markdown, html.as_deref())
         }
         Command::Diff { a, b, json, exit_code } => diff::run(&a, &b, json, exit_code),
-        Command::Gate { profile, max_age, signers, base, sources } => gate::run(
-            &profile,
-            max_age,
-            signers.as_deref(),
-            base.flags(),
-            &base.accepted(),
-            &sources,
-        ),
+        Command::Gate { flags, base } => gate::run(&flags, base.flags(), &base.accepted()),
         Command::Init { pin, stage, command } => init::run(pin, stage, &command),
         Command::Evidence(EvidenceCommand::Pack { source, file, sign }) => {
             evidence::pack(&source, &file, sign.as_deref())
         }
+        Command::Evidence(EvidenceCommand::Push(flags)) => evidence_push::run(&flags),
         Command::Evidence(EvidenceCommand::Check { source }) => evidence::check(&source),
         Command::Image(ImageCommand::Import { source, name }) => {
             image::import(&source, name.as_deref())
