@@ -74,9 +74,22 @@ lint-workflow:
 wheel *machine:
     scripts/wheel "$@"
 
-# Verify the Whisper example, and check its evidence in a second clone; downloads the model
+# Verify the Whisper example here and on a second host, and gate on its evidence; downloads the model
 test-whisper:
     tests/rigs/whisper
+    tests/rigs/ssh tests/e2e/real_whisper.py
+
+# Run the tests of `--on` through the real ssh and sshd
+test-ssh *args:
+    tests/rigs/ssh "$@"
+
+# Measure what `--on` adds to a run, and what it sends
+bench-ssh:
+    tests/rigs/ssh --quiet --capture=no tests/e2e/real_ssh_speed.py
+
+# Check that the source compiles for macOS, and test that code on Linux; needs micromamba
+test-macos *args:
+    tests/rigs/macos "$@"
 
 # Write the docs that are generated from the code
 docs:
@@ -152,9 +165,9 @@ prove *args:
 mutate *args:
     scripts/reference prove --auto --mutate tests/reference/circle.py --mutate tests/reference/train.py "$@"
 
-# Run click's suite in three shards on a one-node Slurm, and merge them
-test-slurm:
-    tests/rigs/slurm
+# Run shards on a one-node Slurm and merge them, by hand and with `--via`
+test-slurm *args:
+    tests/rigs/slurm "$@"
 
 # Install from the wheel, from the sources and from git, and use each outside the checkout
 test-install:

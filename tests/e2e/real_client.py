@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import DEADLINE, PASSING, Project, snapshot, suite, wait_for
 from models import IGNORE, MODEL, add, contents, with_model
+from second_host import ON, SecondHost
 
 RIG = Path(os.environ["SEALRUN_RIG"])
 WITHOUT_LINUXS_FILES = 'mount -t tmpfs none /proc; mount -t tmpfs none /sys; exec "$@"'
@@ -173,3 +174,21 @@ def test_take_leaves_gits_folder_alone_under_any_spelling(world, client, folding
     project.shell("mkdir .GIT; touch .GIT/stray kept", "--workspace", "copy").exits(0)
     client(project, "take", "--all").exits(0)
     assert (project / "kept").exists() and not (project / ".git/stray").exists()
+
+
+def test_the_cure_of_another_host_ends_the_refusal(world, client_binary):
+    SecondHost(world)
+    project = with_model(world).commit(suite("pass"))
+
+    # The stand-in for ssh needs /proc, and the client's own program is no use to a host.
+    def client(*arguments):
+        env = {"SEALRUN_HOST_BINARY": world.tools.sealrun}
+        return world.finish(world.start([client_binary, *arguments], project.root, env))
+
+    assert "--on HOST" in client("verify").exits(125).stderr
+    for command in [["doctor", *ON], ["verify", *ON], ["gate"]]:
+        client(*command).exits(0)
+    client("run", *ON, "--", "sh", "-c", "printf new >model/weights.bin; echo x >made").exits(0)
+    client("golden", "promote", "model").exits(0)
+    client("take", "made").exits(0)
+    assert (project / "model/weights.bin").read_text() == "new"
