@@ -1,4 +1,4 @@
-"""Measures what `--on` costs through the real ssh. `just bench-ssh` runs this, and it prints the figures."""
+"""Measures what `--on` costs through the real ssh. `just bench-ssh` runs this."""
 
 import statistics
 import time

@@ -23,7 +23,7 @@ with open("model/model.bin", "r+b") as weights:
 
 
 def with_downloads(*command, cwd):
-    """Runs a command with the caller's own variables, which say where packages and models come from."""
+    """Runs a command with the caller's variables, which say where packages and models come from."""
     subprocess.run(command, cwd=cwd, check=True, timeout=5 * DEADLINE)
 
 

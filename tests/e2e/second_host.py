@@ -1,7 +1,7 @@
-"""A second machine called `lab`, which has a home folder of its own and cannot see the first's files.
+"""A second machine called `lab`, which has its own home folder and cannot see the first's files.
 
-With SEALRUN_OPENSSH, which `tests/rigs/ssh` sets, it is reached through the real `ssh` and `sshd`, as an
-ordinary user. Otherwise a script stands in for both. Neither way uses a port.
+With SEALRUN_OPENSSH, which `tests/rigs/ssh` sets, it is reached through the real `ssh` and `sshd`,
+as an ordinary user. Otherwise a script stands in for both. Neither way uses a port.
 """
 
 import functools

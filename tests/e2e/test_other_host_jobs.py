@@ -1,4 +1,4 @@
-"""A job on another machine outlives its connection and its client, and may go through a launcher."""
+"""A job on another machine outlives its connection and its client, and may have a launcher."""
 
 import json
 import os
@@ -108,9 +108,10 @@ def test_a_job_that_is_killed_there_still_gives_up_its_training(world, lab):
 @pytest.mark.parametrize("change", ["commit", "log"])
 def test_evidence_that_is_not_of_this_commit_or_not_intact_is_not_accepted(world, lab, change):
     project = world.project(suite("pass"))
-    # This launcher runs after sealrun, and before the client asks for the results.
+    # The launcher makes the change before the client asks for the results.
+    git = "git -C ../tree/project -c user.name=a -c user.email=a@b"
     scripts = {
-        "commit": "git -C ../tree/project -c user.name=a -c user.email=a@b commit -qm x --allow-empty; $1",
+        "commit": f"{git} commit -qm x --allow-empty; $1",
         "log": "$1; echo more >>tasks/1/evidence/output.log",
     }
     launcher = lab.write("launcher", f"#!/bin/sh\n{scripts[change]}\n", 0o755)

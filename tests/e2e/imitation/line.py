@@ -1,8 +1,8 @@
 """line.py FOLDER COMMAND...: the line between two machines, with COMMAND at its far end.
 
-It adds the bytes that it has carried to FOLDER/traffic. If FOLDER/cuts has a line `up N` or `down N`,
-it uses the first one up, and breaks once it has carried that many bytes. While FOLDER/down exists,
-it carries nothing, and breaks any connection that it has.
+It adds the bytes that it has carried to FOLDER/traffic. If FOLDER/cuts has lines such as `up N` or
+`down N`, it uses the first one up, and breaks once it has carried that many bytes. While
+FOLDER/down exists, it carries nothing, and breaks any connection that it has.
 """
 
 import os
