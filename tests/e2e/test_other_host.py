@@ -9,7 +9,7 @@ import signal
 
 import pytest
 from harness import DEADLINE, PASSING, Project, processes_named, read_until, suite, wait_for
-from models import IGNORE, add, contents, with_model
+from models import IGNORE, MODEL, add, contents, stored, with_model
 from second_host import ON, SecondHost, users
 
 pytestmark = users
@@ -132,6 +132,58 @@ def test_a_suite_that_fails_without_an_ignored_file_is_told_how_to_get_it(world,
     assert "such as runs, were not sent" in project.shell("cat runs/data", *ON).exits(1).stderr
     project.write({"sealrun.toml": 'checkout.keep = ["runs"]'})
     assert "were not sent" not in project.shell("cat runs/data; exit 5", *ON).exits(5).stderr
+
+
+@pytest.mark.slow
+def test_empty_folders_mutable_files_and_paths_into_the_checkout_are_as_here(world, lab):
+    project = with_model(world).write({"model/cache/c": "mutable\n", "data": "linked\n"})
+    project.write({".env.example": "example\n", "sealrun.toml": 'checkout.keep = ["runs"]'})
+    project.sh('mkdir -p out runs/empty; mkfifo runs/fifo; ln -s "$PWD/data" link')
+    script = """
+        cat model/cache/c link .env.example "$1" "$FILE"; echo x >out/f; test -d runs/empty
+        ln -s "$PWD/out/f" last; mkfifo fifo
+    """
+    command = [
+        "--env",
+        f"FILE={project / 'data'}",
+        "--",
+        "sh",
+        "-ec",
+        script,
+        "sh",
+        project / "data",
+    ]
+    here, there = (project.sealrun("run", *on, *command).exits(0) for on in [[], ON])
+    assert there.stdout == here.stdout == "mutable\nlinked\nexample\nlinked\nlinked\n"
+    project.sealrun("take", "out/f", "last").exits(0)
+    assert (project / "last").read_text() == "x\n"
+
+
+@pytest.mark.slow
+def test_the_hosts_copy_is_put_right_whatever_has_happened_to_it(world, lab):
+    project = add(world.project(IGNORE | {"kind": "file\n", "text": "one\n"}).write(MODEL))
+    project.sh("rm kind; mkdir kind; echo new >kind/a")
+    assert shown(project, "kind/a") == ["new"]
+    [copy] = lab.checkouts()
+    for name in ["runs/stray", "kind/stray", "text"]:
+        lab.write(copy / name, "stray\n")
+    [weights] = lab.data.glob("store/objects/*/" + stored(world, "trained").name)
+    weights.unlink()
+    lab.write(weights, "corrupt")
+    project.write({".gitattributes": "* eol=crlf"})
+    project.sh("git rm -q --cached kind; git add .gitattributes; git commit -qm change")
+    script = "cat kind/* text model/weights.bin; test ! -e runs"
+    assert project.shell(script, *ON).exits(0).stdout == "new\none\ntrained"
+    assert len(list(copy.parents[1].glob("strays/*/runs/stray"))) == 1
+
+
+def test_a_secret_from_a_file_that_stays_here_is_redacted_there(world, lab):
+    config = 'env = { secrets = ["KEY"], pass = ["*"] }'
+    project = world.project({"sealrun.toml": config, ".gitignore": ".env"})
+    project.write({".env": "KEY=correct-horse\nOTHER=battery\n"})
+    result = project.shell("env; test ! -e .env", *ON, env={"HEADER": "x=correct-horse"}).exits(0)
+    assert result.stdout.count("correct-horse") == 1 and "battery" not in result.stdout
+    assert not any(b"correct-horse" in file.read_bytes() for file in result.out.glob("*.*"))
 
 
 def test_only_what_has_changed_is_sent_again(world, lab):

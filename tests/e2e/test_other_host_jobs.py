@@ -30,10 +30,10 @@ def leave(project, script, *flags, number=signal.SIGHUP):
     return out
 
 
-def answered(project, *arguments):
+def answered(project, *arguments, **options):
     """Runs a command whose input lets the waiting job go on."""
     with project.world.write(project.world.folder / "line", "\n").open() as stdin:
-        return project.sealrun(*arguments, stdin=stdin)
+        return project.sealrun(*arguments, stdin=stdin, **options)
 
 
 def test_the_client_attaches_again_by_itself_and_shows_nothing_twice(world, lab):
@@ -126,12 +126,16 @@ def test_evidence_that_is_not_of_this_commit_or_not_intact_is_not_accepted(world
 @pytest.mark.slow
 def test_files_can_be_left_there_and_a_job_that_is_gone_is_not_run_again(world, lab):
     project = with_model(world)
-    leave(project, TRAINING, "--retrain", "model")
-    result = answered(project, "attach", "--leave-files").exits(0)
-    assert str(lab.checkouts()[0]) in result.stderr and "made" in lab.held()
+    script = "head -c 5000000 /dev/urandom >model/weights.bin; echo log >made"
+    world.write(leave(project, script, "--retrain", "model") / "notes", "mine")
+    lab.cut_after("down 3000000")
+    answered(project, "attach", "--leave-files", env=IMPATIENT).exits(125)
+    result = project.sealrun("attach").exits(0)
+    [left] = lab.home.glob(".local/state/sealrun/left/*/*/made")
+    assert str(left.parents[1]) in result.stderr and "for `--out`" in result.stderr
     project.sealrun("golden", "promote", "model").exits(0)
     project.commit().shell("echo x >other", *ON).exits(0)
-    assert project.held() == ["other"] and "made" in lab.held()
+    assert project.held() == ["other"] and left.read_text() == "log\n"
 
     lab.cut_after("down 3000000")
     command = ["head -c 5000000 /dev/urandom >large", *ON]
@@ -140,6 +144,14 @@ def test_files_can_be_left_there_and_a_job_that_is_gone_is_not_run_again(world, 
     assert "does not have job" in project.shell(*command).exits(125).stderr
     project.sealrun("attach", "--forget").exits(0)
     project.shell(*command).exits(0)
+
+
+@pytest.mark.slow
+def test_commands_that_start_at_once_under_two_names_each_get_a_copy(world, lab):
+    project = world.project({"large": random.Random(0).randbytes(1 << 20)})
+    started = [project.start("run", "--on", name, "--", "true") for name in ["lab", "ada@lab"] * 2]
+    for process, _ in started:
+        world.finish(process).exits(0)
 
 
 def cut_at_random(world, lab, rounds):

@@ -15,7 +15,7 @@ use common::{Result, digest};
 use files::{OrCannot, path};
 
 const ATTRIBUTES: &str = ".gitattributes";
-const NO_CONVERSION: &str = "* -text -ident !eol !working-tree-encoding\n";
+pub const NO_CONVERSION: &str = "* -text -ident !eol !working-tree-encoding\n";
 
 /// Those of `suspects`, files whose bytes differ from the commit's, that no conversion explains.
 pub fn edited(

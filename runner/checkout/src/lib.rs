@@ -29,7 +29,7 @@ pub use audit::{Audit, Committed, Thoroughness};
 pub use content::blob_id;
 pub use filters::Filtered;
 pub use git::{EntryKind, Repository, Tree};
-pub use mirror::{Mirror, ReceivedHistory, RepositoryState, WorkInProgress};
+pub use mirror::{ReceivedHistory, RepositoryCopy, RepositoryState, WorkInProgress};
 pub use omission::{Omission, READ_BY_SEALRUN, is_never_omitted};
 pub use pointer::LARGEST_POINTER;
 pub use screen::{Screen, Screened};

@@ -1,6 +1,7 @@
 //! What the client and the host say to each other.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +9,7 @@ use crate::wire::RawText;
 use checkout::ReceivedHistory;
 use common::{Error, Kind, Sha256};
 use evidence::Keeping;
+use files::path;
 use golden::{Rewrite, Version};
 use model::RunId;
 
@@ -45,6 +47,7 @@ pub struct JobAddress {
 /// A work tree, as the host's copy must have it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TreeDescription {
+    pub client_root: RawText,
     /// The checkout's own comes first.
     pub repositories: Vec<RepositoryDescription>,
     /// Each is a list of `TreeFile`. An edit changes only one of them.
@@ -85,6 +88,24 @@ pub enum EntryContent {
     Deleted,
 }
 
+impl TreeFile {
+    /// A link into the checkout at `from` then leads into the one at `to`.
+    pub fn relocate(&mut self, from: &Path, to: &Path) {
+        if let EntryContent::Link(text) = &mut self.content
+            && let Ok(below) = text.path().strip_prefix(from)
+        {
+            *text = RawText::new(path::join(to, below));
+        }
+    }
+
+    pub fn blob(&self) -> Option<&Blob> {
+        match &self.content {
+            EntryContent::File { blob, .. } => Some(blob),
+            _ => None,
+        }
+    }
+}
+
 /// What to run. It stays in the job's folder, so it holds no variable's value.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JobDescription {
@@ -94,6 +115,7 @@ pub struct JobDescription {
     pub leaves_evidence: bool,
     /// The names of the project's golden artifacts.
     pub artifacts: Vec<String>,
+    pub client_root: RawText,
     /// From the checkout's root.
     pub cwd: RawText,
     pub via: Option<String>,
@@ -173,8 +195,10 @@ pub struct JobResults {
     /// Paths on the host.
     pub home: RawText,
     pub checkout: RawText,
-    /// How many files are not listed: those that cannot be read, and large ones that are not held.
-    pub files_left: usize,
+    /// The folders with files that are not listed: those that cannot be read, and large ones that are not held.
+    pub not_sent: Vec<RawText>,
+    /// Where the held files go if the client leaves them on the host.
+    pub folder_if_left: RawText,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

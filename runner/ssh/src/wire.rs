@@ -82,6 +82,27 @@ impl RawText {
         self.0.as_ref()
     }
 
+    /// This text with `to` in place of each mention of the folder `from`, or of a path below it.
+    pub fn relocated(&self, from: &Path, to: &Path) -> Self {
+        let (text, from) = (self.0.as_bytes(), from.as_os_str().as_bytes());
+        let is_separator = |byte: &u8| b" :,=\"'".contains(byte);
+        let (mut moved, mut index) = (Vec::new(), 0);
+        while index < text.len() {
+            let is_mention = !from.is_empty()
+                && text[index..].starts_with(from)
+                && text[..index].last().is_none_or(is_separator)
+                && text.get(index + from.len()).is_none_or(|it| *it == b'/' || is_separator(it));
+            let (bytes, length) = if is_mention {
+                (to.as_os_str().as_bytes(), from.len())
+            } else {
+                (&text[index..=index], 1)
+            };
+            moved.extend(bytes);
+            index += length;
+        }
+        Self(OsString::from_vec(moved))
+    }
+
     /// The path, if joining it to a folder cannot lead out of that folder.
     pub fn downward_path(&self) -> Option<&Path> {
         let bytes = self.0.as_bytes();
@@ -126,6 +147,19 @@ mod tests {
         let line = b"{\"message\": \"\", \"bytes\": 99999999999}\n";
         let error = read::<RawText>(&mut &line[..]).expect_err("it is too large");
         assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+
+    #[test]
+    fn only_whole_paths_into_the_folder_are_relocated() {
+        for (text, expected) in [
+            ("/a/p", "/b"),
+            ("--x=/a/p/t.py::test", "--x=/b/t.py::test"),
+            ("/a/p/src:/a/p:/c", "/b/src:/b:/c"),
+            ("/a/p2/x /mnt/a/p/x", "/a/p2/x /mnt/a/p/x"),
+        ] {
+            let moved = RawText::new(text).relocated("/a/p".as_ref(), "/b".as_ref());
+            assert_eq!(moved, RawText::new(expected));
+        }
     }
 
     #[test]

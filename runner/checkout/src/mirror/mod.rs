@@ -8,7 +8,7 @@ mod target;
 use serde::{Deserialize, Serialize};
 
 pub use self::source::WorkInProgress;
-pub use self::target::Mirror;
+pub use self::target::RepositoryCopy;
 
 /// What a copy needs to know of a repository, besides its objects.
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,20 +7,23 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{ReceivedHistory, RepositoryState};
-use crate::{Audit, EntryKind, Repository, Thoroughness, git};
+use crate::{Audit, EntryKind, Repository, Thoroughness, conversion, git};
 use common::{Result, digest};
 use files::{OrCannot, path, tree};
 
 /// In git's folder. A repository without it has not been made whole.
 const RECEIVED: &str = "sealrun-received.json";
+/// In git's folder: the commit that the index has.
+const INDEXED: &str = "sealrun-indexed";
+const ATTRIBUTES: &str = "info/attributes";
 /// How many earlier commits and tags are remembered, so that going back to a branch sends nothing.
 const EARLIER_TIPS: usize = 32;
 /// A smaller pack is unpacked, because git gets slow with very many packs.
 const SMALL_PACK: u64 = 256 << 10;
 
-pub struct Mirror(Repository);
+pub struct RepositoryCopy(Repository);
 
-impl Mirror {
+impl RepositoryCopy {
     pub fn at(root: &Path) -> Self {
         Self(Repository::at(root))
     }
@@ -127,25 +130,24 @@ impl Mirror {
         self.write("info/exclude", &rules)
     }
 
-    /// Makes the work tree that of `commit`, apart from the absolute paths that are `spared`. Files
-    /// that git never put there stay.
-    pub fn check_out(&self, commit: &str, spared: &BTreeSet<PathBuf>) -> Result<()> {
-        let (root, committed) = (&self.0.root, self.0.tree(commit)?);
-        // A git that was killed leaves this behind, and the caller lets no other run here.
-        tree::remove(&self.file("index.lock")).cannot_at("write in", root)?;
-        // The index must not forget a file before that is gone.
-        let indexed = git::output(&mut self.git(&["ls-files", "-z"]), &[])?;
-        for name in git::records(&indexed).map(path::from_bytes) {
-            if committed.get(&name).is_none() && !spared.contains(&root.join(&name)) {
-                Self::remove(root, &name)?;
-            }
+    /// Makes the work tree that of `commit`, apart from the absolute paths that are `spared`. Returns the
+    /// topmost entries that the commit lacks, which stay.
+    pub fn check_out(&self, commit: &str, spared: &BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>> {
+        let root = &self.0.root;
+        // A git that was killed leaves the first behind, and the caller lets no other run here.
+        for name in ["index.lock", ATTRIBUTES] {
+            tree::remove(&self.file(name)).cannot_at("write in", root)?;
         }
-        git::output(&mut self.git(&["read-tree", "--reset", commit]), &[])?;
-
-        let Audit { edited, converted, .. } = Audit::of(&self.0, Thoroughness::Content)?;
-        let mut names = Vec::new();
-        for file in edited.union(&converted).filter(|file| !spared.contains(*file)) {
-            let name = file.strip_prefix(root).unwrap_or(file);
+        if files::head(&self.file(INDEXED), 100) != commit.as_bytes() {
+            self.set_index(commit, spared)?;
+        }
+        let Audit { edited, converted, extra, .. } = Audit::of(&self.0, Thoroughness::Content)?;
+        let wrong = Vec::from_iter(edited.union(&converted).filter(|file| !spared.contains(*file)));
+        if wrong.is_empty() {
+            return Ok(extra);
+        }
+        let (committed, mut names) = (self.0.tree(commit)?, Vec::new());
+        for name in wrong.iter().filter_map(|file| file.strip_prefix(root).ok()) {
             let Some(entry) = committed.get(name) else { continue };
             // git would leave alone a file that looks as it did when git wrote it.
             if entry.kind != EntryKind::Submodule {
@@ -153,10 +155,25 @@ impl Mirror {
             }
             names.extend([name.as_os_str().as_bytes(), &[0]].concat());
         }
-        if !names.is_empty() {
-            git::output(&mut self.git(&["checkout-index", "-f", "-u", "-z", "--stdin"]), &names)?;
+        // The other machine sends each file that it has converted, so the rest must be as committed.
+        self.write(ATTRIBUTES, conversion::NO_CONVERSION.as_bytes())?;
+        git::output(&mut self.git(&["checkout-index", "-f", "-u", "-z", "--stdin"]), &names)?;
+        tree::remove(&self.file(ATTRIBUTES)).cannot_at("write in", root)?;
+        Ok(extra)
+    }
+
+    /// The index must not forget a file before that is gone.
+    fn set_index(&self, commit: &str, spared: &BTreeSet<PathBuf>) -> Result<()> {
+        let (root, committed) = (&self.0.root, self.0.tree(commit)?);
+        self.write(INDEXED, &[])?;
+        let indexed = git::output(&mut self.git(&["ls-files", "-z"]), &[])?;
+        for name in git::records(&indexed).map(path::from_bytes) {
+            if committed.get(&name).is_none() && !spared.contains(&root.join(&name)) {
+                Self::remove(root, &name)?;
+            }
         }
-        Ok(())
+        git::output(&mut self.git(&["read-tree", "--reset", commit]), &[])?;
+        self.write(INDEXED, commit.as_bytes())
     }
 
     /// Removes `name` below `root`, unless the way to it leads through a link.

@@ -146,9 +146,6 @@ fn run_suite(
             return other_host::run(destination, request, flags.shard, base);
         }
         options.host = host.asked_by_client();
-        if options.host.is_some() {
-            other_host::receive_values(&mut options);
-        }
     }
     let request = run::request(mode, options, flags.shard)?;
     run::run(Request { retrain, ..request }, repetition, base)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::command::{ChosenCommand, CommandChoice};
-use super::secrets;
+use super::{secrets, sent_values};
 use crate::request::{Options, Request, SetupRequest};
 use common::{Error, Result};
 use evidence::{HoldingRules, OutFolder, RunFolder};
@@ -64,6 +64,8 @@ impl Invocation {
     }
 
     fn open(mut request: Request, will_run: bool) -> Result<Self> {
+        let mut caller = std::env::vars_os().collect();
+        let received = sent_values::receive(&mut request.options, &mut caller);
         let (context, options, policy) = (Context::here()?, &request.options, request.policy);
         let out = match &options.out {
             Some(folder) if will_run => Some(claim_out(folder, &context, policy)?),
@@ -76,8 +78,8 @@ impl Invocation {
         } else {
             None
         };
-        let caller = std::env::vars_os().collect();
-        let redactor = Arc::new(secrets::redactor(options, &settings, policy, &caller, &context)?);
+        let redactor =
+            Arc::new(secrets::redactor(options, &settings, policy, &caller, &context, &received)?);
 
         let choice = CommandChoice {
             request: &request,

@@ -4,6 +4,7 @@ mod command;
 mod invocation;
 mod secret_files;
 mod secrets;
+pub(crate) mod sent_values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -16,7 +17,7 @@ use model::{Capture, Engine, Level, Mode, OtherHost, Series, Shard, Workspace};
 use tools::toolchains::variables::EnvFlag;
 
 pub use self::invocation::Invocation;
-pub(crate) use self::secret_files::is_env_file;
+pub(crate) use self::secret_files::{is_env_file, is_example};
 
 pub struct Request {
     pub mode: Mode,

@@ -33,14 +33,15 @@ pub fn values(context: &Context, settings: &Settings, policy: Policy) -> Result<
     for top in visible_places(context, settings, policy)? {
         add_candidates(top, context, &mut files);
     }
-    // An example's values are placeholders, such as "test".
-    let is_example = |file: &Path| {
-        ["example", "sample", "template"].iter().any(|it| path::name(file).contains(it))
-    };
     files.retain(|file| !is_example(file));
     let found =
         parallel::map(&Vec::from_iter(files), 16, |file| values_in(file, &settings.secrets));
     Ok(found.into_iter().flatten().collect())
+}
+
+/// An example's values are placeholders, such as "test".
+pub fn is_example(file: &Path) -> bool {
+    ["example", "sample", "template"].iter().any(|it| path::name(file).contains(it))
 }
 
 pub fn is_env_file(file: &Path) -> bool {

@@ -1,5 +1,6 @@
 //! Finds the values of the secrets that a profile declares, so that they can be redacted.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use super::secret_files;
@@ -13,13 +14,15 @@ use model::policy::Policy;
 use project::Context;
 use verdict::redact::{self, Redactor};
 
-/// Knows each value that a declared secret has, wherever it comes from.
+/// Knows each value that a declared secret has, wherever it comes from. `received` are those that
+/// another machine has found in its files.
 pub fn redactor(
     options: &Options,
     settings: &Settings,
     policy: Policy,
     caller: &Variables,
     context: &Context,
+    received: &[OsString],
 ) -> Result<Redactor> {
     let callers = caller.iter().map(|(name, value)| (path::text(name), value.as_bytes()));
     let set = settings.env_set.iter().map(|(name, value)| (name.clone(), value.as_bytes()));
@@ -41,6 +44,7 @@ pub fn redactor(
     }
     let from_files = secret_files::values(context, settings, policy)?;
     values.extend(from_files.iter().map(String::as_bytes));
+    values.extend(received.iter().map(|secret| secret.as_bytes()));
     Redactor::new(&values).map_err(|cause| {
         Error::usage(format!("cannot keep a secret out of the evidence: {cause}"))
             .cure("put it in a file, and name that in `host.share`")

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use super::connection::{ConnectionFault, HostConnection};
 use super::fetching::Fetcher;
 use super::following::Follower;
 use super::installing;
-use super::link::{Fault, Link};
 use super::pending::{ArrivedResults, JobStage, PendingJob};
 use super::sending::TreeToSend;
 use crate::messages::{CopyState, FromHost, JobDescription, ToHost};
@@ -53,24 +53,24 @@ impl JobDriver<'_> {
         let (mut failing_since, mut pause) = (None, Duration::ZERO);
         let mut has_connected = false;
         loop {
-            let outcome = installing::connect(&host).and_then(|mut link| {
+            let outcome = installing::connect(&host).and_then(|mut connection| {
                 let connected = Instant::now();
                 has_connected = true;
-                let outcome = self.go_on(&mut link, &mut follower);
+                let outcome = self.go_on(&mut connection, &mut follower);
                 follower.keep_signals(false);
-                if connected.elapsed() > PROGRESS.0 || link.moved > PROGRESS.1 {
+                if connected.elapsed() > PROGRESS.0 || connection.moved > PROGRESS.1 {
                     (failing_since, pause) = (None, Duration::ZERO);
                 }
                 outcome
             });
             match (outcome, &self.job.note.stage) {
                 (Ok(results), _) => return Ok((results, true)),
-                (Err(Fault::Failed(error)), JobStage::Home(results)) => {
+                (Err(ConnectionFault::Failed(error)), JobStage::Home(results)) => {
                     report::warn(&error.message);
                     return Ok((results.clone(), false));
                 }
-                (Err(Fault::Failed(error)), _) => return Err(error),
-                (Err(Fault::Disconnected), _) => {}
+                (Err(ConnectionFault::Failed(error)), _) => return Err(error),
+                (Err(ConnectionFault::Disconnected), _) => {}
             }
             let is_first_failure = failing_since.is_none();
             let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
@@ -108,33 +108,44 @@ impl JobDriver<'_> {
     }
 
     /// Goes on from the stage that the job has reached.
-    fn go_on(&mut self, link: &mut Link, follower: &mut Follower) -> Result<ArrivedResults, Fault> {
-        self.open(link, follower)?;
+    fn go_on(
+        &mut self,
+        connection: &mut HostConnection,
+        follower: &mut Follower,
+    ) -> Result<ArrivedResults, ConnectionFault> {
+        self.open(connection, follower)?;
         let results = match self.job.note.stage.clone() {
             JobStage::Home(results) => results,
             _ => {
                 follower.keep_signals(true);
                 self.job.reach(JobStage::Started)?;
-                follower.follow(link, self.job)?;
+                follower.follow(connection, self.job)?;
                 follower.keep_signals(false);
-                let Self { context, leaves_files, .. } = *self;
-                let results = Fetcher { context, job: self.job, leaves_files }.fetch(link)?;
+                if self.leaves_files {
+                    self.job.note.leaves_files = true;
+                    self.job.save()?;
+                }
+                let results = Fetcher { context: self.context, job: self.job }.fetch(connection)?;
                 self.job.reach(JobStage::Home(results.clone()))?;
                 results
             }
         };
-        link.tell(&ToHost::Release { keeps_files: results.left_files })?;
+        connection.tell(&ToHost::Release { keeps_files: self.job.note.leaves_files })?;
         Ok(results)
     }
 
     /// Finds the job on the host, or starts it there.
-    fn open(&mut self, link: &mut Link, follower: &Follower) -> Result<(), Fault> {
+    fn open(
+        &mut self,
+        connection: &mut HostConnection,
+        follower: &Follower,
+    ) -> Result<(), ConnectionFault> {
         loop {
             let address = self.job.note.address.clone();
             let repositories = self.to_start.iter().flat_map(|it| it.tree.repository_folders());
             let request = ToHost::Open { address, repositories: repositories.collect() };
-            let FromHost::Opened(state) = link.ask(&request)? else {
-                return Err(link.unexpected());
+            let FromHost::Opened(state) = connection.ask(&request)? else {
+                return Err(connection.unexpected());
             };
             match (state, &self.job.note.stage, &mut self.to_start) {
                 (CopyState::HasThisJob, ..) | (_, JobStage::Home(_), _) => return Ok(()),
@@ -142,17 +153,17 @@ impl JobDriver<'_> {
                 (CopyState::HasAnotherJob, ..) if self.job.note.address.copy < MOST_COPIES => {
                     self.job.note.address.copy += 1;
                 }
-                (CopyState::HasAnotherJob, ..) => return Err(link.unexpected()),
+                (CopyState::HasAnotherJob, ..) => return Err(connection.unexpected()),
                 (
                     CopyState::Free(received),
                     _,
                     Some(JobToStart { tree, description, variables }),
                 ) => {
-                    tree.send(link, &received, &self.job.folder)?;
+                    tree.send(connection, &received, &self.job.folder)?;
                     follower.keep_signals(true);
                     self.job.reach(JobStage::Starting)?;
                     let (job, variables) = (description.clone(), variables.clone());
-                    return link.tell(&ToHost::Start { job, variables });
+                    return connection.tell(&ToHost::Start { job, variables });
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::link::{Fault, Link};
+use super::connection::{ConnectionFault, HostConnection};
 use super::pending::{ArrivedResults, ExpectedRun, PendingJob};
 use super::sending::LARGE;
 use crate::messages::{
@@ -11,7 +11,7 @@ use crate::messages::{
 };
 use crate::transfer::Inbox;
 use crate::wire::RawText;
-use common::{Error, Result, count};
+use common::{Error, Result};
 use evidence::{ArrivingRun, Evidence};
 use files::disk::Space;
 use files::{OrCannot, copy, names, path, progress, state};
@@ -24,15 +24,6 @@ use verdict::recorded::contradiction;
 pub struct Fetcher<'a> {
     pub context: &'a Context,
     pub job: &'a PendingJob,
-    /// Whether the files that the runs wrote stay on the host.
-    pub leaves_files: bool,
-}
-
-fn blob_of(file: &TreeFile) -> Option<&Blob> {
-    match &file.content {
-        EntryContent::File { blob, .. } => Some(blob),
-        _ => None,
-    }
 }
 
 impl Fetcher<'_> {
@@ -58,23 +49,36 @@ impl Fetcher<'_> {
     }
 
     /// When this returns, all of it is on this machine's disk. It can be cut short and done again.
-    pub fn fetch(&self, link: &mut Link) -> Result<ArrivedResults, Fault> {
-        let FromHost::Results(results) = link.ask(&ToHost::ListResults)? else {
-            return Err(link.unexpected());
+    pub fn fetch(
+        &self,
+        connection: &mut HostConnection,
+    ) -> Result<ArrivedResults, ConnectionFault> {
+        let FromHost::Results(results) = connection.ask(&ToHost::ListResults)? else {
+            return Err(connection.unexpected());
         };
-        let JobResults { ending, mut runs, trainings, home, checkout, mut files_left } = results;
-        if self.leaves_files {
-            for output in runs.iter_mut().flat_map(|run| &mut run.outputs) {
-                files_left += output.files.drain(..).count();
+        let JobResults { ending, mut runs, trainings, home, checkout, not_sent, folder_if_left } =
+            results;
+        let (host, mut notices) = (self.host(), Vec::new());
+        for folder in not_sent {
+            let folder = path::text(folder.path());
+            notices.push(format!("{host} did not send some files that the run left in {folder}"));
+        }
+        if self.job.note.leaves_files {
+            let folder = path::text(folder_if_left.path());
+            notices.push(format!("the files that the run wrote stay on {host}, in {folder}"));
+        }
+        for output in runs.iter_mut().flat_map(|run| &mut run.outputs) {
+            output.files.retain(|_| !self.job.note.leaves_files);
+            for written in &mut output.files {
+                written.file.relocate(checkout.path(), &self.context.checkout.root);
             }
         }
         // The trainings come first, so that nothing else can keep them away.
         let store = self.context.store()?;
         let _hold = if trainings.is_empty() { store.hold() } else { store.prepare()? };
-        let mut notices = Vec::new();
         let mut stored = BTreeSet::new();
         for training in trainings {
-            notices.extend(self.fetch_training(link, &store, training, &mut stored)?);
+            notices.extend(self.fetch_training(connection, &store, training, &mut stored)?);
         }
         let mut ids = Vec::new();
         for run in runs {
@@ -83,21 +87,18 @@ impl Fetcher<'_> {
             }
             ids.push(run.id.clone());
             if !self.context.runs().has(&run.id) {
-                self.fetch_run(link, run, home.path(), &store, &stored)?;
+                self.fetch_run(connection, run, home.path(), &store, &stored)?;
             }
         }
-        if files_left > 0 {
-            let (host, files) = (self.host(), count(files_left, "file"));
-            notices.push(format!(
-                "of what the run wrote, {host} still has {files}; to get one, use `sealrun take` there, in {}",
-                path::text(checkout.path())
-            ));
-        }
-        Ok(ArrivedResults { ending, runs: ids, notices, left_files: self.leaves_files })
+        Ok(ArrivedResults { ending, runs: ids, notices })
     }
 
     /// Returns when each of `blobs` is whole in the inbox.
-    fn download(&self, link: &mut Link, blobs: &BTreeSet<&Blob>) -> Result<(), Fault> {
+    fn download(
+        &self,
+        connection: &mut HostConnection,
+        blobs: &BTreeSet<&Blob>,
+    ) -> Result<(), ConnectionFault> {
         let inbox = self.inbox();
         // What an earlier connection left may be corrupt, and is then fetched a second time.
         for _ in 0..2 {
@@ -118,10 +119,10 @@ impl Fetcher<'_> {
                 ));
             }
             let bar = if total >= LARGE { Some(progress::bytes(total, "fetching")) } else { None };
-            link.send(&ToHost::Fetch(wanted.clone()), &[])?;
+            connection.send(&ToHost::Fetch(wanted.clone()), &[])?;
             let mut received = 0;
             loop {
-                match link.receive()? {
+                match connection.receive()? {
                     (FromHost::Bytes(at), bytes)
                         if lacking.contains(&at.sha256) && received <= total =>
                     {
@@ -130,7 +131,7 @@ impl Fetcher<'_> {
                         bar.iter().for_each(|bar| bar.set_position(received));
                     }
                     (FromHost::Done, _) => break,
-                    _ => return Err(link.unexpected()),
+                    _ => return Err(connection.unexpected()),
                 }
             }
         }
@@ -159,11 +160,11 @@ impl Fetcher<'_> {
     /// Adds the training's files to `stored`. Returns a notice where its run's record has none.
     fn fetch_training(
         &self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         store: &Store,
         Training { name, location, version, rewrite }: Training,
         stored: &mut BTreeSet<Blob>,
-    ) -> Result<Option<String>, Fault> {
+    ) -> Result<Option<String>, ConnectionFault> {
         version.check_received(&name)?;
         let is_plain_id = rewrite.run.bytes().all(|it| it.is_ascii_digit() || b"-.".contains(&it));
         let location = location.downward_path().filter(|it| it.is_relative() && is_plain_id);
@@ -172,7 +173,7 @@ impl Fetcher<'_> {
             |(_, size, sha256): (&str, u64, &common::Sha256)| Blob { sha256: sha256.clone(), size };
         let all = BTreeSet::from_iter(version.entries.files().map(blob));
         let lacking = all.iter().filter(|blob| !store.is_intact(&blob.sha256)).collect();
-        self.download(link, &lacking)?;
+        self.download(connection, &lacking)?;
         for Blob { sha256, .. } in lacking {
             store.receive_file(&self.inbox().place(sha256)?, sha256)?;
         }
@@ -194,12 +195,12 @@ impl Fetcher<'_> {
 
     fn fetch_run(
         &self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         RunResults { id, command, evidence, outputs }: RunResults,
         hosts_home: &Path,
         store: &Store,
         stored: &BTreeSet<Blob>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ConnectionFault> {
         let staging = &self.job.folder;
         let mut run = ArrivingRun::new(staging, &id).cannot_at("write in", staging)?;
         let evidence = Vec::from_iter(evidence.into_iter().map(|(name, blob)| {
@@ -233,16 +234,16 @@ impl Fetcher<'_> {
         self.require_distinct(&entries)?;
 
         // A retrained artifact is among the files too, and has just come.
-        let blobs = BTreeSet::from_iter(entries.iter().filter_map(|(file, ..)| blob_of(file)));
+        let blobs = BTreeSet::from_iter(entries.iter().filter_map(|(file, ..)| file.blob()));
         let inbox = self.inbox();
         for position in inbox.lacks(blobs.iter().copied().filter(|it| stored.contains(it)))? {
             let place = inbox.place(&position.sha256)?;
             // If this fails, the file is fetched from the host.
             let _ = store.fetch(&position.sha256, &place);
         }
-        self.download(link, &blobs)?;
+        self.download(connection, &blobs)?;
         inbox.put_in_place(&entries)?;
-        let files = entries.iter().filter(|(file, ..)| blob_of(file).is_some());
+        let files = entries.iter().filter(|(file, ..)| file.blob().is_some());
         copy::sync_all(&Vec::from_iter(files.map(|(_, place, _)| place.clone())))
             .cannot_at("write in", staging)?;
 

@@ -12,7 +12,7 @@ use rustix::termios;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::link::{Fault, Link};
+use super::connection::{ConnectionFault, HostConnection};
 use super::pending::PendingJob;
 use crate::messages::{ClientStreams, FromHost, ToHost};
 use crate::wire::CHUNK;
@@ -63,13 +63,17 @@ impl Follower {
     }
 
     /// Returns when the job is over.
-    pub fn follow(&mut self, link: &mut Link, job: &mut PendingJob) -> Result<(), Fault> {
-        link.send(&ToHost::Follow(self.offsets.clone()), &[])?;
+    pub fn follow(
+        &mut self,
+        connection: &mut HostConnection,
+        job: &mut PendingJob,
+    ) -> Result<(), ConnectionFault> {
+        connection.send(&ToHost::Follow(self.offsets.clone()), &[])?;
         let mut wanted_input = None;
         loop {
             self.unsent.extend(self.signals.pending());
             while let Some(signal) = self.unsent.first() {
-                link.send(&ToHost::Signal(*signal), &[])?;
+                connection.send(&ToHost::Signal(*signal), &[])?;
                 self.unsent.remove(0);
                 // Whoever gives the same command again wants a new run, and not this one's remains.
                 job.note.fingerprint = None;
@@ -78,10 +82,10 @@ impl Follower {
             if let Some(number) = wanted_input
                 && let Some(piece) = self.piece(number)
             {
-                link.send(&ToHost::Input(number), piece)?;
+                connection.send(&ToHost::Input(number), piece)?;
                 wanted_input = None;
             }
-            match link.receive_within(TICK)? {
+            match connection.receive_within(TICK)? {
                 None => {}
                 Some((FromHost::Output { log, is_error }, bytes)) => {
                     *self.offsets.entry(log).or_default() += bytes.len() as u64;
@@ -93,7 +97,7 @@ impl Follower {
                 }
                 Some((FromHost::WantsInput(number), _)) => wanted_input = Some(number),
                 Some((FromHost::Ended, _)) => return Ok(()),
-                Some(_) => return Err(link.unexpected()),
+                Some(_) => return Err(connection.unexpected()),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::link::{Fault, Link, RemoteShell};
+use super::connection::{ConnectionFault, HostConnection, RemoteShell};
 use crate::host::SERVE;
 use crate::messages::{GREETING, PROTOCOL};
 use common::{Error, Result};
@@ -76,7 +76,7 @@ fn machine_of(program: &Path) -> Option<&'static str> {
     }
 }
 
-pub fn connect(host: &str) -> Result<Link, Fault> {
+pub fn connect(host: &str) -> Result<HostConnection, ConnectionFault> {
     let named = std::env::var_os(HOST_BINARY).filter(|file| !file.is_empty()).map(PathBuf::from);
     let own = || std::env::current_exe().cannot("find sealrun's own program");
     let program = named.clone().map_or_else(own, Ok)?;
@@ -109,8 +109,10 @@ pub fn connect(host: &str) -> Result<Link, Fault> {
         "install this release's wheel there, or set {HOST_BINARY} here to the program in it, which \
          `unzip -j WHEEL '*/scripts/sealrun'` gives"
     );
-    Err(Fault::Failed(match answer.split_once(' ').unwrap_or((&answer, "")) {
-        ("protocol", number) if number == PROTOCOL.to_string() => return Ok(shell.into_link()),
+    Err(ConnectionFault::Failed(match answer.split_once(' ').unwrap_or((&answer, "")) {
+        ("protocol", number) if number == PROTOCOL.to_string() => {
+            return Ok(shell.into_connection());
+        }
         ("protocol", _) => cannot("the sealrun there is of another release").cure(how_to_match),
         ("no-sealrun", _) => cannot(&format!("{obstacle}, and it has none")).cure(how_to_match),
         ("no-git", _) => cannot("it has no git on its PATH").cure("install git there"),
@@ -121,7 +123,7 @@ pub fn connect(host: &str) -> Result<Link, Fault> {
 }
 
 /// Returns the host's next answer.
-fn upload(shell: &mut RemoteShell, host: &str, program: &Path) -> Result<String, Fault> {
+fn upload(shell: &mut RemoteShell, host: &str, program: &Path) -> Result<String, ConnectionFault> {
     let bytes = fs::read(program).cannot_at("read", program)?;
     shell.send(upload_script(bytes.len()).as_bytes())?;
     let answer = shell.answer()?;

@@ -1,10 +1,10 @@
 //! The client's side: starts a job or returns to one, and brings its results home.
 
+mod connection;
 mod driver;
 mod fetching;
 mod following;
 mod installing;
-mod link;
 mod pending;
 mod sending;
 
@@ -52,6 +52,7 @@ pub fn run(context: &Context, request: JobRequest) -> Result<FinishedJob> {
         commands: commands.into_iter().map(raw).collect(),
         leaves_evidence: expected.mode.is_some(),
         artifacts: expected.golden.keys().cloned().collect(),
+        client_root: RawText::new(&context.checkout.root),
         cwd: RawText::new(cwd),
         via,
         streams: following::streams(expected.is_sharded),
@@ -132,15 +133,8 @@ fn choose(context: &Context, id: Option<&str>) -> Result<PendingJob> {
     }
 }
 
-/// `prepare` sees what is expected of the job before anything is done.
-pub fn attach(
-    context: &Context,
-    id: Option<&str>,
-    leaves_files: bool,
-    prepare: impl FnOnce(&ExpectedRun) -> Result<()>,
-) -> Result<FinishedJob> {
+pub fn attach(context: &Context, id: Option<&str>, leaves_files: bool) -> Result<FinishedJob> {
     let job = choose(context, id)?;
-    prepare(&job.note.expected)?;
     report::say(&format!("sealrun: returning to job {}", describe(&job)));
     drive(context, job, None, leaves_files)
 }

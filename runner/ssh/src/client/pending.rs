@@ -34,6 +34,9 @@ pub struct PendingNote {
     /// When the work tree was read, by the clock of the disk that holds the runs.
     pub began: SystemTime,
     pub expected: ExpectedRun,
+    /// Whether the host is to keep the files that the runs wrote. It never becomes false again, because a
+    /// run that has come home without its files does not get them later.
+    pub leaves_files: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,8 +71,6 @@ pub struct ArrivedResults {
     pub ending: JobEnding,
     pub runs: Vec<RunId>,
     pub notices: Vec<String>,
-    /// Whether the host is to keep the files that the runs wrote.
-    pub left_files: bool,
 }
 
 pub struct PendingJob {
@@ -149,13 +150,17 @@ impl PendingJobs {
         began: SystemTime,
         expected: ExpectedRun,
     ) -> Result<PendingJob> {
-        let is_taken = |copy: &u32| {
-            self.jobs.iter().any(|job| job.note.host == host && job.note.address.copy == *copy)
+        // Two names may mean one host, which itself knows only of the jobs that have started.
+        let may_be_there = |job: &&PendingJob| {
+            job.note.host == host
+                || matches!(job.note.stage, JobStage::Sending | JobStage::Starting)
         };
+        let taken =
+            Vec::from_iter(self.jobs.iter().filter(may_be_there).map(|it| it.note.address.copy));
         let address = JobAddress {
             checkout_id: checkout_id(context)?,
             folder_name: RawText::new(context.checkout.root.file_name().unwrap_or("root".as_ref())),
-            copy: (1..).find(|copy| !is_taken(copy)).unwrap_or(1),
+            copy: (1..).find(|copy| !taken.contains(copy)).unwrap_or(1),
             job: random_id(),
         };
         let folder = all_jobs(context).join(&address.job);
@@ -168,6 +173,7 @@ impl PendingJobs {
             fingerprint: Some(fingerprint),
             began,
             expected,
+            leaves_files: false,
         };
         let job = PendingJob { lock: try_lock(&folder)?, folder, note };
         job.save().map(|()| job)

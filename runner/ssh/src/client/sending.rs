@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::link::{Fault, Link};
+use super::connection::{ConnectionFault, HostConnection};
 use crate::messages::{
     Blob, EntryContent, FromHost, RepositoryDescription, ToHost, TreeDescription, TreeFile,
 };
@@ -36,7 +36,7 @@ impl TreeToSend {
         let name = |file: &Path| RawText::new(file.strip_prefix(root).unwrap_or(file));
         let mut outbox = Outbox::default();
         let (mut repositories, mut described) = (Vec::new(), Vec::new());
-        for (folder, commit) in &project.repositories {
+        for (folder, commit) in &project.work_tree.repositories {
             let repository = Repository::at(folder);
             let state = repository.state(commit, if folder == root { base } else { None })?;
             let blob = outbox.add_json(&state);
@@ -51,18 +51,29 @@ impl TreeToSend {
             versions.push((name.clone(), outbox.add_json(version)));
         }
         let mut files = Vec::new();
-        for (file, source) in &project.files {
+        for (file, source) in &project.work_tree.files {
             files.push(describe(&mut outbox, name(file), source).cannot_at("read", source)?);
         }
-        for file in project.dated.iter().filter(|file| !project.files.contains_key(*file)) {
+        for file in project
+            .work_tree
+            .dated
+            .iter()
+            .filter(|file| !project.work_tree.files.contains_key(*file))
+        {
             let metadata = fs::symlink_metadata(file).cannot_at("read", file)?;
             let mtime = (metadata.mtime(), metadata.mtime_nsec());
             files.push(TreeFile { name: name(file), content: EntryContent::Committed, mtime });
         }
         let file_lists = divide(files).iter().map(|list| outbox.add_json(list)).collect();
-        let ignored = outbox.add_json(&Vec::from_iter(project.ignored.iter().map(|it| name(it))));
-        let description =
-            TreeDescription { repositories: described, file_lists, ignored, versions };
+        let ignored =
+            outbox.add_json(&Vec::from_iter(project.work_tree.ignored.iter().map(|it| name(it))));
+        let description = TreeDescription {
+            client_root: RawText::new(root),
+            repositories: described,
+            file_lists,
+            ignored,
+            versions,
+        };
         Ok(Self { description, repositories, outbox })
     }
 
@@ -73,10 +84,10 @@ impl TreeToSend {
     /// Returns when the host's copy is as described. The packs are made in `scratch`.
     pub fn send(
         &mut self,
-        link: &mut Link,
+        connection: &mut HostConnection,
         received: &[ReceivedHistory],
         scratch: &Path,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ConnectionFault> {
         let mut description = self.description.clone();
         let mut packs = Vec::new();
         let pairs = self.repositories.iter().zip(received);
@@ -91,8 +102,9 @@ impl TreeToSend {
         }
         let mut sent_whole = BTreeSet::new();
         loop {
-            let FromHost::Lacks(wanted) = link.ask(&ToHost::Update(description.clone()))? else {
-                return Err(link.unexpected());
+            let FromHost::Lacks(wanted) = connection.ask(&ToHost::Update(description.clone()))?
+            else {
+                return Err(connection.unexpected());
             };
             if wanted.is_empty() {
                 return Ok(packs
@@ -113,22 +125,28 @@ impl TreeToSend {
                 report::say(&format!(
                     "sealrun: sending {} to {}",
                     report::size(total),
-                    link.host()
+                    connection.host()
                 ));
             }
             let bar = if total >= LARGE { Some(progress::bytes(total, "sending")) } else { None };
             self.outbox.send(&wanted, |position, bytes| {
                 bar.iter().for_each(|bar| bar.inc(bytes.len() as u64));
-                link.send(&ToHost::Bytes(position), bytes)
+                connection.send(&ToHost::Bytes(position), bytes)
             })?;
         }
     }
 }
 
 fn describe(outbox: &mut Outbox, name: RawText, source: &Path) -> std::io::Result<TreeFile> {
-    let found = tree::if_present(fs::symlink_metadata(source))?;
-    // Behind a link that has replaced a folder lies something other than the committed file.
-    if found.is_none_or(|found| found.is_dir()) || path::locate(source) != source {
+    let can_be_sent = match tree::if_present(fs::symlink_metadata(source))? {
+        // Behind a link that has replaced a folder lies something other than the committed file.
+        Some(_) if path::locate(source) != source => false,
+        // A folder with files in it is made for them.
+        Some(found) if found.is_dir() => tree::children(source)?.is_empty(),
+        Some(found) => found.is_file() || found.is_symlink(),
+        None => false,
+    };
+    if !can_be_sent {
         return Ok(TreeFile { name, content: EntryContent::Deleted, mtime: (0, 0) });
     }
     outbox.add_entry(name.path(), source)

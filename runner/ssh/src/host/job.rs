@@ -50,6 +50,13 @@ pub struct JobNote {
     pub earlier_runs: Vec<RunId>,
 }
 
+impl JobNote {
+    /// A path into the client's checkout means the same place in the copy.
+    pub fn relocated(&self, text: &RawText) -> RawText {
+        text.relocated(self.description.client_root.path(), self.checkout.path())
+    }
+}
+
 #[derive(Clone)]
 pub struct JobFolder(pub PathBuf);
 
@@ -128,6 +135,9 @@ impl JobFolder {
         }
         if !have_started && let Some(signal) = self.signals().first() {
             return Ok(JobEnding::Exited(status::of_signal((*signal).into())));
+        }
+        if files::disk::is_nearly_full(&self.0) {
+            return Ok(JobEnding::Broken(format!("the disk of {} is full", self.0.display())));
         }
         Ok(JobEnding::Broken(match (&launched, failure) {
             (None, _) => "the job was killed, or the machine was restarted".into(),

@@ -7,6 +7,7 @@ mod results;
 mod server;
 mod supervisor;
 mod task;
+mod updating;
 
 use std::ffi::OsString;
 use std::path::Path;

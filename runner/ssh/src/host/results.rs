@@ -21,9 +21,14 @@ fn of_job<'a>(all: &'a AllOutputs, note: &'a JobNote) -> impl Iterator<Item = &'
     all.outputs.iter().rev().filter(|listed| !note.earlier_runs.contains(&listed.output.run))
 }
 
-/// A folder is listed as held only if it could not be entered, and then cannot be sent.
-fn can_send(file: &KeptFile) -> bool {
-    !file.metadata.is_dir() || file.keeping == Keeping::Recent
+/// A folder is listed as held only if it could not be entered.
+fn is_unreadable(file: &KeptFile) -> bool {
+    file.metadata.is_dir() && file.keeping != Keeping::Recent
+}
+
+/// It lies on the disk of the runs, and nothing ever removes it.
+fn folder_if_left(copy: &CheckoutCopy) -> PathBuf {
+    copy.context.locations.runs.with_file_name("left").join(path::name(copy.job_id.as_ref()))
 }
 
 /// The job must be over. Each blob that the results name is added to `outbox`.
@@ -40,7 +45,7 @@ pub fn list(copy: &CheckoutCopy, note: &JobNote, outbox: &mut Outbox) -> Result<
     for task in copy.job.tasks() {
         runs.extend(evidence_in(&task.join("evidence"), outbox)?.map(|run| (run.id.clone(), run)));
     }
-    let mut files_left = 0;
+    let mut not_sent = Vec::new();
     for listed in of_job(&context.outputs()?, note) {
         let id = &listed.output.run;
         let run = runs.entry(id.clone()).or_insert_with(|| RunResults {
@@ -50,7 +55,7 @@ pub fn list(copy: &CheckoutCopy, note: &JobNote, outbox: &mut Outbox) -> Result<
             outputs: Vec::new(),
         });
         run.command.clone_from(&listed.description.command);
-        run.outputs.push(written_files(copy.root(), listed, outbox, &mut files_left)?);
+        run.outputs.push(written_files(copy.root(), listed, outbox, &mut not_sent)?);
     }
     Ok(JobResults {
         ending: copy.job.ending(note)?,
@@ -58,7 +63,8 @@ pub fn list(copy: &CheckoutCopy, note: &JobNote, outbox: &mut Outbox) -> Result<
         runs: runs.into_values().collect(),
         home: RawText::new(path::resolve(&state::home().unwrap_or_default()).real),
         checkout: RawText::new(copy.root()),
-        files_left,
+        not_sent,
+        folder_if_left: RawText::new(folder_if_left(copy)),
     })
 }
 
@@ -85,7 +91,7 @@ fn written_files(
     root: &Path,
     listed: &ListedOutput,
     outbox: &mut Outbox,
-    files_left: &mut usize,
+    not_sent: &mut Vec<RawText>,
 ) -> Result<OutputResults> {
     let times = listed.times(root)?;
     let mut files = Vec::new();
@@ -93,9 +99,13 @@ fn written_files(
         let all = listed.files(&[keeping], root, Path::new("/"))?;
         let bytes: u64 = all.iter().map(|file| file.metadata.len()).sum();
         let is_sent = keeping == Keeping::Held || bytes <= SMALL && all.len() <= FEW;
-        for file @ KeptFile { name, place, .. } in &all {
-            if !is_sent || !can_send(file) {
-                *files_left += 1;
+        if !is_sent || all.iter().any(is_unreadable) {
+            not_sent.push(RawText::new(listed.output.tree(keeping)));
+        }
+        for file @ KeptFile { name, place, metadata, .. } in &all {
+            // A FIFO or a socket has no content.
+            let is_special = !(metadata.is_file() || metadata.is_symlink() || metadata.is_dir());
+            if !is_sent || is_unreadable(file) || is_special {
                 continue;
             }
             let mut file = outbox.add_entry(name, place).cannot_at("read", place)?;
@@ -143,16 +153,19 @@ fn trainings(
 pub fn release(copy: &CheckoutCopy, keeps_files: bool) -> Result<()> {
     let _lock = copy.lock()?;
     let Some(note) = copy.job.note()?.filter(|note| note.id == copy.job_id) else { return Ok(()) };
-    if !keeps_files {
-        let all = copy.context.outputs()?;
-        for listed in of_job(&all, &note) {
-            let held = listed.files(&[Keeping::Held], copy.root(), Path::new("/"))?;
-            for file in held.iter().filter(|file| can_send(file)) {
+    let all = copy.context.outputs()?;
+    for listed in of_job(&all, &note) {
+        let held = listed.files(&[Keeping::Held], copy.root(), Path::new("/"))?;
+        for file in held.iter().filter(|file| !is_unreadable(file)) {
+            if keeps_files {
+                let place = path::under(&folder_if_left(copy).join(&listed.label), &file.name);
+                tree::move_to(&file.place, &place).cannot_at("move", &file.place)?;
+            } else {
                 listed.remove(file).cannot_at("remove", &file.place)?;
             }
         }
-        all.tidy_up()?;
     }
+    all.tidy_up()?;
     let folder = &copy.job.0;
     tree::remove(&copy.job.file("job.json")).cannot_at("remove", folder)?;
     // What is left of the folder goes when the next job starts.

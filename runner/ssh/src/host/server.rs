@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use super::copy::CheckoutCopy;
 use super::following::LogReader;
 use super::job::{JobNote, JobWatch, TICK};
-use super::{results, supervisor};
+use super::{results, supervisor, updating};
 use crate::messages::{FromHost, GREETING, JobDescription, PROTOCOL, ReportedError, ToHost};
 use crate::notes;
 use crate::transfer::Outbox;
@@ -85,7 +85,7 @@ impl Server {
 
     fn answer(&mut self, copy: &CheckoutCopy, message: ToHost, bytes: &[u8]) -> Result<()> {
         let answer = match message {
-            ToHost::Update(description) => FromHost::Lacks(copy.update(&description)?),
+            ToHost::Update(description) => FromHost::Lacks(updating::update(copy, &description)?),
             ToHost::Bytes(position) => return copy.inbox.write(&position, bytes),
             ToHost::Start { job, variables } => {
                 start(copy, job, &variables).map(|()| FromHost::Done)?

@@ -33,7 +33,7 @@ pub fn run(job: &JobFolder, id: &str, number: &OsStr) -> Result<u8> {
     let mut own_signals =
         Signals::new([SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]).cannot("handle signals")?;
     let mut command = command(&note)?;
-    let mut arguments = arguments(&note, number)?.iter().map(|argument| &argument.0);
+    let mut arguments = arguments(&note, number)?.iter().map(|argument| note.relocated(argument).0);
     let folder = job.new_task().cannot_at("write in", &job.0)?;
     start_heartbeat(&folder)?;
     command.args(arguments.next());
@@ -102,7 +102,7 @@ fn command(note: &JobNote) -> Result<Command> {
     fs::create_dir_all(&cwd).cannot_at("create", &cwd)?;
     let mut command = Command::new(std::env::current_exe().cannot("find sealrun's own program")?);
     command.current_dir(cwd).env_remove(VARIABLES);
-    command.envs(variables.into_iter().map(|(name, value)| (name.0, value.0)));
+    command.envs(variables.into_iter().map(|(name, value)| (name.0, note.relocated(&value).0)));
     Ok(command)
 }
 

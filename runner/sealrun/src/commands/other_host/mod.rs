@@ -13,9 +13,6 @@ use session::{Invocation, LocalCheck, Options, Request};
 use ssh::client::{self, ExpectedRun, JobRequest, RawText};
 use tools::runners::shard::ShardChoice;
 
-/// With a number after it, this variable carries the value of the `--env` with that number.
-const VALUE: &str = "SEALRUN_ENV_VALUE_";
-
 pub struct Destination {
     pub host: String,
     pub via: Option<String>,
@@ -64,7 +61,7 @@ fn send(
     let began = invocation.folder.started_on_disk();
     let mut project = match session::check_before_sending(&invocation)? {
         LocalCheck::Refused(status) => return Ok(status),
-        LocalCheck::Passed(project) => project,
+        LocalCheck::Passed(project) => *project,
     };
     let Invocation { context, request: Request { options, .. }, out, holding, .. } = &invocation;
     let repository = context.checkout.repository.as_ref();
@@ -75,11 +72,7 @@ fn send(
     flags.push(format!("--client-on={host}").into());
     flags.extend(via.iter().map(|via| format!("--client-via={via}").into()));
     flags.extend(base.iter().map(|commit| format!("--base={commit}").into()));
-    for (number, flag) in options.env.iter().enumerate() {
-        flags.push(format!("--env={}", flag.name).into());
-        let value = flag.value.clone().or_else(|| std::env::var_os(&flag.name));
-        project.variables.extend(value.map(|value| (format!("{VALUE}{number}").into(), value)));
-    }
+    flags.extend(options.env.iter().map(|flag| format!("--env={}", flag.name).into()));
     let command_for = |shard: Option<String>| {
         let mut words = vec![OsString::from(&command.verb)];
         words.extend(flags.iter().cloned().chain(shard.map(OsString::from)));
@@ -102,24 +95,17 @@ fn send(
     let artifacts = context.project().artifacts(&context.store()?)?;
     let expected = ExpectedRun {
         mode,
-        commit: project.repositories[0].1.clone(),
+        commit: project.work_tree.repositories[0].1.clone(),
         profile: options.profile.clone(),
         golden: artifacts.into_iter().map(|it| (it.name, it.manifest.entries.digest())).collect(),
         // The suite saw the host's shared folders, and not the ones here.
         rules: HoldingRules { shared: Vec::new(), ..holding.clone() },
         out: out.as_ref().map(|out| RawText::new(&out.path)),
         is_sharded,
-        hint: project.hint.take(),
+        hint: project.work_tree.hint.take(),
     };
     let request = JobRequest { host: &host, via, commands, base, project, began, expected };
     concluding::conclude(context, client::run(context, request)?, out.as_ref())
-}
-
-/// On the host, gives each `--env` the value that the client has sent for it.
-pub fn receive_values(options: &mut Options) {
-    for (number, flag) in options.env.iter_mut().enumerate() {
-        flag.value = std::env::var_os(format!("{VALUE}{number}"));
-    }
 }
 
 pub fn attach(job: Option<&str>, leaves_files: bool, forget: bool) -> Result<u8> {
@@ -127,10 +113,11 @@ pub fn attach(job: Option<&str>, leaves_files: bool, forget: bool) -> Result<u8>
     if forget {
         return client::forget(&context, job).map(|()| status::DONE);
     }
-    let mut out = None;
-    let finished = client::attach(&context, job, leaves_files, |expected| {
-        out = expected.out.as_ref().map(|folder| OutFolder::claim(folder.path())).transpose()?;
-        Ok(())
-    })?;
+    let finished = client::attach(&context, job, leaves_files)?;
+    let claim = |folder: &RawText| {
+        // The evidence is among this checkout's runs in any case.
+        OutFolder::claim(folder.path()).map_err(|error| report::warn(&error.message)).ok()
+    };
+    let out = finished.expected.out.as_ref().and_then(claim);
     concluding::conclude(&context, finished, out.as_ref())
 }

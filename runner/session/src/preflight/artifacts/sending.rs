@@ -7,19 +7,20 @@ use super::Artifacts;
 use super::tracked::Tracked;
 use common::Result;
 use golden::{Entry, Version};
+use model::policy::Policy;
 
 #[derive(Default)]
 pub struct ArtifactsToSend {
     /// The other machine's store supplies these, by their names.
     pub versions: Vec<(String, Version)>,
-    /// These go into its work tree: DVC's data, and artifacts that differ from their manifests. Each
-    /// has the real path of its content.
+    /// These go into its work tree: DVC's data, and the artifacts that the suite is to see otherwise than
+    /// their manifests have them. Each has the real path of its content.
     pub files: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Artifacts {
     /// Saves what the store lacks, as a run here would.
-    pub fn to_send(&self) -> Result<ArtifactsToSend> {
+    pub fn to_send(&self, policy: Policy) -> Result<ArtifactsToSend> {
         let mut found = ArtifactsToSend::default();
         for Tracked { artifact, condition, wanted, matches_dvc, .. } in &self.all {
             let (name, entries) = (&artifact.name, &artifact.manifest.entries);
@@ -29,12 +30,18 @@ impl Artifacts {
                     && let Some(version) = self.store.version(name, &entries.digest())?
                 {
                     found.versions.push((name.clone(), version.for_sending()));
-                    continue;
+                    let has_mutable_changes =
+                        wanted.is_empty() && condition.scan.listing != *entries;
+                    if !(has_mutable_changes && policy.shows_ignored_files) {
+                        continue;
+                    }
                 }
             }
             for (entry, (real, _)) in &condition.scan.sources {
-                let is_folder = condition.scan.listing.0.get(entry) == Some(&Entry::Folder);
-                if !is_folder && !artifact.is_tracked_by_git(entry) {
+                let listing = &condition.scan.listing;
+                let is_parent =
+                    listing.0.get(entry) == Some(&Entry::Folder) && listing.has_children(entry);
+                if !is_parent && !artifact.is_tracked_by_git(entry) {
                     found.files.insert(artifact.place(entry), real.clone());
                 }
             }

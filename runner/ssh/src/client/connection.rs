@@ -30,13 +30,13 @@ const OPTIONS: [&str; 6] = [
     "ServerAliveCountMax=3",
 ];
 
-pub enum Fault {
+pub enum ConnectionFault {
     /// Another connection may do better.
     Disconnected,
     Failed(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for ConnectionFault {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
@@ -79,12 +79,12 @@ impl RemoteShell {
     }
 
     /// A shell reads ahead, so what it is sent must be followed by nothing until it has answered.
-    pub fn send(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn send(&mut self, bytes: &[u8]) -> Result<(), ConnectionFault> {
         self.process.write(|input| input.write_all(bytes))
     }
 
     /// The rest of the next line that starts with the greeting.
-    pub fn answer(&mut self) -> Result<String, Fault> {
+    pub fn answer(&mut self) -> Result<String, ConnectionFault> {
         for line in self.output.by_ref().take(MOST_NOISE).split(b'\n').map_while(io::Result::ok) {
             if let Some(rest) = String::from_utf8_lossy(&line).strip_prefix(GREETING) {
                 return Ok(rest.trim().to_owned());
@@ -94,8 +94,8 @@ impl RemoteShell {
     }
 
     /// Call this once the shell has become the server.
-    pub fn into_link(self) -> Link {
-        Link {
+    pub fn into_connection(self) -> HostConnection {
+        HostConnection {
             process: self.process,
             incoming: wire::incoming(self.output),
             heard: Instant::now(),
@@ -108,7 +108,7 @@ impl SshProcess {
     fn write(
         &mut self,
         write: impl FnOnce(&mut ChildStdin) -> io::Result<()>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ConnectionFault> {
         match self.input.as_mut().map(write) {
             Some(Ok(())) => Ok(()),
             _ => Err(self.fault()),
@@ -132,7 +132,7 @@ impl SshProcess {
     }
 
     /// Says why the connection has ended.
-    fn fault(&mut self) -> Fault {
+    fn fault(&mut self) -> ConnectionFault {
         let status = self.end();
         // Its last words belong before ours. A shared connection may keep the stream open, though.
         let (messages, deadline) = (self.messages.take(), Instant::now() + GRACE / 10);
@@ -142,7 +142,7 @@ impl SshProcess {
         let host = &self.host;
         match status {
             // The server ends with 0 when its input does, and a signal can end it at any time.
-            None | Some(0 | SSH_FAILED | 128..) => Fault::Disconnected,
+            None | Some(0 | SSH_FAILED | 128..) => ConnectionFault::Disconnected,
             Some(127) if !is_on_path("ssh") => {
                 Error::host("`--on` needs ssh, which is not on PATH")
                     .cure("install OpenSSH's client")
@@ -171,7 +171,7 @@ impl Drop for SshProcess {
     }
 }
 
-pub struct Link {
+pub struct HostConnection {
     process: SshProcess,
     incoming: Incoming<FromHost>,
     heard: Instant,
@@ -179,19 +179,22 @@ pub struct Link {
     pub moved: usize,
 }
 
-impl Link {
+impl HostConnection {
     pub fn host(&self) -> &str {
         &self.process.host
     }
 
-    pub fn send(&mut self, message: &ToHost, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn send(&mut self, message: &ToHost, bytes: &[u8]) -> Result<(), ConnectionFault> {
         self.process.write(|input| wire::write(input, message, bytes))?;
         self.moved += bytes.len();
         Ok(())
     }
 
     /// None if no message came in that time.
-    pub fn receive_within(&mut self, time: Duration) -> Result<Option<(FromHost, Vec<u8>)>, Fault> {
+    pub fn receive_within(
+        &mut self,
+        time: Duration,
+    ) -> Result<Option<(FromHost, Vec<u8>)>, ConnectionFault> {
         match self.incoming.recv_timeout(time) {
             Ok(Ok((message, bytes))) => {
                 (self.heard, self.moved) = (Instant::now(), self.moved + bytes.len());
@@ -209,7 +212,7 @@ impl Link {
         }
     }
 
-    pub fn receive(&mut self) -> Result<(FromHost, Vec<u8>), Fault> {
+    pub fn receive(&mut self) -> Result<(FromHost, Vec<u8>), ConnectionFault> {
         loop {
             if let Some(message) = self.receive_within(Duration::from_secs(1))? {
                 return Ok(message);
@@ -217,24 +220,24 @@ impl Link {
         }
     }
 
-    pub fn ask(&mut self, message: &ToHost) -> Result<FromHost, Fault> {
+    pub fn ask(&mut self, message: &ToHost) -> Result<FromHost, ConnectionFault> {
         self.send(message, &[])?;
         Ok(self.receive()?.0)
     }
 
     /// For a request whose answer is `Done`.
-    pub fn tell(&mut self, message: &ToHost) -> Result<(), Fault> {
+    pub fn tell(&mut self, message: &ToHost) -> Result<(), ConnectionFault> {
         match self.ask(message)? {
             FromHost::Done => Ok(()),
             _ => Err(self.unexpected()),
         }
     }
 
-    pub fn unexpected(&self) -> Fault {
+    pub fn unexpected(&self) -> ConnectionFault {
         self.confused("it does not fit the question")
     }
 
-    fn confused(&self, cause: &str) -> Fault {
+    fn confused(&self, cause: &str) -> ConnectionFault {
         Error::host(format!("cannot understand the answer of sealrun on {}: {cause}", self.host()))
             .cure(
                 "check that nothing in your shell's start-up files there prints in the background",
