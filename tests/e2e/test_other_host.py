@@ -6,6 +6,7 @@ import pty
 import random
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from harness import DEADLINE, PASSING, Project, processes_named, read_until, suite, wait_for
@@ -211,6 +212,9 @@ def test_only_named_variables_leave_and_none_on_a_command_line_or_a_disk(world, 
     assert values == [*(name + mark for name in ["passed", "token", "named", "given"]), "none"]
     assert str(lab.folder / "bin") not in path
     assert processes_named(mark) == [process.pid] and not lab.has_anywhere(mark.encode())
+    [supervisor] = processes_named(f"__ssh-supervise\0{lab.jobs()[0]}")
+    arrived = Path(f"/proc/{supervisor}/environ").read_text()
+    assert env["PASSED"] in arrived and env["OTHER"] not in arrived
     process.stdin.write(b"\n")
     world.finish(process).exits(0)
     assert not lab.has_anywhere(env["TOKEN"].encode())
