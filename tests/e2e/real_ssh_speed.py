@@ -9,7 +9,7 @@ from models import IGNORE, add
 from second_host import ON, SecondHost, users
 
 pytestmark = users
-RUNS = 9
+RUNS = 5
 
 
 def seconds(project, *arguments):

@@ -77,6 +77,7 @@ def test_it_needs_no_git_and_keeps_to_the_schedulers_allocation(world):
     assert "=0 gave 1 of 1" in details["selection"]
 
 
+@pytest.mark.slow
 def test_start_up_code_in_the_callers_environment_does_not_stop_it(world):
     Driver(world, TWO_GPUS).ubuntu().start()
     site = world.venv(world.folder / "active")

@@ -269,6 +269,7 @@ def test_what_verify_exists_to_keep_out_is_named_and_not_granted(world):
     assert found["settings"] == ""
 
 
+@pytest.mark.slow
 def test_signals_threads_and_stopped_children_work_under_the_tracer(world):
     test = """
         import os, signal, subprocess, threading

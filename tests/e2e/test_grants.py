@@ -81,6 +81,7 @@ def test_cases_that_are_made_from_ignored_files_are_not_left_out_in_silence(worl
     assert verified_after_init(project.write({"clips/b.wav": ""}))[1] == ["passed"] * 2
 
 
+@pytest.mark.slow
 def test_a_skip_for_want_of_a_credential_or_the_network_is_pinned_with_its_cause(world):
     world.write(world.home / ".aws/credentials", "hunter2")
     world.env |= {"OPENAI_API_KEY": "hunter2", "LIVE": "1"}
@@ -120,6 +121,7 @@ def test_an_ignored_file_of_secrets_is_not_granted(world):
     assert "checkout.keep" not in text(project) and "the ignored .env" in text(project, LIST)
 
 
+@pytest.mark.slow
 def test_a_stray_conftest_does_not_get_a_failing_suite_pinned(world):
     project = set_up(world, "assert sys.patched", ignored="conftest.py")
     project.write({"conftest.py": "import sys; sys.patched = True"})

@@ -36,6 +36,7 @@ def auto(project, *flags):
 
 
 @pytest.mark.parametrize("flags", [[], ["--workspace", "copy"]], ids=["overlay", "copy"])
+@pytest.mark.slow
 def test_a_survivor_is_named_and_kept_as_a_patch(world, flags):
     project = project_with(world, CALC, WEAK)
     # This bytecode is valid for any source of the same size and second.

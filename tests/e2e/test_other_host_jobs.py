@@ -23,7 +23,12 @@ def lab(world):
 
 def leave(project, script, *flags, number=signal.SIGHUP):
     """Starts a job that waits for its input after `script`, and ends the client."""
-    process, out, _ = project.start_and_wait(script, *ON, *flags)
+
+    # Under `nohup`, the tests' own processes would ignore SIGHUP.
+    def heed_hangups():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    process, out, _ = project.start_and_wait(script, *ON, *flags, preexec_fn=heed_hangups)
     process.send_signal(number)
     process.wait(DEADLINE)
     project.world.finish(process)

@@ -146,6 +146,7 @@ CULPRITS = {
 
 @pytest.mark.parametrize("arguments", [[], ["-n", "2"]], ids=["plain", "xdist"])
 @pytest.mark.parametrize("culprit", CULPRITS.values(), ids=CULPRITS)
+@pytest.mark.slow
 def test_the_test_that_did_the_damage_is_named(world, culprit, arguments):
     innocent = "@pytest.mark.parametrize('n', range(8))\ndef test_{}(n): os.path.exists('model')"
     parts = ["import os, pytest, shutil, subprocess", innocent.format("a"), culprit]

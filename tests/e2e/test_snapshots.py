@@ -198,6 +198,7 @@ def test_audit_lists_strong_and_advisory_findings(world, transcript):
     transcript.check()
 
 
+@pytest.mark.slow
 def test_bisect_names_the_culprit_and_its_files(world, transcript):
     files = ["state", "~/state"]
     each = f"for path in map(os.path.expanduser, {files})"

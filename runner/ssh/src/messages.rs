@@ -25,6 +25,13 @@ pub struct Blob {
     pub size: u64,
 }
 
+impl Blob {
+    /// The content of each file of a golden artifact.
+    pub fn all_of(version: &Version) -> impl Iterator<Item = Self> {
+        version.entries.files().map(|(_, size, sha256)| Self { sha256: sha256.clone(), size })
+    }
+}
+
 /// A place in a blob. The bytes from there on are being asked for, or follow the message.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct BlobPosition {
@@ -195,7 +202,7 @@ pub struct JobResults {
     /// Paths on the host.
     pub home: RawText,
     pub checkout: RawText,
-    /// The folders with files that are not listed: those that cannot be read, and large ones that are not held.
+    /// The folders with files that cannot be read, or that are large and not held.
     pub not_sent: Vec<RawText>,
     /// Where the held files go if the client leaves them on the host.
     pub folder_if_left: RawText,
@@ -214,7 +221,7 @@ pub struct RunResults {
     pub id: RunId,
     pub command: Vec<String>,
     /// Empty for a run that left no record.
-    pub evidence: Vec<(RawText, Blob)>,
+    pub evidence: Vec<TreeFile>,
     pub outputs: Vec<OutputResults>,
 }
 

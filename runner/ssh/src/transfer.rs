@@ -14,6 +14,7 @@ use crate::messages::{Blob, BlobPosition, EntryContent, TreeFile};
 use crate::wire::{CHUNK, RawText};
 use common::{Error, Result, Sha256, digest};
 use files::{OrCannot, copy, hashes, path, tree};
+use golden::{Store, Version};
 
 enum BlobSource {
     Memory(Vec<u8>),
@@ -32,8 +33,13 @@ impl Outbox {
         blob
     }
 
-    /// For a file whose hash is known.
-    pub fn add_known(&mut self, file: PathBuf, blob: &Blob) {
+    pub fn add_files_of(&mut self, version: &Version, store: &Store) {
+        for blob in Blob::all_of(version) {
+            self.add_known(store.place_of(&blob.sha256), &blob);
+        }
+    }
+
+    fn add_known(&mut self, file: PathBuf, blob: &Blob) {
         self.0.insert(blob.sha256.clone(), (BlobSource::File(file), blob.size));
     }
 

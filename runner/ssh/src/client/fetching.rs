@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::connection::{ConnectionFault, HostConnection};
-use super::pending::{ArrivedResults, ExpectedRun, PendingJob};
+use super::pending::{ArrivedResults, PendingJob};
 use super::sending::LARGE;
 use crate::messages::{
-    Blob, EntryContent, FromHost, JobResults, RunResults, ToHost, Training, TreeFile, WrittenFile,
+    Blob, FromHost, JobResults, RunResults, ToHost, Training, TreeFile, WrittenFile,
 };
 use crate::transfer::Inbox;
 use crate::wire::RawText;
@@ -17,9 +17,8 @@ use files::disk::Space;
 use files::{OrCannot, copy, names, path, progress, state};
 use golden::Store;
 use model::RunId;
-use project::{Context, TOOLS};
+use project::Context;
 use verdict::record::Record;
-use verdict::recorded::contradiction;
 
 pub struct Fetcher<'a> {
     pub context: &'a Context,
@@ -169,9 +168,7 @@ impl Fetcher<'_> {
         let is_plain_id = rewrite.run.bytes().all(|it| it.is_ascii_digit() || b"-.".contains(&it));
         let location = location.downward_path().filter(|it| it.is_relative() && is_plain_id);
         let location = location.ok_or_else(|| self.not_accepted("a training has no valid name"))?;
-        let blob =
-            |(_, size, sha256): (&str, u64, &common::Sha256)| Blob { sha256: sha256.clone(), size };
-        let all = BTreeSet::from_iter(version.entries.files().map(blob));
+        let all = BTreeSet::from_iter(Blob::all_of(&version));
         let lacking = all.iter().filter(|blob| !store.is_intact(&blob.sha256)).collect();
         self.download(connection, &lacking)?;
         for Blob { sha256, .. } in lacking {
@@ -179,7 +176,8 @@ impl Fetcher<'_> {
         }
         stored.extend(all);
         let notice = format!(
-            "saved `{name}` as run {run} left it, which is perhaps unfinished; `sealrun golden promote {} --run {run}` adopts it",
+            "saved `{name}` as run {run} left it, which is perhaps unfinished; `sealrun golden \
+             promote {} --run {run}` adopts it",
             common::shell_word(&name),
             run = rewrite.run
         );
@@ -203,25 +201,10 @@ impl Fetcher<'_> {
     ) -> Result<(), ConnectionFault> {
         let staging = &self.job.folder;
         let mut run = ArrivingRun::new(staging, &id).cannot_at("write in", staging)?;
-        let evidence = Vec::from_iter(evidence.into_iter().map(|(name, blob)| {
-            TreeFile {
-                name,
-                content: EntryContent::File { blob, mode: 0o644 },
-                mtime: (
-                    id.started()
-                        .and_then(|it| it.duration_since(std::time::UNIX_EPOCH).ok())
-                        .map_or(0, |it| it.as_secs().cast_signed()),
-                    0,
-                ),
-            }
-        }));
         let mut entries = Vec::new();
         for file in &evidence {
-            entries.push((
-                file,
-                path::under(&run.evidence(), self.checked(&file.name)?),
-                run.evidence(),
-            ));
+            let place = path::under(&run.evidence(), self.checked(&file.name)?);
+            entries.push((file, place, run.evidence()));
         }
         for output in &outputs {
             run.add_output(output.number, output.deleted.clone(), output.was_killed);
@@ -295,32 +278,11 @@ impl Fetcher<'_> {
     fn checked_record(&self, run: &ArrivingRun, id: &RunId) -> Result<Record> {
         let opened = Evidence::open(&run.evidence(), &self.job.folder);
         let record = opened.map_err(|error| self.not_accepted(&error.message))?.record;
-        match difference(&record, id, &self.job.note.expected) {
+        match self.job.note.expected.difference_from(&record, id) {
             Some(cause) => Err(self.not_accepted(&cause)),
             None => Ok(record),
         }
     }
-}
-
-fn difference(record: &Record, id: &RunId, expected: &ExpectedRun) -> Option<String> {
-    if record.id != *id || Some(record.mode) != expected.mode || record.profile != expected.profile
-    {
-        return Some("the record is of another command".into());
-    }
-    // A run that an error stopped may not have got as far as its commit.
-    if record.commit.as_ref().map_or(record.complete, |commit| *commit != expected.commit) {
-        return Some("the record is of another commit".into());
-    }
-    if !record.complete {
-        return None;
-    }
-    for (name, version) in &expected.golden {
-        if !record.golden.iter().any(|used| used.name == *name && used.digest == *version) {
-            return Some(format!("the suite had another version of `{name}`"));
-        }
-    }
-    let cause = contradiction(&record.recorded(TOOLS.language.wording()))?;
-    Some(format!("the record calls itself complete, but {cause}"))
 }
 
 /// What the suite wrote in its home folder belongs in the user's home folder here.

@@ -2,6 +2,7 @@
 
 mod connection;
 mod driver;
+mod expected;
 mod fetching;
 mod following;
 mod installing;
@@ -13,7 +14,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use self::driver::{JobDriver, JobToStart};
-pub use self::pending::{ArrivedResults, ExpectedRun};
+pub use self::expected::ExpectedRun;
+pub use self::pending::ArrivedResults;
 use self::pending::{JobStage, PendingJob, PendingJobs};
 use self::sending::TreeToSend;
 use crate::messages::JobDescription;

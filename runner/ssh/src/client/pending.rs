@@ -7,20 +7,19 @@
 //! ssh/jobs/ID/inbox/       the files that are on their way home
 //! ```
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::expected::ExpectedRun;
 use crate::messages::{JobAddress, JobEnding};
 use crate::notes;
 use crate::wire::RawText;
 use common::{Result, Sha256};
-use evidence::HoldingRules;
 use files::{OrCannot, privacy, tree};
-use model::{Mode, RunId};
+use model::RunId;
 use project::Context;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,22 +36,6 @@ pub struct PendingNote {
     /// Whether the host is to keep the files that the runs wrote. It never becomes false again, because a
     /// run that has come home without its files does not get them later.
     pub leaves_files: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ExpectedRun {
-    /// None for a command that makes no run.
-    pub mode: Option<Mode>,
-    pub commit: String,
-    pub profile: String,
-    /// The version that each artifact's manifest names.
-    pub golden: BTreeMap<String, Sha256>,
-    pub rules: HoldingRules,
-    pub out: Option<RawText>,
-    /// Whether the runs are shards, which are to be merged.
-    pub is_sharded: bool,
-    /// What to say if the suite fails.
-    pub hint: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::connection::{ConnectionFault, HostConnection};
 use crate::messages::{
-    Blob, EntryContent, FromHost, RepositoryDescription, ToHost, TreeDescription, TreeFile,
+    EntryContent, FromHost, RepositoryDescription, ToHost, TreeDescription, TreeFile,
 };
 use crate::transfer::Outbox;
 use crate::wire::RawText;
@@ -45,9 +45,7 @@ impl TreeToSend {
         }
         let (store, mut versions) = (context.store()?, Vec::new());
         for (name, version) in &project.versions {
-            for (_, size, sha256) in version.entries.files() {
-                outbox.add_known(store.place_of(sha256), &Blob { sha256: sha256.clone(), size });
-            }
+            outbox.add_files_of(version, &store);
             versions.push((name.clone(), outbox.add_json(version)));
         }
         let mut files = Vec::new();
@@ -114,9 +112,10 @@ impl TreeToSend {
             // Once a blob has been sent from its start, the host lacks it only if its hash was wrong.
             if let Some(again) = wanted.iter().find(|it| sent_whole.contains(&it.sha256)) {
                 let name = self.outbox.name_of(&again.sha256);
-                return Err(Error::refused(format!("{name} changed while it was being sent, or is corrupt"))
-                    .cure("wait until it has been written, and try again; `sealrun golden status` checks the store")
-                    .into());
+                let message = format!("{name} changed while it was being sent, or is corrupt");
+                let cure = "wait until it has been written, and try again; `sealrun golden status` \
+                            checks the store";
+                return Err(Error::refused(message).cure(cure).into());
             }
             sent_whole
                 .extend(wanted.iter().filter(|it| it.offset == 0).map(|it| it.sha256.clone()));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::copy::CheckoutCopy;
 use super::job::JobNote;
-use crate::messages::{Blob, JobResults, OutputResults, RunResults, Training, WrittenFile};
+use crate::messages::{JobResults, OutputResults, RunResults, Training, WrittenFile};
 use crate::transfer::Outbox;
 use crate::wire::RawText;
 use common::Result;
@@ -81,8 +81,8 @@ fn evidence_in(folder: &Path, outbox: &mut Outbox) -> Result<Option<RunResults>>
     };
     let mut evidence = Vec::new();
     for file in tree::leaves(folder).cannot_at("list", folder)? {
-        let name = RawText::new(file.strip_prefix(folder).unwrap_or(&file));
-        evidence.push((name, outbox.add_file(&file).cannot_at("read", &file)?));
+        let name = file.strip_prefix(folder).unwrap_or(&file);
+        evidence.push(outbox.add_entry(name, &file).cannot_at("read", &file)?);
     }
     Ok(Some(RunResults { id, command, evidence, outputs: Vec::new() }))
 }
@@ -137,10 +137,7 @@ fn trainings(
                 && let Ok(location) = Path::new(&rewrite.location).strip_prefix(&root)
                 && let Some(version) = store.version(name, &rewrite.digest)?
             {
-                for (_, size, sha256) in version.entries.files() {
-                    outbox
-                        .add_known(store.place_of(sha256), &Blob { sha256: sha256.clone(), size });
-                }
+                outbox.add_files_of(&version, &store);
                 let location = RawText::new(location);
                 found.push(Training { name: name.clone(), location, version, rewrite });
             }
@@ -149,7 +146,7 @@ fn trainings(
     Ok(found)
 }
 
-/// Frees the copy for the next job. The host's store keeps the trainings, and its runs are pruned as usual.
+/// Frees the copy for the next job. The store keeps the trainings, and the runs are pruned as usual.
 pub fn release(copy: &CheckoutCopy, keeps_files: bool) -> Result<()> {
     let _lock = copy.lock()?;
     let Some(note) = copy.job.note()?.filter(|note| note.id == copy.job_id) else { return Ok(()) };

@@ -73,11 +73,9 @@ fn objects_lacking(store: &Store, versions: &[(&String, Version)]) -> Result<BTr
     let mut lacking = BTreeSet::new();
     for (name, version) in versions {
         version.check_received(name)?;
-        for (_, size, sha256) in version.entries.files() {
-            if !hashes::of(&store.place_of(sha256)).is_ok_and(|found| found == *sha256) {
-                lacking.insert(Blob { sha256: sha256.clone(), size });
-            }
-        }
+        lacking.extend(Blob::all_of(version).filter(|Blob { sha256, .. }| {
+            !hashes::of(&store.place_of(sha256)).is_ok_and(|found| found == *sha256)
+        }));
     }
     Ok(lacking)
 }
