@@ -332,6 +332,40 @@ def test_a_host_of_another_kind_is_told_what_it_needs(world, uname, cause):
         project.shell("true", *ON).exits(0)
 
 
+@pytest.mark.slow
+def test_a_program_that_does_not_start_there_gives_way_to_the_hosts_own(world):
+    lab, project = SecondHost(world, is_set_up=False), world.project({})
+    unfit = {"SEALRUN_HOST_BINARY": shutil.which("false")}
+    assert "does not start there" in project.shell("true", *ON, env=unfit).exits(125).stderr
+    own = lab.write(".local/bin/sealrun", "#!/bin/sh\necho sealrun 0.0.1\n", 0o755)
+    assert "of another release" in project.shell("true", *ON, env=unfit).exits(125).stderr
+    lab.write(own, f'#!/bin/sh\nexec {world.tools.sealrun} "$@"\n')
+    assert "installing" in project.shell("true", *ON, env=unfit).exits(0).stderr
+    assert "installing" not in project.shell("true", *ON, env=unfit).exits(0).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "cause"), [("ro", "Read-only"), ("size=1m", "No space")])
+def test_a_home_that_cannot_take_the_program_is_named(world, options, cause):
+    lab, project = SecondHost(world, is_set_up=False), world.project({})
+    lab.configure(f"mount -t tmpfs -o {options} none {lab.home}")
+    stderr = project.shell("true", *ON).exits(125).stderr
+    assert cause in stderr and "set SEALRUN_HOME there" in stderr
+    elsewhere = world.mkdir(lab.folder / "elsewhere")
+    elsewhere.chmod(0o777)
+    lab.configure(f"mount -t tmpfs -o {options} none {lab.home}", SEALRUN_HOME=elsewhere)
+    project.shell("true", *ON).exits(0)
+
+
+@pytest.mark.slow
+def test_a_launcher_can_activate_the_hosts_environment(world, lab):
+    site = world.venv(lab.home / "ml")
+    lab.write("ml/bin/activate", f"export VIRTUAL_ENV={lab.home}/ml\n")
+    flags = [*ON, "--via", ". ~/ml/bin/activate &&"]
+    result = world.project({}).python("import pytest; print(pytest.__file__)", *flags)
+    assert result.exits(0).stdout.startswith(str(site))
+
+
 def test_a_host_that_cannot_be_used_is_named_with_the_cause(world, lab):
     project = world.project({})
     result = project.shell("true", *ON, env={"SEALRUN_HOST_BINARY": project / ".gitignore"})

@@ -18,11 +18,12 @@ fn first_script(name: &str) -> String {
         r#"{{
 set -f
 say() {{ printf '\n{GREETING}%s\n' "$(echo $*)"; }}
+matches() {{ set -- $("$1" {SERVE} </dev/null 2>/dev/null); [ "${{3-}}" = {PROTOCOL} ]; }}
 folder=${{SEALRUN_HOME:-${{XDG_DATA_HOME:-$HOME/.local/share}}/sealrun}}/programs
 program=$folder/{name}
 if [ "$(uname -s)" != Linux ]; then say system "$(uname -s)"
 elif ! command -v git >/dev/null; then say no-git
-elif [ -x "$program" ] && "$program" --version >/dev/null 2>&1; then echo; exec "$program" {SERVE}
+elif matches "$program"; then echo; exec "$program" {SERVE}
 else say absent "$(uname -m)"
 fi
 }}
@@ -30,7 +31,8 @@ fi
     )
 }
 
-/// A program gets its name only once it has arrived whole and has been seen to run.
+/// A program gets its name only once it has arrived whole and has been seen to run. If it has not arrived,
+/// the shell ends, so that it does not take the rest for commands.
 fn upload_script(size: usize) -> String {
     format!(
         r#"{{
@@ -38,10 +40,10 @@ new=$program.$$
 if why=$( (umask 077; mkdir -p "$folder" && : >"$new") 2>&1); then
   say ready
   why=$(head -c {size} 2>&1 >"$new")
-  if [ "$(wc -c <"$new")" -ne {size} ]; then rm -f "$new"; say unwritable "$why"; exit
+  if ! [ "$(wc -c <"$new")" -eq {size} ]; then rm -f "$new"; say unwritable "$why"; exit
   elif why=$(chmod 700 "$new" 2>&1 && "$new" --version 2>&1) && mv -f "$new" "$program"
   then exec "$program" {SERVE}
-  else rm -f "$new"; say unfit "$why"
+  else rm -f "$new"; say unfit "${{why:-it gives no reason}}"
   fi
 else say unwritable "$why"
 fi
@@ -55,11 +57,11 @@ fn borrow_script() -> String {
     format!(
         r#"{{
 own=$(PATH=$PATH:$HOME/.local/bin:$HOME/.cargo/bin; command -v sealrun)
-if [ -n "$own" ] && "$own" --version >/dev/null 2>&1; then
+if [ -z "$own" ]; then say no-sealrun
+elif matches "$own"; then
   (umask 077; mkdir -p "$folder" && ln -sf "$own" "$program") 2>/dev/null
-  "$own" {SERVE} 2>/dev/null && exit
-  say protocol none
-else say no-sealrun
+  exec "$own" {SERVE}
+else say protocol other
 fi
 }}
 "#
