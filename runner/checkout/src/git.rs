@@ -90,13 +90,13 @@ pub fn execute(git: &mut Command, input: &[u8]) -> Result<Output> {
 /// For an output that is too large for memory.
 pub fn output_to(git: &mut Command, input: &[u8], file: File) -> Result<()> {
     let output = execute_as_connected(git.stdin(Stdio::piped()).stdout(file), input)?;
-    if output.status.success() { Ok(()) } else { Err(failure(git, &output)) }
+    require_success(git, output).map(drop)
 }
 
 /// For an input that is too large for memory.
 pub fn input_from(git: &mut Command, file: File) -> Result<()> {
     let output = execute_as_connected(git.stdin(file).stdout(Stdio::null()), &[])?;
-    if output.status.success() { Ok(()) } else { Err(failure(git, &output)) }
+    require_success(git, output).map(drop)
 }
 
 fn execute_as_connected(git: &mut Command, input: &[u8]) -> Result<Output> {
@@ -124,6 +124,11 @@ fn failure(git: &Command, output: &Output) -> Error {
 
 pub fn output(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     let output = execute(git, input)?;
+    require_success(git, output)
+}
+
+/// Returns what git printed.
+fn require_success(git: &Command, output: Output) -> Result<Vec<u8>> {
     if output.status.success() { Ok(output.stdout) } else { Err(failure(git, &output)) }
 }
 

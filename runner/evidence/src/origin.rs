@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use super::locks;
 use super::runs::Runs;
-use super::written::host;
 use files::path;
 
 /// The host that last ran the checkout, and its path.
@@ -30,7 +29,7 @@ fn identity(checkout: &Path) -> Vec<String> {
 impl Runs {
     /// Notes whose runs these are.
     pub(super) fn note_origin(&self) {
-        let origin = [&host(), self.checkout.as_os_str().as_encoded_bytes()].join(&0);
+        let origin = [&files::host_id(), self.checkout.as_os_str().as_encoded_bytes()].join(&0);
         let identity = identity(&self.checkout).join("\n").into_bytes();
         for (name, content) in [(ORIGIN, origin), (IDENTITY, identity)] {
             let file = self.folder.join(name);
@@ -51,7 +50,7 @@ impl Runs {
     /// False where another host ran the checkout last. Its path may mean something else here.
     pub(super) fn is_of_this_host(&self) -> bool {
         let origin = fs::read(self.folder.join(ORIGIN)).unwrap_or_default();
-        origin.split(|byte| *byte == 0).next() == Some(&host())
+        origin.split(|byte| *byte == 0).next() == Some(&files::host_id())
     }
 
     pub fn former_roots(&self) -> Vec<PathBuf> {

@@ -172,12 +172,14 @@ impl RunFolder {
         self.path.join("scratch")
     }
 
-    pub fn mark_as_complete(&self, record: &Record) -> io::Result<()> {
-        let Some(terms) = &record.terms else { return Ok(()) };
-        if !terms.departures.is_empty() || record.shard.is_some() {
-            return Ok(());
+    /// Keeps the latest complete run of each kind for `gate`.
+    pub fn mark_if_complete(&self, record: &Record) {
+        let Some(terms) = &record.terms else { return };
+        if record.complete && terms.departures.is_empty() && record.shard.is_none() {
+            let kind = format!("{}\0{}", terms.project, record.profile);
+            // Without the mark, which a full disk may refuse, the run is only pruned sooner.
+            let _ = fs::write(self.path.join(COMPLETE), kind);
         }
-        fs::write(self.path.join(COMPLETE), format!("{}\0{}", terms.project, record.profile))
     }
 
     /// Notes which golden artifacts the suite has. While this note is there, the run's files may

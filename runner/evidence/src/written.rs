@@ -28,10 +28,6 @@ const OWN: &str = "own";
 /// The kind of the entry whose name is the number of the output.
 const OUTPUT: &str = "output";
 
-pub fn host() -> Vec<u8> {
-    files::host_id()
-}
-
 /// `output` is the number of the output that will get the files.
 pub fn note(run: &Path, written: &WrittenFolders, output: u32) -> io::Result<()> {
     if !written.copied.is_empty() {
@@ -39,7 +35,7 @@ pub fn note(run: &Path, written: &WrittenFolders, output: u32) -> io::Result<()>
         fs::write(run.join("scratch").join(COPIED), keys.as_flattened())?;
     }
     let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
-    let mut words = vec![host(), Vec::new(), output.to_string().into(), OUTPUT.into()];
+    let mut words = vec![files::host_id(), Vec::new(), output.to_string().into(), OUTPUT.into()];
     for WrittenFolder { folder, name, kind } in &written.folders {
         let (word, _) = KINDS.iter().find(|(_, known)| known == kind).unwrap_or(&KINDS[0]);
         words.extend([bytes(folder), bytes(name), (*word).into()]);
@@ -93,7 +89,7 @@ impl Scratch {
     }
 
     pub fn is_of_this_host(&self) -> bool {
-        self.host == host()
+        self.host == files::host_id()
     }
 
     /// False before the first suite starts, and once its files have been kept.

@@ -35,7 +35,7 @@ impl Outbox {
 
     pub fn add_files_of(&mut self, version: &Version, store: &Store) {
         for blob in Blob::all_of(version) {
-            self.add_known(store.place_of(&blob.sha256), &blob);
+            self.add_known(store.object(&blob.sha256), &blob);
         }
     }
 

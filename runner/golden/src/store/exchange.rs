@@ -1,7 +1,7 @@
 //! Passes versions and their files to a store on another machine, and takes them from one.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{Rewrite, Store, Version};
 use crate::Project;
@@ -26,11 +26,6 @@ impl Version {
 }
 
 impl Store {
-    /// Where the content with this hash is kept.
-    pub fn place_of(&self, sha256: &Sha256) -> PathBuf {
-        self.object(sha256)
-    }
-
     /// Keeps a copy of `file`, which must have this hash. The caller has prepared the store.
     pub fn receive_file(&self, file: &Path, sha256: &Sha256) -> Result<()> {
         self.put_file(File::open(file).cannot_at("read", file)?, file, sha256)

@@ -16,7 +16,8 @@ use files::{OrCannot, copy, hashes, path, progress, tree};
 const LARGE: u64 = 8 << 20;
 
 impl Store {
-    pub(crate) fn object(&self, sha256: &Sha256) -> PathBuf {
+    /// Where the content with this hash is kept.
+    pub fn object(&self, sha256: &Sha256) -> PathBuf {
         self.root.join("objects").join(&sha256[..2]).join(&sha256[2..])
     }
 

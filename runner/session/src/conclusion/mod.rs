@@ -129,9 +129,6 @@ fn keep_evidence(Invocation { folder, out, .. }: &Invocation, record: &Record) -
     }
     evidence::seal(&folder.evidence(), record)?;
     tracing::debug!(folder = ?folder.evidence(), "kept the evidence");
-    if record.complete {
-        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
-        let _ = folder.mark_as_complete(record);
-    }
+    folder.mark_if_complete(record);
     out.as_ref().map_or(Ok(()), |out| out.fill(&folder.evidence()))
 }

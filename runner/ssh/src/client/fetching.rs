@@ -235,9 +235,8 @@ impl Fetcher<'_> {
         let adopted =
             self.context.runs().adopt(run, note.began, command, note.expected.rules.clone());
         let adopted = adopted.cannot_at("write in", &self.context.runs().folder)?;
-        if let Some(record) = record.filter(|record| record.complete) {
-            // Without the mark, which a full disk may refuse, the run is only pruned sooner.
-            let _ = adopted.mark_as_complete(&record);
+        if let Some(record) = record {
+            adopted.mark_if_complete(&record);
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ fn objects_lacking(store: &Store, versions: &[(&String, Version)]) -> Result<BTr
     for (name, version) in versions {
         version.check_received(name)?;
         lacking.extend(Blob::all_of(version).filter(|Blob { sha256, .. }| {
-            !hashes::of(&store.place_of(sha256)).is_ok_and(|found| found == *sha256)
+            !hashes::of(&store.object(sha256)).is_ok_and(|found| found == *sha256)
         }));
     }
     Ok(lacking)

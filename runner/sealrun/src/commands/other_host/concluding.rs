@@ -81,9 +81,6 @@ fn merge_shards(
     tree::remove(&run.scratch()).cannot_at("remove", &run.scratch())?;
     let sources: Vec<PathBuf> = shards.iter().map(RunFolder::evidence).collect();
     let record = merge::join(&sources, &OutFolder::claim(&run.evidence())?)?;
-    if record.complete {
-        // Without the mark, which a full disk may refuse, the run is only pruned sooner.
-        let _ = run.mark_as_complete(&record);
-    }
+    run.mark_if_complete(&record);
     Ok(run)
 }
