@@ -94,14 +94,12 @@ def test_a_job_that_is_killed_there_still_gives_up_its_training(world, lab):
     project = with_model(world)
     leave(project, TRAINING, "--retrain", "model")
     [job] = lab.jobs()
-    # The supervisor and the task go first, as they would with the whole machine.
-    for marker in [
-        "__ssh-supervise\0" + str(job),
-        "__ssh-task\0" + str(job),
-        f"{job}/tasks/1/evidence",
-    ]:
-        for pid in processes_named(marker):
-            os.kill(pid, signal.SIGKILL)
+    markers = [f"__ssh-supervise\0{job}", f"__ssh-task\0{job}", f"{job}/tasks/1/evidence"]
+    pids = [pid for marker in markers for pid in processes_named(marker)]
+    # As with the whole machine, none may outlive another and still act on that.
+    for number in [signal.SIGSTOP, signal.SIGKILL]:
+        for pid in reversed(pids):
+            os.kill(pid, number)
     wait_for(lambda: not processes_named(f"{job}/tasks/1/evidence"), "the end of sealrun")
     result = project.sealrun("attach").exits(125)
     assert "the job was killed" in result.stderr and "perhaps unfinished" in result.stderr
